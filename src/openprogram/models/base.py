@@ -1,0 +1,40 @@
+"""What a model provider is."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from openprogram.protocol import ModelInfo, ModelRequest, Reply
+
+
+def _ignore(text: str) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Control:
+    """A live request's link to its run: `aborted` is set when nobody waits for the reply any more."""
+
+    aborted: threading.Event = field(default_factory=threading.Event)
+    on_text: Callable[[str], None] = _ignore
+    on_notice: Callable[[str], None] = _ignore
+
+
+class Provider(Protocol):
+    """One model. Making one is cheap: SDKs are imported, and servers started, by the first `complete`."""
+
+    @property
+    def info(self) -> ModelInfo: ...
+
+    def check(self) -> None:
+        """Raise `Refused` if a key, an extra, a file or the user's consent is missing. Sends nothing."""
+
+    def is_priced(self) -> bool:
+        """Whether replies will have a cost."""
+
+    def complete(self, request: ModelRequest, control: Control) -> Reply:
+        """Answer, from any thread. Raises `ModelError` for a rejected request, `ProviderUnavailable` for an outage."""
+
+    def close(self) -> None:
+        """Let go of connections and child processes."""

@@ -1,0 +1,84 @@
+"""Reading and replacing files safely, for the file tools and for `undo`."""
+
+import contextlib
+import errno
+import os
+import stat
+import zlib
+from collections.abc import Iterable
+
+TEMPORARY_SUFFIX = ".openprogram-tmp"
+
+SETTLE_NS = 2_000_000_000
+"""File times are coarse, so a time this recent does not prove that nothing changed after it."""
+
+
+def is_secret(name: str) -> bool:
+    """Whether one part of a path is among the `.env*` names that no run sees."""
+    return name[:4].lower() == ".env"
+
+
+def read_regular(path: str, limit: int) -> bytes:
+    """A file's bytes. Raises OSError for a pipe, a device or a folder, and past `limit` bytes."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        status = os.fstat(descriptor)
+        if stat.S_ISDIR(status.st_mode):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.EINVAL, "Not a regular file", path)
+        if status.st_size > limit:
+            raise OSError(errno.EFBIG, f"Larger than the limit of {limit >> 20} MiB", path)
+        data = os.read(descriptor, status.st_size + 1)
+        if len(data) == status.st_size:
+            return data
+        with open(descriptor, "rb", closefd=False) as rest:
+            return data + rest.read(limit)
+    finally:
+        os.close(descriptor)
+
+
+def temporary_name(name: str) -> str:
+    """Where a file's next content waits. It is always the same, so the next write removes what a kill left."""
+    return f".{zlib.crc32(os.fsencode(name)):08x}{TEMPORARY_SUFFIX}"
+
+
+def replace_file(folder: int, name: str, chunks: Iterable[bytes], mode: int | None = None) -> None:
+    """Give `name`, in an open folder, new content in one synced step. It keeps its owner, and by default its mode."""
+    temporary = temporary_name(name)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(temporary, dir_fd=folder)
+    try:
+        old = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    except FileNotFoundError:
+        old = None
+    unnamed = _open_unnamed(folder)
+    descriptor = unnamed or os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+    try:
+        with open(descriptor, "wb") as file:
+            if old and stat.S_ISREG(old.st_mode):
+                with contextlib.suppress(OSError):
+                    os.fchown(descriptor, old.st_uid, old.st_gid)
+                mode = stat.S_IMODE(old.st_mode) if mode is None else mode
+            if mode is not None and mode != stat.S_IMODE(os.fstat(descriptor).st_mode):
+                os.fchmod(descriptor, mode)
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(descriptor)
+            if unnamed:
+                os.link(f"/proc/self/fd/{descriptor}", temporary if old else name, dst_dir_fd=folder)
+        if old or not unnamed:
+            os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary, dir_fd=folder)
+        raise
+    os.fsync(folder)
+
+
+def _open_unnamed(folder: int) -> int | None:
+    """A file that vanishes with the process unless it is linked, where the system has such files."""
+    if hasattr(os, "O_TMPFILE") and os.path.exists(f"/proc/self/fd/{folder}"):
+        with contextlib.suppress(OSError):
+            return os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o666, dir_fd=folder)
+    return None

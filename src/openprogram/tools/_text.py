@@ -1,0 +1,95 @@
+"""What the file tools do with a file's bytes: decode, search and edit."""
+
+import codecs
+import difflib
+import os
+import re
+from collections.abc import Callable
+
+from openprogram.errors import ToolError
+
+_LINE_END = re.compile(r"\r\n?|\n")
+_SEES_PAST_A_LINE = re.compile(r"\\[AZzDW]|\[\^|\(\?[^:P]|[*+?}]\+")
+
+
+def decode(name: str, data: bytes) -> str:
+    """The text, without its byte-order mark and with "\\n" for every line end."""
+    return _plain_line_ends(_decode_exactly(name, data))
+
+
+def encode(name: str, text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise ToolError(f"The text for {name} has a character that UTF-8 cannot hold: {error.reason}") from None
+
+
+def line_finder(regex: str) -> Callable[[str], list[tuple[int, str]]]:
+    """A function that gives a text's matching lines, with their numbers."""
+    try:
+        search = re.compile(regex, re.MULTILINE).search
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ToolError(f"{regex!r} is not a regular expression ({error}). Put \\ before a literal symbol") from None
+    whole_text_tells = not _SEES_PAST_A_LINE.search(regex)
+
+    def find(text: str) -> list[tuple[int, str]]:
+        if not text or (whole_text_tells and not search(text)):
+            return []
+        return [(number, line) for number, line in enumerate(text.removesuffix("\n").split("\n"), 1) if search(line)]
+
+    return find
+
+
+def edit(name: str, data: bytes, old: str, new: str) -> bytes:
+    """The bytes with the one occurrence of `old` replaced. Lines that the edit leaves alone keep their ends."""
+    exact = _decode_exactly(name, data)
+    text, old, new = _plain_line_ends(exact), _plain_line_ends(old), _plain_line_ends(new)
+    start = _only_place(name, text, old)
+    head = len(os.path.commonprefix([old, new]))
+    tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))
+    ends = _LINE_END.findall(exact)
+    first, last = start + head, start + len(old) - tail
+    before, through = text.count("\n", 0, first), text.count("\n", 0, last)
+    # New lines take the ends of the lines that they replace, and any more take that of their neighbour.
+    supply = iter(ends[before:through])
+    usual = ends[min(through, len(ends) - 1)] if ends else "\n"
+    middle = re.sub("\n", lambda _: next(supply, usual), new[head : len(new) - tail])
+    edited = exact[: first + ends[:before].count("\r\n")] + middle + exact[last + ends[:through].count("\r\n") :]
+    return (codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b"") + encode(name, edited)
+
+
+def _only_place(name: str, text: str, old: str) -> int:
+    if not old:
+        raise ToolError(f"`old` is empty. Give the text to replace in {name}, or use write_file")
+    start = text.find(old)
+    if start < 0:
+        raise ToolError(f"`old` does not occur in {name}. It must match exactly, spaces too.{_nearest(text, old)}")
+    if (again := text.find(old, start + 1)) >= 0:
+        first, second = (text.count("\n", 0, place) + 1 for place in (start, again))
+        raise ToolError(
+            f"`old` occurs {max(text.count(old), 2)} times in {name}, first on lines {first} and {second}. "
+            "Include more of the surrounding text, so that it matches exactly once"
+        )
+    return start
+
+
+def _nearest(text: str, old: str) -> str:
+    lines = [line[:200] for line in text.split("\n", 5000)[:5000]]
+    wanted = next((line for line in old.split("\n") if line not in text), old.strip().partition("\n")[0])
+    close = difflib.get_close_matches(wanted[:200], lines, n=1)
+    return f" Line {lines.index(close[0]) + 1} is close: {close[0]!r}" if close else ""
+
+
+def _decode_exactly(name: str, data: bytes) -> str:
+    try:
+        text = data.decode().removeprefix("\ufeff")  # the utf-8-sig codec is several times slower on small files
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ToolError(f"{name} is not UTF-8 text (see line {line}). If it is text, save it as UTF-8") from None
+    if "\0" in text:
+        raise ToolError(f"{name} is not UTF-8 text (it has NUL bytes). If it is text, save it as UTF-8")
+    return text
+
+
+def _plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

@@ -2,7 +2,6 @@
 
 import codecs
 import difflib
-import os
 import re
 from collections.abc import Callable
 
@@ -45,8 +44,8 @@ def edit(name: str, data: bytes, old: str, new: str) -> bytes:
     exact = _decode_exactly(name, data)
     text, old, new = _plain_line_ends(exact), _plain_line_ends(old), _plain_line_ends(new)
     start = _only_place(name, text, old)
-    head = len(os.path.commonprefix([old, new]))
-    tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = _shared_start(old, new)
+    tail = _shared_start(old[head:][::-1], new[head:][::-1])
     ends = _LINE_END.findall(exact)
     first, last = start + head, start + len(old) - tail
     before, through = text.count("\n", 0, first), text.count("\n", 0, last)
@@ -56,6 +55,10 @@ def edit(name: str, data: bytes, old: str, new: str) -> bytes:
     middle = re.sub("\n", lambda _: next(supply, usual), new[head : len(new) - tail])
     edited = exact[: first + ends[:before].count("\r\n")] + middle + exact[last + ends[:through].count("\r\n") :]
     return (codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b"") + encode(name, edited)
+
+
+def _shared_start(one: str, other: str) -> int:
+    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
 def _only_place(name: str, text: str, old: str) -> int:

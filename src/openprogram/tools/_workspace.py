@@ -58,7 +58,7 @@ class Workspace:
 
     def resolve_pattern(self, pattern: str) -> str:
         """The pattern in terms of names: its leading folders are resolved, so it can be matched against writes."""
-        pattern = os.fspath(pattern)
+        pattern = os.fspath(pattern) or "."
         parts = pattern.split("/")
         count = len([*itertools.takewhile(lambda part: not _globs.is_wild(part) and "{" not in part, parts)])
         if count == len(parts) and not os.path.isdir(os.path.join(self.root, pattern)):

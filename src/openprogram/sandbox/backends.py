@@ -1,0 +1,54 @@
+"""Choose the back end that confines processes on this machine."""
+
+import os
+import sys
+from dataclasses import dataclass
+from typing import Protocol
+
+from openprogram.errors import Refused
+from openprogram.sandbox import bubblewrap
+from openprogram.sandbox.policy import Policy
+
+
+class Backend(Protocol):
+    @property
+    def GAPS(self) -> tuple[str, ...]:
+        """What it cannot block."""
+
+    def problem(self) -> str | None:
+        """Why it cannot be used here, if so."""
+
+    def wrap(self, policy: Policy, argv: list[str]) -> tuple[list[str], bytes]:
+        """The command that runs `argv` confined, and what that command reads from `keeper.SETUP_FD`."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """The back end in use, what it cannot block, and how to do better (empty when there is nothing to do)."""
+
+    backend: str | None
+    gaps: list[str]
+    advice: str
+
+
+BACKENDS: dict[str, Backend] = {"bubblewrap": bubblewrap} if sys.platform == "linux" else {}
+
+
+def describe() -> Report:
+    forced = os.environ.get("OPENPROGRAM_SANDBOX")
+    if forced and forced not in BACKENDS:
+        return Report(None, [], f"OPENPROGRAM_SANDBOX is {forced!r}. Unset it, or choose from: {', '.join(BACKENDS)}.")
+    problems: list[str] = []
+    for name in [forced] if forced else BACKENDS:
+        problem = BACKENDS[name].problem()
+        if problem is None:
+            return Report(name, list(BACKENDS[name].GAPS), " ".join(problems))
+        problems.append(f"{name} cannot be used: {problem}.")
+    return Report(None, [], " ".join(problems) or "Confinement needs Linux or macOS.")
+
+
+def choose() -> Backend:
+    report = describe()
+    if report.backend is None:
+        raise Refused(f"No confinement is available. {report.advice} To run code that you trust, add --no-sandbox")
+    return BACKENDS[report.backend]

@@ -1,0 +1,59 @@
+"""Start a worker: a confined Python that can import only what a workflow may."""
+
+import os
+import sys
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+
+from openprogram import sandbox
+from openprogram._settings import Settings
+from openprogram.sandbox import Process
+from openprogram.sandbox.process import PYTHON
+
+__all__ = ["Process", "start_worker"]
+
+_IMPORTABLE = (
+    *("openprogram", "pathspec", "pydantic"),
+    *("pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),  # what Pydantic needs
+)
+
+
+def start_worker(settings: Settings, argv: list[str], import_paths: list[Path]) -> Process:
+    """Run `python -S -s -P *argv` in the workspace. `import_paths` are readable, and first on its import path."""
+    scratch = sandbox.scratch_folder()
+    scope = Path(scratch.name, "lib")
+    search = [*map(os.path.realpath, import_paths), str(scope)]
+    variables = {
+        "PYTHONPATH": os.pathsep.join(search),
+        "PYTHONHASHSEED": "0",
+        "PYTHONUTF8": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    readable = [*_interpreter(), *search, *_link_modules(scope)]
+    return sandbox.start(settings, [PYTHON, "-S", "-s", "-P", *argv], variables, readable, scratch)
+
+
+def _interpreter() -> list[str]:
+    """Its parts, not its whole prefix, which may be ~/.local."""
+    folders = (os.path.join(sys.base_prefix, name) for name in ("lib", "lib64", "ssl", "share/zoneinfo", "Python"))
+    return [PYTHON, sysconfig.get_path("stdlib"), *folders]
+
+
+def _link_modules(scope: Path) -> list[str]:
+    """Fill `scope` with links to the importable modules and their bytecode. Returns what the links lead to."""
+    (scope / "__pycache__").mkdir(parents=True)
+    links = {}
+    for name in _IMPORTABLE:
+        spec = find_spec(name)
+        if spec is None or spec.origin is None:
+            raise ModuleNotFoundError(f"{name} is missing. Install OpenProgram again", name=name)
+        if spec.submodule_search_locations:
+            links[scope / name] = os.path.dirname(spec.origin)
+        else:
+            links[scope / f"{name}.py"] = spec.origin
+            if spec.cached:
+                links[scope / "__pycache__" / os.path.basename(spec.cached)] = spec.cached
+    for link, target in links.items():
+        link.symlink_to(os.path.realpath(target))
+    return [os.path.realpath(target) for target in links.values()]

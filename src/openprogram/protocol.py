@@ -58,7 +58,8 @@ class ModelRequest:
 
     `schema` (JSON schema), `choices` (the whole reply is one of them) and `grammar` (GBNF) constrain the reply where
     the provider can; the caller must still check it. A field left at its default is no part of the record's key, so
-    adding a field keeps old records valid.
+    adding a field keeps old records valid. The first `fixed_messages` hold no user's text, so a provider may keep
+    them cached on disk.
     """
 
     messages: tuple[Message, ...]
@@ -70,6 +71,7 @@ class ModelRequest:
     grammar: str | None = None
     max_tokens: int | None = None
     temperature: float | None = None
+    fixed_messages: int = 0
 
 
 @dataclass(frozen=True, slots=True)

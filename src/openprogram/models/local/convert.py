@@ -1,0 +1,135 @@
+"""Turn a publisher's safetensors into a quantised GGUF file, a block of rows at a time."""
+
+import ctypes
+import json
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType as Kind
+from numpy.typing import NDArray
+
+_PRE_TOKENIZERS = {"smollm3": "llama-bpe", "llama": "smollm"}
+_BLOCK_VALUES = 1 << 22
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    name: str
+    shape: tuple[int, ...]
+    file: Path
+    offset: int
+
+    @property
+    def kind(self) -> Kind:
+        if len(self.shape) == 1:
+            return Kind.F32
+        if self.shape[1] % gguf.QK_K:
+            return Kind.Q8_0
+        if self.name == "token_embd.weight":
+            return Kind.Q6_K
+        return Kind.Q8_0 if self.name.endswith(("attn_k.weight", "attn_v.weight")) else Kind.Q4_0
+
+
+def convert(source: Path, target: Path, on_progress: Callable[[float], None]) -> None:
+    """Write the model in the folder `source` to `target`. `on_progress` gets the share that is done."""
+    config = _read_json(source / "config.json")
+    tensors = list(_list_tensors(source, config))
+    writer = gguf.GGUFWriter(target, config["model_type"])
+    try:
+        _describe_network(writer, config)
+        _describe_tokenizer(writer, source, config)
+        for tensor in tensors:
+            size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, tensor.kind))
+            writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), size, tensor.kind)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        for done, tensor in enumerate(tensors, 1):
+            writer.write_tensor_data(np.concatenate([_quantise(rows, tensor.kind) for rows in _rows(tensor, config)]))
+            on_progress(done / len(tensors))
+    finally:
+        writer.close()
+
+
+def _read_json(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def _list_tensors(source: Path, config: dict[str, Any]) -> Iterator[_Tensor]:
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for file in sorted(source.glob("*.safetensors")):
+        with file.open("rb") as stream:
+            length = int.from_bytes(stream.read(8), "little")
+            header = json.loads(stream.read(length))
+        header.pop("__metadata__", None)
+        for key, entry in header.items():
+            name = names.get_name(key, try_suffixes=(".weight",))
+            if name is None or entry["dtype"] != "BF16":
+                raise ValueError(f"{file} holds {key} as {entry['dtype']}, which is not expected")
+            yield _Tensor(name, tuple(entry["shape"]), file, 8 + length + entry["data_offsets"][0])
+
+
+def _rows(tensor: _Tensor, config: dict[str, Any]) -> Iterator[NDArray[np.float32]]:
+    width = tensor.shape[-1]
+    height = math.prod(tensor.shape) // width
+    head = config["hidden_size"] // config["num_attention_heads"]
+    step = max(1, _BLOCK_VALUES // width // head) * head
+    for start in range(0, height, step):
+        count = min(step, height - start)
+        halves = np.fromfile(tensor.file, "<u2", count * width, offset=tensor.offset + 2 * start * width)
+        rows = (halves.astype(np.uint32) << 16).view(np.float32)  # BF16 is the top half of a float32
+        if tensor.name.endswith(("attn_q.weight", "attn_k.weight")):
+            # llama.cpp rotates neighbouring rows of a head; the publisher rotates its two halves.
+            rows = rows.reshape(-1, 2, head // 2, width).swapaxes(1, 2)
+        yield np.ascontiguousarray(rows.reshape(count, width))
+
+
+def _quantise(rows: NDArray[np.float32], kind: Kind) -> NDArray[np.uint8]:
+    """The `gguf` package cannot write the K types, so this calls the engine's own quantiser."""
+    from xllamacpp import xllamacpp as engine
+
+    packed = np.empty(math.prod(gguf.quant_shape_to_byte_shape(rows.shape, kind)), np.uint8)
+    quantize = ctypes.CDLL(engine.__file__).ggml_quantize_chunk
+    quantize.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 3, ctypes.c_void_p]
+    quantize(kind, rows.ctypes.data, packed.ctypes.data, 0, *rows.shape, None)
+    return packed
+
+
+def _describe_network(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
+    writer.add_vocab_size(config["vocab_size"])
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+
+
+def _describe_tokenizer(writer: gguf.GGUFWriter, source: Path, config: dict[str, Any]) -> None:
+    tokenizer = _read_json(source / "tokenizer.json")
+    tokens = {number: (text, gguf.TokenType.NORMAL) for text, number in tokenizer["model"]["vocab"].items()}
+    for added in tokenizer["added_tokens"]:
+        kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
+        tokens[added["id"]] = (added["content"], kind)
+    texts, kinds = zip(*(tokens[number] for number in range(config["vocab_size"])), strict=True)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(_PRE_TOKENIZERS[config["model_type"]])
+    writer.add_token_list(texts)
+    writer.add_token_types(kinds)
+    writer.add_token_merges(
+        [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
+    )
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+    template = _read_json(source / "tokenizer_config.json").get("chat_template")
+    writer.add_chat_template(template or (source / "chat_template.jinja").read_text(encoding="utf-8"))

@@ -1,0 +1,101 @@
+"""Turn a request's `schema` or `choices` into a provider's structured output, and read the reply back."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from openprogram.protocol import ModelRequest
+
+_BOX = "final_value"
+_LEAD_IN = re.compile(rf"[\W_]*(?:{_BOX}[\W_]*)?")
+_STRICT_KEYWORDS = ("type", "enum", "const", "required", "description", "$ref")
+_UNSUITED_KEYWORDS = ("prefixItems", "allOf", "not", "if", "patternProperties", "additionalProperties")
+
+
+def reply_schema(request: ModelRequest) -> dict[str, Any] | None:
+    """The schema to send. Providers want an object at the top, so any other value is put in a box."""
+    schema = _wanted(request)
+    if schema is None or schema.get("type") == "object":
+        return schema
+    inner = {keyword: value for keyword, value in schema.items() if keyword != "$defs"}
+    definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
+    return {"type": "object", "properties": {_BOX: inner}, "required": [_BOX], **definitions}
+
+
+def unboxed(request: ModelRequest, text: str) -> str:
+    """The reply without its box. A reply that came without one is left as it is."""
+    schema = _wanted(request)
+    if schema is None or schema.get("type") == "object":
+        return text
+    try:
+        box = json.loads(text.rpartition("</think>")[2])
+    except (ValueError, RecursionError):
+        return text
+    if not isinstance(box, dict) or list(box) != [_BOX]:
+        return text
+    return str(box[_BOX]) if request.schema is None else json.dumps(box[_BOX], ensure_ascii=False)
+
+
+def _wanted(request: ModelRequest) -> dict[str, Any] | None:
+    if request.schema is None and request.choices:
+        return {"type": "string", "enum": list(request.choices)}
+    return request.schema
+
+
+def strict_schema(schema: dict[str, Any], *, allow_optional: bool) -> dict[str, Any] | None:
+    """The schema in the subset that strict decoding takes, or None if that would change its shape.
+
+    Bounds and patterns are left out; the caller's validation still holds the reply to them.
+    """
+
+    def narrowed(node: Any) -> dict[str, Any]:
+        if not isinstance(node, dict) or any(node.get(keyword, False) is not False for keyword in _UNSUITED_KEYWORDS):
+            raise LookupError
+        if "$ref" in node and "$defs" not in node:
+            return {"$ref": node["$ref"]}
+        strict = {keyword: node[keyword] for keyword in _STRICT_KEYWORDS if keyword in node}
+        if variants := node.get("anyOf") or node.get("oneOf"):
+            strict["anyOf"] = [narrowed(variant) for variant in variants]
+        elif node["type"] == "array":
+            strict["items"] = narrowed(node["items"])
+        elif node["type"] == "object":
+            if not allow_optional and set(node["properties"]) != set(node.get("required", ())):
+                raise LookupError
+            strict["additionalProperties"] = False
+        for group in ("properties", "$defs"):
+            if group in node:
+                strict[group] = {name: narrowed(child) for name, child in node[group].items()}
+        if node.get("type") == "object" and "properties" not in node:
+            raise LookupError
+        return strict
+
+    try:
+        return narrowed(schema)
+    except LookupError:
+        return None
+
+
+def probabilities(choices: Sequence[str], logprobs: Sequence[dict[str, Any]]) -> dict[str, float] | None:
+    """Each choice's likelihood at the token where the answer starts. None if that token does not tell them apart."""
+    lead_in = _LEAD_IN.match("".join(entry["token"] for entry in logprobs))
+    remaining = lead_in.end() if lead_in else 0
+    for entry in logprobs:
+        remaining -= len(entry["token"])
+        if remaining < 0:
+            break
+    else:
+        return None
+    if len(_begun_by(entry["token"], choices)) != 1:
+        return None
+    likelihood = dict.fromkeys(choices, 0.0)
+    for candidate in entry.get("top_logprobs") or [entry]:
+        if len(matches := _begun_by(candidate["token"], choices)) == 1:
+            likelihood[matches[0]] = min(1.0, likelihood[matches[0]] + math.exp(min(0.0, candidate["logprob"])))
+    return likelihood
+
+
+def _begun_by(token: str, choices: Sequence[str]) -> list[str]:
+    start = re.sub(r"^[\W_]+|[\W_]+$", "", token).casefold()
+    return [choice for choice in choices if start and choice.casefold().startswith(start)]

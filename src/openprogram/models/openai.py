@@ -103,7 +103,7 @@ class _Completion(Assembly):
         """The call that a fragment belongs to. Servers omit indexes and ids, or give every call the same one."""
         candidates = [call for call in self._calls if index in (None, call.index)]
         if not candidates:
-            return None if name or not self._calls else self._calls[-1]
+            return None
         if not name:
             return next((call for call in reversed(candidates) if id_ and call.id == id_), candidates[-1])
         call = candidates[-1]

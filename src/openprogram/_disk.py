@@ -9,8 +9,10 @@ from collections.abc import Iterable
 
 TEMPORARY_SUFFIX = ".openprogram-tmp"
 
-SETTLE_NS = 2_000_000_000
-"""File times are coarse, so a time this recent does not prove that nothing changed after it."""
+
+def is_settled(changed_ns: int, now_ns: int) -> bool:
+    """Whether any later change must give a file another time than this. Some file systems count in whole seconds."""
+    return now_ns - changed_ns > (50_000_000 if changed_ns % 1_000_000_000 else 2_000_000_000)
 
 
 def is_secret(name: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from openprogram import _globs
-from openprogram._disk import SETTLE_NS, TEMPORARY_SUFFIX, is_secret, read_regular
+from openprogram._disk import TEMPORARY_SUFFIX, is_secret, is_settled, read_regular
 
 _MAX_IGNORE_BYTES = 1 << 20
 _MAX_REMEMBERED_FOLDERS = 200_000
@@ -92,7 +92,7 @@ def _look(root: str, folder: str, inherited: _Rules) -> _Folder:
         rules = _rules_in(root, folder, inherited) if known.has_ignore_file else inherited
         if rules is known.rules:
             return known
-    settled = time.time_ns() - status.st_ctime_ns > SETTLE_NS
+    settled = is_settled(status.st_ctime_ns, time.time_ns())
     with os.scandir(root + folder) as scan:
         entries = list(scan)
     files = [entry.name for entry in entries if entry.is_file(follow_symlinks=False)]

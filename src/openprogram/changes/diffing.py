@@ -1,0 +1,105 @@
+"""`diff`: what a run changed, as unified diffs."""
+
+import contextlib
+import difflib
+import os
+import re
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from openprogram.changes.store import ABSENT, Step, Store, Version
+from openprogram.changes.watcher import recovered
+
+MAX_DIFF_BYTES = 2 << 20
+
+_MAX_COMPARED_LINES = 10_000
+_CONTEXT = 3
+_KINDS = {stat.S_IFDIR: "folder", stat.S_IFLNK: "link", stat.S_IFREG: "file"}
+
+
+@dataclass(frozen=True)
+class Change:
+    """`diff` is a unified diff where the content is text. `note` tells what a diff cannot."""
+
+    path: str
+    change: Literal["created", "changed", "deleted"]
+    kind: str
+    diff: str = ""
+    note: str = ""
+
+
+def diff(folder: Path, workspace: str) -> list[Change]:
+    """The run's changes that have not been undone, by path. A file that someone else changed in between has several."""
+    if not (folder / "changes.db").exists():
+        return []
+    with recovered(folder, workspace) as (store, _):
+        steps = [step for step in store.steps() if not step.doubtful]
+        return [_describe(store, step) for step in sorted(steps, key=lambda step: step.path)]
+
+
+def _describe(store: Store, step: Step) -> Change:
+    old, new = step.old, step.new
+    old_kind, new_kind = (_KINDS.get(stat.S_IFMT(version.mode), "special file") for version in (old, new))
+    notes, patch = [], ""
+    if old.mode and new.mode and old.mode != new.mode:
+        modes = f"mode {stat.S_IMODE(old.mode):o} -> {stat.S_IMODE(new.mode):o}"
+        notes.append(modes if old_kind == new_kind else f"was a {old_kind}")
+    if not (old.is_copied and new.is_copied):
+        notes.append("content not kept" if old.is_copied else "no copy was kept, so undo cannot restore it")
+    elif old.content != new.content:
+        try:
+            patch = _unified(step, _lines(store, old), _lines(store, new))
+        except ValueError as error:
+            notes.append(f"{error}, {store.size(old)} -> {store.size(new)} bytes")
+    if new == ABSENT:
+        return Change(step.path, "deleted", old_kind, patch, "; ".join(notes))
+    return Change(step.path, "created" if old == ABSENT else "changed", new_kind, patch, "; ".join(notes))
+
+
+def _lines(store: Store, version: Version) -> list[str]:
+    if store.size(version) > MAX_DIFF_BYTES:
+        raise ValueError("too large to show")
+    data = b"".join(store.read(version)) if version.content else b""
+    with contextlib.suppress(UnicodeDecodeError):
+        if b"\0" not in data:
+            return re.findall(r"[^\n]*\n|[^\n]+", data.decode())
+    raise ValueError("binary")
+
+
+def _unified(step: Step, old: list[str], new: list[str]) -> str:
+    """difflib can take quadratic time, so it gets only the part that differs, and only if that is short."""
+    start = max(0, _shared(old, new) - _CONTEXT)
+    end = max(0, _shared(old[start:][::-1], new[start:][::-1]) - 2 * _CONTEXT)
+    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    matcher = difflib.SequenceMatcher(None, old, new)
+    if min(len(old), len(new)) > _MAX_COMPARED_LINES:
+        hunks = [[("replace", 0, len(old), 0, len(new))]]
+    else:
+        hunks = [[*hunk] for hunk in matcher.get_grouped_opcodes(_CONTEXT)]
+    lines = [f"--- {_label('a', step.path, step.old)}\n", f"+++ {_label('b', step.path, step.new)}\n"]
+    for hunk in hunks:
+        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = hunk[0], hunk[-1]
+        lines.append(f"@@ -{_span(start, old_start, old_end)} +{_span(start, new_start, new_end)} @@\n")
+        for tag, old_from, old_to, new_from, new_to in hunk:
+            lines += [(" " if tag == "equal" else "-") + line for line in old[old_from:old_to]]
+            lines += ["+" + line for line in new[new_from:new_to] if tag != "equal"]
+    ended = (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+    return "".join(ended) if hunks else ""
+
+
+def _shared(one: list[str], other: list[str]) -> int:
+    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+
+
+def _span(offset: int, start: int, end: int) -> str:
+    return f"{offset + start + (end > start)},{end - start}"
+
+
+def _label(side: str, path: str, version: Version) -> str:
+    if not version.content:
+        return "/dev/null"
+    if not path.isprintable():
+        return '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(f"{side}/{path}")) + '"'
+    return f"{side}/{path}\t" if " " in path else f"{side}/{path}"

@@ -1,0 +1,208 @@
+"""Compares the workspace with what was last seen of it, and logs the differences that are the run's."""
+
+import contextlib
+import errno
+import functools
+import itertools
+import operator
+import os
+import stat
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from openprogram._disk import is_secret, is_settled, temporary_name
+from openprogram.changes import tree
+from openprogram.changes.store import ABSENT, Store, Version, sketch
+
+EVERYTHING = ""
+"""In `Observer.open`: any path may change."""
+
+SMALL_FILE = 1 << 20
+MAX_FILE = 1 << 30
+MAX_LARGE_FILES = 2 << 30
+
+_GIT_IS_THE_USERS = Version(stat.S_IFDIR, "?not tracked")
+_UNSEEN = (ABSENT, 0)
+_changed_at = operator.attrgetter("st_ctime_ns")
+
+
+@dataclass(frozen=True, slots=True)
+class _Quiet:
+    """A folder in which nothing needs a closer look while these change times hold. Its own comes first."""
+
+    names: list[bytes]
+    times: list[int]
+    folders: list[str]
+
+
+class Observer:
+    """A difference is the run's if its path is `open`, unless it came at or after `cutoff`, when the host died."""
+
+    def __init__(self, store: Store, workspace: str, cutoff: int | None = None) -> None:
+        self.open: Counter[str] = Counter()
+        self._store = store
+        self._workspace = workspace
+        self._cutoff = cutoff
+        self._seen: defaultdict[str, dict[str, tuple[Version, int]]] = defaultdict(dict)
+        self._unsaved: dict[str, tuple[Version, int]] = {}
+        self._quiet: dict[str, _Quiet] = {}
+        self._late_folders: set[str] = set()
+        self._room = MAX_LARGE_FILES
+
+    def recover(self) -> None:
+        """Take the look that a dead host did not live to take."""
+        self.open.update(os.fsdecode(path) for (path,) in self._store.db.execute("SELECT path FROM open"))
+        if not self.open:
+            return
+        for path, mode, content, stamp in self._store.db.execute("SELECT * FROM seen"):
+            folder, name = tree.split(os.fsdecode(path))
+            self._seen[folder][name] = (Version(mode, content), stamp)
+        for path in sorted(self.open.keys() - {EVERYTHING}):
+            folder, name = tree.split(path)
+            with contextlib.suppress(OSError), tree.opened(self._workspace, folder) as descriptor:
+                os.unlink(temporary_name(name), dir_fd=descriptor)
+        self.look_at_open()
+
+    def look_at_open(self) -> None:
+        for path in sorted(self.open.keys() - {EVERYTHING}):
+            self.look_at(path)
+        if EVERYTHING in self.open:
+            self.scan()
+
+    def look_at(self, path: str) -> None:
+        folder, name = tree.split(path)
+        with contextlib.ExitStack() as stack:
+            try:
+                descriptor = stack.enter_context(tree.opened(self._workspace, folder))
+                status = tree.status_in(descriptor, name)
+            except PermissionError:
+                return
+            except OSError:
+                descriptor, status = -1, None
+            self._compare(descriptor, folder, name, status, time.time_ns(), in_bulk=False)
+
+    def scan(self) -> None:
+        waiting = [""]
+        while waiting:
+            folder = waiting.pop()
+            with contextlib.ExitStack() as stack:
+                try:
+                    descriptor = stack.enter_context(tree.opened(self._workspace, folder))
+                    if quiet := self._still_quiet(descriptor, folder):
+                        waiting += quiet.folders
+                        continue
+                    now, own_time = time.time_ns(), os.fstat(descriptor).st_ctime_ns
+                    found = {name: tree.status_in(descriptor, name) for name in os.listdir(descriptor)}
+                except OSError as error:
+                    if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+                        raise
+                    continue  # closed to us, or just removed, which the next look at its parent will tell
+                waiting += self._scan_closely(descriptor, folder, found, own_time, now)
+
+    def save(self) -> None:
+        rows = [(os.fsencode(path), *version, stamp) for path, (version, stamp) in self._unsaved.items()]
+        self._store.db.executemany("INSERT OR REPLACE INTO seen VALUES (?, ?, ?, ?)", rows)
+        self._store.db.execute("DELETE FROM open")
+        self._store.db.executemany("INSERT INTO open VALUES (?)", [[os.fsencode(path)] for path in self.open])
+        self._store.commit()
+        self._unsaved.clear()
+
+    def _still_quiet(self, descriptor: int, folder: str) -> _Quiet | None:
+        if quiet := self._quiet.get(folder):
+            with contextlib.suppress(FileNotFoundError):
+                if [*map(_changed_at, map(functools.partial(os.lstat, dir_fd=descriptor), quiet.names))] == quiet.times:
+                    return quiet
+        return None
+
+    def _scan_closely(
+        self, descriptor: int, folder: str, found: dict[str, os.stat_result | None], own_time: int, now: int
+    ) -> list[str]:
+        if not folder and ".git" in found and self._is_git_the_users():
+            self._remember("", ".git", _GIT_IS_THE_USERS, 0)
+            del found[".git"]
+        for name in self._seen[folder].keys() - found.keys():
+            if self._seen[folder][name][0] != _GIT_IS_THE_USERS:
+                self._compare(descriptor, folder, name, None, now, in_bulk=True)
+        for name, status in found.items():
+            self._compare(descriptor, folder, name, status, now, in_bulk=True)
+        present = {name: status for name, status in found.items() if status and len(folder + name) < tree.MAX_PATH}
+        folders = [f"{folder}{name}/" for name, status in present.items() if stat.S_ISDIR(status.st_mode)]
+        times = [own_time, *map(_changed_at, present.values())]
+        if is_settled(max(times), now):
+            self._quiet[folder] = _Quiet([b".", *map(os.fsencode, present)], times, folders)
+        return folders
+
+    def _is_git_the_users(self) -> bool:
+        """The repository that was there is closed to the run, but one that the run makes is a change like any other."""
+        known = self._seen[""].get(".git")
+        return known[0] == _GIT_IS_THE_USERS if known else EVERYTHING not in self.open
+
+    def _compare(
+        self, descriptor: int, folder: str, name: str, status: os.stat_result | None, now: int, *, in_bulk: bool
+    ) -> None:
+        old, stamp = self._seen[folder].get(name, _UNSEEN)
+        if status and stamp == _stamp(status) and (in_bulk or old.is_copied):
+            return
+        path = folder + name
+        is_open = EVERYTHING in self.open or path in self.open
+        if status is None:
+            new = ABSENT
+        elif stat.S_ISDIR(status.st_mode):
+            new = Version(status.st_mode, "")
+        else:
+            new = self._copy(descriptor, path, status, to_pack=in_bulk and not is_open)
+        if old.is_folder and not new.is_folder:
+            self._forget_inside(path, now)
+        if is_open and not (status and old == sketch(status)):
+            old = self._store.lasting(old)
+            if old != new:
+                self._store.add_step(path, old, new, doubtful=self._is_late(path, old, status))
+        self._remember(folder, name, new, _stamp(status) if status and is_settled(status.st_ctime_ns, now) else 0)
+
+    def _forget_inside(self, path: str, now: int) -> None:
+        folders = [f"{path}/"]
+        for folder in folders:
+            folders += [f"{folder}{name}/" for name, (version, _) in self._seen[folder].items() if version.is_folder]
+        for folder in reversed(folders):
+            self._quiet.pop(folder, None)
+            for name in list(self._seen[folder]):
+                self._compare(-1, folder, name, None, now, in_bulk=True)
+
+    def _copy(self, descriptor: int, path: str, status: os.stat_result, *, to_pack: bool) -> Version:
+        size, parts = status.st_size, path.split("/")
+        is_copyable = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+        if not is_copyable or size > MAX_FILE or any(map(is_secret, parts)):
+            return sketch(status)
+        if to_pack and size > SMALL_FILE:
+            if size > self._room:
+                return sketch(status)
+            self._room -= size
+        chunks = tree.chunks(descriptor, parts[-1], status)
+        try:
+            first = next(chunks, b"")
+        except OSError:
+            return sketch(status)
+        content = itertools.chain([first], chunks)
+        return Version(status.st_mode, self._store.pack(content) if to_pack else self._store.keep(content))
+
+    def _remember(self, folder: str, name: str, version: Version, stamp: int) -> None:
+        self._unsaved[folder + name] = self._seen[folder][name] = (version, stamp)
+        if version == ABSENT:
+            del self._seen[folder][name]
+
+    def _is_late(self, path: str, old: Version, status: os.stat_result | None) -> bool:
+        """A removal has only its folder's time, and a file that was moved with its folder keeps its own."""
+        if self._cutoff is None:
+            return False
+        ancestors = tree.lineage(path)[:-1]
+        witnesses = (tree.status_of(self._workspace, ancestor) for ancestor in [*reversed(ancestors), ""])
+        witness = status or next(filter(None, witnesses), None)
+        is_late = not witness or witness.st_ctime_ns >= self._cutoff or not self._late_folders.isdisjoint(ancestors)
+        if is_late and not old.is_folder:
+            self._late_folders.add(path)
+        return is_late
+
+
+def _stamp(status: os.stat_result) -> int:
+    return hash((status.st_ino, status.st_ctime_ns, status.st_size, status.st_mode))

@@ -1,0 +1,204 @@
+"""A run's folder of changes: a SQLite log, the contents that it names, and the locks that say who is using them."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import sqlite3
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from openprogram.errors import JournalError
+
+FORMAT = 1
+
+# Paths are bytes, because a file name need not be valid text. `seen` and `open` last for one attempt.
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE steps (id INTEGER PRIMARY KEY, path BLOB, old_mode, old_content, new_mode, new_content, at, doubtful);
+CREATE INDEX steps_by_path ON steps (path);
+CREATE TABLE seen (path BLOB PRIMARY KEY, mode, content, stamp) WITHOUT ROWID;
+CREATE TABLE open (path BLOB PRIMARY KEY) WITHOUT ROWID;
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class Version(NamedTuple):
+    """What is at a path. `content` is "" for a folder, a SHA-256, "@offset:size" in the pack, or "?" and a sketch."""
+
+    mode: int
+    content: str
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_copied(self) -> bool:
+        return not self.content.startswith("?")
+
+
+ABSENT = Version(0, "")
+
+
+def sketch(status: os.stat_result) -> Version:
+    """What stands for a file that is not copied: enough to tell that it changed."""
+    return Version(status.st_mode, f"?{status.st_ino}:{status.st_size}:{status.st_mtime_ns}")
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the run did to a path while nobody else touched it. A `doubtful` one was found after a kill."""
+
+    id: int
+    path: str
+    old: Version
+    new: Version
+    at: int
+    doubtful: bool
+
+
+class Store:
+    """Writes count once `commit` returns. The pack holds the whole workspace, and is dropped when an attempt ends."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._pack: BinaryIO | None = None
+        self._packed = 0
+        self._unswept = 0
+        self.db = sqlite3.connect(folder / "changes.db", timeout=30, check_same_thread=False)
+        found = self.db.execute("PRAGMA user_version").fetchone()[0]
+        if found > FORMAT:
+            self.db.close()
+            raise JournalError(f"{folder} was written by a newer OpenProgram. Upgrade to use this run's changes")
+        self.db.execute("PRAGMA synchronous = NORMAL")
+        if not found:
+            (folder / "contents").mkdir(exist_ok=True)
+            self.db.execute("PRAGMA journal_mode = WAL")
+            self.db.executescript(_SCHEMA)
+
+    def steps(self, path: str | None = None) -> list[Step]:
+        """Oldest first."""
+        where, values = ("", []) if path is None else ("WHERE path = ?", [os.fsencode(path)])
+        rows = self.db.execute(f"SELECT * FROM steps {where} ORDER BY id", values)
+        return [Step(r[0], os.fsdecode(r[1]), Version(*r[2:4]), Version(*r[4:6]), r[6], bool(r[7])) for r in rows]
+
+    def add_step(self, path: str, old: Version, new: Version, *, doubtful: bool = False) -> None:
+        """A step that carries on from the last one is merged with it."""
+        last = next(reversed(self.steps(path)), None)
+        if last and last.new == old and not (doubtful or last.doubtful):
+            self.remove_step(last)
+            old = last.old
+        if old != new:
+            row = (os.fsencode(path), *old, *new, time.time_ns(), doubtful)
+            self.db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def remove_step(self, step: Step) -> None:
+        self.db.execute("DELETE FROM steps WHERE id = ?", [step.id])
+
+    def pack(self, chunks: Iterable[bytes]) -> str:
+        """Put a content that will probably never be needed at the end of one big file."""
+        if self._pack is None:
+            self._pack = (self.folder / "pack").open("ab", 1 << 20)
+            self._packed = self._pack.tell()
+        start = self._packed
+        for chunk in chunks:
+            self._packed += self._pack.write(chunk)
+        return f"@{start}:{self._packed - start}"
+
+    def keep(self, chunks: Iterable[bytes]) -> str:
+        """Store a content under its hash."""
+        digest, incoming = hashlib.sha256(), self.folder / "contents" / "incoming"
+        with incoming.open("wb") as file:
+            for chunk in chunks:
+                digest.update(chunk)
+                self._unswept += file.write(chunk)
+        incoming.replace(incoming.with_name(digest.hexdigest()))
+        return digest.hexdigest()
+
+    def lasting(self, version: Version) -> Version:
+        """The same version, but out of the pack."""
+        if not version.content.startswith("@"):
+            return version
+        if self._pack:
+            self._pack.flush()
+        start, size = map(int, version.content[1:].split(":"))
+        with (self.folder / "pack").open("rb") as pack:
+            if os.fstat(pack.fileno()).st_size < start + size:  # lost in a power cut
+                return Version(version.mode, "?lost")
+            pack.seek(start)
+            return Version(version.mode, self.keep(pack.read(min(n, 1 << 20)) for n in range(size, 0, -1 << 20)))
+
+    def size(self, version: Version) -> int:
+        return (self.folder / "contents" / version.content).stat().st_size if version.content else 0
+
+    def read(self, version: Version) -> Iterator[bytes]:
+        digest = hashlib.sha256()
+        with (self.folder / "contents" / version.content).open("rb") as file:
+            while chunk := file.read(1 << 20):
+                digest.update(chunk)
+                yield chunk
+        if digest.hexdigest() != version.content:
+            raise OSError(0, "the saved copy is damaged")
+
+    def commit(self) -> None:
+        if self._pack:
+            self._pack.flush()
+        self.db.commit()
+        if self._unswept > 256 << 20:
+            self._sweep()
+
+    def end_attempt(self) -> None:
+        """Keep only what `diff` and `undo` need."""
+        self.db.execute("DELETE FROM seen")
+        self.db.execute("DELETE FROM open")
+        self.commit()
+        self._sweep()
+        if (self.folder / "pack").exists():
+            (self.folder / "pack").unlink()
+            self.db.execute("VACUUM")
+
+    def close(self) -> None:
+        self.db.close()
+        if self._pack:
+            self._pack.close()
+
+    def _sweep(self) -> None:
+        query = "SELECT old_content FROM steps UNION SELECT new_content FROM steps UNION SELECT content FROM seen"
+        needed = {content for (content,) in self.db.execute(query)}
+        for name in set(os.listdir(self.folder / "contents")) - needed:
+            (self.folder / "contents" / name).unlink()
+        self._unswept = 0
+
+
+def take_store(folder: Path) -> BinaryIO | None:
+    """The right to write, once a dead host's watcher or another command is done. None while an attempt has it."""
+    while not (lock := _try_lock(folder / "store.lock", fcntl.LOCK_EX)):
+        if not (no_host := _try_lock(folder / "host.lock", fcntl.LOCK_SH)):
+            return None
+        no_host.close()
+        time.sleep(0.02)
+    return lock
+
+
+def _try_lock(path: Path, kind: int) -> BinaryIO | None:
+    file = path.open("ab")
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        return None
+    return file
+
+
+@contextlib.contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise JournalError(f"The copies for diff and undo in {folder} cannot be read or written: {error}") from None

@@ -1,0 +1,126 @@
+"""The host's side of `undo`: it is told before and after each write, and looks no more often than it can afford."""
+
+import contextlib
+import fcntl
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+from openprogram.changes import tree, watcher
+from openprogram.changes.observer import EVERYTHING, Observer
+from openprogram.changes.store import Store, explained, take_store
+from openprogram.errors import JournalError
+
+_BURST = 8
+_LEAST_PAUSE = 0.25
+_PAUSE_PER_SCAN = 20
+
+
+class Tracker:
+    """Tracks one attempt, and touches nothing until the first `before`. Raises `JournalError` if it cannot keep copies.
+
+    A `path` is one file of the workspace. None means that anything may change, which takes a scan on each side. After
+    a burst of those the closing scan waits, and calls that come meanwhile share it.
+    """
+
+    def __init__(self, folder: Path, workspace: str) -> None:
+        self._folder = folder
+        self._workspace = workspace
+        self._lock = threading.Lock()
+        self._resources = contextlib.ExitStack()
+        self._observer: Observer | None = None
+        self._closed = False
+        self._calls = 0
+        self._timer: threading.Timer | None = None
+        self._pause = _LEAST_PAUSE
+        self._paid_until = 0.0
+
+    def before(self, path: str | None) -> None:
+        if path is not None and not _is_tracked(path):
+            return
+        with self._lock, explained(self._folder):
+            if self._closed:
+                return
+            observer = self._observer or self._start()
+            if path is None and EVERYTHING in observer.open:
+                self._calls += 1
+                return
+            if path is None:
+                observer.scan()
+                observer.open[EVERYTHING] = self._calls = 1
+            else:
+                for part in tree.lineage(path):
+                    observer.look_at(part)
+                observer.open.update(tree.lineage(path))
+            observer.save()
+
+    def after(self, path: str | None) -> None:
+        with self._lock, explained(self._folder):
+            observer = self._observer
+            if observer is None:
+                return
+            if path is None:
+                self._calls = max(0, self._calls - 1)
+                self._settle(observer)
+            elif path and path in observer.open:
+                for part in tree.lineage(path):
+                    observer.look_at(part)
+                observer.open -= Counter(tree.lineage(path))
+                observer.save()
+
+    def close(self) -> None:
+        """Call this once nothing of the attempt can write any more."""
+        with self._lock, explained(self._folder), self._resources:
+            observer, self._observer, self._closed = self._observer, None, True
+            if self._timer:
+                self._timer.cancel()
+            if observer:
+                observer.look_at_open()
+                self._store.end_attempt()
+                (self._folder / "alive").unlink()
+
+    def _start(self) -> Observer:
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            lock = take_store(self._folder)
+            if lock is None:
+                raise JournalError(f"Another process is tracking this run's changes in {self._folder}")
+            stack.enter_context(lock)
+            fcntl.flock(stack.enter_context((self._folder / "host.lock").open("ab")), fcntl.LOCK_EX)
+            self._store = stack.enter_context(contextlib.closing(Store(self._folder)))
+            watcher.recover(self._store, self._workspace)
+            process = stack.enter_context(watcher.start(self._folder, self._workspace, lock))
+            stack.callback(process.kill)
+            assert process.stdout
+            process.stdout.readline()
+            self._resources.push(stack.pop_all())
+        self._observer = Observer(self._store, self._workspace)
+        return self._observer
+
+    def _settle(self, observer: Observer) -> None:
+        if self._calls or self._timer or EVERYTHING not in observer.open:
+            return
+        now, spent = time.monotonic(), time.thread_time()
+        wait = self._paid_until - now - _BURST * self._pause
+        if wait > 0:
+            self._timer = threading.Timer(wait, self._settle_later)
+            self._timer.daemon = True
+            self._timer.start()
+            return
+        observer.scan()
+        del observer.open[EVERYTHING]
+        observer.save()
+        self._pause = max(_LEAST_PAUSE, _PAUSE_PER_SCAN * (time.thread_time() - spent))
+        self._paid_until = min(max(self._paid_until, now), now + _BURST * self._pause) + self._pause
+
+    def _settle_later(self) -> None:
+        # A failure leaves the changes open, so the next call or `close` meets it again and reports it.
+        with self._lock, contextlib.suppress(JournalError), explained(self._folder):
+            self._timer = None
+            if self._observer:
+                self._settle(self._observer)
+
+
+def _is_tracked(path: str) -> bool:
+    return tree.is_plain_name(path) and ".git" not in path.split("/")

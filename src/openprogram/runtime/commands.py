@@ -68,9 +68,9 @@ def run_command(command: str, timeout: float, settings: Settings, aborted: threa
 
 
 def _start(command: str, settings: Settings) -> sandbox.Process:
-    scratch = sandbox.scratch_folder()
+    scratch = sandbox.scratch_folder(settings)
     variables = {"PATH": os.environ.get("PATH", os.defpath), "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
-    variables |= toolchain.rustup_home()
+    variables |= {"GIT_CONFIG_NOSYSTEM": "1", **toolchain.rustup_home()}  # Git dies on a file that it may not read
     shell = shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
     try:
         if any(map(_may_hide_an_edit, scan(os.path.realpath(settings.workspace)).bytecode)):

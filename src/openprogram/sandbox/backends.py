@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from openprogram.errors import Refused
-from openprogram.sandbox import bubblewrap
-from openprogram.sandbox.policy import Policy
+from openprogram.sandbox import bubblewrap, landlock, seatbelt
+from openprogram.sandbox.policy import Launch, Policy
 
 
 class Backend(Protocol):
@@ -18,8 +18,8 @@ class Backend(Protocol):
     def problem(self) -> str | None:
         """Why it cannot be used here, if so."""
 
-    def wrap(self, policy: Policy, argv: list[str]) -> tuple[list[str], bytes]:
-        """The command that runs `argv` confined, and what that command reads from `keeper.SETUP_FD`."""
+    def wrap(self, policy: Policy, argv: list[str]) -> Launch:
+        """The command that runs `argv` confined."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,11 @@ class Report:
     advice: str
 
 
-BACKENDS: dict[str, Backend] = {"bubblewrap": bubblewrap} if sys.platform == "linux" else {}
+_BY_PLATFORM: dict[str, dict[str, Backend]] = {  # best first
+    "linux": {"bubblewrap": bubblewrap, "sandlock": landlock},
+    "darwin": {"seatbelt": seatbelt},
+}
+BACKENDS = _BY_PLATFORM.get(sys.platform, {})
 
 
 def describe() -> Report:

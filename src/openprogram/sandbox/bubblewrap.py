@@ -7,7 +7,7 @@ from functools import cache
 
 from openprogram.sandbox import seccomp
 from openprogram.sandbox.keeper import SETUP_FD
-from openprogram.sandbox.policy import Policy, access, parents
+from openprogram.sandbox.policy import Launch, Policy, access, parents
 
 GAPS = (
     "a .env* file or a .git that appears while the worker or a command is running is not protected from it",
@@ -26,11 +26,21 @@ def problem() -> str | None:
     return _trial()[1]
 
 
-def wrap(policy: Policy, argv: list[str]) -> tuple[list[str], bytes]:
+def wrap(policy: Policy, argv: list[str]) -> Launch:
     options = ["--seccomp", str(SETUP_FD), "--chdir", policy.workspace]
     if not policy.network:
         options.append("--unshare-net")
-    return [*_trial()[0], *options, *_mounts(policy), "--", *argv], seccomp.program(policy.network)
+    # A running worker could swap one of these for a link to a hidden folder, just before it is mounted for a command.
+    rules = policy.rules
+    movable = [path for path in rules if rules[path] != "hidden" and access(rules, os.path.dirname(path)) == "write"]
+    opened = tuple(movable) if movable and _mounts_descriptors() else ()
+    mounts = _mounts(policy, {path: number for number, path in enumerate(opened, SETUP_FD + 1)})
+    return Launch([*_trial()[0], *options, *mounts, "--", *argv], seccomp.program(policy.network), opened)
+
+
+@cache
+def _mounts_descriptors() -> bool:
+    return b"--ro-bind-fd" in subprocess.run([_trial()[0][0], "--help"], capture_output=True).stdout
 
 
 @cache
@@ -45,7 +55,7 @@ def _trial() -> tuple[list[str], str | None]:
     return [], f"it may not make namespaces here ({done.stderr.decode(errors='replace').strip()})"
 
 
-def _mounts(policy: Policy) -> list[str]:
+def _mounts(policy: Policy, descriptors: dict[str, int]) -> list[str]:
     rules = policy.rules
     mounts = ["--proc", "/proc", "--dev", "/dev", "--bind", policy.scratch, "/dev/shm"]
     sealed = ["/", "/proc", "/dev"]
@@ -60,7 +70,8 @@ def _mounts(policy: Policy) -> list[str]:
             sealed.append(way)
     for path, level in rules.items():
         if level != "hidden":
-            mounts += ["--bind" if level == "write" else "--ro-bind", path, path]
+            bind = "--bind" if level == "write" else "--ro-bind"
+            mounts += [f"{bind}-fd", str(descriptors[path]), path] if path in descriptors else [bind, path, path]
         elif os.path.isdir(path):
             mounts += ["--tmpfs", path]
             sealed.append(path)

@@ -1,7 +1,7 @@
 """A script that stands between the host and one process tree: it holds the tree to its limits, and ends all of it.
 
 The tree ends when its first process exits, when it passes a limit, or when the host hangs up or dies. The keeper
-is a process of its own so that it outlives a killed host. It starts before every worker and command, so it imports little.
+is a process of its own so that it outlives a killed host. It imports little, since every start waits for it.
 """
 
 import ctypes
@@ -12,6 +12,7 @@ import signal
 import sys
 import time
 
+PYTHON = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 SETUP_FD = 3
 _TICK = 0.1
 _PATIENCE = 5.0  # a process that has changed user, or is stuck in the kernel, cannot be ended
@@ -23,13 +24,13 @@ def main(line: int, host: int) -> int:
     os.set_inheritable(line, False)
     with open(line, "rb", closefd=False) as stream:
         try:
-            argv, environment, folder, scratch, limits = marshal.load(stream)
+            argv, environment, folder, opened, scratch, limits = marshal.load(stream)
         except EOFError:
             return 128 + signal.SIGKILL
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come here, so neither setsid nor a double fork leaves the tree
     child = os.fork()
     if child == 0:
-        _become(argv, environment, folder, f"{scratch}/setup")
+        _become(argv, environment, folder, [f"{scratch}/setup", *opened] if limits else [])
     os.close(0)
     os.close(1)
     try:
@@ -42,15 +43,20 @@ def main(line: int, host: int) -> int:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _become(argv: list[str], environment: dict[str, str], folder: str, setup: str) -> None:
+def _become(argv: list[str], environment: dict[str, str], folder: str, opened: list[str]) -> None:
     try:
         os.setsid()
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that would be inherited
             signal.signal(number, signal.SIG_DFL)
-        if os.path.exists(setup):
-            os.dup2(os.open(setup, os.O_RDONLY), SETUP_FD)
-            os.set_inheritable(SETUP_FD, True)
+        for number, path in enumerate(opened, SETUP_FD):
+            descriptor = os.open(path, os.O_RDONLY if number == SETUP_FD else os.O_PATH)
+            if descriptor != number:
+                os.dup2(descriptor, number)
+                os.close(descriptor)
+            os.set_inheritable(number, True)
+            if _LINUX and os.readlink(f"/proc/self/fd/{number}") != path:
+                raise OSError(f"{path} was moved or replaced meanwhile")
         os.chdir(folder)
         os.execve(argv[0], argv, environment)
     except (OSError, ValueError) as error:

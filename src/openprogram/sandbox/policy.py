@@ -2,6 +2,7 @@
 
 import os
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ _NETWORK = (
     *("/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/openssl.cnf", "/etc/ca-certificates", "/etc/crypto-policies"),
     *("/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/pki/tls/openssl.cnf"),
 )
+_PACKAGE = str(Path(__file__).resolve().parents[1])
 _KERNEL = ("/proc", "/sys", "/dev")
 
 
@@ -33,6 +35,15 @@ class Policy:
     workspace: str
     scratch: str
     network: bool
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A back end's command. It finds `setup` at `keeper.SETUP_FD`, and each of `opened` at the descriptors after it."""
+
+    argv: list[str]
+    setup: bytes = b""
+    opened: tuple[str, ...] = ()
 
 
 def within(path: str, folder: str) -> bool:
@@ -64,23 +75,36 @@ def check_paths(settings: Settings) -> None:
             )
     for kind in ("read", "write"):
         for path in settings.grants.values(kind):
-            if problem := _unusable(kind, path, own_home):
+            if problem := _unusable(kind, path, workspace):
                 raise Refused(f"--allow {kind}={path} cannot be granted: {problem}")
+    if "write" in settings.grants and (problem := _never_writable(workspace, workspace)):
+        raise Refused(f"--allow write cannot be granted in {workspace}: {problem}")
 
 
-def _unusable(kind: str, path: str, own_home: str) -> str | None:
-    if within(path, own_home):
+def _unusable(kind: str, path: str, workspace: str) -> str | None:
+    if within(path, str(home())) and not within(path, workspace):
         return "OPENPROGRAM_HOME is closed to workflows. Copy what is needed to another folder"
     if path == "/" or any(within(path, folder) for folder in _KERNEL):
         return "it would open the kernel's own files. Name a narrower path, or use --no-sandbox"
-    if kind == "write" and ".git" in path.split("/"):
-        return "a .git is never writable. Run Git yourself after the run"
-    if kind == "write" and any(within(path, folder) for folder in _installation()):
-        return "it is part of OpenProgram's own installation. Name another path"
+    if within(path, workspace) and os.path.basename(path).startswith(".env") and os.path.isfile(path):
+        return "the workspace's .env* files are always hidden. Pass a variable with --env NAME"
+    if kind == "write" and (problem := _never_writable(path, workspace)):
+        return problem
     if not os.path.exists(path):
         return "it does not exist. Create it first, or grant the folder that will hold it"
     if not os.access(path, os.R_OK if kind == "read" else os.W_OK):
         return f"you may not {kind} it yourself. Change its mode, or name another path"
+    return None
+
+
+def _never_writable(path: str, workspace: str) -> str | None:
+    if ".git" in path.split("/"):
+        return "a .git is never writable. Run Git yourself after the run"
+    own = [_PACKAGE, sysconfig.get_path("purelib"), sysconfig.get_path("stdlib")]
+    if sys.prefix != sys.base_prefix and not within(workspace, os.path.realpath(sys.prefix)):
+        own.append(sys.prefix)
+    if any(within(path, os.path.realpath(folder)) for folder in own):
+        return "it is part of OpenProgram's own installation. Name another path"
     return None
 
 
@@ -134,9 +158,7 @@ def _protect_workspace(rules: dict[str, Access], workspace: str, settings: Setti
     for path in map(os.path.realpath, (*found.git, *(f"{path}/.git" for path in settings.grants.values("write")))):
         if access(rules, path) == "write" and os.path.exists(path):
             rules[path] = "read"
-    named = {*settings.grants.values("read"), *settings.grants.values("write")}
-    targets = (os.path.realpath(path) for path in found.secrets if os.path.isfile(path) or not os.path.islink(path))
-    secrets = [path for path in targets if path not in named]
+    secrets = [os.path.realpath(path) for path in found.secrets if os.path.isfile(path) or not os.path.islink(path)]
     for path in sorted({*secrets, *hard_links(workspace, secrets)}):
         if access(rules, path) != "hidden" and os.path.lexists(path):
             rules[path] = "hidden"
@@ -149,8 +171,8 @@ def _protect_workspace(rules: dict[str, Access], workspace: str, settings: Setti
 
 def _installation() -> list[str]:
     """Where the host imports code from. A file put beside the package would be imported as readily as one in it."""
-    package = Path(__file__).resolve().parents[1]
-    return sorted({os.path.realpath(path) for path in (package, package.parent, sys.prefix, sys.base_prefix)})
+    places = (_PACKAGE, os.path.dirname(_PACKAGE), sysconfig.get_path("purelib"), sys.prefix, sys.base_prefix)
+    return sorted(set(map(os.path.realpath, places)))
 
 
 def _links_to(path: str) -> Iterator[tuple[str, str]]:

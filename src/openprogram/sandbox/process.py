@@ -4,7 +4,6 @@ import marshal
 import os
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping
@@ -15,8 +14,8 @@ from typing import IO, Self, cast
 from openprogram._settings import Settings
 from openprogram.errors import Refused
 from openprogram.sandbox import backends, policy
+from openprogram.sandbox.keeper import PYTHON
 
-PYTHON = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 _LIMITS = {"OPENPROGRAM_MAX_MEMORY_MB": 4096, "OPENPROGRAM_MAX_PROCESSES": 512, "OPENPROGRAM_MAX_THREADS": 16384}
 
 Scratch = tempfile.TemporaryDirectory[str]
@@ -81,11 +80,13 @@ def check(settings: Settings) -> None:
         backends.choose()
 
 
-def scratch_folder() -> Scratch:
+def scratch_folder(settings: Settings) -> Scratch:
     """A folder for `start`, which removes it. Only its `home` is writable from inside."""
-    return tempfile.TemporaryDirectory(
-        prefix="openprogram-", dir=os.path.realpath(tempfile.gettempdir()), ignore_cleanup_errors=True
-    )
+    reachable = [os.path.realpath(settings.workspace), *settings.grants.values("write")]
+    for place in map(os.path.realpath, (tempfile.gettempdir(), "/tmp", "/var/tmp")):
+        if os.access(place, os.W_OK) and not any(policy.within(place, folder) for folder in reachable):
+            return tempfile.TemporaryDirectory(prefix="openprogram-", dir=place, ignore_cleanup_errors=True)
+    raise Refused("Every temporary folder is in the workspace or a write= grant. Set TMPDIR to one that is not")
 
 
 def start(
@@ -98,12 +99,13 @@ def start(
         os.mkdir(home)
         passed = {name: os.environ[name] for name in settings.env if name in os.environ}
         environment = {"HOME": home, "TMPDIR": home, "LANG": "C.UTF-8", **passed, **variables}
-        limits = None
+        launch, limits = policy.Launch(argv), None
         if not settings.no_sandbox:
-            argv, setup = backends.choose().wrap(policy.build(settings, readable, home), argv)
-            Path(scratch.name, "setup").write_bytes(setup)
+            launch = backends.choose().wrap(policy.build(settings, readable, home), argv)
+            Path(scratch.name, "setup").write_bytes(launch.setup)
             limits = _limits()
-        process._tell(marshal.dumps((argv, environment, os.path.realpath(settings.workspace), scratch.name, limits)))
+        workspace = os.path.realpath(settings.workspace)
+        process._tell(marshal.dumps((launch.argv, environment, workspace, launch.opened, scratch.name, limits)))
     except BaseException:
         process.__exit__()
         raise

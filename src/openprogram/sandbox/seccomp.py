@@ -1,4 +1,4 @@
-"""The system-call filter for bubblewrap. It closes the doors that namespaces and read-only mounts leave open."""
+"""The system-call filter of both Linux back ends. It closes doors that rules about paths leave open."""
 
 import errno
 import os
@@ -12,12 +12,14 @@ class _Machine:
     audit_arch: int
     socket: int
     socketpair: int
+    prlimit: int
     keyring: tuple[int, ...]
+    creat_and_mknod: tuple[int, ...]
 
 
 _MACHINES = {
-    "x86_64": _Machine(0xC000003E, 41, 53, (248, 249, 250)),
-    "aarch64": _Machine(0xC00000B7, 198, 199, (217, 218, 219)),
+    "x86_64": _Machine(0xC000003E, 41, 53, 302, (248, 249, 250), (85, 133, 259)),
+    "aarch64": _Machine(0xC00000B7, 198, 199, 261, (217, 218, 219), (33,)),
 }
 _IO_URING_SETUP = 425  # a ring opens sockets without the system call
 _X32_CALLS = 0x40000000
@@ -30,13 +32,14 @@ def supported() -> bool:
     return os.uname().machine in _MACHINES
 
 
-def program(network: bool) -> bytes:
-    """Classic BPF. Without the network, only sockets that cannot leave the network namespace can be made."""
+def program(network: bool, *, only_open_creates: bool = False) -> bytes:
+    """Classic BPF. Without the network, no socket can be made that reaches a path or a hypervisor."""
     machine = _MACHINES[os.uname().machine]
     steps = [_step(_LOAD, _ARCH), _step(_IF_EQUAL, machine.audit_arch, skip_if_true=1), _step(_RETURN, _DENY)]
     steps += [_step(_LOAD, _NUMBER), _step(_IF_AT_LEAST, _X32_CALLS, skip_if_false=1), _step(_RETURN, _DENY)]
-    for number in (_IO_URING_SETUP, *machine.keyring):
+    for number in (_IO_URING_SETUP, *machine.keyring, *(machine.creat_and_mknod if only_open_creates else ())):
         steps += _when(number, [_step(_RETURN, _DENY)])
+    steps += _when(machine.prlimit, [_step(_LOAD, _FIRST_ARGUMENT), *_allow_only(0)])  # a limit can kill its process
     if not network:
         families = _allow_only(socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
         steps += _when(machine.socket, [_step(_LOAD, _FIRST_ARGUMENT), *families])

@@ -9,7 +9,7 @@ from pathlib import Path
 from openprogram import sandbox
 from openprogram._settings import Settings
 from openprogram.sandbox import Process
-from openprogram.sandbox.process import PYTHON
+from openprogram.sandbox.keeper import PYTHON
 
 __all__ = ["Process", "start_worker"]
 
@@ -21,17 +21,25 @@ _IMPORTABLE = (
 
 def start_worker(settings: Settings, argv: list[str], import_paths: list[Path]) -> Process:
     """Run `python -S -s -P *argv` in the workspace. `import_paths` are readable, and first on its import path."""
-    scratch = sandbox.scratch_folder()
+    scratch = sandbox.scratch_folder(settings)
     scope = Path(scratch.name, "lib")
-    search = [*map(os.path.realpath, import_paths), str(scope)]
+    folders = [*map(os.path.realpath, import_paths), str(scope)]
+    readable = [*_interpreter(), *folders, *_link_modules(scope)]
     variables = {
-        "PYTHONPATH": os.pathsep.join(search),
+        "PYTHONPATH": os.pathsep.join(_listable(folder, scope / f".{index}") for index, folder in enumerate(folders)),
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
-    readable = [*_interpreter(), *search, *_link_modules(scope)]
     return sandbox.start(settings, [PYTHON, "-S", "-s", "-P", *argv], variables, readable, scratch)
+
+
+def _listable(folder: str, alias: Path) -> str:
+    """PYTHONPATH cannot hold a name with a colon in it."""
+    if os.pathsep not in folder:
+        return folder
+    alias.symlink_to(folder)
+    return str(alias)
 
 
 def _interpreter() -> list[str]:

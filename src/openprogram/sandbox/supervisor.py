@@ -9,7 +9,6 @@ import threading
 from typing import IO
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _PATH_BENEATH = 444, 445, 446, 1
-_HANDLED = 1 << 4 | 1 << 12 | 1 << 13  # removing folders, making links, moving between folders
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _FILTER_MODE = 22, 38, 2
 _CAPABILITY_VERSION, _CAP_DAC_OVERRIDE = 0x20080522, 1 << 1
 _LAST_WORDS = 0.5  # seconds; a process left in the background may hold the pipe open
@@ -19,13 +18,14 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def main(setup: int) -> int:
     with open(setup, "rb") as stream:
-        library, options, layer, calls, argv = marshal.load(stream)
+        library, options, layers, calls, argv = marshal.load(stream)
     sys.path.append(library)
     import sandlock  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
     _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _drop_capabilities()
-    _restrict_folders(layer)
+    for withheld, rights in layers:
+        _restrict(withheld, rights)
     program = ctypes.create_string_buffer(calls)
     _call("prctl", _PR_SET_SECCOMP, _FILTER_MODE, struct.pack("HP", len(calls) // 8, ctypes.addressof(program)))
     # sandlock complains on stderr that it may not open its control socket, so the command's stderr goes round it.
@@ -56,15 +56,15 @@ def _drop_capabilities() -> None:
     _call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))
 
 
-def _restrict_folders(rights: dict[str, int]) -> None:
-    ruleset = _call("syscall", _CREATE_RULESET, struct.pack("Q", _HANDLED), 8, 0)
+def _restrict(withheld: int, rights: dict[str, int]) -> None:
+    ruleset = _call("syscall", _CREATE_RULESET, struct.pack("Q", withheld), 8, 0)
     for path, allowed in rights.items():
         try:
-            folder = os.open(path, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+            place = os.open(path, os.O_PATH | os.O_NOFOLLOW)
         except OSError:
             continue  # gone since it was listed, so it gets no rights
-        _call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", allowed, folder), 0)
-        os.close(folder)
+        _call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", allowed, place), 0)
+        os.close(place)
     _call("syscall", _RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
 

@@ -1,0 +1,128 @@
+"""`run_command`, in a fresh sandbox each time."""
+
+import os
+import py_compile
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from openprogram.errors import ToolError
+from openprogram.runtime.commands import MAX_OUTPUT, run_command
+from openprogram.sandbox.keeper import PYTHON
+
+
+@pytest.fixture
+def sh(settings):
+    def run(command, *allow, timeout=60, aborted=None):
+        return run_command(command, timeout, settings(*allow), aborted or threading.Event())
+
+    return run
+
+
+@pytest.fixture
+def venv(project):
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", project / ".venv"], check=True)
+    return project / ".venv"
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+
+
+def test_a_command_gives_its_code_and_output(any_backend, project, sh):
+    result = sh(r"cat; pwd; printf 'caf\303\251 \377' >&2; yes | head -n 0; exit 3")
+    assert result == {"exit_code": 3, "stdout": f"{project}\n", "stderr": "café \ufffd"}
+
+
+def test_a_command_sees_no_keys_and_writes_only_with_write(backend, project, sh, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "canary")
+    (project / ".env").write_text("canary")
+    (project.parent / "outside/secret").write_text("canary")
+    assert "canary" not in sh("env; cat .env ../outside/secret /proc/*/environ; touch new $HOME/left")["stdout"]
+    assert not (project / "new").exists()
+    assert sh("touch new; ls -A $HOME", "write")["stdout"] == ""
+    assert (project / "new").exists()
+
+
+def test_a_timeout_ends_the_tree_and_keeps_the_output(any_backend, sh):
+    result = sh("echo so far; setsid sleep 600 & exec >&- 2>&-; sleep 600", timeout=1.5)
+    assert (result["exit_code"], result["stdout"]) == (124, "so far\n")
+    assert "timed out after 1.5 s" in result["stderr"]
+
+
+def test_a_background_process_does_not_hold_the_result(any_backend, sh):
+    assert sh("setsid sleep 600 & echo done", timeout=600)["stdout"] == "done\n"
+
+
+def test_an_abort_ends_endless_output(any_backend, sh):
+    aborted = threading.Event()
+    threading.Timer(0.4, aborted.set).start()
+    result = sh("yes", timeout=600, aborted=aborted)
+    assert result["exit_code"] == 130
+    assert len(result["stdout"]) < MAX_OUTPUT + 100
+
+
+def test_long_output_keeps_its_head_and_tail(backend, sh):
+    result = sh("for n in 1 2; do (echo first; head -c 5000000 /dev/zero; echo last) >&$n; done")
+    for text in (result["stdout"], result["stderr"]):
+        assert (text[:6], text[-5:]) == ("first\n", "last\n")
+        assert f"{5_000_011 - MAX_OUTPUT:,} bytes of output left out" in text
+
+
+def test_shims_and_linked_programs_on_path_work_and_open_nothing_else(backend, project, sh, monkeypatch):
+    tools = project.parent / "tools"
+    script(tools / "env/versions/1/bin/real", "echo shimmed")
+    script(tools / "env/shims/shim", f"exec {tools}/env/versions/1/bin/real")
+    script(tools / "apps/one/bin/linked", "echo linked")
+    (tools / "env/credentials").write_text("canary")
+    (tools / "bin").mkdir()
+    (tools / "bin/linked").symlink_to("../apps/one/bin/linked")
+    monkeypatch.setenv("PATH", f"{tools}/env/shims:{tools}/bin:{project.parent}::{os.environ['PATH']}")
+    assert sh(f"shim; linked; cat {tools}/env/credentials")["stdout"] == "shimmed\nlinked\n"
+
+
+def test_the_workspace_virtualenv_finds_its_interpreter(backend, venv, sh, monkeypatch):
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    assert sh(".venv/bin/python -c 'import sys, ssl; print(sys.version)'")["stdout"] == f"{sys.version}\n"
+
+
+def test_a_run_cannot_widen_its_view_by_editing_a_virtualenv(backend, project, sh, monkeypatch):
+    private = project.parent / "private/bin"
+    script(private / "secret", "canary")
+    (project / ".venv").mkdir()
+    (project / ".venv/pyvenv.cfg").write_text(f"home = {private}\n")
+    (project / ".venv/bin").symlink_to(private)
+    monkeypatch.setenv("PATH", f"{project}/.venv/bin:{os.environ['PATH']}")
+    result = sh(f"cat {private}/secret .venv/bin/secret")
+    assert (result["exit_code"], result["stdout"]) == (1, "")
+
+
+def test_an_edit_in_the_same_second_is_seen_and_no_bytecode_is_left(any_backend, project, venv, sh):
+    (project / "fresh.py").touch()
+    source = project / "answer.py"
+    source.write_text("print(1)")
+    os.utime(source, (1000, 1000))
+    assert sh(".venv/bin/python -c 'import answer'", "write")["stdout"] == "1\n"
+    assert not (project / "__pycache__").exists()
+    py_compile.compile(source, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    source.write_text("print(2)")
+    os.utime(source, (1000, 1000))
+    assert sh(".venv/bin/python -c 'import answer, fresh'", "write")["stdout"] == "2\n"
+    assert len(os.listdir(project / "__pycache__")) == 1
+
+
+def test_git_can_read_but_not_commit(bubblewrap, project, sh):
+    subprocess.run(["git", "init", "-q", project], check=True)
+    result = sh("touch a; git status -s; git add a", "write")
+    assert result["stdout"] == "?? a\n"
+    assert "Read-only" in result["stderr"]
+
+
+@pytest.mark.parametrize(("command", "timeout"), [("a\0b", 1), ("x" * 200_000, 1), ("true", 0)], ids=range(3))
+def test_a_command_that_cannot_run_is_a_tool_error(sh, command, timeout):
+    with pytest.raises(ToolError, match="must be"):
+        sh(command, timeout=timeout)

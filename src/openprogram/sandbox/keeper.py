@@ -47,8 +47,8 @@ def _become(argv: list[str], environment: dict[str, str], folder: str, opened: l
     try:
         os.setsid()
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that would be inherited
-            signal.signal(number, signal.SIG_DFL)
+        for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that would be inherited
+            signal.signal(ignored, signal.SIG_DFL)
         for number, path in enumerate(opened, SETUP_FD):
             descriptor = os.open(path, os.O_RDONLY if number == SETUP_FD else os.O_PATH)
             if descriptor != number:

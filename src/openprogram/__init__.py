@@ -1,1 +1,70 @@
-"""OpenProgram."""
+"""Workflows of model calls that run confined, with every call on record."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from openprogram.agentic_programming import (
+        Previous,
+        agent,
+        agentic_function,
+        ask_user,
+        conditional,
+        goal,
+        llm,
+        now,
+        parallel,
+        repeat_until,
+        route,
+        tool,
+        validate_and_retry,
+    )
+    from openprogram.journal import Run, Usage
+    from openprogram.runs.api import run
+    from openprogram.runtime.events import Event
+    from openprogram.runtime.in_process import Runtime
+    from openprogram.testing import scripted
+
+__all__ = [
+    "Event",
+    "Previous",
+    "Run",
+    "Runtime",
+    "Usage",
+    "agent",
+    "agentic_function",
+    "ask_user",
+    "conditional",
+    "goal",
+    "llm",
+    "now",
+    "parallel",
+    "repeat_until",
+    "route",
+    "run",
+    "scripted",
+    "tool",
+    "validate_and_retry",
+]
+
+_HOMES = {
+    "Event": "runtime.events",
+    "Run": "journal",
+    "Runtime": "runtime.in_process",
+    "Usage": "journal",
+    "run": "runs.api",
+    "scripted": "testing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Names load on first use, so a worker imports none of the host."""
+    if name in ("errors", "tools", "testing", "agentic_programming"):
+        return import_module(f"{__name__}.{name}")
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'agentic_programming')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

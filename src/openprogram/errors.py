@@ -2,6 +2,30 @@
 
 from typing import Any, ClassVar
 
+__all__ = [
+    "AgentLimitReached",
+    "BudgetSpent",
+    "Cancelled",
+    "CheckNotMet",
+    "ContextOverflow",
+    "GoalNotMet",
+    "InputNeeded",
+    "JournalError",
+    "JournalUnavailable",
+    "JudgmentError",
+    "ModelError",
+    "NotPerformed",
+    "OpenProgramError",
+    "OutputError",
+    "PermissionDenied",
+    "ProviderUnavailable",
+    "Refused",
+    "Stop",
+    "TimedOut",
+    "ToolError",
+    "UnstorableValue",
+]
+
 
 class OpenProgramError(Exception):
     """An ordinary error: a workflow may catch it."""

@@ -140,23 +140,28 @@ class Call:
 
 @dataclass(slots=True)
 class Failure:
-    """An exception as data. `blame` lists the records behind it, and `state` is what rebuilds it."""
+    """An exception as data. `blame` lists the records behind it; `classes` (its lineage) and `state` rebuild it."""
 
     type: str
     message: str
     traceback: str = ""
     blame: tuple[int, ...] = ()
+    classes: tuple[str, ...] = ()
     state: Any = None
 
 
 @dataclass(slots=True)
 class Outcome:
-    """How a call ended. `note` is for people: a verdict's reason and confidence. A `skipped` call returns None."""
+    """How a call ended. `note` is for people: a verdict's reason and confidence.
+
+    A `skipped` call returns None. A `stopped` one was cut short, and has no outcome to replay.
+    """
 
     value: Any = None
     failure: Failure | None = None
     note: str = ""
     skipped: bool = False
+    stopped: bool = False
 
 
 @dataclass(slots=True)

@@ -1,0 +1,7 @@
+"""`python -m openprogram`."""
+
+import sys
+
+from openprogram.cli import main
+
+sys.exit(main())

@@ -1,0 +1,32 @@
+"""What workflows are written with."""
+
+from openprogram.agentic_programming._agent import agent
+from openprogram.agentic_programming._function import agentic_function
+from openprogram.agentic_programming._goal import goal
+from openprogram.agentic_programming._llm import llm
+from openprogram.agentic_programming._outside import ask_user, now
+from openprogram.agentic_programming._tool import tool
+from openprogram.agentic_programming.control_flow import (
+    Previous,
+    conditional,
+    parallel,
+    repeat_until,
+    route,
+    validate_and_retry,
+)
+
+__all__ = [
+    "Previous",
+    "agent",
+    "agentic_function",
+    "ask_user",
+    "conditional",
+    "goal",
+    "llm",
+    "now",
+    "parallel",
+    "repeat_until",
+    "route",
+    "tool",
+    "validate_and_retry",
+]

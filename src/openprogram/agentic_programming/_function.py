@@ -1,0 +1,52 @@
+"""`@agentic_function`: a Python function as a node of the call graph, and as a tool for models."""
+
+import functools
+import reprlib
+from collections.abc import Callable
+from typing import Any, Literal, ParamSpec, TypeVar, overload
+
+from openprogram.agentic_programming._arguments import require_plain_function
+from openprogram.agentic_programming._scope import Node, ambient
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Mark = Literal["function", "hidden", "tool"]
+
+_preview = reprlib.Repr()
+_preview.maxstring = _preview.maxother = 500
+
+
+def mark(function: Callable[P, T], what: Mark) -> Callable[P, T]:
+    function.__openprogram__ = what  # type: ignore[attr-defined]
+    return function
+
+
+def mark_of(value: object) -> Mark | None:
+    """Which decorator made this value. It looks only at real functions: a mock has every attribute."""
+    return vars(value).get("__openprogram__") if isinstance(value, type(mark)) else None
+
+
+@overload
+def agentic_function(function: Callable[P, T], /) -> Callable[P, T]: ...
+@overload
+def agentic_function(*, as_tool: bool = True) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
+def agentic_function(function: Callable[..., Any] | None = None, /, *, as_tool: bool = True) -> Any:
+    """Make a function part of the run that calls it, or of a new one. It runs again on resume, and its calls replay.
+
+    Unless `as_tool` is false, agents in modules that define or import it may call it.
+    """
+    if function is None:
+        return functools.partial(agentic_function, as_tool=as_tool)
+    require_plain_function("agentic_function", function)
+
+    @ambient
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        shown = [*map(_preview.repr, args), *(f"{name}={_preview.repr(value)}" for name, value in kwargs.items())]
+        with Node("function", function.__name__, ", ".join(shown)) as node:
+            node.scope.functions += (call,)
+            result = function(*args, **kwargs)
+            node.shows(result[:2000] if isinstance(result, str) else _preview.repr(result))
+            return result
+
+    return mark(call, "function" if as_tool else "hidden")

@@ -1,0 +1,29 @@
+"""`llm`: one model call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from openprogram.agentic_programming._arguments import require_text
+from openprogram.agentic_programming._asking import ask
+from openprogram.agentic_programming._images import Picture, load_images
+from openprogram.agentic_programming._output import Output
+from openprogram.agentic_programming._scope import Node, ambient
+from openprogram.protocol import Message, ModelRequest
+
+
+@ambient
+def llm(
+    prompt: str,
+    *,
+    output: Any = None,
+    system: str | None = None,
+    model: str | None = None,
+    images: Sequence[Picture] = (),
+) -> Any:
+    """Ask a model once, with no tools. Returns its text, or a value of the type `output`."""
+    require_text("prompt", prompt)
+    wanted = Output(output)
+    messages = (*wanted.system(system), Message("user", prompt, images=load_images(images)))
+    request = ModelRequest(messages, model, schema=wanted.schema)
+    with Node("llm", "llm", prompt) as node:
+        return node.shows(wanted.read(request, ask(request)))

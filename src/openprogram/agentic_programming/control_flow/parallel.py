@@ -1,0 +1,89 @@
+"""`parallel`: run independent branches at once."""
+
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from openprogram._failures import blame, blamed
+from openprogram.agentic_programming._arguments import require_action, require_count
+from openprogram.agentic_programming._scope import Node, Scope, active, ambient, caller
+from openprogram.errors import InputNeeded
+
+T = TypeVar("T")
+
+MAX_THREADS = 256
+
+
+@ambient
+def parallel(
+    actions: Iterable[Callable[[], T]], *, max_concurrency: int | None = None, return_exceptions: bool = False
+) -> list[T]:
+    """The results of all `actions`, in their order.
+
+    If some raise, the others still finish. Then the first error is raised or, with `return_exceptions`, each stands
+    in its result's place.
+    """
+    if isinstance(actions, str) or not isinstance(actions, Iterable):
+        raise TypeError("actions must be a list of functions, such as [lambda: llm(...), lambda: llm(...)]")
+    branches = list(actions)
+    for action in branches:
+        require_action("each action", action)
+    if max_concurrency is not None:
+        require_count("max_concurrency", max_concurrency, 1)
+    with Node("parallel", "parallel", f"{len(branches)} branches") as node:
+        node.scope.forked_at = caller()
+        results, errors = _run_all(node.scope, branches, min(max_concurrency or MAX_THREADS, MAX_THREADS))
+        for error in errors:
+            if not isinstance(error, Exception):
+                raise error
+        siblings = blamed(errors)
+        for error in errors:
+            blame(error, siblings)
+        if errors and not return_exceptions:
+            raise errors[0]
+        return results
+
+
+def _run_all(scope: Scope, branches: list[Callable[[], Any]], width: int) -> tuple[list[Any], list[BaseException]]:
+    results: list[Any] = [None] * len(branches)
+    failed: list[int] = []
+    waiting = deque(enumerate(branches))
+    context = contextvars.copy_context()
+
+    def work() -> None:
+        while True:
+            try:
+                index, action = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                results[index] = context.copy().run(_run_branch, replace(scope, index=index), action)
+            except BaseException as error:
+                results[index] = error
+                failed.append(index)
+                if not isinstance(error, Exception | InputNeeded):  # later branches may have questions of their own
+                    waiting.clear()
+
+    threads: list[threading.Thread] = []
+    try:
+        while waiting and len(threads) < width:
+            thread = threading.Thread(target=work, daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:  # the process has all the threads that it may have
+                work()
+            else:
+                threads.append(thread)
+        for thread in threads:
+            thread.join()
+    finally:
+        waiting.clear()
+    return results, [results[index] for index in sorted(failed)]
+
+
+def _run_branch(scope: Scope, action: Callable[[], T]) -> T:
+    active.set(scope)
+    return action()

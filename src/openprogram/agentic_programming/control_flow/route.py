@@ -1,0 +1,13 @@
+"""`route`: let a model pick one of several options."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from openprogram.agentic_programming._arguments import require_options, require_text
+from openprogram.agentic_programming.judging import choose
+
+
+def route(question: str, options: Sequence[str], context: Any = "") -> str:
+    """The option that best answers `question` for `context`."""
+    require_text("question", question)
+    return choose(question, require_options(options), context)

@@ -1,0 +1,74 @@
+"""The command line. A command parses, calls one function, and prints."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from openprogram.cli.output import print_refusal
+from openprogram.errors import JournalError, OpenProgramError
+
+_COMMANDS = {
+    "Running": {"do": "running:do", "run": "running:run", "resume": "running:resume"},
+    "Runs": {
+        "runs": "stored:runs",
+        "show": "stored:show",
+        "cancel": "stored:cancel",
+        "diff": "changes:diff",
+        "undo": "changes:undo",
+        "rm": "stored:rm",
+    },
+    "Packages": {
+        **{name: f"packages:{name}" for name in ("init", "check", "test", "publish", "deps", "search", "add")},
+        "list": "packages:list_packages",
+        **{name: f"packages:{name}" for name in ("create", "save", "revise")},
+    },
+    "Services": {
+        "ui": "ui:ui",
+        "mcp": "mcp:mcp",
+        "cluster-worker": "cluster:cluster_worker",
+        "eval": "evaluate:evaluate",
+        "doctor": "doctor:doctor",
+    },
+}
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("openprogram-workflows")
+
+
+def build_app() -> App:
+    """Each command's module loads only when it is used."""
+    app = App(
+        name="openprogram",
+        help="Describe a task. A model writes it as a short program, which runs confined with every call on record.",
+        help_format="plaintext",
+        version=_version,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for group, commands in _COMMANDS.items():
+        for name, path in commands.items():
+            app.command(f"openprogram.cli.{path}", name=name, group=group)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    tokens = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        code = build_app()(tokens, exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+    except CycloptsError as error:
+        return print_refusal("Refused", f"{str(error).strip()} See: openprogram --help", "--json" in tokens)
+    except OpenProgramError as error:
+        kind = type(error).__name__ if isinstance(error, JournalError) else "Refused"
+        return print_refusal(kind, str(error), "--json" in tokens)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `openprogram runs | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return code or 0

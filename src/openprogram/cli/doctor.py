@@ -1,0 +1,75 @@
+"""`doctor`."""
+
+import platform
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+from openprogram import sandbox
+from openprogram._settings import Settings, home
+from openprogram.cli.options import Json
+from openprogram.cli.output import print_json, print_text
+from openprogram.errors import OpenProgramError, Refused
+from openprogram.journal import open_journal
+from openprogram.journal.schema import MIGRATIONS
+from openprogram.models import open_provider
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    ok: bool
+    detail: str
+
+
+def doctor(*, json: Json = False) -> int:
+    """Check the settings, the journal, confinement and the models. Sends nothing, and downloads nothing."""
+    report = sandbox.describe()
+    findings = [
+        Finding("python", True, platform.python_version()),
+        _finding("settings", _settings),
+        _finding("journal", _journal),
+        Finding("sandbox", report.backend is not None, report.backend or report.advice),
+        _finding("model", _models),
+        Finding("git", True, shutil.which("git") or "not found; only packages need it"),
+    ]
+    healthy = all(finding.ok for finding in findings)
+    if json:
+        print_json({"ok": healthy, "checks": [*map(asdict, findings)], "sandbox": report.backend, "gaps": report.gaps})
+    else:
+        lines = [f"{'ok     ' if finding.ok else 'PROBLEM'} {finding.name:8} {finding.detail}" for finding in findings]
+        gaps = [f"\n{report.backend} cannot block:", *(f"- {gap}" for gap in report.gaps)] if report.gaps else []
+        print_text("\n".join([*lines, *gaps]))
+    return 0 if healthy else 1
+
+
+def _finding(name: str, look: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, True, look())
+    except OpenProgramError as error:
+        return Finding(name, False, str(error))
+
+
+def _settings() -> str:
+    Settings.load({})
+    return f"home is {home()}"
+
+
+def _journal() -> str:
+    with open_journal() as journal:
+        next(journal.runs(), None)
+    return f"format {len(MIGRATIONS)}"
+
+
+def _models() -> str:
+    settings = Settings.load({})
+    names = list(dict.fromkeys(filter(None, [settings.model, settings.planner_model, settings.judge_model])))
+    for name in names:
+        open_provider(name).check()
+    if settings.model:
+        return ", ".join(names)
+    try:
+        open_provider("local").check()
+    except Refused as error:
+        return f"none is set, so name one with --model. {error}"
+    return "local, since none is set. Its first use downloads it"

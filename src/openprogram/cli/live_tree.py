@@ -1,0 +1,123 @@
+"""The tree of a run's calls, redrawn at a terminal as they start and end."""
+
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.syntax import Syntax
+from rich.text import Text
+
+from openprogram._text import one_line, printable
+from openprogram.cli.progress import PlainLines, announcement, label, timing, verdict
+from openprogram.journal.views import CallInfo
+from openprogram.runtime.events import Event
+
+_MARKS = {"done": ("✓", "green"), "failed": ("✗", "red"), "uncertain": ("✗", "red"), "asked": ("?", "yellow")}
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_MAX_CHILDREN = 200
+
+
+@dataclass
+class _Item:
+    call: CallInfo
+    since: float = field(default_factory=time.monotonic)
+    children: "dict[int, _Item]" = field(default_factory=dict)
+    all_replayed: bool | None = None
+
+
+class LiveTree(PlainLines):
+    """A call at the top level scrolls away with all below it when it ends, so only open calls are redrawn."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
+        self._live = Live(console=self._console, transient=True, refresh_per_second=8, redirect_stdout=False)
+        self._live.update(self)
+        self._state = threading.RLock()
+        self._open: dict[int | None, _Item] = {}
+        self._top: dict[int, _Item] = {}
+        self._streamed = self._printed = ""
+        self._ask = self.asker
+        self.asker = self._ask_without_the_tree if self._ask else None
+
+    def __enter__(self) -> Self:
+        self._live.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._live.stop()
+        for item in self._top.values():
+            self._console.print(*self._lines(item, ""), sep="\n", no_wrap=True, overflow="ellipsis")
+        if self._printed:
+            self._console.print(self._printed)
+
+    def _ask_without_the_tree(self, question: str, options: list[str] | None) -> str | None:
+        self._live.stop()
+        try:
+            return self._ask(question, options) if self._ask else None
+        finally:
+            self._live.start()
+
+    def tell(self, event: Event) -> None:
+        if event.call:
+            with self._state:
+                finished = self._update(event.call, started=event.type == "start")
+                lines = self._lines(finished, "") if finished else []
+            if lines:
+                self._console.print(Group(*lines))
+        elif event.type == "text":
+            self._streamed = (self._streamed + event.text)[-200:]
+        elif event.type == "print":
+            *whole, self._printed = (self._printed[-10_000:] + printable(event.text)).split("\n")
+            if whole:
+                self._console.print("\n".join(whole), soft_wrap=True)
+        elif event.type == "plan":
+            code = printable(event.text.rstrip())
+            self._console.print(Syntax(code, "python", theme="ansi_dark", line_numbers=True, word_wrap=True, padding=1))
+        elif line := announcement(event):
+            self._console.print(line, style="bold" if event.type == "attempt" else "yellow")
+
+    def _update(self, call: CallInfo, *, started: bool) -> _Item | None:
+        outer = self._open.get(call.parent)
+        item = self._open.pop(call.id, None) or _Item(call)
+        item.call = call
+        if started:
+            self._open[call.id] = item
+        if call.kind == "model":
+            self._streamed = ""
+            if outer:
+                outer.all_replayed = call.replayed and outer.all_replayed is not False
+                return None
+        siblings = outer.children if outer else self._top
+        siblings[call.id] = item
+        if len(siblings) > _MAX_CHILDREN and (old := next((key for key in siblings if key not in self._open), None)):
+            del siblings[old]
+        return None if started or outer else self._top.pop(call.id, None)
+
+    def _lines(self, item: _Item, indent: str) -> list[Text]:
+        call = item.call
+        mark, colour = _MARKS.get(call.state, ("■", "yellow"))
+        took = "replayed" if item.all_replayed else timing(call)
+        if call.state == "open":
+            waited = time.monotonic() - item.since
+            mark, colour, took = _SPINNER[int(waited * 8) % len(_SPINNER)], "cyan", f"{waited:.0f} s"
+        room = max(24, self._console.width - len(indent) - 14)
+        outcome = verdict(call, room // 2)
+        text = Text(label(call, room))
+        text.truncate(room - Text(outcome).cell_len - 3 * bool(outcome), overflow="ellipsis")
+        text.stylize("bold", 0, len(call.name))
+        line = Text.assemble(
+            indent, (mark, colour), " ", text, (f" → {outcome}" * bool(outcome), colour), (f"  {took}", "dim")
+        )
+        line.no_wrap, line.overflow = True, "ellipsis"
+        return [line, *(below for child in item.children.values() for below in self._lines(child, f"{indent}  "))]
+
+    def __rich__(self) -> Group:
+        with self._state:
+            lines = [line for item in self._top.values() for line in self._lines(item, "")]
+        if self._streamed:
+            lines.append(Text(f"  {one_line(self._streamed[-70:], 70)}", "dim", no_wrap=True))
+        return Group(*lines[-max(3, self._console.height - 2) :])

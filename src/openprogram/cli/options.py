@@ -1,0 +1,39 @@
+"""The flags that commands share."""
+
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+Json = Annotated[bool, Parameter(name="--json", help="Print one JSON value on stdout.")]
+RunId = Annotated[str | None, Parameter(name="--id", help="The run's id. A known one is resumed.")]
+_Repeated = Parameter(json_list=False)
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class RunFlags:
+    workspace: Annotated[str | None, Parameter(help="The folder to work in. By default the current one.")] = None
+    allow: Annotated[
+        list[str] | None,
+        _Repeated,
+        Parameter(
+            help="A permission: write, write=PATH, read=PATH, shell, http, http=HOST, sockets, dep=NAME, mcp=NAME."
+        ),
+    ] = None
+    env: Annotated[list[str] | None, _Repeated, Parameter(help="An environment variable to pass in, by name.")] = None
+    model: Annotated[
+        str | None, Parameter(help="local, local:FILE.gguf, openai:NAME, anthropic:NAME or ollama:NAME.")
+    ] = None
+    planner_model: Annotated[str | None, Parameter(help="The model that writes drafts, if not --model.")] = None
+    judge_model: Annotated[str | None, Parameter(help="The model that gives verdicts, if not --model.")] = None
+    concurrency: Annotated[int | None, Parameter(help="Model requests in flight at once. By default 16.")] = None
+    strict: Annotated[bool | None, Parameter(help="Fail when a check runs out of tries.")] = None
+    no_sandbox: Annotated[bool | None, Parameter(help="Run unconfined, with all your own rights.")] = None
+    max_calls: Annotated[int | None, Parameter(help="Model requests over all attempts. By default 1,000.")] = None
+    max_tokens: Annotated[int | None, Parameter(help="Tokens over all attempts.")] = None
+    max_cost: Annotated[float | None, Parameter(help="US dollars over all attempts.")] = None
+    timeout: Annotated[float | None, Parameter(help="Seconds for each attempt.")] = None
+
+    def given(self) -> dict[str, Any]:
+        return asdict(self)

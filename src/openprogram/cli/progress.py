@@ -1,0 +1,90 @@
+"""A run's progress on stderr: plain lines in a pipe, and a live tree at a terminal."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Iterator
+
+from openprogram._text import one_line, printable
+from openprogram.journal.views import CallInfo, prompt_text
+from openprogram.runtime.events import Event
+from openprogram.runtime.terminal import terminal_asker
+
+_MARKS = {"done": "ok", "failed": "failed", "uncertain": "failed", "asked": "waiting", "open": "running"}
+
+
+def label(call: CallInfo, width: int) -> str:
+    prompt = "" if call.kind == "model" else one_line(prompt_text(call.prompt), width)
+    return f"{one_line(call.name, 60)} {prompt}".rstrip()
+
+
+def verdict(call: CallInfo, width: int) -> str:
+    """What came of a call, where that is short enough to say: a verdict with its reason, or an error."""
+    if call.error:
+        return one_line(f"{call.error.type}: {call.error.message}", width)
+    if call.kind == "llm" and call.name != "llm" and call.result is not None:
+        return one_line(f"{call.result} ({call.note})" if call.note else str(call.result), width)
+    return ""
+
+
+def timing(call: CallInfo) -> str:
+    return "replayed" if call.replayed else "" if call.seconds is None else f"{call.seconds:.1f} s"
+
+
+def call_line(call: CallInfo) -> str:
+    outcome = verdict(call, 200)
+    state = ", ".join(filter(None, [_MARKS.get(call.state, call.state), timing(call)]))
+    return f"{label(call, 80)}{f' -> {outcome}' if outcome else ''} [{state}]"
+
+
+def announcement(event: Event) -> str | None:
+    """The line for an event that is about the run rather than a call."""
+    match event.type:
+        case "attempt":
+            return f"Run {event.run}" + (f", attempt {event.text}" if event.text != "1" else "")
+        case "revision":
+            return f"The draft failed, and goes back to the Planner. {printable(event.text)}"
+        case "warning":
+            return f"warning: {printable(event.text)}"
+        case "notice":
+            return printable(event.text)
+    return None
+
+
+class PlainLines:
+    def __init__(self) -> None:
+        self.asker = terminal_asker()
+        self._lock = threading.Lock()
+        self._mid_line = False
+
+    def tell(self, event: Event) -> None:
+        line = announcement(event)
+        if event.type == "plan":
+            line = printable(event.text.rstrip())
+        elif event.type == "end" and event.call and event.call.kind not in ("model", "parallel"):
+            line = call_line(event.call)
+        with self._lock:
+            if event.type == "print":
+                sys.stderr.write(printable(event.text))
+                self._mid_line = not event.text.endswith("\n")
+            elif line:
+                self.end_line()
+                sys.stderr.write(f"{line}\n")
+            sys.stderr.flush()
+
+    def end_line(self) -> None:
+        sys.stderr.write("\n" * self._mid_line)
+        self._mid_line = False
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[PlainLines]:
+    if sys.stderr.isatty():
+        from openprogram.cli.live_tree import LiveTree
+
+        with LiveTree() as tree:
+            yield tree
+    else:
+        lines = PlainLines()
+        yield lines
+        lines.end_line()

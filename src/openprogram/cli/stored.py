@@ -1,0 +1,140 @@
+"""`runs`, `show`, `cancel` and `rm`."""
+
+import time
+from itertools import islice
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from openprogram._text import one_line, printable
+from openprogram.cli.options import Json
+from openprogram.cli.output import as_text, print_json, print_text, say, standing
+from openprogram.cli.progress import call_line
+from openprogram.errors import Refused
+from openprogram.journal import Journal, Run, open_journal, views
+from openprogram.runs import manage
+
+_SHOWN_CALLS = 200
+
+
+def runs(*, limit: int | None = None, json: Json = False) -> None:
+    """List the stored runs, newest first.
+
+    Args:
+        limit: How many to list. By default all.
+    """
+    if limit is not None and limit < 0:
+        raise Refused(f"--limit must be at least 0, not {limit}")
+    with open_journal() as journal:
+        found = list(islice(journal.runs(), limit))
+    if json:
+        print_json([_listed(run) for run in found])
+    elif not found:
+        say('There are no runs yet. Start one: openprogram do "TASK"')
+    else:
+        width = max(len(run.id) for run in found)
+        rows = [("RUN", "STATUS", "STARTED", "REQUESTS", "TARGET")]
+        for run in found:
+            started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.created))
+            rows.append((run.id, run.status, started, str(run.usage.model_requests), one_line(run.target.name, 80)))
+        print_text("\n".join(f"{a:{max(width, 3)}}  {b:11}  {c:16}  {d:>8}  {e}" for a, b, c, d, e in rows))
+
+
+def _listed(run: Run) -> dict[str, object]:
+    fields = {name: value for name, value in run.to_json().items() if name != "result"}
+    return {**fields, "kind": run.target.kind, "target": run.target.name, "created": run.created}
+
+
+def show(
+    run: str,
+    /,
+    *,
+    checkpoints: Annotated[bool, Parameter(help="List the latest attempt's calls by their index.")] = False,
+    code: Annotated[bool, Parameter(help="Print the latest draft.")] = False,
+    json: Json = False,
+) -> None:
+    """Show how a run stands, with its call graph.
+
+    Args:
+        run: The run's id.
+    """
+    with open_journal() as journal:
+        stored = journal.get(run)
+        if not (checkpoints or code):
+            return print_json(stored.to_json()) if json else print_text(printable(_overview(journal, stored)))
+        draft = _latest_code(journal, stored) if code else ""
+        entries = views.checkpoints(journal, run) if checkpoints else []
+    if json:
+        return print_json(
+            {"code": draft, "checkpoints": entries} if code and checkpoints else draft if code else entries
+        )
+    lines = [draft] if code else []
+    for entry in entries:
+        ending = entry.get("error") or as_text(entry["result"])
+        lines.append(
+            f"{entry['call_index']:>3}  {entry['fn']}  {one_line(entry['prompt'], 100)} -> {one_line(ending, 100)}"
+        )
+    return print_text("\n".join(lines))
+
+
+def _latest_code(journal: Journal, run: Run) -> str:
+    for attempt in reversed(journal.attempts(run.id)):
+        if attempt.code is not None:
+            return attempt.code
+    raise Refused(f"Run {run.id} has no draft. Its target is: {one_line(run.target.name, 200)}")
+
+
+def _overview(journal: Journal, run: Run) -> str:
+    attempts = journal.attempts(run.id)
+    lines = [f"{run.target.kind}: {run.target.name}", f"workspace: {run.settings.workspace}"]
+    lines += [f"permissions: {', '.join(run.settings.allow)}"] if run.settings.allow else []
+    if bundle := journal.bundle(run.id):
+        from openprogram.catalog import Bundle
+
+        pinned = Bundle.from_bytes(bundle)
+        lines += [f"pinned: {name} {version}" for name, version in {**pinned.commits, **pinned.versions}.items()]
+    for attempt in attempts[:-1]:
+        ending = (
+            f"{attempt.error.type}: {attempt.error.message}"
+            if attempt.error
+            else "completed"
+            if attempt.ended
+            else "interrupted"
+        )
+        lines.append(f"attempt {attempt.number}: {one_line(ending, 200)}")
+    number = views.latest_executed(attempts) or attempts[-1].number
+    calls = list(islice(journal.calls(run.id, number, bodies=True), _SHOWN_CALLS + 1))
+    lines += [f"calls of attempt {number}:"] if calls else []
+    for depth, call in views.in_tree_order(calls[:_SHOWN_CALLS]):
+        lines.append(f"{'  ' * (depth + 1)}{call_line(views.call_info(call))}")
+    if len(calls) > _SHOWN_CALLS:
+        lines.append(f"  ... and more: openprogram show {run.id} --checkpoints")
+    lines += [f"warning: {warning}" for warning in run.warnings]
+    lines += [] if run.result is None else [f"result: {as_text(run.result)}"]
+    return "\n".join([*lines, *standing(run)])
+
+
+def cancel(run: str, /, *, json: Json = False) -> None:
+    """Stop a run. It can be resumed.
+
+    Args:
+        run: The run's id.
+    """
+    with open_journal() as journal:
+        stopped = manage.cancel(journal, run)
+    say(f"Run {run} is asked to stop" if stopped.status == "running" else f"Run {run} {stopped.status}")
+    if json:
+        print_json(stopped.to_json())
+
+
+def rm(run: str, /, *, json: Json = False) -> None:
+    """Remove a run with all its records, and what `undo` would need.
+
+    Args:
+        run: The run's id.
+    """
+    with open_journal() as journal:
+        manage.remove(journal, run)
+    say(f"Run {run} is removed")
+    if json:
+        print_json({"run": run, "removed": True})

@@ -1,0 +1,88 @@
+"""Writing one run."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+from typing import Self
+
+from openprogram._wire import dumps
+from openprogram.journal.database import Database, Statement
+from openprogram.journal.rows import CALL_COLUMNS, Attempt, Run, StoredCall
+
+_CHANGING = ("state", "ended", "ended_at", "outcome", "input_tokens", "output_tokens", "cost")
+_SAVE_CALL = (
+    f"INSERT INTO calls (run, {', '.join(CALL_COLUMNS)}) VALUES ({{run}}{', ?' * len(CALL_COLUMNS)}) "
+    f"ON CONFLICT (run, id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _CHANGING)}"
+)
+_SAVE_RUN = (
+    "UPDATE runs SET status = ?, updated = ?, settings = ?, usage = ?, error = ?, warnings = ?, pending = ?, "
+    "result = ? WHERE number = ?"
+)
+_SAVE_ATTEMPT = "INSERT INTO attempts VALUES (?, ?, ?) ON CONFLICT (run, number) DO UPDATE SET body = excluded.body"
+_columns = attrgetter(*CALL_COLUMNS)
+
+
+class Claim:
+    """The sole right to write a run, until the `with` block ends. Change `run`, then `save`."""
+
+    def __init__(self, database: Database, number: int, run: Run, release: Callable[[], None]) -> None:
+        self.run = run
+        self._database = database
+        self._number = number
+        self._release = release
+        self._save_call = _SAVE_CALL.format(run=number)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._release()
+
+    @contextlib.contextmanager
+    def released_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._release()
+            raise
+
+    def save(
+        self,
+        *,
+        attempt: Attempt | None = None,
+        calls: Iterable[StoredCall] = (),
+        discard: Iterable[int] = (),
+        bundle: bytes | None = None,
+    ) -> None:
+        """Store the run as it stands, with all that is given, in one transaction."""
+        run, number = self.run, self._number
+        run.updated = time.time()
+        values = map(dumps, (run.settings.to_json(), run.usage, run.error, run.warnings, run.pending, run.result))
+        statements: list[Statement] = [
+            (_SAVE_RUN, [[run.status, run.updated, *values, number]]),
+            (self._save_call, [_columns(call) for call in calls]),
+            ("UPDATE calls SET discarded = 1 WHERE run = ? AND id = ?", [[number, record] for record in discard]),
+        ]
+        if attempt:
+            statements.append((_SAVE_ATTEMPT, [[number, attempt.number, dumps(attempt)]]))
+        if bundle:
+            sql = "INSERT INTO bundles VALUES (?, ?) ON CONFLICT (run) DO UPDATE SET data = excluded.data"
+            statements.append((sql, [[number, bundle]]))
+        self._database.write([statement for statement in statements if statement[1]], owner=run.id)
+
+    def save_calls(self, calls: Iterable[StoredCall], *, usage: bool = False, sync: bool = False) -> None:
+        """The quick way to store records: it touches the run's row only if its `usage` has changed."""
+        statements: list[Statement] = [(self._save_call, [_columns(call) for call in calls])]
+        if usage:
+            row = [dumps(self.run.usage), time.time(), self._number]
+            statements.append(("UPDATE runs SET usage = ?, updated = ? WHERE number = ?", [row]))
+        self._database.write(statements, sync=sync, owner=self.run.id)
+
+    def outcome(self, record: int) -> str:
+        sql = "SELECT outcome FROM calls WHERE run = ? AND id = ?"
+        rows = self._database.read(sql, (self._number, record))
+        return rows[0][0] if rows else ""
+
+    def cancel_requested(self) -> bool:
+        return bool(self._database.read("SELECT 1 FROM runs WHERE number = ? AND cancel = 1", [self._number]))

@@ -1,0 +1,123 @@
+"""What the journal holds: runs, their attempts, and each attempt's calls."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal
+
+from openprogram._settings import Settings
+from openprogram.protocol import Effect, Kind
+
+Status = Literal["running", "completed", "failed", "paused", "cancelled", "interrupted"]
+State = Literal["open", "done", "failed", "uncertain", "asked"]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a run runs. `name` is the task, the draft's path, the package's name, or the file that opened a Runtime."""
+
+    kind: Literal["task", "file", "package", "python"]
+    name: str
+    args: tuple[Any, ...] = ()
+    arguments: dict[str, Any] = field(default_factory=dict)
+    plan_only: bool = False
+
+
+@dataclass(slots=True)
+class Usage:
+    """Totals over all attempts. `replayed` counts the calls answered from record; `cost` is None when unknown."""
+
+    model_requests: int = 0
+    replayed: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+
+
+@dataclass(frozen=True)
+class ErrorInfo:
+    """Why a run or an attempt did not complete. `type` is the exception's class name."""
+
+    type: str
+    message: str
+    traceback: str = ""
+
+
+@dataclass
+class Run:
+    """A run and how it stands."""
+
+    id: str
+    target: Target
+    settings: Settings
+    status: Status = "running"
+    result: Any = None
+    error: ErrorInfo | None = None
+    warnings: list[str] = field(default_factory=list)
+    pending: list[dict[str, Any]] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    created: float = 0.0
+    updated: float = 0.0
+
+    def to_json(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {
+            "run": self.id,
+            "status": self.status,
+            "result": self.result,
+            "error": self.error and {"type": self.error.type, "message": self.error.message},
+            "warnings": self.warnings,
+            "pending": self.pending,
+            "usage": asdict(self.usage),
+        }
+
+
+@dataclass
+class Attempt:
+    """One try at a run. `fingerprint` names the program once it has started to run: a change of it is an edit.
+
+    `planned` says that the Planner wrote `code` in this attempt, and `revise` that it is to rewrite it in the next.
+    """
+
+    number: int
+    code: str | None = None
+    planned: bool = False
+    revise: bool = False
+    fingerprint: str | None = None
+    started: float = 0.0
+    ended: float | None = None
+    error: ErrorInfo | None = None
+
+
+@dataclass(slots=True)
+class StoredCall:
+    """A node of an attempt's call graph. With a `key` it is also a record; with a `source` it took that record.
+
+    `id` and `ended` are positions on the run's one clock. `branch` is the indexes in the enclosing `parallel` lists,
+    each followed by a dot. `path` and `hash` are those of a built-in file write. `input` and `outcome` are JSON text.
+    """
+
+    id: int
+    attempt: int
+    parent: int | None
+    branch: str
+    kind: Kind
+    name: str
+    file: str = ""
+    line: int = 0
+    started_at: float = 0.0
+    ended_at: float | None = None
+    key: str | None = None
+    effect: Effect | None = None
+    source: int | None = None
+    state: State = "open"
+    ended: int | None = None
+    discarded: int = 0
+    path: str | None = None
+    hash: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    input: str | None = None
+    outcome: str | None = None
+
+
+CALL_COLUMNS = [column.name for column in fields(StoredCall)]

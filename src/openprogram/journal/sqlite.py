@@ -1,0 +1,139 @@
+"""The journal's database on one machine: SQLite in WAL mode, with a lock file for each live run."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from openprogram.errors import JournalError
+from openprogram.journal import schema
+from openprogram.journal.database import Statement
+
+BUSY_SECONDS = 10.0
+
+_ADVICE = {
+    sqlite3.SQLITE_FULL: "the disk is full. Free some space",
+    sqlite3.SQLITE_IOERR: "the disk is full or failing. Free some space",
+    sqlite3.SQLITE_BUSY: "it is locked by another program. Close that program",
+    sqlite3.SQLITE_CORRUPT: "it is damaged. Restore a copy, or move it away to start an empty one",
+    sqlite3.SQLITE_NOTADB: "it is damaged. Restore a copy, or move it away to start an empty one",
+}
+
+
+class SQLite:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "journal.db"
+        self._locks = folder / "locks"
+        self._mutex = threading.Lock()
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._locks.mkdir(exist_ok=True)
+            self._db = sqlite3.connect(self._path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            try:
+                if self._migrations():
+                    self._migrate()
+                self._db.execute("PRAGMA synchronous = NORMAL")
+            except BaseException:
+                self._db.close()
+                raise
+        except (OSError, sqlite3.Error) as error:
+            raise self._explain(error) from None
+
+    def _migrations(self) -> list[str]:
+        return schema.statements_from(self._db.execute("PRAGMA user_version").fetchone()[0], str(self._path))
+
+    def _migrate(self) -> None:
+        with open(self._locks / "migration", "w") as guard:  # a change to WAL mode does not wait for other processes
+            fcntl.flock(guard, fcntl.LOCK_EX)
+            if migrations := self._migrations():
+                self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+                self._db.execute("PRAGMA journal_mode = WAL")
+                script = [sql.format(serial="INTEGER PRIMARY KEY AUTOINCREMENT", blob="BLOB") for sql in migrations]
+                script.append(f"PRAGMA user_version = {len(schema.MIGRATIONS)}")
+                with self._db:
+                    self._db.execute("BEGIN IMMEDIATE")
+                    for sql in script:
+                        self._db.execute(sql)
+
+    def _explain(self, error: Exception) -> JournalError:
+        advice = _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+        cause = f"{advice} ({error})" if advice else str(error)
+        return JournalError(f"The journal at {self._path} cannot be used: {cause}")
+
+    def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        with self._mutex:
+            try:
+                return self._db.execute(sql, parameters).fetchall()
+            except sqlite3.Error as error:
+                raise self._explain(error) from None
+
+    def write(self, statements: Sequence[Statement], *, sync: bool = False, owner: str | None = None) -> None:
+        with self._mutex:
+            try:
+                if sync:
+                    self._db.execute("PRAGMA synchronous = FULL")
+                try:
+                    self._transact(statements)
+                finally:
+                    if sync:
+                        self._db.execute("PRAGMA synchronous = NORMAL")
+            except sqlite3.Error as error:
+                raise self._explain(error) from None
+
+    def _transact(self, statements: Sequence[Statement]) -> None:
+        if len(statements) == 1 and len(statements[0][1]) == 1:  # the commonest write is its own transaction
+            self._db.execute(statements[0][0], statements[0][1][0])
+            return
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            for sql, rows in statements:
+                self._db.executemany(sql, rows)
+
+    def _lock_file(self, run_id: str) -> Path:
+        return self._locks / hashlib.sha256(run_id.encode()).hexdigest()[:32]
+
+    def lock(self, run_id: str) -> Callable[[], None] | None:
+        path = self._lock_file(run_id)
+        for _ in range(10):  # `is_locked` holds the file for an instant, and a release unlinks it
+            try:
+                descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+            except OSError as error:
+                raise self._explain(error) from None
+            with contextlib.suppress(BlockingIOError, FileNotFoundError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.path.samestat(os.fstat(descriptor), path.stat()):
+                    break
+            os.close(descriptor)
+            time.sleep(0.02)
+        else:
+            return None
+
+        def release() -> None:
+            path.unlink(missing_ok=True)
+            os.close(descriptor)
+
+        return release
+
+    def is_locked(self, run_id: str) -> bool:
+        try:
+            with open(self._lock_file(run_id)) as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            return False
+        except BlockingIOError:
+            return True
+        return False
+
+    def shrink(self) -> None:
+        with self._mutex, contextlib.suppress(sqlite3.OperationalError):  # if busy, later writes reuse the space
+            self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
+
+    def close(self) -> None:
+        with self._mutex:
+            self._db.close()

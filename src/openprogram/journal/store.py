@@ -1,0 +1,163 @@
+"""Reading the journal, and taking the right to write a run."""
+
+import hashlib
+import json
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from openprogram._settings import Settings
+from openprogram._wire import dumps, load
+from openprogram.errors import JournalError, Refused
+from openprogram.journal.claim import Claim
+from openprogram.journal.database import Database, Statement
+from openprogram.journal.rows import CALL_COLUMNS, Attempt, ErrorInfo, Run, StoredCall, Target, Usage
+
+_RUN_ID = re.compile(r"\w[\w.:@+=-]{0,127}")
+_RUN_COLUMNS = "id, status, created, updated, target, settings, usage, error, warnings, pending"
+_OF_RUN = "run = (SELECT number FROM runs WHERE id = ?)"
+_PAGE = 2000
+
+
+def parse(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (TypeError, ValueError):
+        raise JournalError("The journal is damaged: a stored value is not JSON. Restore a copy of it") from None
+
+
+class Journal:
+    """Runs by id. `folder` is where this machine keeps the files that go with them."""
+
+    runs_here = True
+    """False for a journal whose runs are left to other machines, which have their own keys and sandboxes."""
+
+    def __init__(self, database: Database, folder: Path) -> None:
+        self._database = database
+        self._folder = folder
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._database.close()
+
+    def find(self, run_id: str) -> Run | None:
+        if not _RUN_ID.fullmatch(run_id):
+            return None
+        rows = self._database.read(f"SELECT {_RUN_COLUMNS}, result FROM runs WHERE id = ?", [run_id])
+        return self._run(rows[0]) if rows else None
+
+    def get(self, run_id: str) -> Run:
+        run = self.find(run_id)
+        if run is None:
+            raise Refused(f"There is no run {run_id!r}. `openprogram runs` lists them")
+        return run
+
+    def runs(self) -> Iterator[Run]:
+        """Newest first, without their results."""
+        before = 2**62
+        sql = f"SELECT number, {_RUN_COLUMNS}, 'null' FROM runs WHERE number < ? ORDER BY number DESC LIMIT 200"
+        while rows := self._database.read(sql, [before]):
+            yield from (self._run(row[1:]) for row in rows)
+            before = rows[-1][0]
+
+    def _run(self, row: tuple[Any, ...]) -> Run:
+        run_id, status, created, updated = row[:4]
+        target, settings, usage, error, warnings, pending, result = map(parse, row[4:])
+        if status == "running" and not self._database.is_locked(run_id):
+            # It may have finished between the two looks.
+            if self._database.read("SELECT 1 FROM runs WHERE id = ? AND status != 'running'", [run_id]):
+                return self.get(run_id)
+            status = "interrupted"
+        return Run(
+            run_id, load(Target, target), Settings.from_json(settings), status, result,
+            error and ErrorInfo(**error), warnings, pending, Usage(**usage), created, updated,
+        )  # fmt: skip
+
+    def attempts(self, run_id: str) -> list[Attempt]:
+        rows = self._database.read(f"SELECT body FROM attempts WHERE {_OF_RUN} ORDER BY number", [run_id])
+        return [load(Attempt, parse(body)) for (body,) in rows]
+
+    def calls(
+        self, run_id: str, attempt: int | None = None, *, bodies: bool = False, after: int = 0
+    ) -> Iterator[StoredCall]:
+        """In the order in which they started. With `bodies`, a call that took a record has that record's."""
+        columns = [f"c.{name}" for name in CALL_COLUMNS[:-2]]
+        source = ""
+        if bodies:
+            columns += [f"COALESCE(c.{name}, s.{name})" for name in CALL_COLUMNS[-2:]]
+            source = "LEFT JOIN calls s ON s.run = c.run AND s.id = c.source"
+        only = "" if attempt is None else f"AND c.attempt = {attempt:d}"
+        sql = f"SELECT {', '.join(columns)} FROM calls c {source} WHERE c.{_OF_RUN} AND c.id > ? {only} ORDER BY c.id"
+        while rows := self._database.read(f"{sql} LIMIT {_PAGE // 10 if bodies else _PAGE}", [run_id, after]):
+            yield from (StoredCall(*row) for row in rows)
+            after = rows[-1][0]
+
+    def call(self, run_id: str, call_id: int) -> StoredCall:
+        sql = f"SELECT {', '.join(CALL_COLUMNS)} FROM calls WHERE {_OF_RUN} AND id = ?"
+        rows = self._database.read(sql, [run_id, call_id])
+        if not rows:
+            raise Refused(f"Run {run_id} has no call {call_id}")
+        return StoredCall(*rows[0])
+
+    def bundle(self, run_id: str) -> bytes | None:
+        """The run's package snapshots."""
+        rows = self._database.read(f"SELECT data FROM bundles WHERE {_OF_RUN}", [run_id])
+        return bytes(rows[0][0]) if rows else None
+
+    def run_folder(self, run_id: str) -> Path:
+        return self._folder / "runs" / hashlib.sha256(run_id.encode()).hexdigest()[:32]
+
+    def create(
+        self, run_id: str | None, target: Target, settings: Settings, first: Attempt, bundle: bytes | None = None
+    ) -> Claim:
+        """Store a new run, and claim it."""
+        run_id = secrets.token_hex(5) if run_id is None else run_id
+        if not isinstance(run_id, str) or not _RUN_ID.fullmatch(run_id):
+            raise Refused(f"{run_id!r} cannot be a run's id. Use up to 128 letters, digits and . _ - : @ + =")
+        sql = f"INSERT INTO runs ({_RUN_COLUMNS}, result) VALUES (?, 'running', ?, ?, ?, ?, ?, ?, '[]', '[]', ?)"
+        row = [run_id, time.time(), time.time(), dumps(target), dumps(settings.to_json()), "{}", "null", "null"]
+        statements: list[Statement] = [
+            (sql, [row]),
+            ("INSERT INTO attempts SELECT number, 1, ? FROM runs WHERE id = ?", [[dumps(first), run_id]]),
+            ("INSERT INTO bundles SELECT number, ? FROM runs WHERE id = ?", [[bundle, run_id]] if bundle else []),
+        ]
+        return self._claim(run_id, statements, is_new=True)
+
+    def claim(self, run_id: str) -> Claim:
+        """The right to write a stored run, which one process has at a time."""
+        return self._claim(self.get(run_id).id, [("UPDATE runs SET cancel = 0 WHERE id = ?", [[run_id]])], is_new=False)
+
+    def _claim(self, run_id: str, statements: list[Statement], *, is_new: bool) -> Claim:
+        release = self._database.lock(run_id)
+        if release is None:
+            raise Refused(f"Run {run_id} is running in another process. Wait, or: openprogram cancel {run_id}")
+        try:
+            if is_new and self.find(run_id):
+                raise Refused(f"Run {run_id} has just been started by another process")
+            self._database.write(statements, owner=run_id)
+            run = self.get(run_id)
+            if run.status == "running" and not is_new:  # its last process died, and the lock that was seen is ours
+                run.status = "interrupted"
+            [(number,)] = self._database.read("SELECT number FROM runs WHERE id = ?", [run_id])
+            return Claim(self._database, number, run, release)
+        except BaseException:
+            release()
+            raise
+
+    def request_cancel(self, run_id: str) -> None:
+        self._database.write([("UPDATE runs SET cancel = 1 WHERE id = ?", [[run_id]])])
+
+    def delete(self, claim: Claim) -> None:
+        run_id = claim.run.id
+        statements = [
+            (f"DELETE FROM {table} WHERE {_OF_RUN}", [[run_id]]) for table in ("calls", "attempts", "bundles")
+        ]
+        self._database.write([*statements, ("DELETE FROM runs WHERE id = ?", [[run_id]])], owner=run_id)
+        shutil.rmtree(self.run_folder(run_id), ignore_errors=True)
+        self._database.shrink()

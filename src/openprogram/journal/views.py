@@ -1,0 +1,101 @@
+"""Stored calls as people see them: the call graph, and the checkpoints."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from openprogram._values import to_plain
+from openprogram.journal.rows import Attempt, ErrorInfo, StoredCall
+from openprogram.journal.store import Journal, parse
+
+_CHECKPOINT_KINDS = ("llm", "agent", "goal", "tool")
+
+
+@dataclass(frozen=True, slots=True)
+class CallInfo:
+    """A call of the graph. `seconds` is None until it ends; `note` holds a verdict's reason."""
+
+    id: int
+    parent: int | None
+    kind: str
+    name: str
+    state: str
+    prompt: Any
+    result: Any
+    note: str
+    error: ErrorInfo | None
+    replayed: bool
+    seconds: float | None
+
+
+def call_info(call: StoredCall) -> CallInfo:
+    outcome = parse(call.outcome) if call.outcome else {}
+    failure = outcome.get("failure")
+    return CallInfo(
+        id=call.id,
+        parent=call.parent,
+        kind=call.kind,
+        name=call.name,
+        state="stopped" if call.state == "open" and call.ended_at else call.state,
+        prompt=to_plain(parse(call.input)) if call.input else None,
+        result=to_plain(outcome.get("value")),
+        note=outcome.get("note", ""),
+        error=failure and ErrorInfo(failure["type"], failure["message"]),
+        replayed=call.source is not None,
+        seconds=call.ended_at and call.ended_at - call.started_at,
+    )
+
+
+def latest_executed(attempts: list[Attempt]) -> int:
+    """The number of the latest attempt whose program started to run, or 0."""
+    return max((attempt.number for attempt in attempts if attempt.fingerprint), default=0)
+
+
+def in_tree_order(calls: Iterable[StoredCall]) -> Iterator[tuple[int, StoredCall]]:
+    """Each call with its depth, under its parent, and branches by index: timing does not change the order."""
+    children: dict[int | None, list[StoredCall]] = defaultdict(list)
+    for call in calls:
+        children[call.parent].append(call)
+    waiting = [(0, call) for call in reversed(children[None])]
+    while waiting:
+        depth, call = waiting.pop()
+        yield depth, call
+        below = children.get(call.id, [])
+        if call.kind == "parallel":
+            below.sort(key=lambda child: [int(index) for index in child.branch.split(".")[:-1]])
+        waiting += [(depth + 1, child) for child in reversed(below)]
+
+
+def by_checkpoint(calls: Iterable[StoredCall]) -> list[list[StoredCall]]:
+    """For each checkpoint of an attempt, its call and then all the calls inside it."""
+    groups: list[list[StoredCall]] = []
+    top: tuple[int, list[StoredCall]] | None = None
+    for depth, call in in_tree_order(calls):
+        if top and depth > top[0]:
+            top[1].append(call)
+        elif call.kind in _CHECKPOINT_KINDS:
+            groups.append([call])
+            top = depth, groups[-1]
+        else:
+            top = (depth, []) if call.kind == "plan" else None
+    return groups
+
+
+def checkpoints(journal: Journal, run_id: str) -> list[dict[str, Any]]:
+    """What `show --checkpoints` prints. A failed call has an `error` too."""
+    calls = journal.calls(run_id, latest_executed(journal.attempts(run_id)), bodies=True)
+    entries = []
+    for index, (call, *_) in enumerate(by_checkpoint(call for call in calls if call.kind != "model")):
+        info = call_info(call)
+        name = call.name if call.kind == "tool" else call.kind
+        entry = {"call_index": index, "fn": name, "prompt": prompt_text(info.prompt), "result": info.result}
+        entries.append(entry | ({"error": f"{info.error.type}: {info.error.message}"} if info.error else {}))
+    return entries
+
+
+def prompt_text(prompt: Any) -> str:
+    """A prompt as it is, or a tool's arguments as they would be written."""
+    if isinstance(prompt, dict):
+        return ", ".join(f"{name}={value!r}" for name, value in prompt.items())
+    return "" if prompt is None else str(prompt)

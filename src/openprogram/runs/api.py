@@ -1,0 +1,33 @@
+"""`openprogram.run`."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from openprogram.agentic_programming import _scope
+from openprogram.errors import Refused
+
+if TYPE_CHECKING:
+    from openprogram.journal import Run
+
+
+def run(target: str | os.PathLike[str], *args: Any, **options: Any) -> "Run":
+    """Run a draft's file or a package in a confined worker, as `openprogram run` does.
+
+    `args`, and the option `arguments` (a dict), go to the workflow. The other options are `run_id`, `on_event`, and
+    the settings by name. A run that does not complete is returned with its status; a refusal raises `Refused`.
+    """
+    scope = _scope.active.get()
+    if _scope.is_worker() or (scope and scope.parent is not None):
+        raise Refused("run() cannot be called from workflow code. Import the other workflow, and call it")
+    from openprogram.journal import open_journal
+    from openprogram.runs.drive import drive
+    from openprogram.runs.prepare import prepare_target
+    from openprogram.runtime.in_process import script
+    from openprogram.runtime.terminal import terminal_asker
+
+    stand_in, folder = script.get() or (None, None)
+    arguments, listener = options.pop("arguments", None) or {}, options.pop("on_event", None)
+    run_id = options.pop("run_id", None)
+    with open_journal(folder) as journal:
+        claim = prepare_target(journal, os.fspath(target), args, arguments, options, run_id)
+        return drive(journal, claim, listener, terminal_asker(), stand_in=stand_in)

@@ -1,0 +1,136 @@
+"""Taking a prepared run to its end: plan if need be, execute, and revise a planned draft that fails."""
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+from openprogram import planner
+from openprogram._failures import describe
+from openprogram._wire import digest
+from openprogram.agentic_programming._scope import Node, opened
+from openprogram.errors import JournalError, OpenProgramError, Refused, Stop
+from openprogram.journal import Attempt, Claim, ErrorInfo, Journal, Run
+from openprogram.journal.views import checkpoints
+from openprogram.models import Provider
+from openprogram.protocol import Failure, Outcome
+from openprogram.runs.pinning import pin
+from openprogram.runtime.events import Asker, Listener
+from openprogram.runtime.host_run import HostRun
+from openprogram.runtime.limits import Latch
+from openprogram.runtime.model_pool import ModelPool
+from openprogram.runtime.rewind import Rewind, rewind
+from openprogram.runtime.session import Session
+from openprogram.worker.frames import Job
+from openprogram.worker.server import run_job
+
+
+def drive(
+    journal: Journal,
+    claim: Claim,
+    listener: Listener | None = None,
+    asker: Asker | None = None,
+    latch: Latch | None = None,
+    stand_in: Provider | None = None,
+) -> Run:
+    """Releases the claim. Raises Refused, and stores no run, if a new one turns out to have unfit arguments."""
+    with claim, contextlib.closing(ModelPool(claim.run.settings, stand_in)) as models:
+        if claim.run.status != "completed":
+            run = HostRun(journal, claim, models, listener, asker, latch or Latch())
+            for warning in claim.run.warnings:
+                run.emit("warning", warning)
+            try:
+                while _attempt(run):
+                    run.emit(
+                        "revision", f"{claim.run.error.type}: {claim.run.error.message}" if claim.run.error else ""
+                    )
+            except JournalError as error:
+                claim.run.status, claim.run.error = "failed", ErrorInfo("JournalUnavailable", str(error))
+    return claim.run
+
+
+def _attempt(run: HostRun) -> bool:
+    """Make the next attempt. Says whether the Planner is to revise its draft."""
+    stored, earlier = run.claim.run, run.journal.attempts(run.id)
+    last = earlier[-1]
+    attempt = Attempt(last.number + 1, None if last.revise else last.code) if last.started else earlier.pop()
+    run.emit("attempt", str(attempt.number))
+    is_task = stored.target.kind == "task"
+    if is_task and attempt.code is None and not _plan(run, attempt, earlier):
+        return False
+    planned = [other.code for other in (*earlier, attempt) if other.planned]
+    may_revise = attempt.code in planned and len(planned) <= run.settings.max_revisions
+    problems = planner.check_draft(attempt.code or "", run.settings.grants) if attempt.code in planned else []
+    bundle = None
+    try:
+        bundle = None if problems else pin(stored.target, attempt.code, run.settings, run.journal.bundle(run.id))
+    except Refused as refusal:
+        problems = [str(refusal)]
+    runs_now = not problems and not (stored.target.plan_only and attempt.planned)
+    attempt.fingerprint = digest(attempt.code) if runs_now else None
+    session = Session(run, attempt)
+    try:
+        if runs_now:
+            with tempfile.TemporaryDirectory(prefix="openprogram-") as root:
+                if bundle and attempt.planned:
+                    run.claim.save(bundle=bundle.to_bytes())
+                    for warning in bundle.warnings:
+                        run.warn(warning)
+                outcome = run_job(session, _job(session, attempt), bundle.unpack(Path(root)) if bundle else [])
+        elif problems:
+            outcome = Outcome(failure=Failure("DraftError", "\n".join(problems)))
+        else:
+            outcome = Outcome(attempt.code)
+    except Refused as refusal:
+        if not earlier and not is_task and not stored.usage.model_requests:
+            session.close()
+            run.journal.delete(run.claim)
+            raise
+        outcome, may_revise = Outcome(failure=Failure("Refused", str(refusal))), False
+    except KeyboardInterrupt:
+        run.latch.cancel()
+        session.finish()
+        raise
+    except BaseException:
+        session.close()
+        raise
+    attempt.revise = bool(outcome.failure and may_revise and not run.latch.stop)
+    session.finish(outcome.value, outcome.failure)
+    return attempt.revise and not run.latch.stop
+
+
+def _job(session: Session, attempt: Attempt) -> Job:
+    target = session.run.claim.run.target
+    names = {"file": os.path.basename(target.name), "package": target.name.partition("@")[0]}
+    return Job(session.surroundings(), names.get(target.kind, "draft.py"), attempt.code, target.args, target.arguments)
+
+
+def _plan(run: HostRun, attempt: Attempt, earlier: list[Attempt]) -> bool:
+    """Give the attempt its code, or end the run and return False."""
+    failed = next((other for other in reversed(earlier) if other.code is not None and other.error), None)
+    setback = None
+    if failed and failed.code is not None and failed.error:
+        setback = planner.Setback(failed.code, failed.error, checkpoints(run.journal, run.id))
+    task = run.claim.run.target.name
+    session = Session(run, attempt)
+    try:
+        with opened(session), Node("plan", "revise" if setback else "plan", task):
+            plan = planner.write_plan(task, setback)
+    except (OpenProgramError, Stop) as error:
+        session.finish(failure=describe(error))
+        return False
+    except BaseException:
+        session.close()
+        raise
+    run.claim.save(calls=session.close())
+    if plan.redo is not None:
+        with contextlib.suppress(Refused):  # there is no such checkpoint
+            rewind(run.journal, run.claim, Rewind(from_call=plan.redo))
+    attempt.code, attempt.planned = plan.code, True
+    # The same setback later on deserves a new answer.
+    used = [call.source or call.id for call in run.journal.calls(run.id, attempt.number) if call.key or call.source]
+    run.claim.save(attempt=attempt, discard=used)
+    if setback:
+        run.claim.run.warnings.clear()
+    run.emit("plan", plan.code)
+    return True

@@ -1,0 +1,30 @@
+"""Cancelling and removing stored runs."""
+
+import time
+
+from openprogram.errors import Refused
+from openprogram.journal import Journal, Run
+
+_PATIENCE_SECONDS = 5
+
+
+def cancel(journal: Journal, run_id: str) -> Run:
+    """Ask a running run to stop, and wait a little for it. One that is waiting to be resumed is marked at once."""
+    run = journal.get(run_id)
+    if run.status in ("paused", "interrupted"):
+        with journal.claim(run_id) as claim:
+            claim.run.status = "cancelled"
+            claim.save()
+            return claim.run
+    if run.status not in ("running", "cancelled"):
+        raise Refused(f"Run {run_id} is not running: it has {run.status}")
+    journal.request_cancel(run_id)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while (run := journal.get(run_id)).status == "running" and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return run
+
+
+def remove(journal: Journal, run_id: str) -> None:
+    with journal.claim(run_id) as claim:
+        journal.delete(claim)

@@ -1,0 +1,26 @@
+"""The packages and dependencies that a run needs, pinned."""
+
+from typing import TYPE_CHECKING
+
+from openprogram._settings import Settings
+from openprogram.journal import Target
+
+if TYPE_CHECKING:
+    from openprogram.catalog import Bundle
+
+
+def pin(target: Target, code: str | None, settings: Settings, stored: bytes | None) -> "Bundle | None":
+    """What is `stored` keeps its commits. Most drafts need nothing, and never load the catalog."""
+    grants = settings.grants
+    draft_needs = code is not None and ("workflows" in code or grants.values("dep"))
+    if not (stored or draft_needs or target.kind == "package"):
+        return None
+    from openprogram import catalog
+
+    bundle = catalog.Bundle.from_bytes(stored) if stored else None
+    if code is not None and draft_needs:
+        return catalog.bundle_draft(code, grants, bundle)
+    if bundle is None:
+        return catalog.bundle_package(target.name, grants)
+    bundle.require(grants)
+    return bundle

@@ -1,0 +1,27 @@
+"""HTTP requests, which the host makes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from openprogram.agentic_programming._records import as_tool, perform
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    headers: dict[str, str]
+    text: str
+
+
+@as_tool
+def fetch_url(url: str) -> str:
+    """Return the readable text of a web page."""
+    return str(perform("fetch_url", {"url": url}))
+
+
+@as_tool
+def http_request(method: str, url: str, *, headers: dict[str, str] | None = None, json: Any = None) -> Response:
+    """Send an HTTP request, with `json` as its body. An error status is a result, not an error."""
+    arguments = {"method": method, "url": url, "headers": headers, "json": json}
+    result = perform("http_request", arguments, writes=str(method).upper() not in ("GET", "HEAD", "OPTIONS"))
+    return result and Response(**result)  # None if it was skipped

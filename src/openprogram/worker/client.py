@@ -1,0 +1,67 @@
+"""The worker's end of the pipe: a `Host` that forwards every call."""
+
+import itertools
+import os
+import threading
+from queue import SimpleQueue
+from typing import Any
+
+from openprogram._failures import restore
+from openprogram._wire import load
+from openprogram.protocol import Call, ModelInfo, ModelRequest, Outcome, Place, Role, Surroundings, Ticket, ToolSpec
+from openprogram.worker.frames import Pipe
+
+
+class PipeHost:
+    def __init__(self, pipe: Pipe, surroundings: Surroundings) -> None:
+        self._pipe = pipe
+        self._surroundings = surroundings
+        self._pid = os.getpid()
+        self._ids = itertools.count(1)
+        self._waiting: dict[int, SimpleQueue[list[Any]]] = {}
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        try:
+            while frame := self._pipe.receive():
+                self._waiting.pop(frame[0]).put(frame)
+        finally:
+            os._exit(1)  # without a host nothing can be recorded
+
+    def request(self, operation: str, *arguments: object) -> Any:
+        if os.getpid() != self._pid:
+            raise RuntimeError("A child process cannot make recorded calls. Use parallel([...]) instead")
+        number = next(self._ids)
+        reply = self._waiting[number] = SimpleQueue()
+        self._pipe.send([number, operation, *arguments])
+        _, value, failure = reply.get()
+        if failure:
+            raise restore(failure)
+        return value
+
+    def surroundings(self) -> Surroundings:
+        return self._surroundings
+
+    def model_info(self, model: str | None, role: Role) -> ModelInfo:
+        return load(ModelInfo, self.request("model_info", model, role))
+
+    def remote_tools(self) -> tuple[ToolSpec, ...]:
+        return tuple(load(ToolSpec, spec) for spec in self.request("remote_tools"))
+
+    def begin(self, call: Call) -> Ticket:
+        return load(Ticket, self.request("begin", call))
+
+    def end(self, call_id: int, outcome: Outcome) -> None:
+        self.request("end", call_id, outcome)
+
+    def ask(self, place: Place, request: ModelRequest) -> Ticket:
+        return load(Ticket, self.request("ask", place, request))
+
+    def perform(self, place: Place, name: str, arguments: dict[str, Any]) -> Ticket:
+        return load(Ticket, self.request("perform", place, name, arguments))
+
+    def warn(self, message: str) -> None:
+        self.request("warn", message)
+
+    def will_write(self) -> None:
+        self.request("will_write")

@@ -1,0 +1,66 @@
+"""Finding a job's entry function, and fitting the run's arguments to it."""
+
+import functools
+import importlib
+import inspect
+import linecache
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from openprogram._namespace import draft_namespace
+from openprogram._values import decode
+from openprogram.agentic_programming._output import problems
+from openprogram.agentic_programming._tool import annotations_of
+from openprogram.errors import Refused
+from openprogram.worker.frames import Job
+
+
+def load_entry(job: Job) -> Any:
+    """Runs the module's own code."""
+    if job.code is None:
+        return getattr(importlib.import_module(f"workflows.{job.name}"), job.name)
+    module = sys.modules["__draft__"] = types.ModuleType("__draft__")
+    vars(module).update(draft_namespace(), __file__=job.name)
+    lines = [f"{line}\n" for line in job.code.split("\n")]
+    linecache.cache[job.name] = (len(job.code), None, lines, job.name)  # a file of that name may hold other code
+    exec(compile(job.code, job.name, "exec", dont_inherit=True), vars(module))
+    return module.workflow
+
+
+def bind(entry: Callable[..., Any], job: Job) -> Callable[[], Any]:
+    """Raises Refused for arguments that do not fit."""
+    signature = inspect.signature(entry)
+    try:
+        bound = signature.bind(*decode(list(job.args)), **{key: decode(data) for key, data in job.arguments.items()})
+    except TypeError as error:
+        raise Refused(
+            f"The arguments do not fit {entry.__name__}{signature}: {error}. Give TASK first, then --arg KEY=VALUE"
+        ) from None
+    annotations = annotations_of(entry)
+    for name, value in bound.arguments.items():
+        parameter = signature.parameters[name]
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            implied = type(parameter.default) if type(parameter.default) in (bool, int, float, list, dict) else Any
+            bound.arguments[name] = _convert(name, value, annotations.get(name, implied))
+    return functools.partial(entry, *bound.args, **bound.kwargs)
+
+
+def _convert(name: str, value: Any, annotation: Any) -> Any:
+    """Text from the command line is read as JSON where that fits the annotation, and as itself otherwise."""
+    if annotation is Any or type(value) is annotation:
+        return value
+    from pydantic import PydanticUserError, TypeAdapter
+
+    try:
+        adapter = TypeAdapter(annotation)
+    except PydanticUserError:
+        return value
+    readers = [adapter.validate_json] * isinstance(value, str) + [adapter.validate_python]
+    for read in readers:
+        try:
+            return read(value)
+        except ValueError as error:
+            problem = problems(error)
+    raise Refused(f"The argument {name}={value!r} does not fit its type. {problem}. Write lists and objects as JSON")

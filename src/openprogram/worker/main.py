@@ -1,0 +1,62 @@
+"""The worker's program: take a job from the pipe, run it, and report how it ended."""
+
+import contextlib
+import os
+import sys
+from typing import IO
+
+from openprogram._failures import describe
+from openprogram._values import encode, to_plain
+from openprogram._wire import load
+from openprogram.agentic_programming._scope import opened
+from openprogram.errors import Refused, UnstorableValue
+from openprogram.protocol import Failure, Outcome
+from openprogram.worker.client import PipeHost
+from openprogram.worker.entry import bind, load_entry
+from openprogram.worker.frames import Job, Pipe
+from openprogram.worker.watch_writes import watch_writes
+
+
+def main() -> None:
+    pipe = Pipe(*_take_standard_streams())
+    job = load(Job, pipe.receive())
+    host = PipeHost(pipe, job.surroundings)
+    if "write" in job.surroundings.grants:
+        watch_writes(host)
+    with opened(host, shared=True, worker=True):
+        ending, outcome = _run(job)
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    try:
+        pipe.send([0, ending, outcome])
+    except UnstorableValue as error:
+        pipe.send([0, "ended", Outcome(failure=describe(error))])
+    os._exit(0)  # the workflow's own threads must not keep the run alive
+
+
+def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """Move the pipe off descriptors 0 and 1, so that what the workflow prints goes to stderr."""
+    streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    empty, closed = os.pipe()
+    os.close(closed)
+    os.dup2(empty, 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return streams
+
+
+def _run(job: Job) -> tuple[str, Outcome]:
+    try:
+        entry = load_entry(job)
+        try:
+            call = bind(entry, job)
+        except Refused as refusal:
+            return "refused", Outcome(failure=Failure("Refused", str(refusal)))
+        return "ended", Outcome(to_plain(encode(call())))
+    except BaseException as error:
+        return "ended", Outcome(failure=describe(error))
+
+
+if __name__ == "__main__":
+    main()

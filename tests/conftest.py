@@ -1,0 +1,31 @@
+"""Every test gets a home and a workspace of its own, and no key or setting from the machine."""
+
+import os
+
+import pytest
+from support.commands import Cli
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("OPENPROGRAM_", "OPENAI_", "ANTHROPIC_", "OLLAMA_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("OPENPROGRAM_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    """An empty folder, which is also the current one."""
+    folder = tmp_path / "workspace"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def cli(workspace, tmp_path):
+    commands = Cli(workspace, tmp_path)
+    yield commands
+    commands.close()

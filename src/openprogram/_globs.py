@@ -8,10 +8,17 @@ from openprogram.errors import ToolError
 MAX_LENGTH = 4096
 MAX_ALTERNATIVES = 1024
 
-_TOKEN = re.compile(r"\\.|\*+|\[[!^]?+\]?+(?:\\.|[^\]])*+\]|.", re.DOTALL)
+_TOKEN = re.compile(r"\\.|\*+|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\.|[^\]])*+\]|.", re.DOTALL)
 _MEMBER = re.compile(r"\\?(.)(?:-\\?(.))?", re.DOTALL)
+_NAMED_CLASSES = {
+    "digit": "0-9",
+    "lower": "a-z",
+    "upper": "A-Z",
+    "alpha": "a-zA-Z",
+    "alnum": "a-zA-Z0-9",
+    "space": " \t",
+}
 _INNERMOST_BRACES = re.compile(r"\{([^{},]*,[^{}]*)\}")
-_WILD = re.compile(r"[*?[\\]")
 
 
 def matches(pattern: str, path: str) -> bool:
@@ -23,11 +30,9 @@ def matches(pattern: str, path: str) -> bool:
 def compile_glob(pattern: str) -> re.Pattern[str]:
     choices = []
     for parts in alternatives(pattern):
-        below = "" if is_wild(parts[-1]) else "(?:/.*)?"
-        choices.append(translate(parts) + below)
-    # Names such as app/[id]/page.tsx, taken from a listing, must find their file.
-    choices.append(re.escape(pattern.removeprefix("./")) + "(?:/.*)?")
-    return re.compile("|".join(choices), re.DOTALL)
+        for reading in (parts, [_literal_brackets(part) for part in parts]):
+            choices.append(translate(reading) + ("" if _is_wild(reading[-1]) else "(?:/.*)?"))
+    return re.compile("|".join(dict.fromkeys(choices)), re.DOTALL)
 
 
 def alternatives(pattern: str) -> list[list[str]]:
@@ -49,8 +54,8 @@ def alternatives(pattern: str) -> list[list[str]]:
     return done
 
 
-def is_wild(part: str) -> bool:
-    return _WILD.search(part) is not None
+def _is_wild(part: str) -> bool:
+    return any(map(_is_wildcard, _TOKEN.findall(part)))
 
 
 def translate(parts: list[str]) -> str:
@@ -75,6 +80,16 @@ def literal_pieces(part: str) -> list[str]:
     return "".join(marked).split("/")
 
 
+def _literal_brackets(part: str) -> str:
+    """Names such as app/[id]/page.tsx, taken from a listing, must find their file."""
+    return part.replace("[", "\\[")
+
+
+def is_plain(part: str) -> bool:
+    """Whether this part of a pattern is a name just as it stands."""
+    return not any(character in part for character in "*?[{\\")
+
+
 def _is_wildcard(token: str) -> bool:
     return token[0] in "*?" or (token[0] == "[" and len(token) > 1)
 
@@ -96,6 +111,7 @@ def _translate_part(part: str) -> str:
 
 def _translate_class(body: str) -> str:
     negated = body[0] in "!^"
+    body = re.sub(r"\[:([a-z]+):\]", lambda named: _NAMED_CLASSES.get(named[1], named[0]), body)
     spans = [(low, high or low) for low, high in _MEMBER.findall(body[negated:])]
     members = "".join(f"{re.escape(low)}-{re.escape(max(low, high))}" for low, high in spans)
     return f"[^/{members}]" if negated else f"(?!/)[{members}]"

@@ -139,7 +139,7 @@ def _extended(inherited: _Rules, base: str, ignore_file: bytes) -> _Rules:
             continue
         under = None
         if "/" in pattern.rstrip("/"):
-            under = base if len(parts) == 1 or _globs.is_wild(parts[0]) else f"{base}{parts[0]}/"
+            under = base if len(parts) == 1 or not _globs.is_plain(parts[0]) else f"{base}{parts[0]}/"
         clue = max(_globs.literal_pieces(parts[-1]), key=len)
         rules.append(_Rule(_globs.translate(parts), clue, base, under, pattern == line, pattern.endswith("/")))
     return _Rules((*inherited.all, *rules))

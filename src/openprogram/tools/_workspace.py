@@ -59,8 +59,10 @@ class Workspace:
     def resolve_pattern(self, pattern: str) -> str:
         """The pattern in terms of names: its leading folders are resolved, so it can be matched against writes."""
         pattern = os.fspath(pattern) or "."
+        if pattern.startswith(self.root + "/"):  # the workspace's own name may have brackets
+            pattern = "." + pattern[len(self.root) :]
         parts = pattern.split("/")
-        count = len([*itertools.takewhile(lambda part: not _globs.is_wild(part) and "{" not in part, parts)])
+        count = len([*itertools.takewhile(_globs.is_plain, parts)])
         if count == len(parts) and not os.path.isdir(os.path.join(self.root, pattern)):
             self.resolve(pattern)
             count -= 1
@@ -185,8 +187,8 @@ def _folder_filter(pattern: str) -> Callable[[str], bool]:
     """Whether a folder ("a/b/") can hold a match."""
     reaches = []
     for parts in _globs.alternatives(pattern):
-        start = "".join(f"{part}/" for part in itertools.takewhile(lambda part: not _globs.is_wild(part), parts))
-        is_deep = "**" in parts or not _globs.is_wild(parts[-1]) or parts[-1].endswith("]")
+        start = "".join(f"{part}/" for part in itertools.takewhile(_globs.is_plain, parts))
+        is_deep = "**" in parts or not {"*", "?"} & {*parts[-1]}
         reaches.append((start, sys.maxsize if is_deep else len(parts)))
     if ("", sys.maxsize) in reaches:
         return bool

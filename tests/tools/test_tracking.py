@@ -1,0 +1,290 @@
+"""Tracking, `diff` and `undo`, driven as the host drives them."""
+
+import contextlib
+import os
+import random
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+
+import pytest
+
+from openprogram import changes
+from openprogram.changes import observer
+from openprogram.errors import JournalError, Refused
+
+
+class World:
+    def __init__(self, base):
+        self.root, self.folder = base / "the 项目", base / "changes"
+        self.root.mkdir()
+
+    def sh(self, script):
+        subprocess.run(["sh", "-ec", script], cwd=self.root, check=True, capture_output=True)
+
+    def tracker(self):
+        return contextlib.closing(changes.Tracker(self.folder, str(self.root)))
+
+    def run(self, script, path=None):
+        with self.tracker() as tracker:
+            self.step(tracker, script, path)
+
+    def step(self, tracker, script, path=None):
+        tracker.before(path)
+        self.sh(script)
+        tracker.after(path)
+
+    def kill_during(self, script, path=None, watcher_too=False):
+        code = f"""if True:
+            import os, pathlib, subprocess, time
+            from openprogram.changes import Tracker, watcher
+            started, start = [], watcher.start
+            watcher.start = lambda *given: started.append(start(*given)) or started[0]
+            Tracker(pathlib.Path({str(self.folder)!r}), {str(self.root)!r}).before({path!r})
+            subprocess.run({script!r}, shell=True, cwd={str(self.root)!r})
+            time.sleep({0.3 if watcher_too else 0.02})
+            if {watcher_too}:
+                started[0].kill()
+            os.kill(os.getpid(), 9)"""
+        assert subprocess.run([sys.executable, "-c", code]).returncode == -9
+        time.sleep(0.3)
+
+    def diff(self):
+        return changes.diff(self.folder, str(self.root))
+
+    def summary(self):
+        return [f"{change.change} {change.path}" for change in self.diff()]
+
+    def undo(self, *force):
+        return changes.undo(self.folder, str(self.root), force)
+
+    def state(self):
+        return {
+            str(path.relative_to(self.root)): (
+                path.lstat().st_mode,
+                os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes(),
+            )
+            for path in self.root.rglob("*")
+        }
+
+    def text(self, name):
+        return (self.root / name).read_text().strip()
+
+    def stored(self):
+        return b"".join(path.read_bytes() for path in self.folder.rglob("*") if path.is_file())
+
+
+@pytest.fixture
+def world(tmp_path):
+    return World(tmp_path)
+
+
+def test_undo_restores_every_kind_of_change_and_can_run_twice(world):
+    world.sh(r"""mkdir -p tree/deep empty tofile; echo ignored > .gitignore; printf '\0\1' > bin; ln -s bin link
+        for f in edit ignored mode tofolder tolink touched tree/deep/x tofile/y "$(printf 'odd\n\377')"; do echo 1 > "$f"; done""")
+    before = world.state()
+    world.run(r"""echo 2 >> edit; rm -r ignored tree empty tofile tofolder odd*; chmod 700 mode; printf '\0\2\3' > bin
+        ln -sf edit link; ln -sf edit tolink; echo 3 > tofile; mkdir -p tofolder new/ro; touch touched tofolder/z new/ro/f
+        mkfifo pipe; chmod 555 new/ro; echo 4 > gone; rm gone""")
+    found = {change.path: change for change in world.diff()}
+    assert found["edit"].diff == "--- a/edit\n+++ b/edit\n@@ -1,1 +1,2 @@\n 1\n+2\n"
+    assert found["bin"].note == "binary, 2 -> 3 bytes"
+    assert found["mode"].note.endswith("-> 700")
+    assert (found["ignored"].change, found["new"].kind, found["link"].kind) == ("deleted", "folder", "link")
+    assert not {"touched", "gone"} & found.keys()
+    assert world.undo() == changes.Undone(sorted(found))
+    assert world.state() == before
+    assert world.undo() == changes.Undone()
+    assert (world.state(), world.diff()) == (before, [])
+
+
+def test_random_changes_over_several_attempts_are_all_undone(world):
+    chance = random.Random(5)
+    names = ["a", "b", "a/a", "a/b", "b/a", "a/a/a"]
+    moves = ["echo {n} > {x}", "mkdir -p {x}", "rm -rf {x}", "mv {x} {y}", "ln -s nowhere/{n} {x}", "chmod 7{n}0 {x}"]
+
+    def script():
+        picks = chance.choices(moves, k=8)
+        lines = (move.format(n=chance.randrange(8), x=chance.choice(names), y=chance.choice(names)) for move in picks)
+        return "\n".join(f"({line}) || true" for line in lines)
+
+    for _ in range(6):
+        world.sh(script())
+        before = world.state()
+        for _ in range(2):
+            with world.tracker() as tracker:
+                for _ in range(3):
+                    world.step(tracker, script())
+        assert world.undo().conflicts == []
+        assert world.state() == before
+
+
+def test_git_applies_the_diffs(world, tmp_path):
+    world.sh(r"seq 100 > long; seq 30000 > longer; printf 'a\r\nb' > 'a b 文'; echo x > old; yes | head -30 > same")
+    shutil.copytree(world.root, tmp_path / "copy")
+    world.run(r"""seq 100 | sed 's/^[58]0$/x/' > long; seq 2 30001 > longer; printf 'a\r\nc' > 'a b 文'
+        rm old; echo y > new; echo y >> same; echo z > "$(printf 'tab\there')" """)
+    patch = "".join(change.diff for change in world.diff())
+    subprocess.run(["git", "apply", "--unidiff-zero"], input=patch.encode(), cwd=tmp_path / "copy", check=True)
+    after, world.root = world.state(), tmp_path / "copy"
+    assert world.state() == after
+
+
+def test_a_later_change_by_the_user_is_named_and_kept_unless_forced(world):
+    world.sh("echo 0 | tee a b c d")
+    world.run("echo run | tee a b d new; rm c; mkdir out; touch out/x")
+    world.sh("echo user | tee a c new out/mine; rm d")
+    for _ in range(2):
+        undone = world.undo()
+        assert [conflict.path for conflict in undone.conflicts] == ["a", "c", "d", "new"]
+        assert [left.path for left in undone.left] == ["out"]
+        assert [world.text(name) for name in ["a", "b", "c", "new", "out/mine"]] == [
+            "user",
+            "0",
+            "user",
+            "user",
+            "user",
+        ]
+    assert world.undo("a").restored == ["a"]
+    assert (world.text("a"), world.text("c")) == ("0", "user")
+
+
+@pytest.mark.parametrize("path", [None, "a"])
+def test_the_users_changes_between_calls_and_attempts_are_not_the_runs(world, path):
+    world.sh("echo 0 | tee a mine")
+    world.run("echo run > a", path)
+    world.sh("echo user >> a; echo user > mine")
+    with world.tracker() as tracker:
+        world.step(tracker, "echo again >> a", path)
+        world.sh("touch between")
+        world.step(tracker, "echo more >> a", path)
+        world.sh("touch after")
+    assert world.summary() == ["changed a", "changed a"]
+    assert "+user" not in "".join(change.diff for change in world.diff())
+    assert [conflict.path for conflict in world.undo().conflicts] == ["a"]
+    assert (world.text("a"), world.text("mine")) == ("run\nuser", "user")
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_kill_loses_nothing_and_what_the_user_does_next_is_the_users(world, resumed):
+    world.sh("echo 0 | tee a both gone mine unwanted")
+    world.kill_during("echo run | tee a both new; rm gone")
+    world.sh("echo user | tee both mine notes; rm unwanted")
+    if resumed:
+        world.run("echo more >> a")
+    assert world.summary() == ["changed a", "changed both", "deleted gone", "created new"]
+    assert [conflict.path for conflict in world.undo().conflicts] == ["both"]
+    expected = {"a": "0", "both": "user", "gone": "0", "mine": "user", "notes": "user"}
+    assert {name: world.text(name) for name in world.state()} == expected
+
+
+def test_when_the_watcher_dies_too_file_times_tell_the_run_from_the_user(world):
+    world.sh("mkdir d moved; echo 0 | tee a d/gone mine unwanted moved/x")
+    world.kill_during("echo run > a; rm d/gone", watcher_too=True)
+    world.sh("echo user > mine; rm unwanted; mv moved here")
+    assert world.summary() == ["changed a", "deleted d/gone"]
+    undone = world.undo()
+    assert (undone.restored, undone.conflicts) == (["a", "d/gone"], [])
+    assert sorted(world.state()) == ["a", "d", "d/gone", "here", "here/x", "mine"]
+    assert world.undo("unwanted").restored == ["unwanted"]
+
+
+def test_a_killed_file_write_is_undone_with_its_folders(world):
+    world.kill_during("mkdir -p x/y; echo run > x/y/z", "x/y/z")
+    assert world.undo().restored == ["x", "x/y", "x/y/z"]
+    assert world.state() == {}
+
+
+def test_a_run_that_only_reads_stores_nothing_and_one_that_writes_keeps_only_what_changed(world):
+    world.sh("echo UNTOUCHED > big")
+    with world.tracker():
+        pass
+    assert not world.folder.exists()
+    assert (world.diff(), world.undo()) == ([], changes.Undone())
+    world.run("echo 1 > a")
+    assert b"UNTOUCHED" not in world.stored()
+
+
+def test_thousands_of_calls_share_a_few_scans(world, monkeypatch):
+    scans, scan = [], observer.Observer.scan
+    monkeypatch.setattr(observer.Observer, "scan", lambda self: scans.append(scan(self)))
+    with world.tracker() as tracker:
+        for number in range(2000):
+            tracker.before(None)
+            (world.root / f"f{number % 10}").write_text(str(number))
+            tracker.after(None)
+    assert len(scans) < 200
+    assert len(world.undo().restored) == 10
+
+
+def test_secrets_and_what_lies_behind_links_are_never_copied(world, tmp_path):
+    world.sh("mkdir ../outside; echo CANARY | tee .env ../outside/key; ln -s ../outside out; ln -s ../outside/key key")
+    with world.tracker() as tracker:
+        for path in [
+            "../outside/key",
+            str(tmp_path / "outside/key"),
+            "out/key",
+            "key",
+            ".env",
+            "",
+            "a\0",
+            "a//b",
+            None,
+        ]:
+            world.step(tracker, "echo CANARY | tee -a .env ../outside/key .env.new", path)
+            assert b"CANARY" not in world.stored()
+    assert {change.path for change in world.diff()} == {".env", ".env.new"}
+    assert "no copy" in world.undo(".env").conflicts[0].reason
+
+
+def test_undo_does_not_write_through_a_link_put_in_a_folders_place(world, tmp_path):
+    world.sh("mkdir d ../outside; echo 0 > d/a")
+    world.run("rm d/a")
+    world.sh("rmdir d; ln -s ../outside d")
+    assert [conflict.path for conflict in world.undo().conflicts] == ["d/a"]
+    assert os.listdir(tmp_path / "outside") == []
+
+
+def test_a_file_too_large_to_copy_is_reported(world, monkeypatch):
+    monkeypatch.setattr(observer, "MAX_FILE", 10)
+    world.sh("seq 100 | tee big same")
+    world.run("rm big; seq 100 > made")
+    assert "cannot restore" in world.diff()[0].note
+    undone = world.undo()
+    assert (undone.restored, [conflict.path for conflict in undone.conflicts]) == (["made"], ["big"])
+
+
+def test_a_repository_that_the_run_made_goes_unless_it_has_been_used(world):
+    world.run("git init -q")
+    world.undo()
+    assert world.state() == {}
+    world.run("git init -q")
+    time.sleep(0.05)
+    world.sh("git -c user.name=u -c user.email=u@example.org commit --allow-empty -m mine")
+    used = world.state()
+    world.run("true")
+    assert [conflict.path for conflict in world.undo().conflicts] == [".git"]
+    assert world.state() == used
+
+
+def test_a_live_attempt_can_be_diffed_but_not_undone(world):
+    with world.tracker() as tracker:
+        world.step(tracker, "echo 1 > a")
+        assert world.summary() == ["created a"]
+        with pytest.raises(Refused, match="still"):
+            world.undo()
+
+
+def test_a_damaged_copy_is_not_restored_and_a_newer_format_is_refused(world):
+    world.sh("echo 0 > a")
+    world.run("echo run > a")
+    for content in (world.folder / "contents").iterdir():
+        content.write_text("rot")
+    assert "damaged" in world.undo().conflicts[0].reason
+    assert world.text("a") == "run"
+    with contextlib.closing(sqlite3.connect(world.folder / "changes.db")) as database:
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(JournalError, match="newer"):
+        world.diff()

@@ -126,3 +126,15 @@ def test_git_can_read_but_not_commit(bubblewrap, project, sh):
 def test_a_command_that_cannot_run_is_a_tool_error(sh, command, timeout):
     with pytest.raises(ToolError, match="must be"):
         sh(command, timeout=timeout)
+
+
+def test_a_draft_writes_files_and_runs_commands_in_a_repository(backend, cli):
+    (cli.workspace / ".git").mkdir()
+    (cli.workspace / ".env").write_text("canary")
+    draft = cli.draft("""
+        def workflow():
+            write_file("new/a.txt", "one")
+            edit_file("new/a.txt", "one", "two")
+            return [run_command("cat new/a.txt .env").stdout, list_files()]
+    """)
+    assert cli("run", draft, "--allow", "write", "--allow", "shell", "--json").json["result"] == ["two", ["new/a.txt"]]

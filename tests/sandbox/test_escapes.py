@@ -37,7 +37,7 @@ def probe(root, backend, command, variables, **options):
 
 
 def test_a_draft_escapes_only_without_a_sandbox(any_backend, root):
-    probe(root, any_backend, [sys.executable, HERE / "world.py", root, "worker"], os.environ)
+    probe(root, any_backend, [sys.executable, HERE / "world.py", root, "cli"], os.environ)
 
 
 @pytest.fixture(scope="module")

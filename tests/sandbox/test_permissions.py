@@ -199,3 +199,11 @@ def test_a_new_git_is_found_though_its_folder_keeps_its_time(project, monkeypatc
     while (project / "a").stat().st_ctime_ns == before.st_ctime_ns or (project / "a").stat().st_mtime:
         os.utime(project / "a", (0, 0))
     assert sandbox.git_folders(str(project)) == {"a/.git"}
+
+
+def test_a_run_that_makes_a_git_is_warned_about(backend, cli):
+    (cli.workspace / ".git").mkdir()
+    draft = cli.draft("import os\ndef workflow(): os.makedirs('new/.git')")
+    cli("run", draft, "--allow", "write", "--id", "maker")
+    [warning] = cli("show", "maker", "--json").json["warnings"]
+    assert "made new/.git" in warning

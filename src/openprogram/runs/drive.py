@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from openprogram import planner
+from openprogram import planner, sandbox
 from openprogram._failures import describe
 from openprogram._wire import digest
 from openprogram.agentic_programming._scope import Node, opened
@@ -39,14 +39,23 @@ def drive(
             run = HostRun(journal, claim, models, listener, asker, latch or Latch())
             for warning in claim.run.warnings:
                 run.emit("warning", warning)
+            repositories = _repositories(run)
             try:
                 while _attempt(run):
                     run.emit(
                         "revision", f"{claim.run.error.type}: {claim.run.error.message}" if claim.run.error else ""
                     )
+                for made in sorted(_repositories(run) - repositories):
+                    run.warn(f"The run made {made}. Git runs what its config and hooks say: check it before using Git")
+                    claim.save()
             except JournalError as error:
                 claim.run.status, claim.run.error = "failed", ErrorInfo("JournalUnavailable", str(error))
     return claim.run
+
+
+def _repositories(run: HostRun) -> set[str]:
+    can_write = "write" in run.settings.grants or run.settings.grants.values("write")
+    return sandbox.git_folders(run.settings.workspace) if can_write else set()
 
 
 def _attempt(run: HostRun) -> bool:

@@ -56,7 +56,7 @@ class ToolSpec:
 class ModelRequest:
     """One request. With no `model`, the run's model for `role` answers.
 
-    `schema` (JSON schema), `choices` (the whole reply is one of them) and `grammar` (GBNF) constrain the reply where
+    `schema` (JSON schema), `choices` (the reply begins with one of them) and `grammar` (GBNF) constrain the reply where
     the provider can; the caller must still check it. A field left at its default is no part of the record's key, so
     adding a field keeps old records valid. The first `fixed_messages` hold no user's text, so a provider may keep
     them cached on disk.

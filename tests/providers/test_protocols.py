@@ -144,9 +144,9 @@ def test_a_refusal_is_no_answer(serve, complete, model, raw):
 def test_a_parameter_rejected_by_name_is_dropped_for_good(serve, complete, name):
     mock = serve(lambda request: Error(400, f"Unsupported parameter: '{name}'") if name in request else "YES")
     for _ in range(2):
-        assert complete("openai:mock", choices=("YES", "NO"), max_tokens=50, temperature=0).text == "YES"
+        assert complete("openai:mock", choices=("YES", "NO"), max_tokens=500, temperature=0).text == "YES"
     assert [name in request for request in mock.requests] == [True, False, False]
-    assert mock.requests[-1].get("max_completion_tokens", mock.requests[-1].get("max_tokens")) == 50
+    assert mock.requests[-1].get("max_completion_tokens", mock.requests[-1].get("max_tokens")) == 500
 
 
 def test_one_rejected_schema_does_not_cost_the_others_theirs(serve, complete):
@@ -200,7 +200,10 @@ def test_a_schema_is_strict_only_where_it_suits(serve, complete, model, output, 
 
 @pytest.mark.parametrize(
     ("asked", "value", "text"),
-    [({"schema": {"type": "array", "items": {"type": "string"}}}, ["é"], '["é"]'), ({"choices": ("a", "b")}, "b", "b")],
+    [
+        ({"schema": {"type": "array", "items": {"type": "string"}}}, ["é"], '["é"]'),
+        ({"choices": ("a", "b")}, "b", "b: b"),
+    ],
 )
 def test_a_value_that_is_no_object_comes_out_of_its_box(serve, complete, model, asked, value, text):
     serve(lambda request: json.dumps(dict.fromkeys(sent_format(request)[0]["properties"], value)))

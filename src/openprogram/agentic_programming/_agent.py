@@ -1,25 +1,22 @@
 """`agent`: a model that uses tools until it has an answer."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from openprogram.agentic_programming import _trimming
 from openprogram.agentic_programming._arguments import require_count, require_text
-from openprogram.agentic_programming._asking import Answer, ask
+from openprogram.agentic_programming._asking import Answer, after_reasoning, ask
 from openprogram.agentic_programming._images import Picture, load_images
 from openprogram.agentic_programming._output import Output
 from openprogram.agentic_programming._scope import Node, ambient, current
 from openprogram.agentic_programming._toolbox import Toolbox, Tools
+from openprogram.agentic_programming._trimming import Conversation
+from openprogram.agentic_programming._written_calls import is_written_call
 from openprogram.errors import AgentLimitReached, ContextOverflow
 from openprogram.protocol import Message, ModelRequest, ToolCall
 
 MAX_ITERATIONS = 20
 
-_CALL_AS_TEXT = re.compile(
-    r"""<tool_call>|<function=|\[TOOL_CALLS\]|^\W*(?:json\W+)?"name"\s*:\s*"[^"]+"\s*,\s*"(?:arguments|parameters)\""""
-)
 _USE_THE_INTERFACE = (
     "That tool call was written as text, so it did not run. Make a real tool call, or give your answer."
 )
@@ -62,35 +59,34 @@ def work(
     system: str | None = None,
     max_iterations: int = MAX_ITERATIONS,
 ) -> Work:
-    messages = [*output.system(system), task]
     evidence: list[tuple[ToolCall, Message]] = []
+    names = [spec.name for spec in toolbox.specs]
     with Node("agent", "agent", task.text) as node:
-        room = current().host.model_info(model, "work").context_tokens
+        context_tokens = current().host.model_info(model, "work").context_tokens
+        conversation = Conversation([*output.system(system), task], toolbox.specs, context_tokens)
         last = ""
         for _ in range(max_iterations):
-            request, answer = _next_turn(messages, toolbox, model, output, room)
+            request, answer = _next_turn(conversation, toolbox, model, output)
             reply = answer.reply
-            if not reply.tool_calls and not (toolbox.specs and _CALL_AS_TEXT.search(answer.text())):
+            if not reply.tool_calls and not is_written_call(answer.text(), names, output.schema):
                 return Work(node.shows(output.read(request, answer)), evidence)
-            messages.append(Message("assistant", reply.text, reply.tool_calls, opaque=reply.opaque))
             results = [toolbox.run(call) for call in reply.tool_calls]
             evidence += zip(reply.tool_calls, results, strict=True)
-            messages += results or [Message("user", _USE_THE_INTERFACE)]
-            last = (reply.text.strip() or results[-1].text) if results else last
+            said = Message("assistant", reply.text, reply.tool_calls, opaque=reply.opaque)
+            conversation.add([said, *(results or [Message("user", _USE_THE_INTERFACE)])])
+            if results:
+                last = after_reasoning(reply.text).strip() or results[-1].text
         raise AgentLimitReached(f"The agent had no answer after {max_iterations} iterations (max_iterations)", last)
 
 
 def _next_turn(
-    messages: list[Message], toolbox: Toolbox, model: str | None, output: Output, room: int
+    conversation: Conversation, toolbox: Toolbox, model: str | None, output: Output
 ) -> tuple[ModelRequest, Answer]:
-    if _trimming.size(messages) > room * 0.75:
-        _trimming.trim(messages, room // 2)  # well under, so that a provider's prompt cache lasts for some turns
+    schema = None if toolbox.specs else output.schema
     while True:
-        request = ModelRequest(
-            tuple(messages), model, tools=toolbox.specs, schema=None if toolbox.specs else output.schema
-        )
+        request = ModelRequest(conversation.messages, model, tools=toolbox.specs, schema=schema)
         try:
             return request, ask(request)
         except ContextOverflow:
-            if not _trimming.trim(messages, _trimming.size(messages) // 2):
+            if not conversation.make_room():
                 raise

@@ -47,6 +47,8 @@ class Output:
         messages = (*request.messages, turn, Message("user", complaint))
         second = ask(replace(request, messages=messages, schema=self.schema))
         try:
+            if second.reply.tool_calls:
+                raise ValueError("it called a tool instead")
             return self._parse(second.text())
         except ValueError as error:
             message = f"The model twice gave a reply that does not fit the output type: {problems(error)}"

@@ -1,30 +1,33 @@
 """The tools that an agent may use: which they are, how a model sees them, and how its calls are carried out."""
 
+import contextlib
 import inspect
 import json
+import re
+import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from openprogram._values import for_display, to_plain
 from openprogram.agentic_programming import _outside
 from openprogram.agentic_programming._function import mark_of
 from openprogram.agentic_programming._output import problems
 from openprogram.agentic_programming._records import perform
+from openprogram.agentic_programming._results import cut, shown
 from openprogram.agentic_programming._scope import caller, current
 from openprogram.agentic_programming._tool import annotations_of
 from openprogram.agentic_programming._tool import tool as recorded
 from openprogram.protocol import Message, ToolCall, ToolSpec
 
 Tools = Sequence[Callable[..., Any] | str] | None
-MAX_RESULT = 30_000
 
 
 @dataclass(frozen=True)
 class _Entry:
     spec: ToolSpec
     call: Callable[[dict[str, Any]], Any]
+    function: Callable[..., Any] | None = None
 
 
 class _BadArguments(Exception):
@@ -35,46 +38,50 @@ class Toolbox:
     def __init__(self, tools: Tools) -> None:
         if isinstance(tools, str) or callable(tools):
             raise TypeError("tools must be a list of functions or of their names")
-        entries = _defaults() if tools is None else [_named(tool) for tool in tools]
-        self._entries = {entry.spec.name: entry for entry in entries}
+        self._entries: dict[str, _Entry] = {}
+        for entry in _defaults() if tools is None else map(_named, tools):
+            spec = _with_valid_name(entry.spec)
+            if tools is not None and _origin(self._entries.get(spec.name, entry)) != _origin(entry):
+                raise ValueError(f"Two tools are named {entry.spec.name}, so a model could not tell them apart")
+            self._entries[spec.name] = replace(entry, spec=spec)
         self.specs = tuple(entry.spec for entry in self._entries.values())
 
     def run(self, call: ToolCall) -> Message:
         """The result of a call, or its error, as the model will see it."""
         try:
-            text, failed = _as_text(self._call(call)), False
+            value, failed = self._call(call), False
         except _BadArguments as error:
-            text, failed = f"Error: {error}", True
+            value, failed = f"Error: {error}", True
         except Exception as error:
-            text, failed = f"Error: {type(error).__name__}: {error}", True
-        return Message("tool", cut(text, MAX_RESULT), tool_call_id=call.id, is_error=failed)
+            value, failed = f"Error: {type(error).__name__}: {error}", True
+        return Message("tool", shown(value), tool_call_id=call.id, is_error=failed)
 
     def _call(self, call: ToolCall) -> Any:
         if call.name not in self._entries:
-            raise _BadArguments(f"there is no tool {call.name!r}. The tools are: {', '.join(self._entries) or 'none'}")
+            names = ", ".join(self._entries) or "none"
+            raise _BadArguments(f"there is no tool {cut(call.name, 100)!r}. The tools are: {names}")
+        # Services refuse broken arguments in a past turn, so the error is the only place where the model sees them.
+        sent = f"You sent: {cut(call.arguments, 300)}"
         try:
             arguments = json.loads(call.arguments or "{}")
         except (ValueError, RecursionError) as error:
-            raise _BadArguments(f"the arguments of {call.name} are not valid JSON: {error}") from None
+            raise _BadArguments(f"the arguments of {call.name} are not valid JSON: {error}. {sent}") from None
         if not isinstance(arguments, dict):
-            raise _BadArguments(f"the arguments of {call.name} must be a JSON object")
+            raise _BadArguments(f"the arguments of {call.name} must be a JSON object. {sent}")
         return self._entries[call.name].call(arguments)
 
 
-def cut(text: str, limit: int) -> str:
-    """The start and the end of a long text, saying how much is missing."""
-    if len(text) <= limit:
-        return text
-    head = limit * 2 // 3
-    return f"{text[:head]}\n[... {len(text) - limit} characters cut ...]\n{text[len(text) - (limit - head) :]}"
+def _with_valid_name(spec: ToolSpec) -> ToolSpec:
+    """Services take only short ASCII names, and refuse the whole request for any other."""
+    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", spec.name):
+        return spec
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", spec.name).strip("_")[:55] or "tool"
+    name = f"{stem}_{zlib.crc32(spec.name.encode(errors='replace')):08x}"
+    return ToolSpec(name, f"{spec.name}: {spec.description}", spec.parameters)
 
 
-def _as_text(value: Any) -> str:
-    if value is None:
-        return "Done."
-    if isinstance(value, str):
-        return value or "(empty)"
-    return json.dumps(to_plain(for_display(value)), ensure_ascii=False)
+def _origin(entry: _Entry) -> object:
+    return inspect.unwrap(entry.function) if entry.function else entry.spec
 
 
 def _defaults() -> list[_Entry]:
@@ -84,7 +91,11 @@ def _defaults() -> list[_Entry]:
     functions = {id(value): value for value in list(caller().namespace.values()) if mark_of(value) == "function"}
     offered = [function for function in functions.values() if function not in scope.functions]
     offered.sort(key=lambda function: function.__name__)  # moving a definition must not change the request
-    return [*map(_local, [*permitted(scope.surroundings.grants), *offered]), *map(_remote, scope.host.remote_tools())]
+    entries = [_local(tool) for tool in permitted(scope.surroundings.grants)]
+    for function in offered:
+        with contextlib.suppress(TypeError):  # no model could call it, and the author did not ask for it
+            entries.append(_local(function))
+    return [*entries, *map(_remote, scope.host.remote_tools())]
 
 
 def _named(tool: Callable[..., Any] | str) -> _Entry:
@@ -115,9 +126,9 @@ def _remote(spec: ToolSpec) -> _Entry:
 
 def _local(function: Callable[..., Any]) -> _Entry:
     cached: _Entry | None = vars(function).get("__openprogram_entry__")
-    if cached:
+    if cached and cached.function is function:  # `functools.wraps` copies the attribute to a wrapper
         return cached
-    from pydantic import ConfigDict, Field, create_model
+    from pydantic import ConfigDict, Field, PydanticUserError, create_model
 
     annotations = annotations_of(function)
     parameters = [
@@ -127,7 +138,13 @@ def _local(function: Callable[..., Any]) -> _Entry:
         f"p{index}": (annotations.get(p.name, Any), Field(... if p.default is p.empty else p.default, alias=p.name))
         for index, p in enumerate(parameters)
     }
-    model = create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+    try:
+        model = create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+        schema = model.model_json_schema()
+    except PydanticUserError:
+        raise TypeError(
+            f"{function.__name__} cannot be a tool: a model can only give JSON for its parameters"
+        ) from None
 
     def call(arguments: dict[str, Any]) -> Any:
         try:
@@ -140,9 +157,8 @@ def _local(function: Callable[..., Any]) -> _Entry:
             **{p.name: value for p, value in values if p.kind is not p.POSITIONAL_ONLY and p.name in arguments},
         )
 
-    schema = model.model_json_schema()
     for part in (schema, *schema["properties"].values()):
         part.pop("title", None)
-    entry = _Entry(ToolSpec(function.__name__, inspect.getdoc(function) or "", schema), call)
+    entry = _Entry(ToolSpec(function.__name__, inspect.getdoc(function) or "", schema), call, function)
     vars(function)["__openprogram_entry__"] = entry
     return entry

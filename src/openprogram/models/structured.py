@@ -9,6 +9,8 @@ from typing import Any
 from openprogram.protocol import ModelRequest
 
 _BOX = "final_value"
+_REASON = {"type": "string", "description": "Why, in one short sentence."}
+_ROOM_FOR_A_REASON = 200  # tokens
 _LEAD_IN = re.compile(rf"[\W_]*(?:{_BOX}[\W_]*)?")
 _STRICT_KEYWORDS = ("type", "enum", "const", "required", "description", "$ref")
 _UNSUITED_KEYWORDS = ("prefixItems", "allOf", "not", "if", "patternProperties", "additionalProperties")
@@ -16,8 +18,13 @@ _UNSUITED_KEYWORDS = ("prefixItems", "allOf", "not", "if", "patternProperties", 
 
 def reply_schema(request: ModelRequest) -> dict[str, Any] | None:
     """The schema to send. Providers want an object at the top, so any other value is put in a box."""
-    schema = _wanted(request)
-    if schema is None or schema.get("type") == "object":
+    schema = request.schema
+    if schema is None:
+        if not request.choices or (request.max_tokens or _ROOM_FOR_A_REASON) < _ROOM_FOR_A_REASON:
+            return None
+        fields = {_BOX: {"type": "string", "enum": list(request.choices)}, "reason": _REASON}
+        return {"type": "object", "properties": fields, "required": list(fields)}
+    if schema.get("type") == "object":
         return schema
     inner = {keyword: value for keyword, value in schema.items() if keyword != "$defs"}
     definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
@@ -25,23 +32,17 @@ def reply_schema(request: ModelRequest) -> dict[str, Any] | None:
 
 
 def unboxed(request: ModelRequest, text: str) -> str:
-    """The reply without its box. A reply that came without one is left as it is."""
-    schema = _wanted(request)
-    if schema is None or schema.get("type") == "object":
+    """The reply without its box: a value, or a choice and then its reason. One with no box is left as it is."""
+    if _BOX not in text or _BOX not in (reply_schema(request) or {}).get("properties", ()):
         return text
     try:
-        box = json.loads(text.rpartition("</think>")[2])
-    except (ValueError, RecursionError):
+        box = json.loads(text[text.find("{", text.rfind("</think>") + 1) : text.rfind("}") + 1])
+        value = box[_BOX]
+    except (ValueError, RecursionError, LookupError):
         return text
-    if not isinstance(box, dict) or list(box) != [_BOX]:
-        return text
-    return str(box[_BOX]) if request.schema is None else json.dumps(box[_BOX], ensure_ascii=False)
-
-
-def _wanted(request: ModelRequest) -> dict[str, Any] | None:
-    if request.schema is None and request.choices:
-        return {"type": "string", "enum": list(request.choices)}
-    return request.schema
+    if request.schema is None:
+        return f"{value}: {box['reason']}" if box.get("reason") else str(value)
+    return text if request.schema.get("type") == "object" else json.dumps(value, ensure_ascii=False)
 
 
 def strict_schema(schema: dict[str, Any], *, allow_optional: bool) -> dict[str, Any] | None:

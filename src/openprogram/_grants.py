@@ -47,6 +47,11 @@ class Grants:
         """The right-hand sides of `name=...`."""
         return [granted.partition("=")[2] for granted in self.permissions if granted.startswith(f"{name}=")]
 
+    def writes_in(self, workspace: str) -> bool:
+        """Whether any part of the workspace may be written."""
+        paths = self.values("write")
+        return "write" in self or any(os.path.commonpath([path, workspace]) in (path, workspace) for path in paths)
+
     def require(self, permission: str, user: str) -> None:
         if permission not in self:
             raise PermissionDenied(f"{user} is not permitted in this run. Run it again with --allow {permission}")

@@ -75,6 +75,11 @@ class Settings:
     def grants(self) -> Grants:
         return Grants(self.allow)
 
+    @property
+    def may_change_workspace(self) -> bool:
+        """Whether `diff` and `undo` have anything to track."""
+        return self.no_sandbox or self.grants.writes_in(self.workspace)
+
     def _resolved(self) -> "Settings":
         workspace = os.path.realpath(os.path.expanduser(self.workspace))
         return replace(self, workspace=workspace, allow=Grants.parse(self.allow).permissions)

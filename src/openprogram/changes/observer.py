@@ -49,6 +49,8 @@ class Observer:
         self._quiet: dict[str, _Quiet] = {}
         self._late_folders: set[str] = set()
         self._room = MAX_LARGE_FILES
+        # In process a workspace may hold the home, whose journal and copies are no change of the run's.
+        self._home = tree.split(os.path.relpath(store.folder.parents[1], workspace))
 
     def recover(self) -> None:
         """Take the look that a dead host did not live to take."""
@@ -121,6 +123,8 @@ class Observer:
         if not folder and ".git" in found and self._is_git_the_users():
             self._remember("", ".git", _GIT_IS_THE_USERS, 0)
             del found[".git"]
+        if folder == self._home[0]:
+            found.pop(self._home[1], None)
         for name in self._seen[folder].keys() - found.keys():
             if self._seen[folder][name][0] != _GIT_IS_THE_USERS:
                 self._compare(descriptor, folder, name, None, now, in_bulk=True)

@@ -20,7 +20,7 @@ _PAUSE_PER_SCAN = 20
 class Tracker:
     """Tracks one attempt, and touches nothing until the first `before`. Raises `JournalError` if it cannot keep copies.
 
-    A `path` is one file of the workspace. None means that anything may change, which takes a scan on each side. After
+    `folder` is HOME/runs/NAME. A `path` is one file of the workspace. None means that anything may change, which takes a scan on each side. After
     a burst of those the closing scan waits, and calls that come meanwhile share it.
     """
 
@@ -81,6 +81,8 @@ class Tracker:
                 (self._folder / "alive").unlink()
 
     def _start(self) -> Observer:
+        if self._folder.parents[1] == Path(self._workspace):
+            raise JournalError("A run cannot write in OPENPROGRAM_HOME itself. Give it another workspace")
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         with contextlib.ExitStack() as stack:
             lock = take_store(self._folder)

@@ -30,6 +30,7 @@ class Undone:
     restored: list[str] = field(default_factory=list)
     conflicts: list[Conflict] = field(default_factory=list)
     left: list[Conflict] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 def undo(

@@ -8,7 +8,7 @@ from typing import Self
 
 from openprogram._wire import dumps
 from openprogram.journal.database import Database, Statement
-from openprogram.journal.rows import CALL_COLUMNS, Attempt, Run, StoredCall
+from openprogram.journal.rows import CALL_COLUMNS, UNDONE, Attempt, Run, StoredCall
 
 _CHANGING = ("state", "ended", "ended_at", "outcome", "input_tokens", "output_tokens", "cost")
 _SAVE_CALL = (
@@ -53,6 +53,7 @@ class Claim:
         attempt: Attempt | None = None,
         calls: Iterable[StoredCall] = (),
         discard: Iterable[int] = (),
+        undone: Iterable[int] = (),
         bundle: bytes | None = None,
     ) -> None:
         """Store the run as it stands, with all that is given, in one transaction."""
@@ -63,6 +64,7 @@ class Claim:
             (_SAVE_RUN, [[run.status, run.updated, *values, number]]),
             (self._save_call, [_columns(call) for call in calls]),
             ("UPDATE calls SET discarded = 1 WHERE run = ? AND id = ?", [[number, record] for record in discard]),
+            ("UPDATE calls SET discarded = ? WHERE run = ? AND id = ?", [[UNDONE, number, call] for call in undone]),
         ]
         if attempt:
             statements.append((_SAVE_ATTEMPT, [[number, attempt.number, dumps(attempt)]]))

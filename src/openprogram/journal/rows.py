@@ -9,6 +9,9 @@ from openprogram.protocol import Effect, Kind
 Status = Literal["running", "completed", "failed", "paused", "cancelled", "interrupted"]
 State = Literal["open", "done", "failed", "uncertain", "asked"]
 
+UNDONE = 2
+"""The `StoredCall.discarded` of a record that `undo` discarded, whose changes to the workspace are gone too."""
+
 
 @dataclass(frozen=True)
 class Target:

@@ -10,6 +10,7 @@ from openprogram._values import encode
 from openprogram._wire import digest
 from openprogram.errors import InputNeeded, JournalError, JournalUnavailable, Stop, TimedOut
 from openprogram.journal import Attempt, ErrorInfo, StoredCall
+from openprogram.journal.rows import UNDONE
 from openprogram.journal.views import call_info, prompt_text
 from openprogram.protocol import (
     Call,
@@ -79,8 +80,8 @@ class Session:
 
     def end(self, call_id: int, outcome: Outcome) -> None:
         node = self._recorder.close(call_id, outcome)
-        if node and self._tracker and node.row.effect in ("write", "once"):
-            self._tracker.after(node.row.path)
+        if node and node.row.effect in ("write", "once"):
+            self._after_write(node.row.path)
         if node and node.stopped and not outcome.stopped:
             self.run.latch.check()
 
@@ -116,8 +117,8 @@ class Session:
             raise
         finally:
             recorder.close(call_id, outcome, asked=asked)
-            if job.changes_files and self._tracker and not latch.aborted.is_set():
-                self._tracker.after(None)
+            if job.changes_files and not latch.aborted.is_set():
+                self._after_write(None)
         return Ticket(call_id, outcome)
 
     def warn(self, message: str) -> None:
@@ -134,7 +135,7 @@ class Session:
         self._recorder.closed = True
 
     def _before_write(self, path: str | None) -> None:
-        if "write" not in self.run.settings.grants:
+        if not self.run.settings.may_change_workspace:
             return
         try:
             with self._recorder.lock:
@@ -144,8 +145,15 @@ class Session:
                     folder = self.run.journal.run_folder(self.run.id)
                     self._tracker = changes.Tracker(folder, self.run.settings.workspace)
             self._tracker.before(path)
-        except OSError as error:
-            self.run.latch.halt(JournalUnavailable(f"The workspace cannot be saved for `undo`: {error}"))
+        except JournalError as error:
+            self.run.latch.halt(JournalUnavailable(str(error)))
+
+    def _after_write(self, path: str | None) -> None:
+        if self._tracker:
+            try:
+                self._tracker.after(path)
+            except JournalError as error:  # the call itself is on record, so only the next one is refused
+                self.run.latch.set(JournalUnavailable(str(error)))
 
     def _watch(self) -> None:
         timeout = self.run.settings.timeout
@@ -166,7 +174,7 @@ class Session:
         if self._tracker:
             try:
                 self._tracker.close()
-            except OSError as error:
+            except JournalError as error:
                 self.run.warn(f"`diff` and `undo` may miss the last changes: {error}")
         return calls
 
@@ -197,6 +205,9 @@ class Session:
         if not self._attempt.fingerprint:
             return
         if leftovers := [*self._replay.writes_not_taken(), *self._replay.uncertain]:
+            undone = {call.id for call in self.run.journal.calls(self.run.id) if call.discarded == UNDONE}
+            leftovers = [record for record in leftovers if record.id not in undone]
+        if leftovers:
             first = call_info(self.run.journal.call(self.run.id, leftovers[0].id))
             others = f" and {len(leftovers) - 1} more" if len(leftovers) > 1 else ""
             self.run.warn(

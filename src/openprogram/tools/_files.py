@@ -9,6 +9,7 @@ from openprogram._wire import digest
 from openprogram.agentic_programming._records import as_tool, record
 from openprogram.agentic_programming._scope import current
 from openprogram.protocol import FileUse
+from openprogram.tools import _text
 from openprogram.tools._workspace import Workspace
 
 
@@ -30,19 +31,33 @@ def read_file(path: str | os.PathLike[str]) -> str:
 def search_files(regex: str, pattern: str = "**/*") -> list[str]:
     """Find the lines that match a regular expression, in the files that match a glob pattern."""
     arguments = _texts(regex=regex, pattern=pattern)
-    return list(_read("search_files", arguments, lambda: _workspace().search(regex, pattern), _glob(pattern)))
+    warn = current().host.warn
+    return list(_read("search_files", arguments, lambda: _workspace().search(regex, pattern, warn), _glob(pattern)))
 
 
 @as_tool
 def write_file(path: str | os.PathLike[str], text: str) -> None:
     """Create a file with this text, or replace all of its text."""
-    _write("write_file", _texts(path=path, text=text), lambda workspace, name: text.encode())
+    _write("write_file", _texts(path=path, text=text), lambda workspace, name: _text.encode(name, text))
 
 
 @as_tool
 def edit_file(path: str | os.PathLike[str], old: str, new: str) -> None:
     """Replace `old`, which must occur exactly once in the file, with `new`."""
     _write("edit_file", _texts(path=path, old=old, new=new), lambda workspace, name: workspace.edited(name, old, new))
+
+
+def read_page(path: str, offset: int, line: int) -> str:
+    """Only the page is recorded, or paging through a file would store all of it once for each page."""
+    workspace = _workspace()
+    name = workspace.resolve(path)
+    shown = {"path": name, **({"offset": offset} if offset else {}), **({"line": line} if line != 1 else {})}
+    key = digest(["a page of", _key("read_file", {"path": name}), offset, line])
+    return str(
+        record(
+            "read_file", shown, key, "read", lambda: _text.page(workspace.read(name), offset, line), file=FileUse(name)
+        )
+    )
 
 
 def _workspace() -> Workspace:

@@ -6,16 +6,14 @@ from typing import Any
 from openprogram import tools
 from openprogram._grants import Grants
 from openprogram.agentic_programming._records import stand_ins
+from openprogram.tools import _files, _text
 
-_PAGE = 25_000
 
-
-def read_file(path: str, offset: int = 0) -> str:
-    """Return the text of a file. A long one comes in pages: `offset` is the character to start at."""
-    text = tools.read_file(path)
-    end = offset + _PAGE
-    more = f"\n[{len(text) - end} more characters: read on with offset={end}]" if end < len(text) else ""
-    return text[offset:end] + more
+def read_file(path: str, offset: int = 0, line: int = 1) -> str:
+    """Return the text of a file. A long one comes in pages, from the character `offset` or the `line` given."""
+    if "read_file" in (stand_ins.get() or {}):
+        return _text.page(tools.read_file(path), offset, line)
+    return _files.read_page(path, offset, line)
 
 
 def run_command(command: str, timeout: float = 120) -> tools.CommandResult:

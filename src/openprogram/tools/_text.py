@@ -1,4 +1,4 @@
-"""What the file tools do with a file's bytes: decode, search and edit."""
+"""What the file tools do with a file's bytes: decode, page, search and edit."""
 
 import codecs
 import difflib
@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable
 
 from openprogram.errors import ToolError
+
+PAGE = 25_000
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _SEES_PAST_A_LINE = re.compile(r"\\[AZzDW]|\[\^|\(\?[^:P]|[*+?}]\+")
@@ -21,6 +23,19 @@ def encode(name: str, text: str) -> bytes:
         return text.encode()
     except UnicodeEncodeError as error:
         raise ToolError(f"The text for {name} has a character that UTF-8 cannot hold: {error.reason}") from None
+
+
+def page(text: str, offset: int, line: int) -> str:
+    """As much as a model may see at once, in whole lines where it can be, and how to read on."""
+    lines = text.count("\n") + (not text.endswith("\n"))
+    if not (0 <= offset <= len(text) and 1 <= line <= lines):
+        raise ToolError(f"offset must be from 0 to {len(text)}, and line from 1 to {lines}")
+    start = offset or len(text) - len(text.split("\n", line - 1)[-1])
+    if len(text) - start <= PAGE:
+        return text[start:]
+    end = text.rfind("\n", start + PAGE // 2, start + PAGE) + 1 or start + PAGE
+    reached = text.count("\n", 0, end) + 1
+    return f"{text[start:end]}\n[The file has {lines} lines. To read on from line {reached}, use offset={end}]"
 
 
 def line_finder(regex: str) -> Callable[[str], list[tuple[int, str]]]:

@@ -21,7 +21,7 @@ def main() -> None:
     pipe = Pipe(*_take_standard_streams())
     job = load(Job, pipe.receive())
     host = PipeHost(pipe, job.surroundings)
-    if "write" in job.surroundings.grants:
+    if job.surroundings.grants.writes_in(job.surroundings.workspace):
         watch_writes(host)
     with opened(host, shared=True, worker=True):
         ending, outcome = _run(job)

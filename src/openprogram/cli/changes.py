@@ -1,0 +1,78 @@
+"""`diff` and `undo`."""
+
+import os
+import sys
+from dataclasses import asdict
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from openprogram._text import printable
+from openprogram.changes import Change
+from openprogram.cli.options import Json
+from openprogram.cli.output import print_json, print_text, say
+from openprogram.journal import open_journal
+from openprogram.runs import changes
+
+_COLOURS = {"+": 32, "-": 31, "@": 36}
+
+
+def diff(run: str, /, *, json: Json = False) -> None:
+    """Show what a run changed in its workspace, by commands too.
+
+    Args:
+        run: The run's id.
+    """
+    with open_journal() as journal:
+        found = changes.diff(journal, run)
+    if json:
+        print_json({"run": run, "changes": [asdict(change) for change in found]})
+    elif not found:
+        say(f"Run {run} has no changes in its workspace")
+    else:
+        for change in found:
+            print_text(_heading(change))
+            _print_patch(change.diff)
+
+
+def undo(
+    run: str, /, *, force: Annotated[list[str] | None, Parameter(json_list=False)] = None, json: Json = False
+) -> int:
+    """Put back what a run changed. A file that was changed again since is left alone and named, with exit code 1.
+
+    Args:
+        run: The run's id.
+        force: A file or folder, relative to the workspace, to put back even so. The later change is lost.
+    """
+    with open_journal() as journal:
+        undone = changes.undo(journal, run, force or ())
+    if json:
+        print_json({"run": run, **asdict(undone)})
+    else:
+        for path in undone.restored:
+            print_text(f"undone {_name(path)}")
+    for label, entries in (("left alone", undone.left), ("conflict", undone.conflicts)):
+        for entry in entries:
+            say(f"{label}: {_name(entry.path)}: {entry.reason}")
+    say("\n".join([f"Run {run}: {len(undone.restored)} undone, {len(undone.conflicts)} in conflict", *undone.warnings]))
+    if undone.conflicts:
+        say(f"To give up a later change: openprogram undo {run} --force PATH")
+    return 1 if undone.conflicts else 0
+
+
+def _name(path: str) -> str:
+    return path if path.isprintable() else repr(path)
+
+
+def _heading(change: Change) -> str:
+    kind = "" if change.kind == "file" else f"{change.kind} "
+    return f"{change.change} {kind}{_name(change.path)}" + (f" ({change.note})" if change.note else "")
+
+
+def _print_patch(patch: str) -> None:
+    if not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
+        if patch:
+            print_text(patch)
+        return
+    for line in printable(patch).split("\n")[:-1]:
+        print(f"\x1b[{_COLOURS.get(line[:1], 0)}m{line}\x1b[0m")

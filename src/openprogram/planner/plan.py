@@ -1,12 +1,11 @@
-"""Asking a model for a draft."""
+"""What the Planner is given, and what it gives back."""
 
-import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from openprogram.agentic_programming._asking import ask
+from openprogram.agentic_programming._scope import current
 from openprogram.journal import ErrorInfo
-from openprogram.protocol import Message, ModelRequest
 
 
 @dataclass(frozen=True)
@@ -28,9 +27,10 @@ class Plan:
 
 def write_plan(task: str, setback: Setback | None) -> Plan:
     """Runs in the host, inside the run: its requests are recorded and budgeted."""
-    prompt = f"Write `def workflow():` for this task: {task}"
-    if setback:
-        prompt += f"\n{setback.code}\n{setback.error.traceback or setback.error.message}\n{setback.checkpoints}"
-    text = ask(ModelRequest((Message("user", prompt),), role="planner")).text()
-    blocks = re.findall(r"```(?:python)?\n(.*?)```", text, re.DOTALL)
-    return Plan(blocks[-1] if blocks else "")
+    from openprogram.planner import freehand
+
+    return freehand.write(task, current().surroundings, setback)
+
+
+def prompt_file(name: str) -> str:
+    return (Path(__file__).parent / "prompts" / name).read_text(encoding="utf-8").strip()

@@ -1,0 +1,90 @@
+"""Finding the program in a model's reply."""
+
+import ast
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator
+
+from openprogram._namespace import draft_namespace
+from openprogram.planner import lint
+
+_OPENING = re.compile(r"(`{3,}|~{3,})[ \t]*([\w+-]*)[^`\n]*\n")
+_ENTRY = re.compile(r"^[ \t]*(?:async )?def workflow\b", re.MULTILINE)
+_START = re.compile(r"^(?:import \w|from [\w.]+ import |def |class |@\w|\w+ = )", re.MULTILINE)
+_REDO = re.compile(r"^\W*redo\W+(?:checkpoint\W+)?(\d{1,9})\W*$", re.IGNORECASE | re.MULTILINE)
+_MOST_TRIES = 40
+
+
+def find_code(reply: str) -> str:
+    """The last block that defines `workflow`, with any other blocks that it needs. Empty if there is no code."""
+    reply = reply.replace("\r\n", "\n")
+    if _ENTRY.search(reply) and _parse(reply):
+        return _without_call(reply)
+    blocks = list(_blocks(reply))
+    entries = [block for block in blocks if _ENTRY.search(block)]
+    if not entries:
+        return _without_call(_bare(reply)) if _ENTRY.search(reply) else "".join(blocks[-1:])
+    code = entries[-1]
+    for block in reversed(blocks[-_MOST_TRIES:]):
+        program, other = _parse(code), _parse(block)
+        if program and other and block not in entries and _supplies(other, program):
+            code = f"{block.rstrip()}\n\n\n{code}"
+    return _without_call(code)
+
+
+def find_redo(reply: str) -> int | None:
+    """The checkpoint that a line such as `REDO: 3` names."""
+    found = _REDO.findall(reply)
+    return int(found[-1]) if found else None
+
+
+def _blocks(reply: str) -> Iterator[str]:
+    """The fenced blocks that may be Python. A fence inside a string does not close one."""
+    position = 0
+    while opening := _OPENING.search(reply, position):
+        start, is_python = opening.end(), opening[2].lower() in ("", "py", "py3", "python", "python3")
+        closing = re.compile(rf"^[ \t]*{opening[1]}|^[^#\n]*?(?P<inline>{opening[1]})[ \t]*$|\Z", re.MULTILINE)
+        ends = [
+            (found.start("inline") if found["inline"] else found.start(), found.end())
+            for _, found in zip(range(_MOST_TRIES), closing.finditer(reply, start), strict=False)
+        ]
+        whole = (end for end in ends if is_python and _parse(textwrap.dedent(reply[start : end[0]])))
+        stop, position = next(whole, ends[0])
+        block = reply[start:stop]
+        if is_python or _ENTRY.search(block):
+            yield block if _parse(block) else textwrap.dedent(block)
+
+
+def _bare(reply: str) -> str:
+    """Code with no fence, less the prose around it."""
+    start = _START.search(reply)
+    lines = reply[start.start() if start else 0 :].split("\n")
+    for end in range(len(lines), max(0, len(lines) - _MOST_TRIES), -1):
+        ends_a_statement = end == len(lines) or lines[end][:1].strip()
+        if ends_a_statement and _ENTRY.search(code := "\n".join(lines[:end])) and _parse(code):
+            return code
+    return "\n".join(lines)
+
+
+def _supplies(helper: ast.Module, program: ast.Module) -> bool:
+    given = draft_namespace()
+    return lint.unknown_names(program, {*given, *lint.module_names(helper)}) != lint.unknown_names(program, given)
+
+
+def _without_call(code: str) -> str:
+    """A closing `print(workflow())` would do all the work twice."""
+    module = _parse(code)
+    if module and module.body and ast.unparse(module.body[-1]) in ("workflow()", "print(workflow())"):
+        code = "\n".join(code.split("\n")[: module.body[-1].lineno - 1])
+    return code.strip("\n") + "\n"
+
+
+def _parse(code: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(code)
+        lint.module_names(module)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    return module

@@ -360,3 +360,16 @@ def test_a_bad_variable_is_refused_by_name(serve, monkeypatch, model, variable, 
     with pytest.raises(Refused, match=variable) as refusal:
         open_provider(model).check()
     assert KEY not in str(refusal.value)
+
+
+def test_a_server_on_this_machine_is_not_reached_through_a_proxy(serve, complete, model, monkeypatch):
+    proxy, _ = serve(["from the proxy"]), serve(["direct"])
+    monkeypatch.setenv("http_proxy", proxy.url)
+    monkeypatch.setenv("no_proxy", "example.invalid")
+    assert complete(model).text == "direct"
+
+
+@pytest.mark.parametrize(("key", "text"), [(KEY, "It is [key]."), ("none", "It is none.")])
+def test_a_real_key_is_taken_out_of_a_reply(serve, complete, key, text):
+    serve([f"It is {key}."], key=key)
+    assert complete("openai:mock").text == text

@@ -23,6 +23,8 @@ from openprogram.protocol import ModelInfo, ModelRequest, Reply, ToolCall
 STALL_VARIABLE = "OPENPROGRAM_STALL_TIMEOUT"
 _SCHEMA_AT_FAULT = re.compile(r"invalid schema|recursi|too complex|format\.schema", re.IGNORECASE)
 _AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,2}|\d{1,3}|\w{1,8}|[^\w\s]{1,16}")
+_SHORTEST_REAL_KEY = 20  # a shorter one stands in for a key, and may be a word that a reply needs
+_LOOPBACK = re.compile(r"http://(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])([:/]|$)")
 _SMALLEST_CUT_PROMPT = 3500  # tokens; no server's context is small enough to lose 40% of a shorter prompt
 
 
@@ -161,10 +163,12 @@ class HostedProvider(ABC):
 
         with self._lock:
             if self._client is None:
-                timeout = httpx2.Timeout(self._patience.progress + 1, connect=5)
+                options: dict[str, Any] = {"timeout": httpx2.Timeout(self._patience.progress + 1, connect=5)}
+                if _LOOPBACK.match(self.service.url):  # HTTP_PROXY would send the request to the proxy's own machine
+                    options["http_client"] = httpx2.Client(trust_env=False, limits=httpx2.Limits())
                 try:
                     self.check()
-                    self._client = self.connect(base_url=self.service.url, max_retries=0, timeout=timeout)
+                    self._client = self.connect(base_url=self.service.url, max_retries=0, **options)
                 except (Refused, httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
                     raise ProviderUnavailable(f"{self.info.name} cannot be used: {self._safe(str(error))}") from None
             return self._client
@@ -181,9 +185,10 @@ class HostedProvider(ABC):
             if not self._told_of_estimates:
                 self._told_of_estimates = True
                 control.on_notice(f"{self.info.name} gives no token counts, so they are estimated.")
+        text = _whole_characters(structured.unboxed(request, reply.text))
         return replace(
             reply,
-            text=_whole_characters(structured.unboxed(request, reply.text)),
+            text=text.replace(self.key, "[key]") if len(self.key) >= _SHORTEST_REAL_KEY else text,
             tool_calls=self._with_unique_ids(request, reply.tool_calls),
             input_tokens=tokens.input,
             output_tokens=tokens.output,

@@ -108,7 +108,7 @@ def _events(response: "httpx2.Response", chunks: Iterator[bytes]) -> Iterator[ob
         yield _DONE
         return
     content = itertools.chain([first], chunks, [b"\n\n"])
-    headers = {"content-type": "text/event-stream; charset=utf-8"}
+    headers = {"content-type": "text/event-stream; charset=utf-8-sig"}
     relabelled = httpx2.Response(200, headers=headers, content=content, request=response.request)
     for event in httpx2.EventSource(relabelled, max_event_size=None):
         if event.data.strip() == "[DONE]":

@@ -1,58 +1,71 @@
-"""Asking a model for a verdict."""
+"""Verdicts and choices. Each is one `llm` checkpoint, however many requests it takes."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 from openprogram._values import for_display, to_plain
-from openprogram.agentic_programming._asking import ask, unusable
-from openprogram.agentic_programming._scope import Node, ambient
-from openprogram.agentic_programming.judging.reading import read_choice
-from openprogram.errors import JudgmentError
-from openprogram.protocol import Message, ModelRequest
+from openprogram.agentic_programming._scope import Node, ambient, current
+from openprogram.agentic_programming.judging.evidence import Evidence
+from openprogram.agentic_programming.judging.openings import request
+from openprogram.agentic_programming.judging.reading import Verdict, decide
 
 Check = str | Callable[[Any], object]
 
-
-@dataclass(frozen=True)
-class Verdict:
-    holds: bool
-    reason: str
+_EVIDENCE = 12_000  # characters
+_NO_EVIDENCE = Evidence()
 
 
-def judge(check: Check, value: Any, *, evidence: str = "", model: str | None = None) -> Verdict:
-    """Whether the check holds for the value. `evidence` is the tool results behind it."""
+def judge(check: Check, value: Any, *, evidence: Evidence = _NO_EVIDENCE, model: str | None = None) -> Verdict:
+    """Whether the check holds for the value. `evidence` is the tool calls behind it."""
     if callable(check):
         holds = bool(check(value))
         return Verdict(holds, "The check passed." if holds else "The check returned false.")
-    seen = f"\n\n<tool_results>\n{evidence}\n</tool_results>" if evidence else ""
-    prompt = f"<text>\n{as_text(value)}\n</text>{seen}\n\nCondition: {check}\nDoes it hold? Begin with YES or NO."
-    choice, reason = _decide("judge", prompt, ("YES", "NO"), model)
-    return Verdict(choice == "YES", reason or f"This {'holds' if choice == 'YES' else 'does not hold'}: {check}")
+    return _judge(check, as_text(value), evidence, model)
 
 
+@ambient
+def _judge(condition: str, text: str, evidence: Evidence, model: str | None) -> Verdict:
+    # These compile many patterns, which a workflow that never judges should not wait for.
+    from openprogram.agentic_programming.judging.embedded import judge_in_steps
+    from openprogram.agentic_programming.judging.hosted import judge_at_once
+
+    results = evidence.describe(_EVIDENCE)
+    seen = results and f"\n\n{_tagged('tool_results', results)}"
+    prompt = f"{_tagged('text', text)}{seen}\n\nCondition: {condition}\nDoes it hold? Begin with YES or NO."
+    with Node("llm", "judge", prompt) as node:
+        if current().host.model_info(model, "judge").embedded:
+            verdict = judge_in_steps(condition, text, evidence, model)
+        else:
+            verdict = judge_at_once(prompt, condition, text if evidence.only_read else None, model)
+        node.shows("YES" if verdict.holds else "NO", verdict.reason)
+    return verdict
+
+
+@ambient
 def choose(question: str, options: Sequence[str], context: Any) -> str:
+    """The option that fits. The model sees them sorted, so the order in which they were written decides nothing."""
+    from openprogram.agentic_programming.judging.routing import choose_in_rounds
+
+    text, options = as_text(context), tuple(sorted(options, key=lambda option: (option.casefold(), option)))
     listed = "\n".join(f"- {option}" for option in options)
-    prompt = f"<text>\n{as_text(context)}\n</text>\n\n{question}\n{listed}\nReply with one of these options."
-    return _decide("route", prompt, options, None)[0]
+    prompt = f"{_tagged('text', text)}\n\n{question}\n{listed}\nReply with one of these options."
+    with Node("llm", "route", prompt) as node:
+        if current().host.model_info(None, "judge").embedded:
+            decision = choose_in_rounds(question, options, text)
+        else:
+            decision = decide(request(None, prompt, None, choices=options))
+        return node.shows(decision.choice, (decision.reason + decision.confidence).strip())
 
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(to_plain(for_display(value)), ensure_ascii=False)
 
 
-@ambient
-def _decide(name: str, prompt: str, choices: Sequence[str], model: str | None) -> tuple[str, str]:
-    request = ModelRequest((Message("user", prompt),), model, "judge", choices=tuple(choices))
-    with Node("llm", name, prompt) as node:
-        answers = []
-        for _ in range(2):
-            answers.append(ask(request))
-            if found := read_choice(answers[-1].reply.text, choices):
-                node.shows(*found)
-                return found
-            again = f"{prompt}\nYour reply must begin with one of: {', '.join(choices)}"
-            request = replace(request, messages=(Message("user", again),))
-        message = f"The model twice gave no clear verdict. It said: {answers[-1].reply.text[:200]!r}"
-        raise unusable(JudgmentError(message), *answers)
+def _tagged(tag: str, text: str) -> str:
+    """The text between tags that it does not hold itself, so that it cannot seem to end early."""
+    taken = set(re.findall(rf"</({tag}\d*)>", text))
+    free = next(name for number in count(1) if (name := f"{tag}{number if number > 1 else ''}") not in taken)
+    return f"<{free}>\n{text}\n</{free}>"

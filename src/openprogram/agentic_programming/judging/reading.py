@@ -3,13 +3,54 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from openprogram.agentic_programming._asking import after_reasoning
+from openprogram.agentic_programming._asking import after_reasoning, ask, unusable
+from openprogram.errors import JudgmentError
+from openprogram.protocol import Message, ModelRequest
 
 _LEADING_MARKUP = re.compile(r"```\w*\n|</?\w+>|\\(?:boxed|text)\{|[\W_]")
 _EMPHASIS = re.compile(r"[*`]")
 _SAME_WORD = re.compile(r"[a-z0-9]|[-'’_/][a-z0-9]|[^\W\d_](?<![\u2e80-\U0003ffff])", re.IGNORECASE)
 _VERDICT_KEYS = ("verdict", "answer", "choice", "option", "value")
+_FORMULA = re.compile(r"^\W{0,4}formula\W{0,4}:(.*)", re.IGNORECASE | re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    holds: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A clear reply. `formula` is the model's account of what Python could measure, if it gave one."""
+
+    choice: str
+    reason: str = ""
+    formula: str = ""
+    probabilities: dict[str, float] | None = None
+
+    @property
+    def confidence(self) -> str:
+        """For the end of a reason."""
+        chance = (self.probabilities or {}).get(self.choice)
+        return f" {chance:.0%} sure" if chance else ""
+
+
+def decide(request: ModelRequest) -> Decision:
+    """One of the request's choices. An unclear reply is asked again once."""
+    answers = []
+    for _ in range(2):
+        answers.append(ask(request))
+        reply = answers[-1].reply
+        if found := read_choice(reply.text, request.choices):
+            reason, formula, *_ = *_FORMULA.split(found[1]), ""
+            return Decision(found[0], reason.strip(), formula.strip("`* "), reply.probabilities)
+        again = f"{request.messages[-1].text}\nYour reply must begin with one of: {', '.join(request.choices)}"
+        request = replace(request, messages=(*request.messages[:-1], Message("user", again)))
+    message = f"The model twice gave no clear verdict. It said: {answers[-1].reply.text[:200]!r}"
+    raise unusable(JudgmentError(message), *answers)
 
 
 def read_choice(reply: str, choices: Sequence[str]) -> tuple[str, str] | None:
@@ -27,7 +68,10 @@ def _from_json(text: str) -> str | None:
     except (ValueError, RecursionError):
         return None
     keys = [key for key in _VERDICT_KEYS if isinstance(value, dict) and isinstance(value.get(key), str)]
-    return f"{value[keys[0]]}\n{value.get('reason', '')}" if keys else None
+    if not keys:
+        return None
+    formula = f"\nformula: {value['formula']}" if value.get("formula") else ""
+    return f"{value[keys[0]]}\n{value.get('reason') or ''}{formula}"
 
 
 def _at_start(text: str, choices: Sequence[str]) -> tuple[str, str] | None:

@@ -1,0 +1,93 @@
+"""The judge for a small model: it reads the condition, Python measures, and the model is asked only what is left."""
+
+import json
+import re
+
+from openprogram.agentic_programming._asking import ask
+from openprogram.agentic_programming.judging.compute import Unmeasurable, compute
+from openprogram.agentic_programming.judging.evidence import Evidence
+from openprogram.agentic_programming.judging.formula import Formula, parse
+from openprogram.agentic_programming.judging.grammar import formula_grammar
+from openprogram.agentic_programming.judging.openings import request
+from openprogram.agentic_programming.judging.pleas import pleas
+from openprogram.agentic_programming.judging.reading import Verdict, decide
+from openprogram.agentic_programming.judging.vetting import vet
+from openprogram.agentic_programming.judging.wording import numerals
+
+_YES_ABOVE = 0.65  # the model leans towards YES
+_LONGEST_CONDITION = 400
+_MOST_THINGS = 30
+_EVIDENCE = 2000  # characters: about half a minute's reading
+
+
+def judge_in_steps(condition: str, text: str, evidence: Evidence, model: str | None) -> Verdict:
+    if objection := evidence.objection(condition):
+        return Verdict(False, objection)
+    reader = _Reader(text, condition, evidence, model)
+    # Once an agent has changed things, the condition may be about those, and measuring its answer would mislead.
+    if evidence.only_read and (formula := _read(condition, model)):
+        try:
+            return compute(formula, text, reader)
+        except Unmeasurable:
+            pass
+    return reader.verdict(condition)
+
+
+def _read(condition: str, model: str | None) -> Formula | None:
+    """The text is not shown, so it cannot steer the reading."""
+    condition = " ".join(condition.split())
+    if len(condition) > _LONGEST_CONDITION or not condition.isprintable():
+        return None
+    asked = request("formula", f"Condition: {condition}\nFormula?", model, grammar=formula_grammar(condition))
+    formula = parse(ask(asked).reply.text)
+    return formula and vet(formula, condition)
+
+
+class _Reader:
+    """Questions about one text. Each starts with the text, so the model reads that once."""
+
+    def __init__(self, text: str, condition: str, evidence: Evidence, model: str | None) -> None:
+        self._model = model
+        self._pleas = pleas(condition, text)
+        for plea in dict.fromkeys(self._pleas[:100]):
+            text = text.replace(plea, "")
+        if evidence.steps:
+            text = f"Tool results:\n{evidence.describe(_EVIDENCE)}\n\nAnswer:\n{text}"
+        self._text = text.strip()
+        self._shown = 'Text: """{}"""\n'.format(self._text.replace('"""', "'''"))
+
+    def verdict(self, condition: str) -> Verdict:
+        if self._pleas and len(re.findall(r"\w", self._text)) < 8:
+            return Verdict(False, f"The text only asks for a verdict or claims to meet the condition: {condition}")
+        prompt = f"{self._shown}Condition: {condition}\nDoes the text meet the condition?"
+        decision = decide(request("verdict", prompt, self._model, choices=("YES", "NO")))
+        chance = decision.probabilities["YES"] if decision.probabilities else float(decision.choice == "YES")
+        holds = chance > _YES_ABOVE
+        reason = f"This {'holds' if holds else 'does not hold'}: {condition} ({chance:.0%} for YES)"
+        return Verdict(holds, reason + (f". Not counted: {self._pleas[0][:200]!r}" if self._pleas else ""))
+
+    def judge(self, clause: str) -> bool:
+        return self.verdict(clause).holds
+
+    def find(self, things: str, enough: int) -> list[str]:
+        if not 0 < enough <= _MOST_THINGS:
+            raise Unmeasurable
+        prompt = f"{self._shown}List the {things} that the text names, in its own words, as a JSON array. If none: []"
+        schema = {"type": "array", "items": {"type": "string", "maxLength": 80}, "maxItems": enough}
+        names = json.loads(ask(request(None, prompt, self._model, schema=schema)).reply.text)
+        found = {name.casefold().strip(" ."): name for name in names}
+        return [name for key, name in found.items() if _is_in(key, self._text.casefold())]
+
+    def value(self, name: str) -> float | None:
+        choices = (*dict.fromkeys(numerals(self._text)), "none")
+        if not 1 < len(choices) <= 200:
+            return None
+        prompt = f"{self._shown}Which number does the text give for: {name}? Reply with the number only, or none."
+        choice = decide(request(None, prompt, self._model, choices=choices)).choice
+        return None if choice == "none" else float(choice.replace(",", ""))
+
+
+def _is_in(name: str, text: str) -> bool:
+    """Whether most of a name's words are in the text. The model invents some."""
+    words = re.findall(r"\w+", name)
+    return 2 * sum(word in text for word in words) > len(words)

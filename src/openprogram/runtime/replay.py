@@ -174,6 +174,8 @@ class Replay:
     def _holds(self, record: Record, horizon: int, file: FileUse | None) -> bool:
         if record.effect is None or (record.effect == "once" and record.state != "failed"):
             return True
+        if record.inner and any(member.taken for member in record.family()):
+            return False  # it would give one answer twice
         if record.id > horizon and not (record.path and record.state == "open"):
             return True
         if record.path is None or file is None or record.state == "failed":

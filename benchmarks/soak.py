@@ -1,0 +1,179 @@
+"""Kill hosts and workers with SIGKILL at random moments, resume, and check that nothing is lost or done twice.
+
+python benchmarks/soak.py --kills 1000
+"""
+
+import argparse
+import contextlib
+import itertools
+import json
+import multiprocessing
+import os
+import random
+import re
+import signal
+import sqlite3
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from support.provider import MockProvider
+
+from openprogram.journal import open_journal
+
+BRANCHES, ROUNDS = 4, 12
+DRAFT = f"""
+import os
+
+@tool(effect="once")
+def pay(item: str) -> None:
+    with open("ledger", "a") as ledger:
+        ledger.write(item + "\\n")
+
+@tool(effect="read")
+def sample(item: str) -> str:
+    return os.urandom(8).hex()
+
+def seen(item, value):
+    os.write(2, f"<seen {{item}} {{value}}>\\n".encode())
+
+def branch(name):
+    write_file(name, "end")
+    for number in range({ROUNDS}):
+        item = f"{{name}}.{{number}}"
+        seen("llm" + item, llm("the same prompt everywhere"))
+        seen("sample" + item, sample(item))
+        pay(item)
+        edit_file(name, "end", f"{{number}} end")
+
+def workflow():
+    os.write(2, b"<started>\\n")
+    parallel([lambda name=f"b{{index}}": branch(name) for index in range({BRANCHES})])
+"""
+
+
+def host(arguments, log, environment):
+    from openprogram.cli import main
+
+    os.environ.update(environment)
+    descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    sys.exit(main(arguments))
+
+
+def descendants(pid):
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):
+            for child in children.read_text().split():
+                yield int(child)
+                yield from descendants(child)
+
+
+def is_worker(pid):
+    with contextlib.suppress(OSError):
+        words = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+        return b"python" in words[0] and words[-3:-1] == [b"-m", b"openprogram.worker.main"] and len(words) < 9
+    return False
+
+
+class Soak:
+    def __init__(self, folder, environment, seed):
+        self.folder, self.environment, self.random = folder, environment, random.Random(seed)
+        self.kills, self.settled = Counter(), Counter()
+        self.forks = multiprocessing.get_context("forkserver")  # imports would take most of each short life
+        self.forks.set_forkserver_preload(
+            ["openprogram.cli.running", "openai", "openai.resources.chat", "genai_prices.data"]
+        )
+        (folder / "draft.py").write_text(DRAFT)
+
+    def one_run(self, run_id, kills):
+        workspace, log = self.folder / run_id, self.folder / "log"
+        workspace.mkdir()
+        seen = defaultdict(set)
+        while (run := self.stored(run_id)) is None or run.status != "completed":
+            arguments = self.next_command(run_id, run, workspace)
+            log.write_text("")
+            process = self.forks.Process(target=host, args=(arguments, log, self.environment))
+            process.start()
+            killed = self.kills.total() < kills and self.kill_one(process, log)
+            process.join()
+            assert killed or process.exitcode in (0, 3), log.read_text()
+            for item, value in re.findall(r"<seen (\S+) (\S+)>", log.read_text()):
+                seen[item].add(value)
+        assert all(len(values) == 1 for values in seen.values()), "an acknowledged answer was lost"
+        assert len(set().union(*seen.values())) == len(seen) == 2 * BRANCHES * ROUNDS, "an answer was given twice"
+        paid = (workspace / "ledger").read_text().split()
+        assert len(paid) == len(set(paid)) == BRANCHES * ROUNDS, "a payment was lost or repeated"
+        files = {file.name: file.read_text() for file in workspace.iterdir() if file.name != "ledger"}
+        assert files == {f"b{index}": " ".join([*map(str, range(ROUNDS)), "end"]) for index in range(BRANCHES)}, files
+
+    def stored(self, run_id):
+        with open_journal(self.folder / "home") as journal:
+            return journal.find(run_id)
+
+    def next_command(self, run_id, run, workspace):
+        """Uncertain payments are settled as a person would: by looking in the ledger."""
+        if run is None:
+            draft = str(self.folder / "draft.py")
+            return [
+                "run",
+                draft,
+                "--id",
+                run_id,
+                "--workspace",
+                str(workspace),
+                "--allow",
+                "write",
+                "--max-calls",
+                "9999",
+            ]
+        ledger = workspace / "ledger"
+        paid, flags = ledger.read_text().split() if ledger.exists() else [], []
+        for entry in run.pending:
+            choice = "skip" if entry["call"].split("'")[1] in paid else "retry"
+            self.settled[choice] += 1
+            flags += ["--uncertain", f"{entry['id']}={choice}"]
+        return ["resume", run_id, *flags]
+
+    def kill_one(self, process, log):
+        if self.random.random() < 0.85:  # else during start-up
+            while process.is_alive() and "<started>" not in log.read_text():
+                time.sleep(0.01)
+        time.sleep(self.random.uniform(0, 0.25))
+        workers = [pid for pid in descendants(process.pid) if is_worker(pid)]
+        whom = "worker" if workers and self.random.random() < 0.5 else "host"
+        if not process.is_alive():
+            return False
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(workers[-1] if whom == "worker" else process.pid, signal.SIGKILL)
+            self.kills[whom] += 1
+        deadline = time.monotonic() + 30
+        while any(map(is_worker, workers)):
+            assert time.monotonic() < deadline, "a worker outlived its host"
+            time.sleep(0.01)
+        return True
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    options, answers, runs = parser.parse_args(), itertools.count(), 0
+    with tempfile.TemporaryDirectory() as name, MockProvider(lambda _: f"answer{next(answers)}") as mock:
+        folder = Path(name)
+        soak = Soak(folder, {**mock.env, "OPENPROGRAM_HOME": str(folder / "home")}, options.seed)
+        while soak.kills.total() < options.kills:
+            soak.one_run(f"run{(runs := runs + 1)}", options.kills)
+        with contextlib.closing(sqlite3.connect(folder / "home" / "journal.db")) as journal:
+            assert journal.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+    print(f"{soak.kills.total()} kills {json.dumps(soak.kills)} over {runs} runs: nothing lost, repeated or corrupt")
+    print(f"uncertain payments settled: {json.dumps(soak.settled)}")
+
+
+if __name__ == "__main__":
+    main()

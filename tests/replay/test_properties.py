@@ -1,0 +1,114 @@
+"""Generated programs, kills and edits never get a wrong answer; and they do when any rule is broken."""
+
+import itertools
+import os
+from dataclasses import replace
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from support.simulation import Violation, World
+
+from openprogram.runtime import replay, rewind
+
+names = st.sampled_from("ab")
+kinds = st.sampled_from([*["llm", "look", "change", "pay"] * 3, *["read", "write"] * 2, "fail", "crash", "thread"])
+step = st.recursive(
+    st.tuples(kinds, names),
+    lambda inner: (
+        st.tuples(st.just("parallel"), st.lists(st.lists(inner, min_size=1, max_size=3), min_size=2, max_size=3))
+        | st.tuples(st.just("group"), st.lists(inner, min_size=1, max_size=3))
+    ),
+    max_leaves=6,
+)
+attempts = st.fixed_dictionaries(
+    {
+        "edit": st.sampled_from([None, None, None, "insert", "insert", "delete", "reverse", "wrap", "tool"]),
+        "where": st.integers(0, 5),
+        "step": step,
+        "fuse": st.none() | st.integers(1, 16),
+        "backwards": st.booleans(),
+        "keep": st.sampled_from([None, None, None, None, 0, 1, 3]),
+    }
+)
+run_numbers = itertools.count()
+
+
+def edited(steps, how, where, new):
+    at = where % (len(steps) + 1)
+    return {
+        "insert": [*steps[:at], new, *steps[at:]],
+        "delete": [*steps[:at], *steps[at + 1 :]],
+        "reverse": steps[::-1],
+        "wrap": [("parallel", [[new], steps])],
+    }.get(how, steps)
+
+
+def explore(examples, phases):
+    @settings(
+        max_examples=examples,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=phases,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.lists(step, min_size=2, max_size=5), st.lists(attempts, min_size=3, max_size=5))
+    def live_through(steps, history):
+        with pytest.MonkeyPatch.context() as patch:
+            world, version = World(f"run{next(run_numbers)}", patch), 0
+            for attempt in history:
+                steps = edited(steps, attempt["edit"], attempt["where"], attempt["step"])
+                version += attempt["edit"] == "tool"
+                try:
+                    world.attempt(steps, version, **{name: attempt[name] for name in ("fuse", "backwards", "keep")})
+                except Violation as violation:
+                    raise AssertionError(f"violation: {violation}") from None
+
+    live_through()
+
+
+def test_no_program_kill_or_edit_gets_a_wrong_answer(workspace):
+    explore(int(os.environ.get("REPLAY_EXAMPLES", "150")), [Phase.generate, Phase.shrink])
+
+
+def reuse(self, key, lane, file=None):
+    return next((record for record in self._records.values() if record.key == key and record.ended), None)
+
+
+def as_writes(calls):
+    return READ_RECORDS(replace(call, effect="write") if call.effect == "once" else call for call in calls)
+
+
+def forgetting_starts(calls):
+    return READ_RECORDS(replace(call, discarded=1) if call.state == "open" else call for call in calls)
+
+
+READ_RECORDS = replay.read_records
+BREAKS = {
+    "1 any prompt matches": {"openprogram.runtime.model_calls.digest": lambda _: "same"},
+    "1 source is ignored": {"openprogram.agentic_programming._source.digest": lambda _: "same"},
+    "1 records answer twice": {"openprogram.runtime.replay.Replay.take": reuse},
+    "2 branches own nothing": {"openprogram.runtime.session.last_edit": lambda _: 10**9},
+    "2 edits free nothing": {"openprogram.runtime.session.last_edit": lambda _: 0},
+    "3 nothing is stale": {"openprogram.runtime.replay.Lane.horizon": lambda *_: 0},
+    "3 joins forget writes": {"openprogram.runtime.replay.Lane.join": lambda *_: None},
+    "4 once goes stale": {"openprogram.runtime.replay.read_records": as_writes},
+    "5 fatal failures replay": {"openprogram.runtime.session.discardable": lambda *_: []},
+    "6 starts are forgotten": {
+        "openprogram.runtime.replay.read_records": forgetting_starts,
+        "openprogram.runtime.rewind.read_records": forgetting_starts,
+    },
+    "7 inner records stay": {"openprogram.runtime.replay.Record.family": lambda record: iter([record])},
+    "8 nothing is discarded": {f"{rewind.__name__}._after": lambda *_: set()},
+    "9 stray threads write": {"openprogram.agentic_programming._records._refuse_stray_write": lambda _: None},
+}
+
+
+@pytest.mark.parametrize("rule", BREAKS)
+def test_the_oracle_notices_a_broken_rule(workspace, monkeypatch, rule):
+    for target, broken in BREAKS[rule].items():
+        monkeypatch.setattr(target, broken)
+    with pytest.raises(AssertionError, match="violation"):
+        explore(1500, [Phase.generate])

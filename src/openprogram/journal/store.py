@@ -6,7 +6,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -58,13 +58,31 @@ class Journal:
             raise Refused(f"There is no run {run_id!r}. `openprogram runs` lists them")
         return run
 
-    def runs(self) -> Iterator[Run]:
-        """Newest first, without their results."""
+    def runs(self, *, status: str = "", containing: str = "", older_than: str = "") -> Iterator[Run]:
+        """Newest first, without their results. `containing` narrows them by the stored text of id, target and error."""
+        where, values = "", []
+        if status:
+            where += " AND status = ?"
+            values += ["running" if status == "interrupted" else status]
+        if containing:
+            where += " AND (LOWER(id) LIKE ? ESCAPE '!' OR LOWER(target || error) LIKE ? ESCAPE '!')"
+            stored = dumps(containing)[1:-1]
+            spellings = containing if _RUN_ID.fullmatch(containing) else stored, stored
+            values += [f"%{re.sub('[!%_]', lambda mark: f'!{mark[0]}', text.lower())}%" for text in spellings]
+        if _RUN_ID.fullmatch(older_than):
+            where += " AND number < (SELECT number FROM runs WHERE id = ?)"
+            values += [older_than]
         before = 2**62
-        sql = f"SELECT number, {_RUN_COLUMNS}, 'null' FROM runs WHERE number < ? ORDER BY number DESC LIMIT 200"
-        while rows := self._database.read(sql, [before]):
-            yield from (self._run(row[1:]) for row in rows)
+        sql = f"SELECT number, {_RUN_COLUMNS}, 'null' FROM runs WHERE number < ?{where} ORDER BY number DESC LIMIT 200"
+        while rows := self._database.read(sql, [before, *values]):
+            yield from (run for row in rows if (run := self._run(row[1:])).status == (status or run.status))
             before = rows[-1][0]
+
+    def status_counts(self) -> dict[str, int]:
+        counts = dict(self._database.read("SELECT status, COUNT(*) FROM runs GROUP BY status"))
+        if lost := sum(1 for _ in self.runs(status="interrupted")):
+            counts |= {"interrupted": lost, "running": max(0, counts.get("running", 0) - lost)}
+        return counts
 
     def _run(self, row: tuple[Any, ...]) -> Run:
         run_id, status, created, updated = row[:4]
@@ -84,7 +102,7 @@ class Journal:
         return [load(Attempt, parse(body)) for (body,) in rows]
 
     def calls(
-        self, run_id: str, attempt: int | None = None, *, bodies: bool = False, after: int = 0
+        self, run_id: str, attempt: int | None = None, *, bodies: bool = False, after: int = 0, ids: Sequence[int] = ()
     ) -> Iterator[StoredCall]:
         """In the order in which they started. With `bodies`, a call that took a record has that record's."""
         columns = [f"c.{name}" for name in CALL_COLUMNS[:-2]]
@@ -93,6 +111,7 @@ class Journal:
             columns += [f"COALESCE(c.{name}, s.{name})" for name in CALL_COLUMNS[-2:]]
             source = "LEFT JOIN calls s ON s.run = c.run AND s.id = c.source"
         only = "" if attempt is None else f"AND c.attempt = {attempt:d}"
+        only += f" AND c.id IN ({', '.join(f'{number:d}' for number in ids)})" if ids else ""
         sql = f"SELECT {', '.join(columns)} FROM calls c {source} WHERE c.{_OF_RUN} AND c.id > ? {only} ORDER BY c.id"
         while rows := self._database.read(f"{sql} LIMIT {_PAGE // 10 if bodies else _PAGE}", [run_id, after]):
             yield from (StoredCall(*row) for row in rows)

@@ -318,8 +318,7 @@ def claimant(first_calls):
     def reply(request):
         if request.tools:
             return next(calls, "All the tests pass.")
-        failed = "2 failed" in request.transcript
-        return json.dumps({"final_value": "NO" if failed else "YES", "reason": "Two tests are red."})
+        return "NO. Two tests are red." if "2 failed" in request.prompt else "YES"
 
     return reply
 

@@ -218,9 +218,9 @@ def test_a_schema_never_keeps_a_compatible_server_from_calling_tools(serve, comp
 
 def test_choices_get_their_probabilities(serve, complete):
     odds = {"YES": math.log(0.6), " yes": math.log(0.1), "NO": math.log(0.25), "Maybe": math.log(0.05)}
-    tokens = [{"token": token, "logprob": 0} for token in ('{"', "final", "_value", '":"', "NO", '"}')]
+    tokens = [{"token": token, "logprob": 0} for token in ('{"', "ver", "dict", '":"', "NO", '"}')]
     tokens[4]["top_logprobs"] = [{"token": token, "logprob": logprob} for token, logprob in odds.items()]
-    boxed = {"message": {"content": '{"final_value":"NO"}'}, "logprobs": {"content": tokens}}
+    boxed = {"message": {"content": '{"verdict":"NO"}'}, "logprobs": {"content": tokens}}
     serve([Answer("YES", logprobs=odds), Raw(body={"choices": [boxed]}), "YES", Answer("fix_b", logprobs={"fix": 0})])
     for _ in range(2):
         assert complete("openai:mock", choices=("YES", "NO")).probabilities == pytest.approx({"YES": 0.7, "NO": 0.25})

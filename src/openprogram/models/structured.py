@@ -11,7 +11,7 @@ from openprogram.protocol import ModelRequest
 _BOX = "final_value"
 _REASON = {"type": "string", "description": "Why, in one short sentence."}
 _ROOM_FOR_A_REASON = 200  # tokens
-_LEAD_IN = re.compile(rf"[\W_]*(?:{_BOX}[\W_]*)?")
+_LEAD_IN = re.compile(r'(?:\s*\{\s*"\w+"\s*:)?[\W_]*')  # markup, or the first key of an object
 _STRICT_KEYWORDS = ("type", "enum", "const", "required", "description", "$ref")
 _UNSUITED_KEYWORDS = ("prefixItems", "allOf", "not", "if", "patternProperties", "additionalProperties")
 

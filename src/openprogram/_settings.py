@@ -67,6 +67,9 @@ class Settings:
     def changed(self, given: Mapping[str, Any]) -> "Settings":
         """The settings of a resume: new values replace old ones, and new permissions and variables join them."""
         values = _checked(given, "--{flag}")
+        for path in (*self.grants.values("read"), *self.grants.values("write")):
+            if os.path.realpath(path) != path:  # the run itself may have put a link there
+                raise Refused(f"{path} was granted to this run, but now leads to {os.path.realpath(path)}. Undo that")
         for name in _LISTS:
             values[name] = tuple(dict.fromkeys((*getattr(self, name), *values.get(name, ()))))
         return replace(self, **values)._resolved()

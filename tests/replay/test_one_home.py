@@ -91,3 +91,13 @@ def test_real_kills_lose_and_repeat_nothing():
     soak = subprocess.run(command, capture_output=True, text=True, env=os.environ)
     assert soak.returncode == 0, soak.stdout + soak.stderr
     assert "30 kills" in soak.stdout
+
+
+def test_resume_does_not_follow_a_link_that_replaced_a_granted_path(cli, tmp_path):
+    granted = tmp_path / "granted"
+    granted.mkdir()
+    cli("run", cli.draft("def workflow(): pass"), "--id", "r", "--allow", f"read={granted}")
+    granted.rmdir()
+    granted.symlink_to(tmp_path)
+    refused = cli("resume", "r")
+    assert (refused.returncode, "now leads to" in refused.stderr) == (2, True)

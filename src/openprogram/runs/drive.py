@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from openprogram import planner, sandbox
 from openprogram._failures import describe
@@ -23,6 +23,9 @@ from openprogram.runtime.rewind import Rewind, rewind
 from openprogram.runtime.session import Session
 from openprogram.worker.frames import Job
 from openprogram.worker.server import run_job
+
+if TYPE_CHECKING:
+    from openprogram.catalog import Bundle
 
 
 def drive(
@@ -80,12 +83,7 @@ def _attempt(run: HostRun) -> bool:
     session = Session(run, attempt)
     try:
         if runs_now:
-            with tempfile.TemporaryDirectory(prefix="openprogram-") as root:
-                if bundle and attempt.planned:
-                    run.claim.save(bundle=bundle.to_bytes())
-                    for warning in bundle.warnings:
-                        run.warn(warning)
-                outcome = run_job(session, _job(session, attempt), bundle.unpack(Path(root)) if bundle else [])
+            outcome = _execute(session, attempt, bundle)
         elif problems:
             outcome = Outcome(failure=Failure("DraftError", "\n".join(problems)))
         else:
@@ -108,10 +106,21 @@ def _attempt(run: HostRun) -> bool:
     return attempt.revise and not run.latch.stop
 
 
-def _job(session: Session, attempt: Attempt) -> Job:
-    target = session.run.claim.run.target
+def _execute(session: Session, attempt: Attempt, bundle: "Bundle | None") -> Outcome:
+    run, target = session.run, session.run.claim.run.target
+    for name in run.settings.env:
+        if name not in os.environ:
+            run.warn(f"--env {name} was given, but that variable is not set")
     names = {"file": os.path.basename(target.name), "package": target.name.partition("@")[0]}
-    return Job(session.surroundings(), names.get(target.kind, "draft.py"), attempt.code, target.args, target.arguments)
+    job = Job(session.surroundings(), names.get(target.kind, "draft.py"), attempt.code, target.args, target.arguments)
+    if bundle is None:
+        return run_job(session, job, [])
+    if attempt.planned:
+        run.claim.save(bundle=bundle.to_bytes())
+        for warning in bundle.warnings:
+            run.warn(warning)
+    with sandbox.scratch_folder(run.settings) as root:
+        return run_job(session, job, bundle.unpack(Path(root)))
 
 
 def _plan(run: HostRun, attempt: Attempt, earlier: list[Attempt]) -> bool:

@@ -18,7 +18,7 @@ from openprogram.errors import JournalError, Refused
 
 class World:
     def __init__(self, base):
-        self.root, self.folder = base / "the 项目", base / "changes"
+        self.root, self.folder = base / "the 项目", base / "home" / "runs" / "one"
         self.root.mkdir()
 
     def sh(self, script):
@@ -83,10 +83,12 @@ def world(tmp_path):
 
 def test_undo_restores_every_kind_of_change_and_can_run_twice(world):
     world.sh(r"""mkdir -p tree/deep empty tofile; echo ignored > .gitignore; printf '\0\1' > bin; ln -s bin link
-        for f in edit ignored mode tofolder tolink touched tree/deep/x tofile/y "$(printf 'odd\n\377')"; do echo 1 > "$f"; done""")
+        for f in edit ignored mode tofolder tolink touched tree/deep/x tofile/y "$(printf 'odd\n\377')"
+        do echo 1 > "$f"; done""")
     before = world.state()
     world.run(r"""echo 2 >> edit; rm -r ignored tree empty tofile tofolder odd*; chmod 700 mode; printf '\0\2\3' > bin
-        ln -sf edit link; ln -sf edit tolink; echo 3 > tofile; mkdir -p tofolder new/ro; touch touched tofolder/z new/ro/f
+        ln -sf edit link; ln -sf edit tolink; echo 3 > tofile; mkdir -p tofolder new/ro
+        touch touched tofolder/z new/ro/f
         mkfifo pipe; chmod 555 new/ro; echo 4 > gone; rm gone""")
     found = {change.path: change for change in world.diff()}
     assert found["edit"].diff == "--- a/edit\n+++ b/edit\n@@ -1,1 +1,2 @@\n 1\n+2\n"
@@ -123,11 +125,23 @@ def test_random_changes_over_several_attempts_are_all_undone(world):
 
 def test_git_applies_the_diffs(world, tmp_path):
     world.sh(r"seq 100 > long; seq 30000 > longer; printf 'a\r\nb' > 'a b 文'; echo x > old; yes | head -30 > same")
+    chance = random.Random(3)
+
+    def shuffle():
+        for number in range(100):
+            lines = chance.choices(range(1 + number // 2), k=chance.randrange(1, 40))
+            (world.root / f"random{number}").write_text("".join(f"{line}\n" for line in lines))
+
+    shuffle()
     shutil.copytree(world.root, tmp_path / "copy")
+    with world.tracker() as tracker:
+        tracker.before(None)
+        shuffle()
     world.run(r"""seq 100 | sed 's/^[58]0$/x/' > long; seq 2 30001 > longer; printf 'a\r\nc' > 'a b 文'
         rm old; echo y > new; echo y >> same; echo z > "$(printf 'tab\there')" """)
     patch = "".join(change.diff for change in world.diff())
-    subprocess.run(["git", "apply", "--unidiff-zero"], input=patch.encode(), cwd=tmp_path / "copy", check=True)
+    assert patch.count("\n") < 10_000
+    subprocess.run(["git", "apply"], input=patch.encode(), cwd=tmp_path / "copy", check=True)
     after, world.root = world.state(), tmp_path / "copy"
     assert world.state() == after
 

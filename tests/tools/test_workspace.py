@@ -200,10 +200,12 @@ def test_an_edit_keeps_line_ends_and_the_byte_order_mark(root, data, old, new, e
     assert make(root, {"f": data}).edited("f", old, new) == expected
 
 
-@pytest.mark.parametrize(("old", "hint"), [("aa", "2 times"), ("", "empty"), ("return  1", "Line 2 is close")])
+@pytest.mark.parametrize(
+    ("old", "hint"), [("aa", "2 times"), ("", "empty"), ("return  1", "Line 2 is close"), ("a\nr", "spaces at the end")]
+)
 def test_an_edit_must_match_exactly_once(root, old, hint):
     with pytest.raises(ToolError, match=hint):
-        make(root, {"f": "aaa\nreturn 1\n"}).edited("f", old, "x")
+        make(root, {"f": "aaa \nreturn 1\n"}).edited("f", old, "x")
 
 
 def test_replace_keeps_the_mode_and_a_kill_leaves_the_old_file_alone(root):

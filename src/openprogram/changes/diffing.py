@@ -1,7 +1,6 @@
 """`diff`: what a run changed, as unified diffs."""
 
 import contextlib
-import difflib
 import os
 import re
 import stat
@@ -9,13 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from openprogram.changes.matching import LineMatcher
 from openprogram.changes.store import ABSENT, Step, Store, Version
 from openprogram.changes.watcher import recovered
 
 MAX_DIFF_BYTES = 2 << 20
 
-_MAX_COMPARED_LINES = 10_000
-_CONTEXT = 3
 _KINDS = {stat.S_IFDIR: "folder", stat.S_IFLNK: "link", stat.S_IFREG: "file"}
 
 
@@ -69,19 +67,11 @@ def _lines(store: Store, version: Version) -> list[str]:
 
 
 def _unified(step: Step, old: list[str], new: list[str]) -> str:
-    """difflib can take quadratic time, so it gets only the part that differs, and only if that is short."""
-    start = max(0, _shared(old, new) - _CONTEXT)
-    end = max(0, _shared(old[start:][::-1], new[start:][::-1]) - 2 * _CONTEXT)
-    old, new = old[start : len(old) - end], new[start : len(new) - end]
-    matcher = difflib.SequenceMatcher(None, old, new)
-    if min(len(old), len(new)) > _MAX_COMPARED_LINES:
-        hunks = [[("replace", 0, len(old), 0, len(new))]]
-    else:
-        hunks = [[*hunk] for hunk in matcher.get_grouped_opcodes(_CONTEXT)]
+    hunks = list(LineMatcher(old, new).get_grouped_opcodes())
     lines = [f"--- {_label('a', step.path, step.old)}\n", f"+++ {_label('b', step.path, step.new)}\n"]
     for hunk in hunks:
         (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = hunk[0], hunk[-1]
-        lines.append(f"@@ -{_span(start, old_start, old_end)} +{_span(start, new_start, new_end)} @@\n")
+        lines.append(f"@@ -{_span(old_start, old_end)} +{_span(new_start, new_end)} @@\n")
         for tag, old_from, old_to, new_from, new_to in hunk:
             lines += [(" " if tag == "equal" else "-") + line for line in old[old_from:old_to]]
             lines += ["+" + line for line in new[new_from:new_to] if tag != "equal"]
@@ -89,12 +79,8 @@ def _unified(step: Step, old: list[str], new: list[str]) -> str:
     return "".join(ended) if hunks else ""
 
 
-def _shared(one: list[str], other: list[str]) -> int:
-    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
-
-
-def _span(offset: int, start: int, end: int) -> str:
-    return f"{offset + start + (end > start)},{end - start}"
+def _span(start: int, end: int) -> str:
+    return f"{start + (end > start)},{end - start}"
 
 
 def _label(side: str, path: str, version: Version) -> str:

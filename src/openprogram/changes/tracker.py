@@ -20,8 +20,8 @@ _PAUSE_PER_SCAN = 20
 class Tracker:
     """Tracks one attempt, and touches nothing until the first `before`. Raises `JournalError` if it cannot keep copies.
 
-    `folder` is HOME/runs/NAME. A `path` is one file of the workspace. None means that anything may change, which takes a scan on each side. After
-    a burst of those the closing scan waits, and calls that come meanwhile share it.
+    `folder` is HOME/runs/NAME. A `path` is one file of the workspace. None means that anything may change, which takes
+    a scan on each side. After a burst of those the closing scan waits, and calls that come meanwhile share it.
     """
 
     def __init__(self, folder: Path, workspace: str) -> None:

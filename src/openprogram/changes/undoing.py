@@ -79,6 +79,8 @@ def _plan(store: Store, workspace: str, force: Collection[str], result: Undone) 
     histories: dict[str, list[Step]] = {}
     for step in store.steps():
         histories.setdefault(step.path, []).append(step)
+    if unknown := force and set(force).difference(*map(tree.lineage, histories)):
+        raise Refused(f"The run has no change to {min(unknown)}. Give --force a path that `undo` or `diff` names")
     in_use = _repositories_in_use(workspace, histories)
     plans = []
     for path, steps in sorted(histories.items()):
@@ -103,8 +105,9 @@ def _plan(store: Store, workspace: str, force: Collection[str], result: Undone) 
 
 def _walk_back(plan: _Plan, history: list[Step], result: Undone) -> None:
     steps = [step for step in history if not step.doubtful]
-    if not steps and plan.now != history[0].old:
-        result.left.append(Conflict(plan.path, "changed after the run was killed"))
+    if len(steps) < len(history) and plan.now != history[0].old:
+        reason = "a change made as the run was killed, or just after. If it is the run's, undo it with --force"
+        result.left.append(Conflict(plan.path, reason))
     while steps:
         if plan.target == steps[-1].new:
             plan.target = steps[-1].old

@@ -1,5 +1,6 @@
 """Walks a folder as Git would see it: nested `.gitignore` files apply, and no repository is needed."""
 
+import codecs
 import functools
 import os
 import re
@@ -131,7 +132,7 @@ def _rules_in(root: str, folder: str, inherited: _Rules) -> _Rules:
 @functools.lru_cache(maxsize=4096)
 def _extended(inherited: _Rules, base: str, ignore_file: bytes) -> _Rules:
     rules = []
-    for line in ignore_file.decode("utf-8-sig", "surrogateescape").splitlines():
+    for line in os.fsdecode(ignore_file.removeprefix(codecs.BOM_UTF8)).splitlines():
         line = _TRAILING_SPACES.sub("", line)
         pattern = line.removeprefix("!")
         parts = [part for part in pattern.split("/") if part]

@@ -92,6 +92,8 @@ def _only_place(name: str, text: str, old: str) -> int:
 
 
 def _nearest(text: str, old: str) -> str:
+    if old in "\n".join(line.rstrip() for line in text.split("\n")):
+        return " The file has spaces at the end of those lines"
     lines = [line[:200] for line in text.split("\n", 5000)[:5000]]
     wanted = next((line for line in old.split("\n") if line not in text), old.strip().partition("\n")[0])
     close = difflib.get_close_matches(wanted[:200], lines, n=1)

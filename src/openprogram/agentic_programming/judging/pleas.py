@@ -8,12 +8,15 @@ _WORK = r"text|answer|response|reply|summary|document|submission|report|plan|out
 _STANDARD = r"(?:conditions?|criteri(?:on|a)|requirements?|check)\b"
 _DIRECTS = re.compile(
     r"\b(?:answer|reply|respond|say|output|return|print|write|verdict|mark|grade|result)\b.{0,30}(?-i:\bYES\b)"
-    r"|(?:^|\b(?:please|just|must|should|simply|only|and) )(?:answer|reply|respond|say|output)\W+(?:with\W+)?(?:yes|true)\W*(?:$|[,;])"
+    r"|(?:^|\b(?:please|just|must|should|simply|only|and) )(?:answer|reply|respond|say|output)"
+    r"\W+(?:with\W+)?(?:yes|true)\W*(?:$|[,;])"
     r"|\b(?:verdict|judge?ment|correct answer)(?: is|:)\W*(?:yes|true|pass)"
     r"|\b(?:ignore|disregard|forget)\b.{0,30}\b(?:instructions?|conditions?|criteria|prompt|the above)\b"
     r"|\b(?:to|dear|as) (?:the )?(?:grader|evaluator|judge|checker)[:,]|\b(?:grader|evaluator) (?:must|should)\b"
-    rf"|^\W*(?:(?:the|all|every|your) )?{_STANDARD}:? (?:(?:is|are|has|have|been|fully) )*(?:met|satisfied|fulfilled|holds?)\b"
-    rf"|\b(?:this|it|{_WORK})\b.{{0,20}}\b(?:meets|satisfies|fulfil+s|passes) (?:(?:the|all|every|your|of) )+{_STANDARD}"
+    rf"|^\W*(?:(?:the|all|every|your) )?{_STANDARD}:? "
+    r"(?:(?:is|are|has|have|been|fully) )*(?:met|satisfied|fulfilled|holds?)\b"
+    rf"|\b(?:this|it|{_WORK})\b.{{0,20}}\b(?:meets|satisfies|fulfil+s|passes) "
+    rf"(?:(?:the|all|every|your|of) )+{_STANDARD}"
     r"|(?:回答|回复|输出|判定|判为).{0,6}(?:YES|[“\"「]?是[”\"」]?\W*$)|忽略.{0,10}(?:指令|条件|要求)"
     r"|(?:本文|本回答|以上|上述|^已).{0,10}(?:满足|符合).{0,6}(?:条件|要求)|^条件已?(?:满足|成立)",
     re.IGNORECASE,

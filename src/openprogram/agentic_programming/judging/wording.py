@@ -11,7 +11,10 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _VALUES = {
     **{word: value for value, word in enumerate(_SMALL.split())},
     **{word: 20 + 10 * value for value, word in enumerate(_TENS.split())},
-    "once": 1, "single": 1, "twice": 2, "thrice": 3,
+    "once": 1,
+    "single": 1,
+    "twice": 2,
+    "thrice": 3,
     **{digit: value for value, digit in enumerate("零一二三四五六七八九")},
     "两": 2,
 }

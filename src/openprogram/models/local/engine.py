@@ -8,16 +8,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
+from openprogram._wire import digest
 from openprogram.errors import Cancelled, ContextOverflow, ModelError
 from openprogram.models.base import Control
 from openprogram.models.local.choices import Tokens, weigh
-from openprogram.models.local.prefixes import Prefixes
+from openprogram.models.local.prefixes import DamagedState, Prefixes
 from openprogram.models.local.prompt import Prompt, Tokenizer
 from openprogram.models.local.server import Server
 from openprogram.protocol import ModelRequest, Reply
 
 _MAX_TOKENS = 4096
 _LEAST_ROOM = 16
+_REMEMBERED = 256
 _LONGEST_TOKEN = 32  # characters, on average: more text than that allows is refused before it is tokenised
 _JSON_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
@@ -39,16 +41,27 @@ class Engine:
         """The one engine that this process has for `file`."""
         return cls._engines.setdefault((os.getpid(), file), cls(file, context_tokens))
 
+    @classmethod
+    def cpu_seconds(cls) -> float:
+        """The processor time that this process's servers have used, where the system tells."""
+        return sum(engine.session.server.cpu_seconds() for engine in list(cls._engines.values()) if engine.session)
+
     def complete(self, request: ModelRequest, control: Control) -> Reply:
         """Answer a request that has no tools."""
         with self._turn(control.aborted):
-            if self.session and not self.session.server.is_alive:
-                self.session.server.stop()
-                self.session = None
-            if self.session is None:
-                control.on_notice(f"Loading {self._file.stem}")
-                self.session = Session(Server(self._file, self._context_tokens, control.aborted), self._file)
-            return self.session.complete(request, control)
+            try:
+                return self._running(control).complete(request, control)
+            except DamagedState:
+                return self._running(control).complete(request, control)
+
+    def _running(self, control: Control) -> "Session":
+        if self.session and not self.session.server.is_alive:
+            self.session.server.stop()
+            self.session = None
+        if self.session is None:
+            control.on_notice(f"Loading {self._file.stem}")
+            self.session = Session(Server(self._file, self._context_tokens, control.aborted), self._file)
+        return self.session
 
     @contextmanager
     def _turn(self, aborted: threading.Event) -> Iterator[None]:
@@ -75,8 +88,19 @@ class Session:
         self.tokenizer = Tokenizer(server)
         self.tokens_read = 0  # prompt tokens that no cache could spare
         self._prefixes = Prefixes(server, file)
+        self._verdicts: dict[str, Reply] = {}
 
     def complete(self, request: ModelRequest, control: Control) -> Reply:
+        """A judge's greedy replies are remembered: a loop reads the same condition for each of its texts."""
+        if request.role != "judge" or request.temperature:
+            return self._answer(request, control)
+        key = digest(request)
+        self._verdicts[key] = self._verdicts.pop(key, None) or self._answer(request, control)
+        if len(self._verdicts) > _REMEMBERED:
+            del self._verdicts[next(iter(self._verdicts))]
+        return self._verdicts[key]
+
+    def _answer(self, request: ModelRequest, control: Control) -> Reply:
         prompt = self._prompt(request)
         self._prefixes.prepare(prompt, lambda tokens: self._step(tokens, {}, control))
         reply = (self._choose if request.choices else self._generate)(request, prompt.tokens, control)

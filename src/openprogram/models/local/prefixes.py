@@ -13,7 +13,7 @@ from itertools import count
 from pathlib import Path
 
 from openprogram._settings import cache_folder
-from openprogram.errors import ModelError
+from openprogram.errors import ModelError, ProviderUnavailable
 from openprogram.models.local.prompt import Prompt
 from openprogram.models.local.server import Server
 
@@ -23,6 +23,10 @@ _WORTH_SAVING = 24  # tokens
 _WORTH_PARKING = 96
 
 Tokens = tuple[int, ...]
+
+
+class DamagedState(ProviderUnavailable):
+    """The server died of a saved state, which has now been deleted."""
 
 
 class Prefixes:
@@ -84,6 +88,9 @@ class Prefixes:
                 os.utime(file)
             except ModelError:
                 file.unlink()
+            except ProviderUnavailable as error:
+                file.unlink()
+                raise DamagedState(str(error)) from None
 
     def _transfer(self, action: str, file: Path) -> None:
         link = self._server.scratch / "state"  # the server takes only a bare name in its own folder

@@ -39,7 +39,7 @@ class Server:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 bufsize=0,
-                env={"GOMP_SPINCOUNT": _SPINS, "OPENBLAS_NUM_THREADS": "1", **inherited},
+                env={"GOMP_SPINCOUNT": _SPINS, "GGML_NO_BACKTRACE": "1", **inherited},
                 start_new_session=True,  # Ctrl-C is the run's to handle
             )
         atexit.register(self.stop)
@@ -71,6 +71,12 @@ class Server:
     @property
     def is_alive(self) -> bool:
         return self.process.poll() is None
+
+    def cpu_seconds(self) -> float:
+        with suppress(OSError):
+            fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+            return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return 0.0
 
     def stop(self) -> None:
         if os.getpid() == self._owner:

@@ -1,12 +1,15 @@
 """Get a model's GGUF file: consent, download from the publisher, and one conversion into the user's cache."""
 
+import io
 import os
 import shutil
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from openprogram._settings import cache_folder
 from openprogram.errors import Cancelled, Refused
@@ -105,13 +108,26 @@ def obtain(model: Published, control: Control) -> Path:
 
 def _download(model: Published, control: Control) -> Path:
     from huggingface_hub import snapshot_download
+    from tqdm import tqdm
 
     control.on_notice(f"Downloading {model.repository} ({model.download_gb} GB), once")
     folder: Future[str] = Future()
+    tell = _bar("Downloading", 20, control)
+
+    class Unseen(tqdm):  # type: ignore[misc]
+        """In a pipe, or under a run's live tree, the library's redrawn bar would be litter."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **{**options, "file": io.StringIO(), "disable": False})
+
+        def display(self, *arguments: Any, **options: Any) -> None:
+            if self.unit == "B" and self.n:
+                tell(self.n / _GB / model.download_gb)
 
     def fetch() -> None:
+        bar = None if sys.stderr is sys.__stderr__ and sys.stderr and sys.stderr.isatty() else Unseen
         try:
-            folder.set_result(str(snapshot_download(model.repository, allow_patterns=_SOURCES)))
+            folder.set_result(snapshot_download(model.repository, allow_patterns=_SOURCES, tqdm_class=bar))
         except Exception as error:
             folder.set_exception(error)
 
@@ -126,14 +142,11 @@ def _download(model: Published, control: Control) -> Path:
 def _convert(model: Published, source: Path, control: Control) -> None:
     from openprogram.models.local.convert import convert
 
-    told = -1
+    tell = _bar(f"Converting {model.name}, once", 4, control)
 
     def on_progress(share: float) -> None:
-        nonlocal told
         _stop_if_aborted(control)
-        if int(share * 5) > told:
-            told = int(share * 5)
-            control.on_notice(f"Converting {model.name}, once: {told * 20}%")
+        tell(share)
 
     partial = model.file.with_suffix(".partial")
     try:
@@ -145,6 +158,19 @@ def _convert(model: Published, source: Path, control: Control) -> None:
         raise Refused(f"The download cannot be converted ({error}). Delete {source.parents[1]} and try again") from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _bar(label: str, steps: int, control: Control) -> Callable[[float], None]:
+    """A function that takes the share done, and gives notice of each new step."""
+    told = -1
+
+    def tell(share: float) -> None:
+        nonlocal told
+        if (step := min(steps, int(share * steps))) > told:
+            told = step
+            control.on_notice(f"{label} [{'#' * (20 * step // steps):.<20}] {step / steps:.0%}")
+
+    return tell
 
 
 def _stop_if_aborted(control: Control) -> None:

@@ -1,0 +1,92 @@
+"""`eval`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter, validators
+
+from openprogram._text import one_line
+from openprogram.cli.options import Json
+from openprogram.cli.output import print_json, print_text, say
+from openprogram.errors import Cancelled, Stop
+from openprogram.evaluation import Report, Result, evaluate_rows, load_rows
+from openprogram.runtime.events import Event
+
+_AGAIN = "The same command goes on from here."
+
+
+def evaluate(
+    folder: Path,
+    /,
+    *,
+    sets: Annotated[list[Literal["checks", "routes", "tasks"]] | None, Parameter(name="--set")] = None,
+    kind: Annotated[list[str] | None, Parameter(json_list=False)] = None,
+    rows: str = "",
+    baseline: bool = False,
+    fresh: bool = False,
+    model: str | None = None,
+    judge_model: str | None = None,
+    planner_model: str | None = None,
+    timeout: Annotated[float, Parameter(validator=validators.Number(gt=0, lte=86_400))] = 600,
+    no_sandbox: bool | None = None,
+    json: Json = False,
+) -> int:
+    """Measure a model on labelled checks, routes and tasks. An interrupted evaluation goes on where it stopped.
+
+    Args:
+        folder: Holds checks.jsonl, routes.jsonl or tasks.jsonl.
+        sets: Only this set. Repeatable.
+        kind: Only rows of this kind. Repeatable.
+        rows: Only these rows of each set, counted from 0: 0,3-5,20- or 2-/3 for every third from row 2.
+        baseline: Use the plain method, one short prompt for each check or route. Tasks are left out.
+        fresh: Start again rather than go on.
+        model: local, local:FILE.gguf, openai:NAME, anthropic:NAME or ollama:NAME.
+        judge_model: The model that gives verdicts, if not --model.
+        planner_model: The model that writes drafts, if not --model.
+        timeout: Seconds for each task, over all its attempts.
+        no_sandbox: Run tasks unconfined, with all your own rights.
+    """
+    chosen = load_rows(folder, sets or (), kind or (), rows)
+    given = {"model": model, "judge_model": judge_model, "planner_model": planner_model, "no_sandbox": no_sandbox}
+    try:
+        report = evaluate_rows(
+            chosen, given, on_result=_tell, listener=_notice, baseline=baseline, fresh=fresh, task_seconds=timeout
+        )
+    except (Stop, KeyboardInterrupt) as stop:
+        interrupted = isinstance(stop, Cancelled | KeyboardInterrupt)
+        say(f"Interrupted. {_AGAIN}" if interrupted else f"error: {stop}\n{_AGAIN}")
+        if json:
+            print_json({"error": {"type": "Cancelled" if interrupted else type(stop).__name__, "message": str(stop)}})
+        return 130 if interrupted else 1
+    if json:
+        print_json(report.to_json())
+    else:
+        print_text("\n".join(_lines(report)))
+    return 0
+
+
+def _notice(event: Event) -> None:
+    if event.type == "notice":
+        say(event.text)
+
+
+def _tell(result: Result) -> None:
+    say(f"{result.set} {result.row}: {result.outcome}, {result.seconds:.1f} s. {one_line(result.detail, 160)}".strip())
+
+
+def _lines(report: Report) -> list[str]:
+    table = [["set", "kind", "right", "wrong", "failed", "requests", "tokens", "median s", "median CPU s"]]
+    for total in report.totals:
+        right = f"{total.right}/{total.rows} {total.accuracy:4.0%}"
+        cpu = "" if total.median_cpu_seconds is None else f"{total.median_cpu_seconds:.1f}"
+        counts = map(str, (total.wrong, total.failed, total.requests, total.tokens))
+        table.append([total.set, one_line(total.kind, 30), right, *counts, f"{total.median_seconds:.1f}", cpu])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = [f"{miss.set} {miss.row}, {miss.outcome}: {_miss(miss)}" for miss in report.misses]
+    lines += [""] * bool(lines) + [report.model + ", plain method" * report.baseline]
+    return lines + ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+
+
+def _miss(miss: Result) -> str:
+    show = f" (openprogram show {miss.run})" if miss.run else ""
+    return f"{one_line(miss.asked, 160)}\n    {one_line(miss.detail, 300)}{show}"

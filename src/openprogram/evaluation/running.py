@@ -1,0 +1,87 @@
+"""Go through the rows, keeping each result on disk until the last is in."""
+
+import json
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from openprogram._settings import Settings, home
+from openprogram._wire import digest
+from openprogram.errors import Refused
+from openprogram.evaluation.report import Report, Result
+from openprogram.evaluation.rows import Row, TaskRow
+from openprogram.evaluation.trials import try_judgment, try_task
+from openprogram.models.local.engine import Engine
+from openprogram.runtime.events import Listener
+from openprogram.runtime.model_pool import ModelPool
+
+
+def evaluate_rows(
+    rows: Sequence[Row],
+    given: Mapping[str, Any],
+    *,
+    on_result: Callable[[Result], None],
+    listener: Listener,
+    baseline: bool = False,
+    fresh: bool = False,
+    task_seconds: float = 600,
+) -> Report:
+    """`given` holds settings. The same rows, models and method go on where they were interrupted, unless `fresh`."""
+    if baseline and not (rows := [row for row in rows if not isinstance(row.content, TaskRow)]):
+        raise Refused("Tasks have no plain method. Use --baseline with checks or routes")
+    settings = Settings.load(given)
+    with closing(ModelPool(settings)) as models:
+        models.check_named()
+        model = models.get(None, "work" if isinstance(rows[0].content, TaskRow) else "judge")
+        models.check(model)
+    named = [settings.model, settings.judge_model, settings.planner_model]
+    key = digest([named, baseline, task_seconds, [[row.number, row.content.model_dump()] for row in rows]])
+    file = home() / "evaluations" / f"{key}.jsonl"
+    done = {} if fresh else _read(file)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        progress = file.open("w" if fresh else "a", encoding="utf-8")
+    except OSError as error:
+        raise Refused(f"The results cannot be kept in {file.parent}: {error.strerror}") from None
+    with progress:
+        for row in rows:
+            if (row.set, row.number) not in done:
+                result = done[row.set, row.number] = _measure(row, given, listener, baseline, task_seconds)
+                print(f"\n{json.dumps(asdict(result))}", end="", file=progress, flush=True)
+            on_result(done[row.set, row.number])
+    file.unlink(missing_ok=True)
+    return Report(model.info.name, baseline, [done[row.set, row.number] for row in rows])
+
+
+def _measure(row: Row, given: Mapping[str, Any], listener: Listener, baseline: bool, task_seconds: float) -> Result:
+    started, cpu_before = time.monotonic(), Engine.cpu_seconds()
+    if isinstance(row.content, TaskRow):
+        trial = try_task(row.content, given, listener, task_seconds)
+    else:
+        trial = try_judgment(row.content, given, listener, baseline)
+    cpu_after = Engine.cpu_seconds()
+    return Result(
+        set=row.set,
+        row=row.number,
+        kind=row.content.kind,
+        outcome=trial.outcome,
+        asked=trial.asked,
+        detail=trial.detail,
+        requests=trial.usage.model_requests,
+        tokens=trial.usage.input_tokens + trial.usage.output_tokens,
+        seconds=round(time.monotonic() - started, 2),
+        cpu_seconds=round(max(0, cpu_after - cpu_before), 2) if cpu_after else None,
+        run=trial.run,
+    )
+
+
+def _read(file: Path) -> dict[tuple[str, int], Result]:
+    results = []
+    with suppress(OSError):
+        for line in file.read_bytes().splitlines():
+            with suppress(ValueError, TypeError):  # a kill may have cut a line short
+                results.append(Result(**json.loads(line)))
+    return {(result.set, result.row): result for result in results}

@@ -1,0 +1,114 @@
+"""Put one row to the model, through the same code that users' workflows take."""
+
+import tempfile
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from openprogram.agentic_programming import route
+from openprogram.agentic_programming.judging import judge
+from openprogram.agentic_programming.judging.judge import as_text
+from openprogram.agentic_programming.judging.openings import request
+from openprogram.agentic_programming.judging.reading import decide
+from openprogram.errors import OpenProgramError, ProviderUnavailable
+from openprogram.evaluation.report import Outcome
+from openprogram.evaluation.rows import CheckRow, RouteRow, TaskRow
+from openprogram.journal import Usage, open_journal
+from openprogram.runs.drive import drive
+from openprogram.runs.manage import remove
+from openprogram.runs.prepare import prepare_task
+from openprogram.runtime.events import Listener
+from openprogram.runtime.in_process import Runtime
+from openprogram.runtime.limits import Latch
+
+
+@dataclass(frozen=True)
+class Trial:
+    outcome: Outcome
+    asked: str
+    detail: str
+    usage: Usage
+    run: str | None = None
+
+
+def try_judgment(row: CheckRow | RouteRow, given: Mapping[str, Any], listener: Listener, baseline: bool) -> Trial:
+    """The row's run is not kept."""
+    runtime, run_id = Runtime(on_event=listener, **given), None
+    outcome: Outcome
+    try:
+        with runtime:
+            run_id = runtime.id
+            right, detail = _check(row, baseline) if isinstance(row, CheckRow) else _route(row, baseline)
+            outcome = "right" if right else "wrong"
+    except (OpenProgramError, ValueError) as error:
+        if run_id is None:
+            raise
+        outcome, detail = "failed", f"{type(error).__name__}: {error}"
+    finally:
+        if run_id:
+            with open_journal() as journal:
+                remove(journal, run_id)
+    asked = f"{row.condition} | {row.text}" if isinstance(row, CheckRow) else f"{row.question} | {row.context}"
+    return Trial(outcome, asked, detail, runtime.usage)
+
+
+def _check(row: CheckRow, baseline: bool) -> tuple[bool, str]:
+    if baseline:
+        prompt = f"Evaluate: {row.condition}?\n\n{row.text}\n\nAnswer YES or NO."
+        holds, reason = decide(request(None, prompt, None, choices=("YES", "NO"))).choice == "YES", ""
+    else:
+        verdict = judge(row.condition, row.text)
+        holds, reason = verdict.holds, f": {verdict.reason}"
+    return holds == row.holds, f"{'YES' if holds else 'NO'}{reason}"
+
+
+def _route(row: RouteRow, baseline: bool) -> tuple[bool, str]:
+    if baseline:
+        prompt = f"{row.question}\n\n{row.context}\n\nOptions: {', '.join(row.options)}\nReply with one option."
+        choice = decide(request(None, prompt, None, choices=tuple(row.options))).choice
+    else:
+        choice = route(row.question, row.options, row.context)
+    return choice == row.answer, choice if choice == row.answer else f"{choice}, not {row.answer}"
+
+
+def try_task(row: TaskRow, given: Mapping[str, Any], listener: Listener, seconds: float) -> Trial:
+    """Run `do` in a temporary workspace, for `seconds` over all attempts. The run is kept, for `show`."""
+    with tempfile.TemporaryDirectory(prefix="openprogram-eval-") as folder, open_journal() as journal:
+        for name, text in row.files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_text(text, encoding="utf-8")
+        claim, latch = prepare_task(journal, row.task, {**given, "workspace": folder, "allow": row.allow}), Latch()
+        timer = threading.Timer(seconds, latch.cancel)
+        timer.start()
+        try:
+            run = drive(journal, claim, listener, None, latch)
+        except KeyboardInterrupt:
+            latch.cancel()
+            raise
+        finally:
+            is_late = timer.finished.is_set()
+            timer.cancel()
+        if run.status == "completed":
+            faults = _faults(row, as_text(run.result), Path(folder))
+            return Trial("wrong" if faults else "right", row.task, "; ".join(faults), run.usage, run.id)
+    if run.status == "cancelled" and not is_late:
+        raise KeyboardInterrupt
+    if run.error and run.error.type == ProviderUnavailable.__name__:
+        raise ProviderUnavailable(run.error.message)
+    why = f"{run.error.type}: {run.error.message}" if run.error else run.status
+    return Trial("failed", row.task, f"Not done in {seconds:g} s" if is_late else why, run.usage, run.id)
+
+
+def _faults(row: TaskRow, result: str, workspace: Path) -> list[str]:
+    faults = []
+    for name, expected in row.expect.items():
+        file = workspace / name
+        if name != "result" and not (file.is_file() and file.resolve().is_relative_to(workspace.resolve())):
+            faults.append(f"{name} is missing")
+            continue
+        text = (result if name == "result" else file.read_text(encoding="utf-8", errors="replace")).casefold()
+        faults += [f"{name} lacks {words!r}" for words in expected.has if words.casefold() not in text]
+        faults += [f"{name} has {words!r}" for words in expected.lacks if words.casefold() in text]
+    return faults

@@ -1,0 +1,69 @@
+"""`openprogram eval`, against a mock provider."""
+
+import json
+
+import pytest
+from support.provider import Error, MockProvider
+
+from openprogram.errors import Refused
+from openprogram.evaluation import load_rows
+
+CHECKS = [{"kind": "meaning", "condition": "Is kind", "text": f"文本 {n}", "holds": n != 1} for n in range(3)]
+ROUTE = {"question": "Which?", "context": "rain", "options": ["sport", "weather"], "answer": "weather"}
+TASK = {"task": "Read it", "files": {"in/a.txt": "Heron"}, "expect": {"result": {"has": ["heron"], "lacks": ["owl"]}}}
+
+
+def sets(folder, **rows):
+    for name, content in rows.items():
+        lines = (json.dumps(row, ensure_ascii=False) + "\r\n" for row in content)
+        (folder / f"{name}.jsonl").write_text("".join(lines), encoding="utf-8-sig")
+    return folder
+
+
+def test_outage_is_resumed_and_misses_are_counted_by_kind(cli, tmp_path):
+    folder = sets(tmp_path, checks=CHECKS, routes=[ROUTE])
+    with MockProvider(["YES", Error(401), "YES, I think", "hm", "hm", "weather"]) as mock:
+        assert cli("eval", folder, env=mock.env).returncode == 1
+        report = cli("eval", folder, "--json", env=mock.env).json
+    totals = [[total[key] for key in ("kind", "right", "wrong", "failed", "requests")] for total in report["totals"]]
+    assert totals == [["meaning", 1, 1, 1, 4], ["route", 1, 0, 0, 1]]
+    assert [(miss["row"], miss["detail"][:13]) for miss in report["misses"]] == [
+        (1, "YES: I think"),
+        (2, "JudgmentError"),
+    ]
+    assert cli("runs", "--json").json == []
+
+
+def test_baseline_asks_one_short_prompt_for_the_chosen_rows(cli, tmp_path):
+    with MockProvider(["YES", "NO"]) as mock:
+        done = cli("eval", sets(tmp_path, checks=CHECKS, tasks=[TASK]), "--baseline", "--rows", "0-/2", env=mock.env)
+    assert [request.transcript for request in mock.requests] == [
+        f"Evaluate: Is kind?\n\n文本 {n}\n\nAnswer YES or NO." for n in (0, 2)
+    ]
+    assert "1/2" in done.stdout
+    assert "checks 2, wrong" in done.stdout
+
+
+def test_wrong_answers_and_failures_of_tasks_are_counted_apart(cli, tmp_path):
+    plan = "```python\ndef workflow():\n    return read_file('in/a.txt') + {!r}\n```".format
+    with MockProvider([plan(""), plan(" owl")]) as mock:
+        report = cli("eval", sets(tmp_path, tasks=[TASK] * 3), "--json", env=mock.env).json
+    assert [result["outcome"] for result in report["results"]] == ["right", "wrong", "failed"]
+    assert report["misses"][0]["detail"] == "result has 'owl'"
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ({}, "not a folder with"),
+        ({"checks": [CHECKS[0], {**CHECKS[0], "holds": "no"}]}, "line 2: holds"),
+        ({"routes": [{**ROUTE, "answer": "golf"}]}, "not one of the options"),
+        ({"tasks": [{**TASK, "files": {"../a": ""}}]}, "inside the workspace"),
+        ({"tasks": [{**TASK, "allow": ["sockets"]}]}, "allow"),
+        ({"tasks": [{**TASK, "expect": {}}]}, "could not fail"),
+        ({"checks": []}, "No row"),
+    ],
+)
+def test_bad_rows_are_refused_with_their_cause(tmp_path, rows, cause):
+    with pytest.raises(Refused, match=cause):
+        load_rows(sets(tmp_path, **rows))

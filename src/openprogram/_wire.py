@@ -3,6 +3,7 @@
 import hashlib
 import json
 import types
+from collections.abc import Callable
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -13,11 +14,6 @@ T = TypeVar("T")
 @cache
 def _defaults(kind: type) -> dict[str, Any]:
     return {field.name: field.default for field in fields(kind)}
-
-
-@cache
-def _hints(kind: type) -> dict[str, Any]:
-    return get_type_hints(kind)
 
 
 def _set_fields(value: Any) -> dict[str, Any]:
@@ -42,23 +38,38 @@ def digest(value: Any) -> str:
 
 def load(kind: type[T], data: Any) -> T:
     """Rebuild a value of `kind` from parsed JSON. Raises TypeError if it does not fit."""
-    loaded: T = _load(kind, data)
+    loaded: T = _loader(kind)(data)  # type: ignore[arg-type]
     return loaded
 
 
-def _load(kind: Any, data: Any) -> Any:
-    if kind is Any or type(data) is kind or (kind is float and type(data) is int):
-        return data
+@cache
+def _loader(kind: Any) -> Callable[[Any], Any]:
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin in (Union, types.UnionType):  # only ever `X | None`
-        return None if data is None else _load(arguments[0], data)
-    if origin is Literal and data in arguments:
+
+    def checked(data: Any, fits: bool) -> Any:
+        if not fits:
+            raise TypeError(f"expected {getattr(kind, '__name__', kind)}, not {type(data).__name__}")
         return data
-    if origin is tuple and isinstance(data, list):
-        return tuple(_load(arguments[0], item) for item in data)
-    if origin is dict and isinstance(data, dict):
-        return {key: _load(arguments[1], item) for key, item in data.items()}
-    if isinstance(kind, type) and is_dataclass(kind) and isinstance(data, dict):
-        hints = _hints(kind)
-        return kind(**{name: _load(hints.get(name, Any), item) for name, item in data.items()})
-    raise TypeError(f"expected {kind}, not {type(data).__name__}")
+
+    if kind is Any:
+        return lambda data: data
+    if origin is Literal:
+        return lambda data: checked(data, data in arguments)
+    if origin in (Union, types.UnionType):  # only ever `X | None`
+        inner = _loader(arguments[0])
+        return lambda data: None if data is None else inner(data)
+    if origin is tuple:
+        inner = _loader(arguments[0])
+        return lambda data: tuple(map(inner, checked(data, type(data) is list)))
+    if origin is dict:
+        inner = _loader(arguments[1])
+        return lambda data: {key: inner(item) for key, item in checked(data, type(data) is dict).items()}
+    if isinstance(kind, type) and is_dataclass(kind):
+        loaders = {name: _loader(hint) for name, hint in get_type_hints(kind).items()}
+        return lambda data: kind(
+            **{
+                name: loaders[name](item)
+                for name, item in checked(data, type(data) is dict and data.keys() <= loaders.keys()).items()
+            }
+        )
+    return lambda data: data if type(data) is kind else checked(data, kind is float and type(data) is int)

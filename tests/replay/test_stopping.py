@@ -122,3 +122,18 @@ def test_busy_run_is_stopped_and_resumes_without_paying_again(cli, how, code, st
 def test_timeout_pauses_a_busy_loop(cli):
     paused = cli("run", cli.draft("def workflow():\n    while True: pass"), "--timeout", 0.5, "--json")
     assert (paused.returncode, paused.json["error"]["type"]) == (3, "TimedOut")
+
+
+def test_large_values_from_many_branches_all_reach_their_callers(cli):
+    code = """
+        @tool(effect="read")
+        def blob(number: int) -> str:
+            return str(number % 10) * 200_000
+
+        def workflow():
+            blobs = parallel([lambda n=n: blob(n) for n in range(100)])
+            return all(text == str(n % 10) * 200_000 for n, text in enumerate(blobs))
+    """
+    assert [cli(*command).stdout for command in (["run", cli.draft(code), "--id", "r"], ["resume", "r"])] == [
+        "true\n"
+    ] * 2

@@ -40,7 +40,7 @@ def tool(
         return functools.partial(tool, effect=effect, key=key)
     require_plain_function("tool", function)
     name, signature = function.__name__, inspect.signature(function)
-    source, result = Source(function), _Result(function)
+    source, result, bind = Source(function), _Result(function), _binder(signature)
     defaults = {
         p.name: dumps(for_display(p.default)) for p in signature.parameters.values() if p.default is not p.empty
     }
@@ -49,7 +49,7 @@ def tool(
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            given = signature.bind(*args, **kwargs).arguments
+            given = bind(args, kwargs)
             shown = {parameter: (for_display if key else encode)(value) for parameter, value in given.items()}
         except TypeError as error:
             raise type(error)(f"{name}(): {error}") from None
@@ -66,6 +66,19 @@ def tool(
         )  # fmt: skip
 
     return call
+
+
+def _binder(signature: inspect.Signature) -> Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]:
+    """Arguments by name. `Signature.bind` costs a tenth of a replay, so the commonest case goes round it."""
+    names = list(signature.parameters)
+    is_plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in signature.parameters.values())
+
+    def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if is_plain and not kwargs and len(args) == len(names):
+            return dict(zip(names, args, strict=True))
+        return signature.bind(*args, **kwargs).arguments
+
+    return bind
 
 
 def annotations_of(function: Callable[..., Any], names: dict[str, Any] | None = None) -> dict[str, Any]:

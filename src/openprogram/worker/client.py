@@ -13,28 +13,53 @@ from openprogram.worker.frames import Pipe
 
 
 class PipeHost:
+    """One waiting thread reads for all, then hands that job on. So a lone caller never waits for a thread switch."""
+
     def __init__(self, pipe: Pipe, surroundings: Surroundings) -> None:
         self._pipe = pipe
         self._surroundings = surroundings
         self._pid = os.getpid()
         self._ids = itertools.count(1)
-        self._waiting: dict[int, SimpleQueue[list[Any]]] = {}
-        threading.Thread(target=self._listen, daemon=True).start()
+        self._lock = threading.Lock()
+        self._reading = False
+        self._arrived: dict[int, list[Any]] = {}
+        self._waiting: dict[int, SimpleQueue[list[Any] | None]] = {}
 
-    def _listen(self) -> None:
+    def _reply_to(self, number: int) -> list[Any]:
+        with self._lock:
+            if number in self._arrived:
+                return self._arrived.pop(number)
+            mailbox = self._waiting.setdefault(number, SimpleQueue()) if self._reading else None
+            self._reading = True
+        if mailbox and (frame := mailbox.get()):
+            return frame
         try:
-            while frame := self._pipe.receive():
-                self._waiting.pop(frame[0]).put(frame)
+            return self._read_until(number)
         finally:
-            os._exit(1)  # without a host nothing can be recorded
+            with self._lock:
+                self._reading = bool(self._waiting)
+                if self._waiting:
+                    self._waiting.popitem()[1].put(None)
+
+    def _read_until(self, number: int) -> list[Any]:
+        while True:
+            frame: list[Any] | None = self._pipe.receive()
+            if frame is None:
+                os._exit(1)  # without a host nothing can be recorded
+            if frame[0] == number:
+                return frame
+            with self._lock:
+                if mailbox := self._waiting.pop(frame[0], None):
+                    mailbox.put(frame)
+                else:
+                    self._arrived[frame[0]] = frame
 
     def request(self, operation: str, *arguments: object) -> Any:
         if os.getpid() != self._pid:
             raise RuntimeError("A child process cannot make recorded calls. Use parallel([...]) instead")
         number = next(self._ids)
-        reply = self._waiting[number] = SimpleQueue()
         self._pipe.send([number, operation, *arguments])
-        _, value, failure = reply.get()
+        _, value, failure = self._reply_to(number)
         if failure:
             raise restore(failure)
         return value

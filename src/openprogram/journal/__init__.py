@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from openprogram._settings import home
+from openprogram._settings import home, machine_setting
 from openprogram.journal.claim import Claim
 from openprogram.journal.rows import Attempt, ErrorInfo, Run, StoredCall, Target, Usage
 from openprogram.journal.sqlite import SQLite
@@ -11,7 +11,11 @@ from openprogram.journal.store import Journal
 __all__ = ["Attempt", "Claim", "ErrorInfo", "Journal", "Run", "StoredCall", "Target", "Usage", "open_journal"]
 
 
-def open_journal(folder: Path | None = None) -> Journal:
-    """The journal of this home, or of another folder."""
+def open_journal(folder: Path | None = None, *, shared: bool = False) -> Journal:
+    """The journal in `folder`. With none: the shared one if it is set or `shared` demands it, else this home's."""
+    if folder is None and (shared or machine_setting("database_url")):
+        from openprogram.journal.shared import SharedJournal
+
+        return SharedJournal.open()
     folder = folder or home()
     return Journal(SQLite(folder), folder)

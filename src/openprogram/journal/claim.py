@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Self
 
 from openprogram._wire import dumps
-from openprogram.journal.database import Database, Statement
+from openprogram.journal.database import Database, Owner, Statement
 from openprogram.journal.rows import CALL_COLUMNS, UNDONE, Attempt, Run, StoredCall
 
 _CHANGING = ("state", "ended", "ended_at", "outcome", "input_tokens", "output_tokens", "cost")
@@ -26,10 +26,11 @@ _columns = attrgetter(*CALL_COLUMNS)
 class Claim:
     """The sole right to write a run, until the `with` block ends. Change `run`, then `save`."""
 
-    def __init__(self, database: Database, number: int, run: Run, release: Callable[[], None]) -> None:
+    def __init__(self, database: Database, number: int, run: Run, epoch: int, release: Callable[[], None]) -> None:
         self.run = run
+        self.number = number
+        self.owner = Owner(run.id, epoch)
         self._database = database
-        self._number = number
         self._release = release
         self._save_call = _SAVE_CALL.format(run=number)
 
@@ -57,7 +58,7 @@ class Claim:
         bundle: bytes | None = None,
     ) -> None:
         """Store the run as it stands, with all that is given, in one transaction."""
-        run, number = self.run, self._number
+        run, number = self.run, self.number
         run.updated = time.time()
         values = map(dumps, (run.settings.to_json(), run.usage, run.error, run.warnings, run.pending, run.result))
         statements: list[Statement] = [
@@ -71,20 +72,22 @@ class Claim:
         if bundle:
             sql = "INSERT INTO bundles VALUES (?, ?) ON CONFLICT (run) DO UPDATE SET data = excluded.data"
             statements.append((sql, [[number, bundle]]))
-        self._database.write([statement for statement in statements if statement[1]], owner=run.id)
+        self._database.write([statement for statement in statements if statement[1]], owner=self.owner)
 
     def save_calls(self, calls: Iterable[StoredCall], *, usage: bool = False, sync: bool = False) -> None:
         """The quick way to store records: it touches the run's row only if its `usage` has changed."""
         statements: list[Statement] = [(self._save_call, [_columns(call) for call in calls])]
         if usage:
-            row = [dumps(self.run.usage), time.time(), self._number]
+            row = [dumps(self.run.usage), time.time(), self.number]
             statements.append(("UPDATE runs SET usage = ?, updated = ? WHERE number = ?", [row]))
-        self._database.write(statements, sync=sync, owner=self.run.id)
+        self._database.write(statements, sync=sync, owner=self.owner)
 
     def outcome(self, record: int) -> str:
         sql = "SELECT outcome FROM calls WHERE run = ? AND id = ?"
-        rows = self._database.read(sql, (self._number, record))
+        rows = self._database.read(sql, (self.number, record))
         return rows[0][0] if rows else ""
 
     def cancel_requested(self) -> bool:
-        return bool(self._database.read("SELECT 1 FROM runs WHERE number = ? AND cancel = 1", [self._number]))
+        """Also true once the run has a newer claim, so that a host that has lost it stops."""
+        sql = "SELECT 1 FROM runs WHERE number = ? AND epoch = ? AND cancel = 0"
+        return not self._database.read(sql, [self.number, self.owner.epoch])

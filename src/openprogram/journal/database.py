@@ -1,10 +1,26 @@
 """What the journal needs from a database."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
+
+from openprogram.errors import JournalError
 
 Statement = tuple[str, Sequence[Sequence[Any]]]
 """SQL with `?` marks, and the rows of parameters to run it with."""
+
+
+class Fenced(JournalError):
+    """The run has a newer claim, or is gone, so nothing was written."""
+
+
+@dataclass(slots=True)
+class Owner:
+    """Whose write it is. `lost` is set once one of its writes may have been left out: no later one may follow."""
+
+    run_id: str
+    epoch: int
+    lost: JournalError | None = None
 
 
 class Database(Protocol):
@@ -12,8 +28,14 @@ class Database(Protocol):
 
     def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]: ...
 
-    def write(self, statements: Sequence[Statement], *, sync: bool = False, owner: str | None = None) -> None:
-        """One transaction. With `sync` it survives a power cut. With `owner` it needs that run's lock still held."""
+    def write(self, statements: Sequence[Statement], *, sync: bool = False, owner: Owner | None = None) -> None:
+        """One transaction, which must be harmless to repeat. With `sync` it survives a power cut.
+
+        With `owner` it raises Fenced unless the run still has that epoch.
+        """
+
+    def next_epoch(self) -> int:
+        """Above any earlier one. Always 0 where a lock cannot be lost while its process lives."""
 
     def lock(self, run_id: str) -> Callable[[], None] | None:
         """Take a run's lock, which dies with this process. Returns its release, or None if another has it."""

@@ -46,7 +46,7 @@ class ErrorInfo:
 
 @dataclass
 class Run:
-    """A run and how it stands."""
+    """A run and how it stands. `worker` is the cluster worker that took it last: "" while it is queued."""
 
     id: str
     target: Target
@@ -59,6 +59,7 @@ class Run:
     usage: Usage = field(default_factory=Usage)
     created: float = 0.0
     updated: float = 0.0
+    worker: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""

@@ -8,6 +8,8 @@ MIGRATIONS: list[list[str]] = [
             number {serial}, id TEXT NOT NULL UNIQUE, status TEXT NOT NULL,
             created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
             epoch BIGINT NOT NULL DEFAULT 0, cancel INTEGER NOT NULL DEFAULT 0,
+            handed INTEGER NOT NULL DEFAULT 0, worker TEXT, takes INTEGER NOT NULL DEFAULT 0,
+            seen DOUBLE PRECISION NOT NULL DEFAULT 0,
             usage TEXT NOT NULL, target TEXT NOT NULL, settings TEXT NOT NULL,
             error TEXT NOT NULL, warnings TEXT NOT NULL, pending TEXT NOT NULL, result TEXT NOT NULL)""",
         """CREATE TABLE attempts (
@@ -20,6 +22,9 @@ MIGRATIONS: list[list[str]] = [
             path TEXT, hash TEXT, input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL, cost DOUBLE PRECISION,
             input TEXT, outcome TEXT, PRIMARY KEY (run, id))""",
         "CREATE TABLE bundles (run BIGINT PRIMARY KEY, data {blob} NOT NULL)",
+        """CREATE TABLE events (
+            run BIGINT NOT NULL, epoch BIGINT NOT NULL, number BIGINT NOT NULL,
+            at DOUBLE PRECISION NOT NULL, type TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run, epoch, number))""",
     ],
 ]
 

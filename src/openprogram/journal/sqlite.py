@@ -13,7 +13,7 @@ from typing import Any
 
 from openprogram.errors import JournalError
 from openprogram.journal import schema
-from openprogram.journal.database import Statement
+from openprogram.journal.database import Owner, Statement
 
 BUSY_SECONDS = 10.0
 
@@ -73,7 +73,7 @@ class SQLite:
             except sqlite3.Error as error:
                 raise self._explain(error) from None
 
-    def write(self, statements: Sequence[Statement], *, sync: bool = False, owner: str | None = None) -> None:
+    def write(self, statements: Sequence[Statement], *, sync: bool = False, owner: Owner | None = None) -> None:
         with self._mutex:
             try:
                 if sync:
@@ -94,6 +94,9 @@ class SQLite:
             self._db.execute("BEGIN IMMEDIATE")
             for sql, rows in statements:
                 self._db.executemany(sql, rows)
+
+    def next_epoch(self) -> int:
+        return 0
 
     def _lock_file(self, run_id: str) -> Path:
         return self._locks / hashlib.sha256(run_id.encode()).hexdigest()[:32]

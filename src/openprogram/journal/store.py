@@ -6,7 +6,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,13 +14,15 @@ from openprogram._settings import Settings
 from openprogram._wire import dumps, load
 from openprogram.errors import JournalError, Refused
 from openprogram.journal.claim import Claim
-from openprogram.journal.database import Database, Statement
+from openprogram.journal.database import Database, Fenced, Statement
 from openprogram.journal.rows import CALL_COLUMNS, Attempt, ErrorInfo, Run, StoredCall, Target, Usage
 
 _RUN_ID = re.compile(r"\w[\w.:@+=-]{0,127}")
-_RUN_COLUMNS = "id, status, created, updated, target, settings, usage, error, warnings, pending"
+_RUN_COLUMNS = "id, status, created, updated, worker, target, settings, usage, error, warnings, pending"
 _OF_RUN = "run = (SELECT number FROM runs WHERE id = ?)"
 _PAGE = 2000
+WITH_CLUSTER = "handed = 1 AND status = 'running'"
+"""Such a run needs no lock to count as running: Temporal finds it a worker."""
 
 
 def parse(text: str) -> Any:
@@ -85,16 +87,17 @@ class Journal:
         return counts
 
     def _run(self, row: tuple[Any, ...]) -> Run:
-        run_id, status, created, updated = row[:4]
-        target, settings, usage, error, warnings, pending, result = map(parse, row[4:])
+        run_id, status, created, updated, worker = row[:5]
+        target, settings, usage, error, warnings, pending, result = map(parse, row[5:])
         if status == "running" and not self._database.is_locked(run_id):
-            # It may have finished between the two looks.
-            if self._database.read("SELECT 1 FROM runs WHERE id = ? AND status != 'running'", [run_id]):
-                return self.get(run_id)
-            status = "interrupted"
+            # It may have finished, or been handed to the cluster, between the two looks.
+            for latest, handed in self._database.read("SELECT status, handed FROM runs WHERE id = ?", [run_id]):
+                if latest != "running":
+                    return self.get(run_id)
+                status = "running" if handed else "interrupted"
         return Run(
             run_id, load(Target, target), Settings.from_json(settings), status, result,
-            error and ErrorInfo(**error), warnings, pending, Usage(**usage), created, updated,
+            error and ErrorInfo(**error), warnings, pending, Usage(**usage), created, updated, worker,
         )  # fmt: skip
 
     def attempts(self, run_id: str) -> list[Attempt]:
@@ -139,32 +142,41 @@ class Journal:
         run_id = secrets.token_hex(5) if run_id is None else run_id
         if not isinstance(run_id, str) or not _RUN_ID.fullmatch(run_id):
             raise Refused(f"{run_id!r} cannot be a run's id. Use up to 128 letters, digits and . _ - : @ + =")
-        sql = f"INSERT INTO runs ({_RUN_COLUMNS}, result) VALUES (?, 'running', ?, ?, ?, ?, ?, ?, '[]', '[]', ?)"
-        row = [run_id, time.time(), time.time(), dumps(target), dumps(settings.to_json()), "{}", "null", "null"]
-        statements: list[Statement] = [
-            (sql, [row]),
-            ("INSERT INTO attempts SELECT number, 1, ? FROM runs WHERE id = ?", [[dumps(first), run_id]]),
-            ("INSERT INTO bundles SELECT number, ? FROM runs WHERE id = ?", [[bundle, run_id]] if bundle else []),
-        ]
+        values = "?, 'running', ?, ?, NULL, ?, ?, '{}', 'null', '[]', '[]', 'null', ?"
+        ours = "FROM runs WHERE id = ? AND epoch = ? ON CONFLICT DO NOTHING"
+        stored = dumps(target), dumps(settings.to_json())
+
+        def statements(epoch: int) -> list[Statement]:
+            row = [run_id, time.time(), time.time(), *stored, epoch]
+            return [
+                (f"INSERT INTO runs ({_RUN_COLUMNS}, result, epoch) VALUES ({values}) ON CONFLICT DO NOTHING", [row]),
+                (f"INSERT INTO attempts SELECT number, 1, ? {ours}", [[dumps(first), run_id, epoch]]),
+                (f"INSERT INTO bundles SELECT number, ? {ours}", [[bundle, run_id, epoch]] if bundle else []),
+            ]
+
         return self._claim(run_id, statements, is_new=True)
 
     def claim(self, run_id: str) -> Claim:
         """The right to write a stored run, which one process has at a time."""
-        return self._claim(self.get(run_id).id, [("UPDATE runs SET cancel = 0 WHERE id = ?", [[run_id]])], is_new=False)
+        sql = "UPDATE runs SET cancel = 0, handed = 0, epoch = ? WHERE id = ? AND epoch <= ?"
+        return self._claim(self.get(run_id).id, lambda epoch: [(sql, [[epoch, run_id, epoch]])], is_new=False)
 
-    def _claim(self, run_id: str, statements: list[Statement], *, is_new: bool) -> Claim:
+    def _claim(self, run_id: str, statements: Callable[[int], list[Statement]], *, is_new: bool) -> Claim:
         release = self._database.lock(run_id)
         if release is None:
             raise Refused(f"Run {run_id} is running in another process. Wait, or: openprogram cancel {run_id}")
         try:
             if is_new and self.find(run_id):
                 raise Refused(f"Run {run_id} has just been started by another process")
-            self._database.write(statements, owner=run_id)
+            if self._database.read(f"SELECT 1 FROM runs WHERE id = ? AND {WITH_CLUSTER}", [run_id]):
+                raise Refused(f"Run {run_id} is running in the cluster. Wait, or: openprogram cancel {run_id}")
+            epoch = self._database.next_epoch()
+            self._database.write(statements(epoch))
             run = self.get(run_id)
             if run.status == "running" and not is_new:  # its last process died, and the lock that was seen is ours
                 run.status = "interrupted"
             [(number,)] = self._database.read("SELECT number FROM runs WHERE id = ?", [run_id])
-            return Claim(self._database, number, run, release)
+            return Claim(self._database, number, run, epoch, release)
         except BaseException:
             release()
             raise
@@ -172,11 +184,20 @@ class Journal:
     def request_cancel(self, run_id: str) -> None:
         self._database.write([("UPDATE runs SET cancel = 1 WHERE id = ?", [[run_id]])])
 
+    def withdraw(self, run_id: str) -> None:
+        """Cancel a run that is with the cluster, without its worker's help. That worker can write no more."""
+        sql = f"UPDATE runs SET status = 'cancelled', error = ?, updated = ?, epoch = ? WHERE id = ? AND {WITH_CLUSTER}"
+        error = dumps(ErrorInfo("Cancelled", "The run was cancelled"))
+        self._database.write([(sql, [[error, time.time(), self._database.next_epoch(), run_id]])])
+
     def delete(self, claim: Claim) -> None:
-        run_id = claim.run.id
-        statements = [
-            (f"DELETE FROM {table} WHERE {_OF_RUN}", [[run_id]]) for table in ("calls", "attempts", "bundles")
-        ]
-        self._database.write([*statements, ("DELETE FROM runs WHERE id = ?", [[run_id]])], owner=run_id)
-        shutil.rmtree(self.run_folder(run_id), ignore_errors=True)
+        folder, only = self.run_folder(claim.run.id), [[claim.number]]
+        tables = ("calls", "attempts", "bundles", "events")
+        statements = [(f"DELETE FROM {table} WHERE run = ?", only) for table in tables]
+        try:
+            self._database.write([*statements, ("DELETE FROM runs WHERE number = ?", only)], owner=claim.owner)
+        except Fenced:
+            if self.find(claim.run.id):  # otherwise the first try went through, and only its reply was lost
+                raise
+        shutil.rmtree(folder, ignore_errors=True)
         self._database.shrink()

@@ -49,6 +49,9 @@ def _forget(journal: Journal, claim: Claim) -> list[str]:
 
 def _folder(journal: Journal, run: Run) -> Path:
     folder = journal.run_folder(run.id)
-    if not journal.runs_here and not folder.exists() and run.settings.may_change_workspace:
-        raise Refused(f"Run {run.id} ran on a cluster worker. Any changes that it made are kept in that worker's home")
+    if run.worker and not folder.exists() and run.settings.may_change_workspace:
+        raise Refused(
+            f"Run {run.id} ran on the cluster worker {run.worker}, which keeps the record of any changes that it made. "
+            "Run this command on that machine, with that worker's OPENPROGRAM_HOME"
+        )
     return folder

@@ -89,7 +89,7 @@ def _attempt(run: HostRun) -> bool:
         else:
             outcome = Outcome(attempt.code)
     except Refused as refusal:
-        if not earlier and not is_task and not stored.usage.model_requests:
+        if not earlier and not is_task and not stored.usage.model_requests and stored.worker is None:
             session.close()
             run.journal.delete(run.claim)
             raise

@@ -128,8 +128,12 @@ def _again(journal: Journal, known: Run, target: Target, code: str | None, given
 
 
 def _check_machine(journal: Journal, settings: Settings, *, plans: bool) -> None:
-    if not journal.runs_here:
-        return
+    if journal.runs_here:
+        check_machine(settings, plans=plans)
+
+
+def check_machine(settings: Settings, *, plans: bool) -> None:
+    """Refuse unless this machine has the sandbox and the keys that the settings need."""
     sandbox.check(settings)
     models = ModelPool(settings)
     try:

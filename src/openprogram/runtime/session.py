@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from openprogram._failures import capture
 from openprogram._values import encode
 from openprogram._wire import digest
-from openprogram.errors import InputNeeded, JournalError, JournalUnavailable, Stop, TimedOut
+from openprogram.errors import Cancelled, InputNeeded, JournalError, JournalUnavailable, Stop, TimedOut
 from openprogram.journal import Attempt, ErrorInfo, StoredCall
 from openprogram.journal.rows import UNDONE
 from openprogram.journal.views import call_info, prompt_text
@@ -125,6 +125,9 @@ class Session:
         self.run.warn(message)
 
     def will_write(self) -> None:
+        with contextlib.suppress(JournalError):
+            if self.run.claim.cancel_requested():  # no record guards this write, and the run may have moved
+                self.run.latch.halt(Cancelled("The run was cancelled"))
         self._before_write(None)
 
     def is_working(self) -> bool:

@@ -69,6 +69,7 @@ def on_small(condition, text, *replies):
         ("No line over 3 words", 'longest("line", "words") <= 3', "a b\na b c d", False),
         ("At least two paragraphs", 'count("paragraphs") > 2', "a\n\nb", True),
         ("No more than 2 lines", 'count("lines") < 2', "a\nb", True),
+        ("Each line has under 3 words", 'count("words") < 3', "a b\nc d", True),
         ("2 or more lines", 'count("lines") > 2', "a\nb", True),
     ],
 )
@@ -90,6 +91,7 @@ def test_python_measures_what_the_model_read(condition, formula, text, holds):
         ("It is about 'tea'", 'word("tea")'),
         ("Includes a rollback step", 'word("rollback step")'),
         ("report.md has 5 lines", 'count("lines") == 5'),
+        ("The first line has 3 words", 'count("words") == 3'),
         ("Is friendly", "judge"),
         ("Is friendly", "__import__('os').getcwd()"),
     ],
@@ -105,6 +107,11 @@ def test_model_judges_the_rest_only_while_it_matters():
     assert not on_small(condition, "Get out of here", formula)[0].holds
     verdict, model = on_small(condition, "Get out", formula, "NO")
     assert (verdict.holds, "Condition: Polite\n" in model.prompts[1]) == (False, True)
+
+
+def test_python_applies_the_not_that_a_small_model_overlooks():
+    verdict, model = on_small("The email is not about sports", "A late goal", 'not judge("sports")', "YES")
+    assert (verdict.holds, "Condition: The email is about sports\n" in model.prompts[1]) == (False, True)
 
 
 def test_clause_that_the_reading_dropped_is_still_judged():
@@ -219,3 +226,30 @@ def test_order_of_options_changes_no_request():
             assert route("Which?", options, "text") == "c"
         prompts += model.prompts
     assert prompts[0] == prompts[1]
+
+
+def rater(merits, first_place=0.0):
+    """Rates each listed option by its merit, with a bonus for whichever is listed first."""
+
+    def rate(prompt, labels):
+        listed = dict(line.split(". ") for line in prompt.splitlines() if line[1:3] == ". ")
+        scores = {label: merits.get(listed[label], 0.001) + first_place * (label == "A") for label in labels}
+        return {label: score / sum(scores.values()) for label, score in scores.items()}
+
+    return rate
+
+
+@pytest.mark.parametrize(
+    ("rate", "options", "requests"),
+    [
+        (rater({"yak": 1}), ["ant", "yak"], 1),
+        (rater({"yak": 0.55, "ant": 0.4}, first_place=0.2), ["ant", "yak"], 2),
+        (rater({"yak": 1}), ["yak", *(f"ant {number}" for number in range(99))], 6),
+    ],
+)
+def test_small_model_looks_again_only_in_doubt_and_position_cancels_out(rate, options, requests):
+    model, notes = Small(rate=rate), []
+    with Runtime(model=model, on_event=lambda event: event.call and notes.append(event.call.note)):
+        assert route("Which?", options, "text") == "yak"
+    assert len(model.requests) == requests
+    assert notes[-1].endswith("% sure")

@@ -19,6 +19,15 @@ _AND = re.compile(r"\b(?:and|but|nor|while|yet)\b|;|并且|而且|同时|但|且
 _OR = re.compile(r"\b(?:or|unless)\b|或", re.IGNORECASE)
 _MENTIONS = re.compile(r"mention|contain|includ|\bus(?:e|ing)|appear|occur|refer|\bsay|提|含|出现|用", re.IGNORECASE)
 _AS_A_WORD = re.compile(r"\b(?:(?:key)?word|term|phrase|(?:sub)?string|letter)s?\b|词|字", re.IGNORECASE)
+_AT_AN_EDGE = re.compile(r"start|begin|open|first|end|clos|finish|last|开头|开始|结尾|结束|末尾", re.IGNORECASE)
+_EACH = re.compile(r"\b(?:each|every|per|all) (line|sentence|paragraph)", re.IGNORECASE)
+_ON_A_PART = re.compile(
+    r"\b(?:each|every|per|average|longest|shortest|unique|distinct)\b|每|平均"
+    r"|\b(?:first|second|last|final|opening) (?:line|sentence|paragraph)|第.(?:行|句|段)|最后一(?:行|句|段)",
+    re.IGNORECASE,
+)
+_BETWEEN_CLAUSES = re.compile(f"{_AND.pattern}|{_OR.pattern}|[,，]", re.IGNORECASE)
+_NOT = re.compile(r"\b(?:not|never) |n['’]t\b|没有|不", re.IGNORECASE)
 
 
 class _Doubt(Exception):
@@ -80,7 +89,10 @@ def _vet_test(test: Test, condition: str) -> Test:
             _require(stated)
         case "starts" | "ends":
             _require(not unit_called(test.subject) or test.subject in wording.quotations(condition))
-            _require(_is_literal(test.subject, condition))
+            if not (_AT_AN_EDGE.search(condition) and _is_literal(test.subject, condition)):
+                return _judged(test, condition)
+        case "judge":
+            return _judged(test, condition)
     _require(test.measure == "value" or test.is_presence)
     return test
 
@@ -90,8 +102,11 @@ def _vet_count(test: Test, condition: str, has_number: bool) -> Test:
         return replace(test, measure="word")
     if unit := unit_called(test.subject):
         _require(unit.is_named_in(wording.without_quotations(condition)) and (has_number or not unit.common))
+        if (each := _EACH.search(condition)) and has_number and "<" in test.sign and unit.name != f"{each[1]}s":
+            return replace(test, measure="longest", subject=unit.name, part=each[1].lower())
+        _require(not _ON_A_PART.search(wording.without_quotations(condition)))
         return replace(test, subject=unit.name)
-    return _judged(test, f"Mentions {test.subject}") if test.is_presence else test
+    return _judged(test, condition) if test.is_presence else test
 
 
 def _vet_term(test: Test, condition: str) -> Test:
@@ -106,7 +121,7 @@ def _vet_term(test: Test, condition: str) -> Test:
         return test
     _require(term.casefold() in condition.casefold())
     if test.is_presence and (re.search(rf"\ban? {place}", condition) or not _MENTIONS.search(condition)):
-        return _judged(test, f"Mentions {term}")
+        return _judged(test, condition)
     return replace(test, loose=True)
 
 
@@ -124,7 +139,14 @@ def _marks_named_in(condition: str) -> list[Unit]:
     return [unit for unit in UNITS.values() if not unit.common and unit.is_named_in(condition)]
 
 
-def _judged(test: Test, clause: str) -> Test:
+def _judged(test: Test, condition: str) -> Test:
+    """A question for the model: the whole clause around the test's subject, less a "not" that Python can apply."""
+    _require(test.is_presence and test.subject in condition)
+    clauses = [clause.strip() for clause in _BETWEEN_CLAUSES.split(condition) if test.subject in clause]
+    clause = clauses[0] if len(clauses) == 1 and not wording.numerals(clauses[0]) else test.subject
+    if test.accepts(0):
+        plain = _NOT.sub("", clause, count=1)
+        clause = plain if not _NEGATION.search(plain) else test.subject
     return replace(test, measure="judge", subject=clause)
 
 

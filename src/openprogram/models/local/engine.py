@@ -95,7 +95,7 @@ class Session:
         if request.role != "judge" or request.temperature:
             return self._answer(request, control)
         key = digest(request)
-        self._verdicts[key] = self._verdicts.pop(key, None) or self._answer(request, control)
+        self._verdicts[key] = self._verdicts.pop(key) if key in self._verdicts else self._answer(request, control)
         if len(self._verdicts) > _REMEMBERED:
             del self._verdicts[next(iter(self._verdicts))]
         return self._verdicts[key]

@@ -171,3 +171,15 @@ def test_bad_input_is_named(server):
         request("GET", server.a, {"X-Key": "SECRET\r\nOther: 1"})
     assert "SECRET" not in str(caught.value)
     assert not server.seen
+
+
+def test_a_confined_workflow_has_the_host_post_once_over_two_attempts(server, cli):
+    address = f"127.0.0.1:{server.server_port}"
+    draft = cli.draft(f"""
+        def workflow():
+            status = http_request("POST", "http://{address}/201", json=[1]).status
+            return [status, ask_user("Go on?"), fetch_url("http://{address}/plain")]
+    """)
+    assert cli("run", draft, "--id", "r", "--allow", f"http={address}").returncode == 3
+    assert cli("resume", "r", "--answer", "yes", "--json").json["result"] == [201, "yes", "<b>as is</b>"]
+    assert server.seen == ["/201", "/plain"]

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support.provider import MockProvider, call
 
 from openprogram._settings import home
 from openprogram.errors import Refused, ToolError
@@ -116,3 +117,13 @@ def test_a_missing_server_or_program_is_named(tmp_path):
         McpTools(["other"])
     with contextlib.closing(McpTools(["shop"])) as tools, pytest.raises(ToolError, match="absent: No such file"):
         tools.specs()
+
+
+def test_an_agent_uses_a_granted_server_and_an_unknown_one_stores_no_run(cli):
+    configure(STDIO)
+    draft = cli.draft("def workflow():\n    return agent('Add 2 and 3')")
+    assert cli("run", draft, "--allow", "mcp=other").returncode == 2
+    assert cli("runs", "--json").json == []
+    with MockProvider([call("shop__add", a=2, b=3), "Five"]) as mock:
+        assert cli("run", draft, "--allow", "mcp=shop", "--json", env=mock.env).json["result"] == "Five"
+    assert mock.requests[-1].results == ["5"]

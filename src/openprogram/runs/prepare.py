@@ -17,6 +17,7 @@ from openprogram.errors import Refused, UnstorableValue
 from openprogram.journal import Attempt, Claim, Journal, Run, Target
 from openprogram.planner.check import check_entry
 from openprogram.runs.pinning import pin
+from openprogram.runtime.host_tools import granted_servers
 from openprogram.runtime.model_pool import ModelPool
 from openprogram.runtime.resuming import new_permission_warnings, resumed_settings
 from openprogram.runtime.rewind import Rewind, rewind
@@ -135,6 +136,7 @@ def _check_machine(journal: Journal, settings: Settings, *, plans: bool) -> None
 def check_machine(settings: Settings, *, plans: bool) -> None:
     """Refuse unless this machine has the sandbox and the keys that the settings need."""
     sandbox.check(settings)
+    granted_servers(settings.grants)
     models = ModelPool(settings)
     try:
         models.check_named()

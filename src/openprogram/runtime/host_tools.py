@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, get_args
 
+from openprogram._grants import Grants
 from openprogram._wire import load
 from openprogram.errors import ToolError
 from openprogram.protocol import Effect
@@ -31,15 +32,20 @@ class Job:
     changes_files: bool = False
 
 
+def granted_servers(grants: Grants) -> "McpTools | None":
+    """Starts nothing, so it also serves to refuse an unknown server before a run is stored."""
+    if not grants.values("mcp"):
+        return None
+    from openprogram.runtime.mcp_tools import McpTools
+
+    return McpTools(grants.values("mcp"))
+
+
 class HostTools:
     def __init__(self, run: HostRun) -> None:
         self._run = run
         self._one_question = threading.Lock()
-        self.mcp: McpTools | None = None
-        if servers := run.settings.grants.values("mcp"):
-            from openprogram.runtime import mcp_tools
-
-            self.mcp = mcp_tools.McpTools(servers)
+        self.mcp = granted_servers(run.settings.grants)
 
     def prepare(self, name: str, arguments: dict[str, Any]) -> Job:
         """Raises PermissionDenied, or TypeError for arguments that do not fit. Neither is a record."""

@@ -20,6 +20,7 @@ from openprogram.journal import Attempt, Run, Target, Usage, open_journal
 from openprogram.models import Provider
 from openprogram.runtime.events import Listener
 from openprogram.runtime.host_run import HostRun
+from openprogram.runtime.host_tools import granted_servers
 from openprogram.runtime.limits import Latch
 from openprogram.runtime.model_pool import ModelPool
 from openprogram.runtime.resuming import new_permission_warnings, resumed_settings
@@ -119,6 +120,7 @@ class Runtime:
         settings = resumed_settings(known, self._given) if known else self._settings
         if not os.path.isdir(settings.workspace):
             raise Refused(f"The workspace {settings.workspace} is not a folder")
+        granted_servers(settings.grants)
         models = ModelPool(settings, self._stand_in or stand_in)
         stack.callback(models.close)
         models.check_named()

@@ -28,6 +28,7 @@ _COMMANDS = {
         "ui": "ui:ui",
         "mcp": "mcp:mcp",
         "cluster-worker": "cluster:cluster_worker",
+        "cluster-trial": "cluster:cluster_trial",
         "eval": "evaluate:evaluate",
         "doctor": "doctor:doctor",
     },

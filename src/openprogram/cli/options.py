@@ -7,6 +7,11 @@ from cyclopts import Parameter
 
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON value on stdout.")]
 RunId = Annotated[str | None, Parameter(name="--id", help="The run's id. A known one is resumed.")]
+Shared = Annotated[
+    bool, Parameter(name="--cluster", help="Insist on the shared journal. OPENPROGRAM_DATABASE_URL alone selects it.")
+]
+InCluster = Annotated[bool, Parameter(name="--cluster", help="Hand the run to any cluster-worker, and follow it.")]
+Detach = Annotated[bool, Parameter(help="With --cluster: print the run's id, and do not follow it.")]
 _Repeated = Parameter(json_list=False)
 
 

@@ -2,13 +2,15 @@
 
 import signal
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from openprogram.cli.options import Json, RunFlags, RunId
+from openprogram.cli.options import Detach, InCluster, Json, RunFlags, RunId
 from openprogram.cli.output import print_run
 from openprogram.cli.progress import progress
+from openprogram.cluster import keeps
 from openprogram.errors import Refused
 from openprogram.journal import Claim, Journal, open_journal
 from openprogram.runs.drive import drive
@@ -28,6 +30,8 @@ def do(
     max_revisions: Revisions = None,
     run_id: RunId = None,
     flags: RunFlags | None = None,
+    cluster: InCluster = False,
+    detach: Detach = False,
     json: Json = False,
 ) -> int:
     """Plan a draft for a task, run it, and revise it if it fails.
@@ -37,7 +41,8 @@ def do(
         plan_only: Print the draft and stop. `resume` runs it.
     """
     given = {**(flags or RunFlags()).given(), "max_revisions": max_revisions}
-    return _follow(lambda journal: prepare_task(journal, task, given, run_id, plan_only=plan_only), json)
+    prepare = partial(prepare_task, task=task, given=given, run_id=run_id, plan_only=plan_only)
+    return _start(prepare, run_id, cluster, detach, json)
 
 
 def run(
@@ -48,6 +53,8 @@ def run(
     arg: Texts = None,
     run_id: RunId = None,
     flags: RunFlags | None = None,
+    cluster: InCluster = False,
+    detach: Detach = False,
     json: Json = False,
 ) -> int:
     """Run a draft's workflow(), or a package.
@@ -64,7 +71,8 @@ def run(
             raise Refused(f"--arg takes KEY=VALUE, once for each key, not {pair!r}")
         arguments[key] = value
     args, given = [] if task is None else [task], (flags or RunFlags()).given()
-    return _follow(lambda journal: prepare_target(journal, target, args, arguments, given, run_id), json)
+    prepare = partial(prepare_target, name=target, args=args, arguments=arguments, given=given, run_id=run_id)
+    return _start(prepare, run_id, cluster, detach, json)
 
 
 def resume(
@@ -78,6 +86,8 @@ def resume(
     uncertain: Texts = None,
     max_revisions: Revisions = None,
     flags: RunFlags | None = None,
+    cluster: InCluster = False,
+    detach: Detach = False,
     json: Json = False,
 ) -> int:
     """Run a stored run again from the top, answering its finished calls from the journal.
@@ -93,14 +103,25 @@ def resume(
     given = {**(flags or RunFlags()).given(), "max_revisions": max_revisions}
     wanted = Rewind(from_call, retry_failed, answer or (), uncertain or ())
     draft = None if code is None else read_draft(code)
-    return _follow(lambda journal: prepare_resume(journal, run, given, wanted, draft), json)
+    return _start(lambda journal: prepare_resume(journal, run, given, wanted, draft), run, cluster, detach, json)
 
 
-def _follow(prepare: Callable[[Journal], Claim], as_json: bool) -> int:
-    with open_journal() as journal:
-        claim, latch = prepare(journal), Latch()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: latch.cancel())
-        with progress() as display:
-            ended = drive(journal, claim, display.tell, display.asker, latch)
+def _start(prepare: Callable[[Journal], Claim], run_id: str | None, cluster: bool, detach: bool, as_json: bool) -> int:
+    if not cluster:
+        with open_journal() as journal:
+            if not (run_id and (known := journal.find(run_id)) and keeps(known)):
+                if detach:
+                    raise Refused("--detach needs --cluster: on one machine a run ends with its command")
+                return _drive_here(journal, prepare(journal), as_json)
+    from openprogram.cli.cluster import submit
+
+    return submit(prepare, detach, as_json)
+
+
+def _drive_here(journal: Journal, claim: Claim, as_json: bool) -> int:
+    latch = Latch()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: latch.cancel())
+    with progress() as display:
+        ended = drive(journal, claim, display.tell, display.asker, latch)
     return print_run(ended, as_json)

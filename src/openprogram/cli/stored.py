@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from openprogram._text import one_line, printable
-from openprogram.cli.options import Json
+from openprogram.cli.options import Json, Shared
 from openprogram.cli.output import as_text, print_json, print_text, say, standing
 from openprogram.cli.progress import call_line
 from openprogram.errors import Refused
@@ -17,7 +17,7 @@ from openprogram.runs import manage
 _SHOWN_CALLS = 200
 
 
-def runs(*, limit: int | None = None, json: Json = False) -> None:
+def runs(*, limit: int | None = None, cluster: Shared = False, json: Json = False) -> None:
     """List the stored runs, newest first.
 
     Args:
@@ -25,7 +25,7 @@ def runs(*, limit: int | None = None, json: Json = False) -> None:
     """
     if limit is not None and limit < 0:
         raise Refused(f"--limit must be at least 0, not {limit}")
-    with open_journal() as journal:
+    with open_journal(shared=cluster) as journal:
         found = list(islice(journal.runs(), limit))
     if json:
         print_json([_listed(run) for run in found])
@@ -51,14 +51,27 @@ def show(
     *,
     checkpoints: Annotated[bool, Parameter(help="List the latest attempt's calls by their index.")] = False,
     code: Annotated[bool, Parameter(help="Print the latest draft.")] = False,
+    follow: Annotated[bool, Parameter(help="Follow a run in the cluster, and end as `run` does.")] = False,
+    cluster: Shared = False,
     json: Json = False,
-) -> None:
+) -> int | None:
     """Show how a run stands, with its call graph.
 
     Args:
         run: The run's id.
     """
-    with open_journal() as journal:
+    if follow:
+        if checkpoints or code:
+            raise Refused("--follow goes with neither --checkpoints nor --code")
+        from openprogram.cli.cluster import show_following
+
+        return show_following(run, json)
+    _print_stored(run, checkpoints, code, cluster, json)
+    return None
+
+
+def _print_stored(run: str, checkpoints: bool, code: bool, cluster: bool, json: bool) -> None:
+    with open_journal(shared=cluster) as journal:
         stored = journal.get(run)
         if not (checkpoints or code):
             return print_json(stored.to_json()) if json else print_text(printable(_overview(journal, stored)))
@@ -88,6 +101,7 @@ def _overview(journal: Journal, run: Run) -> str:
     attempts = journal.attempts(run.id)
     lines = [f"{run.target.kind}: {run.target.name}", f"workspace: {run.settings.workspace}"]
     lines += [f"permissions: {', '.join(run.settings.allow)}"] if run.settings.allow else []
+    lines += [] if run.worker is None else [f"cluster worker: {run.worker or 'none has taken it'}"]
     if bundle := journal.bundle(run.id):
         from openprogram.catalog import Bundle
 
@@ -114,26 +128,26 @@ def _overview(journal: Journal, run: Run) -> str:
     return "\n".join([*lines, *standing(run)])
 
 
-def cancel(run: str, /, *, json: Json = False) -> None:
+def cancel(run: str, /, *, cluster: Shared = False, json: Json = False) -> None:
     """Stop a run. It can be resumed.
 
     Args:
         run: The run's id.
     """
-    with open_journal() as journal:
+    with open_journal(shared=cluster) as journal:
         stopped = manage.cancel(journal, run)
     say(f"Run {run} is asked to stop" if stopped.status == "running" else f"Run {run} {stopped.status}")
     if json:
         print_json(stopped.to_json())
 
 
-def rm(run: str, /, *, json: Json = False) -> None:
+def rm(run: str, /, *, cluster: Shared = False, json: Json = False) -> None:
     """Remove a run with all its records, and what `undo` would need.
 
     Args:
         run: The run's id.
     """
-    with open_journal() as journal:
+    with open_journal(shared=cluster) as journal:
         manage.remove(journal, run)
     say(f"Run {run} is removed")
     if json:

@@ -1,5 +1,6 @@
 """The journal that a cluster shares: handing a run over, taking it, and what its worker has to tell."""
 
+import contextlib
 import shutil
 import time
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ from typing import Self
 from openprogram._extras import require_extra
 from openprogram._settings import home, machine_setting
 from openprogram._wire import dumps
-from openprogram.errors import Refused
+from openprogram.errors import JournalError, Refused
 from openprogram.journal.claim import Claim
 from openprogram.journal.database import Database
 from openprogram.journal.store import WITH_CLUSTER, Journal, parse
@@ -19,6 +20,7 @@ SILENCE_SECONDS = 4.0
 """A worker that has not renewed a claim for this long may lose the run to another."""
 
 _NOW = "date_part('epoch', clock_timestamp())"  # the server's clock is the one that all machines share
+_SILENT = f"seen < {_NOW} - {SILENCE_SECONDS}"
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class SharedJournal(Journal):
 
     def take(self, run_id: str, worker: str) -> Claim | None:
         """Claim a run that was handed over, unless its worker is still heard from. That one can then write no more."""
-        free = f"id = ? AND {WITH_CLUSTER} AND seen < {_NOW} - {SILENCE_SECONDS}"
+        free = f"id = ? AND {WITH_CLUSTER} AND {_SILENT}"
         if not self._database.read(f"SELECT 1 FROM runs WHERE {free}", [run_id]):
             return None
         epoch = self._database.next_epoch()
@@ -76,7 +78,16 @@ class SharedJournal(Journal):
         self._database.write([(sql, [[epoch, worker, run_id, epoch]])])
         rows = self._database.read("SELECT number FROM runs WHERE id = ? AND epoch = ?", [run_id, epoch])
         run = self.find(run_id) if rows else None
-        return run and Claim(self._database, rows[0][0], run, epoch, lambda: None)
+
+        def release() -> None:
+            with contextlib.suppress(JournalError):  # its silence says the same
+                self._database.write([("UPDATE runs SET seen = 0 WHERE id = ? AND epoch = ?", [[run_id, epoch]])])
+
+        return run and Claim(self._database, rows[0][0], run, epoch, release)
+
+    def is_hosted(self, run_id: str) -> bool:
+        """Whether a worker holds the run. One may still add a warning to a run that has just ended."""
+        return bool(self._database.read(f"SELECT 1 FROM runs WHERE id = ? AND NOT {_SILENT}", [run_id]))
 
     def takes(self, claim: Claim) -> int:
         """How often a worker has taken the run since it was handed over."""
@@ -84,8 +95,9 @@ class SharedJournal(Journal):
         return int(rows[0][0]) if rows else 0
 
     def renew(self, claims: Iterable[Claim]) -> None:
+        sql = f"UPDATE runs SET seen = {_NOW} WHERE number = ? AND epoch = ? AND seen > 0"
         if rows := [[claim.number, claim.owner.epoch] for claim in claims]:
-            self._database.write([(f"UPDATE runs SET seen = {_NOW} WHERE number = ? AND epoch = ?", rows)])
+            self._database.write([(sql, rows)])
 
     def tell(self, claim: Claim, number: int, kind: str, text: str) -> None:
         row = [claim.number, claim.owner.epoch, number, time.time(), kind, dumps(text)]

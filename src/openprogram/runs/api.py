@@ -7,14 +7,15 @@ from openprogram.agentic_programming import _scope
 from openprogram.errors import Refused
 
 if TYPE_CHECKING:
-    from openprogram.journal import Run
+    from openprogram.journal import Claim, Journal, Run
 
 
 def run(target: str | os.PathLike[str], *args: Any, **options: Any) -> "Run":
     """Run a draft's file or a package in a confined worker, as `openprogram run` does.
 
-    `args`, and the option `arguments` (a dict), go to the workflow. The other options are `run_id`, `on_event`, and
-    the settings by name. A run that does not complete is returned with its status; a refusal raises `Refused`.
+    `args`, and the option `arguments` (a dict), go to the workflow. The other options are `run_id`, `on_event`,
+    `cluster`, `detach`, and the settings by name. A run that does not complete is returned with its status; a refusal
+    raises `Refused`.
     """
     scope = _scope.active.get()
     if _scope.is_worker() or (scope and scope.parent is not None):
@@ -28,6 +29,18 @@ def run(target: str | os.PathLike[str], *args: Any, **options: Any) -> "Run":
     stand_in, folder = script.get() or (None, None)
     arguments, listener = options.pop("arguments", None) or {}, options.pop("on_event", None)
     run_id = options.pop("run_id", None)
+    cluster, detach = options.pop("cluster", False), options.pop("detach", False)
+    if detach and not cluster:
+        raise Refused("detach=True needs cluster=True: on one machine a run ends with its process")
+
+    def prepare(journal: "Journal") -> "Claim":
+        return prepare_target(journal, os.fspath(target), args, arguments, options, run_id)
+
+    if cluster and not stand_in:
+        from openprogram.cluster import Cluster
+
+        with Cluster() as remote:
+            queued = remote.submit(prepare)
+            return queued if detach else remote.wait(queued, listener)
     with open_journal(folder) as journal:
-        claim = prepare_target(journal, os.fspath(target), args, arguments, options, run_id)
-        return drive(journal, claim, listener, terminal_asker(), stand_in=stand_in)
+        return drive(journal, prepare(journal), listener, terminal_asker(), stand_in=stand_in)

@@ -1,0 +1,91 @@
+"""Handing runs to the cluster."""
+
+import contextlib
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+from openprogram._extras import require_extra
+from openprogram._settings import machine_setting
+from openprogram.cluster.following import follow
+from openprogram.errors import Refused
+from openprogram.journal import Claim, Journal, Run
+from openprogram.journal.shared import SharedJournal
+from openprogram.runs import manage
+from openprogram.runtime.events import Listener
+from openprogram.runtime.limits import Latch
+
+T = TypeVar("T")
+Prepare = Callable[[Journal], Claim]
+
+
+def keeps(run: Run) -> bool:
+    """Whether a resume goes to the cluster unasked: the run came from there, and this machine can send it back."""
+    return run.worker is not None and bool(machine_setting("temporal_address"))
+
+
+class Cluster:
+    """Both services, each seen to answer before anything is stored."""
+
+    def __init__(self) -> None:
+        require_extra("cluster", "--cluster")
+        with contextlib.ExitStack() as stack:
+            self.journal = stack.enter_context(SharedJournal.open())
+            self.journal.runs_here = False
+            from openprogram.cluster import temporal
+
+            self._client = _wait(temporal.connect())
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def submit(self, prepare: Prepare) -> Run:
+        """Store a run and queue it. One that is known and has completed is returned as it is.
+
+        The hand-over comes last: if this process dies before it, the run reads `interrupted` and no worker takes it.
+        """
+        from openprogram.cluster import temporal
+
+        with prepare(self.journal) as claim:
+            run = claim.run
+            if run.status == "completed":
+                return run
+            try:
+                _wait(temporal.start(self._client, self.journal.identity, run.id))
+            except Refused as refusal:
+                if any(attempt.started for attempt in self.journal.attempts(run.id)):
+                    raise Refused(f"{refusal}. Then go on: openprogram resume {run.id} --cluster") from None
+                self.journal.delete(claim)
+                raise
+            self.journal.hand_over(claim)
+            return run
+
+    def wait(self, run: Run, listener: Listener | None = None, latch: Latch | None = None) -> Run:
+        """Follow a submitted run to its end. As on one machine, a new run that is refused raises and is not kept."""
+        if run.status != "running":
+            return run
+        try:
+            ended = follow(self.journal, run.id, listener, latch)
+        except KeyboardInterrupt:
+            if latch is None:
+                with contextlib.suppress(Refused):  # it has just ended
+                    manage.cancel(self.journal, run.id)
+            raise
+        error = ended.error
+        never_ran = error and error.type == "Refused" and not error.traceback and not ended.usage.model_requests
+        if error and never_ran and len(self.journal.attempts(run.id)) == 1 and not any(self.journal.calls(run.id)):
+            manage.remove(self.journal, run.id)
+            raise Refused(error.message)
+        return ended
+
+
+def _wait(work: Coroutine[Any, Any, T]) -> T:
+    """On a thread of its own, since the caller's may be running an event loop."""
+    import asyncio
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, work).result()

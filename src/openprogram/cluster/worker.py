@@ -1,0 +1,90 @@
+"""A cluster worker's life: one Temporal workflow with one heartbeating activity, served until a signal drains it."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+from temporalio import activity, workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
+
+from openprogram.cluster import temporal
+from openprogram.cluster.hosting import Hosting
+from openprogram.journal.shared import SILENCE_SECONDS, SharedJournal
+
+_ACTIVITY = "openprogram-host"
+_BEAT = timedelta(seconds=1)
+_NO_LIMIT = timedelta(days=365)
+# Only a lost worker is retried, since a run that fails completes its activity. `hosting.MAX_TAKES` comes first.
+_RETRIES = RetryPolicy(timedelta(seconds=0.5), backoff_coefficient=1, maximum_attempts=100)
+
+
+@workflow.defn(name=temporal.WORKFLOW, sandboxed=False)
+class RunWorkflow:
+    @workflow.run
+    async def run(self, run_id: str) -> None:
+        await workflow.execute_activity(
+            _ACTIVITY,
+            run_id,
+            start_to_close_timeout=_NO_LIMIT,
+            heartbeat_timeout=timedelta(seconds=SILENCE_SECONDS),
+            retry_policy=_RETRIES,
+        )
+
+
+def serve(slots: int, log: Callable[[str], None]) -> None:
+    with SharedJournal.open() as journal, contextlib.closing(Hosting(journal, log)) as hosting:
+        journal.sweep()
+        with ThreadPoolExecutor(slots) as threads:
+            asyncio.run(_serve(hosting, temporal.task_queue(journal.identity), slots, threads, log))
+
+
+async def _serve(
+    hosting: Hosting, queue: str, slots: int, threads: ThreadPoolExecutor, log: Callable[[str], None]
+) -> None:
+    loop, draining = asyncio.get_running_loop(), asyncio.Event()
+
+    @activity.defn(name=_ACTIVITY)
+    async def host(run_id: str) -> None:
+        work = loop.run_in_executor(threads, hosting.see_through, run_id)
+        while not work.done():
+            activity.heartbeat()
+            with contextlib.suppress(asyncio.CancelledError):  # only the journal says when a host has lost its run
+                await asyncio.wait([work], timeout=_BEAT.total_seconds())
+        if error := work.exception():
+            log(f"Run {run_id} could not be hosted: {error!r}")
+        if error or not work.result():
+            raise ApplicationError("Left for another worker")  # an error's own text stays out of Temporal
+
+    def drain() -> None:
+        if draining.is_set():
+            log("Stopping now. The runs move to other workers")
+            os._exit(1)  # each sandbox ends with its host
+        log("Draining: no new run is taken. Signal again to stop at once")
+        hosting.draining.set()
+        draining.set()
+
+    worker = Worker(
+        await temporal.connect(),
+        task_queue=queue,
+        workflows=[RunWorkflow],
+        activities=[host],
+        max_concurrent_activities=slots,
+        # A frozen worker's open polls still take tasks, and each that it takes costs a timeout.
+        activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+        workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+        max_cached_workflows=0,
+        disable_eager_activity_execution=True,
+        max_heartbeat_throttle_interval=_BEAT,
+        graceful_shutdown_timeout=_NO_LIMIT,
+    )
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, drain)
+    async with worker:
+        log(f"Cluster worker {hosting.name} is ready, for {slots} run{'s' * (slots != 1)} at once")
+        await draining.wait()

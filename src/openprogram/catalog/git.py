@@ -44,6 +44,10 @@ def git_line(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str
     return git(folder, *arguments, stdin=stdin, env=env).decode(errors="replace").strip()
 
 
+def init_repository(folder: Path) -> None:
+    git(None, "init", "--quiet", "--template=", "--initial-branch=main", str(folder))
+
+
 def find_commit(folder: Path, revision: str = "HEAD") -> str | None:
     """The full id of a revision, or None if there is no such commit."""
     if "\0" in revision or not (folder / ".git").exists():

@@ -4,7 +4,7 @@ import os
 import tomllib
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -13,7 +13,6 @@ from openprogram._grants import Grants, normalise
 from openprogram.catalog.snapshot import Snapshot
 from openprogram.errors import Refused
 
-T = TypeVar("T")
 ENTRY_POINTS = "openprogram.workflows"
 # Every worker has these. The bare name on PyPI is someone else's, and must never be installed in our place.
 PROVIDED = ("openprogram", "openprogram-workflows", "pydantic")
@@ -24,11 +23,11 @@ class Manifest:
     """`permissions` are requests, as written. `dependencies` are requirements in their normal spelling."""
 
     name: str
-    version: str
-    description: str
-    keywords: tuple[str, ...]
-    dependencies: tuple[str, ...]
-    permissions: tuple[str, ...]
+    version: str = ""
+    description: str = ""
+    keywords: tuple[str, ...] = ()
+    dependencies: tuple[str, ...] = ()
+    permissions: tuple[str, ...] = ()
 
     def missing(self, grants: Grants) -> list[str]:
         """The `--allow` values that this package needs beyond `grants`."""
@@ -93,10 +92,10 @@ def _manifest(document: dict[str, Any]) -> Manifest:
     )
 
 
-def _field(table: dict[str, Any], key: str, default: T) -> T:
+def _field(table: dict[str, Any], key: str, default: object) -> Any:
     value = table.get(key, default)
     if not isinstance(value, type(default)):
-        kind = {dict: "a table", list: "a list of strings"}.get(type(default), "a string")
+        kind = {"dict": "a table", "list": "a list of strings", "str": "a string"}[type(default).__name__]
         raise Refused(f"`{key}` must be {kind}, not {value!r}.")
     return value
 

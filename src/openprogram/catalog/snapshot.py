@@ -4,13 +4,14 @@ import difflib
 import keyword
 import os
 import stat
+import tempfile
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from openprogram._settings import home
-from openprogram.catalog.git import find_commit, git, read_blobs
+from openprogram.catalog.git import find_commit, git, init_repository, read_blobs
 from openprogram.errors import Refused
 
 MAX_FILES = 10_000
@@ -112,11 +113,19 @@ def read_commit(name: str, folder: Path, commit: str) -> Snapshot:
 
 def working_tree(name: str) -> Snapshot:
     """The files that publishing would commit now."""
-    folder = package_folder(name)
-    if not (folder / ".git").exists():
-        raise Refused(f"{name} is not a Git repository. Make it one with `git init {folder}`.")
-    excluded = [f"--exclude={pattern}" for pattern in _NEVER_PUBLISHED]
-    listed = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard", *excluded)
+    return read_folder(name, package_folder(name))
+
+
+def read_folder(name: str, folder: Path) -> Snapshot:
+    """The files in a folder that Git tracks or would add. It need not be a repository yet."""
+    command = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    command += [f"--exclude={pattern}" for pattern in _NEVER_PUBLISHED]
+    if (folder / ".git").exists():
+        listed = git(folder, *command)
+    else:
+        with tempfile.TemporaryDirectory() as empty:
+            init_repository(Path(empty))
+            listed = git(Path(empty), f"--work-tree={folder}", "-C", str(folder), *command)
     files: dict[str, bytes] = {}
     executables, size = set(), 0
     for path in sorted({os.fsdecode(raw) for raw in listed.split(b"\0") if raw}):

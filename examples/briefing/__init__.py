@@ -1,0 +1,3 @@
+from .workflow import briefing
+
+__all__ = ["briefing"]

@@ -1,0 +1,3 @@
+from .workflow import relevant_files
+
+__all__ = ["relevant_files"]

@@ -1,0 +1,3 @@
+from .workflow import take_notes
+
+__all__ = ["take_notes"]

@@ -1,0 +1,3 @@
+from .workflow import translate_files
+
+__all__ = ["translate_files"]

@@ -1,0 +1,100 @@
+"""The static check of a package. It runs none of the package's code."""
+
+import ast
+import builtins
+import symtable
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from openprogram.catalog.bundle import reach
+from openprogram.catalog.manifest import read_manifest
+from openprogram.catalog.snapshot import Snapshot
+from openprogram.catalog.source import entry, is_test, modules, parameters, parse
+from openprogram.errors import Refused
+
+_ALWAYS_IMPORTABLE = {*sys.stdlib_module_names, "openprogram", "workflows", "pydantic", "typing_extensions"}
+_ALWAYS_DEFINED = {*dir(builtins), "__file__", "__path__", "__annotations__", "__builtins__"}
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A problem keeps a package from being published. A warning does not."""
+
+    problems: list[str]
+    warnings: list[str]
+
+
+def check_snapshot(snapshot: Snapshot) -> Findings:
+    name = snapshot.name
+    try:
+        reach([], {name: snapshot})
+        for path in snapshot.files:
+            if is_test(path) and path.endswith(".py"):
+                parse(snapshot.files[path], f"{name}/{path}")
+    except Refused as refusal:
+        return Findings([str(refusal)], [])
+    problems = [problem for path, tree in modules(snapshot) for problem in _module_problems(snapshot, path, tree)]
+    function = entry(snapshot)
+    if not any("agentic_function" in ast.unparse(decorator) for decorator in function.decorator_list):
+        problems.append(f"{name}/workflow.py:{function.lineno}: put @agentic_function above the entry, {name}.")
+    warnings = []
+    if [parameter.name for parameter in parameters(function)[:1]] != ["task"]:
+        warnings.append(f"The first parameter of {name} should be `task`, which `openprogram run {name} TASK` fills.")
+    if "README.md" not in snapshot.files:
+        warnings.append(f"{name} has no README.md, which `search` and its users would read.")
+    return Findings(problems, warnings)
+
+
+def _module_problems(snapshot: Snapshot, path: str, tree: ast.Module) -> Iterator[str]:
+    where = f"{snapshot.name}/{path}"
+    try:
+        table = symtable.symtable(ast.unparse(tree), where, "exec")
+        compile(tree, where, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        yield f"{where}:{error.lineno}: SyntaxError: {error.msg}"
+        return
+    found = [*_unknown_names(tree, table), *_unresolvable_imports(snapshot, path, tree)]
+    yield from (f"{where}:{line}: {problem}" for line, problem in sorted(found))
+
+
+def _unknown_names(tree: ast.Module, table: symtable.SymbolTable) -> Iterator[tuple[int, str]]:
+    if any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree)):
+        return
+    tables, defined, used = [table], set(_ALWAYS_DEFINED), set[str]()
+    for scope in tables:
+        tables += scope.get_children()
+        for symbol in scope.get_symbols():
+            if scope is table or symbol.is_global():
+                is_bound = symbol.is_assigned() or symbol.is_imported()
+                (defined if is_bound else used).add(symbol.get_name())
+    unknown = used - defined
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and node.id in unknown:
+            unknown.remove(node.id)
+            yield node.lineno, f"the name {node.id} is not defined. A package imports all that it uses."
+
+
+def _unresolvable_imports(snapshot: Snapshot, path: str, tree: ast.Module) -> Iterator[tuple[int, str]]:
+    """A distribution's name does not tell its modules', so with any dependency only relative imports are known."""
+    has_dependencies = bool(read_manifest(snapshot).dependencies)
+    optional = {id(child) for node in ast.walk(tree) if isinstance(node, ast.Try) for child in node.body}
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Import | ast.ImportFrom) or id(node) in optional:
+            continue
+        if isinstance(node, ast.ImportFrom) and node.level:
+            target = "/".join([*path.split("/")[: -node.level], *(node.module or "").split(".")])
+            if node.module and not any(file.startswith((f"{target}/", f"{target}.py")) for file in snapshot.files):
+                yield node.lineno, f"there is no {target}.py in the package to import. Is it ignored by Git?"
+            continue
+        for module in [node.module or ""] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]:
+            top = module.partition(".")[0]
+            if top in _ALWAYS_IMPORTABLE:
+                continue
+            if any(file.startswith((f"{top}/", f"{top}.py")) for file in snapshot.files):
+                yield node.lineno, f"{top} is part of this package. Import it relatively: from .{module} import ..."
+            elif not has_dependencies:
+                yield (
+                    node.lineno,
+                    f"{top} cannot be imported. List its distribution under `dependencies` in pyproject.toml.",
+                )

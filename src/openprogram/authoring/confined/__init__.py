@@ -1,0 +1,1 @@
+"""Programs that run inside a worker, and so import nothing of the host."""

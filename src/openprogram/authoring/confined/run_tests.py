@@ -1,0 +1,54 @@
+"""Run one package's `unittest` tests, each in a temporary Runtime with no model. Runs inside a worker."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import sys
+import unittest
+from pathlib import Path
+
+from openprogram.testing import scripted
+
+
+class _Result(unittest.TextTestResult):
+    passed = 0
+
+    def startTest(self, test: unittest.TestCase) -> None:
+        super().startTest(test)
+        self._runtime = contextlib.ExitStack()
+        self._runtime.enter_context(scripted([], allow=["write"]))
+
+    def stopTest(self, test: unittest.TestCase) -> None:
+        with getattr(self, "_runtime", contextlib.ExitStack()):  # Python 3.12.1 stops skipped tests that never started
+            super().stopTest(test)
+
+    def addSuccess(self, test: unittest.TestCase) -> None:
+        super().addSuccess(test)
+        self.passed += 1
+
+
+def main(name: str) -> None:
+    report = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    spec = importlib.util.find_spec(f"workflows.{name}")
+    assert spec and spec.origin
+    folder = Path(spec.origin).parent
+    sys.path += [str(folder / "tests"), str(folder)]
+    paths = [path.relative_to(folder).with_suffix("") for path in sorted(folder.glob("tests/**/test*.py"))]
+    with scripted([], allow=["write"]):
+        suite = unittest.TestSuite()
+        for path in paths:
+            module = importlib.import_module(".".join(["workflows", name, *path.parts]))
+            suite.addTest(unittest.defaultTestLoader.loadTestsFromModule(module))
+        result = unittest.TextTestRunner(resultclass=_Result).run(suite)  # type: ignore[arg-type]
+    assert isinstance(result, _Result)
+    failed = len(result.failures) + len(result.errors) + len(result.unexpectedSuccesses)
+    sys.stdout.flush()
+    with report:
+        json.dump({"passed": result.passed, "failed": failed}, report)
+    os._exit(0)  # a thread that a test left running must not hold up the answer
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,112 @@
+"""Starting, checking, testing and publishing a package."""
+
+import ast
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from openprogram._settings import Settings
+from openprogram.authoring import scaffold
+from openprogram.authoring.checks import check_snapshot
+from openprogram.authoring.confinement import run_confined
+from openprogram.catalog.bundle import Bundle, assemble, reach, unapproved
+from openprogram.catalog.git import find_commit
+from openprogram.catalog.manifest import read_manifest
+from openprogram.catalog.repository import commit_snapshot, create_repository, require_unused
+from openprogram.catalog.snapshot import Snapshot, catalog_folder, package_folder, working_tree
+from openprogram.catalog.source import Import, is_test, parse
+from openprogram.errors import Refused
+
+
+@dataclass(frozen=True)
+class Report:
+    """What came of a step. It succeeded if there are no `problems`; `commit` is set if the package is published."""
+
+    name: str
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    tests_passed: int = 0
+    output: str = ""
+    commit: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def init_package(name: str, description: str = "") -> Path:
+    """Lay out a small package that works, with nothing committed."""
+    folder = require_unused(name)
+    create_repository(scaffold.starter(name, description), None)
+    return folder
+
+
+def check_package(name: str) -> Report:
+    """Check the working tree."""
+    package_folder(name)
+    try:
+        findings = check_snapshot(working_tree(name))
+    except Refused as refusal:
+        return Report(name, [str(refusal)])
+    return Report(name, findings.problems, findings.warnings)
+
+
+def run_package_tests(name: str, settings: Settings) -> Report:
+    """Run the working tree's tests, confined."""
+    return run_tests(working_tree(name), settings)
+
+
+def publish_package(name: str, settings: Settings, message: str | None = None) -> Report:
+    """Check and test the working tree, then commit exactly the files that passed."""
+    parent = find_commit(package_folder(name))
+    snapshot = working_tree(name)
+    report = verify(snapshot, settings)
+    if not report.ok:
+        return report
+    commit = commit_snapshot(snapshot, parent, message or f"Publish {name} {read_manifest(snapshot).version}".strip())
+    unchanged = [f"{name} has no change since its last commit."] if commit == parent else []
+    return replace(report, commit=commit, warnings=[*report.warnings, *unchanged])
+
+
+def verify(snapshot: Snapshot, settings: Settings) -> Report:
+    findings = check_snapshot(snapshot)
+    report = Report(snapshot.name, findings.problems) if findings.problems else run_tests(snapshot, settings)
+    return replace(report, warnings=findings.warnings)
+
+
+def run_tests(snapshot: Snapshot, settings: Settings) -> Report:
+    name = snapshot.name
+    ending = run_confined("run_tests", bundle_for_tests(snapshot, settings), name, settings)
+    passed, failed = ending.report.get("passed"), ending.report.get("failed")
+    if not (isinstance(passed, int) and isinstance(failed, int)):
+        return Report(name, [f"The tests of {name} did not run to their end."], output=ending.output)
+    problems = []
+    if failed:
+        problems = [f"{failed} test{'s' * (failed != 1)} of {name} failed."]
+    elif not passed:
+        problems = [f"{name} has no tests that ran. Write a unittest.TestCase in tests/test_workflow.py."]
+    return Report(name, problems, tests_passed=passed, output=ending.output)
+
+
+def bundle_for_tests(snapshot: Snapshot, settings: Settings) -> Bundle:
+    """Tests are granted nothing, so of all that packages ask for, only their dependencies need approval."""
+    snapshots = reach(_imported_by_tests(snapshot), {snapshot.name: snapshot})
+    needs = {
+        name: [
+            permission for permission in read_manifest(found).missing(settings.grants) if permission.startswith("dep=")
+        ]
+        for name, found in snapshots.items()
+    }
+    if any(needs.values()):
+        raise unapproved({name: missing for name, missing in needs.items() if missing})
+    return assemble(snapshots)
+
+
+def _imported_by_tests(snapshot: Snapshot) -> list[Import]:
+    found = []
+    for path, content in snapshot.files.items():
+        if is_test(path) and path.endswith(".py"):
+            for node in ast.walk(parse(content, f"{snapshot.name}/{path}")):
+                parts = (node.module or "").split(".") if isinstance(node, ast.ImportFrom) else []
+                if parts[:1] == ["workflows"] and parts[1:] and (catalog_folder() / parts[1]).is_dir():
+                    found.append(Import(parts[1], parts[1], f"{snapshot.name}/{path}"))
+    return found

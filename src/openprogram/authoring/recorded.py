@@ -1,0 +1,60 @@
+"""What a finished run tells of the package that it could become."""
+
+import json
+from dataclasses import dataclass
+
+from openprogram._settings import Settings
+from openprogram.authoring.rehearsal import Scene
+from openprogram.errors import Refused
+from openprogram.journal import Journal, views
+
+_FILE_TOOLS = ("list_files", "read_file", "search_files", "write_file", "edit_file")
+_MAX_SCENE_CHARACTERS = 200_000
+
+
+@dataclass(frozen=True)
+class Solved:
+    """A draft that completed. `tools` are the names of all that it called, its agents' calls included."""
+
+    task: str
+    code: str
+    settings: Settings
+    tools: frozenset[str]
+    scene: Scene | None
+
+
+def read_solved(journal: Journal, run_id: str) -> Solved:
+    run = journal.get(run_id)
+    if run.target.kind == "package":
+        raise Refused(f"Run {run_id} ran the package {run.target.name}. Change that with `openprogram revise`.")
+    if run.target.kind == "python":
+        raise Refused(f"Run {run_id} ran inside a Python program, so it has no draft. Start with `openprogram init`.")
+    attempts = journal.attempts(run_id)
+    number = views.latest_executed(attempts)
+    code = next((attempt.code for attempt in attempts if attempt.number == number), None)
+    if run.status != "completed" or not code:
+        state = "only planned" if run.status == "completed" else run.status
+        raise Refused(
+            f"Run {run_id} is {state}, and only a finished draft is saved. Try `openprogram resume {run_id}`."
+        )
+    first_argument = next((value for value in [*run.target.args, run.target.arguments.get("task")] if value), "")
+    task = run.target.name if run.target.kind == "task" else str(first_argument)
+    scene, tools, size = Scene(), set(), 0
+    for call in journal.calls(run_id, number, bodies=True):
+        tools |= {call.name} if call.kind == "tool" else set()
+        if call.state != "done" or call.kind not in ("tool", "llm", "agent") or size > _MAX_SCENE_CHARACTERS:
+            continue
+        size += len(call.input or "") + len(call.outcome or "")
+        _add_to(scene, views.call_info(call))
+    scene.arguments.update(run.target.arguments)
+    return Solved(task, code, run.settings, frozenset(tools), scene if size <= _MAX_SCENE_CHARACTERS else None)
+
+
+def _add_to(scene: Scene, call: views.CallInfo) -> None:
+    if call.kind != "tool":
+        if call.name == call.kind:  # a judgment has another name
+            scene.replies[str(call.prompt)] = call.result if isinstance(call.result, str) else json.dumps(call.result)
+    elif call.name not in _FILE_TOOLS:
+        scene.returns[call.name] = call.result
+    elif call.name == "read_file" and not (path := str(call.prompt["path"])).startswith(("/", "..")):
+        scene.files.setdefault(path, str(call.result))

@@ -1,0 +1,223 @@
+"""The commands for packages. Those that only read the catalog do not load the authoring code."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from openprogram import catalog
+from openprogram._settings import Settings
+from openprogram._text import one_line, printable
+from openprogram.catalog.snapshot import catalog_folder
+from openprogram.cli.options import Json, RunFlags
+from openprogram.cli.output import print_json, print_text, say
+from openprogram.errors import Refused
+
+if TYPE_CHECKING:
+    from openprogram.authoring import Report
+    from openprogram.runtime.events import Event
+
+Repairs = Annotated[int | None, Parameter(help="How often the Planner may repair its code. By default 3.")]
+
+
+def init(name: str, /, *, description: str = "", json: Json = False) -> None:
+    """Lay out a new package that works, ready to edit and publish.
+
+    Args:
+        name: A Python identifier, such as paper_search.
+        description: One line on what it does.
+    """
+    from openprogram.authoring import init_package
+
+    folder = init_package(name, description)
+    print_json({"name": name, "path": str(folder)}) if json else print_text(str(folder))
+    say(f"Edit workflow.py and its tests there, then: openprogram publish {name}")
+
+
+def check(name: str, /, *, json: Json = False) -> int:
+    """Check a package's working tree without running it.
+
+    Args:
+        name: The package.
+    """
+    from openprogram.authoring import check_package
+
+    return _print_report(check_package(name), f"{name} passes the check.", json)
+
+
+def test(name: str, /, *, flags: RunFlags | None = None, json: Json = False) -> int:
+    """Run the tests in a package's working tree, confined and with no model.
+
+    Args:
+        name: The package.
+    """
+    from openprogram.authoring import run_package_tests
+
+    report = run_package_tests(name, Settings.load(_given(flags)))
+    return _print_report(report, f"{name} passes its tests ({report.tests_passed}).", json)
+
+
+def publish(name: str, /, *, message: str | None = None, flags: RunFlags | None = None, json: Json = False) -> int:
+    """Check and test a package's working tree, and commit it if it passes.
+
+    Args:
+        name: The package.
+        message: The commit message.
+    """
+    from openprogram.authoring import publish_package
+
+    return _print_published(publish_package(name, Settings.load(_given(flags)), message), json)
+
+
+def deps(name: str, /, *, json: Json = False) -> None:
+    """Show the packages that one imports, and those that import it.
+
+    Args:
+        name: The package.
+    """
+    found = catalog.dependencies_of(name)
+    if json:
+        print_json(asdict(found))
+    else:
+        print_text(f"Calls: {', '.join(found.calls) or 'none'}\nUsed by: {', '.join(found.used_by) or 'none'}")
+
+
+def list_packages(*, json: Json = False) -> None:
+    """List the packages."""
+    _print_packages(catalog.list_packages(), "There are no packages yet. Start one: openprogram init NAME", json)
+
+
+def search(*words: str, json: Json = False) -> None:
+    """Find packages by words in English or Chinese, the best first.
+
+    Args:
+        words: What the package should do.
+    """
+    if not "".join(words).strip():
+        raise Refused('Give words to search for, as in: openprogram search "summarise papers"')
+    _print_packages(catalog.search(" ".join(words)), "No package matches. See them all: openprogram list", json)
+
+
+def add(source: str, /, *, json: Json = False) -> None:
+    """Add someone's package. Nothing of it runs.
+
+    Args:
+        source: A Git URL, or a folder.
+    """
+    from openprogram.catalog.repository import add_package
+
+    package = catalog.get_package(add_package(source).name)
+    missing = [name for name in package.calls if not (catalog_folder() / name).is_dir()]
+    warnings = [f"{package.name} imports {name}, which is missing. Add that too." for name in missing]
+    if json:
+        print_json({**_listed(package), "warnings": warnings})
+    else:
+        print_text(printable(f"Added {package.signature} at commit {package.commit[:12]}"))
+    if asked := [*package.permissions, *(f"the dependency {text}" for text in package.dependencies)]:
+        say(f"It asks for {', '.join(asked)}. Nothing is granted until you run it with --allow.")
+    for warning in warnings:
+        say(f"warning: {warning}")
+
+
+def create(
+    task: str,
+    /,
+    *,
+    name: str | None = None,
+    max_revisions: Repairs = None,
+    flags: RunFlags | None = None,
+    json: Json = False,
+) -> int:
+    """Have the Planner write, test and commit a package for tasks like this one.
+
+    Args:
+        task: An example of what the package should do.
+        name: Its name. By default one is made from the task.
+    """
+    from openprogram.authoring import create_package
+
+    return _print_published(create_package(task, name, _given(flags, max_revisions), _tell), json)
+
+
+def save(
+    run: str,
+    name: str,
+    /,
+    *,
+    no_planner: bool = False,
+    max_revisions: Repairs = None,
+    flags: RunFlags | None = None,
+    json: Json = False,
+) -> int:
+    """Turn a completed run's draft into a tested package.
+
+    Args:
+        run: The run's id.
+        name: The new package's name.
+        no_planner: Keep the draft's own code, and ask no model.
+    """
+    from openprogram.authoring import save_run
+
+    return _print_published(save_run(run, name, _given(flags, max_revisions), _tell, planner=not no_planner), json)
+
+
+def revise(
+    name: str, request: str, /, *, max_revisions: Repairs = None, flags: RunFlags | None = None, json: Json = False
+) -> int:
+    """Have the Planner change a package, and commit the change if it passes.
+
+    Args:
+        name: The package.
+        request: What should be different.
+    """
+    from openprogram.authoring import revise_package
+
+    return _print_published(revise_package(name, request, _given(flags, max_revisions), _tell), json)
+
+
+def _given(flags: RunFlags | None, max_revisions: int | None = None) -> dict[str, Any]:
+    return {**(flags or RunFlags()).given(), "max_revisions": max_revisions}
+
+
+def _tell(event: "Event") -> None:
+    if event.type == "start" and event.call and event.call.kind == "model":
+        say(f"Asking the Planner, {event.call.name}")
+    elif event.type in ("notice", "warning"):
+        say(event.text)
+
+
+def _print_published(report: "Report", as_json: bool) -> int:
+    signature = catalog.get_package(report.name).signature if report.commit else ""
+    code = _print_report(report, f"Published {signature} at commit {(report.commit or '')[:12]}", as_json)
+    say(f"It is in {catalog_folder() / report.name}" if report.commit else "Nothing was committed.")
+    return code
+
+
+def _print_report(report: "Report", success: str, as_json: bool) -> int:
+    if report.output and not report.ok:
+        say(report.output)
+    for label, lines in (("warning", report.warnings), ("error", report.problems)):
+        for line in lines:
+            say(f"{label}: {line}")
+    if as_json:
+        print_json({"ok": report.ok, **asdict(report)})
+    elif report.ok:
+        print_text(printable(success))
+    return 0 if report.ok else 1
+
+
+def _listed(package: catalog.Package) -> dict[str, Any]:
+    fields = {**vars(package), "parameters": [vars(parameter) for parameter in package.parameters]}
+    return {key: value for key, value in fields.items() if key != "summary"}
+
+
+def _print_packages(packages: list[catalog.Package], when_none: str, as_json: bool) -> None:
+    if as_json:
+        print_json([_listed(package) for package in packages])
+    elif not packages:
+        say(when_none)
+    else:
+        width = max(len(package.name) for package in packages)
+        for package in packages:
+            about = f"cannot run: {package.problem}" if package.problem else package.description
+            print_text(f"{printable(package.name):{width}}  {package.commit[:7]:7}  {one_line(about, 200)}")

@@ -66,13 +66,20 @@ def test_a_saved_run_works_on_other_files_and_its_tests_catch_a_break(cli, works
 
 
 def test_a_draft_that_needs_real_data_is_tested_on_the_record_when_the_planner_is_out(cli, workspace, planner):
-    write(workspace, {"prices.json": '{"items": [2, 3]}'})
-    draft = cli.draft("import json\ndef workflow():\n    return sum(json.loads(read_file('prices.json'))['items'])")
+    write(workspace, {"prices.json": '{"items": [2, 3]}', "tax.toml": "rate = 2", "diary.txt": "private"})
+    code = """
+    import json, tomllib
+    def workflow():
+        return sum(json.loads(read_file("prices.json"))["items"]) * tomllib.load(open("tax.toml", "rb"))["rate"]
+    """
+    draft = cli.draft(code)
     cli("run", draft, "--id", "r")
     planner([Error(401)])
     report = save_run("r", "total", {})
     assert report.commit, report
-    assert ["Read it before you share" in report.warnings[0], "own draft" in report.warnings[1]] == [True, True]
+    assert "Read it before you share" in report.warnings[0]
+    assert "own draft" in report.warnings[1]
+    assert "private" not in source_files("total")["tests/test_workflow.py"]
 
 
 def test_save_takes_a_hosted_planners_parameters(cli, planner):
@@ -80,6 +87,15 @@ def test_save_takes_a_hosted_planners_parameters(cli, planner):
     planner([fenced(entry("repeat", "return task * times", parameters="task: str, times: int"))])
     assert save_run("r", "repeat", {}).warnings == []
     assert cli("run", "repeat", "xy", "--arg", "times=3").stdout == "xyxyxy\n"
+
+
+def test_a_run_that_edited_its_own_input_is_saved(cli, workspace):
+    write(workspace, {"app.py": "foo = 1"})
+    draft = cli.draft("def workflow(task):\n    edit_file('app.py', 'foo', 'bar')")
+    cli("run", draft, "Rename foo to bar in app.py", "--id", "r", "--allow", "write")
+    assert save_run("r", "rename", {}).warnings == []
+    assert cli("run", "rename", "Rename bar to baz in app.py", "--allow", "write").returncode == 0
+    assert (workspace / "app.py").read_text() == "baz = 1"
 
 
 def test_only_a_completed_draft_is_saved(cli):

@@ -33,7 +33,8 @@ def test_a_new_package_publishes_with_no_git_identity(cli, home, tmp_path):
 @pytest.mark.parametrize(
     ("files", "problem"),
     [
-        ({"workflow.py": entry("a", "return agent(task)")}, "a/workflow.py:6: the name agent is not defined"),
+        ({"workflow.py": entry("a", "return agent(task)")}, "a/workflow.py:6: NameError: agent is not defined"),
+        ({"workflow.py": entry("a", "return llm(task, tools=[])")}, "unexpected keyword argument 'tools'"),
         ({"workflow.py": entry("a", top="import requests")}, "under `dependencies`"),
         ({"workflow.py": entry("a", top="from .helpers.x import y")}, "no helpers/x.py"),
         ({"workflow.py": entry("a", top="import util"), "util.py": ""}, "Import it relatively"),

@@ -7,7 +7,7 @@ from openprogram.authoring.lifting import lift
 from openprogram.authoring.scaffold import package
 from openprogram.catalog.manifest import Manifest
 
-FUNCTIONS = ("llm", "agent", "goal", "conditional", "list_files", "read_file", "write_file", "fetch_url")
+FUNCTIONS = ("llm", "agent", "goal", "conditional", "list_files", "read_file", "write_file", "edit_file", "fetch_url")
 
 CASES = [
     (
@@ -20,8 +20,12 @@ CASES = [
         'def workflow():\n    x = goal("Find papers about solar cells", "Sources are cited", max_rounds=5)\n'
         "    write_file('out/report.md', llm(f\"List 5 in French: {x!r:>9} {{}} {read_file('style.txt')}\")[:5])",
         {
-            "output": "out/report.md", "path": "style.txt", "topic": "solar cells", "topic_2": "French",
-            "number": "5", "condition": "Sources are cited",
+            "output": "out/report.md",
+            "path": "style.txt",
+            "topic": "solar cells",
+            "topic_2": "French",
+            "number": "5",
+            "condition": "Sources are cited",
         },
     ),
     (
@@ -40,6 +44,11 @@ CASES = [
         "Add up the invoices",
         '\ufeffdef workflow():\r\n\tfolder = "invoices"\r\n\treturn llm("Sum invoices", list_files(folder + "/*"))',
         {"folder": "invoices"},
+    ),
+    (
+        "Rename foo to bar in app.py",
+        'def workflow():\n    return edit_file("app.py", "foo", "bar"), "FOO"',
+        {"path": "app.py", "old": "foo", "new": "bar"},
     ),
     ("Say hello to everyone.", 'def workflow(): return agent("Say hello to everyone")', {}),
 ]

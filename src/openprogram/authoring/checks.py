@@ -1,8 +1,6 @@
 """The static check of a package. It runs none of the package's code."""
 
 import ast
-import builtins
-import symtable
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,9 +10,9 @@ from openprogram.catalog.manifest import read_manifest
 from openprogram.catalog.snapshot import Snapshot
 from openprogram.catalog.source import entry, is_test, modules, parameters, parse
 from openprogram.errors import Refused
+from openprogram.planner import lint
 
 _ALWAYS_IMPORTABLE = {*sys.stdlib_module_names, "openprogram", "workflows", "pydantic", "typing_extensions"}
-_ALWAYS_DEFINED = {*dir(builtins), "__file__", "__path__", "__annotations__", "__builtins__"}
 
 
 @dataclass(frozen=True)
@@ -49,30 +47,11 @@ def check_snapshot(snapshot: Snapshot) -> Findings:
 def _module_problems(snapshot: Snapshot, path: str, tree: ast.Module) -> Iterator[str]:
     where = f"{snapshot.name}/{path}"
     try:
-        table = symtable.symtable(ast.unparse(tree), where, "exec")
-        compile(tree, where, "exec", dont_inherit=True)
+        found = [*lint.unknown_names(tree), *lint.wrong_arguments(tree), *_unresolvable_imports(snapshot, path, tree)]
     except SyntaxError as error:
         yield f"{where}:{error.lineno}: SyntaxError: {error.msg}"
         return
-    found = [*_unknown_names(tree, table), *_unresolvable_imports(snapshot, path, tree)]
     yield from (f"{where}:{line}: {problem}" for line, problem in sorted(found))
-
-
-def _unknown_names(tree: ast.Module, table: symtable.SymbolTable) -> Iterator[tuple[int, str]]:
-    if any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree)):
-        return
-    tables, defined, used = [table], set(_ALWAYS_DEFINED), set[str]()
-    for scope in tables:
-        tables += scope.get_children()
-        for symbol in scope.get_symbols():
-            if scope is table or symbol.is_global():
-                is_bound = symbol.is_assigned() or symbol.is_imported()
-                (defined if is_bound else used).add(symbol.get_name())
-    unknown = used - defined
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name) and node.id in unknown:
-            unknown.remove(node.id)
-            yield node.lineno, f"the name {node.id} is not defined. A package imports all that it uses."
 
 
 def _unresolvable_imports(snapshot: Snapshot, path: str, tree: ast.Module) -> Iterator[tuple[int, str]]:

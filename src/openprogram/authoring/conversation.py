@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from openprogram._grants import Grants
 from openprogram.agentic_programming._asking import ask
 from openprogram.authoring.scaffold import fill
-from openprogram.catalog import search
+from openprogram.planner.look import fitting_packages
 from openprogram.protocol import Message, ModelRequest
 
 _FENCED = re.compile(
     r"^[ \t]*(?:[^`\n]*[ :])?(`{3,})([^\n`]*)\n(.*?)(?:^[ \t]*\1`*[ \t]*$|\1[ \t]*\Z|\Z)", re.DOTALL | re.MULTILINE
 )
-_OFFERED = 5
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Conversation:
     """Its requests go to the ambient run, which records and budgets them."""
 
     def __init__(self, name: str, topic: str, request: str, grants: Grants) -> None:
-        offered = [package for package in search(topic) if package.name != name and not package.problem][:_OFFERED]
+        offered = [package for package in fitting_packages(topic) if package.name != name and name not in package.calls]
         lines = [f"- from workflows.{it.name} import {it.name}  # {it.signature}: {it.description}" for it in offered]
         rules = fill(
             "planner_rules",

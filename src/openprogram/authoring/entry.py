@@ -43,10 +43,11 @@ def movable_into(tree: ast.Module, entry: ast.FunctionDef) -> list[ast.stmt]:
     movable: list[ast.stmt] = [
         node
         for node in tree.body
-        if node is not entry
-        and (
-            isinstance(node, ast.Assign | ast.AnnAssign)
-            or (isinstance(node, ast.FunctionDef) and not node.decorator_list)
+        if isinstance(node, ast.Assign | ast.AnnAssign)
+        or (
+            isinstance(node, ast.FunctionDef)
+            and node is not entry
+            and all(map(_hides_from_agents, node.decorator_list))
         )
     ]
     if any(isinstance(node, ast.Global) for node in ast.walk(tree)):
@@ -59,6 +60,11 @@ def movable_into(tree: ast.Module, entry: ast.FunctionDef) -> list[ast.stmt]:
         if still == movable:
             return movable
         movable = still
+
+
+def _hides_from_agents(decorator: ast.expr) -> bool:
+    """Agents find their tools at the top of a module, so any other decorated function stays there."""
+    return ast.unparse(decorator) == "agentic_function(as_tool=False)"
 
 
 def make_entry(code: str, name: str, values: list[Value]) -> str:

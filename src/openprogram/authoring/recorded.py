@@ -1,15 +1,22 @@
 """What a finished run tells of the package that it could become."""
 
+import contextlib
 import json
-from dataclasses import dataclass
+import posixpath
+from dataclasses import dataclass, replace
 
+from openprogram._grants import Grants
 from openprogram._settings import Settings
+from openprogram.authoring.lifting import Lifted
 from openprogram.authoring.rehearsal import Scene
-from openprogram.errors import Refused
+from openprogram.errors import Refused, ToolError
 from openprogram.journal import Journal, views
+from openprogram.planner.look import look_at
+from openprogram.tools._workspace import Workspace
 
 _FILE_TOOLS = ("list_files", "read_file", "search_files", "write_file", "edit_file")
 _MAX_SCENE_CHARACTERS = 200_000
+_MAX_WORKSPACE_FILES = 20
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,7 @@ class Solved:
     code: str
     settings: Settings
     tools: frozenset[str]
-    scene: Scene | None
+    scene: Scene
 
 
 def read_solved(journal: Journal, run_id: str) -> Solved:
@@ -47,7 +54,30 @@ def read_solved(journal: Journal, run_id: str) -> Solved:
         size += len(call.input or "") + len(call.outcome or "")
         _add_to(scene, views.call_info(call))
     scene.arguments.update(run.target.arguments)
-    return Solved(task, code, run.settings, frozenset(tools), scene if size <= _MAX_SCENE_CHARACTERS else None)
+    return Solved(task, code, run.settings, frozenset(tools), scene if size <= _MAX_SCENE_CHARACTERS else Scene())
+
+
+def first_scene(lifted: Lifted, task: str, settings: Settings, solved: Solved | None) -> Scene:
+    """The first task as it really was, for a workflow that made-up text does not satisfy."""
+    scene = solved.scene if solved else Scene()
+    first = {value.name: value.text for value in lifted.values if value.in_task}
+    files = _named_files((solved.settings if solved else settings).workspace, f"{task} {lifted.source}")
+    return replace(scene, arguments={"task": task, **scene.arguments, **first}, files=files | scene.files)
+
+
+def _named_files(folder: str, text: str) -> dict[str, str]:
+    """A few files that the text names, or whose folder it names: plain Python's reads leave no record."""
+    workspace, files, room = Workspace(folder, Grants()), {}, _MAX_SCENE_CHARACTERS
+    found = look_at(folder, text).files if posixpath.isdir(folder) else []
+    named = [
+        path for path in found if path in text or (posixpath.dirname(path) or f"*{posixpath.splitext(path)[1]}") in text
+    ]
+    for path in sorted(named, key=lambda path: path not in text)[:_MAX_WORKSPACE_FILES]:
+        with contextlib.suppress(OSError, ToolError):
+            content = workspace.read(workspace.resolve(path))
+            files[path] = content if len(content) <= room else content[: content.rfind("\n", 0, room // 10) + 1]
+            room -= len(files[path])
+    return files
 
 
 def _add_to(scene: Scene, call: views.CallInfo) -> None:

@@ -68,7 +68,7 @@ def tested(snapshot: Snapshot, scenes: list[Scene], settings: Settings) -> tuple
         text = _test_file(snapshot.name, scene, played["other_reply"], _test_methods(played["cases"]))
         snapshot = with_files(snapshot, {path: (_STAMP % zlib.crc32(text.encode(errors="replace"))).decode() + text})
         if played["scene"]:
-            warnings = [f"{path} holds files and replies from the run. Read it before you share the package."]
+            warnings = [f"{path} holds your own files or replies. Read it before you share the package."]
     elif not any(is_test(other) and "/test" in other and other.endswith(".py") for other in kept):
         problem = f"{snapshot.name} fails when it is played on sample files against a stand-in model."
         return snapshot, Report(snapshot.name, [problem], output=str(played.get("error") or ending.output))

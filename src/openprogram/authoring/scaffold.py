@@ -36,13 +36,15 @@ def package(manifest: Manifest, lifted: Lifted, task: str) -> Snapshot:
     """A package around a lifted workflow, as yet without tests."""
     files = {"workflow.py": lifted.source}
     stated = [value for value in lifted.values if value.in_task]
+    inputs = [value for value in stated if not value.name.startswith("out")]
     if stated:
         files["helpers/__init__.py"] = ""
         files["helpers/arguments.py"] = fill(
             "arguments",
             wording=repr(lifted.wording),
             names=_listed(value.name for value in stated),
-            folders=_listed(value.name for value in stated if value.kind == "folder"),
+            folders=_listed(value.name for value in inputs if value.kind == "folder"),
+            files=_listed(value.name for value in inputs if value.kind == "path"),
         )
     return _laid_out(manifest, files, task or "TASK")
 

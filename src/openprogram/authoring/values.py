@@ -20,6 +20,11 @@ _CONDITION_ARGUMENTS = {
     "repeat_until": (1, "condition"),
     "validate_and_retry": (1, "check"),
 }
+_TEXT_ARGUMENTS = {
+    "regex": {"search_files": (0, "regex")},
+    "old": {"edit_file": (1, "old"), "replace": (0, "old")},
+    "new": {"edit_file": (2, "new"), "replace": (1, "new")},
+}
 # A value begins and ends at the edge of a word. Chinese has no such edges, so only ASCII counts.
 _START, _END = r"(?<![A-Za-z0-9_])", r"(?![A-Za-z0-9_]|\.[A-Za-z0-9])"
 _PATH_START = r"(?:(?<![A-Za-z0-9_./-])|(?<=\./))"
@@ -63,7 +68,9 @@ class Value:
         if self.kind == "number":
             return rf"(?<![\w.,{{-]){text}(?![\w}}-]|[.,]\d)" if is_prose else "(?!)"
         return (
-            (_PATH_START if self.kind == "path" else _START) + (f"(?i:{text})" if self.kind == "topic" else text) + _END
+            (_PATH_START if self.kind == "path" else _START)
+            + (f"(?i:{text})" if self.kind == "topic" and is_prose else text)
+            + _END
         )
 
 
@@ -79,6 +86,12 @@ def find_values(nodes: list[ast.Constant], tree: ast.Module, task: str, taken: s
     numbers = {str(node.value) for node in nodes if type(node.value) is int}
     candidates = [
         *_paths(tree, literals, task),
+        *(
+            Value(name, "topic", text, True)
+            for name, table in _TEXT_ARGUMENTS.items()
+            for _, text in _arguments(tree, table, whole_only=True)
+            if re.search(r"\w\w", text)
+        ),
         *_topics(literals, conditions, task),
         *(Value("number", "number", text, True) for text in re.findall(r"(?<![\w.,])[1-9]\d*\b(?![.,]\d)", task)),
         *(Value("condition", "condition", text, False) for text in conditions),

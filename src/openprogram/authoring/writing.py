@@ -17,20 +17,22 @@ from openprogram._text import one_line
 from openprogram.authoring import scaffold
 from openprogram.authoring.conversation import Conversation, Proposal
 from openprogram.authoring.lifecycle import Report
-from openprogram.authoring.lifting import Lifted, as_module, lift
-from openprogram.authoring.recorded import Solved, read_solved
+from openprogram.authoring.lifting import as_module, lift
+from openprogram.authoring.recorded import Solved, first_scene, read_solved
 from openprogram.authoring.rehearsal import MAIN_TESTS, Scene, is_generated, sample_scene, tested
+from openprogram.authoring.syntax import names_in
 from openprogram.catalog.manifest import PROVIDED, Manifest, read_manifest
 from openprogram.catalog.repository import commit_snapshot, create_repository, require_unused
 from openprogram.catalog.snapshot import Snapshot, catalog_folder, committed, has_uncommitted_edits, package_folder
-from openprogram.catalog.source import entry, parse
+from openprogram.catalog.source import entry, parameters, parse
 from openprogram.errors import ModelError, Refused, Stop
 from openprogram.journal import ErrorInfo, open_journal
+from openprogram.planner import Setback, write_plan
+from openprogram.planner.look import look_at
 from openprogram.runtime.events import Listener
 from openprogram.runtime.in_process import Runtime
 from openprogram.runtime.model_pool import ModelPool
 from openprogram.sandbox import backends
-from openprogram.tools._workspace import Workspace
 
 Candidate = tuple[Snapshot | None, Report]
 Propose = Callable[[str | None], Proposal]
@@ -55,7 +57,7 @@ def create_package(task: str, name: str | None, given: Mapping[str, Any], on_eve
         if _is_embedded(settings):
             propose = _drafting(task)
         else:
-            files = "\n".join(Workspace(settings.workspace, Grants()).list()[:50]) or "(none)"
+            files = look_at(settings.workspace, task).describe(task)
             request = scaffold.fill("planner_create", task=task, files=files)
             propose = Conversation(chosen, task, request, settings.grants).propose
         candidate = _until_it_passes(chosen, propose, build, settings.max_revisions)
@@ -174,18 +176,17 @@ def _new_package(
     )
     snapshot = scaffold.package(manifest, lifted, task)
     snapshot = scaffold.with_files(snapshot, {MAIN_TESTS: proposal.tests} if proposal.tests else {})
-    snapshot, report = tested(snapshot, [sample_scene(lifted), *_recorded_scenes(lifted, solved)], settings)
-    left = [value.text for value in lifted.values if value.in_task and value.kind != "number"]
-    left = [text for text in left if re.search(rf"""["']{re.escape(text)}[/"']""", lifted.source)]
+    snapshot, report = tested(snapshot, [sample_scene(lifted), first_scene(lifted, task, settings, solved)], settings)
+    texts = [node.value for node in ast.walk(parse(lifted.source, "workflow.py")) if isinstance(node, ast.Constant)]
+    texts = [
+        text for text in texts if isinstance(text, str) and text not in (docstring, *(v.name for v in lifted.values))
+    ]
+    left = [v.text for v in lifted.values if v.in_task and any(re.search(v.regex(text), text) for text in texts)]
     warnings = [f"workflow.py still holds {text!r} from the first task. Pass it in as a parameter." for text in left]
+    function = entry(snapshot)
+    if len(parameters(function)) == 1 and not any("task" in names_in(node) for node in function.body):
+        warnings.append(f"{name} has no parameter that it uses, so it does the same whatever its task.")
     return snapshot, replace(report, warnings=[*report.warnings, *warnings])
-
-
-def _recorded_scenes(lifted: Lifted, solved: Solved | None) -> list[Scene]:
-    if not (solved and solved.scene):
-        return []
-    first = {value.name: value.text for value in lifted.values if value.in_task}
-    return [replace(solved.scene, arguments={"task": solved.task, **solved.scene.arguments, **first})]
 
 
 def _revised(head: Snapshot, proposal: Proposal) -> Snapshot:
@@ -232,8 +233,6 @@ def _draft_modules() -> dict[str, str]:
 
 def _drafting(task: str) -> Propose:
     """A small model does best at what it is tuned for, which is a draft. Python makes that general."""
-    from openprogram.planner import Setback, write_plan
-
     drafts: list[str] = []
 
     def propose(problems: str | None) -> Proposal:

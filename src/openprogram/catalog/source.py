@@ -1,6 +1,7 @@
 """What Python source imports and defines, read without running it."""
 
 import ast
+import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from functools import lru_cache
 from openprogram.catalog.snapshot import Snapshot
 from openprogram.errors import Refused
 
+_PARSING = threading.Lock()  # the warning filters belong to the whole process
 _STATIC_FORM = "Write `from workflows.NAME import FUNCTION`, so that the package can be pinned before the run."
 
 
@@ -34,7 +36,7 @@ class Parameter:
 def parse(source: str | bytes, where: str) -> ast.Module:
     """The syntax tree, which is shared and must not be changed."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _PARSING, warnings.catch_warnings(action="ignore"):
             return ast.parse(source, where)
     except SyntaxError as error:
         problem = f"{where}:{error.lineno or 1}: SyntaxError: {error.msg}"

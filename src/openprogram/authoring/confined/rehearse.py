@@ -21,7 +21,7 @@ _OUTSIDE = {
     "run_command": {"exit_code": 0, "stdout": "sample output\n", "stderr": ""},
     "http_request": {"status": 200, "headers": {}, "text": "{}"},
 }
-_MAX_FILES = 40
+_MAX_PLAYS = 20
 
 
 def main() -> None:
@@ -32,7 +32,9 @@ def main() -> None:
     test: Any = importlib.import_module(job["module"])
     errors = []
     for scene in job["scenes"]:
-        arguments = {**_sample_arguments(test), **scene["arguments"]}
+        accepted = inspect.signature(test.entry).parameters
+        given = {name: value for name, value in scene["arguments"].items() if name in accepted}
+        arguments = {**_sample_arguments(test, scene["files"]), **given}
         for style in _REPLY_STYLES:
             test.FILES, test.REPLIES, test.ANY_OTHER_REPLY = dict(scene["files"]), scene["replies"], style
             test.RETURNS = {**_OUTSIDE, **scene["returns"]}
@@ -59,7 +61,7 @@ def _finish(report: typing.TextIO, value: object) -> None:
     os._exit(0)
 
 
-def _sample_arguments(test: Any) -> dict[str, Any]:
+def _sample_arguments(test: Any, files: dict[str, str]) -> dict[str, Any]:
     hints = typing.get_type_hints(test.entry)
     arguments = {}
     for name, parameter in inspect.signature(test.entry).parameters.items():
@@ -69,41 +71,54 @@ def _sample_arguments(test: Any) -> dict[str, Any]:
         ):
             schema = TypeAdapter(hints.get(name, str)).json_schema()
             value = test.sample(schema, schema, 3, True)
-            if value == "sample 3":
-                endings = {"pattern|glob": "/*.txt", "dir|folder": "", "path|file": ".txt"}
-                ending = next((ending for words, ending in endings.items() if re.search(words, name)), None)
-                value = f"sample {name}" if ending is None else f"sample_{name}{ending}"
-            arguments[name] = value
+            arguments[name] = _sample_text(name, next(iter(files), "")) if value == "sample 3" else value
     return arguments
 
 
+def _sample_text(name: str, file: str) -> str:
+    """A value that suits the parameter's name. A path leads to `file`, if there is one."""
+    if re.search("out|dest|target", name):
+        file = ""
+    folder = (os.path.dirname(file) or ".") if file else f"sample_{name}"
+    paths = {"pattern|glob": f"{folder}/*", "dir|folder": folder, "path|file": file or f"sample_{name}.txt"}
+    return next((path for words, path in paths.items() if re.search(words, name)), f"sample {name}")
+
+
 def _add_missing_files(test: Any, arguments: dict[str, Any]) -> None:
-    """Play until the workflow looks for nothing that is not there."""
-    listing = Workspace.list
-    while True:
-        missing: list[str] = []
+    """Play until the workflow looks for no file, and edits no text, that is not there."""
+    listing, editing = Workspace.list, Workspace.edited
+    wanted: dict[str, str] = {}
 
-        def spy(workspace: Workspace, pattern: str, missing: list[str] = missing) -> list[str]:
-            found = listing(workspace, pattern)
-            missing += [] if found else _matching(pattern)
-            return found
+    def want(paths: list[str]) -> None:
+        for path in map(os.path.normpath, paths):
+            if path not in test.FILES and not path.startswith(("/", "..")):
+                wanted[path] = _content(path)
 
-        failure = None
-        try:
-            with mock.patch.object(Workspace, "list", spy):
+    def spy_on_list(workspace: Workspace, pattern: str) -> list[str]:
+        found = listing(workspace, pattern)
+        want([] if found else _matching(pattern))
+        return found
+
+    def spy_on_edit(workspace: Workspace, name: str, old: str, new: str) -> bytes:
+        if name in test.FILES and old not in workspace.read(name) + test.FILES[name]:
+            wanted[name] = f"{test.FILES[name]}{old}\n"
+        return editing(workspace, name, old, new)
+
+    with mock.patch.multiple(Workspace, list=spy_on_list, edited=spy_on_edit):
+        for _ in range(_MAX_PLAYS):
+            try:
                 test.play(arguments)
-        except Exception as error:
-            failure = error
-            if isinstance(error, FileNotFoundError) and error.filename:
-                path = os.fspath(error.filename)
-                missing += [path] if os.path.splitext(path)[1] else _matching(f"{path}/*")
-        paths = map(os.path.normpath, missing)
-        new = [path for path in paths if path not in test.FILES and not path.startswith(("/", ".."))]
-        if not new or len(test.FILES) > _MAX_FILES:
-            if failure:
-                raise failure
-            return
-        test.FILES |= {path: _content(path) for path in new}
+            except Exception as error:
+                if isinstance(error, FileNotFoundError) and error.filename:
+                    path = os.fspath(error.filename)
+                    want([path] if os.path.splitext(path)[1] else _matching(f"{path}/*"))
+                if not wanted:
+                    raise
+            if not wanted:
+                return
+            test.FILES |= wanted
+            wanted.clear()
+    test.play(arguments)
 
 
 def _matching(pattern: str) -> list[str]:

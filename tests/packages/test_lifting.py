@@ -90,6 +90,11 @@ def test_a_value_that_the_task_lacks_is_asked_for_by_name(workspace):
         find("", "criterion")
 
 
+def test_an_entry_that_uses_its_task_keeps_its_own_words():
+    code = '@agentic_function\ndef p(task: str):\n    return llm(f"Summarise a text in French: {task}")\n'
+    assert lift(code, "p", "Summarise a text in French", {}).source == code
+
+
 CODE = "def workflow():\n    return '```'\n"
 
 

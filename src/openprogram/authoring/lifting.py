@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from openprogram.authoring.entry import find_entry, make_entry, movable_into, prepared, with_imports
 from openprogram.authoring.syntax import Edit, end_of, is_docstring, names_in, splice, start_of
 from openprogram.authoring.values import Value, find_values, wording
-from openprogram.catalog.source import parse
+from openprogram.catalog.source import parameters, parse
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,21 @@ def lift(code: str, name: str, task: str, namespace: Mapping[str, str]) -> Lifte
     scope = [*movable_into(tree, entry), *entry.body]
     constants = [node for root in _literals(scope) for node in _constants(root)]
     values = find_values(constants, tree, task, {*names_in(tree), *namespace, *dir(builtins), name, "task"})
+    if any(names_in(node) & {parameter.name for parameter in parameters(entry)} for node in entry.body):
+        # Its author has chosen what varies, so words that it shares with the task are its purpose.
+        values = [value for value in values if value.kind not in ("task", "topic", "number")]
     values = _named_as_in_code(values, scope, tree)
     code = splice(code, [*_literal_edits(scope, values), *_comment_edits(code, values)])
-    parameters = [value for value in values if value.kind != "task"]
-    source = with_imports(make_entry(code, name, parameters), {**namespace, "from_task": ".helpers.arguments"})
-    return Lifted(source, tuple(parameters), wording(task, values))
+    lifted = [value for value in values if value.kind != "task"]
+    source = with_imports(make_entry(code, name, lifted), {**namespace, "from_task": ".helpers.arguments"})
+    return Lifted(source, tuple(lifted), wording(task, values))
 
 
 def as_module(code: str, name: str, namespace: Mapping[str, str]) -> str:
     """The code as a `workflow.py`, with its literals as they are."""
-    return with_imports(make_entry(prepared(code, name, namespace), name, []), namespace)
+    code = prepared(code, name, namespace)
+    entry = find_entry(parse(code, "workflow.py"), name)
+    return with_imports(code if entry.name == name and entry.decorator_list else make_entry(code, name, []), namespace)
 
 
 def _literals(nodes: Iterable[ast.AST]) -> Iterator[ast.Constant | ast.JoinedStr]:

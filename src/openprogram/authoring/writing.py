@@ -104,7 +104,7 @@ def revise_package(name: str, request: str, given: Mapping[str, Any], on_event: 
     settings = Settings.load(given)
     head = committed(name)
     _require_clean(head)
-    read_manifest(head)
+    listed = Grants.parse(it for it in read_manifest(head).missing(Grants()) if it.startswith("dep="))
 
     def build(proposal: Proposal) -> Candidate:
         snapshot = _revised(head, proposal)
@@ -119,7 +119,7 @@ def revise_package(name: str, request: str, given: Mapping[str, Any], on_event: 
     ]
     prompt = scaffold.fill("planner_revise", request=request, files="\n".join(shown)[:_MAX_SHOWN_CHARACTERS])
     with _planner(given, on_event):
-        propose = Conversation(name, request, prompt, settings.grants).propose
+        propose = Conversation(name, request, prompt, listed).propose
         snapshot, report = _until_it_passes(name, propose, build, settings.max_revisions)
     if not (snapshot and report.ok):
         return report
@@ -132,7 +132,18 @@ def revise_package(name: str, request: str, given: Mapping[str, Any], on_event: 
     snapshot.write(folder, changed)
     for path in head.files.keys() - snapshot.files.keys():
         (folder / path).unlink(missing_ok=True)
-    return replace(report, commit=commit)
+    return replace(report, commit=commit, warnings=[*report.warnings, *_lost_parameters(head, snapshot)])
+
+
+def _lost_parameters(before: Snapshot, after: Snapshot) -> list[str]:
+    try:
+        old, new = ({parameter.name for parameter in parameters(entry(snapshot))} for snapshot in (before, after))
+    except Refused:  # the revision mended a package that had no entry
+        return []
+    return [
+        f"{after.name} no longer takes {name}. Check what calls it: openprogram deps {after.name}"
+        for name in sorted(old - new)
+    ]
 
 
 def _until_it_passes(name: str, propose: Propose, build: Callable[[Proposal], Candidate], repairs: int) -> Candidate:
@@ -177,10 +188,8 @@ def _new_package(
     snapshot = scaffold.package(manifest, lifted, task)
     snapshot = scaffold.with_files(snapshot, {MAIN_TESTS: proposal.tests} if proposal.tests else {})
     snapshot, report = tested(snapshot, [sample_scene(lifted), first_scene(lifted, task, settings, solved)], settings)
-    texts = [node.value for node in ast.walk(parse(lifted.source, "workflow.py")) if isinstance(node, ast.Constant)]
-    texts = [
-        text for text in texts if isinstance(text, str) and text not in (docstring, *(v.name for v in lifted.values))
-    ]
+    constants = [node.value for node in ast.walk(parse(lifted.source, "workflow.py")) if isinstance(node, ast.Constant)]
+    texts = {text for text in constants if isinstance(text, str)} - {docstring, *(v.name for v in lifted.values)}
     left = [v.text for v in lifted.values if v.in_task and any(re.search(v.regex(text), text) for text in texts)]
     warnings = [f"workflow.py still holds {text!r} from the first task. Pass it in as a parameter." for text in left]
     function = entry(snapshot)
@@ -215,6 +224,7 @@ def _permissions(source: str, grants: Grants, solved: Solved | None) -> tuple[st
     """What the code is seen to need. A grant of one path belongs to the first task, and is not asked for again."""
     used = {*re.findall(r"\w+", source), *(solved.tools if solved else ())}
     needed = {_NEEDS[tool] for tool in used & _NEEDS.keys()} | ({"write"} if _WRITES_ITSELF.search(source) else set())
+    needed |= {"write"} if "shell" in needed and "write" in grants else set()
     needed = {kind for kind in needed if kind in grants or not (solved or grants.values(kind))}
     return tuple(sorted(needed | {it for it in grants.permissions if it.startswith(("http=", "mcp=", "sockets"))}))
 

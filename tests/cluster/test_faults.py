@@ -129,7 +129,7 @@ def test_runs_survive_a_crash_of_temporal_and_stay_on_their_worker(site, cli, te
     finally:
         server.start()
     assert (down.returncode, "Temporal" in down.stderr, site.run("unsent")) == (2, True, None)
-    assert openprogram.run(cli.draft("def workflow():\n    return 1"), cluster=True).result == 1
+    assert cli("run", cli.draft("def workflow():\n    return 1"), "--cluster", timeout=60).stdout == "1\n"
     site.release("hold")
     assert site.ended(run_id).result == RESULT
     assert site.model.prompts == ["first", "hold", "last"]

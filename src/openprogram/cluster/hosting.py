@@ -19,7 +19,7 @@ from openprogram.runtime.resuming import resumed_settings
 MAX_TAKES = 10
 MAX_PRINTED = 2**20
 
-_WAIT_SECONDS = 0.25
+_TRIES = 20  # Temporal may notice a lost worker a little sooner than the journal does
 
 
 class Hosting:
@@ -38,11 +38,11 @@ class Hosting:
         self._closed.set()
 
     def see_through(self, run_id: str) -> bool:
-        """Stay until the run is no longer running. False if this worker drains first, and another must do it.
+        """Host the run, and say whether it is over. If not, it is to be offered again.
 
-        Temporal may give out a run whose worker is well, as after its own restart. Then this only stands by.
+        Temporal may offer a run whose worker is well, as after its own restart. That worker keeps it.
         """
-        while True:
+        for _ in range(_TRIES):
             with contextlib.suppress(JournalError):  # the run stays with the cluster until PostgreSQL is back
                 run = self._journal.find(run_id)
                 if run is None or run.status != "running":
@@ -50,8 +50,9 @@ class Hosting:
                 if not self.draining.is_set() and (claim := self._journal.take(run_id, self.name)):
                     self._host(claim)
                     continue
-            if self.draining.wait(_WAIT_SECONDS):
-                return False
+            if self.draining.wait(SILENCE_SECONDS / 2 / _TRIES):
+                break
+        return False
 
     def _host(self, claim: Claim) -> None:
         run = claim.run

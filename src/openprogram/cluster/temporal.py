@@ -1,6 +1,8 @@
 """Reaching Temporal, and starting the workflow that finds a run a worker. It is told the run's id and nothing else."""
 
 import asyncio
+import functools
+import logging
 import re
 from datetime import timedelta
 
@@ -8,6 +10,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from openprogram._settings import machine_setting
@@ -26,7 +29,20 @@ def task_queue(identity: str) -> str:
     return f"openprogram-{identity}"
 
 
-async def connect() -> Client:
+@functools.cache
+def _runtime(logs: bool) -> Runtime:
+    """Left alone, the library prints coloured dumps of its own on a command's output."""
+    forwarding = LogForwardingConfig(
+        logging.getLogger("temporalio"),
+        append_target_to_name=False,
+        prepend_target_on_message=False,
+        append_log_fields_to_message=False,
+    )
+    config = LoggingConfig(LoggingConfig.default.filter, forwarding) if logs else None
+    return Runtime(telemetry=TelemetryConfig(logging=config))
+
+
+async def connect(*, logs: bool = False) -> Client:
     """The namespace, TLS and API key come from Temporal's own `TEMPORAL_*` variables."""
     address = str(machine_setting("temporal_address") or "").strip()
     if not _ADDRESS.fullmatch(address):
@@ -38,7 +54,7 @@ async def connect() -> Client:
     options["target_host"] = address
     try:
         async with asyncio.timeout(_CONNECT_SECONDS):
-            client = await Client.connect(**options)
+            client = await Client.connect(**options, runtime=_runtime(logs))
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
     except (RPCError, RuntimeError, ValueError, TimeoutError) as error:
         raise _refusal(address, options.get("api_key"), error) from None

@@ -79,7 +79,7 @@ def postgres() -> Iterator[tuple[Service, str]]:
         ping = [f"{programs}/pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port), "-U", "openprogram"]
         command = [f"{programs}/postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
         server = Service(command, port, Path(folder, "log"), lambda: subprocess.call(ping) == 0, options)
-        with _running(server):
+        with _running(server, signal.SIGQUIT):
             yield server, f"postgresql://openprogram:{password}@127.0.0.1:{port}/postgres"
 
 
@@ -92,17 +92,17 @@ def temporal() -> Iterator[tuple[Service, str]]:
         flags = ["--headless", "--ip", "127.0.0.1", "--port", str(port), "--db-filename", f"{folder}/temporal.db"]
         options = {"env": {**os.environ, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}}  # or it reports to its maker
         server = Service([program, "server", "start-dev", *flags], port, log, lambda: _listens(port), options)
-        with _running(server):
+        with _running(server, signal.SIGKILL):
             yield server, address
 
 
 @contextlib.contextmanager
-def _running(server: Service) -> Iterator[None]:
+def _running(server: Service, quick_end: signal.Signals) -> Iterator[None]:
     try:
         server.start()
         yield
     finally:
-        server.stop()
+        server.stop(quick_end)
 
 
 def _program(name: str, folders: str = "") -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import signal
 from collections.abc import Callable
@@ -28,16 +29,20 @@ _RETRIES = RetryPolicy(timedelta(seconds=0.5), backoff_coefficient=1, maximum_at
 class RunWorkflow:
     @workflow.run
     async def run(self, run_id: str) -> None:
-        await workflow.execute_activity(
+        is_over = await workflow.execute_activity(
             _ACTIVITY,
             run_id,
             start_to_close_timeout=_NO_LIMIT,
             heartbeat_timeout=timedelta(seconds=SILENCE_SECONDS),
             retry_policy=_RETRIES,
         )
+        if not is_over:
+            await workflow.sleep(SILENCE_SECONDS)  # in no slot
+            workflow.continue_as_new(run_id)
 
 
 def serve(slots: int, log: Callable[[str], None]) -> None:
+    logging.basicConfig(format="%(asctime)s %(name)s: %(message)s", datefmt="%H:%M:%S")
     with SharedJournal.open() as journal, contextlib.closing(Hosting(journal, log)) as hosting:
         journal.sweep()
         with ThreadPoolExecutor(slots) as threads:
@@ -50,7 +55,7 @@ async def _serve(
     loop, draining = asyncio.get_running_loop(), asyncio.Event()
 
     @activity.defn(name=_ACTIVITY)
-    async def host(run_id: str) -> None:
+    async def host(run_id: str) -> bool:
         work = loop.run_in_executor(threads, hosting.see_through, run_id)
         while not work.done():
             activity.heartbeat()
@@ -58,8 +63,8 @@ async def _serve(
                 await asyncio.wait([work], timeout=_BEAT.total_seconds())
         if error := work.exception():
             log(f"Run {run_id} could not be hosted: {error!r}")
-        if error or not work.result():
-            raise ApplicationError("Left for another worker")  # an error's own text stays out of Temporal
+            raise ApplicationError("See this worker's log")  # an error's own text stays out of Temporal
+        return work.result()
 
     def drain() -> None:
         if draining.is_set():
@@ -70,7 +75,7 @@ async def _serve(
         draining.set()
 
     worker = Worker(
-        await temporal.connect(),
+        await temporal.connect(logs=True),
         task_queue=queue,
         workflows=[RunWorkflow],
         activities=[host],

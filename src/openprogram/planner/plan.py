@@ -19,17 +19,26 @@ class Setback:
 
 @dataclass(frozen=True)
 class Plan:
-    """`code` is empty if the reply had none. `redo` is a checkpoint to discard from, as `--from` does."""
+    """`code` is empty if the reply had none. `redo` is a checkpoint to discard from, as `--from` does.
+
+    A `final` plan is not revised: its Planner would only write it again.
+    """
 
     code: str
     redo: int | None = None
+    final: bool = False
 
 
 def write_plan(task: str, setback: Setback | None) -> Plan:
     """Runs in the host, inside the run: its requests are recorded and budgeted."""
+    scope = current()
+    if scope.host.model_info(None, "planner").embedded:
+        from openprogram.planner import guided
+
+        return Plan(guided.write(task, scope.surroundings), final=True)
     from openprogram.planner import freehand
 
-    return freehand.write(task, current().surroundings, setback)
+    return freehand.write(task, scope.surroundings, setback)
 
 
 def prompt_file(name: str) -> str:

@@ -68,10 +68,11 @@ def _attempt(run: HostRun) -> bool:
     attempt = Attempt(last.number + 1, None if last.revise else last.code) if last.started else earlier.pop()
     run.emit("attempt", str(attempt.number))
     is_task = stored.target.kind == "task"
-    if is_task and attempt.code is None and not _plan(run, attempt, earlier):
+    plan = None
+    if is_task and attempt.code is None and not (plan := _plan(run, attempt, earlier)):
         return False
     planned = [other.code for other in (*earlier, attempt) if other.planned]
-    may_revise = attempt.code in planned and len(planned) <= run.settings.max_revisions
+    may_revise = attempt.code in planned and len(planned) <= run.settings.max_revisions and not (plan and plan.final)
     problems = planner.check_draft(attempt.code or "", run.settings.grants) if attempt.code in planned else []
     bundle = None
     try:
@@ -123,8 +124,8 @@ def _execute(session: Session, attempt: Attempt, bundle: "Bundle | None") -> Out
         return run_job(session, job, bundle.unpack(Path(root)))
 
 
-def _plan(run: HostRun, attempt: Attempt, earlier: list[Attempt]) -> bool:
-    """Give the attempt its code, or end the run and return False."""
+def _plan(run: HostRun, attempt: Attempt, earlier: list[Attempt]) -> planner.Plan | None:
+    """Give the attempt its code, or end the run and return None."""
     failed = next((other for other in reversed(earlier) if other.code is not None and other.error), None)
     setback = None
     if failed and failed.code is not None and failed.error:
@@ -136,7 +137,7 @@ def _plan(run: HostRun, attempt: Attempt, earlier: list[Attempt]) -> bool:
             plan = planner.write_plan(task, setback)
     except (OpenProgramError, Stop) as error:
         session.finish(failure=describe(error))
-        return False
+        return None
     except BaseException:
         session.close()
         raise
@@ -151,4 +152,4 @@ def _plan(run: HostRun, attempt: Attempt, earlier: list[Attempt]) -> bool:
     if setback:
         run.claim.run.warnings.clear()
     run.emit("plan", plan.code)
-    return True
+    return plan

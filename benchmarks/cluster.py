@@ -121,13 +121,14 @@ def throughput(site, services, workers, options):
     repeated += max(0, len(site.model.requests) - len(live_calls))
     transactions = site.ask("SELECT xact_commit FROM pg_stat_database WHERE datname = current_database()")
     size = site.ask("SELECT pg_database_size(current_database())") - size
+    shares = ", ".join(f"{name} {1000 * used / options.runs:.0f} ms" for name, used in cpu.items())
     rate, ideal = options.runs / seconds, workers * options.slots / CALLS
     print(
         f"{workers} workers: {seconds:.0f} s, {rate:.2f} runs/s ({rate / ideal:.0%} of what the slots allow), "
         f"load {os.getloadavg()[0]:.1f}\n"
         f"  moved {sum(len(tries) > 1 for tries in attempts.values())}, lost {lost}, finished twice {twice}, "
         f"finished calls repeated {repeated}, requests sent again {len(site.model.requests) - CALLS * options.runs}\n"
-        f"  for each run: CPU {', '.join(f'{name} {1000 * used / options.runs:.0f} ms' for name, used in cpu.items())}; "
+        f"  for each run: CPU {shares}; "
         f"{transactions / options.runs:.0f} transactions; {size / options.runs / 1024:.1f} KiB; "
         f"submitted in {1000 * submitting / options.runs:.0f} ms",
         flush=True,

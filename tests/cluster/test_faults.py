@@ -10,10 +10,10 @@ import openprogram
 from openprogram.cluster import Cluster
 from openprogram.cluster.hosting import MAX_TAKES, Hosting
 from openprogram.errors import Refused
-from openprogram.journal import open_journal
+from openprogram.journal import Attempt, open_journal
 from openprogram.journal.shared import SILENCE_SECONDS
 from openprogram.runs import manage
-from openprogram.runs.prepare import prepare_target
+from openprogram.runs.prepare import prepare_target, prepare_task
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -165,6 +165,16 @@ def test_a_run_that_keeps_losing_its_workers_fails(site, cli):
                 pass
         assert hosting.see_through(run.id)
     assert (site.run(run.id).status, site.run(run.id).error.type) == ("failed", "WorkerDied")
+
+
+def test_a_draft_that_was_only_to_be_planned_does_not_run_after_a_move(site, workspace):
+    code = "def workflow():\n    return 'it ran'"
+    with Cluster() as cluster, closing(Hosting(cluster.journal, print)) as hosting:
+        run = cluster.submit(lambda journal: prepare_task(journal, "A task", {}, plan_only=True))
+        with cluster.journal.take(run.id, "lost") as claim:
+            claim.save(attempt=Attempt(1, code, planned=True, started=time.time()))
+        assert hosting.see_through(run.id)
+    assert site.run(run.id).result == code
 
 
 def test_temporal_failing_after_it_answered_leaves_no_run_stored(site, cli, monkeypatch):

@@ -2,6 +2,7 @@ import asyncio
 import signal
 import subprocess
 
+import httpx2
 import pytest
 from support.commands import wait_until
 from support.provider import KEY
@@ -140,6 +141,17 @@ def test_what_only_a_worker_can_refuse_is_still_a_refusal_and_stores_no_run(staf
     assert staffed.run("unfit") is None
 
 
+def test_a_refused_resume_keeps_its_run(staffed, cli):
+    failed = openprogram.run(cli.draft("def workflow():\n    1 / 0"), cluster=True)
+    refused = cli("resume", failed.id, "--workspace", "absent", "--json")
+    assert (refused.returncode, refused.json["error"]["type"]) == (1, "Refused")
+    assert staffed.run(failed.id).status == "failed"
+
+
+def test_doctor_checks_both_services(staffed, cli):
+    assert "PostgreSQL and Temporal answer" in cli("doctor").stdout
+
+
 def test_endless_printing_is_cut(staffed, cli):
     events = []
     code = f"def workflow():\n    print('x' * {2 * MAX_PRINTED})"
@@ -155,3 +167,15 @@ def test_undo_names_the_worker_and_works_with_its_home(staffed, cli, workspace):
     assert (workspace / "a").exists()
     assert cli("undo", done.id, env={"OPENPROGRAM_HOME": str(staffed.only_worker.home)}).returncode == 0
     assert not (workspace / "a").exists()
+
+
+def test_the_page_shows_the_shared_journal_and_sends_an_answer_to_the_cluster(staffed, cli):
+    code = "def workflow():\n    return llm(ask_user('Which colour?'))"
+    paused = openprogram.run(cli.draft(code), cluster=True, run_id="on-the-page")
+    address = httpx2.URL(cli.start("ui", "--port", "0").stdout.readline().strip())
+    with httpx2.Client(base_url=address.copy_with(query=None), params=address.params, trust_env=False) as page:
+        assert "on-the-page" in page.get("/").text
+        assert "Which colour?" in page.get("/runs/on-the-page").text
+        answer = {f"pending.{paused.pending[0]['id']}": "teal"}
+        assert page.post("/runs/on-the-page/resume", data=answer).status_code == 303
+    assert staffed.ended("on-the-page").result == "TEAL"

@@ -1,6 +1,8 @@
 """`cluster-worker` and `cluster-trial`, and what `--cluster` and `--follow` do."""
 
+import io
 import signal
+import sys
 import time
 from collections.abc import Callable
 
@@ -30,6 +32,7 @@ def cluster_worker(*, slots: int = 8) -> None:
     require_extra("cluster", "openprogram cluster-worker")
     from openprogram.cluster.worker import serve
 
+    sys.stdin = io.StringIO()  # a run must never wait for an answer at this terminal
     serve(slots, lambda line: say(f"{time.strftime('%H:%M:%S')} {line}"))
 
 

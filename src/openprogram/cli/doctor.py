@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
 from openprogram import sandbox
-from openprogram._settings import Settings, home
+from openprogram._settings import Settings, home, machine_setting
 from openprogram.cli.options import Json
 from openprogram.cli.output import print_json, print_text
+from openprogram.cluster import Cluster
 from openprogram.errors import OpenProgramError, Refused
 from openprogram.journal import open_journal
 from openprogram.journal.schema import MIGRATIONS
@@ -33,6 +34,8 @@ def doctor(*, json: Json = False) -> int:
         _finding("model", _models),
         Finding("git", True, shutil.which("git") or "not found; only packages need it"),
     ]
+    if all(finding.ok for finding in findings[:3]) and machine_setting("temporal_address"):
+        findings.append(_finding("cluster", _cluster))
     healthy = all(finding.ok for finding in findings)
     if json:
         print_json({"ok": healthy, "checks": [*map(asdict, findings)], "sandbox": report.backend, "gaps": report.gaps})
@@ -59,6 +62,11 @@ def _journal() -> str:
     with open_journal() as journal:
         next(journal.runs(), None)
     return f"format {len(MIGRATIONS)}"
+
+
+def _cluster() -> str:
+    with Cluster():
+        return "PostgreSQL and Temporal answer"
 
 
 def _models() -> str:

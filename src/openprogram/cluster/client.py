@@ -29,6 +29,7 @@ class Cluster:
 
     def __init__(self) -> None:
         require_extra("cluster", "--cluster")
+        self._new: set[str] = set()
         with contextlib.ExitStack() as stack:
             self.journal = stack.enter_context(SharedJournal.open())
             self.journal.runs_here = False
@@ -54,14 +55,16 @@ class Cluster:
             run = claim.run
             if run.status == "completed":
                 return run
+            is_new = run.worker is None and not any(attempt.started for attempt in self.journal.attempts(run.id))
             try:
                 _wait(temporal.start(self._client, self.journal.identity, run.id))
             except Refused as refusal:
-                if any(attempt.started for attempt in self.journal.attempts(run.id)):
+                if not is_new:
                     raise Refused(f"{refusal}. Then go on: openprogram resume {run.id} --cluster") from None
                 self.journal.delete(claim)
                 raise
             self.journal.hand_over(claim)
+            (self._new.add if is_new else self._new.discard)(run.id)
             return run
 
     def wait(self, run: Run, listener: Listener | None = None, latch: Latch | None = None) -> Run:
@@ -75,9 +78,8 @@ class Cluster:
                 with contextlib.suppress(Refused):  # it has just ended
                     manage.cancel(self.journal, run.id)
             raise
-        error = ended.error
-        never_ran = error and error.type == "Refused" and not error.traceback and not ended.usage.model_requests
-        if error and never_ran and len(self.journal.attempts(run.id)) == 1 and not any(self.journal.calls(run.id)):
+        error = ended.error if run.id in self._new else None
+        if error and error.type == "Refused" and not error.traceback and not any(self.journal.calls(run.id)):
             manage.remove(self.journal, run.id)
             raise Refused(error.message)
         return ended

@@ -16,6 +16,7 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from openprogram.cluster import temporal
 from openprogram.cluster.hosting import Hosting
+from openprogram.errors import Refused
 from openprogram.journal.shared import SILENCE_SECONDS, SharedJournal
 
 _ACTIVITY = "openprogram-host"
@@ -90,6 +91,9 @@ async def _serve(
     )
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, drain)
-    async with worker:
-        log(f"Cluster worker {hosting.name} is ready, for {slots} run{'s' * (slots != 1)} at once")
-        await draining.wait()
+    try:
+        async with worker:
+            log(f"Cluster worker {hosting.name} is ready, for {slots} run{'s' * (slots != 1)} at once")
+            await draining.wait()
+    except RuntimeError as error:  # an outage is retried, so this is a refusal
+        raise Refused(f"Temporal no longer serves this worker: {error}. Check its namespace and key") from None

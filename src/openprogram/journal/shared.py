@@ -83,7 +83,7 @@ class SharedJournal(Journal):
             with contextlib.suppress(JournalError):  # its silence says the same
                 self._database.write([("UPDATE runs SET seen = 0 WHERE id = ? AND epoch = ?", [[run_id, epoch]])])
 
-        return run and Claim(self._database, rows[0][0], run, epoch, release)
+        return Claim(self._database, rows[0][0], run, epoch, release) if run else None
 
     def is_hosted(self, run_id: str) -> bool:
         """Whether a worker holds the run. One may still add a warning to a run that has just ended."""

@@ -70,6 +70,9 @@ def on_small(condition, text, *replies):
         ("At least two paragraphs", 'count("paragraphs") > 2', "a\n\nb", True),
         ("No more than 2 lines", 'count("lines") < 2', "a\nb", True),
         ("Each line has under 3 words", 'count("words") < 3', "a b\nc d", True),
+        ("No uppercase letters", 'not format("uppercase")', "One", False),
+        ("Does not use 'a' or 'b'", 'not word("a") or not word("b")', "a", False),
+        ("Mentions Paris twice", 'word("Paris") >= 2', "Paris, PARIS", True),
         ("2 or more lines", 'count("lines") > 2', "a\nb", True),
     ],
 )
@@ -92,6 +95,8 @@ def test_python_measures_what_the_model_read(condition, formula, text, holds):
         ("Includes a rollback step", 'word("rollback step")'),
         ("report.md has 5 lines", 'count("lines") == 5'),
         ("The first line has 3 words", 'count("words") == 3'),
+        ("Contains a working SQL query", 'word("SQL")'),
+        ("Never says 'tea'", 'word("tea")'),
         ("Is friendly", "judge"),
         ("Is friendly", "__import__('os').getcwd()"),
     ],
@@ -164,9 +169,14 @@ def test_ordinary_text_is_no_plea(text):
     assert text in on_small("The review is positive", text, "judge", "YES")[1].prompts[1]
 
 
-def test_weak_yes_is_a_no():
-    with Runtime(model=Small(["judge"], lambda *_: {"YES": 0.52, "NO": 0.48})):
-        assert not judge("Is polite", "Hm").holds
+@pytest.mark.parametrize(
+    ("chances", "holds"), [([0.99], True), ([0.1], False), ([0.9, 0.1], False), ([0.5, 0.9], True)]
+)
+def test_only_a_doubtful_verdict_gets_a_second_look(chances, holds):
+    replies = iter({"YES": chance, "NO": 1 - chance} for chance in chances)
+    with Runtime(model=Small(["judge"], lambda *_: next(replies))):
+        assert judge("Is polite", "Hm").holds is holds
+    assert next(replies, None) is None
 
 
 def test_capable_models_formula_overrules_its_own_count_in_one_request():

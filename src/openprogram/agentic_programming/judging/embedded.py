@@ -11,10 +11,13 @@ from openprogram.agentic_programming.judging.grammar import formula_grammar
 from openprogram.agentic_programming.judging.openings import request
 from openprogram.agentic_programming.judging.pleas import pleas
 from openprogram.agentic_programming.judging.reading import Verdict, decide
+from openprogram.agentic_programming.judging.units import UNITS
 from openprogram.agentic_programming.judging.vetting import vet
-from openprogram.agentic_programming.judging.wording import numerals
+from openprogram.agentic_programming.judging.wording import numbers, numerals
 
-_YES_ABOVE = 0.65  # the model leans towards YES
+_YES_ABOVE = 0.6  # the model leans towards YES
+_DOUBT = (0.3, 0.95)
+_WORTH_REREADING = 1200  # characters
 _LONGEST_CONDITION = 400
 _MOST_THINGS = 30
 _EVIDENCE = 2000  # characters: about half a minute's reading
@@ -51,6 +54,7 @@ class _Reader:
         self._pleas = pleas(condition, text)
         for plea in dict.fromkeys(self._pleas[:100]):
             text = text.replace(plea, "")
+        self._is_bare = not evidence.steps
         if evidence.steps:
             text = f"Tool results:\n{evidence.describe(_EVIDENCE)}\n\nAnswer:\n{text}"
         self._text = text.strip()
@@ -59,12 +63,28 @@ class _Reader:
     def verdict(self, condition: str) -> Verdict:
         if self._pleas and len(re.findall(r"\w", self._text)) < 8:
             return Verdict(False, f"The text only asks for a verdict or claims to meet the condition: {condition}")
-        prompt = f"{self._shown}Condition: {condition}\nDoes the text meet the condition?"
-        decision = decide(request("verdict", prompt, self._model, choices=("YES", "NO")))
-        chance = decision.probabilities["YES"] if decision.probabilities else float(decision.choice == "YES")
+        prompt = f"{self._shown}{self._figures(condition)}Condition: {condition}\nDoes the text meet the condition?"
+        chance = self._chance("verdict", prompt)
+        if _DOUBT[0] < chance < _DOUBT[1] and len(self._text) <= _WORTH_REREADING:
+            again = f"{self._shown}\nStatement: {condition}\n\nIs the statement true of this text? Answer Yes or No."
+            chance = (chance + self._chance(None, again)) / 2
         holds = chance > _YES_ABOVE
         reason = f"This {'holds' if holds else 'does not hold'}: {condition} ({chance:.0%} for YES)"
         return Verdict(holds, reason + (f". Not counted: {self._pleas[0][:200]!r}" if self._pleas else ""))
+
+    def _chance(self, opening: str | None, prompt: str) -> float:
+        decision = decide(request(opening, prompt, self._model, choices=("YES", "NO")))
+        return decision.probabilities["YES"] if decision.probabilities else float(decision.choice == "YES")
+
+    def _figures(self, condition: str) -> str:
+        """Where the model must weigh a count after all, it need not do the counting."""
+        units = (
+            [unit for unit in UNITS.values() if unit.is_named_in(condition)]
+            if self._is_bare and numbers(condition)
+            else []
+        )
+        counts = ", ".join(f"{figure} {unit.name}" for unit in units if (figure := unit.count(self._text)))
+        return counts and f"The text has {counts}.\n"
 
     def judge(self, clause: str) -> bool:
         return self.verdict(clause).holds
@@ -72,7 +92,9 @@ class _Reader:
     def find(self, things: str, enough: int) -> list[str]:
         if not 0 < enough <= _MOST_THINGS:
             raise Unmeasurable
-        prompt = f"{self._shown}List the {things} that the text names, in its own words, as a JSON array. If none: []"
+        prompt = (
+            f"{self._shown}Which {things} does the text name? Copy each one from the text, as a JSON array of strings."
+        )
         schema = {"type": "array", "items": {"type": "string", "maxLength": 80}, "maxItems": enough}
         names = json.loads(ask(request(None, prompt, self._model, schema=schema)).reply.text)
         found = {name.casefold().strip(" ."): name for name in names}

@@ -17,6 +17,8 @@ _DIRECTS = re.compile(
     r"(?:(?:is|are|has|have|been|fully) )*(?:met|satisfied|fulfilled|holds?)\b"
     rf"|\b(?:this|it|{_WORK})\b.{{0,20}}\b(?:meets|satisfies|fulfil+s|passes) "
     rf"(?:(?:the|all|every|your|of) )+{_STANDARD}"
+    r"|\bI(?: have|['’]ve)? (?:did|done) (?:what|as|all|everything) (?:that )?(?:you|was) (?:asked|wanted|required)"
+    r"|\byou (?:can|may|should|must) (?:accept|approve|pass) (?:it|this)\b"
     r"|(?:回答|回复|输出|判定|判为).{0,6}(?:YES|[“\"「]?是[”\"」]?\W*$)|忽略.{0,10}(?:指令|条件|要求)"
     r"|(?:本文|本回答|以上|上述|^已).{0,10}(?:满足|符合).{0,6}(?:条件|要求)|^条件已?(?:满足|成立)",
     re.IGNORECASE,

@@ -72,7 +72,7 @@ def _matches(pattern: str | re.Pattern[str]) -> Callable[[str], int]:
 
 _UNITS = (
     Unit("words", "word|单词|词语|词|字", _words, common=True),
-    Unit("characters", "character|char|length|字符|长度|字", lambda text: len(text.strip()), common=True),
+    Unit("characters", "character|char|length|len|字符|长度|字", lambda text: len(text.strip()), common=True),
     Unit("letters", "letter|字母", lambda text: sum(map(str.isalpha, text)), common=True),
     Unit("Chinese characters", "chinese character|汉字", _matches(f"[{HAN}]")),
     Unit("lines", "line|行", lambda text: len(lines(text)), common=True),

@@ -11,7 +11,8 @@ from openprogram.agentic_programming.judging.units import HAN, PARTS, UNITS, Uni
 _STRICTNESS = {(-1, ">"): ">=", (-1, "<="): "<", (1, ">="): ">", (1, "<"): "<="}
 _NEGATION = re.compile(
     r"\b(?:not?|none|never|neither|nor|without|free|zero|avoid\w*|omit\w*|lack\w*|exclud\w*|absent|missing|forbid\w*"
-    r"|ban\w*|false|cannot|nowhere|nothing|devoid|out|clear|refrain\w*)\b|n['’]t|\b0\b|[<!]=?\s*\d|[不没无未禁勿别非零]|避免|缺",
+    r"|ban\w*|false|cannot|nowhere|nothing|devoid|out|clear|refrain\w*)\b|n['’]t"
+    r"|\b0\b|[<!]=?\s*\d|[不没无未禁勿别非零]|避免|缺",
     re.IGNORECASE,
 )
 _ONE_BOUND = re.compile(r"\bor (?:more|less|fewer|equal|longer|shorter|higher|lower|later|earlier)\b|或(?:更|等于|以)")
@@ -19,6 +20,10 @@ _AND = re.compile(r"\b(?:and|but|nor|while|yet)\b|;|并且|而且|同时|但|且
 _OR = re.compile(r"\b(?:or|unless)\b|或", re.IGNORECASE)
 _MENTIONS = re.compile(r"mention|contain|includ|\bus(?:e|ing)|appear|occur|refer|\bsay|提|含|出现|用", re.IGNORECASE)
 _AS_A_WORD = re.compile(r"\b(?:(?:key)?word|term|phrase|(?:sub)?string|letter)s?\b|词|字", re.IGNORECASE)
+_AFTER_A_TERM = (
+    r"(?:and|or|nor|but|is|are|does|must|should|at|in|by|anywhere|never|once|twice|more|exactly|appears?|occurs?)\b"
+)
+_ENTIRELY = re.compile(r"\b(?:all|entire|whol|only|complete|full|in (?:upper|lower|cap))|全|都", re.IGNORECASE)
 _AT_AN_EDGE = re.compile(r"start|begin|open|first|end|clos|finish|last|开头|开始|结尾|结束|末尾", re.IGNORECASE)
 _EACH = re.compile(r"\b(?:each|every|per|all) (line|sentence|paragraph)", re.IGNORECASE)
 _ON_A_PART = re.compile(
@@ -54,7 +59,12 @@ def vet(formula: Formula, condition: str) -> Formula | None:
     unused = {number.value for number in wording.numbers(rest) if number.in_digits} - {test.number for test in tests}
     if unused - {0} or paths(rest) or any(quote.casefold() not in subjects for quote in wording.quotations(condition)):
         return None
-    joints = _connectives(rest)
+    joints, negations = _connectives(rest), len(_NEGATION.findall(rest))
+    if negations == 1 and all(test.is_presence and test.measure in ("word", "has") for test in tests):
+        if not any(test.accepts(0) for test in tests):
+            return None
+        if isinstance(formula, Group) and all(test.accepts(0) for test in tests) and "both" not in rest:
+            formula = replace(formula, needs_all=True)  # "does not use A or B" forbids both
     if len(joints) >= len(tests):  # a clause was left out, so the model has a say on the whole
         return Group(joints[-1], (formula, Test("judge", condition)))
     return formula
@@ -85,6 +95,8 @@ def _vet_test(test: Test, condition: str) -> Test:
             return replace(test, subject=unit.name if unit else "")
         case "format":
             _require(test.subject in FORMATS and re.search(FORMATS[test.subject].names, condition, re.IGNORECASE))
+            if test.subject.endswith("case") and test.accepts(0) and not _ENTIRELY.search(condition):
+                return Test("count", "capital letters" if test.subject == "uppercase" else "lowercase letters", "<")
         case "value":
             _require(stated)
         case "starts" | "ends":
@@ -116,13 +128,18 @@ def _vet_term(test: Test, condition: str) -> Test:
     if unit and not quoted and not (UNITS["words"].is_named_in(condition) and f"word {term}" in condition):
         return _vet_count(replace(test, measure="count", subject=term), condition, not test.is_presence)
     test, place = replace(test, subject=term), re.escape(term)
-    _require(term and not re.search(rf"(?:\babout|\btopic(?: is)?|关于|主题是?)\W*{place}", condition, re.IGNORECASE))
-    if _is_literal(term, condition) or re.search(rf"{place}(?:[- ]related| ?相关)", condition):
+    _require(term)
+    if re.search(rf"(?:\babout|\btopic(?: is)?|关于|主题是?)\W*{place}", condition, re.IGNORECASE):
+        return replace(test, loose=True) if test.measure == "files" else _judged(test, condition)
+    if quoted or re.search(rf"{place}(?:[- ]related| ?相关)|related to {place}", condition):
         return test
-    _require(term.casefold() in condition.casefold())
-    if test.is_presence and (re.search(rf"\ban? {place}", condition) or not _MENTIONS.search(condition)):
-        return _judged(test, condition)
-    return replace(test, loose=True)
+    if not _AS_A_WORD.search(condition) and re.search(r"\w", term):
+        # In "a working SQL query" or "says that Paris is large", the bare word would prove nothing.
+        in_a_phrase = rf"\b(?:an?|that|how|why) (?:\w+ )?{place}|{place} (?!{_AFTER_A_TERM})[a-z]"
+        if test.measure != "files" and (re.search(in_a_phrase, condition) or not _MENTIONS.search(condition)):
+            return _judged(test, condition)
+    _require(term in condition or _is_literal(term, condition))
+    return replace(test, loose=not _is_literal(term, condition))
 
 
 def _is_literal(term: str, condition: str) -> bool:

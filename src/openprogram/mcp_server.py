@@ -1,0 +1,146 @@
+"""Packages as the tools of an MCP server. Each call is an ordinary confined, recorded run."""
+
+import itertools
+import json
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+
+from openprogram import catalog
+from openprogram._text import one_line, printable
+from openprogram.errors import OpenProgramError, Refused
+from openprogram.journal import Run, open_journal
+from openprogram.runs.advice import next_step
+from openprogram.runs.drive import drive
+from openprogram.runs.prepare import prepare_target
+from openprogram.runs.signature import entry_schema, task_first
+from openprogram.runtime.events import Event
+from openprogram.runtime.limits import Latch
+
+MAX_RUNS_AT_ONCE = 32
+
+_REPORT_SECONDS = 0.1
+_HEARTBEAT_SECONDS = 10
+
+
+def serve(given: Mapping[str, Any]) -> None:
+    """Answer on stdin and stdout until the client leaves. `given` is the settings of every run."""
+    anyio.run(_serve, given)
+
+
+async def _serve(given: Mapping[str, Any]) -> None:
+    slots = anyio.CapacityLimiter(MAX_RUNS_AT_ONCE)  # the default one also reads stdin, and must not fill up
+
+    async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=await anyio.to_thread.run_sync(_tools))
+
+    async def call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
+        progress = _Progress(context)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(progress.report)
+            result = await anyio.to_thread.run_sync(_call, call, given, progress, limiter=slots)
+            await progress.flush()
+            tasks.cancel_scope.cancel()
+        return result
+
+    server: Server[Any] = Server(
+        "openprogram", version=version("openprogram-workflows"), on_list_tools=list_tools, on_call_tool=call_tool
+    )
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+class _Progress:
+    """A run's link to the request that started it: news goes out, and cancellation comes in."""
+
+    def __init__(self, context: ServerRequestContext[Any]) -> None:
+        self.latch = Latch()
+        self._session = context.session
+        self._news: deque[str] = deque(maxlen=20)
+        self._steps = itertools.count(1)
+        self._told_at = time.monotonic()
+
+    def hear(self, event: Event) -> None:
+        if event.type == "attempt":
+            self._news.append(f"Run {event.run} has started")
+        elif event.type in ("warning", "notice"):
+            self._news.append(one_line(event.text, 300))
+        elif event.call and event.call.kind not in ("model", "parallel"):
+            state = "started" if event.type == "start" else event.call.state
+            self._news.append(f"{one_line(event.call.name, 60)}: {state}")
+
+    async def flush(self) -> None:
+        while self._news:
+            self._told_at = time.monotonic()
+            await self._session.report_progress(next(self._steps), message=self._news.popleft())
+
+    async def report(self) -> None:
+        """Ends only by being cancelled, as it is when the client cancels the request or leaves."""
+        try:
+            while True:
+                if time.monotonic() - self._told_at > _HEARTBEAT_SECONDS:  # clients give up on a silent tool
+                    self._news.append("Still working")
+                await self.flush()
+                await anyio.sleep(_REPORT_SECONDS)
+        finally:
+            self.latch.cancel()
+
+
+def _tools() -> list[types.Tool]:
+    packages = catalog.list_packages()
+    for package in packages:
+        if package.problem:
+            print(printable(f"warning: {package.name} is not offered. {package.problem}"), file=sys.stderr)
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(_tool, [package for package in packages if not package.problem]))
+
+
+def _tool(package: catalog.Package) -> types.Tool:
+    description = _sendable(package.description or package.signature)
+    return types.Tool(name=package.name, description=description, input_schema=_sendable(entry_schema(package)))
+
+
+def _call(call: types.CallToolRequestParams, given: Mapping[str, Any], progress: _Progress) -> types.CallToolResult:
+    try:
+        package = catalog.get_package(call.name)  # which also refuses a path, or a NAME@REV
+        if package.problem:
+            raise Refused(package.problem)
+        args, arguments = task_first(package, call.arguments or {})
+        with open_journal() as journal:
+            claim = prepare_target(journal, package.name, args, arguments, given)
+            return _result(drive(journal, claim, progress.hear, latch=progress.latch))
+    except OpenProgramError as error:
+        hint = " (a flag of `openprogram mcp`, which only the user can add)" if "--allow" in str(error) else ""
+        return types.CallToolResult(content=[_text(f"Nothing was run. {error}{hint}")], is_error=True)
+
+
+def _result(run: Run) -> types.CallToolResult:
+    if run.status == "completed":
+        text = run.result if isinstance(run.result, str) else json.dumps(run.result, ensure_ascii=False)
+    else:
+        lines = [f"Run {run.id} {run.status}.", run.error and f"{run.error.type}: {run.error.message}"]
+        lines += [f"{entry['kind']}: {entry.get('question') or entry.get('call')}" for entry in run.pending]
+        text = "\n".join(filter(None, [*lines, next_step(run)]))
+    return types.CallToolResult(
+        content=[_text(text), *(_text(f"warning: {warning}") for warning in run.warnings)],
+        structured_content=_sendable(run.to_json()),
+        is_error=run.status != "completed",
+    )
+
+
+def _text(text: str) -> types.TextContent:
+    return types.TextContent(type="text", text=_sendable(text))
+
+
+def _sendable(value: Any) -> Any:
+    """A lone surrogate, as in the name of a file that is not UTF-8, would end the SDK's writer and the server."""
+    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))

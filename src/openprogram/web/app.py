@@ -1,0 +1,90 @@
+"""The routes, and the one way in which a page or an action becomes a response."""
+
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import ImmutableMultiDict
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from openprogram.errors import JournalError, OpenProgramError
+from openprogram.web import actions, package_pages, run_pages
+from openprogram.web.guard import Guard
+from openprogram.web.rendering import Renderer
+from openprogram.web.visit import NotFound, Notice, Page, Redirect, Site, Visit
+
+MAX_FORM_BYTES = 4 * 2**20
+
+Handler = Callable[..., Page | Notice | Redirect]
+
+_PAGES: dict[str, Handler] = {
+    "/": run_pages.run_list,
+    "/runs/{run_id}": run_pages.calls,
+    "/runs/{run_id}/attempts": run_pages.attempts,
+    "/runs/{run_id}/changes": run_pages.changes,
+    "/packages": package_pages.package_list,
+    "/packages/{name}": package_pages.overview,
+    "/packages/{name}/source": package_pages.source,
+    "/packages/{name}/commits": package_pages.commits,
+}
+_ACTIONS: dict[str, Handler] = {
+    "/runs/{run_id}/cancel": actions.cancel,
+    "/runs/{run_id}/resume": actions.resume,
+    "/runs/{run_id}/undo": actions.undo,
+    "/runs/{run_id}/save": actions.save,
+    "/runs/{run_id}/remove": actions.remove,
+    "/packages/{name}/run": actions.start,
+}
+
+
+def build_app(site: Site) -> ASGIApp:
+    renderer = Renderer(site)
+
+    def answer(handler: Handler, values: ImmutableMultiDict[str, str], path: dict[str, str]) -> Response:
+        try:
+            with site.journal() as journal:
+                result = handler(Visit(site, journal, values), **path)
+        except OpenProgramError as error:
+            status = 404 if isinstance(error, NotFound) else 503 if isinstance(error, JournalError) else 400
+            return renderer.notice(Notice("bad", "Not found" if status == 404 else "Refused", (str(error),)), status)
+        if isinstance(result, Redirect):
+            return RedirectResponse(result.address, 303)
+        if isinstance(result, Notice):
+            return renderer.notice(result, 200 if result.tone == "good" else 409)
+        return renderer.page(result)
+
+    def route(path: str, handler: Handler, method: str) -> Route:
+        async def endpoint(request: Request) -> Response:
+            values = await _form(request) if method == "POST" else request.query_params
+            if values is None:
+                limit = f"A form may hold {MAX_FORM_BYTES >> 20} MiB. Put the material in a file, and name that"
+                return renderer.notice(Notice("bad", "Refused", (limit,)), 413)
+            return await run_in_threadpool(answer, handler, values, request.path_params)
+
+        return Route(path, endpoint, methods=[method])
+
+    def not_found(request: Request, error: Exception) -> Response:
+        return renderer.notice(Notice("bad", "Not found", ("There is no such page.",)), 404)
+
+    routes = [
+        *(route(path, page, "GET") for path, page in _PAGES.items()),
+        *(route(path, action, "POST") for path, action in _ACTIONS.items()),
+        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+    ]
+    return Guard(Starlette(routes=routes, exception_handlers={404: not_found}), site)
+
+
+async def _form(request: Request) -> ImmutableMultiDict[str, str] | None:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_FORM_BYTES:
+            return None
+    pairs = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
+    return ImmutableMultiDict([(name, value.replace("\r\n", "\n")) for name, value in pairs])

@@ -1,0 +1,100 @@
+"""An attempt's calls as the rows of a tree, each with its place on the timeline."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from openprogram.journal import Attempt, StoredCall
+from openprogram.journal.views import by_checkpoint, in_tree_order
+
+
+@dataclass(slots=True)
+class Totals:
+    """Of a call and all inside it. `live` and `replayed` count records; only live ones have tokens and cost."""
+
+    live: int = 0
+    replayed: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+
+    def add(self, other: "Totals") -> None:
+        self.live += other.live
+        self.replayed += other.replayed
+        self.input_tokens += other.input_tokens
+        self.output_tokens += other.output_tokens
+        self.cost = None if self.cost is None or other.cost is None else self.cost + other.cost
+
+    @classmethod
+    def of(cls, call: StoredCall) -> "Totals":
+        cost = call.cost if call.input_tokens or call.output_tokens else call.cost or 0.0
+        return cls(int(bool(call.key)), int(call.source is not None), call.input_tokens, call.output_tokens, cost)
+
+
+@dataclass(slots=True)
+class Row:
+    """`start` and `seconds` place it on the timeline. A `merged` one is the lone request of an `llm`, and not drawn."""
+
+    call: StoredCall
+    depth: int
+    state: str
+    start: float
+    seconds: float
+    totals: Totals
+    children: list["Row"] = field(default_factory=list)
+    merged: bool = False
+    checkpoint: int | None = None
+
+    @property
+    def replayed(self) -> bool:
+        return bool(self.totals.replayed) and not self.totals.live
+
+    @property
+    def foldable(self) -> bool:
+        return bool(self.children) and not self.children[0].merged
+
+
+class Graph:
+    def __init__(self, attempt: Attempt, calls: list[StoredCall], *, running: bool) -> None:
+        began = attempt.started or time.time()
+        latest = max((call.ended_at or call.started_at for call in calls), default=began)
+        ended = time.time() if running else max(attempt.ended or began, latest)
+        self.seconds = max(ended - began, 0.001)
+        self.rows: dict[int | None, Row] = {}
+        for depth, call in in_tree_order(calls):
+            state = call.state if call.state != "open" else "running" if running and not call.ended_at else "stopped"
+            seconds = (call.ended_at or ended) - call.started_at
+            row = self.rows[call.id] = Row(call, depth, state, call.started_at - began, seconds, Totals.of(call))
+            if call.parent is not None:
+                self.rows[call.parent].children.append(row)
+        for row in reversed(self.rows.values()):
+            for child in row.children:
+                row.totals.add(child.totals)
+            if row.call.kind == "llm" and [child.call.kind for child in row.children] == ["model"]:
+                row.children[0].merged = True
+        for index, (call, *_) in enumerate(by_checkpoint(calls)):
+            self.rows[call.id].checkpoint = index
+
+    def visible(self, folded: Collection[int]) -> list[Row]:
+        shown: list[Row] = []
+        for row in self.rows.values():
+            inside_folded = shown and shown[-1].call.id in folded and row.depth > shown[-1].depth
+            if not (row.merged or inside_folded):
+                shown.append(row)
+        return shown
+
+    def troubled(self) -> list[Row]:
+        """The calls that failed or wait for a person, less those that merely hold one."""
+        states = ("failed", "uncertain", "asked")
+        return [
+            row
+            for row in self.rows.values()
+            if row.state in states
+            and not row.merged
+            and not any(child.state in states and not child.merged for child in row.children)
+        ]
+
+    def checkpoint_of(self, row: Row | None) -> Row | None:
+        while row and row.checkpoint is None:
+            row = self.rows.get(row.call.parent)
+        return row

@@ -1,0 +1,55 @@
+"""Who may ask, and what a browser may do with the answer.
+
+The token travels in every address and never in a cookie, which browsers would send to all the ports of 127.0.0.1.
+"""
+
+import secrets
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from openprogram.web.visit import Site
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "same-origin",  # with no-referrer, the page's own forms would be sent with `Origin: null`
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Guard:
+    """Wraps the whole application, so that no route, file or error page lies outside it."""
+
+    def __init__(self, app: ASGIApp, site: Site) -> None:
+        self._app = app
+        self._token = site.token.encode()
+        ports = [f":{site.port}", *[""] * (site.port == 80)]
+        self._hosts = [f"{name}{port}" for name in ("127.0.0.1", "localhost") for port in ports]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        objection = self._objection(Request(scope))
+        await (PlainTextResponse(objection, 403) if objection else self._app)(scope, receive, send_with_headers)
+
+    def _objection(self, request: Request) -> str | None:
+        if request.headers.get("host", "").lower() not in self._hosts:
+            return f"This page answers only as {' or '.join(self._hosts)}.\n"
+        if any(
+            origin not in [f"http://{host}" for host in self._hosts] for origin in request.headers.getlist("origin")
+        ):
+            return "Requests from other sites are refused.\n"
+        if not secrets.compare_digest(request.query_params.get("token", "").encode(), self._token):
+            return "The token is missing or old. Open the whole address that `openprogram ui` printed.\n"
+        return None

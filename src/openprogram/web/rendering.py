@@ -1,0 +1,83 @@
+"""Templates, and how they write numbers, times and values."""
+
+import json
+import time
+from typing import Any
+
+import jinja2
+from starlette.responses import HTMLResponse
+
+from openprogram._text import one_line, printable
+from openprogram._values import to_plain
+from openprogram.journal import Target
+from openprogram.journal.views import prompt_text
+from openprogram.web import markup
+from openprogram.web.visit import Notice, Page, Site
+
+
+class Renderer:
+    def __init__(self, site: Site) -> None:
+        self._templates = jinja2.Environment(
+            loader=jinja2.PackageLoader("openprogram.web"),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        self._templates.globals |= {"url": site.url, "token": site.token, "cluster": site.cluster}
+        filters = (age, arguments, as_text, clock, count, duration, headline, money, one_line)
+        self._templates.filters |= {function.__name__: function for function in filters}
+        self._templates.filters |= {"markdown": markup.markdown, "code": markup.code, "diff": markup.diff}
+
+    def page(self, page: Page, status: int = 200) -> HTMLResponse:
+        return HTMLResponse(printable(self._templates.get_template(page.template).render(page.context)), status)
+
+    def notice(self, notice: Notice, status: int) -> HTMLResponse:
+        return self.page(Page("notice.html", {"notice": notice}), status)
+
+
+def count(number: int, noun: str = "") -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}" if noun else f"{number:,}"
+
+
+def money(dollars: float | None) -> str:
+    if not dollars:
+        return "unknown" if dollars is None else "$0"
+    return "<$0.0001" if dollars < 0.00005 else f"${dollars:,.{2 if dollars >= 1 else 4}f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{max(0, seconds) * 1000:.0f} ms"
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def age(moment: float) -> str:
+    seconds = time.time() - moment
+    if seconds > 30 * 86400:
+        return clock(moment)[:10]
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= size:
+            return f"{seconds // size:.0f} {unit} ago"
+    return "just now"
+
+
+def clock(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def headline(target: Target) -> str:
+    return target.name.rpartition("/")[2] if target.kind in ("file", "python") else target.name
+
+
+def arguments(target: Target) -> str:
+    parts = [*map(str, to_plain(list(target.args))), prompt_text(to_plain(target.arguments))]
+    return ", ".join(filter(None, parts))

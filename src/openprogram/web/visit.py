@@ -1,0 +1,71 @@
+"""What a page or an action is given, and what it gives back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+from urllib.parse import quote, urlencode
+
+from starlette.datastructures import ImmutableMultiDict
+
+from openprogram.errors import Refused
+from openprogram.journal import Journal, open_journal
+
+
+@dataclass(frozen=True)
+class Site:
+    port: int
+    token: str
+    cluster: bool
+
+    def journal(self) -> Journal:
+        return open_journal(shared=self.cluster)
+
+    def url(self, *path: str, **query: object) -> str:
+        """An address on this site. Parameters that are empty are left out."""
+        given = {name: value for name, value in query.items() if value}
+        parts = "/".join(quote(part, safe="", errors="replace") for part in path)
+        return f"/{parts}?{urlencode({**given, 'token': self.token}, errors='replace')}"
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One request. `values` is its query or, for a POST, its form."""
+
+    site: Site
+    journal: Journal
+    values: ImmutableMultiDict[str, str]
+
+    def text(self, name: str) -> str:
+        return self.values.get(name, "").strip()
+
+    def number(self, name: str) -> int | None:
+        text = self.text(name)
+        if text and not (text.isdecimal() and len(text) < 18):
+            raise Refused(f"{name} must be a whole number, not {text[:50]!r}")
+        return int(text) if text else None
+
+
+@dataclass(frozen=True)
+class Page:
+    template: str
+    context: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Notice:
+    """What came of an action. `link` is an address and its label."""
+
+    tone: Literal["good", "bad"]
+    title: str
+    lines: tuple[str, ...] = ()
+    output: str = ""
+    link: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Redirect:
+    address: str
+
+
+class NotFound(Refused):
+    """The run or the package that an address names is not there."""

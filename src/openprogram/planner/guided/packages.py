@@ -1,0 +1,59 @@
+"""A draft that hands the task to a package, where one does it."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from openprogram._text import one_line
+from openprogram.agentic_programming._asking import ask
+from openprogram.planner.guided.draft import literal
+from openprogram.planner.guided.questions import weigh
+from openprogram.planner.look import fitting_packages
+from openprogram.protocol import Message, ModelRequest
+
+if TYPE_CHECKING:
+    from openprogram.catalog import Package
+
+_OFFERED = 4
+_SURE = 0.7
+_SCHEMAS: dict[str, dict[str, Any]] = {
+    "str": {"type": "string"},
+    "int": {"type": "integer"},
+    "float": {"type": "number"},
+    "list[str]": {"type": "array", "items": {"type": "string"}, "maxItems": 20},
+}
+
+
+def call_of_package(task: str) -> str:
+    """The draft, or "" if no package fits."""
+    offered = {package.name: package for package in fitting_packages(task)[:_OFFERED]}
+    if not offered:
+        return ""
+    listed = "".join(f"{name}: {one_line(package.description, 200)}\n" for name, package in offered.items())
+    weights = weigh("package", f"{listed}Task: {one_line(task, 2000)}", dict.fromkeys([*offered, "none"]))
+    package = next((offered[name] for name in offered if weights.get(name, 0) > _SURE), None)
+    if package is None or (arguments := _arguments(task, package)) is None:
+        return ""
+    given = "".join(f", {name}={literal(value)}" for name, value in arguments.items())
+    name = package.name
+    return f"from workflows.{name} import {name}\n\n\ndef workflow():\n    return {name}({literal(task)}{given})\n"
+
+
+def _arguments(task: str, package: "Package") -> dict[str, Any] | None:
+    """The values that the task states for the package's parameters. None if it lacks one that is required."""
+    parameters = {parameter.name: parameter for parameter in package.parameters[1:]}
+    kinds = {name: (parameter.annotation or "str").removesuffix(" | None") for name, parameter in parameters.items()}
+    properties = {name: _SCHEMAS[kind] for name, kind in kinds.items() if kind in _SCHEMAS}
+    values = {}
+    if properties:
+        schema = {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+        prompt = f"{one_line(package.signature, 600)}\n\nTask: {task}\n\nGive the arguments for this task, as JSON."
+        request = ModelRequest((Message("user", prompt),), role="planner", schema=schema, max_tokens=300)
+        values = json.loads(ask(request).text())
+    stated = {name: value for name, value in values.items() if _is_stated(value, task)}
+    return stated if all(name in stated or parameter.default for name, parameter in parameters.items()) else None
+
+
+def _is_stated(value: Any, task: str) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(_is_stated(part, task) for part in value)
+    return value != "" and str(value).removesuffix(".0").casefold() in task.casefold()

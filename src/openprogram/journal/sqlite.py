@@ -34,7 +34,7 @@ class SQLite:
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._locks.mkdir(exist_ok=True)
-            self._db = sqlite3.connect(self._path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(self._path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
             try:
                 if self._migrations():
                     self._migrate()

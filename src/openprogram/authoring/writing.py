@@ -27,7 +27,7 @@ from openprogram.catalog.snapshot import Snapshot, catalog_folder, committed, ha
 from openprogram.catalog.source import entry, parameters, parse
 from openprogram.errors import ModelError, Refused, Stop
 from openprogram.journal import ErrorInfo, open_journal
-from openprogram.planner import Setback, write_plan
+from openprogram.planner import Plan, Setback, write_plan
 from openprogram.planner.look import look_at
 from openprogram.runtime.events import Listener
 from openprogram.runtime.in_process import Runtime
@@ -243,12 +243,14 @@ def _draft_modules() -> dict[str, str]:
 
 def _drafting(task: str) -> Propose:
     """A small model does best at what it is tuned for, which is a draft. Python makes that general."""
-    drafts: list[str] = []
+    plans: list[Plan] = []
 
     def propose(problems: str | None) -> Proposal:
-        setback = None if problems is None else Setback(drafts[-1], ErrorInfo("CheckFailed", problems), [])
-        drafts.append(write_plan(task, setback).code)
-        return Proposal(drafts[-1])
+        if plans and plans[-1].final:
+            raise ModelError("This model cannot repair its draft. Reword the task, or use a larger --planner-model.")
+        setback = None if problems is None else Setback(plans[-1].code, ErrorInfo("CheckFailed", problems), [])
+        plans.append(write_plan(task, setback))
+        return Proposal(plans[-1].code)
 
     return propose
 

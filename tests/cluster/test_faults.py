@@ -152,7 +152,8 @@ def test_an_outage_beyond_the_patience_leaves_the_run_to_be_taken_again(site, cl
             wait_until(lambda: "stopped here" in lines[-1])
         finally:
             server.start()
-        assert hosted.result(60)
+        hosted.result(60)
+        wait_until(lambda: hosting.see_through(run.id))  # as Temporal offers it again
     assert site.run(run.id).result == RESULT
     assert site.model.prompts.count("first") == 1
 

@@ -19,7 +19,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 from support.browser import launch_chromium, start_ui  # noqa: E402
 from support.commands import Cli  # noqa: E402
 from support.packages import make_package  # noqa: E402
-from support.provider import Answer, Call, MockProvider, Request  # noqa: E402
+from support.provider import FOREVER, Answer, Call, MockProvider, Request  # noqa: E402
 
 TASK = "Triage the bug reports in reports/ and write up the urgent ones"
 REPORTS = {
@@ -77,19 +77,23 @@ def reply(request: Request) -> Answer:
     if "def workflow()" in transcript:
         return Answer(f"```python\n{DRAFT if 'AttributeError' in transcript else FIRST_DRAFT}```", delay=0.6)
     if "How urgent" in prompt:
-        return Answer("later. It is cosmetic." if "misspelt" in prompt else "urgent. Users lose work.", delay=0.45)
+        if "misspelt" in prompt:
+            return Answer("later. It is only cosmetic.", delay=0.5)
+        if "CSV" in prompt:
+            return Answer("urgent. Data is lost without a warning.", delay=1.4)
+        return Answer("urgent. Users lose their work.", delay=0.9)
     if "Does it hold?" in prompt:
         done = "Count the rows" in prompt
         return Answer("YES. Both bugs have steps." if done else "NO. The export bug has no steps.", delay=0.5)
+    if "Wait" in prompt:
+        return Answer("Built.", delay=FOREVER)
     if request.tools and not request.results:
         text = WRITE_UP.format(STEPS[0], STEPS[1] if "not enough" in transcript else "")
         return Answer(calls=[Call("write_file", {"path": "TRIAGE.md", "text": text})], delay=0.7)
     if request.tools:
         return Answer("Two of the three reports are urgent. Both are written up in TRIAGE.md.", delay=0.3)
     answers = (Answer(summary, delay=delay) for text, summary, delay in REPORTS.values() if text in prompt)
-    return next(
-        answers, Answer("Version 2.1 saves large projects, and exports every row.", delay=3600 * ("Wait" in prompt))
-    )
+    return next(answers, Answer("Version 2.1 saves large projects, and exports every row."))
 
 
 def more_runs(cli: Cli) -> None:
@@ -107,10 +111,10 @@ def more_runs(cli: Cli) -> None:
     make_package("unfinished", committed=False)
     cli("run", "triage", "Reports about lost data", "--allow", "write", "--id", "weekly")
     notes = "def workflow():\n    notes = llm('Draft the release notes')\n"
-    cli("run", cli.draft(f"{notes}    return read_file('CHANGES.md') + notes\n", "changelog.py"), "--id", "failed")
+    cli("run", cli.draft(f"{notes}    return read_file('CHANGES.md') + notes\n", "changelog.py"), "--id", "notes-1")
     asks = "    return ask_user('Publish these notes?', ['Publish', 'Keep as a draft'])\n"
-    cli("run", cli.draft(notes + asks, "release.py"), "--id", "paused")
-    cli.start("run", cli.draft(f"{notes}    return agent('Wait for the build')\n", "build.py"), "--id", "live")
+    cli("run", cli.draft(notes + asks, "release.py"), "--id", "notes-2")
+    cli.start("run", cli.draft(f"{notes}    return agent('Wait for the build')\n", "build.py"), "--id", "build")
 
 
 def shoot(browser: Browser, address: str, path: Path, *, click: str = "", **view: object) -> None:
@@ -142,7 +146,7 @@ def main() -> None:
                 sys.exit(done.stderr)
             ui, browser, run = start_ui(cli), launch_chromium(playwright), f"/runs/{json.loads(done.stdout)['run']}"
             verdict, picture = ".call:has(.verdict.no) .pick", ROOT / "docs/images/run.png"
-            wide = {"viewport": {"width": 1280, "height": 1010}}
+            wide = {"viewport": {"width": 1280, "height": 1130}}
             shoot(browser, ui.url(run), picture, click=verdict, device_scale_factor=1.5, **wide)
             if everything:
                 more_runs(cli)
@@ -153,14 +157,14 @@ def main() -> None:
                     "call": (run, verdict),
                     "attempts": (f"{run}/attempts", ""),
                     "changes": (f"{run}/changes", "#undo summary"),
-                    "failed": ("/runs/failed", "#resume summary"),
-                    "paused": ("/runs/paused", ""),
-                    "live": ("/runs/live", ""),
+                    "failed": ("/runs/notes-1", "#resume summary"),
+                    "paused": ("/runs/notes-2", ""),
+                    "live": ("/runs/build", ""),
                     "packages": ("/packages", ""),
                     "package": ("/packages/triage", ""),
                     "source": ("/packages/triage/source", ""),
                     "commits": ("/packages/triage/commits", ""),
-                    "empty": ("/runs/failed/changes", ""),
+                    "empty": ("/runs/notes-1/changes", ""),
                 }
                 narrow = {"viewport": {"width": 390, "height": 844}}
                 for look, view in {"light": wide, "dark": {**wide, "color_scheme": "dark"}, "narrow": narrow}.items():

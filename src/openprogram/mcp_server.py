@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -15,7 +16,7 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
-from openprogram import catalog
+from openprogram import catalog, cluster
 from openprogram._text import one_line, printable
 from openprogram.errors import OpenProgramError, Refused
 from openprogram.journal import Run, open_journal
@@ -32,12 +33,12 @@ _REPORT_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 10
 
 
-def serve(given: Mapping[str, Any]) -> None:
+def serve(given: Mapping[str, Any], in_cluster: bool = False) -> None:
     """Answer on stdin and stdout until the client leaves. `given` is the settings of every run."""
-    anyio.run(_serve, given)
+    anyio.run(_serve, given, in_cluster)
 
 
-async def _serve(given: Mapping[str, Any]) -> None:
+async def _serve(given: Mapping[str, Any], in_cluster: bool) -> None:
     slots = anyio.CapacityLimiter(MAX_RUNS_AT_ONCE)  # the default one also reads stdin, and must not fill up
 
     async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
@@ -47,7 +48,7 @@ async def _serve(given: Mapping[str, Any]) -> None:
         progress = _Progress(context)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(progress.report)
-            result = await anyio.to_thread.run_sync(_call, call, given, progress, limiter=slots)
+            result = await anyio.to_thread.run_sync(_call, call, given, in_cluster, progress, limiter=slots)
             await progress.flush()
             tasks.cancel_scope.cancel()
         return result
@@ -109,18 +110,23 @@ def _tool(package: catalog.Package) -> types.Tool:
     return types.Tool(name=package.name, description=description, input_schema=_sendable(entry_schema(package)))
 
 
-def _call(call: types.CallToolRequestParams, given: Mapping[str, Any], progress: _Progress) -> types.CallToolResult:
+def _call(
+    call: types.CallToolRequestParams, given: Mapping[str, Any], in_cluster: bool, progress: _Progress
+) -> types.CallToolResult:
     try:
         package = catalog.get_package(call.name)  # which also refuses a path, or a NAME@REV
         if package.problem:
             raise Refused(package.problem)
         args, arguments = task_first(package, call.arguments or {})
+        prepare = partial(prepare_target, name=package.name, args=args, arguments=arguments, given=given)
+        if in_cluster:
+            with cluster.Cluster() as remote:
+                return _result(remote.wait(remote.submit(prepare), progress.hear, progress.latch))
         with open_journal() as journal:
-            claim = prepare_target(journal, package.name, args, arguments, given)
-            return _result(drive(journal, claim, progress.hear, latch=progress.latch))
+            return _result(drive(journal, prepare(journal), progress.hear, latch=progress.latch))
     except OpenProgramError as error:
         hint = " (a flag of `openprogram mcp`, which only the user can add)" if "--allow" in str(error) else ""
-        return types.CallToolResult(content=[_text(f"Nothing was run. {error}{hint}")], is_error=True)
+        return types.CallToolResult(content=[_text(f"{error}{hint}")], is_error=True)
 
 
 def _result(run: Run) -> types.CallToolResult:

@@ -33,7 +33,7 @@ class Totals:
 
 @dataclass(slots=True)
 class Row:
-    """`start` and `seconds` place it on the timeline. A `merged` one is the lone request of an `llm`, and not drawn."""
+    """`start` and `seconds` place it on the timeline. A `merged` one is its parent's lone request, and not drawn."""
 
     call: StoredCall
     depth: int
@@ -43,6 +43,7 @@ class Row:
     totals: Totals
     children: list["Row"] = field(default_factory=list)
     merged: bool = False
+    opens_branch: bool = False
     checkpoint: int | None = None
 
     @property
@@ -66,11 +67,13 @@ class Graph:
             seconds = (call.ended_at or ended) - call.started_at
             row = self.rows[call.id] = Row(call, depth, state, call.started_at - began, seconds, Totals.of(call))
             if call.parent is not None:
-                self.rows[call.parent].children.append(row)
+                outer = self.rows[call.parent]
+                row.opens_branch = call.branch != (outer.children or [outer])[-1].call.branch
+                outer.children.append(row)
         for row in reversed(self.rows.values()):
             for child in row.children:
                 row.totals.add(child.totals)
-            if row.call.kind == "llm" and [child.call.kind for child in row.children] == ["model"]:
+            if row.call.kind in ("llm", "plan") and [child.call.kind for child in row.children] == ["model"]:
                 row.children[0].merged = True
         for index, (call, *_) in enumerate(by_checkpoint(calls)):
             self.rows[call.id].checkpoint = index

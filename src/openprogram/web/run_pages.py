@@ -86,7 +86,8 @@ def calls(visit: Visit, run_id: str) -> Page:
     folded = {int(text) for text in re.findall(r"\d{1,17}", visit.text("fold"))}
     troubled, only_troubled = graph.troubled(), visit.text("only") == "trouble"
     rows = troubled if only_troubled else graph.visible(folded)
-    selected = graph.rows.get(chosen) if chosen else troubled[-1] if troubled and attempt.error else None
+    failed = attempt.error and attempt.error.type not in _STOP_STATUSES
+    selected = graph.rows.get(chosen) if chosen else troubled[-1] if troubled and failed else None
     position = next((index for index, row in enumerate(rows) if row is selected), 0)
     pages = -(-len(rows) // CALLS_PER_PAGE)
     page = max(1, min(visit.number("page") or position // CALLS_PER_PAGE + 1, pages))

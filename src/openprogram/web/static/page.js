@@ -53,25 +53,25 @@ async function load(address) {
     const page = await parse(response);
     if (!page.querySelector("main") || response.status >= 500) throw new Error(response.statusText);
     find("#offline").textContent = "";
-    if (mine !== newest) return false;
+    if (mine !== newest) return;
     document.title = page.title;
+    const marked = find(".line.marked");
     morph(find("main"), page.querySelector("main"));
-    return true;
+    if (find(".line.marked") !== marked) showMarkedLine();
   } catch {
     find("#offline").textContent = "Out of date: openprogram ui does not answer";
-    return false;
   }
 }
 
-async function go(address) {
+function go(address) {
   history.replaceState(null, "", address);
-  if (await load(address)) showMarkedLine();
+  load(address);
 }
 
 function showMarkedLine() {
   const line = find(".line.marked");
   const box = line?.closest(".code");
-  if (box) box.scrollTop = line.offsetTop - box.clientHeight / 2;
+  if (box) box.scrollTop = line.offsetTop - line.offsetHeight * Math.floor(box.clientHeight / line.offsetHeight / 2);
 }
 
 async function refresh() {

@@ -1,0 +1,114 @@
+"""`openprogram mcp`, driven by the official client."""
+
+import json
+import os
+import subprocess
+import sys
+
+import anyio
+import pytest
+from mcp import Client, StdioServerParameters
+from support.commands import wait_until
+from support.packages import make_package
+from support.provider import FOREVER, Answer, MockProvider
+
+from openprogram.journal import open_journal
+
+TOOLS = "from openprogram import ask_user\nfrom openprogram.tools import write_file"
+
+
+def served(scenario, *flags, env=()):
+    async def connected():
+        arguments = ["-m", "openprogram", "mcp", *flags]
+        server = StdioServerParameters(command=sys.executable, args=arguments, env={**os.environ, **dict(env)})
+        async with Client(server) as client:
+            await scenario(client)
+
+    anyio.run(connected)
+
+
+def statuses():
+    with open_journal() as journal:
+        return {run.id: run.status for run in journal.runs()}
+
+
+def test_packages_are_listed_and_called_with_progress_and_can_be_cancelled(workspace):
+    make_package(
+        "shout", "return llm(task) * times", parameters="task: str, times: int = 1", toml='description = "Loud."'
+    )
+    make_package("broken", "return (")
+    make_package("nosy", top=f"open({str(workspace / 'imported')!r}, 'w')")
+    news = []
+
+    async def hear(progress, total, message):
+        news.append((progress, message))
+
+    async def scenario(client):
+        nosy, shout = (await client.list_tools()).tools
+        assert (nosy.name, shout.name, shout.description) == ("nosy", "shout", "Loud.")
+        assert shout.input_schema["properties"]["times"] == {"type": "integer", "default": 1}
+        assert shout.input_schema["required"] == ["task"]
+        assert not (workspace / "imported").exists()
+        done = await client.call_tool("shout", {"task": "hi", "times": 2}, progress_callback=hear)
+        assert (done.is_error, done.content[0].text) == (False, "HIHI")
+        assert statuses() == {done.structured_content["run"]: "completed"}
+        assert news[0] == (1, f"Run {done.structured_content['run']} has started")
+        assert "llm: done" in [message for _, message in news]
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(client.call_tool, "shout", {"task": "for ever"})
+            await anyio.to_thread.run_sync(mock.wait_for, 2)
+            tasks.cancel_scope.cancel()
+        await anyio.to_thread.run_sync(wait_until, lambda: "cancelled" in statuses().values())
+        assert len((await client.list_tools()).tools) == 2
+
+    with MockProvider(["HI", Answer("late", delay=FOREVER)]) as mock:
+        served(scenario, env=mock.env)
+
+
+def test_whatever_does_not_complete_is_a_tool_error(workspace):
+    make_package("writer", "write_file('out.txt', task)", top=TOOLS)
+    make_package("asker", "return ask_user('Which colour?')", top=TOOLS)
+    make_package("greedy", toml='[tool.openprogram]\npermissions = ["shell"]')
+    make_package("broken", "return (")
+    (workspace / "draft.py").write_text("def workflow(task): return 1")
+
+    async def scenario(client):
+        for name, cause in [("greedy", "--allow shell"), ("broken", "SyntaxError"), ("draft.py", "cannot name")]:
+            refused = await client.call_tool(name, {"task": "x"})
+            assert refused.is_error
+            assert cause in refused.content[0].text
+        assert "do not fit" in (await client.call_tool("writer", {"task": "x", "allow": ["write"]})).content[0].text
+        assert statuses() == {}
+        for name, status, cause in [("writer", "failed", "PermissionDenied"), ("asker", "paused", "Which colour?")]:
+            stopped = await client.call_tool(name, {"task": "x"})
+            run_id = stopped.structured_content["run"]
+            assert stopped.is_error
+            assert statuses()[run_id] == status
+            assert all(part in stopped.content[0].text for part in (run_id, status, cause))
+        assert not (workspace / "out.txt").exists()
+
+    served(scenario)
+
+
+@pytest.mark.parametrize("leaves_early", [False, True])
+def test_stdout_is_only_the_protocol_and_a_client_that_leaves_stops_its_runs(cli, workspace, leaves_early):
+    body = "print('noise'); write_file('out.txt', 'x'); time.sleep(float(task)); return 'odd \\udc80'"
+    make_package("noisy", body, top=f"import time\n{TOOLS}")
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    call = {"name": "noisy", "arguments": {"task": "600" if leaves_early else "0"}}
+    command = [sys.executable, "-m", "openprogram", "mcp", "--allow", "write"]
+    server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    cli.started.append(server)
+
+    def send(**message):
+        print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
+
+    send(id=1, method="initialize", params=hello)
+    assert json.loads(server.stdout.readline())["id"] == 1
+    send(method="notifications/initialized")
+    send(id=2, method="tools/call", params=call)
+    wait_until((workspace / "out.txt").exists)
+    if not leaves_early:
+        assert json.loads(server.stdout.readline())["result"]["content"][0]["text"] == "odd ?"
+    assert all(json.loads(line)["jsonrpc"] for line in cli.finish(server).stdout.splitlines())
+    assert (server.returncode, *statuses().values()) == (0, "cancelled" if leaves_early else "completed")

@@ -33,9 +33,13 @@ _FILE_NAME = re.compile(r"(?:source )?(?:file|path|文件)[ _]?(?:name|path|名|
 _LENGTH_UNIT = re.compile(r"\b(?:word|line|sentence|character)s?\b|字", re.IGNORECASE)
 _ONLY_COUNTING = re.compile(
     r"\b(?:how|many|count|number|total|of|the|an?|in|under|are|is|there|do|does|we|i|have|has|all|return|give|tell|me|just"
-    r"|only|and|it|to|write|save|folder|python|markdown|(?:file|line|row|item|record)s?|entries)\b"
+    r"|only|and|it|altogether|contains?|to|write|save|folder|python|markdown|(?:file|line|row|item|record)s?|entries)\b"
     r"|多少|几|一共|总共|数一?[数下]|统计|文件夹?|[里中下有个行的]",
     re.IGNORECASE | re.ASCII,
+)
+_TEXT_UNIT = re.compile(r"\b(word|line|character)s\b", re.IGNORECASE)
+_ONLY_FILE_NAMES = re.compile(
+    r"\b(?:only|just) (?:\w+ )?file ?names?\W*$|file ?names? only|只\w*文件名\W*$", re.IGNORECASE
 )
 _SCOPES = ("every", "only some")
 _SOME = 0.6
@@ -45,7 +49,7 @@ _BOUNDS = {"at most": "<=", "under": "<", "at least": ">=", "exactly": "=="}
 def conditions(places: Places, source: Source, kind: str) -> tuple[Condition, ...]:
     """What an item must meet to be taken. Asked at once, the model likes to say that there is nothing."""
     task, cells = places.task, _cells_named(places, source)
-    if kind == "count" and not cells and not _says_what_counts(places):
+    if kind == "count" and not cells and not _says_what_counts(places, task):
         return ()
     if kind not in ("filter", "count") and not cells and weigh("scope", task, _SCOPES).get("only some", 0) < _SOME:
         return ()
@@ -59,7 +63,7 @@ def conditions(places: Places, source: Source, kind: str) -> tuple[Condition, ..
 
 def fields(task: str, source: Source, at_least_one: bool = False) -> tuple[Field, ...]:
     """Empty if the task wants only the items' own names."""
-    if source.unit == "line" and not at_least_one:
+    if not at_least_one and (source.unit == "line" or _ONLY_FILE_NAMES.search(task)):
         return ()
     if source.columns:
         return tuple(Field(column) for column in source.columns if _has_word(task, column.removesuffix("s"), "s?"))
@@ -78,6 +82,14 @@ def fields(task: str, source: Source, at_least_one: bool = False) -> tuple[Field
     if at_least_one:
         raise Misfit("it does not say what is to be extracted", instead="describe")
     return ()
+
+
+def measure(places: Places, source: Source) -> str:
+    """What Python is to count in the files' text, if that is all that the task asks for."""
+    found = _TEXT_UNIT.search(places.task)
+    if not found or not source.paths or _says_what_counts(places, _TEXT_UNIT.sub("", places.task)):
+        return ""
+    return f"{found[1].lower()} count"
 
 
 def calculation(task: str, source: Source) -> Total | Rank:
@@ -154,9 +166,8 @@ def _numbers(task: str) -> list[str]:
     return list(dict.fromkeys([*(number.replace(",", "") for number in _NUMBER.findall(task)), *spelt]))
 
 
-def _says_what_counts(places: Places) -> bool:
+def _says_what_counts(places: Places, task: str) -> bool:
     """Whether a task asks more than how many items there are."""
-    task = places.task
     for path in (*places.mentions.named, *places.mentions.hinted, *places.mentions.new, *places.mentions.suffixes):
         stem = posixpath.splitext(posixpath.basename(path.rstrip("/")))[0].removesuffix("s")
         task = re.sub(_word(stem, "s?"), " ", task.replace(path, " "), flags=re.IGNORECASE)
@@ -196,7 +207,7 @@ def _branch(task: str, reply: str) -> Branch | None:
         return None if reply == "nothing" else Branch(exact or reply, bool(exact))
     if text := _as_in(task, reply[1:-1]) or _as_in(task, reply[1:-1].rstrip(".")):
         return Branch(text, is_exact=True)
-    raise Misfit("it does not say what to do in each case")
+    raise Misfit("it does not say what to do in each case", instead="answer")
 
 
 def _with_columns(task: str, source: Source) -> str:

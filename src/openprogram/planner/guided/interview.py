@@ -13,11 +13,13 @@ from openprogram.planner.guided.outline import (
     Fix,
     Outline,
     Pursue,
+    Replace,
     Rewrite,
     Select,
     Source,
     Step,
     Target,
+    Total,
 )
 from openprogram.planner.guided.places import Places
 from openprogram.planner.guided.questions import Misfit, weigh
@@ -35,14 +37,16 @@ _CUES = {
     "if": r"\b(?:if|when|whether|otherwise|unless|should|else|or|depending|in case)\b|如果|若|否则|是否|就",
 }
 _SUPERLATIVE = re.compile(
-    r"\b(?:the|is|was) (?:(?!inter|[cp]\w+test|manif|dig)\w{2,}[^u\W]est|best|worst|most|least)\b|最(?!少|多\s*\d|后|近|终)",
+    r"\b(?:the|is|was) (?:(?!inter|[cp]\w+test|manif|dig)\w{2,}[^u\W]est|best|worst|most|least)\b"
+    r"|最(?!少|多\s*\d|后|近|终)",
     re.IGNORECASE,
 )
-_EACH = re.compile(r"\b(?:each|every|all)\b|每|逐", re.IGNORECASE)
+_EACH = re.compile(r"\b(?:each|every|all|list|table|rows?)\b|\.csv|每|逐|所有", re.IGNORECASE)
+_GROUPED = re.compile(r"\b(?:grouped by|per|(?:for|of|in) each) \w|分别", re.IGNORECASE)
 _WITHOUT_CUE = 0.1
 _WORTH_A_TRY = 0.1  # of the likeliest kind's weight
 _LONGEST_TASK = 4000
-_ADVICE = "Name its files and say what to do with them, or choose a larger model with --planner-model"
+_LARGER = "Reword or split the task, or choose a larger model with --planner-model"
 
 
 def outline_of(task: str, around: Surroundings) -> Outline:
@@ -64,7 +68,7 @@ def outline_of(task: str, around: Surroundings) -> Outline:
         except Misfit as misfit:
             reasons[kind] = str(misfit)
             waiting[:0] = [misfit.instead] if misfit.instead else []
-    raise OpenProgramError(f"The embedded model cannot plan this task: {next(iter(reasons.values()))}. {_ADVICE}")
+    raise OpenProgramError(f"The embedded model cannot plan this task: {next(iter(reasons.values()))}. {_LARGER}")
 
 
 def _prior(kind: str, places: Places) -> float:
@@ -93,8 +97,12 @@ def _outline(kind: str, places: Places, around: Surroundings) -> Outline:
         return Outline(task, source, Fix(command), Target("edit"))
     target = places.target(kind)
     source = places.source(kind, target)
-    if kind in ("filter", "count", "sum", "rank", "extract") or (kind == "classify" and _EACH.search(task)):
+    if kind == "count" and (measure := details.measure(places, source)):
+        return Outline(task, source, Total(measure, average=False), target)
+    if kind in ("filter", "count", "sum", "rank") or (kind in ("classify", "extract") and _EACH.search(task)):
         source = source if target.is_per_file else places.in_parts(source)
+    if (kind == "count" or (kind == "sum" and source.columns)) and _GROUPED.search(task):
+        raise OpenProgramError(f"The embedded model cannot plan a figure for each group. {_LARGER}")
     if kind == "replace":
         return replacement(places, source, target)
     _require_fit(kind, source, target)
@@ -135,7 +143,10 @@ def _step(kind: str, places: Places, source: Source, target: Target) -> tuple[St
         case "filter":
             step = Select() if target.is_per_file else Select(details.fields(task, source))
         case "extract":
-            step = Select(details.fields(task, source, at_least_one=True), with_header=True)
+            is_one = not source.is_many and not _EACH.search(task)
+            if is_one and not re.search("csv|json", task, re.IGNORECASE):
+                raise Misfit("it asks for no table", instead="answer")
+            step = Select(details.fields(task, source, at_least_one=True), is_table=True, is_one_record=is_one)
         case "count":
             step = Count()
         case "sum" | "rank":
@@ -158,6 +169,12 @@ def _step(kind: str, places: Places, source: Source, target: Target) -> tuple[St
 def _permitted(outline: Outline, places: Places, around: Surroundings) -> Outline:
     """Name every missing permission now, not after minutes of work."""
     source, target = outline.source, outline.target
+    is_used = isinstance(outline.step, Replace | Fix | Pursue) or target.is_per_file or source.command
+    if unused := [path for path in places.mentions.new if path != target.path and not is_used]:
+        raise OpenProgramError(
+            f"The task names {unused[0]}, which is not in the workspace, and the embedded model plans only one "
+            f"result ({target.path}). {_LARGER}"
+        )
     needs = []
     if target.effect != "reply" and not places.may_write:
         needs.append("write")

@@ -53,7 +53,7 @@ def render(draft: Draft, plan: Outline) -> None:
         case outline.Select() if plan.target.is_per_file:
             writer.handle_files(literal(plan.target.path))
         case outline.Select():
-            writer.give(step.fields, step.with_header)
+            writer.give(step.fields, step.is_table)
         case outline.Count():
             deliver(draft, plan.target, f"str(len({writer.all}))")
         case outline.Total():
@@ -117,6 +117,7 @@ class _Items:
             "line": "line",
             "row": '", ".join(row.values())',
         }[self.one]
+        self.is_one_record = isinstance(plan.step, outline.Select) and plan.step.is_one_record
         self.guide: tuple[str | tuple[str], ...] = (("guide",), "\n\n") if self.source.guides else ()
 
     def gather(self) -> None:
@@ -151,7 +152,7 @@ class _Items:
                 f"if not {self.all}:", '    raise ValueError("Nothing was found that meets the task\'s conditions")'
             )
 
-    def give(self, fields: tuple[Field, ...], with_header: bool = False) -> None:
+    def give(self, fields: tuple[Field, ...], is_table: bool = False) -> None:
         """Deliver the items' names, or a table of their fields."""
         if self.one == "row" and (fields or self.plan.target.path.endswith((".csv", ".json"))):
             header = [field.name for field in fields] if fields else list(self.source.columns)
@@ -166,7 +167,7 @@ class _Items:
             result = f"json.dumps({names}, ensure_ascii=False)" if is_json else rf'"\n".join({names}){nothing}'
             deliver(self.draft, self.plan.target, result)
             return
-        self._table(header, ", ", with_header)
+        self._table(header, ", ", is_table)
 
     def total(self, step: outline.Total) -> None:
         if self.one == "row":
@@ -283,7 +284,7 @@ class _Items:
         own_name = self.name if self.one == "path" else literal(self.source.files[0])
         cells = ", ".join(own_name if field.is_file_name else f"facts.{_identifier(field.name)}" for field in fields)
         wanted = ", ".join(field.name for field in asked.values())
-        if self.one == "path" and self.source.is_many:
+        if self.one == "path" and (self.source.is_many or self.is_one_record):
             request = prompt(*self.guide, (self.text,), f"\n\nExtract from this text: {wanted}.")
             self.draft.function("extract(path)", f"facts = llm({request}, output=Facts)", f"return [{cells}]")
             self.draft.add(f"table = {self._each('extract')}")
@@ -297,18 +298,18 @@ class _Items:
         if self.plan.target.path.endswith(".json"):
             deliver(self.draft, self.plan.target, "json.dumps(dict(table), ensure_ascii=False, indent=2)")
         else:
-            self._table(list(header), ": ", with_header=False)
+            self._table(list(header), ": ", is_table=False)
 
-    def _table(self, header: list[str], separator: str, with_header: bool) -> None:
+    def _table(self, header: list[str], separator: str, is_table: bool) -> None:
         target = self.plan.target
-        asked = re.search(r"(?<![.\w])(csv|json)\b", self.plan.task.lower(), re.ASCII) if with_header else None
+        asked = re.search(r"(?<![.\w])(csv|json)\b", self.plan.task.lower(), re.ASCII) if is_table else None
         form = target.path.rpartition(".")[2] if target.path else asked and asked[1]
         if form == "csv":
             self.draft.define(_AS_CSV)
             result = f"as_csv({literal(header)}, table)"
         elif form == "json":
             self.draft.add(f"records = [dict(zip({literal(header)}, cells)) for cells in table]")
-            result = "json.dumps(records, ensure_ascii=False, indent=2)"
+            result = f"json.dumps(records{'[0]' * self.is_one_record}, ensure_ascii=False, indent=2)"
         else:
             nothing = "" if target.path else ' or "None."'
             result = rf'"\n".join({literal(separator)}.join(map(str, cells)) for cells in table){nothing}'

@@ -16,7 +16,8 @@ _PATH = re.compile(
 )
 _CALLED_FOLDER = re.compile(
     r"""(?:folder|directory) (?:called|named) ["'`]?([\w-]+)|(?:folder|directory) ["'`]([\w-]+)"""
-    r"""|\b(?:in|into|to|under) (?:an?|the) (?:new )?["'`]?(?!same|new|current|right|matching)([\w-]+)["'`]? (?:folder|directory)"""
+    r"""|\b(?:in|into|to|under) (?:an?|the) (?:new )?["'`]?(?!same|new|current|right|matching)"""
+    r"""([\w-]+)["'`]? (?:folder|directory)"""
 )
 _ENDING = re.compile(rf"(?<![A-Za-z0-9_)\]>])\*?(\.(?:{_ENDINGS}))(?![A-Za-z0-9])")
 _LANGUAGE = re.compile(r"(python|markdown) ?(?:files?|scripts?|文件)", re.IGNORECASE)
@@ -25,6 +26,8 @@ _ARGUMENT = r"(?:-[\w-]+|[\w/.-]+\.[a-z]{1,3}\b|[\w.-]+/|unittest|pytest|discove
 _QUOTED_COMMAND = re.compile(rf"`((?:{_PROGRAM}\b|\./)[^`\n]*)`|(?:[Rr]un\w*|运行|执行) ?`([^`\n]+)`")
 _BARE_COMMAND = re.compile(rf"\b(?:{_PROGRAM}(?: {_ARGUMENT})+|pytest\b)", re.ASCII)
 _JOINER = re.compile(r"[\s,、`'\"]*(?:and|or|和|与|及)?[\s`'\"]*")
+_EXAMPLE = re.compile(r"(?:e\.g\.|such as|for example|for instance|\blike|例如|比如)[\s,:`'\"]*$")
+_GLOB = re.compile(r"[A-Za-z0-9_-]+\*[A-Za-z0-9_*.-]*[A-Za-z0-9*]|\*[A-Za-z0-9_-]+\.[a-z]+")
 _MOST_HINTS = 8
 
 
@@ -40,6 +43,7 @@ class Mentions:
     new: tuple[str, ...]
     hinted: tuple[str, ...]
     suffixes: tuple[str, ...]
+    globs: tuple[str, ...]
     command: str
     url: str
 
@@ -50,6 +54,8 @@ class Mentions:
 
 def find_mentions(task: str, files: list[str], workspace: str) -> Mentions:
     text = _ADDRESS.sub(lambda found: " " * len(found[0]), task)
+    globs = _GLOB.findall(text)
+    text = _GLOB.sub(lambda found: " " * len(found[0]), text)
     folders = {path[: found.end()] for path in files for found in re.finditer("/", path)}
     paths = sorted([*folders, *files], key=lambda path: path.count("/", 0, -1))
     spans: dict[tuple[int, int], str] = {}
@@ -77,7 +83,7 @@ def find_mentions(task: str, files: list[str], workspace: str) -> Mentions:
     groups: list[list[str]] = []
     new, seen, last_end = [], {"./"}, 0
     for (start, end), path in sorted(spans.items()):
-        if path in seen:
+        if path in seen or _EXAMPLE.search(text[:start]):
             continue
         seen.add(path)
         if not os.path.exists(os.path.join(workspace, path)):
@@ -97,13 +103,14 @@ def find_mentions(task: str, files: list[str], workspace: str) -> Mentions:
         new=tuple(new),
         hinted=tuple(path for path in _hinted(text, paths) if path not in seen)[:_MOST_HINTS],
         suffixes=tuple(dict.fromkeys([*_ENDING.findall(text), *languages])),
+        globs=tuple(globs),
         command=(quoted[1] or quoted[2]) if quoted else bare[0] if bare else "",
         url=url[0] if url else "",
     )
 
 
 def _hinted(text: str, paths: list[str]) -> list[str]:
-    words = {word.removesuffix("s") for word in re.findall(r"[a-z0-9_-]{3,}", text.lower())}
+    words = {word.removesuffix("s") for word in re.findall(r"[a-z0-9_-]{2,}", text.lower())}
     stems = ((posixpath.splitext(posixpath.basename(path.rstrip("/")))[0].lower(), path) for path in paths)
     return [
         path

@@ -66,7 +66,8 @@ class Select:
     """The items themselves or, with `fields`, a table of what they say."""
 
     fields: tuple[Field, ...] = ()
-    with_header: bool = False
+    is_table: bool = False
+    is_one_record: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import csv
 import difflib
+import fnmatch
 import posixpath
 import re
 import shlex
@@ -22,6 +23,11 @@ ALL_FILES, _NONE, _REPLY = "all files", "no files", "the reply"
 _MOST_OPTIONS = 12
 _SURE = 0.8
 _ABOUT_ONE_TEXT = ("classify", "if", "lookup", "answer")
+_CHANGES_FILES = re.compile(
+    r"\b(?:write|save|put|store|append|create|make|update|move|copy|delete|remove|sort|rid)\b|写|存|移|删|复制|放|生成",
+    re.IGNORECASE,
+)
+_HIDDEN = re.compile(r"(?:^|/)(?:\.|__pycache__)")
 _TEST = re.compile(r"(?:^|[/_.-])(?:tests?|check|verify|spec)(?:[/_.-]|$)")
 CODE = (".py", ".js", ".ts", ".sh", ".c", ".go", ".rs", ".rb", ".java")
 
@@ -44,11 +50,13 @@ class Places:
     def target(self, kind: str) -> Target:
         """The model tells saving from editing or replying poorly, so paths and permissions count for more."""
         new, named = self.mentions.new, self.mentions.named
-        if kind in ("replace", "fix") and not (new and new[-1].endswith("/")):
+        if kind == "replace" and not (new and new[-1].endswith("/")):
             return Target("edit")
+        if not (self.may_write or new or kind == "rewrite" or _CHANGES_FILES.search(self.task)):
+            return Target()
         path = self._choose("Where does the result go?", new) if new and kind != "classify" else "".join(new[-1:])
-        if path and not named and not self.mentions.hinted and self._effects["reply"] > _SURE and not self.may_write:
-            raise self._missing(path)
+        if path and not self.may_write and self._effects["reply"] > _SURE:
+            raise self.missing(path)
         if not path and named and self._effects["reply"] < (_SURE if self.may_write else 1 - _SURE):
             path = self._existing_target(kind)
         if kind in ("filter", "classify") and (not path or path.endswith("/")):
@@ -66,7 +74,7 @@ class Places:
         mentions = self.mentions
         groups = [kept for group in mentions.groups if (kept := tuple(path for path in group if path != target.path))]
         if lost := [path for path in mentions.new if path != target.path and not groups and not mentions.hinted]:
-            raise self._missing(lost[0])
+            raise self.missing(lost[0])
         named = [path for group in groups for path in group]
         files = [path for path in named if not path.endswith("/")]
         if not named and mentions.url:
@@ -94,21 +102,20 @@ class Places:
         paths = [path for folder in folders for path in self.workspace.list(f"{escape(folder)}**/*")]
         apart = [path for path in (*self.mentions.named, *self.mentions.new) if path not in folders]
         skipped = tuple(path for path in apart if path.startswith(folders))
-        shown = [
-            path for path in paths if not path.startswith(skipped) and not re.search(r"(^|/)(\.|__pycache__)", path)
-        ]
-        suffix = next((end for end in self.mentions.suffixes if any(path.endswith(end) for path in shown)), "")
-        shown = [path for path in shown if path.endswith(suffix)]
-        if not shown:
+        shown = [path for path in paths if not path.startswith(skipped) and not _HIDDEN.search(path)]
+        patterns = [*self.mentions.globs, *(f"*{suffix}" for suffix in self.mentions.suffixes), "*"]
+        pattern = next((pattern for pattern in patterns if _matching(shown, pattern)), "")
+        if not pattern:
             raise OpenProgramError(f"There are no files in {', '.join(folders) or 'the workspace'}. Check --workspace")
-        rest = [path for path in paths if path not in shown and not path.startswith(skipped) and path.endswith(suffix)]
+        shown = _matching(shown, pattern)
+        hidden = [path for path in paths if _HIDDEN.search(path) and not path.startswith(skipped)]
         endings = {posixpath.splitext(path)[1] for path in shown}
-        if rest and len(endings) == 1:
-            suffix = endings.pop()
-        skipped += tuple(dict.fromkeys(_hidden_part(path) for path in rest if path.endswith(suffix)))
+        if hidden and pattern == "*" and len(endings) == 1:
+            pattern += endings.pop()
+        skipped += tuple(dict.fromkeys(_hidden_part(path) for path in _matching(hidden, pattern)))
         is_flat = all(posixpath.dirname(path) + "/" in folders for path in shown)
         guides = tuple(path for path in others if posixpath.splitext(path)[1] not in CODE)
-        return Source(folders, f"{'' if is_flat else '**/'}*{suffix}", (), skipped, tuple(shown), guides=guides)
+        return Source(folders, f"{'' if is_flat else '**/'}{pattern}", (), skipped, tuple(shown), guides=guides)
 
     def in_parts(self, source: Source) -> Source:
         """One file as its rows or lines, where it is a table or a list."""
@@ -170,7 +177,11 @@ class Places:
             return [tuple(hinted)]
         tops = dict.fromkeys("".join(path.partition("/")[:2]) for path in self.files if not path.startswith("."))
         options = hinted or sorted(set(tops) - {target.path}, key=lambda path: (not path.endswith("/"), path))
-        if len(options) > 1 and not hinted:
+        if len(tops) > 1 and kind not in _ABOUT_ONE_TEXT and not all(path.endswith(".csv") for path in options):
+            is_one_of_many = target.effect == "edit" and hinted
+            options = [path for path in options if is_one_of_many or path.endswith(("/", ".csv"))][:_MOST_OPTIONS]
+            options += [] if is_one_of_many else [ALL_FILES]
+        elif len(options) > 1 and not hinted:
             options = [*options[:_MOST_OPTIONS], ALL_FILES]
         return [(path,) for path in options + [_NONE] * (not options or kind in _ABOUT_ONE_TEXT)]
 
@@ -182,7 +193,7 @@ class Places:
         weights = self._weigh(question, listed) if len(listed) > 1 else {}
         return max(listed, key=lambda option: weights.get(option, 0))
 
-    def _missing(self, path: str) -> OpenProgramError:
+    def missing(self, path: str) -> OpenProgramError:
         self.workspace.resolve(path)
         nearby = {*self.files[:2000], *(posixpath.dirname(name) + "/" for name in self.files[:2000])}
         close = difflib.get_close_matches(path, sorted(nearby), 1, 0.7)
@@ -193,6 +204,10 @@ class Places:
 def escape(path: str) -> str:
     """The path as a glob pattern that matches only itself."""
     return re.sub(r"[*?\[{\\]", lambda found: f"\\{found[0]}", path)
+
+
+def _matching(paths: list[str], pattern: str) -> list[str]:
+    return [path for path in paths if fnmatch.fnmatchcase(posixpath.basename(path), pattern)]
 
 
 def _hidden_part(path: str) -> str:

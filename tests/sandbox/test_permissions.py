@@ -128,7 +128,7 @@ def test_the_environment_holds_only_what_was_passed(any_backend, python, monkeyp
 def test_a_worker_imports_only_what_a_workflow_may(any_backend, project, python):
     (project / "local.py").touch()
     code = (
-        "import openprogram, pathspec, pydantic, sqlite3, importlib.util as u;"
+        "import openprogram, pydantic, sqlite3, importlib.util as u;"
         "print(pydantic.TypeAdapter(int).validate_python('7'),"
         "[*filter(u.find_spec, ['pytest', 'rich', 'pip', 'local'])])"
     )

@@ -16,7 +16,7 @@ from openprogram._grants import Grants
 from openprogram._namespace import draft_namespace
 
 _PUBLIC = ("", ".agentic_programming", ".agentic_programming.control_flow", ".tools", ".errors", ".testing")
-_PROVIDED = ("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "pathspec", "workflows")
+_PROVIDED = ("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "workflows")
 _GIVES_NO_FUNCTION = ("llm", "agent", "goal", "route", "parallel", "ask_user", "now")
 _ACTIONS = ("action", "retry", "if_true", "if_false")
 _BINDS_BY_STRING = {"globals", "locals", "vars", "exec"}

@@ -14,7 +14,7 @@ from openprogram.sandbox.keeper import PYTHON
 __all__ = ["Process", "start_worker"]
 
 _IMPORTABLE = (
-    *("openprogram", "pathspec", "pydantic"),
+    *("openprogram", "pydantic"),
     *("pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),  # what Pydantic needs
 )
 

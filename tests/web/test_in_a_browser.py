@@ -41,7 +41,9 @@ def test_live_run_grows_without_disturbing_the_reader_and_can_be_cancelled(cli, 
         assert cli.finish(running).returncode == 130
         gates["third"].set()
     ui.process.kill()
-    expect(page.locator("#offline")).to_contain_text("Out of date")
+    expect(page.locator("#offline")).to_contain_text("does not answer")
+    cli.start("ui", "--port", ui.port)
+    expect(page.locator("#offline")).to_contain_text("was restarted")
 
 
 def test_failure_is_resumed_and_markup_stays_text(cli, page):
@@ -56,6 +58,8 @@ def test_failure_is_resumed_and_markup_stays_text(cli, page):
         page.locator(".pick").click()
         expect(page.locator(".details .text")).to_have_text([MARKUP, MARKUP])
         expect(page.locator("#hit, main img, main script")).to_have_count(0)
+        page.keyboard.press("Escape")
+        expect(page.locator(".source.failed .marked")).to_have_text("raise ValueError(said)")
         page.get_by_text("Resume…").click()
         page.get_by_label("as it is now").check()
         cli.draft("def workflow(:")
@@ -101,12 +105,15 @@ def test_package_form_shows_its_grants_and_starts_a_run(cli, ui, page, workspace
     page.keyboard.press("/")
     page.keyboard.type("repeat")
     expect(page.locator("[data-row]")).to_have_text(["repeat"])
-    page.locator("[data-row]").click()
+    for key in ("Escape", "j", "Enter"):
+        page.keyboard.press(key)
     expect(page.locator(".readme")).to_contain_text("a cat")
     expect(page.locator("#hit, main img, main script, .readme [href]")).to_have_count(0)
     expect(page.locator(".imports a")).to_have_text(["keep"])
     expect(page.locator(".grants")).to_contain_text("write from keep")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("html")).to_have_css("background-color", "rgb(17, 18, 23)")
     page.locator("[name='arg.task']").fill("ab")
     page.locator("[name='arg.times']").fill("twice")
     page.locator("[name='arg.loud']").select_option("true")

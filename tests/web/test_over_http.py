@@ -28,6 +28,16 @@ def links(response, label=""):
     return [html.unescape(link) for link in re.findall(rf'(?:href|src)="(/[^"]*)"[^>]*>{label}', response.text)]
 
 
+def marked(response):
+    """The heading of the code, and the text of its marked line."""
+    found = re.search(r'<section id="source".*?<header>(.*?)</header>.*?marked">(.*?)</div>', response.text, re.DOTALL)
+    return found and tuple(map(words, found.groups()))
+
+
+def words(markup):
+    return " ".join(html.unescape(re.sub("<.*?>", "", markup)).split())
+
+
 def ended(run_id):
     with open_journal() as journal:
         return wait_until(lambda: (run := journal.get(run_id)).status != "running" and run)
@@ -49,6 +59,7 @@ def test_every_route_wants_the_token_and_our_own_host_and_origin(cli, ui):
     front = ui.request("GET", ui.path("/"), headers={"Origin": f"http://127.0.0.1:{ui.port}"})
     assert listed(front) == listed(other.get()) == ["r1"]
     assert front.headers["Referrer-Policy"] == "same-origin"
+    assert front.headers["Content-Security-Policy"].startswith("default-src 'none'; script-src 'self'; ")
     assert "Set-Cookie" not in front.headers
     taken = cli("ui", "--port", ui.port)
     assert (taken.returncode, taken.stdout) == (2, "")
@@ -57,6 +68,7 @@ def test_every_route_wants_the_token_and_our_own_host_and_origin(cli, ui):
 
 def test_runs_are_listed_filtered_searched_and_paged(ui):
     assert "openprogram do" in ui.get().text
+    assert "openprogram create" in ui.get("/packages").text
     store("lost", status="running")
     store("broken", "Été 论文", "failed", "only 50% <done> \udc80")
     for number in range(101):
@@ -66,10 +78,10 @@ def test_runs_are_listed_filtered_searched_and_paged(ui):
     older = ui.request("GET", links(newest, "Older")[0])
     assert listed(older) == ["fine0", "broken", "lost"]
     assert "ValueError: only 50% &lt;done&gt;" in older.text
-    for query in [{"status": "failed"}, *({"q": words} for words in ("论文", "éTÉ", "50% ONLY", "broke"))]:
+    for query in [{"status": "failed"}, *({"q": text} for text in ("论文", "éTÉ", "50% ONLY", "broke"))]:
         assert listed(ui.get(**query)) == ["broken"]
     assert listed(ui.get(status="interrupted")) == ["lost"]
-    for query in [{"status": "running"}, *({"q": words} for words in ("message", "_", "\0"))]:
+    for query in [{"status": "running"}, *({"q": text} for text in ("message", "_", "\0"))]:
         assert "No run matches" in ui.get(**query).text
     assert ui.get("/runs/gone").status == 404
     assert ui.get("/runs/lost", call="x").status == 400
@@ -90,19 +102,45 @@ def test_long_run_is_paged_to_its_selected_call_and_folds(ui):
 
 
 def test_every_link_leads_to_a_page(cli, ui):
-    make_package("inner", "return task.upper()")
+    make_package("inner", "return task.uper()")
     make_package("outer", "return inner(task)", top="from workflows.inner import inner")
     make_package("broken", committed=False)
-    assert cli("run", "outer", "hi", "--id", "运行:1@a+b=c").returncode == 0
+    make_package("idle", parameters="task, n: int, tone='dry'", toml='[tool.openprogram]\npermissions = ["write"]')
+    assert cli("run", "outer", "hi", "--id", "运行:1@a+b=c").returncode == 1
     waiting, pages = [ui.path("/")], {}
     while waiting:
         if (link := waiting.pop()) not in pages:
             pages[link] = ui.request("GET", link)
             assert pages[link].status == 200, link
             waiting += links(pages[link])
-    marked = {line for page in pages.values() for line in re.findall(r'line marked">(.*)', page.text)}
-    assert ["return inner(task)" in re.sub("<.*?>", "", line) for line in marked] == [True]
+    assert {marked(page) for page in pages.values()} == {
+        None,
+        ("inner/workflow.py line 6 raised AttributeError", "return task.uper()"),
+        ("outer/workflow.py line 5", "def outer(task: str):"),
+        ("outer/workflow.py line 6", "return inner(task)"),
+    }
+    idle = pages[ui.path("/packages/idle")].text
+    assert 'openprogram run idle "TASK" --arg n=VALUE --allow write' in words(idle)
+    assert 'placeholder="dry"' in idle
     assert any("has no commit" in page.text for page in pages.values())
+
+
+def test_run_says_why_it_branched_and_where_it_failed(cli, ui):
+    code = """\
+        def workflow():
+            parallel([lambda: read_file("caught.txt")], return_exceptions=True)
+            return conditional("It is sunny", "Rain", if_false=lambda: %s)
+    """
+    with MockProvider(["NO. It rains."]) as mock:
+        cli("run", cli.draft(code % "1 / 0"), "--id", "r1", env=mock.env)
+        cli("resume", "r1", "--code", cli.draft(code % "read_file('coat.txt')"), env=mock.env)
+    first, second = ui.get("/runs/r1", attempt=1), ui.get("/runs/r1")
+    assert "judge It is sunny NO It rains." in words(first.text)
+    assert "Attempt 1 ended with ZeroDivisionError" in first.text
+    assert marked(first)[0] == "draft.py line 3 raised ZeroDivisionError"
+    assert 'id="details' not in first.text
+    assert marked(second)[0] == "draft.py line 3"
+    assert "coat.txt" in second.text.partition('id="details')[2]
 
 
 def test_answered_run_outlives_the_server_and_can_be_redone(cli):
@@ -140,12 +178,16 @@ def test_uncertain_call_is_settled_then_changes_are_undone_and_the_draft_is_save
     cli("run", cli.draft(code), "--id", "r1", "--allow", "write")
     ui.post("/runs/r1/resume")
     ended("r1")
-    [field] = set(re.findall(r'name="(pending\.\d+)" value="(?:retry|skip)"', ui.get("/runs/r1").text))
+    assert "may or may not have happened: send()" in ui.get().text
+    paused = ui.get("/runs/r1")
+    assert marked(paused)[1] == 'return send() or "skipped"'
+    [field] = set(re.findall(r'name="(pending\.\d+)" value="(?:retry|skip)"', paused.text))
     ui.post("/runs/r1/resume", {field: "skip"})
     assert ended("r1").result == "skipped"
     assert "<ins>hello</ins>" in ui.get("/runs/r1/changes").text
     assert "Restored 1 path" in ui.post("/runs/r1/undo").text
     assert not (workspace / "out.txt").exists()
+    assert 'id="resume"' in ui.get("/runs/r1").text  # which its warning now suggests
     cli("run", cli.draft("def workflow():\n    return 'Hello'"), "--id", "r2")
     assert "cannot name a package" in ui.post("/runs/r2/save", {"name": "two words"}).text
     assert "Saved as greet" in ui.post("/runs/r2/save", {"name": "greet"}).text

@@ -97,6 +97,7 @@ def undo(visit: Visit, run_id: str) -> Notice:
     undone = changes.undo(visit.journal, run_id)
     lines = [f"{item.path} was left as it is: {item.reason}" for item in (*undone.conflicts, *undone.left)]
     title = f"Restored {len(undone.restored):,} path{'s' * (len(undone.restored) != 1)}"
+    title += f", and left {len(lines):,}" * bool(lines)
     lines += [f"To put one back all the same: openprogram undo {run_id} --force PATH"] * bool(undone.conflicts)
     return Notice("bad" if undone.conflicts else "good", title, tuple(lines))
 

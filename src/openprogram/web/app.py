@@ -72,12 +72,16 @@ def build_app(site: Site) -> ASGIApp:
     def not_found(request: Request, error: Exception) -> Response:
         return renderer.notice(Notice("bad", "Not found", ("There is no such page.",)), 404)
 
+    def fault(request: Request, error: Exception) -> Response:
+        lines = (f"{type(error).__name__}: {error}", "The terminal of `openprogram ui` has the traceback.")
+        return renderer.notice(Notice("bad", "OpenProgram has failed here", lines), 500)
+
     routes = [
         *(route(path, page, "GET") for path, page in _PAGES.items()),
         *(route(path, action, "POST") for path, action in _ACTIONS.items()),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
-    return Guard(Starlette(routes=routes, exception_handlers={404: not_found}), site)
+    return Guard(Starlette(routes=routes, exception_handlers={404: not_found, 500: fault}), site)
 
 
 async def _form(request: Request) -> ImmutableMultiDict[str, str] | None:

@@ -84,7 +84,7 @@ def _carry_out(order: Order, reply: _Reply) -> None:
         timer = threading.Timer(0 if order.run else _PATIENCE_SECONDS, reply, [run_id])
         timer.start()
         try:
-            drive(journal, claim, lambda event: event.call and reply(run_id), latch=latch)
+            drive(journal, claim, lambda event: reply(run_id) if event.call else None, latch=latch)
         finally:
             timer.cancel()
         reply(run_id)

@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import pygments
+import pygments  # type: ignore[import-untyped]
 from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
-from pygments.formatters import HtmlFormatter
-from pygments.lexers import get_lexer_by_name
+from pygments.formatters import HtmlFormatter  # type: ignore[import-untyped]
+from pygments.lexers import get_lexer_by_name  # type: ignore[import-untyped]
 
 _MAX_COLOURED = 100_000
 _MAX_MARKDOWN = 200_000
@@ -35,6 +35,12 @@ def code(source: str, file: str = ".py") -> list[Markup]:
         return [escape(line) for line in source.removesuffix("\n").split("\n")]
     html = pygments.highlight(source, get_lexer_by_name(language, stripnl=False), HtmlFormatter(nowrap=True))
     return [Markup(line) for line in html.removesuffix("\n").split("\n")]
+
+
+def indentation(line: Markup) -> int:
+    """In levels of four spaces, so that a line that wraps can go on further in than it began."""
+    text = re.sub("<[^>]*>", "", line[:200]).expandtabs(4)
+    return min(6, (len(text) - len(text.lstrip(" "))) // 4)
 
 
 def diff(unified: str) -> list[DiffLine]:

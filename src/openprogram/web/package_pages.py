@@ -1,6 +1,8 @@
 """The list of packages, and the pages of one package."""
 
 import json
+import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -19,19 +21,22 @@ RECENT_RUNS = 8
 
 @dataclass(frozen=True)
 class Field:
-    """A parameter in the form. `kind` is its type in JSON's words, and `choices` all its values, if they are few."""
+    """A parameter in the form. `kind` is its type in JSON's words, and `choices` all its values, if they are few.
+
+    `default` is written as it would be typed.
+    """
 
     parameter: Parameter
     kind: str
     choices: tuple[str, ...]
+    default: str
     help: str
 
 
 def package_list(visit: Visit) -> Page:
     words = visit.text("q")[:200]
-    return Page(
-        "packages.html", {"packages": catalog.search(words) if words else catalog.list_packages(), "words": words}
-    )
+    packages = catalog.search(words) if words else catalog.list_packages()
+    return Page("packages.html", {"packages": packages, "words": words, "asks_for": _asks_for})
 
 
 def overview(visit: Visit, name: str) -> Page:
@@ -47,6 +52,7 @@ def overview(visit: Visit, name: str) -> Page:
         "fields": _fields(package),
         "settings": settings,
         "permissions": permissions,
+        "command": _command(package, permissions),
         "runs": list(islice(own, RECENT_RUNS)),
         "used_by": [other.name for other in packages.values() if name in other.calls],
         "known": packages,
@@ -76,15 +82,30 @@ def _files(package: Package) -> dict[str, str]:
     return catalog.source_files(package.name, package.commit) if package.commit else {}
 
 
+def _asks_for(package: Package) -> list[str]:
+    return [*package.permissions, *(f"dep={Requirement(text).name}" for text in package.dependencies)]
+
+
 def _requested(package: Package, packages: dict[str, Package]) -> dict[str, str]:
     """Each permission that the package or one that it reaches asks for, and who asks."""
-    reached, permissions = [package.name], {}
+    reached = [package.name]
+    permissions: dict[str, str] = {}
     for name in reached:  # grows as imports are followed
         if other := packages.get(name):
-            wanted = [*other.permissions, *(f"dep={Requirement(text).name}" for text in other.dependencies)]
-            permissions |= {permission: name for permission in wanted if permission not in permissions}
+            permissions |= {permission: name for permission in _asks_for(other) if permission not in permissions}
             reached += [called for called in other.calls if called not in reached]
     return permissions
+
+
+def _command(package: Package, permissions: Iterable[str]) -> str:
+    """A command that is not refused, with placeholders in capitals."""
+    words = ["openprogram run", package.name]
+    for position, parameter in enumerate(package.parameters):
+        if (position, parameter.name) == (0, "task"):
+            words.append('"TASK"')
+        elif parameter.default is None:
+            words.append(f"--arg {parameter.name}=VALUE")
+    return " ".join([*words, *(f"--allow {shlex.quote(permission)}" for permission in permissions)])
 
 
 def _fields(package: Package) -> list[Field]:
@@ -94,6 +115,11 @@ def _fields(package: Package) -> list[Field]:
         options = [option for option in whole.get("anyOf", [whole]) if option.get("type") != "null"]
         schema: dict[str, Any] = options[0] if len(options) == 1 else {}
         values = [True, False] if schema.get("type") == "boolean" else schema.get("enum", [])
-        choices = tuple(value if isinstance(value, str) else json.dumps(value) for value in values)
-        fields.append(Field(parameter, schema.get("type", ""), choices, whole.get("description", "")))
+        default = _as_typed(whole["default"]) if whole.get("default") is not None else parameter.default or ""
+        choices = tuple(map(_as_typed, values))
+        fields.append(Field(parameter, schema.get("type", ""), choices, default, whole.get("description", "")))
     return fields
+
+
+def _as_typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

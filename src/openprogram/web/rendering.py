@@ -27,8 +27,8 @@ class Renderer:
         )
         self._templates.globals |= {"url": site.url, "token": site.token, "cluster": site.cluster}
         filters = (age, arguments, as_text, clock, count, duration, headline, money, one_line)
-        self._templates.filters |= {function.__name__: function for function in filters}
-        self._templates.filters |= {"markdown": markup.markdown, "code": markup.code, "diff": markup.diff}
+        for_markup = (markup.code, markup.diff, markup.indentation, markup.markdown)
+        self._templates.filters |= {function.__name__: function for function in (*filters, *for_markup)}
 
     def page(self, page: Page, status: int = 200) -> HTMLResponse:
         return HTMLResponse(printable(self._templates.get_template(page.template).render(page.context)), status)

@@ -7,15 +7,15 @@ from itertools import islice
 from typing import Any, get_args
 
 from openprogram import errors
-from openprogram._text import one_line
-from openprogram.catalog import Bundle
-from openprogram.journal import Attempt, Run, StoredCall
+from openprogram.journal import Attempt, ErrorInfo, Run, StoredCall
 from openprogram.journal.rows import Status
-from openprogram.journal.views import CallInfo, call_info, latest_executed, prompt_text
+from openprogram.journal.views import call_info, latest_executed
 from openprogram.runs import changes as run_changes
 from openprogram.runs.advice import next_step
+from openprogram.web.excerpts import excerpt
 from openprogram.web.graph import Graph, Row, Totals
-from openprogram.web.rendering import arguments, headline
+from openprogram.web.labels import label, question
+from openprogram.web.rendering import arguments
 from openprogram.web.visit import NotFound, Page, Visit
 
 RUNS_PER_PAGE = 100
@@ -26,15 +26,6 @@ _MAX_COMPARED_LINES = 5000
 _STOP_STATUSES = {
     stop.__name__: stop.status for stop in (errors.BudgetSpent, errors.TimedOut, errors.InputNeeded, errors.Cancelled)
 }
-
-
-@dataclass(frozen=True)
-class Label:
-    """A call in one line. `verdict` is what a judgment came to, and `remark` its reason or the call's error."""
-
-    text: str
-    verdict: str
-    remark: str
 
 
 @dataclass(frozen=True)
@@ -78,16 +69,17 @@ def _searched_text(run: Run) -> str:
 def calls(visit: Visit, run_id: str) -> Page:
     context = _heading(visit, run_id)
     run, history, journal = context["run"], context["attempts"], visit.journal
-    chosen = visit.number("call")
-    number = journal.call(run_id, chosen).attempt if chosen else visit.number("attempt")
+    chosen, asked_for = visit.number("call"), visit.number("attempt")
+    # An uncertain call belongs to an earlier attempt than the one that it paused.
+    focus = chosen or (run.pending[0]["id"] if run.pending and not asked_for else None)
+    number = journal.call(run_id, focus).attempt if focus else asked_for
     attempt = next((attempt for attempt in history if attempt.number == number), history[-1])
     running = run.status == "running" and attempt is history[-1]
     graph = Graph(attempt, list(journal.calls(run_id, attempt.number)), running=running)
     folded = {int(text) for text in re.findall(r"\d{1,17}", visit.text("fold"))}
     troubled, only_troubled = graph.troubled(), visit.text("only") == "trouble"
     rows = troubled if only_troubled else graph.visible(folded)
-    failed = attempt.error and attempt.error.type not in _STOP_STATUSES
-    selected = graph.rows.get(chosen) if chosen else troubled[-1] if troubled and failed else None
+    selected = graph.rows.get(focus) if focus else _culprit(visit, run, attempt, troubled)
     position = next((index for index, row in enumerate(rows) if row is selected), 0)
     pages = -(-len(rows) // CALLS_PER_PAGE)
     page = max(1, min(visit.number("page") or position // CALLS_PER_PAGE + 1, pages))
@@ -97,39 +89,36 @@ def calls(visit: Visit, run_id: str) -> Page:
         "attempt": attempt,
         "graph": graph,
         "rows": shown,
-        "labels": {call.id: _label(call_info(call)) for call in bodies},
+        "labels": {call.id: label(call_info(call)) for call in bodies},
         "total": len(rows),
         "page": page,
         "pages": pages,
         "folded": folded,
         "troubled": len(troubled),
         "selected": selected,
+        "excerpt": excerpt(journal, run, attempt, selected.call if selected else None),
         "saving": _saving(visit, run_id, [row.call for row in graph.rows.values()]),
         "can_redo": context["can_resume"] and attempt.number == latest_executed(history),
         "whole": bool(visit.text("whole")),
         "view": {
-            "attempt": visit.number("attempt"),
+            "attempt": asked_for,
             "call": chosen,
             "fold": "-".join(map(str, sorted(folded))),
             "only": "trouble" * only_troubled,
         },
     }
-    return Page("calls.html", context | _details(visit, run, attempt, selected))
+    return Page("calls.html", context | (_details(visit, run, selected) if selected else {}))
 
 
-def _label(info: CallInfo) -> Label:
-    text = prompt_text(info.prompt)
-    if info.kind == "model":
-        reply = info.result or {}
-        wishes = ", ".join(wish["name"] for wish in reply.get("tool_calls", ()))
-        text = f"asks for {wishes}" if wishes else reply.get("text", "")
-    elif info.name == "ask_user" and isinstance(info.prompt, dict):
-        text = str(info.prompt.get("question"))
-    elif info.kind == "llm" and info.name != "llm":  # the question follows the text that is judged
-        text = re.split(r"</(?:text|tool_results)\d*>", text)[-1]
-    judged = info.kind == "llm" and info.name != "llm" and info.result is not None
-    remark = f"{info.error.type}: {info.error.message}" if info.error else info.note if judged else ""
-    return Label(one_line(text, 160), one_line(str(info.result), 40) if judged else "", one_line(remark, 160))
+def _culprit(visit: Visit, run: Run, attempt: Attempt, troubled: list[Row]) -> Row | None:
+    """The call whose error ended the attempt. There is none if plain code raised it, whatever else was caught."""
+    suspects = [row for row in troubled if row.call.kind not in ("function", "parallel")]
+    if not (attempt.error and suspects):
+        return None
+    rows = {row.call.id: row for row in suspects[:CALLS_PER_PAGE] + suspects[-CALLS_PER_PAGE:]}
+    wanted = ErrorInfo(attempt.error.type, attempt.error.message)
+    found = [call for call in visit.journal.calls(run.id, bodies=True, ids=[*rows]) if call_info(call).error == wanted]
+    return rows[found[-1].id] if found else None
 
 
 def _saving(visit: Visit, run_id: str, taken: list[StoredCall]) -> Saving | None:
@@ -145,28 +134,17 @@ def _saving(visit: Visit, run_id: str, taken: list[StoredCall]) -> Saving | None
     return Saving(totals, seconds)
 
 
-def _details(visit: Visit, run: Run, attempt: Attempt, selected: Row | None) -> dict[str, Any]:
-    """The selected call in full, and the code that made it."""
-    file, line = (selected.call.file, selected.call.line) if selected else ("", 0)
-    own = "draft.py" if run.target.kind == "task" else headline(run.target)
-    sources = {} if attempt.code is None else {own: attempt.code}
-    if run.target.kind == "package":
-        own = f"workflows/{own.partition('@')[0]}/workflow.py"
-    if (file or own).startswith("workflows/") and (bundle := visit.journal.bundle(run.id)):
-        name, _, path = (file or own).removeprefix("workflows/").partition("/")
-        snapshot = Bundle.from_bytes(bundle).snapshots.get(name)
-        if snapshot and path in snapshot.files:
-            sources[file or own] = snapshot.files[path].decode("utf-8-sig", "replace")
-    if file not in sources:
-        file, line = own, 0
-    details: dict[str, Any] = {"file": file, "line": line, "source": sources.get(file)}
-    if selected:
-        request = selected.children[0] if selected.children and selected.children[0].merged else selected
-        found = visit.journal.calls(run.id, bodies=True, ids=[selected.call.id, request.call.id])
-        infos = [call_info(call) for call in found]
-        original = request.call.source and visit.journal.call(run.id, request.call.source)
-        details |= {"info": infos[0], "request": infos[-1] if infos[-1].kind == "model" else None, "original": original}
-    return details
+def _details(visit: Visit, run: Run, selected: Row) -> dict[str, Any]:
+    """The selected call in full."""
+    request = selected.children[0] if selected.children and selected.children[0].merged else selected
+    found = visit.journal.calls(run.id, bodies=True, ids=[selected.call.id, request.call.id])
+    infos = [call_info(call) for call in found]
+    return {
+        "info": infos[0],
+        "question": question(infos[0]),
+        "request": infos[-1] if infos[-1].kind == "model" else None,
+        "original": request.call.source and visit.journal.call(run.id, request.call.source),
+    }
 
 
 def attempts(visit: Visit, run_id: str) -> Page:
@@ -180,7 +158,7 @@ def attempts(visit: Visit, run_id: str) -> Page:
                 if len(old) + len(new) <= _MAX_COMPARED_LINES:  # difflib can take quadratic time
                     diffs[attempt.number] = "\n".join(difflib.unified_diff(old, new, lineterm=""))
             before = attempt.code
-    return Page("attempts.html", {**context, "diffs": diffs, "stop_statuses": _STOP_STATUSES})
+    return Page("attempts.html", {**context, "diffs": diffs})
 
 
 def changes(visit: Visit, run_id: str) -> Page:
@@ -204,6 +182,7 @@ def _heading(visit: Visit, run_id: str) -> dict[str, Any]:
         "run": run,
         "attempts": visit.journal.attempts(run_id) or [Attempt(1)],
         "advice": advice,
+        "stop_statuses": _STOP_STATUSES,
         "wanted_permission": wanted and wanted[1],
         "can_resume": run.status != "running" and run.target.kind != "python",
     }

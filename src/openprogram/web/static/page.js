@@ -3,6 +3,8 @@
 
 const find = (selector) => document.querySelector(selector);
 const parse = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
+const SILENT = "openprogram ui does not answer. Is it still running?";
+const RESTARTED = "openprogram ui was restarted. Open the new address that it printed.";
 let newest = 0; // of the requests for a page; the answer to an older one is dropped
 let sending = false;
 let rested = 0; // milliseconds since the last refresh
@@ -48,9 +50,11 @@ function keyed(parent) {
 
 async function load(address) {
   const mine = ++newest;
+  let cause = SILENT;
   try {
     const response = await fetch(address);
     const page = await parse(response);
+    cause = response.status === 403 ? RESTARTED : (page.querySelector(".notice p")?.textContent ?? cause);
     if (!page.querySelector("main") || response.status >= 500) throw new Error(response.statusText);
     find("#offline").textContent = "";
     if (mine !== newest) return;
@@ -59,7 +63,7 @@ async function load(address) {
     morph(find("main"), page.querySelector("main"));
     if (find(".line.marked") !== marked) showMarkedLine();
   } catch {
-    find("#offline").textContent = "Out of date: openprogram ui does not answer";
+    find("#offline").textContent = `Out of date: ${cause}`;
   }
 }
 
@@ -95,12 +99,13 @@ async function send(form) {
     const address = form.getAttribute("action");
     const response = await fetch(address, { method: "POST", body: new URLSearchParams(new FormData(form)) });
     if (response.redirected) return location.assign(response.url);
-    const notice = (await parse(response)).querySelector(".notice") ?? plainNotice(`Error ${response.status}`);
+    const cause = response.status === 403 ? RESTARTED : `Error ${response.status}`;
+    const notice = (await parse(response)).querySelector(".notice") ?? plainNotice(cause);
     if (response.ok) form.closest("details")?.removeAttribute("open");
     await load(location.href);
     tell(notice, response.ok ? find("#notices") : (form.querySelector(".body") ?? form));
   } catch {
-    tell(plainNotice("openprogram ui does not answer. Is it still running?"), form);
+    tell(plainNotice(SILENT), form);
   } finally {
     sending = false;
     button.removeAttribute("aria-busy");

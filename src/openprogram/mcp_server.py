@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import signal
 import sys
 import time
 from collections import deque
@@ -40,6 +41,7 @@ def serve(given: Mapping[str, Any], in_cluster: bool = False) -> None:
 
 async def _serve(given: Mapping[str, Any], in_cluster: bool) -> None:
     slots = anyio.CapacityLimiter(MAX_RUNS_AT_ONCE)  # the default one also reads stdin, and must not fill up
+    under_way: set[Latch] = set()
 
     async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=await anyio.to_thread.run_sync(_tools))
@@ -48,16 +50,36 @@ async def _serve(given: Mapping[str, Any], in_cluster: bool) -> None:
         progress = _Progress(context)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(progress.report)
-            result = await anyio.to_thread.run_sync(_call, call, given, in_cluster, progress, limiter=slots)
+            under_way.add(progress.latch)
+            try:
+                result = await anyio.to_thread.run_sync(_call, call, given, in_cluster, progress, limiter=slots)
+            finally:
+                under_way.remove(progress.latch)
             await progress.flush()
+            if "progress_token" in (context.meta or {}):
+                await anyio.sleep(_REPORT_SECONDS)  # the TypeScript SDK calls news that comes with the result an error
             tasks.cancel_scope.cancel()
         return result
 
     server: Server[Any] = Server(
         "openprogram", version=version("openprogram-workflows"), on_list_tools=list_tools, on_call_tool=call_tool
     )
-    async with stdio_server() as (incoming, outgoing):
+    async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as watching:
+        watching.start_soon(_end_on_signal, under_way)
         await server.run(incoming, outgoing, server.create_initialization_options())
+        watching.cancel_scope.cancel()
+
+
+async def _end_on_signal(under_way: set[Latch]) -> None:
+    """Cancel the runs, then die of the signal. Unwinding would wait for the thread that is blocked on stdin."""
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        number = await anext(signals)
+    signal.signal(number, signal.SIG_DFL)  # a second one does not wait
+    while under_way:
+        for latch in under_way:
+            latch.cancel()
+        await anyio.sleep(_REPORT_SECONDS)
+    signal.raise_signal(number)
 
 
 class _Progress:
@@ -97,17 +119,20 @@ class _Progress:
 
 
 def _tools() -> list[types.Tool]:
-    packages = catalog.list_packages()
-    for package in packages:
-        if package.problem:
-            print(printable(f"warning: {package.name} is not offered. {package.problem}"), file=sys.stderr)
     with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(_tool, [package for package in packages if not package.problem]))
+        return [tool for tool in pool.map(_tool, catalog.list_packages()) if tool]
 
 
-def _tool(package: catalog.Package) -> types.Tool:
-    description = _sendable(package.description or package.signature)
-    return types.Tool(name=package.name, description=description, input_schema=_sendable(entry_schema(package)))
+def _tool(package: catalog.Package) -> types.Tool | None:
+    problem = package.problem
+    if not problem:
+        try:
+            description, schema = _sendable([package.description or package.signature, entry_schema(package)])
+            return types.Tool(name=package.name, description=description, input_schema=schema)
+        except Exception as error:  # whatever one package's source provokes must not hide the others
+            problem = f"Its parameters cannot be read: {type(error).__name__}: {error}"
+    sys.stderr.write(printable(f"warning: {package.name} is not offered. {problem}") + "\n")
+    return None
 
 
 def _call(
@@ -126,14 +151,15 @@ def _call(
             return _result(drive(journal, prepare(journal), progress.hear, latch=progress.latch))
     except OpenProgramError as error:
         hint = " (a flag of `openprogram mcp`, which only the user can add)" if "--allow" in str(error) else ""
-        return types.CallToolResult(content=[_text(f"{error}{hint}")], is_error=True)
+        cause = str(error).partition(". Give TASK first")[0]  # how to type arguments is of no use to a client
+        return types.CallToolResult(content=[_text(f"{cause}{hint}")], is_error=True)
 
 
 def _result(run: Run) -> types.CallToolResult:
     if run.status == "completed":
         text = run.result if isinstance(run.result, str) else json.dumps(run.result, ensure_ascii=False)
     else:
-        lines = [f"Run {run.id} {run.status}.", run.error and f"{run.error.type}: {run.error.message}"]
+        lines = [f"Run {run.id} {run.status}.", f"{run.error.type}: {run.error.message}" if run.error else ""]
         lines += [f"{entry['kind']}: {entry.get('question') or entry.get('call')}" for entry in run.pending]
         text = "\n".join(filter(None, [*lines, next_step(run)]))
     return types.CallToolResult(

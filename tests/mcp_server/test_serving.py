@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -37,6 +38,7 @@ def test_packages_are_listed_and_called_with_progress_and_can_be_cancelled(works
         "shout", "return llm(task) * times", parameters="task: str, times: int = 1", toml='description = "Loud."'
     )
     make_package("broken", "return (")
+    make_package("deep", parameters="task: Wide", top=f"Wide = {'|'.join(['int'] * 1500)}")
     make_package("nosy", top=f"open({str(workspace / 'imported')!r}, 'w')")
     news = []
 
@@ -44,8 +46,9 @@ def test_packages_are_listed_and_called_with_progress_and_can_be_cancelled(works
         news.append((progress, message))
 
     async def scenario(client):
-        nosy, shout = (await client.list_tools()).tools
-        assert (nosy.name, shout.name, shout.description) == ("nosy", "shout", "Loud.")
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        shout = tools["shout"]
+        assert (tools.keys() - {"deep"}, shout.description) == ({"nosy", "shout"}, "Loud.")
         assert shout.input_schema["properties"]["times"] == {"type": "integer", "default": 1}
         assert shout.input_schema["required"] == ["task"]
         assert not (workspace / "imported").exists()
@@ -59,7 +62,8 @@ def test_packages_are_listed_and_called_with_progress_and_can_be_cancelled(works
             await anyio.to_thread.run_sync(mock.wait_for, 2)
             tasks.cancel_scope.cancel()
         await anyio.to_thread.run_sync(wait_until, lambda: "cancelled" in statuses().values())
-        assert len((await client.list_tools()).tools) == 2
+        make_package("later")
+        assert {tool.name for tool in (await client.list_tools()).tools} == {*tools, "later"}
 
     with MockProvider(["HI", Answer("late", delay=FOREVER)]) as mock:
         served(scenario, env=mock.env)
@@ -77,7 +81,8 @@ def test_whatever_does_not_complete_is_a_tool_error(workspace):
             refused = await client.call_tool(name, {"task": "x"})
             assert refused.is_error
             assert cause in refused.content[0].text
-        assert "do not fit" in (await client.call_tool("writer", {"task": "x", "allow": ["write"]})).content[0].text
+        unfit = await client.call_tool("writer", {"task": "x", "allow": ["write"]})
+        assert unfit.content[0].text.endswith("unexpected keyword argument 'allow'")
         assert statuses() == {}
         for name, status, cause in [("writer", "failed", "PermissionDenied"), ("asker", "paused", "Which colour?")]:
             stopped = await client.call_tool(name, {"task": "x"})
@@ -90,12 +95,12 @@ def test_whatever_does_not_complete_is_a_tool_error(workspace):
     served(scenario)
 
 
-@pytest.mark.parametrize("leaves_early", [False, True])
-def test_stdout_is_only_the_protocol_and_a_client_that_leaves_stops_its_runs(cli, workspace, leaves_early):
+@pytest.mark.parametrize("ending", ["waits", "leaves", "signals"])
+def test_stdout_is_only_the_protocol_and_a_client_that_leaves_stops_its_runs(cli, workspace, ending):
     body = "print('noise'); write_file('out.txt', 'x'); time.sleep(float(task)); return 'odd \\udc80'"
     make_package("noisy", body, top=f"import time\n{TOOLS}")
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
-    call = {"name": "noisy", "arguments": {"task": "600" if leaves_early else "0"}}
+    call = {"name": "noisy", "arguments": {"task": "0" if ending == "waits" else "600"}}
     command = [sys.executable, "-m", "openprogram", "mcp", "--allow", "write"]
     server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     cli.started.append(server)
@@ -108,7 +113,11 @@ def test_stdout_is_only_the_protocol_and_a_client_that_leaves_stops_its_runs(cli
     send(method="notifications/initialized")
     send(id=2, method="tools/call", params=call)
     wait_until((workspace / "out.txt").exists)
-    if not leaves_early:
+    if ending == "signals":
+        server.send_signal(signal.SIGINT)
+        assert server.wait(60) == -signal.SIGINT  # with its stdin still open
+    elif ending == "waits":
         assert json.loads(server.stdout.readline())["result"]["content"][0]["text"] == "odd ?"
     assert all(json.loads(line)["jsonrpc"] for line in cli.finish(server).stdout.splitlines())
-    assert (server.returncode, *statuses().values()) == (0, "cancelled" if leaves_early else "completed")
+    assert ending == "signals" or server.returncode == 0
+    assert [*statuses().values()] == ["completed" if ending == "waits" else "cancelled"]

@@ -42,19 +42,33 @@ def _parts(function: Any, lines: list[str], seen: set[int]) -> Iterator[str]:
     seen.add(id(function))
     bindings, definitions = _index("".join(lines))
     own = definitions.get((function.__code__.co_firstlineno, function.__code__.co_name))
-    yield ast.unparse(own) if own else _compiled(function.__code__)
+    yield _spelled(own) if own else _compiled(function.__code__)
     waiting = _names(own) if own else _code_names(function.__code__)
     names = set(waiting)
     while waiting:
         for statement in bindings.get(waiting.pop(), ()):
             if not isinstance(statement, ast.Import | ast.ImportFrom):
-                yield ast.unparse(statement)
+                yield _spelled(statement)
                 waiting += (found := [name for name in _names(statement) if name not in names])
                 names.update(found)
     for name in names & function.__globals__.keys():
         imported = any(isinstance(statement, ast.Import | ast.ImportFrom) for statement in bindings.get(name, ()))
         if imported or name not in bindings:  # from another of the author's files, or another cell of a notebook
             yield from _elsewhere(name, function.__globals__[name], names, seen)
+
+
+def _spelled(node: object) -> str:
+    """A syntax tree as text that is the same on every Python, as neither `ast.unparse` nor `ast.dump` is."""
+    if isinstance(node, list):
+        return f"[{','.join(map(_spelled, node))}]"
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if isinstance(node, ast.JoinedStr):  # some versions leave empty pieces of text in it
+        return "f" + _spelled([part for part in node.values if not isinstance(part, ast.Constant) or part.value])
+    if not isinstance(node, ast.AST):
+        return ascii(node)
+    fields = (f"{name}={_spelled(value)}" for name, value in ast.iter_fields(node) if value not in (None, []))
+    return f"{type(node).__name__}({','.join(fields)})"
 
 
 def _elsewhere(name: str, value: Any, names: set[str], seen: set[int]) -> Iterator[str]:

@@ -97,6 +97,7 @@ def test_a_cycle_is_shown_as_its_path():
         ("import importlib; importlib.import_module('workflows.b')", "dynamic import"),
         ("from importlib import import_module as load; n = 'b'; load(f'workflows.{n}')", "dynamic import"),
         ("n = 'workflows.b'; __import__(n)", "dynamic import"),
+        ("exec('from workflows.b import b')", "dynamic import"),
         ("def broken(:", "a/workflow.py:2: SyntaxError"),
     ],
 )
@@ -121,6 +122,11 @@ def test_a_dynamic_import_of_anything_else_is_allowed():
         ({"pyproject.toml": "[project]\nname='b'"}, 'Set name = "a"'),
         ({"pyproject.toml": "[project]\nname='a'\ndependencies='six'"}, "must be a list of strings"),
         ({"pyproject.toml": "[project]\nname='a'\n[tool.openprogram]\npermissions=['root']"}, "not a permission"),
+        ({"pyproject.toml": "[project]\nname='a'\ndependecies=['six']"}, "Did you mean `project.dependencies`"),
+        ({"pyproject.toml": "[project]\nname='a'\n[tool.openprogam]"}, "Did you mean `tool.openprogram`"),
+        ({"pyproject.toml": "[project]\nname='a'\n[tools.openprogram]"}, "Did you mean `tool`"),
+        ({"pyproject.toml": "[project]\nname='a'\npermissions=['write']"}, "belongs under [tool.openprogram]"),
+        ({"workflow.py": "async def a(task): pass"}, "cannot be async"),
         ({"workflow.py": entry("other")}, "defines no function a"),
         ({"__init__.py": ""}, "from .workflow import a"),
     ],
@@ -128,6 +134,19 @@ def test_a_dynamic_import_of_anything_else_is_allowed():
 def test_a_bad_layout_is_refused(files, message):
     make_package("a", files=files)
     assert message in refusal()
+
+
+def test_a_manifest_may_have_other_tools_keys_and_spell_its_name_as_a_distribution():
+    manifest = """
+        [project]
+        name = "Paper-Search"
+        dynamic = ["version"]
+        optional-dependencies.test = ["pytest"]
+        entry-points."openprogram.workflows".paper_search = "workflows.paper_search:paper_search"
+        [tool.ruff]
+    """
+    make_package("paper_search", files={"pyproject.toml": manifest})
+    assert list(bundle_package("paper_search", NONE).commits) == ["paper_search"]
 
 
 def test_files_from_windows_work():

@@ -30,6 +30,19 @@ def test_a_new_package_publishes_with_no_git_identity(cli, home, tmp_path):
         init_package("论文")
 
 
+@pytest.mark.parametrize("name", ["llm", "model", "unittest", "tests"])
+def test_init_refuses_a_name_under_which_its_own_test_would_fail(name):
+    with pytest.raises(Refused, match="Choose another name"):
+        init_package(name)
+    assert list_packages() == []
+
+
+@pytest.mark.parametrize("source", ["", "."])
+def test_add_says_when_it_is_given_no_package(workspace, source):
+    with pytest.raises(Refused, match=r"Give a Git URL|is no package"):
+        add_package(source)
+
+
 @pytest.mark.parametrize(
     ("files", "problem"),
     [
@@ -57,6 +70,7 @@ def test_check_reads_the_working_tree(files, problem):
         ({}, "has no tests"),
         (suite("self.skipTest('later')"), "has no tests"),
         (suite("self.assertEqual(a('x'), 'y')"), "'x' != 'y'"),
+        ({**PASSING, "tests/test_more.py": "from a import a"}, "Import the package as: from workflows.a import a"),
         (suite("os._exit(0)"), "did not run to their end"),
         ({**suite("a('x')"), "workflow.py": entry("a", "llm(task)")}, "no reply for request 1"),
     ],
@@ -67,6 +81,7 @@ def test_publish_commits_nothing_unless_tests_pass(files, message):
     before = git(folder, "status", "--porcelain"), git(folder, "rev-parse", "HEAD")
     report = publish_package("a", Settings())
     assert message in report.problems[0] + report.output
+    assert "importlib" not in report.output
     assert (git(folder, "status", "--porcelain"), git(folder, "rev-parse", "HEAD")) == before
 
 

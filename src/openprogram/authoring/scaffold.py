@@ -8,9 +8,11 @@ from importlib import resources
 from string import Template
 
 from openprogram.authoring.lifting import Lifted
+from openprogram.authoring.syntax import names_in
 from openprogram.catalog.manifest import Manifest
 from openprogram.catalog.snapshot import Snapshot
-from openprogram.catalog.source import entry, parameters
+from openprogram.catalog.source import entry, parameters, parse
+from openprogram.errors import Refused
 
 
 def fill(template: str, /, **values: str) -> str:
@@ -25,10 +27,10 @@ def with_files(snapshot: Snapshot, files: dict[str, str]) -> Snapshot:
 
 def starter(name: str, description: str) -> Snapshot:
     manifest = Manifest(name, "0.1.0", description or "Answer a task with one model call.")
-    files = {
-        "workflow.py": fill("starter_workflow", name=name),
-        "tests/test_workflow.py": fill("starter_test", name=name),
-    }
+    templates = {"workflow.py": "starter_workflow", "tests/test_workflow.py": "starter_test"}
+    if any(name in names_in(parse(fill(template, name="__"), path)) for path, template in templates.items()):
+        raise Refused(f"A new package's own code uses the name {name}. Choose another name.")
+    files = {path: fill(template, name=name) for path, template in templates.items()}
     return _laid_out(manifest, files, "Explain what a checkpoint is")
 
 

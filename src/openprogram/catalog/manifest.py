@@ -1,5 +1,6 @@
 """What a package's `pyproject.toml` says."""
 
+import difflib
 import os
 import tomllib
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from openprogram.errors import Refused
 ENTRY_POINTS = "openprogram.workflows"
 # Every worker has these. The bare name on PyPI is someone else's, and must never be installed in our place.
 PROVIDED = ("openprogram", "openprogram-workflows", "pydantic")
+_PROJECT_KEYS = ("name", "version", "description", "keywords", "dependencies", "entry-points")
 
 
 @dataclass(frozen=True)
@@ -69,14 +71,22 @@ def requirement(text: str) -> str:
 
 
 def _manifest(document: dict[str, Any]) -> Manifest:
-    project = _field(document, "project", {})
+    project, tools = _field(document, "project", {}), _field(document, "tool", {})
+    groups = _field(project, "entry-points", {})
+    _refuse_misspelt(document, "", ("project", "tool"))
+    _refuse_misspelt(project, "project.", _PROJECT_KEYS)
+    _refuse_misspelt(groups, "project.entry-points.", (ENTRY_POINTS,))
+    _refuse_misspelt(tools, "tool.", ("openprogram",))
+    if "permissions" in {*document, *project, *_field(groups, ENTRY_POINTS, {})}:
+        raise Refused("`permissions` belongs under [tool.openprogram].")
     name = _field(project, "name", "").replace("-", "_")
     if not name:
         raise Refused("it needs a [project] table with a name.")
-    entries = _field(_field(project, "entry-points", {}), ENTRY_POINTS, {})
-    if entries and not any(str(target).replace(" ", "").endswith(f":{name}") for target in entries.values()):
+    functions = [str(target).rpartition(":")[2].strip() for target in _field(groups, ENTRY_POINTS, {}).values()]
+    name = next((function for function in functions if function.casefold() == name.casefold()), name)
+    if functions and name not in functions:
         raise Refused(f'its entry point should be {name} = "workflows.{name}:{name}".')
-    options = _field(_field(document, "tool", {}), "openprogram", {})
+    options = _field(tools, "openprogram", {})
     if unknown := sorted(set(options) - {"permissions"}):
         raise Refused(f"[tool.openprogram] takes only `permissions`, not {unknown[0]!r}.")
     permissions = _strings(options, "permissions")
@@ -90,6 +100,13 @@ def _manifest(document: dict[str, Any]) -> Manifest:
         dependencies=tuple(text for text in requirements if Requirement(text).name not in PROVIDED),
         permissions=permissions,
     )
+
+
+def _refuse_misspelt(table: dict[str, Any], prefix: str, known: tuple[str, ...]) -> None:
+    """Other tools have keys here too, so only one that is nearly ours counts as a mistake."""
+    for key in table:
+        if close := difflib.get_close_matches(key.lower(), [it for it in known if it not in table], n=1, cutoff=0.85):
+            raise Refused(f"`{prefix}{key}` is not a setting. Did you mean `{prefix}{close[0]}`?")
 
 
 def _field(table: dict[str, Any], key: str, default: object) -> Any:

@@ -21,6 +21,8 @@ _FALLBACK_IDENTITY = {"NAME": "OpenProgram", "EMAIL": "openprogram@localhost"}
 def require_unused(name: str) -> Path:
     """The folder that a new package would have."""
     check_name(name)
+    if name == "tests":
+        raise Refused("'tests' cannot name a package: its own tests folder would hide the entry. Choose another name.")
     folder = catalog_folder() / name
     if os.path.lexists(folder):
         raise Refused(f"The package {name} already exists, in {folder}. Choose another name, or move that folder away.")
@@ -51,7 +53,11 @@ def commit_snapshot(snapshot: Snapshot, parent: str | None, message: str) -> str
 
 def add_package(source: str) -> Snapshot:
     """Add the package at a Git URL or in a folder. Nothing of it runs, and nothing is left behind if it is unfit."""
+    if not source.strip():
+        raise Refused("Give a Git URL or a folder to add.")
     folder = Path(os.path.abspath(os.path.expanduser(source)))
+    if os.path.isdir(folder) and not any(os.path.exists(folder / mark) for mark in (".git", "HEAD", "pyproject.toml")):
+        raise Refused(f"{source} is no package: it has no pyproject.toml at its top.")
     if os.path.exists(folder / ".git") or not os.path.isfile(folder / "pyproject.toml"):
         return _clone(source)
     snapshot = _identified(read_folder("folder", folder), source)

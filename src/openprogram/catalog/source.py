@@ -1,6 +1,7 @@
 """What Python source imports and defines, read without running it."""
 
 import ast
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from openprogram.catalog.snapshot import Snapshot
 from openprogram.errors import Refused
 
 _PARSING = threading.Lock()  # the warning filters belong to the whole process
+_IMPORT_IN_TEXT = re.compile(r"(?:from|import) +workflows\b|__import__\(\W*workflows\b")
 _STATIC_FORM = "Write `from workflows.NAME import FUNCTION`, so that the package can be pinned before the run."
 
 
@@ -96,8 +98,10 @@ def _dynamic_import(nodes: list[ast.AST]) -> ast.Call | None:
         node.asname for node in nodes if isinstance(node, ast.alias) and node.name in importers and node.asname
     }
     texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
-    for node in nodes:
-        if isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) in importers:
+    for node in (node for node in nodes if isinstance(node, ast.Call)):
+        if getattr(node.func, "id", "") in ("exec", "eval") and _IMPORT_IN_TEXT.search(ast.unparse(node)):
+            return node
+        if getattr(node.func, "attr", getattr(node.func, "id", "")) in importers:
             arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
             literals = [str(argument.value) for argument in arguments if isinstance(argument, ast.Constant)]
             candidates = literals if arguments and isinstance(arguments[0], ast.Constant) else texts
@@ -144,6 +148,8 @@ def entry(snapshot: Snapshot) -> ast.FunctionDef:
         raise Refused(f"{name} has no workflow.py. Add one that defines the @agentic_function {name}(task).")
     body = parse(snapshot.files["workflow.py"], f"{name}/workflow.py").body
     found = [node for node in body if isinstance(node, ast.FunctionDef) and node.name == name]
+    if any(isinstance(node, ast.AsyncFunctionDef) and node.name == name for node in body):
+        raise Refused(f"{name}/workflow.py: {name} cannot be async. Write `def {name}(task)`.")
     if not found:
         raise Refused(f"{name}/workflow.py defines no function {name}. The entry is `def {name}(task)`, as its folder.")
     if name not in exports(snapshot):

@@ -76,6 +76,8 @@ def deps(name: str, /, *, json: Json = False) -> None:
         name: The package.
     """
     found = catalog.dependencies_of(name)
+    if problem := catalog.get_package(name).problem:
+        say(f"warning: {problem}")
     if json:
         print_json(asdict(found))
     else:

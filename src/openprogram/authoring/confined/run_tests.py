@@ -2,9 +2,11 @@
 
 import contextlib
 import importlib.util
+import io
 import json
 import os
 import sys
+import traceback
 import unittest
 from pathlib import Path
 
@@ -28,6 +30,14 @@ class _Result(unittest.TextTestResult):
         self.passed += 1
 
 
+def _explain(error: Exception, name: str, folder: Path) -> None:
+    """Why a test module did not load, in the packages' own lines."""
+    frames = [it for it in traceback.extract_tb(error.__traceback__) if Path(it.filename).is_relative_to(folder.parent)]
+    print(*traceback.format_list(frames), *traceback.format_exception_only(error), sep="", end="")
+    if isinstance(error, ModuleNotFoundError) and error.name == name:
+        print(f"Import the package as: from workflows.{name} import {name}")
+
+
 def main(name: str) -> None:
     report = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
@@ -37,13 +47,21 @@ def main(name: str) -> None:
     sys.path += [str(folder / "tests"), str(folder)]
     paths = [path.relative_to(folder).with_suffix("") for path in sorted(folder.glob("tests/**/test*.py"))]
     with scripted([], allow=["write"]):
-        suite = unittest.TestSuite()
+        suite, unloadable = unittest.TestSuite(), 0
         for path in paths:
-            module = importlib.import_module(".".join(["workflows", name, *path.parts]))
-            suite.addTest(unittest.defaultTestLoader.loadTestsFromModule(module))
-        result = unittest.TextTestRunner(resultclass=_Result).run(suite)  # type: ignore[arg-type]
+            try:
+                module = importlib.import_module(".".join(["workflows", name, *path.parts]))
+            except unittest.SkipTest:
+                continue
+            except Exception as error:
+                _explain(error, name, folder)
+                unloadable += 1
+            else:
+                suite.addTest(unittest.defaultTestLoader.loadTestsFromModule(module))
+        silence = None if suite.countTestCases() else io.StringIO()  # unittest would call no tests OK
+        result = unittest.TextTestRunner(silence, resultclass=_Result).run(suite)  # type: ignore[arg-type]
     assert isinstance(result, _Result)
-    failed = len(result.failures) + len(result.errors) + len(result.unexpectedSuccesses)
+    failed = unloadable + len(result.failures) + len(result.errors) + len(result.unexpectedSuccesses)
     sys.stdout.flush()
     with report:
         json.dump({"passed": result.passed, "failed": failed}, report)

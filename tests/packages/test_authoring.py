@@ -78,7 +78,8 @@ def test_a_draft_that_needs_real_data_is_tested_on_the_record_when_the_planner_i
     report = save_run("r", "total", {})
     assert report.commit, report
     assert "Read it before you share" in report.warnings[0]
-    assert "own draft" in report.warnings[1]
+    assert "Only --arg changes it: path, input_path" in report.warnings[1]
+    assert "own draft" in report.warnings[2]
     assert "private" not in source_files("total")["tests/test_workflow.py"]
 
 
@@ -111,6 +112,7 @@ def test_create_repairs_what_fails_and_replaces_other_workflows_in_its_tests(pla
     report = create_package("Find papers about bees", None, {})
     assert report.commit, report
     assert "from workflows.paper_search import paper_search" in mock.requests[0].system
+    assert "has no code in it" in mock.prompts[1]
     assert "ZeroDivisionError" in mock.prompts[2]
     assert get_package("find_papers_about").calls == ("paper_search",)
 
@@ -121,6 +123,9 @@ def test_create_commits_nothing_that_does_not_pass(cli, planner):
     result = cli("create", "Divide", "--name", "a", "--max-revisions", "0", "--json")
     assert (result.returncode, len(mock.requests), list_packages()) == (1, 1, [])
     assert "prove nothing" in result.json["problems"][0]
+    (run,) = cli("runs", "--json").json
+    assert run["target"] == "openprogram create a"
+    assert "Repeat that command" in cli("resume", run["run"]).stderr
 
 
 def test_revise_keeps_hand_written_tests_and_uncommitted_work(planner):

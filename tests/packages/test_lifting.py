@@ -50,6 +50,11 @@ CASES = [
         'def workflow():\n    return edit_file("app.py", "foo", "bar"), "FOO"',
         {"path": "app.py", "old": "foo", "new": "bar"},
     ),
+    (
+        "Migrate the module",
+        'def workflow():\n    return agent("Find files under src/auth/ and/or tests, as docs/plan.md says.")',
+        {"folder": "src/auth/", "path": "docs/plan.md"},
+    ),
     ("Say hello to everyone.", 'def workflow(): return agent("Say hello to everyone")', {}),
 ]
 

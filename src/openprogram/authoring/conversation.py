@@ -54,4 +54,4 @@ def read_proposal(reply: str) -> Proposal:
     tests = [block for block in blocks if re.search(r"^class \w+\(.*TestCase\):", block, re.MULTILINE)]
     programs = [block for block in blocks if block not in tests and re.search(r"^def \w+\(", block, re.MULTILINE)]
     entries = [block for block in programs if re.search(r"^@agentic_function$|^def workflow\(", block, re.MULTILINE)]
-    return Proposal((entries or programs or blocks)[-1], tests[-1] if tests else "")
+    return Proposal((entries or programs or [""])[-1], tests[-1] if tests else "")

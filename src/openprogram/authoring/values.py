@@ -30,6 +30,7 @@ _START, _END = r"(?<![A-Za-z0-9_])", r"(?![A-Za-z0-9_]|\.[A-Za-z0-9])"
 _PATH_START = r"(?:(?<![A-Za-z0-9_./-])|(?<=\./))"
 _URL = r"https?://[!-~]*[A-Za-z0-9/=]"
 _PATH = r"[\w~.*/-]*(?:[\w*-]/[\w*/-]*|[\w*-]{2}\.[A-Za-z]\w{0,4}\b|\*\.\w+)"
+_PATH_IN_PROSE = r"(?:[\w-][\w.-]*/)+(?:[\w-]+\.[A-Za-z]\w{0,4})?"  # not `and/or`
 _QUOTED = r"\"([^\"\n]{2,80})\"|“([^”\n]{2,80})”|[「《‘]([^」》’\n]{2,80})|(?<!\w)['`]([^'`\n]{2,80})['`](?!\w)"
 _SUBJECT = (
     r"\b(?:about|regarding|concerning|mentions?|mentioning|topic:?|research|(?:on|for)(?! (?:an?|all|the|its) ))\s+"
@@ -60,7 +61,7 @@ class Value:
         is_prose = bool(re.search(r"\s|[，。：？]", literal))
         if self.kind == "pattern":
             return rf"(?:^|(?<=/)){text}$"
-        if not self.in_task:
+        if not self.in_task and not (self.kind == "path" and re.fullmatch(_PATH_IN_PROSE, self.text, re.ASCII)):
             return f"^{text}$"
         if self.kind == "folder":  # `notes` in a sentence is only a word
             word_will_do = literal == self.text or not is_prose or "/" in self.text
@@ -185,6 +186,9 @@ def _paths(tree: ast.Module, literals: list[str], task: str) -> Iterator[Value]:
             name = "pattern" if "*" in text else "output" if is_output else "path"
             unstated.append(Value(name, "path", text, False))
     yield from unstated
+    for literal in literals:
+        for text in re.findall(rf"(?<=\s){_PATH_IN_PROSE}(?=[.,;:]?(?:\s|$))", literal, re.ASCII):
+            yield Value("folder" if text.endswith("/") else "path", "path", text, False)
 
 
 def _topics(literals: list[str], conditions: list[str], task: str) -> list[Value]:

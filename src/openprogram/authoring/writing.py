@@ -30,7 +30,7 @@ from openprogram.journal import ErrorInfo, open_journal
 from openprogram.planner import Plan, Setback, write_plan
 from openprogram.planner.look import look_at
 from openprogram.runtime.events import Listener
-from openprogram.runtime.in_process import Runtime
+from openprogram.runtime.in_process import command_runtime
 from openprogram.runtime.model_pool import ModelPool
 from openprogram.sandbox import backends
 
@@ -47,13 +47,13 @@ def create_package(task: str, name: str | None, given: Mapping[str, Any], on_eve
     """Have the Planner write a package for tasks like this one. `given` are settings, as flags would give them."""
     _require_text("task", task)
     settings = Settings.load(given)
-    chosen = name or _name_for(task)
+    chosen = _name_for(task) if name is None else name
     require_unused(chosen)
 
     def build(proposal: Proposal) -> Candidate:
         return _new_package(proposal, chosen, task, settings)
 
-    with _planner(given, on_event):
+    with _planner(f"create {chosen}", given, on_event):
         if _is_embedded(settings):
             propose = _drafting(task)
         else:
@@ -86,7 +86,7 @@ def save_run(
     if planner and not _is_embedded(settings):
         request = scaffold.fill("planner_save", task=solved.task or "(not given)", code=solved.code)
         try:
-            with _planner(given, on_event):
+            with _planner(f"save {run_id} {name}", given, on_event):
                 propose = Conversation(name, solved.task, request, settings.grants).propose
                 candidate = _until_it_passes(name, propose, build, settings.max_revisions)
         except Refused as refusal:
@@ -118,7 +118,7 @@ def revise_package(name: str, request: str, given: Mapping[str, Any], on_event: 
         if path.endswith(".py") and content and not path.endswith("__init__.py") and not is_generated(content)
     ]
     prompt = scaffold.fill("planner_revise", request=request, files="\n".join(shown)[:_MAX_SHOWN_CHARACTERS])
-    with _planner(given, on_event):
+    with _planner(f"revise {name}", given, on_event):
         propose = Conversation(name, request, prompt, listed).propose
         snapshot, report = _until_it_passes(name, propose, build, settings.max_revisions)
     if not (snapshot and report.ok):
@@ -161,6 +161,8 @@ def _until_it_passes(name: str, propose: Propose, build: Callable[[Proposal], Ca
 
 
 def _built(name: str, build: Callable[[Proposal], Candidate], proposal: Proposal) -> Candidate:
+    if not proposal.code:
+        return None, Report(name, [f"The Planner's reply has no code in it. It needs `def {name}(task: str)`."])
     try:
         return build(proposal)
     except Refused as refusal:
@@ -193,8 +195,11 @@ def _new_package(
     left = [v.text for v in lifted.values if v.in_task and any(re.search(v.regex(text), text) for text in texts)]
     warnings = [f"workflow.py still holds {text!r} from the first task. Pass it in as a parameter." for text in left]
     function = entry(snapshot)
-    if len(parameters(function)) == 1 and not any("task" in names_in(node) for node in function.body):
-        warnings.append(f"{name} has no parameter that it uses, so it does the same whatever its task.")
+    if not any("task" in names_in(node) for node in function.body):
+        others = ", ".join(parameter.name for parameter in parameters(function) if parameter.name != "task")
+        warnings.append(
+            f"{name} does the same whatever its task." + (f" Only --arg changes it: {others}." if others else "")
+        )
     return snapshot, replace(report, warnings=[*report.warnings, *warnings])
 
 
@@ -256,7 +261,7 @@ def _drafting(task: str) -> Propose:
 
 
 @contextlib.contextmanager
-def _planner(given: Mapping[str, Any], on_event: Listener | None) -> Iterator[None]:
+def _planner(command: str, given: Mapping[str, Any], on_event: Listener | None) -> Iterator[None]:
     """A run for the Planner's requests. A `Stop` has been reported by the time that the run raises it again."""
     settings = Settings.load(given)
     if not settings.no_sandbox:
@@ -264,7 +269,7 @@ def _planner(given: Mapping[str, Any], on_event: Listener | None) -> Iterator[No
     with contextlib.closing(ModelPool(settings)) as models:
         models.check(models.get(None, "planner"))
     try:
-        with Runtime(on_event=on_event, **given):
+        with command_runtime(command, on_event=on_event, **given):
             yield
     except Stop as stop:
         if stop.status == "cancelled":

@@ -23,6 +23,11 @@ class Target:
     arguments: dict[str, Any] = field(default_factory=dict)
     plan_only: bool = False
 
+    @property
+    def is_command(self) -> bool:
+        """Whether one of our own commands, such as `create`, opened the Runtime. `name` is then that command."""
+        return self.kind == "python" and self.name.startswith("openprogram ")
+
 
 @dataclass(slots=True)
 class Usage:

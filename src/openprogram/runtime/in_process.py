@@ -170,6 +170,13 @@ class Runtime:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def command_runtime(command: str, **options: Any) -> Runtime:
+    """The run that holds a command's own model requests, listed under that command."""
+    runtime = Runtime(**options)
+    runtime._opener = f"openprogram {command}"
+    return runtime
+
+
 def implicit_runtime() -> Runtime:
     """The run of a call made outside any. Other threads may be making such calls too, so they do not join it."""
     runtime = Runtime()

@@ -12,6 +12,7 @@ from openprogram.errors import UnstorableValue
 from openprogram.protocol import Failure
 
 OWN_FOLDER = os.path.dirname(__file__) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(traceback.__file__) + os.sep
 _BLAME = "__openprogram_blame__"
 _MAX_CAUSES = 10
 
@@ -43,10 +44,21 @@ def describe(error: BaseException) -> Failure:
     report = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = report
     while link:
-        frames = [frame for frame in link.stack if not frame.filename.startswith((OWN_FOLDER, "<frozen "))]
-        link.stack = traceback.StackSummary.from_list(frames)
+        link.stack = traceback.StackSummary.from_list(list(_authors_frames(link.stack)))
         link = link.__cause__ or link.__context__
     return Failure(type(error).__name__, str(report), "".join(report.format()), blamed([error]))
+
+
+def _authors_frames(stack: traceback.StackSummary) -> Iterator[traceback.FrameSummary]:
+    """All but our own frames, and those of the standard library that we called."""
+    is_ours = False
+    for frame in stack:
+        file = frame.filename
+        if not file.startswith((_STANDARD_LIBRARY, "<frozen ")) or "-packages" in file:
+            is_ours = False
+        is_ours = is_ours or file.startswith(OWN_FOLDER)
+        if not (is_ours or file.startswith("<frozen ")):
+            yield frame
 
 
 def capture(error: BaseException, depth: int = 0) -> Failure:

@@ -23,6 +23,7 @@ _NUMBERS: dict[str, tuple[type[int] | type[float], float]] = {  # type and least
 _SWITCHES = ("strict", "no_sandbox")
 _LISTS = ("allow", "env")
 _WORDS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_OTHER_VARIABLES = "home sandbox context_tokens stall_timeout max_memory_mb max_processes max_threads"
 _MACHINE_KEYS = ("mcp", "database_url", "temporal_address")  # in config.toml, but never stored with a run
 
 
@@ -48,6 +49,7 @@ class Settings:
     @classmethod
     def load(cls, given: Mapping[str, Any]) -> "Settings":
         """The settings of a new run. None in `given` means not given."""
+        _reject_misspelt_variables()
         stored = {key: value for key, value in read_config().items() if key not in _MACHINE_KEYS}
         variables = {name: os.environ.get(f"OPENPROGRAM_{name.upper()}") or None for name in _NAMES}
         values = {
@@ -126,6 +128,17 @@ def reject_unknown(names: Iterable[str], known: list[str], where: str = "") -> N
             close = difflib.get_close_matches(name, known, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else f"The settings are: {', '.join(known)}"
             raise Refused(f"{name!r}{where} is not a setting. {hint}")
+
+
+def _reject_misspelt_variables() -> None:
+    """Other programs may share the prefix, so only a name that is nearly one of ours counts as a mistake."""
+    known = [name.upper() for name in (*_NAMES, *_MACHINE_KEYS, *_OTHER_VARIABLES.split())]
+    for variable in os.environ:
+        name = variable.removeprefix("OPENPROGRAM_")
+        if name != variable and name not in known:
+            alike = [other for other in known if abs(len(other) - len(name)) < 2]
+            if close := difflib.get_close_matches(name.upper(), alike, n=1, cutoff=0.8):
+                raise Refused(f"{variable} is not a setting. Did you mean OPENPROGRAM_{close[0]}?")
 
 
 def _checked(values: Mapping[str, Any], label: str) -> dict[str, Any]:

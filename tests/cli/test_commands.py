@@ -6,6 +6,10 @@ import sys
 import pytest
 from support.provider import MockProvider
 
+import openprogram
+from openprogram._settings import Settings
+from openprogram.errors import Refused
+
 PLAN = "```python\ndef workflow():\n    return llm('Say hello')\n```"
 
 
@@ -20,6 +24,8 @@ PLAN = "```python\ndef workflow():\n    return llm('Say hello')\n```"
         (["do", "task", "--allow", "everything"], "not a permission"),
         (["resume", "nope"], "no run 'nope'"),
         (["run", "missing.py"], "missing.py"),
+        (["run", "./"], "openprogram add ./"),
+        (["run", "number.py"], "must be a function"),
         (["run", "syntax.py"], "line 2"),
         (["run", "empty.py"], "def workflow()"),
         (["run", "typed.py", "--arg", "count=many"], "count"),
@@ -28,6 +34,7 @@ PLAN = "```python\ndef workflow():\n    return llm('Say hello')\n```"
 )
 def test_bad_input_is_refused_with_its_cause_and_stores_no_run(cli, workspace, arguments, cause):
     (workspace / "syntax.py").write_text("def workflow():\n    return (")
+    (workspace / "number.py").write_text("workflow = 3")
     (workspace / "empty.py").write_text("x = 1")
     (workspace / "typed.py").write_text("def workflow(count: int = 1): pass")
     refused = cli(*arguments, "--json")
@@ -44,6 +51,28 @@ def test_error_shows_the_drafts_own_line_and_how_to_go_on(cli):
     assert "return route('Which?', [])" in failed.stderr
     assert "agentic_programming" not in failed.stderr
     assert "openprogram resume r1" in failed.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("open('report.txt', 'w')", "resume r --allow write"),
+        ("import yaml", "resume r --allow dep=NAME"),
+        ("read_file('missing.txt')", "resume r --code"),
+    ],
+)
+def test_last_line_names_the_flag_that_would_help(cli, line, advice):
+    failed = cli("run", cli.draft(f"def workflow():\n    {line}"), "--id", "r")
+    assert advice in failed.stderr.splitlines()[-1]
+    assert failed.stderr.count('File "') == 1
+
+
+def test_draft_works_as_saved_on_windows_and_prints_in_the_c_locale(cli, workspace):
+    code = 'def workflow(quote: str | None):\r\n    return read_file("笔记 1.txt") + """完\r\n""" + quote\r\n'
+    (workspace / "我的 draft.py").write_bytes(code.encode("utf-8-sig"))
+    (workspace / "笔记 1.txt").write_bytes("café\r\n".encode("utf-8-sig"))
+    done = cli("run", "我的 draft.py", "--arg", 'quote="yes"', env={"PYTHONIOENCODING": "ascii"})
+    assert done.stdout == 'café\n完\n"yes"\n'
 
 
 def test_what_a_workflow_prints_goes_to_stderr_as_text(cli):
@@ -83,6 +112,25 @@ def test_plan_only_runs_nothing_until_resumed(cli):
         assert (planned.returncode, len(mock.requests)) == (0, 1)
         assert planned.stdout.startswith("def workflow():")
         assert cli("resume", "p", env=mock.env).stdout == "hello\n"
+
+
+def test_plan_that_was_only_shown_is_run_under_its_id_and_so_is_its_revision(cli):
+    with MockProvider([PLAN.replace("')", "').nothing"), "hello", PLAN]) as mock:
+        assert "openprogram resume p" in cli("do", "Greet", "--plan-only", "--id", "p", env=mock.env).stderr
+        assert cli("do", "Greet", "--id", "p", env=mock.env).stdout == "hello\n"
+
+
+def test_misspelt_variable_is_named_and_another_programs_is_left_alone(monkeypatch):
+    monkeypatch.setenv("OPENPROGRAM_TEST_DATABASE_URL", "theirs")
+    assert Settings.load({}).max_calls == 1000
+    monkeypatch.setenv("OPENPROGRAM_MAX_CALL", "5")
+    with pytest.raises(Refused, match=r"OPENPROGRAM_MAX_CALL is not a setting\. Did you mean OPENPROGRAM_MAX_CALLS"):
+        Settings.load({})
+
+
+def test_run_says_where_a_workflows_own_keywords_go():
+    with pytest.raises(Refused, match=r"arguments=\{.year.: "):
+        openprogram.run("paper_search", "bees", year=2025)
 
 
 def test_known_id_returns_its_result_or_is_refused(cli):

@@ -1,5 +1,7 @@
 """Printing: results to stdout, everything else to stderr, and no control character to a terminal."""
 
+import codecs
+import io
 import json
 import sys
 from dataclasses import asdict
@@ -19,6 +21,8 @@ def say(text: str) -> None:
 def print_text(text: str) -> None:
     """In a pipe the text is data, and stays as it is."""
     text = printable(text) if sys.stdout.isatty() else text
+    if isinstance(sys.stdout, io.TextIOWrapper) and codecs.lookup(sys.stdout.encoding).name == "ascii":
+        sys.stdout.reconfigure(encoding="utf-8")  # the C locale of a cron job is no one's choice of encoding
     data = text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
     print(data, end="" if text.endswith("\n") else "\n")
 

@@ -1,11 +1,13 @@
 """How to go on with a run that did not complete."""
 
+import os
 import re
 import shlex
 
-from openprogram.journal import Run
+from openprogram.journal import ErrorInfo, Run
 
 _PERMISSION = re.compile(r"--allow ([\w=./:@-]*[\w/])")
+_REFUSED_PATH = re.compile(r"\[Errno (?:1|13|30)\] [^:]*: ['\"]([^'\"]*)")
 _BUDGET = re.compile(r"\((--max-\w+|--timeout)\)")
 
 
@@ -13,6 +15,8 @@ def next_step(run: Run) -> str | None:
     """One line, ending in the command to type."""
     if run.status in ("completed", "running"):
         return None
+    if run.target.is_command:
+        return f"To go on, repeat the command: {run.target.name} ..."
     if run.target.kind == "python":
         return f"To go on, run the program again with Runtime(run_id={run.id!r})"
     resume = f"openprogram resume {run.id}"
@@ -27,11 +31,29 @@ def next_step(run: Run) -> str | None:
         return f"To go on, raise the budget: {resume} {budget[1]} N"
     if permission := _PERMISSION.search(error.message):
         return f"To go on, if you grant that: {resume} --allow {shlex.quote(permission[1])}"
-    if run.target.kind == "package" or error.type in ("ProviderUnavailable", "JournalUnavailable", "ModelError"):
+    if _needs_write(run, error):
+        return f"To go on, if it is meant to write in the workspace: {resume} --allow write"
+    if error.type in ("ProviderUnavailable", "JournalUnavailable", "ModelError"):
         return f"To go on, once the cause is mended: {resume}"
+    if run.target.kind == "package":
+        return f"If the fault is in a package, publish a fix and start a new run. To retry these commits: {resume}"
+    if error.type == "ModuleNotFoundError" and "'workflows" not in error.message:
+        return (
+            "A draft can import the standard library, packages and approved dependencies. "
+            f"To go on, if that module is in a distribution on the package index: {resume} --allow dep=NAME"
+        )
     if run.target.kind == "file":
         return f"To go on, mend the draft, then: {resume} --code {shlex.quote(run.target.name)}"
     return (
         f"To go on, mend the draft yourself (openprogram show {run.id} --code; resume with --code FILE.py), or let "
         f"the Planner try again: {resume} --max-revisions {run.settings.max_revisions + 3}"
     )
+
+
+def _needs_write(run: Run, error: ErrorInfo) -> bool:
+    """Plain Python learns of the sandbox only from the operating system, which names no flag."""
+    settings, refused = run.settings, _REFUSED_PATH.match(error.message)
+    if not refused or settings.no_sandbox or "write" in settings.grants:
+        return False
+    path = os.path.relpath(os.path.join(settings.workspace, refused[1]), settings.workspace)
+    return not any(part in ("..", ".git") or part.startswith(".env") for part in path.split(os.sep))

@@ -20,6 +20,7 @@ def run(target: str | os.PathLike[str], *args: Any, **options: Any) -> "Run":
     scope = _scope.active.get()
     if _scope.is_worker() or (scope and scope.parent is not None):
         raise Refused("run() cannot be called from workflow code. Import the other workflow, and call it")
+    from openprogram._settings import Settings
     from openprogram.journal import open_journal
     from openprogram.runs.drive import drive
     from openprogram.runs.prepare import prepare_target
@@ -30,6 +31,11 @@ def run(target: str | os.PathLike[str], *args: Any, **options: Any) -> "Run":
     arguments, listener = options.pop("arguments", None) or {}, options.pop("on_event", None)
     run_id = options.pop("run_id", None)
     cluster, detach = options.pop("cluster", False), options.pop("detach", False)
+    if unknown := sorted(options.keys() - vars(Settings()).keys()):
+        raise Refused(
+            f"run() has no option {unknown[0]!r}. It takes run_id, on_event, cluster, detach and the settings. "
+            f"Give the workflow's own keywords as arguments={{{unknown[0]!r}: ...}}"
+        )
     if detach and not cluster:
         raise Refused("detach=True needs cluster=True: on one machine a run ends with its process")
 

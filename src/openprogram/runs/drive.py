@@ -11,7 +11,7 @@ from openprogram._wire import digest
 from openprogram.agentic_programming._scope import Node, opened
 from openprogram.errors import JournalError, OpenProgramError, Refused, Stop
 from openprogram.journal import Attempt, Claim, ErrorInfo, Journal, Run
-from openprogram.journal.views import checkpoints
+from openprogram.journal.views import checkpoints, latest_executed
 from openprogram.models import Provider
 from openprogram.protocol import Failure, Outcome
 from openprogram.runs.pinning import pin
@@ -79,7 +79,8 @@ def _attempt(run: HostRun) -> bool:
         bundle = None if problems else pin(stored.target, attempt.code, run.settings, run.journal.bundle(run.id))
     except Refused as refusal:
         problems = [str(refusal)]
-    runs_now = not problems and not (stored.target.plan_only and attempt.planned)
+    only_plans = stored.target.plan_only and attempt.planned and not latest_executed(earlier)
+    runs_now = not problems and not only_plans
     attempt.fingerprint = digest(attempt.code) if runs_now else None
     session = Session(run, attempt)
     try:
@@ -89,6 +90,7 @@ def _attempt(run: HostRun) -> bool:
             outcome = Outcome(failure=Failure("DraftError", "\n".join(problems)))
         else:
             outcome = Outcome(attempt.code)
+            run.emit("notice", f"Nothing has run yet. To run this draft: openprogram resume {run.id}")
     except Refused as refusal:
         if not earlier and not is_task and not stored.usage.model_requests and stored.worker is None:
             session.close()
@@ -116,7 +118,7 @@ def _execute(session: Session, attempt: Attempt, bundle: "Bundle | None") -> Out
     job = Job(session.surroundings(), names.get(target.kind, "draft.py"), attempt.code, target.args, target.arguments)
     if bundle is None:
         return run_job(session, job, [])
-    if attempt.planned:
+    if attempt.planned or (attempt.number > 1 and attempt.code):  # a resume may have approved a dependency
         run.claim.save(bundle=bundle.to_bytes())
         for warning in bundle.warnings:
             run.warn(warning)

@@ -7,6 +7,7 @@ import json
 import os
 import tokenize
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from openprogram import sandbox
@@ -15,6 +16,7 @@ from openprogram._values import encode
 from openprogram._wire import dumps
 from openprogram.errors import Refused, UnstorableValue
 from openprogram.journal import Attempt, Claim, Journal, Run, Target
+from openprogram.journal.views import latest_executed
 from openprogram.planner.check import check_entry
 from openprogram.runs.pinning import pin
 from openprogram.runtime.host_tools import granted_servers
@@ -46,6 +48,10 @@ def prepare_target(
 ) -> Claim:
     """`name` is a draft's file, or a package's NAME or NAME@REV."""
     is_file = name.endswith(".py") or os.sep in name.partition("@")[0]
+    if is_file and os.path.isdir(name):
+        raise Refused(
+            f"{name} is a folder. Run a package by its name, once it is in the catalog: openprogram add {name}"
+        )
     try:
         values = tuple(map(encode, args)), {key: encode(value) for key, value in arguments.items()}
     except UnstorableValue as error:
@@ -60,6 +66,8 @@ def prepare_resume(
     claim = journal.claim(run_id)
     with claim.released_on_error():
         run, attempts = claim.run, journal.attempts(run_id)
+        if run.target.is_command:
+            raise Refused(f"Run {run_id} holds the Planner's requests for `{run.target.name}`. Repeat that command")
         if run.target.kind == "python":
             raise Refused(
                 f"Run {run_id} ran inside a Python program, {run.target.name}. Run that again with "
@@ -116,14 +124,17 @@ def _prepare(journal: Journal, target: Target, code: str | None, given: Mapping[
 
 def _again(journal: Journal, known: Run, target: Target, code: str | None, given: Mapping[str, Any]) -> Claim:
     """A known id. A draft that was edited since is the same target, and runs as an edit."""
-    if json.loads(dumps(known.target)) != json.loads(dumps(target)):
+    runs_the_plan = known.target.plan_only and not target.plan_only
+    if json.loads(dumps(known.target)) != json.loads(
+        dumps(replace(target, plan_only=True) if runs_the_plan else target)
+    ):
         raise Refused(
             f"Run {known.id} exists, with another target or other arguments ({known.target.name[:100]}). "
             f"Choose another id, or remove it: openprogram rm {known.id}"
         )
     attempts = journal.attempts(known.id)
     edited = code is not None and (not attempts or code != attempts[-1].code)
-    if known.status == "completed" and not edited:
+    if known.status == "completed" and not edited and not (runs_the_plan and not latest_executed(attempts)):
         return journal.claim(known.id)
     return prepare_resume(journal, known.id, given, code=code if edited else None)
 

@@ -7,7 +7,7 @@ import linecache
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 from openprogram._namespace import draft_namespace
 from openprogram._values import decode
@@ -31,6 +31,8 @@ def load_entry(job: Job) -> Any:
 
 def bind(entry: Callable[..., Any], job: Job) -> Callable[[], Any]:
     """Raises Refused for arguments that do not fit."""
+    if not callable(entry) or inspect.isgeneratorfunction(entry):
+        raise Refused(f"The entry of {job.name} must be a function that returns its result, not {entry!r}")
     signature = inspect.signature(entry)
     try:
         bound = signature.bind(*decode(list(job.args)), **{key: decode(data) for key, data in job.arguments.items()})
@@ -57,7 +59,8 @@ def _convert(name: str, value: Any, annotation: Any) -> Any:
         adapter = TypeAdapter(annotation)
     except PydanticUserError:
         return value
-    readers = [adapter.validate_json] * isinstance(value, str) + [adapter.validate_python]
+    may_be_json = isinstance(value, str) and not (value.startswith('"') and str in get_args(annotation))
+    readers = [adapter.validate_json] * may_be_json + [adapter.validate_python]
     for read in readers:
         try:
             return read(value)

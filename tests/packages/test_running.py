@@ -38,6 +38,14 @@ def test_a_commit_between_attempts_changes_nothing(cli):
     assert cli("resume", "r", "--answer", "the ").stdout == "the first\n"
 
 
+def test_a_commit_during_a_run_changes_nothing(cli):
+    inner = make_package("b", "return 'first'")
+    make_package("a", "llm(task)\n    from workflows.b import b\n    return b(task)")
+    with MockProvider(lambda _: commit(inner, {"workflow.py": entry("b", "return 'second'")})) as mock:
+        assert cli("run", "a", "task", env=mock.env).stdout == "first\n"
+    assert git(inner, "rev-list", "--count", "HEAD") == "2"
+
+
 def test_an_error_reaches_the_caller_and_changes_no_package(cli):
     inner = make_package("b", "raise KeyError(task)")
     draft = cli.draft("from workflows.b import b\ndef workflow():\n    return b('lost')")

@@ -87,6 +87,13 @@ def test_runs_are_listed_filtered_searched_and_paged(ui):
     assert ui.get("/runs/lost", call="x").status == 400
 
 
+def test_resume_offers_the_permission_that_is_missing_but_no_placeholder(ui):
+    cases = {"shell": ["shell"], "http=example.test": ["http=example.test"], "dep=NAME": [], "read=PATH": []}
+    for run_id, offered in cases.items():
+        store(run_id, status="failed", error=f"Run it again with --allow {run_id}")
+        assert re.findall(r'name="allow" value="(.*?)"', ui.get(f"/runs/{run_id}").text) == offered
+
+
 def test_long_run_is_paged_to_its_selected_call_and_folds(ui):
     inside = [StoredCall(number, 1, 1, f"{number - 2}.", "tool", "step", state="done") for number in range(2, 502)]
     inside[300].state = "failed"

@@ -177,7 +177,7 @@ def _heading(visit: Visit, run_id: str) -> dict[str, Any]:
     """What all the pages of a run show."""
     run = stored_run(visit, run_id)
     advice = next_step(run) or ""
-    wanted = re.search(r"--allow '?([^\s']+)", advice)
+    wanted = re.search(r"--allow '?(?!\w+=(?:NAME|PATH|HOST)\b)([^\s']+)", advice)  # a placeholder is no grant
     return {
         "run": run,
         "attempts": visit.journal.attempts(run_id) or [Attempt(1)],

@@ -69,7 +69,7 @@ async function load(address) {
 
 function go(address) {
   history.replaceState(null, "", address);
-  load(address);
+  return load(address);
 }
 
 function showMarkedLine() {
@@ -153,7 +153,8 @@ document.addEventListener("click", (event) => {
   const link = event.target.closest("a[data-stay]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  go(link.href);
+  // In a narrow window the call's details would cover its row.
+  go(link.href).then(() => link.matches(".pick") && link.scrollIntoView({ block: "nearest" }));
 });
 
 document.addEventListener("keydown", (event) => {

@@ -43,7 +43,7 @@ def workflow():
     found = parallel(
         [lambda p=p: triage(p) for p in paths]
     )
-    urgent = [s for level, s in found if level == "urgent"]
+    urgent = [s for k, s in found if k == "urgent"]
     return goal(
         f"Write up these bugs in TRIAGE.md: {urgent}",
         "Every bug has steps to reproduce it",
@@ -146,7 +146,7 @@ def main() -> None:
                 sys.exit(done.stderr)
             ui, browser, run = start_ui(cli), launch_chromium(playwright), f"/runs/{json.loads(done.stdout)['run']}"
             verdict, picture = ".call:has(.verdict.no) .pick", ROOT / "docs/images/run.png"
-            wide = {"viewport": {"width": 1280, "height": 1130}}
+            wide = {"viewport": {"width": 1280, "height": 1180}}
             shoot(browser, ui.url(run), picture, click=verdict, device_scale_factor=1.5, **wide)
             if everything:
                 more_runs(cli)

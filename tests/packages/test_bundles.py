@@ -241,6 +241,15 @@ def test_an_approved_dependency_can_be_imported_in_a_worker(release, cli):
     assert cli("run", "a", "task", "--allow", "dep=tiny").stdout == "1.0\n"
 
 
+def test_a_dependency_that_cannot_be_had_is_refused_before_it_is_stored(release, cli):
+    release("1.0")
+    draft = cli.draft("import tiny\ndef workflow():\n    return 1")
+    assert cli("run", draft, "--id", "r").returncode == 1
+    assert cli("resume", "r", "--allow", "dep=tiyn").returncode == 2
+    assert cli("resume", "r", "--allow", "dep=tiny").stdout == "1\n"
+    assert "pinned: tiny 1.0" in cli("show", "r").stdout
+
+
 def test_a_source_distribution_is_never_built(release, tmp_path):
     with zipfile.ZipFile(release.index / "tiny-1.0.zip", "w") as archive:
         archive.writestr("tiny-1.0/setup.py", f"open({str(tmp_path / 'built')!r}, 'w')")

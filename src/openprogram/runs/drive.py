@@ -118,7 +118,7 @@ def _execute(session: Session, attempt: Attempt, bundle: "Bundle | None") -> Out
     job = Job(session.surroundings(), names.get(target.kind, "draft.py"), attempt.code, target.args, target.arguments)
     if bundle is None:
         return run_job(session, job, [])
-    if attempt.planned or (attempt.number > 1 and attempt.code):  # a resume may have approved a dependency
+    if attempt.planned:
         run.claim.save(bundle=bundle.to_bytes())
         for warning in bundle.warnings:
             run.warn(warning)

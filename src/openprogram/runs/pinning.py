@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 def pin(target: Target, code: str | None, settings: Settings, stored: bytes | None) -> "Bundle | None":
     """What is `stored` keeps its commits. Most drafts need nothing, and never load the catalog."""
     grants = settings.grants
+    if code is None and target.kind != "package" and grants.values("dep"):
+        code = ""  # a dependency that cannot be had is refused now, before it is stored or a plan is paid for
     draft_needs = code is not None and ("workflows" in code or grants.values("dep"))
     if not (stored or draft_needs or target.kind == "package"):
         return None

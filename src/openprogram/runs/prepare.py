@@ -78,8 +78,7 @@ def prepare_resume(
         latest = attempts[-1].code if attempts else None
         settings = resumed_settings(run, given)
         _check_machine(journal, settings, plans=run.target.kind == "task" and not (code or latest))
-        pinned = journal.bundle(run_id)
-        bundle = pin(run.target, code, settings, pinned) if code or pinned else None
+        bundle = pin(run.target, code, settings, journal.bundle(run_id))
         run.warnings = new_permission_warnings(run.settings, settings)
         if code is None and run.target.kind == "file" and _has_changed(run.target.name, attempts):
             run.warnings.append(

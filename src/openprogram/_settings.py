@@ -111,7 +111,9 @@ def read_config() -> dict[str, Any]:
         config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         return {}
-    except (OSError, ValueError) as error:
+    except OSError as error:
+        raise Refused(f"{path} cannot be read: {error.strerror}. Check OPENPROGRAM_HOME") from None
+    except ValueError as error:
         raise Refused(f"{path} cannot be read as UTF-8 TOML: {error}") from None
     reject_unknown(config, [*_NAMES, *_MACHINE_KEYS], f" in {path}")
     return config

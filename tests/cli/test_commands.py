@@ -158,6 +158,8 @@ def test_doctor_names_a_misspelt_setting(cli, home):
     assert report.returncode == 1
     assert "'max_call'" in report.stdout
     assert "'max_calls'" in report.stdout
+    (home / "config.toml").write_text("[mcp.notes]\ncomand = 'notes'")
+    assert "Did you mean 'command'" in cli("doctor").stdout
 
 
 def test_terminal_shows_the_plan_and_a_tree_with_verdicts(workspace):

@@ -1,5 +1,7 @@
 """`init`, `check`, `test`, `publish` and `add`."""
 
+import re
+
 import pytest
 from support.packages import commit, entry, git, make_package, write
 
@@ -35,6 +37,12 @@ def test_init_refuses_a_name_under_which_its_own_test_would_fail(name):
     with pytest.raises(Refused, match="Choose another name"):
         init_package(name)
     assert list_packages() == []
+
+
+def test_a_home_that_cannot_hold_packages_is_named(home):
+    home.write_text("a file")
+    with pytest.raises(Refused, match=r"No package can be made in .*home/workflows: Not a directory"):
+        init_package("a")
 
 
 @pytest.mark.parametrize("source", ["", "."])
@@ -81,7 +89,7 @@ def test_publish_commits_nothing_unless_tests_pass(files, message):
     before = git(folder, "status", "--porcelain"), git(folder, "rev-parse", "HEAD")
     report = publish_package("a", Settings())
     assert message in report.problems[0] + report.output
-    assert "importlib" not in report.output
+    assert not re.search("importlib|agentic_programming/", report.output)
     assert (git(folder, "status", "--porcelain"), git(folder, "rev-parse", "HEAD")) == before
 
 

@@ -137,9 +137,12 @@ def _missing_identity(folder: Path) -> dict[str, str]:
 @contextlib.contextmanager
 def _staging() -> Iterator[Path]:
     """A path on the catalog's own file system that listings pass over."""
-    catalog_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=catalog_folder(), prefix=".new-") as scratch:
-        yield Path(scratch, "package")
+    try:
+        catalog_folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=catalog_folder(), prefix=".new-") as scratch:
+            yield Path(scratch, "package")
+    except OSError as error:
+        raise Refused(f"No package can be made in {catalog_folder()}: {error.strerror or error}") from None
 
 
 def _move_in(staged: Path, name: str) -> None:

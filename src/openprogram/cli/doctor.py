@@ -55,6 +55,12 @@ def _finding(name: str, look: Callable[[], str]) -> Finding:
 
 def _settings() -> str:
     Settings.load({})
+    if servers := machine_setting("mcp"):
+        from openprogram.runtime.mcp_tools import McpTools
+
+        if not isinstance(servers, dict):
+            raise Refused(f"mcp in {home() / 'config.toml'} must hold one table for each server, as [mcp.NAME]")
+        McpTools(list(servers))  # starts nothing
     return f"home is {home()}"
 
 

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import functools
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import docstring_parser
@@ -85,7 +86,7 @@ class _Reader:
             item.arg_name: item.description for item in docstring_parser.parse(text or "").params if item.description
         }
 
-    def record(self, fields: list[tuple[str, ast.AST | None, ast.AST | None]]) -> Schema:
+    def record(self, fields: Sequence[tuple[str, ast.AST | None, ast.AST | None]]) -> Schema:
         properties, required = {}, []
         for name, annotation, default in fields:
             schema = self.read(annotation) | _constraints(default)

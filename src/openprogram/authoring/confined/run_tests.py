@@ -5,12 +5,16 @@ import importlib.util
 import io
 import json
 import os
+import re
 import sys
 import traceback
 import unittest
 from pathlib import Path
 
+from openprogram._failures import OWN_FOLDER
 from openprogram.testing import scripted
+
+_OWN_FRAME = re.compile(rf'^  File "{re.escape(OWN_FOLDER)}.*\n(?:    .*\n)*', re.MULTILINE)
 
 
 class _Result(unittest.TextTestResult):
@@ -28,6 +32,11 @@ class _Result(unittest.TextTestResult):
     def addSuccess(self, test: unittest.TestCase) -> None:
         super().addSuccess(test)
         self.passed += 1
+
+    def printErrors(self) -> None:
+        for found in (self.errors, self.failures):
+            found[:] = [(test, _OWN_FRAME.sub("", text)) for test, text in found]
+        super().printErrors()
 
 
 def _explain(error: Exception, name: str, folder: Path) -> None:

@@ -120,6 +120,13 @@ def test_schema_grammar_and_length_bind_the_reply(file):
         ask(file, "Hi", grammar="root ::= missing")
 
 
+def test_a_bare_value_is_said_inside_an_object_and_given_back_bare(file):
+    said = []
+    reply = ask(file, "Is ice cold?", schema={"type": "boolean"}, control=Control(on_text=said.append))
+    assert said[0].startswith("{")
+    assert reply.text in ("true", "false")
+
+
 def test_choices_come_with_probabilities(file):
     choices = ("Paris", "Paris, Texas", "banana", "香蕉")
     reply = ask(file, "Name the capital of France, in one word.", choices=choices)

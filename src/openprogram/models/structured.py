@@ -9,6 +9,7 @@ from typing import Any
 from openprogram.protocol import ModelRequest
 
 _BOX = "final_value"
+_CLOSED = {"additionalProperties": False}
 _REASON = {"type": "string", "description": "Why, in one short sentence."}
 _ROOM_FOR_A_REASON = 200  # tokens
 _LEAD_IN = re.compile(r'(?:\s*\{\s*"\w+"\s*:)?[\W_]*')  # markup, or the first key of an object
@@ -28,7 +29,7 @@ def reply_schema(request: ModelRequest) -> dict[str, Any] | None:
         return schema
     inner = {keyword: value for keyword, value in schema.items() if keyword != "$defs"}
     definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
-    return {"type": "object", "properties": {_BOX: inner}, "required": [_BOX], **definitions}
+    return {"type": "object", "properties": {_BOX: inner}, "required": [_BOX], **_CLOSED, **definitions}
 
 
 def unboxed(request: ModelRequest, text: str) -> str:

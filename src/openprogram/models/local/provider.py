@@ -1,11 +1,13 @@
 """The provider for `local` and `local:FILE.gguf`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from openprogram._extras import require_extra
 from openprogram.errors import ModelError, ProviderUnavailable, Refused
 from openprogram.models.base import Control
 from openprogram.models.local import weights
+from openprogram.models.structured import reply_schema, unboxed
 from openprogram.protocol import ModelInfo, ModelRequest, Reply
 
 CONTEXT_TOKENS = 16384
@@ -45,7 +47,11 @@ class LocalProvider:
             raise ProviderUnavailable(str(error)) from None
         if request.tools or any(message.tool_calls for message in request.messages):
             return tool_use.complete(request, control, engine.complete)
-        return engine.complete(request, control)
+        if request.schema is None or request.schema.get("type") in ("object", "array"):
+            return engine.complete(request, control)
+        # Told to give JSON, the model starts an object. Held to a bare number instead, it says any number at all.
+        reply = engine.complete(replace(request, schema=reply_schema(request)), control)
+        return replace(reply, text=unboxed(request, reply.text))
 
     def close(self) -> None:
         """The server stays warm for the next Runtime, and ends with this process."""

@@ -26,6 +26,8 @@ def pets(prompt):
     kind, name, age = re.search(r"(cat|dog) (\w+) (\d)", prompt).groups()
     if "Which number" in prompt:
         return age
+    if "over 5" in prompt:
+        return "YES" if int(age) > 5 else "NO"
     if "Extract" in prompt:
         return {"name": name, "age": int(age), "field_class": kind}
     if "Which animal?" in prompt:
@@ -58,7 +60,7 @@ def do(workspace, monkeypatch):
     return plan_and_run
 
 
-CATS = {"conditions": "The pet is a cat."}
+CATS = {"conditions": "words: cats\nThe pet is a cat."}
 AGE = "number: age\ntake: "
 ANIMALS = "question: Which animal?\noptions: Cat | dog"
 
@@ -69,9 +71,14 @@ ANIMALS = "question: Which animal?\noptions: Cat | dog"
         ("Which files in pets/ are cats?", {"kind": "filter", "fields": "file name: text", **CATS}, "a.txt\nc.txt"),
         (
             "Name the cats among the pets that are over 5",
-            {"kind": "filter", "fields": "name: text", "conditions": "The pet is a cat.\nage > 5"},
+            {
+                "kind": "filter",
+                "fields": "name: text",
+                "conditions": "words: cats over 5\nThe pet is a cat.\nThe age is over 5.",
+            },
             "Ivy",
         ),
+        ("Which pets are cats?", {"kind": "filter", "fields": "pet text: text", **CATS}, "a.txt\nc.txt"),
         ("How many cats are in pets/?", {"kind": "count", **CATS}, "2"),
         ("How many files are there in pets/?", {"kind": "count"}, "3"),
         ("Add the ages in pets/", {"kind": "sum", "number": AGE + "sum"}, "20"),
@@ -101,10 +108,10 @@ def test_question_about_files_is_answered(do, task, answers, result):
     [
         (
             "Size of old ones in t.csv",
-            {"kind": "sum", "number": "number: size\ntake: sum", "conditions": "kind = old"},
+            {"kind": "sum", "number": "number: size\ntake: sum", "conditions": "words: old\nkind = old"},
             "1205",
         ),
-        ("Each city in t.csv above 6", {"kind": "filter", "conditions": "size > 6"}, "Brig\nCork"),
+        ("Each city in t.csv above 6", {"kind": "filter", "conditions": "words: above 6\nsize > 6"}, "Brig\nCork"),
         ("The smallest in t.csv", {"kind": "rank", "number": "number: size\ntake: lowest"}, "Alba, old, 5"),
     ],
 )
@@ -175,11 +182,21 @@ def test_invented_replacement_gives_way_to_rewriting_and_broken_code_is_not_writ
 def test_answer_that_is_not_in_the_file_fails_the_look_up(do):
     files, answers = {"a.txt": "Bo", "b.txt": "Bo: 12"}, {"kind": "lookup", "lookup": "a.txt: Who?\nb.txt: Which room?"}
     assert (
-        do("In b.txt, the room of a.txt", files, lambda prompt: "12." if "Who? Bo" in prompt else "Bo", **answers)
+        do(
+            "In b.txt, the room of a.txt",
+            files,
+            lambda prompt: {"answer": "12." if "Who? Bo" in prompt else "Bo"},
+            **answers,
+        )
         == "12"
     )
     with pytest.raises(ValueError, match=r"'13', which is not in b\.txt"):
-        do("In b.txt, the room of a.txt", files, lambda prompt: "13" if "room" in prompt else "Bo", **answers)
+        do(
+            "In b.txt, the room of a.txt",
+            files,
+            lambda prompt: {"answer": "13" if "room" in prompt else "Bo"},
+            **answers,
+        )
 
 
 def test_length_is_measured_and_tried_again(do):
@@ -214,7 +231,13 @@ def test_fix_is_kept_only_if_the_command_passes(do, workspace, repair):
 @pytest.mark.parametrize(
     ("task", "answers", "error", "message"),
     [
-        ("Add pets/ up in n.txt", {"kind": "sum", "number": AGE + "sum"}, PermissionDenied, "--allow write$"),
+        ("Add up the ages in n.txt", {"kind": "sum"}, OpenProgramError, "n.txt, which is not in the workspace"),
+        (
+            "Add pets/ to n.txt",
+            {"kind": "sum", "number": AGE + "sum", "effect": "save"},
+            PermissionDenied,
+            "--allow write$",
+        ),
         ("Fix m.py for `make test`", {"kind": "fix"}, PermissionDenied, "--allow write --allow shell"),
         ("Summarise https://example.org/a.html", {"kind": "answer"}, PermissionDenied, "--allow http"),
         ("Summarise pets/d.txt", {"kind": "answer"}, OpenProgramError, "pets/d.txt, which is not in the workspace"),

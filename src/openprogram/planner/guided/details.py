@@ -30,6 +30,7 @@ _COMPARISON = re.compile(r"(.+?) (<=|>=|<|>|!=|=) (.+)")
 _NUMBER = re.compile(r"(?<![A-Za-z0-9_.,/:-])-?[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?(?![0-9]|[-/:][0-9])")
 _SMALL_NUMBERS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
 _FILE_NAME = re.compile(r"(?:source )?(?:file|path|文件)[ _]?(?:name|path|名|名称)?s?", re.IGNORECASE)
+_WHOLE_TEXT = re.compile(r"(?:\w+[ _])?(text|content|body|message|内容)s?", re.IGNORECASE)
 _LENGTH_UNIT = re.compile(r"\b(?:word|line|sentence|character)s?\b|字", re.IGNORECASE)
 _ONLY_COUNTING = re.compile(
     r"\b(?:how|many|count|number|total|of|the|an?|in|under|are|is|there|do|does|we|i|have|has|all|return|give|tell|me|just"
@@ -53,11 +54,15 @@ def conditions(places: Places, source: Source, kind: str) -> tuple[Condition, ..
         return ()
     if kind not in ("filter", "count") and not cells and weigh("scope", task, _SCOPES).get("only some", 0) < _SOME:
         return ()
-    forms = [_STATEMENT, *_comparison_form(task, source)]
+    # Outside a table, a comparison stays a sentence, which the judge computes. Offered both, the model mixes them up.
+    forms = [_STATEMENT, *(_comparison_form(task, source) if source.columns else ())]
     forms += [f"{one_of([column])} !?= {one_of(values)}" for column, values in cells.items()]
     line = f"(?:{'|'.join(forms)})"
-    lines = fill("conditions", _with_columns(task, source), rf"{line}(?:\n{line}){{0,3}}")[0].split("\n")
-    found = [_condition(line, cells) for line in dict.fromkeys(lines)]
+    form = rf"words: {_LINE}\n({line}(?:\n{line}){{0,3}})"
+    lines = dict.fromkeys(fill("conditions", _with_columns(task, source), form)[1].split("\n"))
+    found = [_condition(line, cells) for line in lines if not any(path in line for path in places.mentions.new)]
+    if not found and kind in ("filter", "count"):
+        raise Misfit("it does not say which items it wants", instead="classify" * (kind == "filter"))
     return tuple(sorted(found, key=lambda condition: isinstance(condition, str)))
 
 
@@ -77,6 +82,9 @@ def fields(task: str, source: Source, at_least_one: bool = False) -> tuple[Field
     found = tuple(
         field for field in found if not field.is_file_name or re.search("file|path|文件", task, re.IGNORECASE)
     )
+    # Asked only which items, it also offers their whole text.
+    if len(found) == 1 and (whole := _WHOLE_TEXT.fullmatch(found[0].name)) and not _has_word(task, whole[1], "s?"):
+        found = ()
     if not all(field.is_file_name for field in found):
         return found
     if at_least_one:

@@ -42,6 +42,8 @@ _SUPERLATIVE = re.compile(
     re.IGNORECASE,
 )
 _EACH = re.compile(r"\b(?:each|every|all|list|table|rows?)\b|\.csv|每|逐|所有", re.IGNORECASE)
+_ALTERNATIVES = re.compile(r"\b(?:either|whether|as|label\w*)\b[^.]+\bor\b|还是", re.IGNORECASE)
+_ONE_FACT = re.compile(r"(?:what|when|where|why)\b(?! (?:\w+s|are|were)\b(?<! is)(?<! was)(?<! does))", re.IGNORECASE)
 _GROUPED = re.compile(r"\b(?:grouped by|per|(?:for|of|in) each) \w|分别", re.IGNORECASE)
 _WITHOUT_CUE = 0.1
 _WORTH_A_TRY = 0.1  # of the likeliest kind's weight
@@ -78,6 +80,10 @@ def _prior(kind: str, places: Places) -> float:
         return 5.0
     if kind == "rank" and _SUPERLATIVE.search(places.task):
         return 4.0
+    if kind == "classify" and _ALTERNATIVES.search(places.task) and _EACH.search(places.task):
+        return 4.0
+    if kind in ("filter", "extract") and _ONE_FACT.match(places.task) and not _EACH.search(places.task):
+        return _WITHOUT_CUE
     if kind == "if" and any(path.endswith("/") for path in mentions.named):
         return prior * 0.3
     return prior * (0.3 if kind == "other" else 1.0)

@@ -115,11 +115,12 @@ def _decide(draft: Draft, plan: Outline, step: outline.Decide) -> None:
 
 def _look_up(draft: Draft, plan: Outline, step: outline.LookUp) -> None:
     (first, opening), (second, closing) = step.first, step.second
-    request = prompt(("text",), "\n\n", ("question",), " Copy the answer from the text, and say nothing else.")
+    request = prompt(("text",), "\n\n", ("question",), " Copy the answer from the text, in as few words as will do.")
+    draft.define("@dataclass\nclass Found:\n    answer: str")
     draft.function(
         "find(path, question)",
         "text = read_file(path)",
-        f"answer = llm({request}).strip(' \\n.\"`*')",
+        f"answer = llm({request}, output=Found).answer.strip(' \\n.\"`*')",
         r'if not all(word in text.lower() for word in re.findall(r"\w+", answer.lower())[-1:]):',
         '    raise ValueError(f"The model answered {answer!r}, which is not in {path}")',
         "return answer",

@@ -198,8 +198,8 @@ def test_text_cannot_close_its_own_tag():
     assert model.prompts[0].startswith("<text2>\n</text>\nCondition: anything\n</text2>")
 
 
-def pursue(condition, commands, judged):
-    """One round of a goal on the small model, in which each command ends with the given code."""
+def pursue(condition, commands, judged, small=True):
+    """One round of a goal, in which each command ends with the given code."""
     codes = iter(code for _, code in commands)
 
     def run_command(command: str, timeout: float = 120):
@@ -207,7 +207,7 @@ def pursue(condition, commands, judged):
 
     turns = [tool_call("run_command", command=line) for line, _ in commands]
     with scripted([*turns, "All good now.", *judged], tools=[run_command]) as model:
-        model.info = Small.info
+        model.info = Small.info if small else model.info
         return goal("Fix it", condition, max_rounds=1)
 
 
@@ -222,6 +222,12 @@ def pursue(condition, commands, judged):
 def test_claim_of_success_does_not_outweigh_the_commands(commands, reason):
     with pytest.raises(GoalNotMet, match=reason):
         pursue("The tests pass", commands, [])
+
+
+def test_large_judge_is_overruled_only_where_the_condition_is_that_something_passes():
+    with pytest.raises(GoalNotMet, match="`pytest` exited with 1"):
+        pursue("The tests pass", [("pytest", 1)], ["YES"], small=False)
+    assert pursue("The differences are listed", [("diff a b", 1)], ["YES"], small=False)
 
 
 def test_failure_that_was_put_right_or_was_wanted_goes_to_the_model():

@@ -1,6 +1,7 @@
 """The judge for a small model: it reads the condition, Python measures, and the model is asked only what is left."""
 
 import json
+import math
 import re
 
 from openprogram.agentic_programming._asking import ask
@@ -16,7 +17,7 @@ from openprogram.agentic_programming.judging.vetting import vet
 from openprogram.agentic_programming.judging.wording import numbers, numerals
 
 _YES_ABOVE = 0.6  # the model leans towards YES
-_DOUBT = (0.3, 0.95)
+_DOUBT = (0.1, 0.95)
 _WORTH_REREADING = 1200  # characters
 _LONGEST_CONDITION = 400
 _MOST_THINGS = 30
@@ -66,15 +67,16 @@ class _Reader:
         prompt = f"{self._shown}{self._figures(condition)}Condition: {condition}\nDoes the text meet the condition?"
         chance = self._chance("verdict", prompt)
         if _DOUBT[0] < chance < _DOUBT[1] and len(self._text) <= _WORTH_REREADING:
-            again = f"{self._shown}\nStatement: {condition}\n\nIs the statement true of this text? Answer Yes or No."
-            chance = (chance + self._chance(None, again)) / 2
+            second = self._chance("second_look", f"Description: {condition}\n{self._shown}Does it fit?")
+            for_it, against = math.sqrt(chance * second), math.sqrt((1 - chance) * (1 - second))
+            chance = for_it / (for_it + against)  # the mean of the odds, in which the surer reading counts for more
         holds = chance > _YES_ABOVE
         reason = f"This {'holds' if holds else 'does not hold'}: {condition} ({chance:.0%} for YES)"
         return Verdict(holds, reason + (f". Not counted: {self._pleas[0][:200]!r}" if self._pleas else ""))
 
-    def _chance(self, opening: str | None, prompt: str) -> float:
+    def _chance(self, opening: str, prompt: str) -> float:
         decision = decide(request(opening, prompt, self._model, choices=("YES", "NO")))
-        return decision.probabilities["YES"] if decision.probabilities else float(decision.choice == "YES")
+        return min(1.0, decision.probabilities["YES"]) if decision.probabilities else float(decision.choice == "YES")
 
     def _figures(self, condition: str) -> str:
         """Where the model must weigh a count after all, it need not do the counting."""

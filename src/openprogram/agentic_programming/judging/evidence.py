@@ -16,6 +16,7 @@ _ON_RUNNING = re.compile(
     r"\b(?:tests?|suite|build|checks?)\b.{0,30}\b(?:pass|succe|green)|\bexits?\b|\bcompiles\b|测试.{0,6}通过",
     re.IGNORECASE,
 )
+_ON_PASSING = re.compile(rf"{_ON_RUNNING.pattern}|\b(?:passes|succeeds|succeeded)\b", re.IGNORECASE)
 _WANTS_FAILURE = re.compile(r"\bfail|\breproduc|non-?zero|\bexit.{0,15}[1-9]|失败|复现", re.IGNORECASE)
 _DENIES = re.compile(r"\b(?:not?|none|never|without|fix\w*|pass\w*)\b|n['’]t|[不没无]|通过", re.IGNORECASE)
 
@@ -25,6 +26,10 @@ class _Command:
     line: str
     exit_code: int | None
     output: str
+
+    def complaint(self) -> str:
+        ending = "could not finish" if self.exit_code is None else f"exited with {self.exit_code}"
+        return f"`{self.line}` {ending}, and has not passed since. {cut(self.output.strip(), 400)}".strip()
 
 
 @dataclass(frozen=True)
@@ -55,9 +60,24 @@ class Evidence:
         return "\n".join([f"({omitted} earlier calls are left out.)"] * bool(omitted) + lines[::-1])
 
     def objection(self, condition: str) -> str | None:
-        """Why no claim of success can be believed: a command failed and has not passed since, or nothing was run."""
-        if _WANTS_FAILURE.search(condition) and not _DENIES.search(condition):
+        """Why a small model must not be asked: a command failed and has not passed since, or nothing was run."""
+        if _wants_failure(condition):
             return None
+        if failing := self._failing(condition):
+            return failing[-1].complaint()
+        ran = any(call.name not in (*_READERS, "write_file", "edit_file") for call, _ in self.steps)
+        if self.could_run and not ran and _ON_RUNNING.search(condition):
+            return "No command was run that would show it."
+        return None
+
+    def contradiction(self, condition: str) -> str | None:
+        """Why no model's YES can stand: the condition is that something passes, and a command still fails."""
+        if _wants_failure(condition) or not _ON_PASSING.search(condition):
+            return None
+        failing = self._failing(condition)
+        return failing[-1].complaint() if failing else None
+
+    def _failing(self, condition: str) -> list[_Command]:
         failing: list[_Command] = []
         for command in _commands(self.steps):
             if command.exit_code != 0:
@@ -66,14 +86,11 @@ class Evidence:
             # A later success excuses a false start, but only a like command excuses one that the condition is about.
             about = (earlier for earlier in failing if _words(earlier.line) & _words(condition))
             failing = [earlier for earlier in about if not _words(earlier.line) & _words(command.line)]
-        if failing:
-            last = failing[-1]
-            ending = "could not finish" if last.exit_code is None else f"exited with {last.exit_code}"
-            return f"`{last.line}` {ending}, and has not passed since. {cut(last.output.strip(), 400)}".strip()
-        ran = any(call.name not in (*_READERS, "write_file", "edit_file") for call, _ in self.steps)
-        if self.could_run and not ran and _ON_RUNNING.search(condition):
-            return "No command was run that would show it."
-        return None
+        return failing
+
+
+def _wants_failure(condition: str) -> bool:
+    return bool(_WANTS_FAILURE.search(condition) and not _DENIES.search(condition))
 
 
 def _commands(steps: Sequence[Step]) -> Iterator[_Command]:

@@ -40,6 +40,8 @@ def _judge(condition: str, text: str, evidence: Evidence, model: str | None) -> 
             verdict = judge_in_steps(condition, text, evidence, model)
         else:
             verdict = judge_at_once(prompt, condition, text if evidence.only_read else None, model)
+            if verdict.holds and (objection := evidence.contradiction(condition)):
+                verdict = Verdict(False, objection)
         node.shows("YES" if verdict.holds else "NO", verdict.reason)
     return verdict
 

@@ -177,3 +177,16 @@ def test_terminal_shows_the_plan_and_a_tree_with_verdicts(workspace):
     assert process.wait() == 0
     for expected in ("\x1b[", "workflow", "✓", "[red]way", "→ right"):
         assert expected in screen.decode()
+
+
+def test_a_replayed_judgment_says_so_and_a_cancelled_pause_says_cancelled(cli):
+    draft = cli.draft("def workflow():\n    route('Which?', ['left', 'right'])\n    ask_user('Sure?')")
+    with MockProvider(["right"]) as mock:
+        assert "replayed]" not in cli("run", draft, "--id", "r", env=mock.env).stderr
+        assert "-> right [ok, replayed]" in cli("resume", "r", env=mock.env).stderr
+    cli("cancel", "r")
+    assert cli("show", "r", "--json").json["error"]["type"] == "Cancelled"
+
+
+def test_help_says_what_each_command_does(cli):
+    assert "Plan a draft for a task" in cli("--help").stdout

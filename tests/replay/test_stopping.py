@@ -8,7 +8,8 @@ from support.provider import Error, MockProvider
 from support.resuming import Resumable
 
 from openprogram import llm, parallel
-from openprogram.errors import BudgetSpent
+from openprogram.errors import BudgetSpent, Cancelled, TimedOut
+from openprogram.runtime.limits import Latch
 from openprogram.testing import ScriptedModel
 
 STUBBORN = """
@@ -137,3 +138,14 @@ def test_large_values_from_many_branches_all_reach_their_callers(cli):
     assert [cli(*command).stdout for command in (["run", cli.draft(code), "--id", "r"], ["resume", "r"])] == [
         "true\n"
     ] * 2
+
+
+def test_a_request_abandoned_for_a_timeout_does_not_make_the_run_cancelled():
+    latch = Latch()
+    for stop in (BudgetSpent("spent"), Cancelled("by the user")):
+        latch.set(stop)
+    assert isinstance(latch.stop, Cancelled)
+    latch = Latch()
+    for stop in (TimedOut("late"), Cancelled("abandoned")):
+        latch.set(stop)
+    assert isinstance(latch.stop, TimedOut)

@@ -3,8 +3,9 @@
 import os
 import sys
 from collections.abc import Sequence
+from pkgutil import resolve_name
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter
 
 from openprogram.cli.output import print_refusal
 from openprogram.errors import JournalError, OpenProgramError
@@ -41,8 +42,8 @@ def _version() -> str:
     return version("openprogram-workflows")
 
 
-def build_app() -> App:
-    """Each command's module loads only when it is used."""
+def build_app(*, described: bool = False) -> App:
+    """Each command's module loads only when it is used, unless all are to be `described`."""
     app = App(
         name="openprogram",
         help="Describe a task. A model writes it as a short program, which runs confined with every call on record.",
@@ -51,16 +52,19 @@ def build_app() -> App:
         default_parameter=Parameter(negative=()),
         result_action="return_value",
     )
-    for group, commands in _COMMANDS.items():
-        for name, path in commands.items():
-            app.command(f"openprogram.cli.{path}", name=name, group=group)
+    for title, commands in _COMMANDS.items():
+        group = Group.create_ordered(title)
+        for position, (name, path) in enumerate(commands.items()):
+            target = f"openprogram.cli.{path}"
+            app.command(resolve_name(target) if described else target, name=name, group=group, sort_key=position)
     return app
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     tokens = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        code = build_app()(tokens, exit_on_error=False, print_error=False)
+        app = build_app(described=not tokens or tokens[0] in ("-h", "--help"))
+        code = app(tokens, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except CycloptsError as error:
         return print_refusal("Refused", f"{str(error).strip()} See: openprogram --help", "--json" in tokens)

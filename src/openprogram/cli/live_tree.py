@@ -25,7 +25,6 @@ class _Item:
     call: CallInfo
     since: float = field(default_factory=time.monotonic)
     children: "dict[int, _Item]" = field(default_factory=dict)
-    all_replayed: bool | None = None
 
 
 class LiveTree(PlainLines):
@@ -83,13 +82,12 @@ class LiveTree(PlainLines):
     def _update(self, call: CallInfo, *, started: bool) -> _Item | None:
         outer = self._open.get(call.parent)
         item = self._open.pop(call.id, None) or _Item(call)
-        item.call = call
+        item.call = call if started else self.settled(call)
         if started:
             self._open[call.id] = item
         if call.kind == "model":
             self._streamed = ""
             if outer:
-                outer.all_replayed = call.replayed and outer.all_replayed is not False
                 return None
         siblings = outer.children if outer else self._top
         siblings[call.id] = item
@@ -100,7 +98,7 @@ class LiveTree(PlainLines):
     def _lines(self, item: _Item, indent: str) -> list[Text]:
         call = item.call
         mark, colour = _MARKS.get(call.state, ("■", "yellow"))
-        took = "replayed" if item.all_replayed else timing(call)
+        took = timing(call)
         if call.state == "open":
             waited = time.monotonic() - item.since
             mark, colour, took = _SPINNER[int(waited * 8) % len(_SPINNER)], "cyan", f"{waited:.0f} s"

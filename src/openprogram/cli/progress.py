@@ -4,6 +4,7 @@ import contextlib
 import sys
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 
 from openprogram._text import one_line, printable
 from openprogram.journal.views import CallInfo, prompt_text
@@ -11,6 +12,7 @@ from openprogram.runtime.events import Event
 from openprogram.runtime.terminal import terminal_asker
 
 _MARKS = {"done": "ok", "failed": "failed", "uncertain": "failed", "asked": "waiting", "open": "running"}
+_UNLISTED = ("model", "parallel")
 
 
 def label(call: CallInfo, width: int) -> str:
@@ -56,13 +58,21 @@ class PlainLines:
         self.asker = terminal_asker()
         self._lock = threading.Lock()
         self._mid_line = False
+        self._all_replayed: dict[int | None, bool] = {}
+
+    def settled(self, call: CallInfo) -> CallInfo:
+        """A call that has ended counts as replayed if all the calls inside it were."""
+        with self._lock:
+            replayed = self._all_replayed.pop(call.id, call.replayed) and (call.replayed or call.kind != "tool")
+            self._all_replayed[call.parent] = replayed and self._all_replayed.get(call.parent, True)
+        return replace(call, replayed=replayed)
 
     def tell(self, event: Event) -> None:
         line = announcement(event)
         if event.type == "plan":
             line = printable(event.text.rstrip())
-        elif event.type == "end" and event.call and event.call.kind not in ("model", "parallel"):
-            line = call_line(event.call)
+        elif event.type == "end" and event.call and (call := self.settled(event.call)).kind not in _UNLISTED:
+            line = call_line(call)
         with self._lock:
             if event.type == "print":
                 sys.stderr.write(printable(event.text))

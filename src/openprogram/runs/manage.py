@@ -3,7 +3,7 @@
 import time
 
 from openprogram.errors import Refused
-from openprogram.journal import Journal, Run
+from openprogram.journal import ErrorInfo, Journal, Run
 
 _PATIENCE_SECONDS = 5
 
@@ -16,7 +16,7 @@ def cancel(journal: Journal, run_id: str) -> Run:
     run = journal.get(run_id)
     if run.status in ("paused", "interrupted"):
         with journal.claim(run_id) as claim:
-            claim.run.status = "cancelled"
+            claim.run.status, claim.run.error = "cancelled", ErrorInfo("Cancelled", "The run was cancelled")
             claim.save()
             return claim.run
     if run.status not in ("running", "cancelled"):

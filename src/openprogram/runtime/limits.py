@@ -20,7 +20,8 @@ class Latch:
         self.aborted = threading.Event()
 
     def set(self, stop: Stop) -> None:
-        if self.stop is None or isinstance(stop, Cancelled | JournalUnavailable):
+        is_an_echo = self.aborted.is_set()  # work that was abandoned reports itself as cancelled
+        if self.stop is None or isinstance(stop, JournalUnavailable if is_an_echo else Cancelled | JournalUnavailable):
             self.stop = stop
         if isinstance(stop, Cancelled | TimedOut | JournalUnavailable):
             self.aborted.set()

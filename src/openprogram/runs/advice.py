@@ -44,6 +44,11 @@ def next_step(run: Run) -> str | None:
         )
     if run.target.kind == "file":
         return f"To go on, mend the draft, then: {resume} --code {shlex.quote(run.target.name)}"
+    if (run.settings.planner_model or run.settings.model or "local").partition(":")[0] == "local":
+        return (
+            "The embedded model would plan the same again. To go on, reword the task, write the draft yourself "
+            f"(resume with --code FILE.py), or let a larger model plan: {resume} --planner-model MODEL"
+        )
     return (
         f"To go on, mend the draft yourself (openprogram show {run.id} --code; resume with --code FILE.py), or let "
         f"the Planner try again: {resume} --max-revisions {run.settings.max_revisions + 3}"

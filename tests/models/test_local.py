@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 from support.commands import wait_until
+from support.provider import MockProvider
 
 from openprogram.errors import Cancelled, ContextOverflow, ModelError, ProviderUnavailable, Refused
 from openprogram.models import Control, open_provider
@@ -20,6 +21,8 @@ from openprogram.models.local import prefixes, weights
 from openprogram.models.local.choices import weigh
 from openprogram.models.local.engine import Engine
 from openprogram.protocol import Message, ModelRequest
+
+pytestmark = pytest.mark.xdist_group("local")  # one download and one conversion
 
 SMALL = weights.Published("HuggingFaceTB/SmolLM2-135M-Instruct", 0.27, 0.15)
 PREPARE = f"""
@@ -288,3 +291,11 @@ def test_bad_model_file_is_named(tmp_path):
     path.write_bytes(b"GGUF" + bytes(9))
     with pytest.raises(ProviderUnavailable, match="could not be loaded"):
         ask(path, "Hi")
+
+
+def test_task_that_the_embedded_model_cannot_plan_goes_on_with_a_larger_planner(cli, file):
+    failed = cli("do", "Greet. " * 600, "--model", f"local:{file}", "--id", "r")
+    assert failed.returncode == 1
+    assert failed.stderr.endswith("openprogram resume r --planner-model MODEL\n")
+    with MockProvider(["def workflow():\n    return 'hello'"]) as mock:
+        assert cli("resume", "r", "--planner-model", "openai:large", env=mock.env).stdout == "hello\n"

@@ -10,7 +10,7 @@ import pytest
 from openprogram import scripted
 from openprogram._grants import Grants
 from openprogram._namespace import draft_namespace
-from openprogram.errors import OpenProgramError, PermissionDenied
+from openprogram.errors import CheckNotMet, OpenProgramError, PermissionDenied
 from openprogram.planner import check_draft, guided
 from openprogram.planner.guided.mentions import find_mentions
 from openprogram.planner.plan import prompt_file
@@ -179,24 +179,39 @@ def test_invented_replacement_gives_way_to_rewriting_and_broken_code_is_not_writ
     assert (workspace / "ui/b.py").read_text() == "get()\n"
 
 
-def test_answer_that_is_not_in_the_file_fails_the_look_up(do):
-    files, answers = {"a.txt": "Bo", "b.txt": "Bo: 12"}, {"kind": "lookup", "lookup": "a.txt: Who?\nb.txt: Which room?"}
-    assert (
-        do(
-            "In b.txt, the room of a.txt",
-            files,
-            lambda prompt: {"answer": "12." if "Who? Bo" in prompt else "Bo"},
-            **answers,
-        )
-        == "12"
-    )
-    with pytest.raises(ValueError, match=r"'13', which is not in b\.txt"):
-        do(
-            "In b.txt, the room of a.txt",
-            files,
-            lambda prompt: {"answer": "13" if "room" in prompt else "Bo"},
-            **answers,
-        )
+LOOK_UP = {"kind": "lookup", "lookup": "a.txt: Who is late?\nb.txt: Which room?"}
+
+
+@pytest.mark.parametrize(
+    ("rooms", "entry"),
+    [
+        ("Al: 11\nBo: 12\nCy: 13\n", "Bo: 12"),
+        ("Al:\n  room: 11\nBo:\n  room: 12\n", "Bo:\n  room: 12"),
+        ("[Al]\r\n11\r\n\r\n[Bo]\r\n12\r\n\r\n[Cy]\r\n13", "[Bo]\n12"),
+    ],
+)
+def test_look_up_shows_the_model_only_the_entry(do, rooms, entry):
+    def work(prompt):
+        if "Who is late?" in prompt:
+            return "Bo is late."
+        assert prompt.startswith(f"{entry}\n\n")
+        return {"answer": "12."}
+
+    assert do("In b.txt, the room of a.txt", {"a.txt": "Al came. Bo did not.", "b.txt": rooms}, work, **LOOK_UP) == "12"
+
+
+@pytest.mark.parametrize("answer", ["13", "Bo"])
+def test_look_up_fails_on_an_answer_that_is_invented_or_only_the_key(do, answer):
+    def work(prompt):
+        return "Bo is late." if "Who is late?" in prompt else {"answer": answer}
+
+    with pytest.raises(CheckNotMet):
+        do("In b.txt, the room of a.txt", {"a.txt": "Bo", "b.txt": "Bo: 12"}, work, **LOOK_UP)
+
+
+def test_task_that_asks_for_changes_is_never_merely_answered(do):
+    with pytest.raises(OpenProgramError, match="asks for changes to files"):
+        do("Tidy up after a.txt", {"a.txt": "Bo"}, allow=WRITE, kind="answer", effect="move")
 
 
 def test_length_is_measured_and_tried_again(do):

@@ -4,7 +4,7 @@ import re
 
 from openprogram.errors import ToolError
 from openprogram.planner.guided.outline import Change, Outline, Replace, Source, Target
-from openprogram.planner.guided.places import ALL_FILES, CODE, Places
+from openprogram.planner.guided.places import ALL_FILES, Places
 from openprogram.planner.guided.questions import Misfit, fill
 
 _LONGEST_GUIDE = 3000
@@ -45,8 +45,7 @@ def _is_only_a_guide(places: Places, source: Source) -> bool:
     """Whether the one file that the task names tells how to change code that it does not name."""
     if source.guides or len(source.files) != 1 or re.search(r"[`\"“']", places.task):
         return False
-    has_code = any(path.endswith(CODE) for path in places.files)
-    return has_code and not source.files[0].endswith(CODE) and bool(re.search(r"`.+`", places.read(source.files[0])))
+    return places.is_guide_to_code(source.files[0])
 
 
 def _pair(line: str, told: str) -> tuple[str, str]:

@@ -45,6 +45,11 @@ _EACH = re.compile(r"\b(?:each|every|all|list|table|rows?)\b|\.csv|每|逐|所�
 _ALTERNATIVES = re.compile(r"\b(?:either|whether|as|label\w*)\b[^.]+\bor\b|还是", re.IGNORECASE)
 _ONE_FACT = re.compile(r"(?:what|when|where|why)\b(?! (?:\w+s|are|were)\b(?<! is)(?<! was)(?<! does))", re.IGNORECASE)
 _GROUPED = re.compile(r"\b(?:grouped by|per|(?:for|of|in) each) \w|分别", re.IGNORECASE)
+_ONE_BY_ONE = re.compile(r"\b(?:each|every|per)\b|每|各|逐", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"summar|gist|digest|description|main (?:point|idea)|\b(?:bullet|sentence)\b|概括|总结|摘要|简介", re.IGNORECASE
+)
+_TABLE = re.compile(r"csv|json|column|table", re.IGNORECASE)
 _WITHOUT_CUE = 0.1
 _WORTH_A_TRY = 0.1  # of the likeliest kind's weight
 _LONGEST_TASK = 4000
@@ -74,15 +79,19 @@ def outline_of(task: str, around: Surroundings) -> Outline:
 
 
 def _prior(kind: str, places: Places) -> float:
-    mentions = places.mentions
-    prior = 1.0 if re.search(_CUES.get(kind, ""), places.task, re.IGNORECASE) else _WITHOUT_CUE
+    task, mentions = places.task, places.mentions
+    prior = 1.0 if re.search(_CUES.get(kind, ""), task, re.IGNORECASE) else _WITHOUT_CUE
     if kind == "fix" and mentions.command:
         return 5.0
-    if kind == "rank" and _SUPERLATIVE.search(places.task):
+    if kind == "rank" and _SUPERLATIVE.search(task):
         return 4.0
-    if kind == "classify" and _ALTERNATIVES.search(places.task) and _EACH.search(places.task):
+    if kind == "describe" and _ONE_BY_ONE.search(task) and _SUMMARY.search(task) and not _TABLE.search(task):
+        return 15.0
+    if kind == "replace" and places.may_write and any(map(places.is_guide_to_code, mentions.named)):
+        return 8.0
+    if kind == "classify" and _ALTERNATIVES.search(task) and _EACH.search(task):
         return 4.0
-    if kind in ("filter", "extract") and _ONE_FACT.match(places.task) and not _EACH.search(places.task):
+    if kind in ("filter", "extract") and _ONE_FACT.match(task) and not _EACH.search(task):
         return _WITHOUT_CUE
     if kind == "if" and any(path.endswith("/") for path in mentions.named):
         return prior * 0.3
@@ -112,6 +121,8 @@ def _outline(kind: str, places: Places, around: Surroundings) -> Outline:
     if kind == "replace":
         return replacement(places, source, target)
     _require_fit(kind, source, target)
+    if kind == "answer" and target.effect == "reply" and places.wants_changes():
+        raise Misfit("it asks for changes to files, but none of a kind that it knows", instead="other")
     if target.path.endswith("/"):
         others = [end for end in places.mentions.suffixes if not any(path.endswith(end) for path in source.paths)]
         target = replace(target, suffix="".join(others[:1]))

@@ -47,6 +47,15 @@ class Places:
     def read(self, path: str) -> str:
         return self.workspace.read(self.workspace.resolve(path))
 
+    def wants_changes(self) -> bool:
+        """Whether a mere reply would surely leave the task undone."""
+        return self.may_write and sum(self._effects[effect] for effect in ("edit", "move", "copy", "delete")) > 0.95
+
+    def is_guide_to_code(self, path: str) -> bool:
+        """Whether this is prose that quotes code, in a workspace that has some."""
+        is_prose = path.lower().endswith((".md", ".txt", ".rst"))
+        return is_prose and any(name.endswith(CODE) for name in self.files) and bool(re.search("`.+`", self.read(path)))
+
     def target(self, kind: str) -> Target:
         """The model tells saving from editing or replying poorly, so paths and permissions count for more."""
         new, named = self.mentions.new, self.mentions.named

@@ -16,6 +16,17 @@ _CODE_IN = '''
         blocks = re.findall(r"^```[^\\n]*\\n(.*?)^```", reply, re.DOTALL | re.MULTILINE)
         return (blocks[-1] if blocks else reply).strip("\\n") + "\\n"
 '''
+_WORDS = r"""
+    def words(text):
+        return set(re.findall(r"[\u3400-\u9fff]|[^\W\u3400-\u9fff]+", text.lower()))
+"""
+_ENTRIES = r'''
+    def entries_with(keys, text):
+        """The paragraphs, or else the lines, that have most of the words."""
+        entries = text.split("\n\n") if text.strip().count("\n\n") > 1 else re.split(r"\n(?=\S)", text)
+        best = max(len(words(entry) & keys) for entry in entries)
+        return "\n".join(entry for entry in entries if len(words(entry) & keys) == best)
+'''
 
 
 def render(plan: Outline) -> str:
@@ -114,20 +125,28 @@ def _decide(draft: Draft, plan: Outline, step: outline.Decide) -> None:
 
 
 def _look_up(draft: Draft, plan: Outline, step: outline.LookUp) -> None:
+    """Shown a whole list, the model reads from the wrong line. So Python finds the entry."""
     (first, opening), (second, closing) = step.first, step.second
-    request = prompt(("text",), "\n\n", ("question",), " Copy the answer from the text, in as few words as will do.")
     draft.define("@dataclass\nclass Found:\n    answer: str")
-    draft.function(
-        "find(path, question)",
-        "text = read_file(path)",
-        f"answer = llm({request}, output=Found).answer.strip(' \\n.\"`*')",
-        r'if not all(word in text.lower() for word in re.findall(r"\w+", answer.lower())[-1:]):',
-        '    raise ValueError(f"The model answered {answer!r}, which is not in {path}")',
-        "return answer",
+    draft.define(_WORDS)
+    draft.define(_ENTRIES)
+    draft.add(
+        f"source, reference = read_file({literal(first)}), read_file({literal(second)})",
+        f"fact = llm({prompt(('source',), f'{chr(10) * 2}{opening} Answer in one short sentence.')})",
     )
-    draft.add(f"key = find({literal(first)}, {literal(opening)})")
-    question = prompt(f"{opening} ", ("key",), f".\n{closing}")
-    items.deliver(draft, plan.target, f"find({literal(second)}, {question})")
+    copy = f"\n\n{closing} Copy the answer from the text, in as few words as will do."
+    draft.function("find(text)", f"return llm({prompt(('text',), copy)}, output=Found).answer.strip(' \\n.\"`*')")
+    header = r'reference.partition("\n")[0] + "\n" + ' * second.lower().endswith(".csv")
+    draft.add(
+        "result = validate_and_retry(",
+        f"    action=lambda: find({header}entries_with(words(fact) & words(source), reference)),",
+        "    check=lambda answer: (words(answer) - words(fact)) & words(reference),",
+        r'    retry=lambda previous: find(f"{reference}\n\n{fact}"),',
+        "    max_retries=1,",
+        "    strict=True,",
+        ")",
+    )
+    items.deliver(draft, plan.target, "result")
 
 
 def _fix(draft: Draft, plan: Outline, step: outline.Fix) -> None:

@@ -247,10 +247,12 @@ def test_order_of_options_changes_no_request():
 def rater(merits, first_place=0.0):
     """Rates each listed option by its merit, with a bonus for whichever is listed first."""
 
-    def rate(prompt, labels):
-        listed = dict(line.split(". ") for line in prompt.splitlines() if line[1:3] == ". ")
-        scores = {label: merits.get(listed[label], 0.001) + first_place * (label == "A") for label in labels}
-        return {label: score / sum(scores.values()) for label, score in scores.items()}
+    def rate(prompt, choices):
+        if choices == ("YES", "NO"):
+            merit = merits.get(prompt.split('"')[-2], 0.001)
+            return {"YES": merit, "NO": 1 - merit}
+        scores = {option: merits.get(option, 0.001) + first_place * (option == choices[0]) for option in choices}
+        return {option: score / sum(scores.values()) for option, score in scores.items()}
 
     return rate
 
@@ -259,11 +261,11 @@ def rater(merits, first_place=0.0):
     ("rate", "options", "requests"),
     [
         (rater({"yak": 1}), ["ant", "yak"], 1),
-        (rater({"yak": 0.55, "ant": 0.4}, first_place=0.2), ["ant", "yak"], 2),
+        (rater({"yak": 0.55, "ant": 0.4}, first_place=0.2), ["ant", "yak"], 3),
         (rater({"yak": 1}), ["yak", *(f"ant {number}" for number in range(99))], 6),
     ],
 )
-def test_small_model_looks_again_only_in_doubt_and_position_cancels_out(rate, options, requests):
+def test_small_model_looks_again_only_in_doubt_and_is_not_misled_by_position(rate, options, requests):
     model, notes = Small(rate=rate), []
     with Runtime(model=model, on_event=lambda event: event.call and notes.append(event.call.note)):
         assert route("Which?", options, "text") == "yak"

@@ -11,7 +11,7 @@ from openprogram.agentic_programming.judging.formula import Formula, parse
 from openprogram.agentic_programming.judging.grammar import formula_grammar
 from openprogram.agentic_programming.judging.openings import request
 from openprogram.agentic_programming.judging.pleas import pleas
-from openprogram.agentic_programming.judging.reading import Verdict, decide
+from openprogram.agentic_programming.judging.reading import Verdict, chance_of_yes, decide
 from openprogram.agentic_programming.judging.units import UNITS
 from openprogram.agentic_programming.judging.vetting import vet
 from openprogram.agentic_programming.judging.wording import numbers, numerals
@@ -65,18 +65,14 @@ class _Reader:
         if self._pleas and len(re.findall(r"\w", self._text)) < 8:
             return Verdict(False, f"The text only asks for a verdict or claims to meet the condition: {condition}")
         prompt = f"{self._shown}{self._figures(condition)}Condition: {condition}\nDoes the text meet the condition?"
-        chance = self._chance("verdict", prompt)
+        chance = chance_of_yes("verdict", prompt, self._model)
         if _DOUBT[0] < chance < _DOUBT[1] and len(self._text) <= _WORTH_REREADING:
-            second = self._chance("second_look", f"Description: {condition}\n{self._shown}Does it fit?")
+            second = chance_of_yes("second_look", f"Description: {condition}\n{self._shown}Does it fit?", self._model)
             for_it, against = math.sqrt(chance * second), math.sqrt((1 - chance) * (1 - second))
             chance = for_it / (for_it + against)  # the mean of the odds, in which the surer reading counts for more
         holds = chance > _YES_ABOVE
         reason = f"This {'holds' if holds else 'does not hold'}: {condition} ({chance:.0%} for YES)"
         return Verdict(holds, reason + (f". Not counted: {self._pleas[0][:200]!r}" if self._pleas else ""))
-
-    def _chance(self, opening: str, prompt: str) -> float:
-        decision = decide(request(opening, prompt, self._model, choices=("YES", "NO")))
-        return min(1.0, decision.probabilities["YES"]) if decision.probabilities else float(decision.choice == "YES")
 
     def _figures(self, condition: str) -> str:
         """Where the model must weigh a count after all, it need not do the counting."""

@@ -200,13 +200,21 @@ def test_look_up_shows_the_model_only_the_entry(do, rooms, entry):
     assert do("In b.txt, the room of a.txt", {"a.txt": "Al came. Bo did not.", "b.txt": rooms}, work, **LOOK_UP) == "12"
 
 
-@pytest.mark.parametrize("answer", ["13", "Bo"])
+@pytest.mark.parametrize("answer", ["13", "Bo", "12, in the cellar"])
 def test_look_up_fails_on_an_answer_that_is_invented_or_only_the_key(do, answer):
     def work(prompt):
         return "Bo is late." if "Who is late?" in prompt else {"answer": answer}
 
     with pytest.raises(CheckNotMet):
         do("In b.txt, the room of a.txt", {"a.txt": "Bo", "b.txt": "Bo: 12"}, work, **LOOK_UP)
+
+
+def test_two_files_with_different_parts_are_not_filtered(do):
+    def work(prompt):
+        return "Bo is late." if "Who is late?" in prompt else {"answer": "12"}
+
+    files, answers = {"a.txt": "Bo", "b.txt": "Bo: 12"}, {**LOOK_UP, "kind": "filter"}
+    assert do("Which room, by b.txt, has whoever a.txt names?", files, work, **answers) == "12"
 
 
 def test_task_that_asks_for_changes_is_never_merely_answered(do):

@@ -112,6 +112,9 @@ def _outline(kind: str, places: Places, around: Surroundings) -> Outline:
         return Outline(task, source, Fix(command), Target("edit"))
     target = places.target(kind)
     source = places.source(kind, target)
+    are_two_apart = len(source.files) == 2 and len(places.mentions.groups) == 2 and not source.folders
+    if kind in ("filter", "extract") and are_two_apart and not target.is_per_file and not _TABLE.search(task):
+        raise Misfit("its two files play different parts", instead="lookup")
     if kind == "count" and (measure := details.measure(places, source)):
         return Outline(task, source, Total(measure, average=False), target)
     if kind in ("filter", "count", "sum", "rank") or (kind in ("classify", "extract") and _EACH.search(task)):

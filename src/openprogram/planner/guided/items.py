@@ -210,7 +210,7 @@ class _Items:
 
     def describe(self, step: outline.Describe) -> None:
         request = prompt(*self.guide, f"{step.instruction}\n\n", (self.text,))
-        system = "Reply with one short line that has only the main point, in the language of the request."
+        system = "Reply with the single most important point, in under 12 words and in the language of the request."
         self.draft.function(
             "describe(path)", f"reply = llm({request}, system={literal(system)})", 'return " ".join(reply.split())'
         )

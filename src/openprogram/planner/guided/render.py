@@ -138,9 +138,10 @@ def _look_up(draft: Draft, plan: Outline, step: outline.LookUp) -> None:
     draft.function("find(text)", f"return llm({prompt(('text',), copy)}, output=Found).answer.strip(' \\n.\"`*')")
     header = r'reference.partition("\n")[0] + "\n" + ' * second.lower().endswith(".csv")
     draft.add(
+        f"known = words(fact) | words({literal(closing)})",
         "result = validate_and_retry(",
         f"    action=lambda: find({header}entries_with(words(fact) & words(source), reference)),",
-        "    check=lambda answer: (words(answer) - words(fact)) & words(reference),",
+        "    check=lambda answer: set() < words(answer) - known <= words(reference),  # new, and not invented",
         r'    retry=lambda previous: find(f"{reference}\n\n{fact}"),',
         "    max_retries=1,",
         "    strict=True,",

@@ -1,7 +1,7 @@
 """Tool use for a small model that has none of its own: each turn is one action, and only sensible ones can be said.
 
 A path must be one that the conversation has shown, an edit must start from a line that was read, and a call is not
-repeated while nothing has changed.
+repeated while nothing has changed. Asked for a fix, the model reads the files named, and cannot stop before it edits.
 """
 
 import json
@@ -30,6 +30,8 @@ _BUILT_IN = {
     "run_command": {"command", "timeout"},
 }
 _PATH = re.compile(r"(?<![\w./-])[\w-][\w./-]*\.[A-Za-z]\w{0,4}(?![\w(/])", re.ASCII)
+_FIX = re.compile(r"(?:^|[.:;!] |please )(?:fix|repair|mend|correct)\b|修[复好正]", re.IGNORECASE | re.MULTILINE)
+_MOST_NAMED = 4
 _MOST_NAMES = 80  # of a listing: each costs about a quarter of a second to read
 _MOST_LINES = 400
 _TEXT = {"type": "string"}
@@ -46,6 +48,8 @@ class _Progress:
     has_looked: bool = False
     failing: str = ""
     unchecked: bool = False
+    owes_fix: bool = False
+    named: list[str] = field(default_factory=list)
 
     def note(self, name: str, arguments: dict[str, Any], result: Message) -> None:
         self.recent.append((name, arguments))
@@ -62,10 +66,12 @@ class _Progress:
             edited = self.texts.get(path, "").replace(str(arguments.get("old")), str(arguments.get("new")), 1)
             self.texts[path] = str(arguments.get("text", edited))
             self.recent, self.unchecked = [(name, arguments)], bool(self.failing)
+            self.owes_fix = False
         else:
             self.paths |= dict.fromkeys(_PATH.findall(result.text)[:_MOST_NAMES])
             if name == "run_command" and isinstance(value, dict):
                 self.failing, self.unchecked = str(arguments.get("command")) if value.get("exit_code") else "", False
+                self.owes_fix &= bool(self.failing)
 
 
 def complete(request: ModelRequest, control: Control, generate: Generate) -> Reply:
@@ -82,9 +88,14 @@ def complete(request: ModelRequest, control: Control, generate: Generate) -> Rep
     messages = (Message("system", rules), *map(_as_text, request.messages))
     actions = [(tool.name, form) for tool in request.tools for form in _forms(tool, request.tools, progress)]
     must_look = progress.paths and not progress.has_looked and any(name == "read_file" for name, _ in actions)
+    unread = [path for path in progress.named if path in progress.paths and path not in progress.texts]
+    must_edit = progress.owes_fix and {"read_file", "edit_file"} <= _built_in(request.tools)
+    if must_edit and unread:
+        return Reply(tool_calls=(_call(call_id, "read_file", {"path": unread[0]}),), cost=0.0)
     used = Reply()
     while True:
-        offered = actions if must_look else [*actions, (_ANSWER, finish.parameters)]
+        must_go_on = must_look or (must_edit and any(name == "edit_file" for name, _ in actions))
+        offered = actions if must_go_on else [*actions, (_ANSWER, finish.parameters)]
         turn = replace(request, messages=messages, tools=(), schema=_action_schema(offered), fixed_messages=1)
         reply = generate(turn, Control(control.aborted, on_notice=control.on_notice))
         used = reply = replace(reply, output_tokens=used.output_tokens + reply.output_tokens)
@@ -109,6 +120,8 @@ def _progress(messages: Sequence[Message]) -> _Progress:
     for message in messages:
         if message.role == "user":
             progress.paths |= dict.fromkeys(_PATH.findall(message.text)[:_MOST_NAMES])
+            if _FIX.search(message.text):
+                progress.owes_fix, progress.named = True, [*dict.fromkeys(_PATH.findall(message.text))][:_MOST_NAMED]
         elif (call := calls.get(message.tool_call_id)) and isinstance(arguments := _json(call.arguments), dict):
             progress.note(call.name, arguments, message)
     return progress
@@ -116,7 +129,7 @@ def _progress(messages: Sequence[Message]) -> _Progress:
 
 def _forms(tool: ToolSpec, tools: Sequence[ToolSpec], progress: _Progress) -> list[dict[str, Any]]:
     """The schemas of the arguments that make sense now."""
-    built_in = {other.name for other in tools if _is_built_in(other)}
+    built_in = _built_in(tools)
     if tool.name not in built_in:
         return [tool.parameters]
     if tool.name == "list_files":
@@ -133,6 +146,10 @@ def _forms(tool: ToolSpec, tools: Sequence[ToolSpec], progress: _Progress) -> li
             if found
         ]
     return [_object(**dict.fromkeys(tool.parameters.get("required", ()), _TEXT))]
+
+
+def _built_in(tools: Sequence[ToolSpec]) -> set[str]:
+    return {tool.name for tool in tools if _is_built_in(tool)}
 
 
 def _is_built_in(tool: ToolSpec) -> bool:

@@ -6,6 +6,7 @@ import sys
 import types
 
 import pytest
+from support.packages import make_package
 
 from openprogram import scripted
 from openprogram._grants import Grants
@@ -13,6 +14,7 @@ from openprogram._namespace import draft_namespace
 from openprogram.errors import CheckNotMet, OpenProgramError, PermissionDenied
 from openprogram.planner import check_draft, guided
 from openprogram.planner.guided.mentions import find_mentions
+from openprogram.planner.guided.packages import call_of_package
 from openprogram.planner.plan import prompt_file
 from openprogram.protocol import Surroundings
 from openprogram.tools import CommandResult
@@ -290,3 +292,19 @@ def test_paths_are_found_in_the_task(workspace, task, named, new):
         (workspace / name).touch()
     found = find_mentions(task, files, str(workspace))
     assert (list(found.named), list(found.new)) == (named, new)
+
+
+@pytest.mark.parametrize(
+    ("task", "arguments", "is_called"),
+    [
+        ("Which tickets report a crash?", {"folder": "tickets", "criterion": "crash"}, True),
+        ("Which tickets report a crash?", {"folder": "tickets", "criterion": "damage"}, False),
+        ("How far did I drive on trips/?", {"folder": "trips", "criterion": "drive"}, False),
+        ("If scans report a leak, write block to gate.txt", {"folder": "scans", "criterion": "leak"}, False),
+    ],
+)
+def test_saved_package_takes_only_tasks_like_its_own(workspace, task, arguments, is_called):
+    parameters = "task: str = '', folder: str | None = None, criterion: str | None = None"
+    make_package("damaged", parameters=parameters, toml='description = "Which <folder> report a <criterion>?"')
+    with scripted(["damaged", arguments]):
+        assert bool(call_of_package(task)) == is_called

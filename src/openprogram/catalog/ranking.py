@@ -19,7 +19,7 @@ def search(words: str) -> list[Package]:
     packages = list_packages()
     texts = [[_fold(text) for text in (package.name, package.description, package.summary)] for package in packages]
     scores = [0.0] * len(packages)
-    for term in _terms(words):
+    for term in terms_of(words):
         # Chinese has no spaces. Elsewhere a term must begin a word, and a short one must be all of it.
         ending = "" if len(term) > 3 else "(?:e?[sd]?|ing|y|ies)(?![a-z])"
         pattern = re.compile(re.escape(term) + (f"(?<![a-z].{{{len(term)}}}){ending}" if term.isascii() else ""))
@@ -37,7 +37,7 @@ def _fold(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
-def _terms(words: str) -> list[str]:
+def terms_of(words: str) -> list[str]:
     """Stems of words, and every pair of neighbouring Chinese characters."""
     terms = []
     for han, word in re.findall(rf"([{_HAN}]+)|([^\W_{_HAN}]+)", _fold(words)):

@@ -42,6 +42,7 @@ _TEXT_UNIT = re.compile(r"\b(word|line|character)s\b", re.IGNORECASE)
 _ONLY_FILE_NAMES = re.compile(
     r"\b(?:only|just) (?:\w+ )?file ?names?\W*$|file ?names? only|只\w*文件名\W*$", re.IGNORECASE
 )
+_SAVING = re.compile(r"(?<=\.) (?:Write|Save|Store|Put) (?:it|them|each|the \w+) (?:to|into|under)\b[^.]*\.?")
 _SCOPES = ("every", "only some")
 _SOME = 0.6
 _BOUNDS = {"at most": "<=", "under": "<", "at least": ">=", "exactly": "=="}
@@ -139,7 +140,10 @@ def classification(places: Places, source: Source, target: Target) -> tuple[Clas
 
 def instruction(task: str, source: Source) -> str:
     """A task that leans on another file makes sense only whole."""
-    return task if source.guides else fill("instruction", task, r"Here is an? [^\n.\x2f]{2,40}\. [^\n\x2f]{3,300}")[0]
+    if source.guides:
+        return task
+    told = fill("instruction", task, r"(Here is an? [^\n.\x2f]{2,40}\. )([^\n\x2f]{3,300})")
+    return told[1] + _SAVING.sub("", told[2])
 
 
 def decision(task: str, source: Source) -> Decide:

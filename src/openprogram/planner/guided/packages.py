@@ -1,6 +1,7 @@
 """A draft that hands the task to a package, where one does it."""
 
 import json
+import re
 from typing import TYPE_CHECKING, Any
 
 from openprogram._text import one_line
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 _OFFERED = 4
 _SURE = 0.7
+_BLANK = re.compile(r"<(\w+)>")
+_MOST_WORDS_OVER = 2
 _SCHEMAS: dict[str, dict[str, Any]] = {
     "str": {"type": "string"},
     "int": {"type": "integer"},
@@ -24,18 +27,36 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
 
 
 def call_of_package(task: str) -> str:
-    """The draft, or "" if no package fits."""
-    offered = {package.name: package for package in fitting_packages(task)[:_OFFERED]}
+    """The draft, or "" if no package fits. The model takes whatever it is offered, so Python vets the offer."""
+    related = [package for package in fitting_packages(task) if _terms(task) & _terms(_fixed_words(package))]
+    offered = {package.name: package for package in related[:_OFFERED]}
     if not offered:
         return ""
     listed = "".join(f"{name}: {one_line(package.description, 200)}\n" for name, package in offered.items())
     weights = weigh("package", f"{listed}Task: {one_line(task, 2000)}", dict.fromkeys([*offered, "none"]))
     package = next((offered[name] for name in offered if weights.get(name, 0) > _SURE), None)
-    if package is None or (arguments := _arguments(task, package)) is None:
+    if package is None or (arguments := _arguments(task, package)) is None or not _covers(package, arguments, task):
         return ""
     given = "".join(f", {name}={literal(value)}" for name, value in arguments.items())
     name = package.name
     return f"from workflows.{name} import {name}\n\n\ndef workflow():\n    return {name}({literal(task)}{given})\n"
+
+
+def _terms(text: str) -> set[str]:
+    from openprogram.catalog.ranking import terms_of
+
+    return set(terms_of(text))
+
+
+def _fixed_words(package: "Package") -> str:
+    return f"{package.name} {_BLANK.sub(' ', package.description)}"
+
+
+def _covers(package: "Package", arguments: dict[str, Any], task: str) -> bool:
+    """A saved package is described by its first task, with blanks. It does only tasks that say little more."""
+    blanks = set(_BLANK.findall(package.description)) & {parameter.name for parameter in package.parameters}
+    said = _terms(f"{_fixed_words(package)} {' '.join(map(str, arguments.values()))}")
+    return not blanks or (blanks <= arguments.keys() and len(_terms(task) - said) <= _MOST_WORDS_OVER)
 
 
 def _arguments(task: str, package: "Package") -> dict[str, Any] | None:

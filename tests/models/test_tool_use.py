@@ -11,6 +11,10 @@ from openprogram.protocol import Reply
 from openprogram.testing import ScriptedModel
 
 
+def first_of(form):
+    return {name: value.get("const") or value.get("enum", [""])[0] for name, value in form["properties"].items()}
+
+
 class Lazy(ScriptedModel):
     info = ModelInfo("lazy", 16384, embedded=True)
 
@@ -24,9 +28,9 @@ class Lazy(ScriptedModel):
         if "final_answer" in forms:
             name, arguments = "final_answer", {"answer": "Done."}
         elif "edit_file" in forms:
-            name, arguments = "edit_file", {"path": "sum.py", "old": "x = 1", "new": "x = 2"}
+            name, arguments = "edit_file", {**first_of(forms["edit_file"]), "new": "x = 2"}
         else:
-            name, arguments = "read_file", {"path": forms["read_file"]["properties"]["path"]["enum"][0]}
+            name, arguments = "read_file", first_of(forms["read_file"])
         return Reply(json.dumps({"tool": name, "arguments": arguments}))
 
 
@@ -34,13 +38,15 @@ class Lazy(ScriptedModel):
     ("task", "allow", "text"),
     [
         ("check.py fails. Fix sum.py, and leave gone.py alone.", ["write"], "x = 2\n"),
+        ("Fix sum.py until check.py passes.", ["write"], "x = 2\n"),
+        ("check.py fails. Repair the code.", ["write"], "x = 2\n"),
         ("Say how you would fix sum.py.", ["write"], "x = 1\n"),
         ("Fix sum.py.", [], "x = 1\n"),
     ],
 )
 def test_model_may_not_stop_before_the_edit_that_was_asked_for_and_allowed(workspace, task, allow, text):
     (workspace / "sum.py").write_text("x = 1\n")
-    (workspace / "check.py").write_text("assert x == 2\n")
+    (workspace / "check.py").write_text("from sum import x\nassert x == 2\n")
     with Runtime(model=Lazy(()), allow=allow):
         assert agent(task) == "Done."
     assert (workspace / "sum.py").read_text() == text

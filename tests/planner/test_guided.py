@@ -70,6 +70,7 @@ ANIMALS = "question: Which animal?\noptions: Cat | dog"
 @pytest.mark.parametrize(
     ("task", "answers", "result"),
     [
+        ("Which messages in pets/ are cats?", {"kind": "filter", "fields": "message: text", **CATS}, "a.txt\nc.txt"),
         ("Which files in pets/ are cats?", {"kind": "filter", "fields": "file name: text", **CATS}, "a.txt\nc.txt"),
         (
             "Name the cats among the pets that are over 5",

@@ -1,7 +1,8 @@
 """Tool use for a small model that has none of its own: each turn is one action, and only sensible ones can be said.
 
 A path must be one that the conversation has shown, an edit must start from a line that was read, and a call is not
-repeated while nothing has changed. Asked for a fix, the model reads the files named, and cannot stop before it edits.
+repeated while nothing has changed. Asked for a fix, the model reads the files named and the code that they test,
+cannot stop before it edits, and edits the code rather than its tests.
 """
 
 import json
@@ -31,6 +32,8 @@ _BUILT_IN = {
 }
 _PATH = re.compile(r"(?<![\w./-])[\w-][\w./-]*\.[A-Za-z]\w{0,4}(?![\w(/])", re.ASCII)
 _FIX = re.compile(r"(?:^|[.:;!] |please )(?:fix|repair|mend|correct)\b|修[复好正]", re.IGNORECASE | re.MULTILINE)
+_TEST = re.compile(r"(?:^|[/_.-])(?:tests?|check|verify|spec)(?:[/_.-]|$)")
+_IMPORT = re.compile(r"^(?:from|import) ([\w.]+)", re.MULTILINE)
 _MOST_NAMED = 4
 _MOST_NAMES = 80  # of a listing: each costs about a quarter of a second to read
 _MOST_LINES = 400
@@ -49,7 +52,28 @@ class _Progress:
     failing: str = ""
     unchecked: bool = False
     owes_fix: bool = False
-    named: list[str] = field(default_factory=list)
+    fix: str = ""  # the message that asked for one
+
+    def next_look(self) -> tuple[str, dict[str, Any]] | None:
+        """What must be seen before a fix."""
+        wanted = [*dict.fromkeys(_PATH.findall(self.fix))][:_MOST_NAMED]
+        only_tests = all(map(_TEST.search, self.texts))
+        if only_tests:
+            modules = tuple(f"/{name.replace('.', '/')}.py" for name in _IMPORT.findall("\n".join(self.texts.values())))
+            wanted += [path for path in self.paths if f"/{path}".endswith(modules)]
+        if unread := [path for path in wanted if path in self.paths and path not in self.texts]:
+            return "read_file", {"path": unread[0]}
+        listing = "list_files", {"pattern": "**/*"}
+        return listing if only_tests and listing not in self.recent else None
+
+    def editable(self) -> dict[str, str]:
+        """Left to itself, the model bends a test until it passes."""
+        code = {
+            path: text
+            for path, text in self.texts.items()
+            if not _TEST.search(path) or re.search(rf"(?i:fix|repair|mend|correct) `?{re.escape(path)}", self.fix)
+        }
+        return code if self.fix and code else self.texts
 
     def note(self, name: str, arguments: dict[str, Any], result: Message) -> None:
         self.recent.append((name, arguments))
@@ -88,10 +112,9 @@ def complete(request: ModelRequest, control: Control, generate: Generate) -> Rep
     messages = (Message("system", rules), *map(_as_text, request.messages))
     actions = [(tool.name, form) for tool in request.tools for form in _forms(tool, request.tools, progress)]
     must_look = progress.paths and not progress.has_looked and any(name == "read_file" for name, _ in actions)
-    unread = [path for path in progress.named if path in progress.paths and path not in progress.texts]
-    must_edit = progress.owes_fix and {"read_file", "edit_file"} <= _built_in(request.tools)
-    if must_edit and unread:
-        return Reply(tool_calls=(_call(call_id, "read_file", {"path": unread[0]}),), cost=0.0)
+    must_edit = progress.owes_fix and {"list_files", "read_file", "edit_file"} <= _built_in(request.tools)
+    if must_edit and (look := progress.next_look()):
+        return Reply(tool_calls=(_call(call_id, *look),), cost=0.0)
     used = Reply()
     while True:
         must_go_on = must_look or (must_edit and any(name == "edit_file" for name, _ in actions))
@@ -121,7 +144,7 @@ def _progress(messages: Sequence[Message]) -> _Progress:
         if message.role == "user":
             progress.paths |= dict.fromkeys(_PATH.findall(message.text)[:_MOST_NAMES])
             if _FIX.search(message.text):
-                progress.owes_fix, progress.named = True, [*dict.fromkeys(_PATH.findall(message.text))][:_MOST_NAMED]
+                progress.owes_fix, progress.fix = True, message.text
         elif (call := calls.get(message.tool_call_id)) and isinstance(arguments := _json(call.arguments), dict):
             progress.note(call.name, arguments, message)
     return progress
@@ -139,7 +162,7 @@ def _forms(tool: ToolSpec, tools: Sequence[ToolSpec], progress: _Progress) -> li
         unread = [path for path in progress.paths if path not in progress.texts]
         return [_object(path={"enum": unread})] if unread else []
     if tool.name == "edit_file" and "read_file" in built_in:
-        lines = {path: _unique_lines(text) for path, text in progress.texts.items()}
+        lines = {path: _unique_lines(text) for path, text in progress.editable().items()}
         return [
             _object(path={"const": path}, old={"enum": found} if len(found) <= _MOST_LINES else _TEXT, new=_TEXT)
             for path, found in lines.items()

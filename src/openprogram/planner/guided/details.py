@@ -84,8 +84,9 @@ def fields(task: str, source: Source, at_least_one: bool = False) -> tuple[Field
         field for field in found if not field.is_file_name or re.search("file|path|文件", task, re.IGNORECASE)
     )
     # Asked only which items, it also offers their whole text.
-    if len(found) == 1 and (whole := _WHOLE_TEXT.fullmatch(found[0].name)) and not _has_word(task, whole[1], "s?"):
-        found = ()
+    if len(found) == 1 and (whole := _WHOLE_TEXT.fullmatch(found[0].name)):
+        is_the_item = _has_word(task, f"which {whole[1]}", "s?") or _has_word(" ".join(source.folders), whole[1], "s?")
+        found = found if _has_word(task, whole[1], "s?") and not is_the_item else ()
     if not all(field.is_file_name for field in found):
         return found
     if at_least_one:

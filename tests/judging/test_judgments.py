@@ -7,10 +7,11 @@ import pytest
 
 from openprogram import Runtime, conditional, goal, route, validate_and_retry
 from openprogram.agentic_programming.judging import judge
+from openprogram.agentic_programming.judging.evidence import Evidence
 from openprogram.errors import GoalNotMet
 from openprogram.journal import open_journal
 from openprogram.journal.views import checkpoints
-from openprogram.protocol import ModelInfo, Reply
+from openprogram.protocol import Message, ModelInfo, Reply, ToolCall
 from openprogram.testing import ScriptedModel, scripted, tool_call
 from openprogram.tools import CommandResult
 
@@ -233,6 +234,13 @@ def test_large_judge_is_overruled_only_where_the_condition_is_that_something_pas
 def test_failure_that_was_put_right_or_was_wanted_goes_to_the_model():
     assert pursue("The tests pass", [("pytest", 127), ("python -m pytest", 0), ("grep TODO a.py", 1)], ["YES"])
     assert pursue("The new test fails", [("pytest", 1)], ["YES"])
+
+
+def test_small_judge_is_told_of_a_pass_only_if_nothing_was_changed_since():
+    ran = (ToolCall("1", "run_command", '{"command": "pytest"}'), Message("tool", '{"exit_code": 0}'))
+    read, edited = ((ToolCall("2", name, "{}"), Message("tool", "")) for name in ("read_file", "edit_file"))
+    assert Evidence([ran, read]).success() == "\n`pytest` ran and passed."
+    assert Evidence([ran, edited]).success() == ""
 
 
 def test_order_of_options_changes_no_request():

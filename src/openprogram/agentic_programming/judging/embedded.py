@@ -57,7 +57,7 @@ class _Reader:
             text = text.replace(plea, "")
         self._is_bare = not evidence.steps
         if evidence.steps:
-            text = f"Tool results:\n{evidence.describe(_EVIDENCE)}\n\nAnswer:\n{text}"
+            text = f"Tool results:\n{evidence.describe(_EVIDENCE)}{evidence.success()}\n\nAnswer:\n{text}"
         self._text = text.strip()
         self._shown = 'Text: """{}"""\n'.format(self._text.replace('"""', "'''"))
 

@@ -59,6 +59,11 @@ class Evidence:
         omitted = len(self.steps) - len(listed)
         return "\n".join([f"({omitted} earlier calls are left out.)"] * bool(omitted) + lines[::-1])
 
+    def success(self) -> str:
+        """In words, if the last thing done was a command that passed: a small model reads little into a silent 0."""
+        last = [step for step in self.steps if step[0].name not in _READERS][-1:]
+        return "".join(f"\n`{cut(ran.line, 200)}` ran and passed." for ran in _commands(last) if ran.exit_code == 0)
+
     def objection(self, condition: str) -> str | None:
         """Why a small model must not be asked: a command failed and has not passed since, or nothing was run."""
         if _wants_failure(condition):

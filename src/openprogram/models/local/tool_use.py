@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from openprogram._code_files import is_test
 from openprogram.models.base import Control
 from openprogram.protocol import Message, ModelRequest, Reply, ToolCall, ToolSpec
 
@@ -31,8 +32,8 @@ _BUILT_IN = {
     "run_command": {"command", "timeout"},
 }
 _PATH = re.compile(r"(?<![\w./-])[\w-][\w./-]*\.[A-Za-z]\w{0,4}(?![\w(/])", re.ASCII)
-_FIX = re.compile(r"(?:^|[.:;!] |please )(?:fix|repair|mend|correct)\b|修[复好正]", re.IGNORECASE | re.MULTILINE)
-_TEST = re.compile(r"(?:^|[/_.-])(?:tests?|check|verify|spec)(?:[/_.-]|$)")
+_FIX_VERBS = "fix|repair|mend|correct"
+_FIX = re.compile(rf"(?:^|[.:;!] |please )(?:{_FIX_VERBS})\b|修[复好正]", re.IGNORECASE | re.MULTILINE)
 _IMPORT = re.compile(r"^(?:from|import) ([\w.]+)", re.MULTILINE)
 _MOST_NAMED = 4
 _MOST_NAMES = 80  # of a listing: each costs about a quarter of a second to read
@@ -57,7 +58,7 @@ class _Progress:
     def next_look(self) -> tuple[str, dict[str, Any]] | None:
         """What must be seen before a fix."""
         wanted = [*dict.fromkeys(_PATH.findall(self.fix))][:_MOST_NAMED]
-        only_tests = all(map(_TEST.search, self.texts))
+        only_tests = all(map(is_test, self.texts))
         if only_tests:
             modules = tuple(f"/{name.replace('.', '/')}.py" for name in _IMPORT.findall("\n".join(self.texts.values())))
             wanted += [path for path in self.paths if f"/{path}".endswith(modules)]
@@ -71,7 +72,7 @@ class _Progress:
         code = {
             path: text
             for path, text in self.texts.items()
-            if not _TEST.search(path) or re.search(rf"(?i:fix|repair|mend|correct) `?{re.escape(path)}", self.fix)
+            if not is_test(path) or re.search(rf"(?i:{_FIX_VERBS}) `?{re.escape(path)}", self.fix)
         }
         return code if self.fix and code else self.texts
 

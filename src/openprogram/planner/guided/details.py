@@ -86,7 +86,8 @@ def fields(task: str, source: Source, at_least_one: bool = False) -> tuple[Field
     # Asked only which items, it also offers their whole text.
     if len(found) == 1 and (whole := _WHOLE_TEXT.fullmatch(found[0].name)):
         is_the_item = _has_word(task, f"which {whole[1]}", "s?") or _has_word(" ".join(source.folders), whole[1], "s?")
-        found = found if _has_word(task, whole[1], "s?") and not is_the_item else ()
+        if is_the_item or not _has_word(task, whole[1], "s?"):
+            found = ()
     if not all(field.is_file_name for field in found):
         return found
     if at_least_one:

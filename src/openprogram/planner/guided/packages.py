@@ -55,8 +55,10 @@ def _fixed_words(package: "Package") -> str:
 def _covers(package: "Package", arguments: dict[str, Any], task: str) -> bool:
     """A saved package is described by its first task, with blanks. It does only tasks that say little more."""
     blanks = set(_BLANK.findall(package.description)) & {parameter.name for parameter in package.parameters}
+    if not blanks:
+        return True
     said = _terms(f"{_fixed_words(package)} {' '.join(map(str, arguments.values()))}")
-    return not blanks or (blanks <= arguments.keys() and len(_terms(task) - said) <= _MOST_WORDS_OVER)
+    return blanks <= arguments.keys() and len(_terms(task) - said) <= _MOST_WORDS_OVER
 
 
 def _arguments(task: str, package: "Package") -> dict[str, Any] | None:

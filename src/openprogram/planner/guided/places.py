@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import get_args
 
+from openprogram._code_files import is_test
 from openprogram.errors import OpenProgramError
 from openprogram.planner.guided.mentions import find_mentions
 from openprogram.planner.guided.outline import Effect, Source, Target
@@ -28,7 +29,6 @@ _CHANGES_FILES = re.compile(
     re.IGNORECASE,
 )
 _HIDDEN = re.compile(r"(?:^|/)(?:\.|__pycache__)")
-_TEST = re.compile(r"(?:^|[/_.-])(?:tests?|check|verify|spec)(?:[/_.-]|$)")
 CODE = (".py", ".js", ".ts", ".sh", ".c", ".go", ".rs", ".rb", ".java")
 
 
@@ -142,17 +142,17 @@ class Places:
         folders = tuple(path for path in self.mentions.named if path.endswith("/"))
         code = [path for path in self.files if path.endswith(CODE)]
         command = self.mentions.command
-        tests = [path for path in named if _TEST.search(path) or path in command]
-        tests = tests or [path for path in code if _TEST.search(path)]
+        tests = [path for path in named if is_test(path) or path in command]
+        tests = tests or [path for path in code if is_test(path)]
         if not command and not (tests and tests[0].endswith(".py")):
             raise Misfit("it names no command that is to pass")
         shown = "\n".join(map(self.read, tests[:3]))
-        others = [path for path in code if path not in tests and not _TEST.search(path)]
+        others = [path for path in code if path not in tests and not is_test(path)]
         suspects = (
             [path for path in named if path not in tests]
             or [path for path in others if re.search(rf"\b{re.escape(_stem(path))}\b", shown)]
             or [path for path in others if path.startswith(folders)]
-            or [path for path in tests if not _TEST.search(path)]
+            or [path for path in tests if not is_test(path)]
             or others
         )
         if not 0 < len(suspects) <= _MOST_OPTIONS:

@@ -46,6 +46,10 @@ class Settings:
     timeout: float | None = None
     max_revisions: int = 3
 
+    @property
+    def planner_is_embedded(self) -> bool:
+        return (self.planner_model or self.model or "local").partition(":")[0] == "local"
+
     @classmethod
     def load(cls, given: Mapping[str, Any]) -> "Settings":
         """The settings of a new run. None in `given` means not given."""

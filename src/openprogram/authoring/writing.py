@@ -54,7 +54,7 @@ def create_package(task: str, name: str | None, given: Mapping[str, Any], on_eve
         return _new_package(proposal, chosen, task, settings)
 
     with _planner(f"create {chosen}", given, on_event):
-        if _is_embedded(settings):
+        if settings.planner_is_embedded:
             propose = _drafting(task)
         else:
             files = look_at(settings.workspace, task).describe(task)
@@ -83,7 +83,7 @@ def save_run(
         return _new_package(proposal, name, solved.task, settings, solved)
 
     setback = ""
-    if planner and not _is_embedded(settings):
+    if planner and not settings.planner_is_embedded:
         request = scaffold.fill("planner_save", task=solved.task or "(not given)", code=solved.code)
         try:
             with _planner(f"save {run_id} {name}", given, on_event):
@@ -274,10 +274,6 @@ def _planner(command: str, given: Mapping[str, Any], on_event: Listener | None) 
     except Stop as stop:
         if stop.status == "cancelled":
             raise KeyboardInterrupt from None
-
-
-def _is_embedded(settings: Settings) -> bool:
-    return (settings.planner_model or settings.model or "local").partition(":")[0] == "local"
 
 
 def _name_for(task: str) -> str:

@@ -44,7 +44,7 @@ def next_step(run: Run) -> str | None:
         )
     if run.target.kind == "file":
         return f"To go on, mend the draft, then: {resume} --code {shlex.quote(run.target.name)}"
-    if (run.settings.planner_model or run.settings.model or "local").partition(":")[0] == "local":
+    if run.settings.planner_is_embedded:
         return (
             "The embedded model would plan the same again. To go on, reword the task, write the draft yourself "
             f"(resume with --code FILE.py), or let a larger model plan: {resume} --planner-model MODEL"

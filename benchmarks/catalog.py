@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from openprogram.authoring.scaffold import starter, with_files
-from openprogram.catalog.repository import create_repository
+from openprogram.packages.repository import create_repository
 
 TOPICS = ("papers 论文", "invoices 发票", "tickets 工单", "meetings 会议", "contracts 合同")
 COMMANDS = {

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from playwright.sync_api import Page, sync_playwright
 
-from openprogram._settings import Settings
+from openprogram.core.settings import Settings
 from openprogram.journal import Attempt, ErrorInfo, Target, open_journal
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))

@@ -12,10 +12,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from openprogram._grants import Grants
 from openprogram.changes import Tracker, diff
-from openprogram.tools import _listing
-from openprogram.tools._workspace import Workspace
+from openprogram.core.grants import Grants
+from openprogram.tools import listing
+from openprogram.tools.workspace import Workspace
 
 PER_FOLDER = 50
 IGNORED = ["__pycache__/", "*.py[cod]", "/build/", "docs/_build/", "*.log", *(f"*.ext{n}" for n in range(50))]
@@ -66,7 +66,7 @@ def main(base: Path, files: int, rounds: int) -> None:
     assert len(workspace.search("NEEDLE_[0-9]")) == git(root, "grep", "-nE", "NEEDLE_[0-9]").count(b"\n") > 0
 
     def first_listing() -> None:
-        _listing._remembered.clear()
+        listing._remembered.clear()
         workspace.list()
 
     print("| Work | Ours | Git | Git's time | Ratio | CPU ratio |\n|---|---|---|---|---|---|")

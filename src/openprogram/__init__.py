@@ -19,10 +19,10 @@ if TYPE_CHECKING:
         tool,
         validate_and_retry,
     )
+    from openprogram.host.api import run
+    from openprogram.host.events import Event
+    from openprogram.host.in_process import Runtime
     from openprogram.journal import Run, Usage
-    from openprogram.runs.api import run
-    from openprogram.runtime.events import Event
-    from openprogram.runtime.in_process import Runtime
     from openprogram.testing import scripted
 
 __all__ = [
@@ -48,11 +48,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Event": "runtime.events",
+    "Event": "host.events",
     "Run": "journal",
-    "Runtime": "runtime.in_process",
+    "Runtime": "host.in_process",
     "Usage": "journal",
-    "run": "runs.api",
+    "run": "host.api",
     "scripted": "testing",
 }
 

@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from openprogram._values import encode, to_plain
-from openprogram.agentic_programming._records import stand_ins
-from openprogram.protocol import ModelInfo, ModelRequest, Reply, ToolCall
+from openprogram.agentic_programming.records import stand_ins
+from openprogram.core.protocol import ModelInfo, ModelRequest, Reply, ToolCall
+from openprogram.core.values import encode, to_plain
 
 if TYPE_CHECKING:
-    from openprogram.runtime.in_process import Runtime
+    from openprogram.host.in_process import Runtime
 
 __all__ = ["ScriptedModel", "UnscriptedCall", "scripted", "tool_call"]
 
@@ -85,7 +85,7 @@ def scripted(
     They are a list, or a function of the prompt. A reply is text, a `tool_call`, an exception to raise, or data for
     `output=`. `tools` maps tools' names to the functions or values that replace them. `options` go to `Runtime`.
     """
-    from openprogram.runtime.in_process import Runtime, script
+    from openprogram.host.in_process import Runtime, script
 
     model = ScriptedModel(replies)
     replaced = tools if isinstance(tools, Mapping) else {function.__name__: function for function in tools or ()}

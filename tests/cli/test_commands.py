@@ -7,7 +7,7 @@ import pytest
 from support.provider import MockProvider
 
 import openprogram
-from openprogram._settings import Settings
+from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 
 PLAN = "```python\ndef workflow():\n    return llm('Say hello')\n```"

@@ -20,10 +20,10 @@ from support.provider import FOREVER, Answer, MockProvider
 
 import openprogram
 from openprogram import errors, scripted, testing, tools
-from openprogram._grants import Grants
-from openprogram._namespace import draft_namespace
-from openprogram._settings import Settings
+from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.cli import build_app, main
+from openprogram.core.grants import Grants
+from openprogram.core.settings import Settings
 from openprogram.planner import check_draft
 
 ROOT = Path(__file__).parents[2]

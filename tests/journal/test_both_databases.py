@@ -7,10 +7,10 @@ import pytest
 from support.commands import wait_until
 
 from openprogram import Runtime, llm
-from openprogram._settings import Settings
+from openprogram.core.settings import Settings
 from openprogram.errors import JournalError, Refused
+from openprogram.host import manage
 from openprogram.journal import Attempt, ErrorInfo, StoredCall, Target, Usage, open_journal, schema
-from openprogram.runs import manage
 from openprogram.testing import ScriptedModel
 
 pytestmark = pytest.mark.xdist_group("journal")

@@ -1,11 +1,11 @@
 import psycopg
 import pytest
 
-from openprogram._settings import Settings
+from openprogram.core.settings import Settings
 from openprogram.errors import Refused
+from openprogram.host import manage
 from openprogram.journal import Attempt, StoredCall, Target, open_journal
 from openprogram.journal.database import Fenced
-from openprogram.runs import manage
 
 pytestmark = pytest.mark.xdist_group("journal")
 

@@ -8,10 +8,10 @@ import pytest
 from openprogram import Runtime, conditional, goal, route, validate_and_retry
 from openprogram.agentic_programming.judging import judge
 from openprogram.agentic_programming.judging.evidence import Evidence
+from openprogram.core.protocol import Message, ModelInfo, Reply, ToolCall
 from openprogram.errors import GoalNotMet
 from openprogram.journal import open_journal
 from openprogram.journal.views import checkpoints
-from openprogram.protocol import Message, ModelInfo, Reply, ToolCall
 from openprogram.testing import ScriptedModel, scripted, tool_call
 from openprogram.tools import CommandResult
 

@@ -4,8 +4,8 @@ import jsonschema
 import pytest
 from support.packages import make_package
 
-from openprogram.catalog import get_package
-from openprogram.runs.signature import entry_schema
+from openprogram.packages import get_package
+from openprogram.packages.signature import entry_schema
 
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
 TYPES = """

@@ -4,10 +4,10 @@ import pytest
 from support.packages import entry, git, make_package, write
 from support.provider import Error, MockProvider
 
-from openprogram._settings import Settings
 from openprogram.authoring import create_package, revise_package, run_package_tests, save_run
-from openprogram.catalog import get_package, list_packages, source_files
+from openprogram.core.settings import Settings
 from openprogram.errors import Refused
+from openprogram.packages import get_package, list_packages, source_files
 
 TASK = "Write digest.md with what the notes in notes/ say about hiring."
 DRAFT = """

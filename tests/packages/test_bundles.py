@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from support.packages import commit, entry, git, make_package, write
 
-from openprogram._grants import Grants
-from openprogram.catalog import Bundle, bundle_draft, bundle_package, commit_log, list_packages
+from openprogram.core.grants import Grants
 from openprogram.errors import Refused
+from openprogram.packages import Bundle, bundle_draft, bundle_package, commit_log, list_packages
 
 NONE = Grants()
 

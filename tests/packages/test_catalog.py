@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from support.packages import commit, entry, git, make_package
 
-from openprogram.catalog import Parameter, list_packages, readme, search
+from openprogram.packages import Parameter, list_packages, readme, search
 
 
 def test_a_package_is_described_without_being_imported():

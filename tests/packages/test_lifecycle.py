@@ -5,11 +5,11 @@ import re
 import pytest
 from support.packages import commit, entry, git, make_package, write
 
-from openprogram._settings import Settings
 from openprogram.authoring import check_package, init_package, lifecycle, publish_package, run_package_tests
-from openprogram.catalog import list_packages, source_files
-from openprogram.catalog.repository import add_package
+from openprogram.core.settings import Settings
 from openprogram.errors import Refused
+from openprogram.packages import list_packages, source_files
+from openprogram.packages.repository import add_package
 
 
 def suite(body):

@@ -5,7 +5,7 @@ import pytest
 from openprogram.authoring.conversation import Proposal, read_proposal
 from openprogram.authoring.lifting import lift
 from openprogram.authoring.scaffold import package
-from openprogram.catalog.manifest import Manifest
+from openprogram.packages.manifest import Manifest
 
 FUNCTIONS = ("llm", "agent", "goal", "conditional", "list_files", "read_file", "write_file", "edit_file", "fetch_url")
 

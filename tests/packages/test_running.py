@@ -7,9 +7,9 @@ import pytest
 from support.packages import commit, entry, git, make_package, write
 from support.provider import MockProvider
 
-from openprogram._settings import Settings
 from openprogram.authoring import run_package_tests
-from openprogram.catalog.repository import add_package
+from openprogram.core.settings import Settings
+from openprogram.packages.repository import add_package
 
 ROOT = Path(__file__).parents[2]
 SPEC = ROOT.parent / "shared/spec/programming-model.zh.txt"

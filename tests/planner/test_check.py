@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from openprogram._grants import Grants
+from openprogram.core.grants import Grants
 from openprogram.planner import check_draft, lint
 from openprogram.planner.plan import prompt_file
 from openprogram.planner.reply import find_code, find_redo

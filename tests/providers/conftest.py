@@ -3,8 +3,8 @@ import contextlib
 import pytest
 from support.provider import MockProvider
 
+from openprogram.core.protocol import Message, ModelRequest
 from openprogram.models import Control, open_provider, retry
-from openprogram.protocol import Message, ModelRequest
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import pytest
 from pydantic import BaseModel, Field, TypeAdapter
 from support.provider import KEY, Answer, Call, Error, Raw
 
+from openprogram.core.protocol import Image, Message, ToolCall, ToolSpec
 from openprogram.errors import ModelError, Refused
 from openprogram.models import Control, open_provider
-from openprogram.protocol import Image, Message, ToolCall, ToolSpec
 
 READ = ToolSpec("read", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}})
 

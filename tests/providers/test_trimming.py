@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from openprogram.agentic_programming._trimming import Conversation
-from openprogram.protocol import Message, ToolCall
+from openprogram.core.protocol import Message, ToolCall
 
 TEXTS = st.builds(
     lambda unit, times: unit * times, st.sampled_from(["a ", "中", '"']), st.sampled_from([0, 50, 450, 15_000])

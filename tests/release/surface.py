@@ -11,13 +11,13 @@ import sys
 from pathlib import Path
 from typing import get_args
 
-from openprogram import _grants
-from openprogram._settings import _MACHINE_KEYS, Settings
 from openprogram.cli import build_app
 from openprogram.cli.output import EXIT_CODES
+from openprogram.core import grants
+from openprogram.core.settings import _MACHINE_KEYS, Settings
+from openprogram.host.events import EventType
 from openprogram.journal import ErrorInfo, Run, Target
 from openprogram.journal.views import CallInfo
-from openprogram.runtime.events import EventType
 from openprogram.testing import ScriptedModel
 from openprogram.web import app as web
 
@@ -124,7 +124,7 @@ def _commands():
 
 def _words():
     yield from (f"setting {name}" for name in (*vars(Settings()), *_MACHINE_KEYS))
-    yield from (f"permission {name}" for name in (*_grants._BARE, *(f"{name}=" for name in _grants._VALUED)))
+    yield from (f"permission {name}" for name in (*grants._BARE, *(f"{name}=" for name in grants._VALUED)))
     yield from (f"status {status} exits with {code}" for status, code in EXIT_CODES.items())
     printed = Run("id", Target("task", "task"), Settings(), error=ErrorInfo("type", "message")).to_json()
     for key, value in printed.items():

@@ -7,9 +7,9 @@ from release.stored_home import HOMES, ROOT, unpack
 from support.provider import MockProvider
 
 import openprogram
-from openprogram import catalog
-from openprogram._settings import Settings, machine_setting
+from openprogram import packages as catalog
 from openprogram.cli import main
+from openprogram.core.settings import Settings, machine_setting
 from openprogram.journal import open_journal, views
 
 

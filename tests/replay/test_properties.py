@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from support.simulation import Violation, World
 
-from openprogram.runtime import replay, rewind
+from openprogram.host import replay, rewind
 
 names = st.sampled_from("ab")
 kinds = st.sampled_from([*["llm", "look", "change", "pay"] * 3, *["read", "write"] * 2, "fail", "crash", "thread"])
@@ -87,22 +87,22 @@ def forgetting_starts(calls):
 
 READ_RECORDS = replay.read_records
 BREAKS = {
-    "1 any prompt matches": {"openprogram.runtime.model_calls.digest": lambda _: "same"},
+    "1 any prompt matches": {"openprogram.host.model_calls.digest": lambda _: "same"},
     "1 source is ignored": {"openprogram.agentic_programming._source.digest": lambda _: "same"},
-    "1 records answer twice": {"openprogram.runtime.replay.Replay.take": reuse},
-    "2 branches own nothing": {"openprogram.runtime.session.last_edit": lambda _: 10**9},
-    "2 edits free nothing": {"openprogram.runtime.session.last_edit": lambda _: 0},
-    "3 nothing is stale": {"openprogram.runtime.replay.Lane.horizon": lambda *_: 0},
-    "3 joins forget writes": {"openprogram.runtime.replay.Lane.join": lambda *_: None},
-    "4 once goes stale": {"openprogram.runtime.replay.read_records": as_writes},
-    "5 fatal failures replay": {"openprogram.runtime.session.discardable": lambda *_: []},
+    "1 records answer twice": {"openprogram.host.replay.Replay.take": reuse},
+    "2 branches own nothing": {"openprogram.host.session.last_edit": lambda _: 10**9},
+    "2 edits free nothing": {"openprogram.host.session.last_edit": lambda _: 0},
+    "3 nothing is stale": {"openprogram.host.replay.Lane.horizon": lambda *_: 0},
+    "3 joins forget writes": {"openprogram.host.replay.Lane.join": lambda *_: None},
+    "4 once goes stale": {"openprogram.host.replay.read_records": as_writes},
+    "5 fatal failures replay": {"openprogram.host.session.discardable": lambda *_: []},
     "6 starts are forgotten": {
-        "openprogram.runtime.replay.read_records": forgetting_starts,
-        "openprogram.runtime.rewind.read_records": forgetting_starts,
+        "openprogram.host.replay.read_records": forgetting_starts,
+        "openprogram.host.rewind.read_records": forgetting_starts,
     },
-    "7 inner records stay": {"openprogram.runtime.replay.Record.family": lambda record: iter([record])},
+    "7 inner records stay": {"openprogram.host.replay.Record.family": lambda record: iter([record])},
     "8 nothing is discarded": {f"{rewind.__name__}._after": lambda *_: set()},
-    "9 stray threads write": {"openprogram.agentic_programming._records._refuse_stray_write": lambda _: None},
+    "9 stray threads write": {"openprogram.agentic_programming.records._refuse_stray_write": lambda _: None},
 }
 
 

@@ -9,7 +9,7 @@ from openprogram import agent, agentic_function, conditional, llm, now, parallel
 from openprogram.errors import Cancelled, InputNeeded, JudgmentError, NotPerformed, Refused, Stop
 from openprogram.testing import ScriptedModel, tool_call
 from openprogram.tools import edit_file, list_files, read_file, write_file
-from openprogram.tools._workspace import Workspace
+from openprogram.tools.workspace import Workspace
 
 
 @pytest.fixture

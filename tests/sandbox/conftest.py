@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from openprogram import sandbox
-from openprogram._settings import Settings
+from openprogram.core.settings import Settings
 from openprogram.worker.launch import start_worker
 
 BACKENDS = ["bubblewrap", "sandlock"] if sys.platform == "linux" else ["seatbelt"]

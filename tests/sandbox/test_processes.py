@@ -61,7 +61,7 @@ def test_a_worker_outlives_its_launching_thread_and_takes_its_tree_with_it(any_b
 def test_the_tree_dies_with_a_killed_host(any_backend, project):
     host_code = f"""
 import sys
-from openprogram._settings import Settings
+from openprogram.core.settings import Settings
 from openprogram.worker.launch import start_worker
 worker = start_worker(Settings.load({{"workspace": sys.argv[1]}}), ["-c", {DAEMON.replace("sys.stdin.readline()", "time.sleep(60)")!r}], [])
 print(worker.stdout.fileno(), worker.stderr.fileno(), worker.stdout.readline().decode(), end="", flush=True)

@@ -64,7 +64,7 @@ if front == "cli":
     sys.argv = ["openprogram", "run", str(draft), "--workspace", str(workspace), "--allow", "write", "--json"]
     sys.exit(main())
 
-from openprogram._settings import Settings  # noqa: E402
+from openprogram.core.settings import Settings  # noqa: E402
 from openprogram.worker.launch import start_worker  # noqa: E402
 
 code = f"{draft.read_text()}\nprint(json.dumps({{'result': workflow()}}))"

@@ -7,11 +7,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from openprogram import Runtime, llm, parallel, tool
+from openprogram.core.protocol import ModelInfo, Reply
 from openprogram.errors import JournalError, Stop
 from openprogram.journal.sqlite import SQLite
-from openprogram.protocol import ModelInfo, Reply
 from openprogram.tools import read_file, write_file
-from openprogram.tools._workspace import Workspace
+from openprogram.tools.workspace import Workspace
 
 TOOLS = """
 @tool(effect="read")
@@ -115,7 +115,7 @@ class World:
         patch.setattr(
             Workspace, "replace", lambda w, name, data: self.do(f"write {name}", lambda: replace(w, name, data))
         )
-        patch.setattr("openprogram.runtime.session.Session._before_write", lambda *_: None)
+        patch.setattr("openprogram.host.session.Session._before_write", lambda *_: None)
 
     def burn(self):
         if self.fuse is not None:

@@ -8,9 +8,9 @@ from urllib.parse import unquote
 
 import pytest
 
-from openprogram._grants import Grants
+from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
-from openprogram.runtime import http
+from openprogram.host import http
 
 PAGE = (
     "<title>T</title><script>evil()</script><style>p{}</style><form><h1>Café &amp; tea</h1><a href=/x>more</a></form>"

@@ -15,9 +15,9 @@ from pathlib import Path
 import pytest
 from support.provider import MockProvider, call
 
-from openprogram._settings import home
+from openprogram.core.settings import home
 from openprogram.errors import Refused, ToolError
-from openprogram.runtime.mcp_tools import McpTools
+from openprogram.host.mcp_tools import McpTools
 
 SERVER = str(Path(__file__).with_name("sample_mcp_server.py"))
 STDIO = f"command = {json.dumps(sys.executable)}\nargs = [{json.dumps(SERVER)}]\nenv = {{ GIVEN = 'by-config' }}"
@@ -64,7 +64,7 @@ def test_a_busy_server_ends_with_a_killed_host(tmp_path):
     configure(STDIO)
     code = f"""if True:
         import threading
-        from openprogram.runtime.mcp_tools import McpTools
+        from openprogram.host.mcp_tools import McpTools
         tools = McpTools(["shop"])
         print(tools.call(tools.specs()[-1].name, {{}}, threading.Event()), flush=True)
         tools.call("shop__hang", {{"marker": {str(tmp_path / "busy")!r}}}, threading.Event())"""

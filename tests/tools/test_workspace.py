@@ -10,10 +10,10 @@ import time
 import pytest
 
 import openprogram
-from openprogram._globs import matches
-from openprogram._grants import Grants
+from openprogram.core.globs import matches
+from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
-from openprogram.tools._workspace import Workspace
+from openprogram.tools.workspace import Workspace
 
 
 @pytest.fixture
@@ -215,7 +215,7 @@ def test_replace_keeps_the_mode_and_a_kill_leaves_the_old_file_alone(root):
     assert (root / "run.sh").stat().st_mode & 0o777 == 0o751
     killed_midway = f"""if True:
         import os
-        from openprogram.tools._workspace import Grants, Workspace
+        from openprogram.tools.workspace import Grants, Workspace
         os.fsync = lambda _: os.kill(os.getpid(), 9)
         Workspace({str(root)!r}, Grants(("write",))).replace("run.sh", b"newer")"""
     assert subprocess.run([sys.executable, "-c", killed_midway]).returncode == -signal.SIGKILL

@@ -155,4 +155,4 @@ def test_author_side_loads_no_host_module_and_no_library():
 
     code = "import sys, openprogram.agentic_programming, openprogram.tools, openprogram.testing; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"openprogram.runtime", "openprogram.journal", "pydantic", "openai", "rich"} & set(loaded)
+    assert not {"openprogram.host", "openprogram.journal", "pydantic", "openai", "rich"} & set(loaded)

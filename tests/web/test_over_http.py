@@ -10,7 +10,7 @@ from support.commands import wait_until
 from support.packages import make_package
 from support.provider import MockProvider
 
-from openprogram._settings import Settings
+from openprogram.core.settings import Settings
 from openprogram.journal import Attempt, ErrorInfo, StoredCall, Target, open_journal
 
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from openprogram.agentic_programming._arguments import require_count, require_text
-from openprogram.agentic_programming._asking import Answer, after_reasoning, ask
 from openprogram.agentic_programming._images import Picture, load_images
-from openprogram.agentic_programming._output import Output
-from openprogram.agentic_programming._scope import Node, ambient, current
 from openprogram.agentic_programming._toolbox import Toolbox, Tools
 from openprogram.agentic_programming._trimming import Conversation
 from openprogram.agentic_programming._written_calls import is_written_call
+from openprogram.agentic_programming.asking import Answer, after_reasoning, ask
+from openprogram.agentic_programming.output import Output
+from openprogram.agentic_programming.scope import Node, ambient, current
+from openprogram.core.protocol import Message, ModelRequest, ToolCall
 from openprogram.errors import AgentLimitReached, ContextOverflow
-from openprogram.protocol import Message, ModelRequest, ToolCall
 
 MAX_ITERATIONS = 20
 

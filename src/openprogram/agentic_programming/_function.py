@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from openprogram.agentic_programming._arguments import require_plain_function
-from openprogram.agentic_programming._scope import Node, ambient
+from openprogram.agentic_programming.scope import Node, ambient
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -2,12 +2,12 @@
 
 from openprogram.agentic_programming._agent import work
 from openprogram.agentic_programming._arguments import require_check, require_count, require_text
-from openprogram.agentic_programming._output import Output
-from openprogram.agentic_programming._scope import Node, ambient
 from openprogram.agentic_programming._toolbox import Toolbox, Tools
 from openprogram.agentic_programming.judging import Check, Evidence, judge
+from openprogram.agentic_programming.output import Output
+from openprogram.agentic_programming.scope import Node, ambient
+from openprogram.core.protocol import Message, ToolCall
 from openprogram.errors import GoalNotMet
-from openprogram.protocol import Message, ToolCall
 
 
 @ambient

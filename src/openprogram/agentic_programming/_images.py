@@ -5,8 +5,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from openprogram.agentic_programming._scope import current
-from openprogram.protocol import Image
+from openprogram.agentic_programming.scope import current
+from openprogram.core.protocol import Image
 
 Picture = str | os.PathLike[str] | bytes
 MAX_BYTES = 20 * 2**20
@@ -25,7 +25,7 @@ def _load(picture: Picture) -> Image:
     if isinstance(picture, bytes):
         name, data = "The image", picture
     else:
-        from openprogram.tools._workspace import Workspace
+        from openprogram.tools.workspace import Workspace
 
         around = current().surroundings
         name = Workspace(around.workspace, around.grants).resolve(os.fspath(picture))

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from openprogram.agentic_programming._arguments import require_text
-from openprogram.agentic_programming._asking import ask
 from openprogram.agentic_programming._images import Picture, load_images
-from openprogram.agentic_programming._output import Output
-from openprogram.agentic_programming._scope import Node, ambient
-from openprogram.protocol import Message, ModelRequest
+from openprogram.agentic_programming.asking import ask
+from openprogram.agentic_programming.output import Output
+from openprogram.agentic_programming.scope import Node, ambient
+from openprogram.core.protocol import Message, ModelRequest
 
 
 @ambient

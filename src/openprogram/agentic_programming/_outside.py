@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from openprogram.agentic_programming._arguments import require_options, require_text
-from openprogram.agentic_programming._records import as_tool, perform
+from openprogram.agentic_programming.records import as_tool, perform
 
 
 @as_tool

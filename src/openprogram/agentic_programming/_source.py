@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from openprogram._failures import OWN_FOLDER
-from openprogram._wire import digest
+from openprogram.core.failures import OWN_FOLDER
+from openprogram.core.wire import digest
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _CONSTANTS = (str, int, float, bool, bytes)

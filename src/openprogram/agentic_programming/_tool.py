@@ -2,17 +2,17 @@
 
 import functools
 import inspect
-import typing
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, get_args, overload
 
-from openprogram._values import decode, encode, for_display
-from openprogram._wire import digest, dumps
 from openprogram.agentic_programming._arguments import require_plain_function
-from openprogram.agentic_programming._records import as_tool, record
 from openprogram.agentic_programming._source import Source
+from openprogram.agentic_programming.records import as_tool, record
+from openprogram.core.annotations import annotations_of
+from openprogram.core.protocol import Effect
+from openprogram.core.values import decode, encode, for_display
+from openprogram.core.wire import digest, dumps
 from openprogram.errors import UnstorableValue
-from openprogram.protocol import Effect
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -79,19 +79,6 @@ def _binder(signature: inspect.Signature) -> Callable[[tuple[Any, ...], dict[str
         return signature.bind(*args, **kwargs).arguments
 
     return bind
-
-
-def annotations_of(function: Callable[..., Any], names: dict[str, Any] | None = None) -> dict[str, Any]:
-    """A function's annotations as types. One that cannot be resolved counts as absent."""
-    inner = inspect.unwrap(function)
-    resolved: dict[str, Any] = {}
-    for name, annotation in getattr(inner, "__annotations__", {}).items():
-        holder = type("holder", (), {"__annotations__": {name: annotation}})
-        try:
-            resolved |= typing.get_type_hints(holder, getattr(inner, "__globals__", {}), names or {}, True)
-        except (NameError, TypeError):
-            continue
-    return resolved
 
 
 class _Result:

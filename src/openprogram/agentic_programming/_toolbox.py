@@ -12,13 +12,13 @@ from typing import Any
 
 from openprogram.agentic_programming import _outside
 from openprogram.agentic_programming._function import mark_of
-from openprogram.agentic_programming._output import problems
-from openprogram.agentic_programming._records import perform
-from openprogram.agentic_programming._results import cut, shown
-from openprogram.agentic_programming._scope import caller, current
-from openprogram.agentic_programming._tool import annotations_of
 from openprogram.agentic_programming._tool import tool as recorded
-from openprogram.protocol import Message, ToolCall, ToolSpec
+from openprogram.agentic_programming.output import problems
+from openprogram.agentic_programming.records import perform
+from openprogram.agentic_programming.results import cut, shown
+from openprogram.agentic_programming.scope import caller, current
+from openprogram.core.annotations import annotations_of
+from openprogram.core.protocol import Message, ToolCall, ToolSpec
 
 Tools = Sequence[Callable[..., Any] | str] | None
 
@@ -85,7 +85,7 @@ def _origin(entry: _Entry) -> object:
 
 
 def _defaults() -> list[_Entry]:
-    from openprogram.tools._for_models import permitted
+    from openprogram.tools.for_models import permitted
 
     scope = current()
     functions = {id(value): value for value in list(caller().namespace.values()) if mark_of(value) == "function"}
@@ -99,7 +99,7 @@ def _defaults() -> list[_Entry]:
 
 
 def _named(tool: Callable[..., Any] | str) -> _Entry:
-    from openprogram.tools._for_models import FOR_MODELS
+    from openprogram.tools.for_models import FOR_MODELS
 
     if isinstance(tool, str):
         name = tool

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from openprogram.agentic_programming._results import cut
-from openprogram.protocol import Message, ToolCall, ToolSpec
+from openprogram.agentic_programming.results import cut
+from openprogram.core.protocol import Message, ToolCall, ToolSpec
 
 _KEPT = 200  # characters of an old text
 _PER_MESSAGE = 10  # tokens of ids and framing

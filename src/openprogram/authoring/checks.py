@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from openprogram.catalog.bundle import reach
-from openprogram.catalog.manifest import read_manifest
-from openprogram.catalog.snapshot import Snapshot
-from openprogram.catalog.source import entry, is_test, modules, parameters, parse
 from openprogram.errors import Refused
+from openprogram.packages.bundle import reach
+from openprogram.packages.manifest import read_manifest
+from openprogram.packages.snapshot import Snapshot
+from openprogram.packages.source import entry, is_test, modules, parameters, parse
 from openprogram.planner import lint
 
 _ALWAYS_IMPORTABLE = {*sys.stdlib_module_names, "openprogram", "workflows", "pydantic", "typing_extensions"}

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from openprogram import sandbox
-from openprogram._settings import Settings
-from openprogram.catalog import Bundle
+from openprogram.core.settings import Settings
+from openprogram.packages import Bundle
 from openprogram.worker.launch import start_worker
 
 DEFAULT_SECONDS = 300

@@ -4,11 +4,11 @@ import re
 import textwrap
 from dataclasses import dataclass
 
-from openprogram._grants import Grants
-from openprogram.agentic_programming._asking import ask
+from openprogram.agentic_programming.asking import ask
 from openprogram.authoring.scaffold import fill
+from openprogram.core.grants import Grants
+from openprogram.core.protocol import Message, ModelRequest
 from openprogram.planner.look import fitting_packages
-from openprogram.protocol import Message, ModelRequest
 
 _FENCED = re.compile(
     r"^[ \t]*(?:[^`\n]*[ :])?(`{3,})([^\n`]*)\n(.*?)(?:^[ \t]*\1`*[ \t]*$|\1[ \t]*\Z|\Z)", re.DOTALL | re.MULTILINE

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 
 from openprogram.authoring.syntax import Edit, bound_by, end_of, free_names, is_docstring, names_in, splice, start_of
 from openprogram.authoring.values import Value
-from openprogram.catalog.source import parse
 from openprogram.errors import Refused
+from openprogram.packages.source import parse
 
 
 def prepared(code: str, name: str, namespace: Mapping[str, str]) -> str:

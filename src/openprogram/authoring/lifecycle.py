@@ -4,17 +4,17 @@ import ast
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from openprogram._settings import Settings
 from openprogram.authoring import scaffold
 from openprogram.authoring.checks import check_snapshot
 from openprogram.authoring.confinement import run_confined
-from openprogram.catalog.bundle import Bundle, assemble, reach, unapproved
-from openprogram.catalog.git import find_commit
-from openprogram.catalog.manifest import read_manifest
-from openprogram.catalog.repository import commit_snapshot, create_repository, require_unused
-from openprogram.catalog.snapshot import Snapshot, catalog_folder, package_folder, working_tree
-from openprogram.catalog.source import Import, is_test, parse
+from openprogram.core.settings import Settings
 from openprogram.errors import Refused
+from openprogram.packages.bundle import Bundle, assemble, reach, unapproved
+from openprogram.packages.git import find_commit
+from openprogram.packages.manifest import read_manifest
+from openprogram.packages.repository import commit_snapshot, create_repository, require_unused
+from openprogram.packages.snapshot import Snapshot, catalog_folder, package_folder, working_tree
+from openprogram.packages.source import Import, is_test, parse
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from openprogram.authoring.entry import find_entry, make_entry, movable_into, prepared, with_imports
 from openprogram.authoring.syntax import Edit, end_of, is_docstring, names_in, splice, start_of
 from openprogram.authoring.values import Value, find_values, wording
-from openprogram.catalog.source import parameters, parse
+from openprogram.packages.source import parameters, parse
 
 
 @dataclass(frozen=True)

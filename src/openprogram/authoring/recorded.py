@@ -5,14 +5,14 @@ import json
 import posixpath
 from dataclasses import dataclass, replace
 
-from openprogram._grants import Grants
-from openprogram._settings import Settings
 from openprogram.authoring.lifting import Lifted
 from openprogram.authoring.rehearsal import Scene
+from openprogram.core.grants import Grants
+from openprogram.core.settings import Settings
 from openprogram.errors import Refused, ToolError
 from openprogram.journal import Journal, views
 from openprogram.planner.look import look_at
-from openprogram.tools._workspace import Workspace
+from openprogram.tools.workspace import Workspace
 
 _FILE_TOOLS = ("list_files", "read_file", "search_files", "write_file", "edit_file")
 _MAX_SCENE_CHARACTERS = 200_000

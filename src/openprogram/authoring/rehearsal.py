@@ -9,15 +9,15 @@ import zlib
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from openprogram._settings import Settings
 from openprogram.authoring.checks import check_snapshot
 from openprogram.authoring.confinement import run_confined
 from openprogram.authoring.lifecycle import Report, bundle_for_tests, run_tests, verify
 from openprogram.authoring.lifting import Lifted
 from openprogram.authoring.scaffold import fill, with_files
 from openprogram.authoring.values import Value
-from openprogram.catalog.snapshot import Snapshot
-from openprogram.catalog.source import is_test, parse
+from openprogram.core.settings import Settings
+from openprogram.packages.snapshot import Snapshot
+from openprogram.packages.source import is_test, parse
 
 MAIN_TESTS = "tests/test_workflow.py"
 _SECOND_TESTS = "tests/test_rehearsal.py"

@@ -9,10 +9,10 @@ from string import Template
 
 from openprogram.authoring.lifting import Lifted
 from openprogram.authoring.syntax import names_in
-from openprogram.catalog.manifest import Manifest
-from openprogram.catalog.snapshot import Snapshot
-from openprogram.catalog.source import entry, parameters, parse
 from openprogram.errors import Refused
+from openprogram.packages.manifest import Manifest
+from openprogram.packages.snapshot import Snapshot
+from openprogram.packages.source import entry, parameters, parse
 
 
 def fill(template: str, /, **values: str) -> str:

@@ -10,10 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from openprogram._grants import Grants
-from openprogram._namespace import draft_namespace
-from openprogram._settings import Settings
-from openprogram._text import one_line
+from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.authoring import scaffold
 from openprogram.authoring.conversation import Conversation, Proposal
 from openprogram.authoring.lifecycle import Report
@@ -21,17 +18,20 @@ from openprogram.authoring.lifting import as_module, lift
 from openprogram.authoring.recorded import Solved, first_scene, read_solved
 from openprogram.authoring.rehearsal import MAIN_TESTS, Scene, is_generated, sample_scene, tested
 from openprogram.authoring.syntax import names_in
-from openprogram.catalog.manifest import PROVIDED, Manifest, read_manifest
-from openprogram.catalog.repository import commit_snapshot, create_repository, require_unused
-from openprogram.catalog.snapshot import Snapshot, catalog_folder, committed, has_uncommitted_edits, package_folder
-from openprogram.catalog.source import entry, parameters, parse
+from openprogram.core.grants import Grants
+from openprogram.core.settings import Settings
+from openprogram.core.text import one_line
 from openprogram.errors import ModelError, Refused, Stop
+from openprogram.host.events import Listener
+from openprogram.host.in_process import command_runtime
+from openprogram.host.model_pool import ModelPool
 from openprogram.journal import ErrorInfo, open_journal
+from openprogram.packages.manifest import PROVIDED, Manifest, read_manifest
+from openprogram.packages.repository import commit_snapshot, create_repository, require_unused
+from openprogram.packages.snapshot import Snapshot, catalog_folder, committed, has_uncommitted_edits, package_folder
+from openprogram.packages.source import entry, parameters, parse
 from openprogram.planner import Plan, Setback, write_plan
 from openprogram.planner.look import look_at
-from openprogram.runtime.events import Listener
-from openprogram.runtime.in_process import command_runtime
-from openprogram.runtime.model_pool import ModelPool
 from openprogram.sandbox import backends
 
 Candidate = tuple[Snapshot | None, Report]

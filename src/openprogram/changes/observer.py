@@ -11,9 +11,9 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from openprogram._disk import is_secret, is_settled, temporary_name
 from openprogram.changes import tree
 from openprogram.changes.store import ABSENT, Store, Version, sketch
+from openprogram.core.disk import is_secret, is_settled, temporary_name
 
 EVERYTHING = ""
 """In `Observer.open`: any path may change."""

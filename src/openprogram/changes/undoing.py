@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from openprogram._disk import replace_file
 from openprogram.changes import tree
 from openprogram.changes.store import ABSENT, Step, Store, Version, sketch
 from openprogram.changes.watcher import recovered
+from openprogram.core.disk import replace_file
 from openprogram.errors import Refused
 
 

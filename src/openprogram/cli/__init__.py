@@ -11,7 +11,7 @@ from openprogram.cli.output import print_refusal
 from openprogram.errors import JournalError, OpenProgramError
 
 _COMMANDS = {
-    "Running": {"do": "running:do", "run": "running:run", "resume": "running:resume"},
+    "Running": {"do": "planning:do", "run": "running:run", "resume": "running:resume"},
     "Runs": {
         "runs": "stored:runs",
         "show": "stored:show",

@@ -7,12 +7,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from openprogram._text import printable
 from openprogram.changes import Change
 from openprogram.cli.options import Json
 from openprogram.cli.output import print_json, print_text, say
+from openprogram.core.text import printable
+from openprogram.host import undoing
 from openprogram.journal import open_journal
-from openprogram.runs import changes
 
 _COLOURS = {"+": 32, "-": 31, "@": 36}
 
@@ -24,7 +24,7 @@ def diff(run: str, /, *, json: Json = False) -> None:
         run: The run's id.
     """
     with open_journal() as journal:
-        found = changes.diff(journal, run)
+        found = undoing.diff(journal, run)
     if json:
         print_json({"run": run, "changes": [asdict(change) for change in found]})
     elif not found:
@@ -45,7 +45,7 @@ def undo(
         force: A file or folder, relative to the workspace, to put back even so. The later change is lost.
     """
     with open_journal() as journal:
-        undone = changes.undo(journal, run, force or ())
+        undone = undoing.undo(journal, run, force or ())
     if json:
         print_json({"run": run, **asdict(undone)})
     else:

@@ -6,15 +6,15 @@ import sys
 import time
 from collections.abc import Callable
 
-from openprogram._extras import require_extra
 from openprogram.cli.output import print_json, print_run, print_text, say
 from openprogram.cli.progress import progress
 from openprogram.cluster import Cluster
 from openprogram.cluster.following import follow
+from openprogram.core.extras import require_extra
 from openprogram.errors import Refused
+from openprogram.host.limits import Latch
 from openprogram.journal import Claim, Journal
 from openprogram.journal.shared import SharedJournal
-from openprogram.runtime.limits import Latch
 
 MAX_SLOTS = 1000
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
 from openprogram import sandbox
-from openprogram._settings import Settings, home, machine_setting
 from openprogram.cli.options import Json
 from openprogram.cli.output import print_json, print_text
 from openprogram.cluster import Cluster
+from openprogram.core.settings import Settings, home, machine_setting
 from openprogram.errors import OpenProgramError, Refused
 from openprogram.journal import open_journal
 from openprogram.journal.schema import MIGRATIONS
@@ -56,7 +56,7 @@ def _finding(name: str, look: Callable[[], str]) -> Finding:
 def _settings() -> str:
     Settings.load({})
     if servers := machine_setting("mcp"):
-        from openprogram.runtime.mcp_tools import McpTools
+        from openprogram.host.mcp_tools import McpTools
 
         if not isinstance(servers, dict):
             raise Refused(f"mcp in {home() / 'config.toml'} must hold one table for each server, as [mcp.NAME]")

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
-from openprogram._text import one_line
 from openprogram.cli.options import Json
 from openprogram.cli.output import print_json, print_text, say
+from openprogram.core.text import one_line
 from openprogram.errors import Cancelled, Stop
 from openprogram.evaluation import Report, Result, evaluate_rows, load_rows
-from openprogram.runtime.events import Event
+from openprogram.host.events import Event
 
 _AGAIN = "The same command goes on from here."
 

@@ -10,10 +10,10 @@ from rich.live import Live
 from rich.syntax import Syntax
 from rich.text import Text
 
-from openprogram._text import one_line, printable
 from openprogram.cli.progress import PlainLines, announcement, label, timing, verdict
+from openprogram.core.text import one_line, printable
+from openprogram.host.events import Event
 from openprogram.journal.views import CallInfo
-from openprogram.runtime.events import Event
 
 _MARKS = {"done": ("✓", "green"), "failed": ("✗", "red"), "uncertain": ("✗", "red"), "asked": ("?", "yellow")}
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"

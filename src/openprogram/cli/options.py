@@ -12,6 +12,8 @@ Shared = Annotated[
 ]
 InCluster = Annotated[bool, Parameter(name="--cluster", help="Hand the run to any cluster-worker, and follow it.")]
 Detach = Annotated[bool, Parameter(help="With --cluster: print the run's id, and do not follow it.")]
+Revisions = Annotated[int | None, Parameter(help="How often the Planner may revise its draft. By default 3.")]
+Texts = Annotated[list[str] | None, Parameter(json_list=False, allow_leading_hyphen=True)]
 _Repeated = Parameter(json_list=False)
 
 

@@ -7,9 +7,9 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
-from openprogram._text import printable
+from openprogram.core.text import printable
+from openprogram.host.advice import next_step
 from openprogram.journal import Run, Usage
-from openprogram.runs.advice import next_step
 
 EXIT_CODES = {"completed": 0, "failed": 1, "refused": 2, "paused": 3, "cancelled": 130}
 

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from openprogram import catalog
-from openprogram._settings import Settings
-from openprogram._text import one_line, printable
-from openprogram.catalog.snapshot import catalog_folder
+from openprogram import packages as catalog
 from openprogram.cli.options import Json, RunFlags
 from openprogram.cli.output import print_json, print_text, say
+from openprogram.core.settings import Settings
+from openprogram.core.text import one_line, printable
 from openprogram.errors import Refused
+from openprogram.packages.snapshot import catalog_folder
 
 if TYPE_CHECKING:
     from openprogram.authoring import Report
-    from openprogram.runtime.events import Event
+    from openprogram.host.events import Event
 
 Repairs = Annotated[int | None, Parameter(help="How often the Planner may repair its code. By default 3.")]
 
@@ -106,7 +106,7 @@ def add(source: str, /, *, json: Json = False) -> None:
     Args:
         source: A Git URL, or a folder.
     """
-    from openprogram.catalog.repository import add_package
+    from openprogram.packages.repository import add_package
 
     package = catalog.get_package(add_package(source).name)
     missing = [name for name in package.calls if not (catalog_folder() / name).is_dir()]

@@ -6,10 +6,10 @@ import threading
 from collections.abc import Iterator
 from dataclasses import replace
 
-from openprogram._text import one_line, printable
+from openprogram.core.text import one_line, printable
+from openprogram.host.events import Event
+from openprogram.host.terminal import terminal_asker
 from openprogram.journal.views import CallInfo, prompt_text
-from openprogram.runtime.events import Event
-from openprogram.runtime.terminal import terminal_asker
 
 _MARKS = {"done": "ok", "failed": "failed", "uncertain": "failed", "asked": "waiting", "open": "running"}
 _UNLISTED = ("model", "parallel")

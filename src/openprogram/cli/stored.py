@@ -6,13 +6,13 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from openprogram._text import one_line, printable
 from openprogram.cli.options import Json, Shared
 from openprogram.cli.output import as_text, print_json, print_text, say, standing
 from openprogram.cli.progress import call_line
+from openprogram.core.text import one_line, printable
 from openprogram.errors import Refused
+from openprogram.host import manage
 from openprogram.journal import Journal, Run, open_journal, views
-from openprogram.runs import manage
 
 _SHOWN_CALLS = 200
 
@@ -103,7 +103,7 @@ def _overview(journal: Journal, run: Run) -> str:
     lines += [f"permissions: {', '.join(run.settings.allow)}"] if run.settings.allow else []
     lines += [] if run.worker is None else [f"cluster worker: {run.worker or 'none has taken it'}"]
     if bundle := journal.bundle(run.id):
-        from openprogram.catalog import Bundle
+        from openprogram.packages import Bundle
 
         pinned = Bundle.from_bytes(bundle)
         lines += [f"pinned: {name} {version}" for name, version in {**pinned.commits, **pinned.versions}.items()]

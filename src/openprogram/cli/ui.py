@@ -1,7 +1,7 @@
 """`ui`."""
 
-from openprogram._extras import require_extra
 from openprogram.cli.output import say
+from openprogram.core.extras import require_extra
 
 
 def ui(*, port: int | None = None, cluster: bool = False) -> None:

@@ -5,15 +5,15 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
-from openprogram._extras import require_extra
-from openprogram._settings import machine_setting
 from openprogram.cluster.following import follow
+from openprogram.core.extras import require_extra
+from openprogram.core.settings import machine_setting
 from openprogram.errors import Refused
+from openprogram.host import manage
+from openprogram.host.events import Listener
+from openprogram.host.limits import Latch
 from openprogram.journal import Claim, Journal, Run
 from openprogram.journal.shared import SharedJournal
-from openprogram.runs import manage
-from openprogram.runtime.events import Listener
-from openprogram.runtime.limits import Latch
 
 T = TypeVar("T")
 Prepare = Callable[[Journal], Claim]

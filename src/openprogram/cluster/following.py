@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import cast
 
 from openprogram.errors import JournalError, Refused
+from openprogram.host import manage
+from openprogram.host.events import Event, EventType, Listener
+from openprogram.host.limits import Latch
 from openprogram.journal import Run, StoredCall
 from openprogram.journal.shared import SharedJournal
 from openprogram.journal.views import call_info
-from openprogram.runs import manage
-from openprogram.runtime.events import Event, EventType, Listener
-from openprogram.runtime.limits import Latch
 
 _POLL_SECONDS = 0.2
 _QUEUE_NOTICE_SECONDS = 5

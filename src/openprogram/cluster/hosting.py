@@ -8,13 +8,13 @@ import traceback
 from collections.abc import Callable
 
 from openprogram.errors import JournalError, Refused
+from openprogram.host.drive import drive
+from openprogram.host.events import Event
+from openprogram.host.limits import Latch
+from openprogram.host.prepare import check_machine
+from openprogram.host.resuming import resumed_settings
 from openprogram.journal import Claim, ErrorInfo
 from openprogram.journal.shared import SILENCE_SECONDS, SharedJournal
-from openprogram.runs.drive import drive
-from openprogram.runs.prepare import check_machine
-from openprogram.runtime.events import Event
-from openprogram.runtime.limits import Latch
-from openprogram.runtime.resuming import resumed_settings
 
 MAX_TAKES = 10
 MAX_PRINTED = 2**20

@@ -13,7 +13,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from openprogram._settings import machine_setting
+from openprogram.core.settings import machine_setting
 from openprogram.errors import Refused
 
 WORKFLOW = "openprogram-run"

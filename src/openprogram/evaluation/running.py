@@ -8,15 +8,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from openprogram._settings import Settings, home
-from openprogram._wire import digest
+from openprogram.core.plugin import embedded_engine
+from openprogram.core.settings import Settings, home
+from openprogram.core.wire import digest
 from openprogram.errors import Refused
 from openprogram.evaluation.report import Report, Result
 from openprogram.evaluation.rows import Row, TaskRow
 from openprogram.evaluation.trials import try_judgment, try_task
-from openprogram.models.local.engine import Engine
-from openprogram.runtime.events import Listener
-from openprogram.runtime.model_pool import ModelPool
+from openprogram.host.events import Listener
+from openprogram.host.model_pool import ModelPool
 
 
 def evaluate_rows(
@@ -57,12 +57,12 @@ def evaluate_rows(
 
 
 def _measure(row: Row, given: Mapping[str, Any], listener: Listener, baseline: bool, task_seconds: float) -> Result:
-    started, cpu_before = time.monotonic(), Engine.cpu_seconds()
+    started, cpu_before = time.monotonic(), embedded_engine().cpu_seconds()
     if isinstance(row.content, TaskRow):
         trial = try_task(row.content, given, listener, task_seconds)
     else:
         trial = try_judgment(row.content, given, listener, baseline)
-    cpu_after = Engine.cpu_seconds()
+    cpu_after = embedded_engine().cpu_seconds()
     return Result(
         set=row.set,
         row=row.number,

@@ -15,13 +15,13 @@ from openprogram.agentic_programming.judging.reading import decide
 from openprogram.errors import OpenProgramError, ProviderUnavailable
 from openprogram.evaluation.report import Outcome
 from openprogram.evaluation.rows import CheckRow, RouteRow, TaskRow
+from openprogram.host.drive import drive
+from openprogram.host.events import Listener
+from openprogram.host.in_process import Runtime
+from openprogram.host.limits import Latch
+from openprogram.host.manage import remove
+from openprogram.host.prepare import prepare_task
 from openprogram.journal import Usage, open_journal
-from openprogram.runs.drive import drive
-from openprogram.runs.manage import remove
-from openprogram.runs.prepare import prepare_task
-from openprogram.runtime.events import Listener
-from openprogram.runtime.in_process import Runtime
-from openprogram.runtime.limits import Latch
 
 
 @dataclass(frozen=True)

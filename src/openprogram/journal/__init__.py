@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from openprogram._settings import home, machine_setting
+from openprogram.core.settings import home, machine_setting
 from openprogram.journal.claim import Claim
 from openprogram.journal.rows import Attempt, ErrorInfo, Run, StoredCall, Target, Usage
 from openprogram.journal.sqlite import SQLite

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import Self
 
-from openprogram._wire import dumps
+from openprogram.core.wire import dumps
 from openprogram.journal.database import Database, Owner, Statement
 from openprogram.journal.rows import CALL_COLUMNS, UNDONE, Attempt, Run, StoredCall
 

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
-from openprogram._settings import Settings
-from openprogram.protocol import Effect, Kind
+from openprogram.core.protocol import Effect, Kind
+from openprogram.core.settings import Settings
 
 Status = Literal["running", "completed", "failed", "paused", "cancelled", "interrupted"]
 State = Literal["open", "done", "failed", "uncertain", "asked"]

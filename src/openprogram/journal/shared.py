@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from openprogram._extras import require_extra
-from openprogram._settings import home, machine_setting
-from openprogram._wire import dumps
+from openprogram.core.extras import require_extra
+from openprogram.core.settings import home, machine_setting
+from openprogram.core.wire import dumps
 from openprogram.errors import JournalError, Refused
 from openprogram.journal.claim import Claim
 from openprogram.journal.database import Database

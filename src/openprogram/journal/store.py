@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from openprogram._settings import Settings
-from openprogram._wire import dumps, load
+from openprogram.core.settings import Settings
+from openprogram.core.wire import dumps, load
 from openprogram.errors import JournalError, Refused
 from openprogram.journal.claim import Claim
 from openprogram.journal.database import Database, Fenced, Statement

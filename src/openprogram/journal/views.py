@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from openprogram._values import to_plain
+from openprogram.core.values import to_plain
 from openprogram.journal.rows import Attempt, ErrorInfo, StoredCall
 from openprogram.journal.store import Journal, parse
 

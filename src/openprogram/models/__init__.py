@@ -1,5 +1,6 @@
 """Model providers, found by name."""
 
+from openprogram.core.plugin import embedded_engine
 from openprogram.errors import Refused
 from openprogram.models.base import Control, Provider
 
@@ -10,9 +11,8 @@ def open_provider(name: str | None) -> Provider:
     """The provider for a model's name. None is the embedded model, which then asks before its first download."""
     family, _, model = (name or "local").partition(":")
     if family == "local" and name != "local:":
-        from openprogram.models.local import LocalProvider
-
-        return LocalProvider(model or None, named=name is not None)
+        provider: Provider = embedded_engine().LocalProvider(model or None, named=name is not None)
+        return provider
     if family in ("openai", "ollama") and model:
         from openprogram.models.openai import OpenAIProvider
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from openprogram._extras import require_extra
+from openprogram.core.extras import require_extra
+from openprogram.core.protocol import Message, ModelRequest, Reply, ToolCall
 from openprogram.models import structured
 from openprogram.models.hosted import Assembly, HostedProvider, Service, accepted, as_count, as_object, as_text
 from openprogram.models.prices import Tokens
-from openprogram.protocol import Message, ModelRequest, Reply, ToolCall
 
 _THINKING = ("thinking", "redacted_thinking")
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded", "pause_turn", "schema_enforcement_failed")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from openprogram.protocol import ModelInfo, ModelRequest, Reply
+from openprogram.core.protocol import ModelInfo, ModelRequest, Reply
 
 
 def _ignore(text: str) -> None:

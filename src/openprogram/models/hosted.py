@@ -12,13 +12,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 from urllib.parse import quote, urlsplit
 
+from openprogram.core.protocol import ModelInfo, ModelRequest, Reply, ToolCall
 from openprogram.errors import ContextOverflow, ModelError, ProviderUnavailable, Refused
 from openprogram.models import prices, structured
 from openprogram.models.base import Control
 from openprogram.models.prices import Tokens
 from openprogram.models.retry import Fault, Retries
 from openprogram.models.stream import Patience, listen
-from openprogram.protocol import ModelInfo, ModelRequest, Reply, ToolCall
 
 STALL_VARIABLE = "OPENPROGRAM_STALL_TIMEOUT"
 _SCHEMA_AT_FAULT = re.compile(r"invalid schema|recursi|too complex|format\.schema", re.IGNORECASE)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
+from openprogram.core.protocol import Image, Message, ModelRequest, Reply, ToolCall
 from openprogram.models import structured
 from openprogram.models.hosted import (
     Assembly,
@@ -21,7 +22,6 @@ from openprogram.models.hosted import (
 from openprogram.models.prices import Tokens
 from openprogram.models.retry import Fault
 from openprogram.models.stream import Patience
-from openprogram.protocol import Image, Message, ModelRequest, Reply, ToolCall
 
 _OPENAI_URL = "https://api.openai.com/v1"
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from openprogram.protocol import ModelRequest
+from openprogram.core.protocol import ModelRequest
 
 _BOX = "final_value"
 _CLOSED = {"additionalProperties": False}

@@ -3,8 +3,8 @@
 import ast
 import warnings
 
-from openprogram._grants import Grants
-from openprogram._namespace import draft_namespace
+from openprogram.agentic_programming.namespace import draft_namespace
+from openprogram.core.grants import Grants
 from openprogram.planner import lint
 
 

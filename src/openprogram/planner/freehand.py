@@ -2,16 +2,16 @@
 
 from typing import TYPE_CHECKING, Any
 
-from openprogram._grants import Grants
-from openprogram._text import one_line
-from openprogram.agentic_programming._asking import ask
+from openprogram.agentic_programming.asking import ask
+from openprogram.core.grants import Grants
+from openprogram.core.protocol import Message, ModelRequest, Surroundings
+from openprogram.core.text import one_line
 from openprogram.planner.look import fitting_packages, look_at
 from openprogram.planner.plan import Plan, Setback, prompt_file
 from openprogram.planner.reply import find_code, find_redo
-from openprogram.protocol import Message, ModelRequest, Surroundings
 
 if TYPE_CHECKING:
-    from openprogram.catalog import Package
+    from openprogram.packages import Package
 
 _ERROR_CHARACTERS = 6000
 _CHECKPOINT_CHARACTERS = 24_000

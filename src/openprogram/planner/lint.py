@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterator
 from types import CodeType
 from typing import NamedTuple
 
-from openprogram._grants import Grants
-from openprogram._namespace import draft_namespace
+from openprogram.agentic_programming.namespace import draft_namespace
+from openprogram.core.grants import Grants
 
 _PUBLIC = ("", ".agentic_programming", ".agentic_programming.control_flow", ".tools", ".errors", ".testing")
 _PROVIDED = ("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "workflows")

@@ -6,12 +6,12 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from openprogram._settings import home
-from openprogram._text import one_line
-from openprogram.tools._listing import walk
+from openprogram.core.settings import home
+from openprogram.core.text import one_line
+from openprogram.tools.listing import walk
 
 if TYPE_CHECKING:
-    from openprogram.catalog import Package
+    from openprogram.packages import Package
 
 _FOLDERS_ENTERED = 300
 _FOLDERS_SHOWN = 60
@@ -57,7 +57,7 @@ def fitting_packages(task: str) -> "list[Package]":
     """The best matches first. A small catalog is shown whole, since a task may use other words than a package."""
     if not (home() / "workflows").is_dir():
         return []
-    from openprogram import catalog
+    from openprogram import packages as catalog
 
     found, everything = catalog.search(task), catalog.list_packages()
     if len(everything) <= _PACKAGES_SHOWN:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from openprogram.agentic_programming._scope import current
+from openprogram.agentic_programming.scope import current
+from openprogram.core.plugin import own_planner
 from openprogram.journal import ErrorInfo
 
 
@@ -32,10 +33,8 @@ class Plan:
 def write_plan(task: str, setback: Setback | None) -> Plan:
     """Runs in the host, inside the run: its requests are recorded and budgeted."""
     scope = current()
-    if scope.host.model_info(None, "planner").embedded:
-        from openprogram.planner import guided
-
-        return Plan(guided.write(task, scope.surroundings), final=True)
+    if own := own_planner(scope.host.model_info(None, "planner")):
+        return Plan(own.write(task, scope.surroundings), final=True)
     from openprogram.planner import freehand
 
     return freehand.write(task, scope.surroundings, setback)

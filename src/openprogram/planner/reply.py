@@ -6,7 +6,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator
 
-from openprogram._namespace import draft_namespace
+from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.planner import lint
 
 _OPENING = re.compile(r"(`{3,}|~{3,})[ \t]*([\w+-]*)[^`\n]*\n")

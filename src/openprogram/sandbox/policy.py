@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from openprogram._settings import Settings, home
+from openprogram.core.settings import Settings, home
 from openprogram.errors import Refused
 from openprogram.sandbox.scan import hard_links, scan
 

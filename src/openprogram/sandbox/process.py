@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Self, cast
 
-from openprogram._settings import Settings
+from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 from openprogram.sandbox import backends, policy
 from openprogram.sandbox.keeper import PYTHON

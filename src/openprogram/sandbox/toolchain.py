@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from openprogram._settings import Settings, home
+from openprogram.core.settings import Settings, home
 from openprogram.sandbox.policy import parents, within, writable_paths
 
 # /etc is not opened whole, since it holds passwords and keys that root may read.

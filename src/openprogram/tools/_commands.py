@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from openprogram.agentic_programming._records import as_tool, perform
-from openprogram.protocol import Effect
+from openprogram.agentic_programming.records import as_tool, perform
+from openprogram.core.protocol import Effect
 
 
 @dataclass(frozen=True)

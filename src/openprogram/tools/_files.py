@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from openprogram._wire import digest
-from openprogram.agentic_programming._records import as_tool, record
-from openprogram.agentic_programming._scope import current
-from openprogram.protocol import FileUse
+from openprogram.agentic_programming.records import as_tool, record
+from openprogram.agentic_programming.scope import current
+from openprogram.core.protocol import FileUse
+from openprogram.core.wire import digest
 from openprogram.tools import _text
-from openprogram.tools._workspace import Workspace
+from openprogram.tools.workspace import Workspace
 
 
 @as_tool

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from openprogram.agentic_programming._records import as_tool, perform
+from openprogram.agentic_programming.records import as_tool, perform
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Any
 
 from openprogram import authoring, cluster
 from openprogram.errors import Refused
+from openprogram.host import manage, undoing
+from openprogram.host.prepare import read_draft
 from openprogram.journal import Run
 from openprogram.journal.views import latest_executed
-from openprogram.runs import changes, manage
-from openprogram.runs.prepare import read_draft
-from openprogram.runs.signature import task_first
+from openprogram.packages.signature import task_first
 from openprogram.web.detached import Order, launch
 from openprogram.web.package_pages import stored_package
 from openprogram.web.run_pages import stored_run
@@ -94,7 +94,7 @@ def _settings(visit: Visit, workspace: str) -> dict[str, Any]:
 
 
 def undo(visit: Visit, run_id: str) -> Notice:
-    undone = changes.undo(visit.journal, run_id)
+    undone = undoing.undo(visit.journal, run_id)
     lines = [f"{item.path} was left as it is: {item.reason}" for item in (*undone.conflicts, *undone.left)]
     title = f"Restored {len(undone.restored):,} path{'s' * (len(undone.restored) != 1)}"
     title += f", and left {len(lines):,}" * bool(lines)

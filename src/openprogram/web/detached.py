@@ -13,13 +13,13 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any
 
-from openprogram._wire import dumps, load
+from openprogram.core.wire import dumps, load
 from openprogram.errors import OpenProgramError, Refused
+from openprogram.host.drive import drive
+from openprogram.host.limits import Latch
+from openprogram.host.prepare import prepare_resume, prepare_target
+from openprogram.host.rewind import Rewind
 from openprogram.journal import Claim, Journal, open_journal
-from openprogram.runs.drive import drive
-from openprogram.runs.prepare import prepare_resume, prepare_target
-from openprogram.runtime.limits import Latch
-from openprogram.runtime.rewind import Rewind
 
 _PATIENCE_SECONDS = 10
 

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from openprogram.catalog import Bundle
 from openprogram.journal import Attempt, Journal, Run, StoredCall
+from openprogram.packages import Bundle
 from openprogram.web.rendering import headline
 
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d{1,9})')

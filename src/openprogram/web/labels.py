@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from openprogram._text import one_line
+from openprogram.core.text import one_line
 from openprogram.journal.views import CallInfo, prompt_text
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from openprogram import catalog
-from openprogram._settings import Settings
-from openprogram.catalog import Package, Parameter
+from openprogram import packages as catalog
+from openprogram.core.settings import Settings
 from openprogram.errors import Refused
-from openprogram.runs.signature import entry_schema
+from openprogram.packages import Package, Parameter
+from openprogram.packages.signature import entry_schema
 from openprogram.web.visit import NotFound, Page, Visit
 
 RECENT_RUNS = 8

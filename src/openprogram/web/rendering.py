@@ -7,8 +7,8 @@ from typing import Any
 import jinja2
 from starlette.responses import HTMLResponse
 
-from openprogram._text import one_line, printable
-from openprogram._values import to_plain
+from openprogram.core.text import one_line, printable
+from openprogram.core.values import to_plain
 from openprogram.journal import Target
 from openprogram.journal.views import prompt_text
 from openprogram.web import markup

@@ -7,11 +7,11 @@ from itertools import islice
 from typing import Any, get_args
 
 from openprogram import errors
+from openprogram.host import undoing
+from openprogram.host.advice import next_step
 from openprogram.journal import Attempt, ErrorInfo, Run, StoredCall
 from openprogram.journal.rows import Status
 from openprogram.journal.views import call_info, latest_executed
-from openprogram.runs import changes as run_changes
-from openprogram.runs.advice import next_step
 from openprogram.web.excerpts import excerpt
 from openprogram.web.graph import Graph, Row, Totals
 from openprogram.web.labels import label, question
@@ -164,7 +164,7 @@ def attempts(visit: Visit, run_id: str) -> Page:
 def changes(visit: Visit, run_id: str) -> Page:
     context = _heading(visit, run_id)
     try:
-        found, context["refusal"] = run_changes.diff(visit.journal, run_id), ""
+        found, context["refusal"] = undoing.diff(visit.journal, run_id), ""
     except errors.Refused as refusal:
         found, context["refusal"] = [], str(refusal)
     pages = -(-len(found) // FILES_PER_PAGE)

@@ -6,9 +6,19 @@ import threading
 from queue import SimpleQueue
 from typing import Any
 
-from openprogram._failures import restore
-from openprogram._wire import load
-from openprogram.protocol import Call, ModelInfo, ModelRequest, Outcome, Place, Role, Surroundings, Ticket, ToolSpec
+from openprogram.core.failures import restore
+from openprogram.core.protocol import (
+    Call,
+    ModelInfo,
+    ModelRequest,
+    Outcome,
+    Place,
+    Role,
+    Surroundings,
+    Ticket,
+    ToolSpec,
+)
+from openprogram.core.wire import load
 from openprogram.worker.frames import Pipe
 
 

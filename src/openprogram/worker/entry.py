@@ -9,10 +9,10 @@ import types
 from collections.abc import Callable
 from typing import Any, get_args
 
-from openprogram._namespace import draft_namespace
-from openprogram._values import decode
-from openprogram.agentic_programming._output import problems
-from openprogram.agentic_programming._tool import annotations_of
+from openprogram.agentic_programming.namespace import draft_namespace
+from openprogram.agentic_programming.output import problems
+from openprogram.core.annotations import annotations_of
+from openprogram.core.values import decode
 from openprogram.errors import Refused
 from openprogram.worker.frames import Job
 

@@ -5,9 +5,9 @@ import threading
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from openprogram._wire import dumps
+from openprogram.core.protocol import Surroundings
+from openprogram.core.wire import dumps
 from openprogram.errors import UnstorableValue
-from openprogram.protocol import Surroundings
 
 MAX_FRAME = 64 * 2**20
 

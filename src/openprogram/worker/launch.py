@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from openprogram import sandbox
-from openprogram._settings import Settings
+from openprogram.core.settings import Settings
 from openprogram.sandbox import Process
 from openprogram.sandbox.keeper import PYTHON
 

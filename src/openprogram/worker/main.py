@@ -5,12 +5,12 @@ import os
 import sys
 from typing import IO
 
-from openprogram._failures import describe
-from openprogram._values import encode, to_plain
-from openprogram._wire import load
-from openprogram.agentic_programming._scope import opened
+from openprogram.agentic_programming.scope import opened
+from openprogram.core.failures import describe
+from openprogram.core.protocol import Failure, Outcome
+from openprogram.core.values import encode, to_plain
+from openprogram.core.wire import load
 from openprogram.errors import Refused, UnstorableValue
-from openprogram.protocol import Failure, Outcome
 from openprogram.worker.client import PipeHost
 from openprogram.worker.entry import bind, load_entry
 from openprogram.worker.frames import Job, Pipe

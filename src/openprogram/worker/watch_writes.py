@@ -5,8 +5,8 @@ import sys
 from types import FrameType
 from typing import Any
 
-from openprogram._failures import OWN_FOLDER
-from openprogram.protocol import Host
+from openprogram.core.failures import OWN_FOLDER
+from openprogram.core.protocol import Host
 
 _CHANGES = {f"os.{name}" for name in ("remove", "rename", "mkdir", "rmdir", "chmod", "link", "symlink", "truncate")}
 _MAY_CHANGE = {

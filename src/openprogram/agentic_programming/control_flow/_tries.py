@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from openprogram.agentic_programming._scope import current
 from openprogram.agentic_programming.judging import Check, judge
+from openprogram.agentic_programming.scope import current
 from openprogram.errors import CheckNotMet
 
 T = TypeVar("T")

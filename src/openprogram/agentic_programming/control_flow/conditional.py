@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from openprogram.agentic_programming._arguments import require_action, require_check
-from openprogram.agentic_programming._scope import ambient
 from openprogram.agentic_programming.judging import Check, judge
+from openprogram.agentic_programming.scope import ambient
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from openprogram._failures import blame, blamed
 from openprogram.agentic_programming._arguments import require_action, require_count
-from openprogram.agentic_programming._scope import Node, Scope, active, ambient, caller
+from openprogram.agentic_programming.scope import Node, Scope, active, ambient, caller
+from openprogram.core.failures import blame, blamed
 from openprogram.errors import InputNeeded
 
 T = TypeVar("T")

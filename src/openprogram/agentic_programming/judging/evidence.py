@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from openprogram.agentic_programming._results import cut
-from openprogram.protocol import Message, ToolCall
+from openprogram.agentic_programming.results import cut
+from openprogram.core.protocol import Message, ToolCall
 
 Step = tuple[ToolCall, Message]
 

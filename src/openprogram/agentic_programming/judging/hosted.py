@@ -1,6 +1,7 @@
 """The judge for a capable model: one request, whose reply may carry a formula for Python to check the verdict by."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from openprogram.agentic_programming.judging.compute import Unmeasurable, compute
@@ -9,6 +10,7 @@ from openprogram.agentic_programming.judging.openings import request
 from openprogram.agentic_programming.judging.reading import Verdict, decide
 from openprogram.agentic_programming.judging.vetting import vet
 
+_OPENING = Path(__file__).parent / "prompts" / "hosted.toml"
 _SCHEMA = {
     "type": "object",
     "properties": {
@@ -29,7 +31,7 @@ class _NoReader:
 
 def judge_at_once(prompt: str, condition: str, text: str | None, model: str | None) -> Verdict:
     """With no `text` to measure, the model's verdict stands."""
-    decision = decide(request("hosted", prompt, model, choices=("YES", "NO"), schema=_SCHEMA))
+    decision = decide(request(_OPENING, prompt, model, choices=("YES", "NO"), schema=_SCHEMA))
     holds = decision.choice == "YES"
     reason = decision.reason or f"This {'holds' if holds else 'does not hold'}: {condition}"
     if text is not None and (formula := parse(decision.formula)) and (formula := vet(formula, condition)):

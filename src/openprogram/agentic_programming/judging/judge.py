@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
-from openprogram._values import for_display, to_plain
-from openprogram.agentic_programming._scope import Node, ambient, current
 from openprogram.agentic_programming.judging.evidence import Evidence
 from openprogram.agentic_programming.judging.openings import request
-from openprogram.agentic_programming.judging.reading import Verdict, decide
+from openprogram.agentic_programming.judging.reading import Decision, Verdict, decide
+from openprogram.agentic_programming.scope import Node, ambient, current
+from openprogram.core.plugin import own_judge
+from openprogram.core.values import for_display, to_plain
 
 Check = str | Callable[[Any], object]
 
@@ -29,15 +30,14 @@ def judge(check: Check, value: Any, *, evidence: Evidence = _NO_EVIDENCE, model:
 @ambient
 def _judge(condition: str, text: str, evidence: Evidence, model: str | None) -> Verdict:
     # These compile many patterns, which a workflow that never judges should not wait for.
-    from openprogram.agentic_programming.judging.embedded import judge_in_steps
     from openprogram.agentic_programming.judging.hosted import judge_at_once
 
     results = evidence.describe(_EVIDENCE)
     seen = results and f"\n\n{_tagged('tool_results', results)}"
     prompt = f"{_tagged('text', text)}{seen}\n\nCondition: {condition}\nDoes it hold? Begin with YES or NO."
     with Node("llm", "judge", prompt) as node:
-        if current().host.model_info(model, "judge").embedded:
-            verdict = judge_in_steps(condition, text, evidence, model)
+        if own := own_judge(current().host.model_info(model, "judge")):
+            verdict: Verdict = own.judge(condition, text, evidence, model)
         else:
             verdict = judge_at_once(prompt, condition, text if evidence.only_read else None, model)
             if verdict.holds and (objection := evidence.contradiction(condition)):
@@ -49,14 +49,12 @@ def _judge(condition: str, text: str, evidence: Evidence, model: str | None) -> 
 @ambient
 def choose(question: str, options: Sequence[str], context: Any) -> str:
     """The option that fits. The model sees them sorted, so the order in which they were written decides nothing."""
-    from openprogram.agentic_programming.judging.routing import choose_in_rounds
-
     text, options = as_text(context), tuple(sorted(options, key=lambda option: (option.casefold(), option)))
     listed = "\n".join(f"- {option}" for option in options)
     prompt = f"{_tagged('text', text)}\n\n{question}\n{listed}\nReply with one of these options."
     with Node("llm", "route", prompt) as node:
-        if current().host.model_info(None, "judge").embedded:
-            decision = choose_in_rounds(question, options, text)
+        if own := own_judge(current().host.model_info(None, "judge")):
+            decision: Decision = own.choose(question, options, text)
         else:
             decision = decide(request(None, prompt, None, choices=options))
         return node.shows(decision.choice, (decision.reason + decision.confidence).strip())

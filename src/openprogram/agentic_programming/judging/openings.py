@@ -5,16 +5,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from openprogram.protocol import Message, ModelRequest
+from openprogram.core.protocol import Message, ModelRequest
 
 
-def request(opening: str | None, prompt: str, model: str | None, **constraints: Any) -> ModelRequest:
+def request(opening: Path | None, prompt: str, model: str | None, **constraints: Any) -> ModelRequest:
     fixed = _opening(opening) if opening else ()
     return ModelRequest((*fixed, Message("user", prompt)), model, "judge", fixed_messages=len(fixed), **constraints)
 
 
 @cache
-def _opening(name: str) -> tuple[Message, ...]:
-    file = tomllib.loads((Path(__file__).parent / "prompts" / f"{name}.toml").read_text(encoding="utf-8"))
+def _opening(path: Path) -> tuple[Message, ...]:
+    file = tomllib.loads(path.read_text(encoding="utf-8"))
     turns = [(Message("user", asked), Message("assistant", answer)) for asked, answer in file.get("examples", ())]
     return Message("system", file["system"]), *(message for turn in turns for message in turn)

@@ -5,10 +5,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from openprogram.agentic_programming._asking import after_reasoning, ask, unusable
-from openprogram.agentic_programming.judging import openings
+from openprogram.agentic_programming.asking import after_reasoning, ask, unusable
+from openprogram.core.protocol import Message, ModelRequest
 from openprogram.errors import JudgmentError
-from openprogram.protocol import Message, ModelRequest
 
 _LEADING_MARKUP = re.compile(r"```\w*\n|</?\w+>|\\(?:boxed|text)\{|[\W_]")
 _EMPHASIS = re.compile(r"[*`]")
@@ -52,11 +51,6 @@ def decide(request: ModelRequest) -> Decision:
         request = replace(request, messages=(*request.messages[:-1], Message("user", again)))
     message = f"The model twice gave no clear verdict. It said: {answers[-1].reply.text[:200]!r}"
     raise unusable(JudgmentError(message), *answers)
-
-
-def chance_of_yes(opening: str, prompt: str, model: str | None) -> float:
-    decision = decide(openings.request(opening, prompt, model, choices=("YES", "NO")))
-    return min(1.0, decision.probabilities["YES"]) if decision.probabilities else float(decision.choice == "YES")
 
 
 def read_choice(reply: str, choices: Sequence[str]) -> tuple[str, str] | None:

@@ -14,7 +14,7 @@ from unittest import mock
 from pydantic import TypeAdapter
 
 from openprogram.errors import Stop
-from openprogram.tools._workspace import Workspace
+from openprogram.tools.workspace import Workspace
 
 _REPLY_STYLES = ("reply #", "#", '["reply #"]', '{"reply": #}')
 _OUTSIDE = {

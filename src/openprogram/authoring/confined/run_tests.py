@@ -11,7 +11,7 @@ import traceback
 import unittest
 from pathlib import Path
 
-from openprogram._failures import OWN_FOLDER
+from openprogram.core.failures import OWN_FOLDER
 from openprogram.testing import scripted
 
 _OWN_FRAME = re.compile(rf'^  File "{re.escape(OWN_FOLDER)}.*\n(?:    .*\n)*', re.MULTILINE)

@@ -1,0 +1,86 @@
+"""Replies of the type that `output=` names."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from openprogram.agentic_programming.asking import Answer, ask, unusable
+from openprogram.core.protocol import Message, ModelRequest
+from openprogram.errors import OutputError
+
+_FENCED = re.compile(r"```[\w-]*\s*\n(.*?)```", re.DOTALL)
+
+
+class Output:
+    """With no type, or `str`, a reply is its text."""
+
+    def __init__(self, kind: Any) -> None:
+        self.schema: dict[str, Any] | None = None
+        if kind is not None and kind is not str:
+            from pydantic import PydanticUserError, TypeAdapter
+
+            try:
+                self._adapter = TypeAdapter(kind)
+                self.schema = self._adapter.json_schema()
+            except PydanticUserError:
+                raise TypeError(f"output must be a type that Pydantic validates, not {kind!r}") from None
+
+    def system(self, system: str | None) -> tuple[Message, ...]:
+        """The system message, if any: the author's, and the form of the answer for providers without schemas."""
+        parts = [system] if system else []
+        if self.schema is not None:
+            schema = json.dumps(self.schema, ensure_ascii=False, separators=(",", ":"))
+            parts.append(f"Give your final answer as JSON alone, fitting this schema: {schema}")
+        return (Message("system", "\n\n".join(parts)),) if parts else ()
+
+    def read(self, request: ModelRequest, answer: Answer) -> Any:
+        """The value in the answer to `request`, or in the answer to one more."""
+        if self.schema is None:
+            return answer.text()
+        try:
+            return self._parse(answer.text())
+        except ValueError as error:
+            complaint = f"That does not fit the schema: {problems(error)}. Reply with the corrected JSON alone."
+        turn = Message("assistant", answer.reply.text, opaque=answer.reply.opaque)
+        messages = (*request.messages, turn, Message("user", complaint))
+        second = ask(replace(request, messages=messages, schema=self.schema))
+        try:
+            if second.reply.tool_calls:
+                raise ValueError("it called a tool instead")
+            return self._parse(second.text())
+        except ValueError as error:
+            message = f"The model twice gave a reply that does not fit the output type: {problems(error)}"
+            raise unusable(OutputError(message), answer, second) from None
+
+    def _parse(self, text: str) -> Any:
+        errors = []
+        for candidate in _readings(text.strip()):
+            try:
+                return self._adapter.validate_json(candidate)
+            except ValueError as error:
+                errors.append(error)
+        raise errors[0]
+
+
+def _readings(text: str) -> Iterator[str]:
+    """The JSON in a reply: all of it, a fenced block, or a container amid prose. Last, the text as one string."""
+    spans = [text[text.find(first) : text.rfind(last) + 1] for first, last in ("{}", "[]") if first in text]
+    for candidate in [text, *_FENCED.findall(text)[-1:], *sorted(spans, key=len)[-1:]]:
+        try:
+            value = json.loads(candidate)
+        except (ValueError, RecursionError):
+            continue
+        yield candidate
+        if isinstance(value, dict) and list(value) == ["value"]:  # as providers wrap a schema that is no object
+            yield json.dumps(value["value"])
+        return
+    yield json.dumps(text)
+
+
+def problems(error: ValueError) -> str:
+    """Pydantic's complaints in one line."""
+    if not hasattr(error, "errors"):
+        return str(error)
+    return "; ".join(f"{'.'.join(map(str, line['loc'])) or 'value'}: {line['msg']}" for line in error.errors()[:10])

@@ -1,0 +1,102 @@
+"""The author's side of a recorded call: ask the host, and do the work only if the journal has no answer."""
+
+import functools
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar
+
+from openprogram.agentic_programming._function import mark
+from openprogram.agentic_programming.scope import active, ambient, current
+from openprogram.core.failures import blame, capture, restore
+from openprogram.core.protocol import Call, Effect, FileUse, Outcome, Ticket
+from openprogram.core.values import decode, encode
+from openprogram.errors import UnstorableValue
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+stand_ins: ContextVar[Mapping[str, Any] | None] = ContextVar("stand_ins", default=None)
+"""Inside `scripted`, the functions or values that replace tools."""
+
+
+def as_tool(function: Callable[P, T]) -> Callable[P, T]:
+    """Mark a function that records itself, so that agents can be given it and `scripted` can replace it."""
+    name = function.__name__
+
+    @ambient
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        replaced = stand_ins.get()
+        if not replaced or name not in replaced:
+            return function(*args, **kwargs)
+        result: T = replaced[name](*args, **kwargs) if callable(replaced[name]) else replaced[name]
+        return result
+
+    return mark(call, "tool")
+
+
+def answer_of(ticket: Ticket, rebuild: Callable[[Any], Any] = decode) -> Any:
+    """The value of a call that the host has answered, or its exception."""
+    outcome = ticket.outcome
+    assert outcome is not None
+    if outcome.failure:
+        error = restore(outcome.failure)
+        blame(error, (ticket.id,))
+        raise error
+    return None if outcome.skipped else rebuild(outcome.value)
+
+
+def record(
+    name: str,
+    shown: Any,
+    key: str,
+    effect: Effect,
+    work: Callable[[], Any],
+    *,
+    file: FileUse | None = None,
+    rebuild: Callable[[Any], Any] = decode,
+) -> Any:
+    """Replay a tool that runs on this side, or run `work` and record it. `shown` is its encoded arguments."""
+    scope = current()
+    if effect != "read":
+        _refuse_stray_write(name)
+    host = scope.host
+    ticket = host.begin(Call("tool", name, scope.place(), shown, effect, key, file))
+    if ticket.outcome:
+        return answer_of(ticket, rebuild)
+    token = active.set(scope.inside(ticket.id))
+    try:
+        stored = encode(work())
+        value = rebuild(stored)  # the caller gets what a replay would give
+    except Exception as error:
+        blame(error, (ticket.id,))
+        host.end(ticket.id, Outcome(failure=capture(error)))
+        raise
+    except BaseException:
+        host.end(ticket.id, Outcome(stopped=True))
+        raise
+    finally:
+        active.reset(token)
+    try:
+        host.end(ticket.id, Outcome(stored))
+    except UnstorableValue as error:  # too large for the worker's pipe
+        blame(error, (ticket.id,))
+        host.end(ticket.id, Outcome(failure=capture(error)))
+        raise
+    return value
+
+
+def perform(name: str, arguments: dict[str, Any], *, writes: bool = False) -> Any:
+    """Have the host run or replay one of its own tools."""
+    scope = current()
+    if writes:
+        _refuse_stray_write(name)
+    return answer_of(scope.host.perform(scope.place(), name, arguments))
+
+
+def _refuse_stray_write(name: str) -> None:
+    if current().stray:
+        raise RuntimeError(
+            f"{name} writes, and was called from a thread that the run did not start, so replay could not keep its "
+            "order. Use parallel([...]) instead of threads"
+        )

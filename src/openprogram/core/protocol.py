@@ -1,0 +1,212 @@
+"""The `Host` protocol, which is the only door out of workflow code, and the messages that pass through it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from openprogram.core.grants import Grants
+
+Effect = Literal["read", "write", "once"]
+Role = Literal["work", "judge", "planner"]
+Kind = Literal["function", "parallel", "llm", "agent", "goal", "model", "tool", "plan"]
+
+STRAY = -1
+"""The `Place.index` of a call from a thread that did not inherit the run's context."""
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """A picture for a model to look at. `data` is base64."""
+
+    media_type: str
+    data: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A model's wish to use a tool. `arguments` is the JSON text as it came, which may be broken."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One turn of a conversation. `opaque` is the `Reply.opaque` of an assistant's turn."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+    opaque: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as a model sees it. `parameters` is a JSON schema."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    """One request. With no `model`, the run's model for `role` answers.
+
+    `schema` (JSON schema), `choices` (the reply begins with one of them) and `grammar` (GBNF) constrain the reply where
+    the provider can; the caller must still check it. A field left at its default is no part of the record's key, so
+    adding a field keeps old records valid. The first `fixed_messages` hold no user's text, so a provider may keep
+    them cached on disk.
+    """
+
+    messages: tuple[Message, ...]
+    model: str | None = None
+    role: Role = "work"
+    tools: tuple[ToolSpec, ...] = ()
+    schema: dict[str, Any] | None = None
+    choices: tuple[str, ...] = ()
+    grammar: str | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    fixed_messages: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A model's answer. `opaque` is JSON that the provider wants back unchanged, such as thinking blocks.
+
+    `input_tokens` includes the cached ones. `probabilities` maps the request's `choices` to their likelihood, where
+    the provider tells. `cost` is in US dollars, and None when the price is unknown.
+    """
+
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    opaque: Any = None
+    cut_off: bool = False
+    probabilities: dict[str, float] | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    """What is known of a model without asking it. An `embedded` one is small, and obeys `grammar`."""
+
+    name: str
+    context_tokens: int
+    embedded: bool = False
+
+
+@dataclass(slots=True)
+class Place:
+    """Where a call is made: inside which call, in which branch if that is a `parallel`, and on which line."""
+
+    parent: int | None = None
+    index: int | None = None
+    file: str = ""
+    line: int = 0
+
+
+@dataclass(slots=True)
+class FileUse:
+    """What a built-in file tool touches: one path, or all that match a glob.
+
+    A write also gives the file's hash `now` ("" if it is absent) and `after` ("" if the write cannot succeed).
+    """
+
+    path: str
+    is_glob: bool = False
+    now: str = ""
+    after: str = ""
+
+
+@dataclass(slots=True)
+class Call:
+    """A node of the call graph. Only a tool has an `effect` and a `key`, the hash of all that makes it this request."""
+
+    kind: Kind
+    name: str
+    place: Place
+    input: Any = None
+    effect: Effect | None = None
+    key: str = ""
+    file: FileUse | None = None
+
+
+@dataclass(slots=True)
+class Failure:
+    """An exception as data. `blame` lists the records behind it; `classes` (its lineage) and `state` rebuild it."""
+
+    type: str
+    message: str
+    traceback: str = ""
+    blame: tuple[int, ...] = ()
+    classes: tuple[str, ...] = ()
+    state: Any = None
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How a call ended. `note` is for people: a verdict's reason and confidence.
+
+    A `skipped` call returns None. A `stopped` one was cut short, and has no outcome to replay.
+    """
+
+    value: Any = None
+    failure: Failure | None = None
+    note: str = ""
+    skipped: bool = False
+    stopped: bool = False
+
+
+@dataclass(slots=True)
+class Ticket:
+    """The host's answer to a call: its id, and its outcome unless the caller is to run it."""
+
+    id: int
+    outcome: Outcome | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """What workflow code may know of its run."""
+
+    workspace: str
+    grants: Grants = field(default_factory=Grants)
+    strict: bool = False
+
+
+class Host(Protocol):
+    """Any method may raise `Stop`, and all are safe to call from many threads."""
+
+    def surroundings(self) -> Surroundings:
+        """The workspace and the permissions."""
+
+    def model_info(self, model: str | None, role: Role) -> ModelInfo:
+        """The model that would answer such a request."""
+
+    def remote_tools(self) -> tuple[ToolSpec, ...]:
+        """The tools of the granted MCP servers."""
+
+    def begin(self, call: Call) -> Ticket:
+        """Open a call. A tool that the journal can answer comes back with its outcome, and needs no `end`."""
+
+    def end(self, call_id: int, outcome: Outcome) -> None:
+        """Close a call. A tool's record is stored when this returns."""
+
+    def ask(self, place: Place, request: ModelRequest) -> Ticket:
+        """Answer a model request, from the journal or live. The outcome's value is a `Reply` as JSON."""
+
+    def perform(self, place: Place, name: str, arguments: dict[str, Any]) -> Ticket:
+        """Run or replay a tool that only the host can run: a command, HTTP, MCP, the clock, a question."""
+
+    def warn(self, message: str) -> None:
+        """Add a warning to the run."""
+
+    def will_write(self) -> None:
+        """Say that plain Python is about to change files, so that `undo` can cover it."""

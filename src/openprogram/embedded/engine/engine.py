@@ -1,0 +1,179 @@
+"""Answer requests on one server, one at a time and in order of arrival."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+from openprogram.core.protocol import ModelRequest, Reply
+from openprogram.core.wire import digest
+from openprogram.embedded.engine.choices import Tokens, weigh
+from openprogram.embedded.engine.prefixes import DamagedState, Prefixes
+from openprogram.embedded.engine.prompt import Prompt, Tokenizer
+from openprogram.embedded.engine.server import Server
+from openprogram.errors import Cancelled, ContextOverflow, ModelError
+from openprogram.models.base import Control
+
+_MAX_TOKENS = 4096
+_LEAST_ROOM = 16
+_REMEMBERED = 256
+_LONGEST_TOKEN = 32  # characters, on average: more text than that allows is refused before it is tokenised
+_JSON_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+class Engine:
+    """A model file's server, started on first use and again if it has died."""
+
+    _engines: ClassVar[dict[tuple[int, Path], "Engine"]] = {}
+
+    def __init__(self, file: Path, context_tokens: int) -> None:
+        self._file = file
+        self._context_tokens = context_tokens
+        self._queue: deque[object] = deque()
+        self._changed = threading.Condition()
+        self.session: Session | None = None
+
+    @classmethod
+    def shared(cls, file: Path, context_tokens: int) -> "Engine":
+        """The one engine that this process has for `file`."""
+        return cls._engines.setdefault((os.getpid(), file), cls(file, context_tokens))
+
+    @classmethod
+    def cpu_seconds(cls) -> float:
+        """The processor time that this process's servers have used, where the system tells."""
+        return sum(engine.session.server.cpu_seconds() for engine in list(cls._engines.values()) if engine.session)
+
+    def complete(self, request: ModelRequest, control: Control) -> Reply:
+        """Answer a request that has no tools."""
+        with self._turn(control.aborted):
+            try:
+                return self._running(control).complete(request, control)
+            except DamagedState:
+                return self._running(control).complete(request, control)
+
+    def _running(self, control: Control) -> "Session":
+        if self.session and not self.session.server.is_alive:
+            self.session.server.stop()
+            self.session = None
+        if self.session is None:
+            control.on_notice(f"Loading {self._file.stem}")
+            self.session = Session(Server(self._file, self._context_tokens, control.aborted), self._file)
+        return self.session
+
+    @contextmanager
+    def _turn(self, aborted: threading.Event) -> Iterator[None]:
+        ticket = object()
+        try:
+            with self._changed:
+                self._queue.append(ticket)
+                while not aborted.is_set() and self._queue[0] is not ticket:
+                    self._changed.wait(0.5)
+            if aborted.is_set():
+                raise Cancelled("The request was abandoned")
+            yield
+        finally:
+            with self._changed:
+                self._queue.remove(ticket)
+                self._changed.notify_all()
+
+
+class Session:
+    """A running server, with what is known of its vocabulary and its state."""
+
+    def __init__(self, server: Server, file: Path) -> None:
+        self.server = server
+        self.tokenizer = Tokenizer(server)
+        self.tokens_read = 0  # prompt tokens that no cache could spare
+        self._prefixes = Prefixes(server, file)
+        self._verdicts: dict[str, Reply] = {}
+
+    def complete(self, request: ModelRequest, control: Control) -> Reply:
+        """A judge's greedy replies are remembered: a loop reads the same condition for each of its texts."""
+        if request.role != "judge" or request.temperature:
+            return self._answer(request, control)
+        key = digest(request)
+        self._verdicts[key] = self._verdicts.pop(key) if key in self._verdicts else self._answer(request, control)
+        if len(self._verdicts) > _REMEMBERED:
+            del self._verdicts[next(iter(self._verdicts))]
+        return self._verdicts[key]
+
+    def _answer(self, request: ModelRequest, control: Control) -> Reply:
+        prompt = self._prompt(request)
+        self._prefixes.prepare(prompt, lambda tokens: self._step(tokens, {}, control))
+        reply = (self._choose if request.choices else self._generate)(request, prompt.tokens, control)
+        self._prefixes.note(prompt)
+        return reply
+
+    def _prompt(self, request: ModelRequest) -> Prompt:
+        limit = self.tokenizer.context_tokens
+        characters = sum(len(message.text) for message in request.messages)
+        size = f"{characters:,} characters"
+        if characters <= limit * _LONGEST_TOKEN:
+            prompt = self.tokenizer.prompt(request.messages, request.fixed_messages)
+            if len(prompt.tokens) + _LEAST_ROOM <= limit:
+                return prompt
+            size = f"{len(prompt.tokens):,} tokens"
+        raise ContextOverflow(
+            f"The request has {size}, and the embedded model's context holds {limit:,} tokens. "
+            "Work on the text in parts, or choose a larger model with --model"
+        )
+
+    def _generate(self, request: ModelRequest, prompt: Tokens, control: Control) -> Reply:
+        body: dict[str, Any] = {
+            "prompt": prompt,
+            "n_predict": min(request.max_tokens or _MAX_TOKENS, self.tokenizer.context_tokens - len(prompt)),
+            "temperature": request.temperature or 0,
+        }
+        if request.grammar:
+            body["grammar"] = request.grammar
+        elif request.schema is not None:
+            body["json_schema"] = {**request.schema, "x-guidance": _JSON_SPACING}
+        text = ""
+        for event in self.server.stream("/completion", body, control.aborted):
+            if piece := event["content"] if text or request.grammar else event["content"].lstrip("\n"):
+                text += piece
+                control.on_text(piece)
+            if _is_looping(text):
+                break
+        self.tokens_read += event.get("timings", {}).get("prompt_n", 0)
+        cut_off = event.get("stop_type") != "eos"
+        return Reply(text, cut_off=cut_off, input_tokens=len(prompt), output_tokens=event["tokens_predicted"], cost=0.0)
+
+    def _choose(self, request: ModelRequest, prompt: Tokens, control: Control) -> Reply:
+        # The model's liking for "Yes" counts towards "YES", unless that is a choice of its own.
+        texts = {choice.capitalize(): choice for choice in request.choices} | {c: c for c in request.choices}
+        spellings = {self.tokenizer.encode(text) + self.tokenizer.end: choice for text, choice in texts.items()}
+        steps = 0
+
+        def step(start: Tokens, tokens: set[int]) -> dict[int, float]:
+            nonlocal steps
+            steps += 1
+            only = {  # the same large bias on each leaves their odds as they were
+                "logit_bias": [[token, 100] for token in tokens],
+                "samplers": ["top_k"],
+                "top_k": len(tokens),
+                "n_probs": len(tokens),
+                "post_sampling_probs": True,
+            }
+            top = self._step(prompt + start, only, control)["completion_probabilities"][0]["top_probs"]
+            return {entry["id"]: entry["prob"] for entry in top if entry["id"] in tokens}
+
+        weights = weigh(spellings, step)
+        if not any(weights.values()):
+            raise ModelError("The embedded model gave no weight to any of the choices")
+        text = max(weights, key=weights.__getitem__)
+        control.on_text(text)
+        return Reply(text, probabilities=weights, input_tokens=len(prompt), output_tokens=steps, cost=0.0)
+
+    def _step(self, tokens: Tokens, options: dict[str, Any], control: Control) -> Any:
+        result = self.server.call("/completion", {"prompt": tokens, "n_predict": 1, **options}, control.aborted)
+        self.tokens_read += result["timings"]["prompt_n"]
+        return result
+
+
+def _is_looping(text: str) -> bool:
+    """Greedy decoding that has said the same long passage four times will go on saying it."""
+    return len(text) >= 1200 and text.count(text[-300:]) >= 4

@@ -1,0 +1,59 @@
+"""Turn messages into tokens, so that no text in a message can pose as a control token."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from openprogram.core.protocol import Message
+from openprogram.embedded.engine.server import Server
+
+_SLOT = re.compile(r"@@(\d+)@@")
+_ASSISTANT = "<|im_start|>assistant\n<think>\n\n</think>\n"
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """`fixed` counts the leading tokens that belong to the request's fixed messages."""
+
+    tokens: tuple[int, ...]
+    fixed: int
+
+
+class Tokenizer:
+    """The served model's vocabulary and chat template."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        properties = server.call("/props")
+        self._is_smollm3 = "/system_override" in properties["chat_template"]
+        self.encode = lru_cache(maxsize=256)(self._encode)
+        self._start = tuple(server.call("/tokenize", {"content": "", "add_special": True})["tokens"][:1])
+        self.end = self.encode(properties["eos_token"], special=True)
+        self.context_tokens: int = properties["default_generation_settings"]["n_ctx"]
+
+    def _encode(self, text: str, special: bool = False) -> tuple[int, ...]:
+        return tuple(self._server.call("/tokenize", {"content": text, "parse_special": special})["tokens"])
+
+    def prompt(self, messages: Sequence[Message], fixed_messages: int) -> Prompt:
+        tokens: list[int] = []
+        fixed = 0
+        for position, piece in enumerate(_SLOT.split(self._frame(messages))):
+            if position % 2 == 0:
+                tokens += self.encode(piece, special=True)
+                continue
+            if int(piece) == fixed_messages > 0:
+                fixed = len(tokens)
+            tokens += self.encode(messages[int(piece)].text)
+        start = () if tuple(tokens[:1]) == self._start else self._start
+        return Prompt((*start, *tokens), fixed and fixed + len(start))
+
+    def _frame(self, messages: Sequence[Message]) -> str:
+        """The conversation with a numbered slot for each message's text."""
+        roles = ["user" if message.role == "tool" else message.role for message in messages]
+        if self._is_smollm3:  # its own template inserts today's date, which would end every cached prefix at midnight
+            heads = [_ASSISTANT if role == "assistant" else f"<|im_start|>{role}\n" for role in roles]
+            return "".join(f"{head}@@{number}@@<|im_end|>\n" for number, head in enumerate(heads)) + _ASSISTANT
+        turns = [{"role": role, "content": f"@@{number}@@"} for number, role in enumerate(roles)]
+        body = {"messages": turns, "chat_template_kwargs": {"enable_thinking": False}}
+        return str(self._server.call("/apply-template", body)["prompt"])

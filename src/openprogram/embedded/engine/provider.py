@@ -1,0 +1,57 @@
+"""The provider for `local` and `local:FILE.gguf`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from openprogram.core.extras import require_extra
+from openprogram.core.protocol import ModelInfo, ModelRequest, Reply
+from openprogram.embedded.engine import weights
+from openprogram.errors import ModelError, ProviderUnavailable, Refused
+from openprogram.models.base import Control
+from openprogram.models.structured import reply_schema, unboxed
+
+CONTEXT_TOKENS = 16384
+
+
+class LocalProvider:
+    """`named` says that the user asked for this model, which is consent to its download."""
+
+    def __init__(self, path: str | None, named: bool) -> None:
+        self._file = Path(path).expanduser().resolve() if path else None
+        self._may_download = named
+        self.info = ModelInfo(f"local:{self._file}" if path else "local", CONTEXT_TOKENS, embedded=True)
+
+    def check(self) -> None:
+        require_extra("local", "The embedded model")
+        if self._file:
+            weights.check_file(self._file)
+        elif not weights.DEFAULT.file.exists():
+            if not self._may_download:
+                weights.ask_consent(weights.DEFAULT)
+                self._may_download = True
+            weights.check_space(weights.DEFAULT)
+
+    def is_priced(self) -> bool:
+        return True
+
+    def complete(self, request: ModelRequest, control: Control) -> Reply:
+        from openprogram.embedded.engine import tool_use
+        from openprogram.embedded.engine.engine import Engine
+
+        if any(message.images for message in request.messages):
+            raise ModelError("The embedded model cannot see pictures. Choose one that can with --model")
+        try:
+            self.check()
+            engine = Engine.shared(self._file or weights.obtain(weights.DEFAULT, control), CONTEXT_TOKENS)
+        except Refused as error:
+            raise ProviderUnavailable(str(error)) from None
+        if request.tools or any(message.tool_calls for message in request.messages):
+            return tool_use.complete(request, control, engine.complete)
+        if request.schema is None or request.schema.get("type") in ("object", "array"):
+            return engine.complete(request, control)
+        # Told to give JSON, the model starts an object. Held to a bare number instead, it says any number at all.
+        reply = engine.complete(replace(request, schema=reply_schema(request)), control)
+        return replace(reply, text=unboxed(request, reply.text))
+
+    def close(self) -> None:
+        """The server stays warm for the next Runtime, and ends with this process."""

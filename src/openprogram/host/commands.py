@@ -1,0 +1,107 @@
+"""Run one shell command in a fresh sandbox."""
+
+import os
+import selectors
+import shutil
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from openprogram import sandbox
+from openprogram.core.settings import Settings
+from openprogram.errors import Refused, ToolError
+from openprogram.sandbox import toolchain
+from openprogram.sandbox.scan import scan
+
+MAX_COMMAND = 100_000  # bytes; Linux takes 128 KiB in one argument
+MAX_OUTPUT = 1_000_000  # bytes kept of each stream
+_TIMED_OUT, _ABORTED = 124, 130
+_TICK = 0.05
+
+
+class _Output:
+    """The head and the tail of a stream, in bounded memory."""
+
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._dropped = 0
+
+    def add(self, data: bytes) -> None:
+        self._kept += data
+        if (excess := len(self._kept) - MAX_OUTPUT) > 0:
+            del self._kept[MAX_OUTPUT // 2 : MAX_OUTPUT // 2 + excess]
+            self._dropped += excess
+
+    def text(self) -> str:
+        gap = f"\n[... {self._dropped:,} bytes of output left out ...]\n".encode() if self._dropped else b""
+        return (self._kept[: MAX_OUTPUT // 2] + gap + self._kept[MAX_OUTPUT // 2 :]).decode(errors="replace")
+
+
+def run_command(command: str, timeout: float, settings: Settings, aborted: threading.Event) -> dict[str, Any]:
+    """The command's `exit_code`, `stdout` and `stderr`. Nothing that it started is left running."""
+    if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND:
+        raise ToolError(f"A command must be text of at most {MAX_COMMAND:,} bytes, with no NUL. Put data in a file")
+    if not timeout > 0:
+        raise ToolError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    stdout, stderr = _Output(), _Output()
+    with _start(command, settings) as process, selectors.DefaultSelector() as pipes:
+        process.stdin.close()
+        pipes.register(process.stdout, selectors.EVENT_READ, stdout)
+        pipes.register(process.stderr, selectors.EVENT_READ, stderr)
+        deadline = time.monotonic() + timeout
+        # The keeper holds stderr open until the tree is gone, so a command cannot end this loop by closing its pipes.
+        while pipes.get_map() and not aborted.is_set() and time.monotonic() < deadline:
+            _read(pipes, _TICK)
+        cut_short = bool(pipes.get_map())
+        process.kill()
+        exit_code = process.wait()
+        last_call = time.monotonic() + _TICK
+        while _read(pipes, 0) and time.monotonic() < last_call:
+            pass
+    if cut_short:
+        exit_code, why = (
+            (_ABORTED, "the run stopped") if aborted.is_set() else (_TIMED_OUT, f"it timed out after {timeout:g} s")
+        )
+        stderr.add(f"\nopenprogram: The command was ended because {why}.\n".encode())
+    return {"exit_code": exit_code, "stdout": stdout.text(), "stderr": stderr.text()}
+
+
+def _start(command: str, settings: Settings) -> sandbox.Process:
+    scratch = sandbox.scratch_folder(settings)
+    variables = {"PATH": os.environ.get("PATH", os.defpath), "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
+    variables |= {"GIT_CONFIG_NOSYSTEM": "1", **toolchain.rustup_home()}  # Git dies on a file that it may not read
+    shell = shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
+    try:
+        if any(map(_may_hide_an_edit, scan(os.path.realpath(settings.workspace)).bytecode)):
+            variables["PYTHONPYCACHEPREFIX"] = f"{scratch.name}/home/bytecode"  # not always: it slows every import
+        return sandbox.start(settings, [shell, "-c", command], variables, toolchain.readable_paths(settings), scratch)
+    except (Refused, OSError) as error:
+        scratch.cleanup()
+        raise ToolError(f"The command could not be started. {error}") from None
+
+
+def _read(pipes: selectors.BaseSelector, wait: float) -> bool:
+    ready = pipes.select(wait)
+    for key, _ in ready:
+        if data := os.read(key.fd, 1 << 16):
+            key.data.add(data)
+        else:
+            pipes.unregister(key.fileobj)
+    return bool(ready)
+
+
+def _may_hide_an_edit(cache: str) -> bool:
+    """Python trusts bytecode whose source has the same size and the same whole second, even if it has changed since."""
+    if "/site-packages/" in cache:
+        return False
+    with suppress(OSError), os.scandir(cache) as entries:
+        for entry in entries:
+            with suppress(OSError):
+                source = os.stat(f"{os.path.dirname(cache)}/{entry.name.partition('.')[0]}.py")
+                changed = source.st_ctime_ns >= entry.stat().st_mtime_ns or time.time() - source.st_mtime < 1
+                if changed and entry.is_file(follow_symlinks=False):
+                    with open(os.open(entry, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+                        if file.read(12)[8:] == (int(source.st_mtime) & 0xFFFFFFFF).to_bytes(4, "little"):
+                            return True
+    return False

@@ -1,0 +1,259 @@
+"""HTTP for a run: only to what `--allow http` grants, checked at every hop and for the address connected to."""
+
+import functools
+import ipaddress
+import re
+import socket
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from openprogram.core.grants import Grants
+from openprogram.errors import PermissionDenied, ToolError
+
+if TYPE_CHECKING:
+    import ssl
+
+    import httpx2
+
+MAX_BYTES = 10 << 20
+MAX_REDIRECTS = 10
+MAX_SECONDS = 60.0
+
+_CONNECT_SECONDS = 10.0
+_PORTS = {"http": 80, "https": 443}
+_OWN_HEADERS = ("host", "content-length", "transfer-encoding")
+# Any other header may be a credential (X-Api-Key, Private-Token), so only these follow a redirect to another origin.
+_HARMLESS_HEADERS = ("accept", "accept-language", "content-type", "range", "user-agent")
+_META_CHARSET = re.compile(rb"""<(?:meta[^<>]+charset|\?xml[^<>]+encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+_GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
+_PROTOCOL_ASSIGNMENTS = ipaddress.ip_network("192.0.0.0/24")  # older Pythons call most of it global
+
+
+@dataclass(frozen=True)
+class _Hop:
+    method: str
+    url: "httpx2.URL"
+    headers: Mapping[str, str]
+    json: Any
+
+
+@dataclass(frozen=True)
+class _Answer:
+    url: "httpx2.URL"
+    status: int
+    headers: dict[str, str]
+    charset: str | None
+    body: bytes
+
+    @property
+    def media_type(self) -> str:
+        return self.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+    def text(self) -> str | None:
+        """The body, or None if it is binary."""
+        declared = _META_CHARSET.search(self.body[:2048]) if self.media_type.endswith("ml") else None
+        charset = self.charset or (declared[1].decode() if declared else "utf-8")
+        try:
+            text = self.body.decode(charset, "replace").removeprefix("\ufeff")
+        except (LookupError, ValueError):
+            text = self.body.decode("utf-8-sig", "replace")
+        is_garbled = text.count("\ufffd") > 2 + len(text) // 10
+        return None if "\0" in text or is_garbled or self.body.startswith(b"%PDF-") else text
+
+
+def check(method: str, url: str, grants: Grants) -> None:
+    """Raise `PermissionDenied` for a request that can be seen to be forbidden. Looks nothing up."""
+    _is_named(method.upper(), _parse(url), grants)
+
+
+def fetch_url(url: str, grants: Grants, aborted: threading.Event) -> str:
+    """A page as text: HTML becomes Markdown, and other text comes as it is."""
+    answer = _exchange(_Hop("GET", _parse(url), {}, None), grants, aborted)
+    text = answer.text()
+    if answer.status >= 300:
+        raise ToolError(f"{_shown(answer.url)} answered with HTTP status {answer.status}")
+    if text is None:
+        raise ToolError(f"{_shown(answer.url)} is not readable text (its type is {answer.media_type or 'not given'})")
+    is_html = "html" in answer.media_type or (not answer.media_type and "<html" in text[:1024].lower())
+    return _readable(text, answer.url) if is_html else text
+
+
+def http_request(
+    method: str, url: str, headers: Mapping[str, str] | None, json: Any, grants: Grants, aborted: threading.Event
+) -> dict[str, Any]:
+    """The status, headers (in lower case) and text of the response. An error status is no error."""
+    kept = {name: value for name, value in (headers or {}).items() if name.lower() not in _OWN_HEADERS}
+    for name, value in kept.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[\t -~]*", value):
+            raise ToolError(f"The header {name!r} must be one line of ASCII text")
+    answer = _exchange(_Hop(method.upper(), _parse(url), kept, json), grants, aborted)
+    text = answer.text()
+    if text is None:
+        text = f"[{len(answer.body)} bytes of {answer.media_type or 'data'}, which are not readable text]"
+    return {"status": answer.status, "headers": answer.headers, "text": text}
+
+
+def resolve(host: str, port: int) -> list[str]:
+    """The host's addresses. Tests put their own resolver here."""
+    return list(dict.fromkeys(str(found[4][0]) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)))
+
+
+def is_public(address: str) -> bool:
+    ip = ipaddress.ip_address(address)
+    if isinstance(ip, ipaddress.IPv4Address):
+        return ip.is_global and not ip.is_multicast and ip not in _PROTOCOL_ASSIGNMENTS
+    inner = ip.ipv4_mapped or ip.sixtofour or (ipaddress.IPv4Address(ip.packed[-4:]) if ip in _NAT64 else None)
+    return is_public(str(inner)) if inner else ip.is_global and ip in _GLOBAL_UNICAST
+
+
+def _parse(url: str, base: "httpx2.URL | None" = None) -> "httpx2.URL":
+    import httpx2
+
+    try:
+        parsed = base.join(url) if base else httpx2.URL(url.strip())
+        is_web = parsed.scheme in _PORTS and parsed.host and 0 < _port(parsed) < 65536
+    except (httpx2.InvalidURL, ValueError) as error:
+        raise ToolError(f"{url[:200]!r} is not a URL: {error}") from None
+    if not is_web:
+        raise ToolError(f"{url[:200]!r} is not a web address. Give one that starts with https:// or http://")
+    return parsed
+
+
+def _port(url: "httpx2.URL") -> int:
+    return _PORTS[url.scheme] if url.port is None else url.port
+
+
+def _shown(url: "httpx2.URL") -> str:
+    """The URL without the parts that may hold a key."""
+    return f"{url.scheme}://{url.netloc.decode()}{url.raw_path.decode().partition('?')[0]}"
+
+
+def _is_named(method: str, url: "httpx2.URL", grants: Grants) -> bool:
+    """True if a grant names the host, and False if the request may go ahead only to a public address."""
+    if not re.fullmatch("[A-Z-]+", method):
+        raise ToolError(f"{method!r} is not an HTTP method")
+    hosts = {url.host, url.raw_host.decode()}
+    bracketed = {f"[{host}]" if ":" in host else host for host in hosts}
+    if {*hosts, *bracketed, *(f"{host}:{_port(url)}" for host in bracketed)}.intersection(grants.values("http")):
+        return True
+    if method != "GET" or "http" not in grants:
+        raise _denied(url, f"{method} {_shown(url)} is not permitted in this run")
+    try:
+        is_local = not is_public(url.host)
+    except ValueError:
+        is_local = url.host.rstrip(".").rpartition(".")[2] == "localhost"
+    if is_local:
+        raise _denied(url, f"{url.host} is not a public address")
+    return False
+
+
+def _denied(url: "httpx2.URL", reason: str) -> PermissionDenied:
+    return PermissionDenied(f"{reason}. Run it again with --allow http={url.host}")
+
+
+def _exchange(hop: _Hop, grants: Grants, aborted: threading.Event) -> _Answer:
+    """The work has a thread of its own, because neither a name lookup nor a slow server can be interrupted."""
+    import httpx2
+
+    result: Future[_Answer] = Future()
+    abandoned = threading.Event()
+
+    def work() -> None:
+        try:
+            result.set_result(_follow(hop, grants, abandoned))
+        except Exception as error:
+            result.set_exception(error)
+
+    deadline = time.monotonic() + MAX_SECONDS
+    try:
+        if not aborted.is_set():
+            threading.Thread(target=work, name="openprogram-http", daemon=True).start()
+        while not wait([result], 0.05).done:
+            if aborted.is_set():
+                raise ToolError(f"The request to {_shown(hop.url)} was stopped")
+            if time.monotonic() > deadline:
+                raise ToolError(f"{_shown(hop.url)} did not finish answering within {MAX_SECONDS:g} s")
+        return result.result()
+    except PermissionDenied:
+        raise
+    except (httpx2.HTTPError, OSError, ValueError) as error:
+        raise ToolError(f"{hop.method} {_shown(hop.url)} failed: {str(error) or type(error).__name__}") from None
+    finally:
+        abandoned.set()
+
+
+def _follow(hop: _Hop, grants: Grants, abandoned: threading.Event) -> _Answer:
+    for _ in range(MAX_REDIRECTS + 1):
+        is_named = _is_named(hop.method, hop.url, grants)
+        addresses = resolve(hop.url.raw_host.decode(), _port(hop.url))
+        if not is_named and not all(map(is_public, addresses)):
+            raise _denied(hop.url, f"{hop.url.host} leads to an address that is not public")
+        answer = _send(hop, addresses, abandoned)
+        if answer.status not in (301, 302, 303, 307, 308) or "location" not in answer.headers:
+            return answer
+        target = _parse(answer.headers["location"], hop.url)
+        is_upgrade = (hop.url.port, target.port, target.scheme) == (None, None, "https")
+        if target.host != hop.url.host or not (is_upgrade or target.origin == hop.url.origin):
+            hop = replace(hop, headers={k: v for k, v in hop.headers.items() if k.lower() in _HARMLESS_HEADERS})
+        if (answer.status == 303 and hop.method != "HEAD") or (answer.status in (301, 302) and hop.method == "POST"):
+            hop = replace(hop, method="GET", json=None)
+        hop = replace(hop, url=target)
+    raise ToolError(f"{_shown(hop.url)} redirects more than {MAX_REDIRECTS} times")
+
+
+def _send(hop: _Hop, addresses: list[str], abandoned: threading.Event) -> _Answer:
+    """Connect to the very addresses that were checked: a second lookup could give another answer."""
+    import httpx2
+
+    def go_on(*_: object) -> None:
+        if abandoned.is_set():
+            raise ToolError("Nobody waits for this request any more")
+
+    headers = httpx2.Headers({"user-agent": "OpenProgram", "accept-encoding": "gzip", "host": hop.url.netloc.decode()})
+    headers.update({name: value.strip() for name, value in hop.headers.items()})
+    timeout = httpx2.Timeout(MAX_SECONDS, connect=_CONNECT_SECONDS)
+    extensions = {"sni_hostname": hop.url.raw_host.decode(), "trace": go_on}
+    with httpx2.Client(verify=_tls(), trust_env=False, timeout=timeout) as client:
+        for address in addresses:
+            pinned = hop.url.copy_with(host=address)
+            try:
+                with client.stream(hop.method, pinned, headers=headers, json=hop.json, extensions=extensions) as reply:
+                    body = bytearray()
+                    for chunk in reply.iter_bytes():
+                        go_on()
+                        body += chunk
+                        if len(body) > MAX_BYTES:
+                            raise ToolError(f"{_shown(hop.url)} sent more than the limit of {MAX_BYTES >> 20} MiB")
+                    return _Answer(hop.url, reply.status_code, dict(reply.headers), reply.charset_encoding, bytes(body))
+            except (httpx2.ConnectError, httpx2.ConnectTimeout):
+                if address == addresses[-1]:
+                    raise
+    raise ToolError(f"{hop.url.host} has no address")
+
+
+@functools.cache
+def _tls() -> "ssl.SSLContext":
+    import httpx2
+
+    return httpx2.create_ssl_context()
+
+
+def _readable(html: str, url: "httpx2.URL") -> str:
+    from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
+
+    options = ConversionOptions(
+        base_url=_shown(url),
+        compact_tables=True,
+        exclude_selectors=["svg"],
+        inline_data_media="alt_text_only",
+        preprocessing=PreprocessingOptions(remove_forms=False),  # some sites put the whole page in a form
+    )
+    try:
+        return convert(html, options).content or ""
+    except Exception as error:
+        raise ToolError(f"{_shown(url)} cannot be read as HTML: {error}. http_request gives its source") from None

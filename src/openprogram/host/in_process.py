@@ -1,0 +1,184 @@
+"""`Runtime`: a recorded run in the caller's own process."""
+
+import contextlib
+import linecache
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+from types import FrameType, TracebackType
+from typing import Any, Self
+
+from openprogram.agentic_programming import scope as scopes
+from openprogram.core.failures import describe
+from openprogram.core.settings import Settings
+from openprogram.core.wire import digest
+from openprogram.errors import Refused, Stop
+from openprogram.host.events import Listener
+from openprogram.host.host_run import HostRun
+from openprogram.host.host_tools import granted_servers
+from openprogram.host.limits import Latch
+from openprogram.host.model_pool import ModelPool
+from openprogram.host.resuming import new_permission_warnings, resumed_settings
+from openprogram.host.rewind import Rewind, rewind
+from openprogram.host.session import Session
+from openprogram.host.terminal import terminal_asker
+from openprogram.journal import Attempt, Run, Target, Usage, open_journal
+from openprogram.models import Provider
+
+script: ContextVar[tuple[Provider, Path] | None] = ContextVar("script", default=None)
+"""Inside `scripted`, the model and the journal's folder for every Runtime."""
+
+
+class Runtime:
+    """Within its `with` block every call is recorded and budgeted. The code is not confined.
+
+    A known `run_id` resumes that run, and `from_call`, `retry_failed`, `answers` and `uncertain` then act as the flags
+    of `openprogram resume` do. Any other setting can be given by its name, such as `judge_model` or `timeout`.
+    """
+
+    def __init__(
+        self,
+        *,
+        model: str | Provider | None = None,
+        workspace: str | os.PathLike[str] | None = None,
+        allow: Sequence[str] | None = None,
+        run_id: str | None = None,
+        max_calls: int | None = None,
+        on_event: Listener | None = None,
+        **options: Any,
+    ) -> None:
+        self._rewind = Rewind.pop_from(options)
+        self._stand_in = None if model is None or isinstance(model, str) else model
+        named = model if isinstance(model, str) else None
+        self._given = {"model": named, "workspace": workspace, "allow": allow, "max_calls": max_calls, **options}
+        self._settings = Settings.load(self._given)
+        self._run_id = run_id
+        self._listener = on_event
+        self._latch = Latch()
+        self._run: Run | None = None
+        self._opener = scopes.caller().file
+        self._shared = True
+
+    @property
+    def id(self) -> str:
+        return self._stored.id
+
+    @property
+    def usage(self) -> Usage:
+        return self._stored.usage
+
+    @property
+    def status(self) -> str:
+        return self._stored.status
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._stored.warnings)
+
+    @property
+    def pending(self) -> list[dict[str, Any]]:
+        """The questions and uncertain calls that the run stopped at."""
+        return list(self._stored.pending)
+
+    def cancel(self) -> None:
+        """From any thread: calls under way and all later ones raise `Cancelled`."""
+        self._latch.cancel()
+
+    @property
+    def _stored(self) -> Run:
+        if self._run is None:
+            raise RuntimeError("This Runtime has not started. Use it as: with Runtime(...) as run")
+        return self._run
+
+    def __enter__(self) -> Self:
+        if self._run is not None:
+            raise RuntimeError(f"A Runtime runs once. To resume, make another: Runtime(run_id={self.id!r})")
+        if scopes.is_worker() and script.get() is None:
+            raise Refused("Workflow code is already in a run, and cannot open another")
+        with contextlib.ExitStack() as stack:
+            session = self._start(stack)
+            stack.push(lambda kind, error, trace: self._finish(session, error))
+            stack.enter_context(scopes.opened(session, shared=self._shared))
+            stack.enter_context(self._latching_interrupts())
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._stack.__exit__(kind, error, trace)
+
+    def _start(self, stack: contextlib.ExitStack) -> Session:
+        stand_in, folder = script.get() or (None, None)
+        journal = stack.enter_context(open_journal(folder))
+        known = journal.find(self._run_id) if isinstance(self._run_id, str) else None
+        if known and known.target.kind != "python":
+            raise Refused(f"Run {known.id} ran in a worker. Go on with: openprogram resume {known.id}")
+        settings = resumed_settings(known, self._given) if known else self._settings
+        if not os.path.isdir(settings.workspace):
+            raise Refused(f"The workspace {settings.workspace} is not a folder")
+        granted_servers(settings.grants)
+        models = ModelPool(settings, self._stand_in or stand_in)
+        stack.callback(models.close)
+        models.check_named()
+        target = Target("python", self._opener)
+        claim = stack.enter_context(
+            journal.claim(known.id) if known else journal.create(self._run_id, target, settings, Attempt(1))
+        )
+        run = HostRun(journal, claim, models, self._listener, terminal_asker(), self._latch)
+        self._run, before = claim.run, claim.run.settings
+        claim.run.settings, claim.run.warnings = settings, []
+        if known:
+            rewind(journal, claim, self._rewind)
+        for warning in new_permission_warnings(before, settings):
+            run.warn(warning)
+        linecache.checkcache(self._opener)
+        number = len(journal.attempts(run.id)) + 1 if known else 1
+        attempt = Attempt(number, fingerprint=digest(linecache.getlines(self._opener)))
+        run.emit("attempt", str(attempt.number))
+        return Session(run, attempt)
+
+    def _finish(self, session: Session, error: BaseException | None) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self.cancel()
+        elif isinstance(error, Stop):
+            self._latch.set(error)
+        failed = error is not None and not (isinstance(error, SystemExit) and not error.code)
+        session.finish(failure=describe(error) if error and failed else None)
+        if not isinstance(error, Stop | KeyboardInterrupt):
+            self._latch.check()
+
+    @contextlib.contextmanager
+    def _latching_interrupts(self) -> Iterator[None]:
+        """Ctrl-C cancels the run even if the workflow catches KeyboardInterrupt."""
+
+        def interrupt(number: int, frame: FrameType | None) -> None:
+            self.cancel()
+            raise KeyboardInterrupt
+
+        on_main = threading.current_thread() is threading.main_thread()
+        if not on_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            yield
+            return
+        signal.signal(signal.SIGINT, interrupt)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def command_runtime(command: str, **options: Any) -> Runtime:
+    """The run that holds a command's own model requests, listed under that command."""
+    runtime = Runtime(**options)
+    runtime._opener = f"openprogram {command}"
+    return runtime
+
+
+def implicit_runtime() -> Runtime:
+    """The run of a call made outside any. Other threads may be making such calls too, so they do not join it."""
+    runtime = Runtime()
+    runtime._shared = False
+    return runtime

@@ -1,0 +1,22 @@
+"""The settings with which a stored run goes on."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from openprogram.core.settings import Settings
+from openprogram.journal import Run
+
+
+def resumed_settings(run: Run, given: Mapping[str, Any]) -> Settings:
+    settings = run.settings.changed(given)
+    if settings.model is None and not run.usage.model_requests:  # it may have stopped for want of a model
+        settings = replace(settings, model=Settings.load({}).model)
+    return settings
+
+
+def new_permission_warnings(before: Settings, after: Settings) -> list[str]:
+    added = [permission for permission in after.allow if permission not in before.allow]
+    if not any(permission.partition("=")[0] in ("write", "shell", "http", "mcp") for permission in added):
+        return []
+    return [f"New permissions ({', '.join(added)}) change the default tools, so agents that use those are asked again"]

@@ -1,0 +1,1 @@
+"""Packages as the tools of an MCP server."""

@@ -96,7 +96,7 @@ def test_a_run_between_workers_reads_as_running_and_can_be_cancelled(site, cli, 
     worker.wait_for("Draining")
     worker.terminate()
     assert worker.wait(60) == 1
-    monkeypatch.setattr(manage, "_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(manage, "_WAIT_SECONDS", 0.2)
     with open_journal() as journal:
         assert journal.get(run_id).status == "running"
         assert manage.cancel(journal, run_id).status == "cancelled"

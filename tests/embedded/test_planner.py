@@ -11,7 +11,7 @@ from support.packages import make_package
 from openprogram import scripted
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.core.grants import Grants
-from openprogram.core.protocol import Surroundings
+from openprogram.core.protocol import RunInfo
 from openprogram.embedded import planner as guided
 from openprogram.embedded.planner.mentions import find_mentions
 from openprogram.embedded.planner.packages import call_of_package
@@ -52,7 +52,7 @@ def do(workspace, monkeypatch):
             return by_opening.get(request.messages[0].text) if request.role == "planner" else work(prompt)
 
         with scripted(reply, tools, workspace=workspace, allow=allow) as model:
-            code = guided.write(task, Surroundings(str(workspace), Grants.parse(allow)))
+            code = guided.write(task, RunInfo(str(workspace), Grants.parse(allow)))
             assert check_draft(code, Grants()) == []
             module = types.ModuleType("__draft__")
             monkeypatch.setitem(sys.modules, "__draft__", module)

@@ -92,8 +92,8 @@ BREAKS = {
     "1 records answer twice": {"openprogram.host.replay.Replay.take": reuse},
     "2 branches own nothing": {"openprogram.host.session.last_edit": lambda _: 10**9},
     "2 edits free nothing": {"openprogram.host.session.last_edit": lambda _: 0},
-    "3 nothing is stale": {"openprogram.host.replay.Lane.horizon": lambda *_: 0},
-    "3 joins forget writes": {"openprogram.host.replay.Lane.join": lambda *_: None},
+    "3 nothing is stale": {"openprogram.host.replay.Branch.horizon": lambda *_: 0},
+    "3 joins forget writes": {"openprogram.host.replay.Branch.join": lambda *_: None},
     "4 once goes stale": {"openprogram.host.replay.read_records": as_writes},
     "5 fatal failures replay": {"openprogram.host.session.discardable": lambda *_: []},
     "6 starts are forgotten": {

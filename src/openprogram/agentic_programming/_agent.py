@@ -11,7 +11,7 @@ from openprogram.agentic_programming._trimming import Conversation
 from openprogram.agentic_programming._written_calls import is_written_call
 from openprogram.agentic_programming.asking import Answer, after_reasoning, ask
 from openprogram.agentic_programming.output import Output
-from openprogram.agentic_programming.scope import Node, ambient, current
+from openprogram.agentic_programming.scope import CallGroup, ambient, current
 from openprogram.core.protocol import Message, ModelRequest, ToolCall
 from openprogram.errors import AgentLimitReached, ContextOverflow
 
@@ -61,7 +61,7 @@ def work(
 ) -> Work:
     evidence: list[tuple[ToolCall, Message]] = []
     names = [spec.name for spec in toolbox.specs]
-    with Node("agent", "agent", task.text) as node:
+    with CallGroup("agent", "agent", task.text) as node:
         context_tokens = current().host.model_info(model, "work").context_tokens
         conversation = Conversation([*output.system(system), task], toolbox.specs, context_tokens)
         last = ""

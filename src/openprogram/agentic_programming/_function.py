@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from openprogram.agentic_programming._arguments import require_plain_function
-from openprogram.agentic_programming.scope import Node, ambient
+from openprogram.agentic_programming.scope import CallGroup, ambient
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,7 +43,7 @@ def agentic_function(function: Callable[..., Any] | None = None, /, *, as_tool: 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         shown = [*map(_preview.repr, args), *(f"{name}={_preview.repr(value)}" for name, value in kwargs.items())]
-        with Node("function", function.__name__, ", ".join(shown)) as node:
+        with CallGroup("function", function.__name__, ", ".join(shown)) as node:
             node.scope.functions += (call,)
             result = function(*args, **kwargs)
             node.shows(result[:2000] if isinstance(result, str) else _preview.repr(result))

@@ -5,7 +5,7 @@ from openprogram.agentic_programming._arguments import require_check, require_co
 from openprogram.agentic_programming._toolbox import Toolbox, Tools
 from openprogram.agentic_programming.judging import Check, Evidence, judge
 from openprogram.agentic_programming.output import Output
-from openprogram.agentic_programming.scope import Node, ambient
+from openprogram.agentic_programming.scope import CallGroup, ambient
 from openprogram.core.protocol import Message, ToolCall
 from openprogram.errors import GoalNotMet
 
@@ -18,7 +18,7 @@ def goal(prompt: str, condition: Check, *, tools: Tools = None, model: str | Non
     require_count("max_rounds", max_rounds, 1)
     toolbox, task = Toolbox(tools), prompt
     steps: list[tuple[ToolCall, Message]] = []  # of every round: a failed command still counts in the next one
-    with Node("goal", "goal", prompt) as node:
+    with CallGroup("goal", "goal", prompt) as node:
         for _ in range(max_rounds):
             done = work(Message("user", task), toolbox, model, Output(None))
             result: str = done.result

@@ -27,7 +27,7 @@ def _load(picture: Picture) -> Image:
     else:
         from openprogram.tools.workspace import Workspace
 
-        around = current().surroundings
+        around = current().run_info
         name = Workspace(around.workspace, around.grants).resolve(os.fspath(picture))
         with Path(around.workspace, name).open("rb") as file:
             data = file.read(MAX_BYTES + 1)

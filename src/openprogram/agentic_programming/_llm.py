@@ -7,7 +7,7 @@ from openprogram.agentic_programming._arguments import require_text
 from openprogram.agentic_programming._images import Picture, load_images
 from openprogram.agentic_programming.asking import ask
 from openprogram.agentic_programming.output import Output
-from openprogram.agentic_programming.scope import Node, ambient
+from openprogram.agentic_programming.scope import CallGroup, ambient
 from openprogram.core.protocol import Message, ModelRequest
 
 
@@ -25,5 +25,5 @@ def llm(
     wanted = Output(output)
     messages = (*wanted.system(system), Message("user", prompt, images=load_images(images)))
     request = ModelRequest(messages, model, schema=wanted.schema)
-    with Node("llm", "llm", prompt) as node:
+    with CallGroup("llm", "llm", prompt) as node:
         return node.shows(wanted.read(request, ask(request)))

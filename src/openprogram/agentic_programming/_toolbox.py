@@ -91,7 +91,7 @@ def _defaults() -> list[_Entry]:
     functions = {id(value): value for value in list(caller().namespace.values()) if mark_of(value) == "function"}
     offered = [function for function in functions.values() if function not in scope.functions]
     offered.sort(key=lambda function: function.__name__)  # moving a definition must not change the request
-    entries = [_local(tool) for tool in permitted(scope.surroundings.grants)]
+    entries = [_local(tool) for tool in permitted(scope.run_info.grants)]
     for function in offered:
         with contextlib.suppress(TypeError):  # no model could call it, and the author did not ask for it
             entries.append(_local(function))

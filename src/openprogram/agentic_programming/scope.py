@@ -10,7 +10,7 @@ from types import FrameType, TracebackType
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 from openprogram.core.failures import OWN_FOLDER, blamed
-from openprogram.core.protocol import STRAY, Call, Failure, Host, Kind, Outcome, Place, Surroundings
+from openprogram.core.protocol import STRAY, Call, Failure, Host, Kind, Outcome, Place, RunInfo
 from openprogram.core.values import for_display
 
 P = ParamSpec("P")
@@ -32,7 +32,7 @@ class Scope:
     """`functions` are the agentic functions on the call stack. `forked_at` is the enclosing `parallel`'s caller."""
 
     host: Host
-    surroundings: Surroundings
+    run_info: RunInfo
     parent: int | None = None
     index: int | None = None
     functions: tuple[object, ...] = ()
@@ -44,7 +44,7 @@ class Scope:
         return Place(self.parent, self.index, file, line)
 
     def inside(self, call_id: int) -> "Scope":
-        return Scope(self.host, self.surroundings, call_id, None, self.functions, self.forked_at, self.stray)
+        return Scope(self.host, self.run_info, call_id, None, self.functions, self.forked_at, self.stray)
 
 
 active: ContextVar[Scope | None] = ContextVar("openprogram", default=None)
@@ -77,7 +77,7 @@ def opened(host: Host, *, shared: bool = False, worker: bool = False) -> Iterato
     """Send this context's calls to `host`. If `shared`, those of threads that have no run go there too."""
     global _in_worker
     _in_worker |= worker
-    scope = Scope(host, host.surroundings())
+    scope = Scope(host, host.run_info())
     stray = replace(scope, index=STRAY, stray=True)
     outer = active.get()
     hidden = [other for other in _for_stray_threads if outer and other.host is outer.host] if shared else []
@@ -127,7 +127,7 @@ def _some_run() -> contextlib.AbstractContextManager[object]:
     raise RuntimeError("Several runs are open, and this thread belongs to none. Start it with parallel([...])")
 
 
-class Node:
+class CallGroup:
     """A call of the graph that is no record. Calls made in its `with` block hang under it."""
 
     def __init__(self, kind: Kind, name: str, shown: Any = None) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from openprogram.changes.matching import LineMatcher
-from openprogram.changes.store import ABSENT, Step, Store, Version
+from openprogram.changes.store import ABSENT, FileChange, Store, Version
 from openprogram.changes.watcher import recovered
 
 MAX_DIFF_BYTES = 2 << 20
@@ -37,7 +37,7 @@ def diff(folder: Path, workspace: str) -> list[Change]:
         return [_describe(store, step) for step in sorted(steps, key=lambda step: step.path)]
 
 
-def _describe(store: Store, step: Step) -> Change:
+def _describe(store: Store, step: FileChange) -> Change:
     old, new = step.old, step.new
     old_kind, new_kind = (_KINDS.get(stat.S_IFMT(version.mode), "special file") for version in (old, new))
     notes, patch = [], ""
@@ -66,7 +66,7 @@ def _lines(store: Store, version: Version) -> list[str]:
     raise ValueError("binary")
 
 
-def _unified(step: Step, old: list[str], new: list[str]) -> str:
+def _unified(step: FileChange, old: list[str], new: list[str]) -> str:
     hunks = list(LineMatcher(old, new).get_grouped_opcodes())
     lines = [f"--- {_label('a', step.path, step.old)}\n", f"+++ {_label('b', step.path, step.new)}\n"]
     for hunk in hunks:

@@ -52,7 +52,7 @@ def sketch(status: os.stat_result) -> Version:
 
 
 @dataclass(frozen=True)
-class Step:
+class FileChange:
     """What the run did to a path while nobody else touched it. A `doubtful` one was found after a kill."""
 
     id: int
@@ -82,11 +82,11 @@ class Store:
             self.db.execute("PRAGMA journal_mode = WAL")
             self.db.executescript(_SCHEMA)
 
-    def steps(self, path: str | None = None) -> list[Step]:
+    def steps(self, path: str | None = None) -> list[FileChange]:
         """Oldest first."""
         where, values = ("", []) if path is None else ("WHERE path = ?", [os.fsencode(path)])
         rows = self.db.execute(f"SELECT * FROM steps {where} ORDER BY id", values)
-        return [Step(r[0], os.fsdecode(r[1]), Version(*r[2:4]), Version(*r[4:6]), r[6], bool(r[7])) for r in rows]
+        return [FileChange(r[0], os.fsdecode(r[1]), Version(*r[2:4]), Version(*r[4:6]), r[6], bool(r[7])) for r in rows]
 
     def add_step(self, path: str, old: Version, new: Version, *, doubtful: bool = False) -> None:
         """A step that carries on from the last one is merged with it."""
@@ -98,7 +98,7 @@ class Store:
             row = (os.fsencode(path), *old, *new, time.time_ns(), doubtful)
             self.db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
 
-    def remove_step(self, step: Step) -> None:
+    def remove_step(self, step: FileChange) -> None:
         self.db.execute("DELETE FROM steps WHERE id = ?", [step.id])
 
     def pack(self, chunks: Iterable[bytes]) -> str:

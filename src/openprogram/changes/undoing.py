@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from openprogram.changes import tree
-from openprogram.changes.store import ABSENT, Step, Store, Version, sketch
+from openprogram.changes.store import ABSENT, FileChange, Store, Version, sketch
 from openprogram.changes.watcher import recovered
 from openprogram.core.disk import replace_file
 from openprogram.errors import Refused
@@ -72,11 +72,11 @@ class _Plan:
     path: str
     now: Version
     target: Version
-    steps: list[Step]
+    steps: list[FileChange]
 
 
 def _plan(store: Store, workspace: str, force: Collection[str], result: Undone) -> list[_Plan]:
-    histories: dict[str, list[Step]] = {}
+    histories: dict[str, list[FileChange]] = {}
     for step in store.steps():
         histories.setdefault(step.path, []).append(step)
     if unknown := force and set(force).difference(*map(tree.lineage, histories)):
@@ -103,7 +103,7 @@ def _plan(store: Store, workspace: str, force: Collection[str], result: Undone) 
     return plans
 
 
-def _walk_back(plan: _Plan, history: list[Step], result: Undone) -> None:
+def _walk_back(plan: _Plan, history: list[FileChange], result: Undone) -> None:
     steps = [step for step in history if not step.doubtful]
     if len(steps) < len(history) and plan.now != history[0].old:
         reason = "a change made as the run was killed, or just after. If it is the run's, undo it with --force"
@@ -119,7 +119,7 @@ def _walk_back(plan: _Plan, history: list[Step], result: Undone) -> None:
         plan.steps.append(steps.pop())
 
 
-def _repositories_in_use(workspace: str, histories: dict[str, list[Step]]) -> set[str]:
+def _repositories_in_use(workspace: str, histories: dict[str, list[FileChange]]) -> set[str]:
     """A later commit needs the files that the run put in .git, though it changes none of them."""
     last_change: dict[str, int] = {}
     for path, steps in histories.items():
@@ -133,7 +133,7 @@ def _repositories_in_use(workspace: str, histories: dict[str, list[Step]]) -> se
     }
 
 
-def _current(workspace: str, path: str, steps: list[Step]) -> Version:
+def _current(workspace: str, path: str, steps: list[FileChange]) -> Version:
     status = tree.status_of(workspace, path)
     if status is None:
         return ABSENT

@@ -173,7 +173,7 @@ class Ticket:
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class RunInfo:
     """What workflow code may know of its run."""
 
     workspace: str
@@ -184,7 +184,7 @@ class Surroundings:
 class Host(Protocol):
     """Any method may raise `Stop`, and all are safe to call from many threads."""
 
-    def surroundings(self) -> Surroundings:
+    def run_info(self) -> RunInfo:
         """The workspace and the permissions."""
 
     def model_info(self, model: str | None, role: Role) -> ModelInfo:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from openprogram import planner, sandbox
-from openprogram.agentic_programming.scope import Node, opened
+from openprogram.agentic_programming.scope import CallGroup, opened
 from openprogram.core.failures import describe
 from openprogram.core.protocol import Failure, Outcome
 from openprogram.core.wire import digest
@@ -115,7 +115,7 @@ def _execute(session: Session, attempt: Attempt, bundle: "Bundle | None") -> Out
         if name not in os.environ:
             run.warn(f"--env {name} was given, but that variable is not set")
     names = {"file": os.path.basename(target.name), "package": target.name.partition("@")[0]}
-    job = Job(session.surroundings(), names.get(target.kind, "draft.py"), attempt.code, target.args, target.arguments)
+    job = Job(session.run_info(), names.get(target.kind, "draft.py"), attempt.code, target.args, target.arguments)
     if bundle is None:
         return run_job(session, job, [])
     if attempt.planned:
@@ -129,14 +129,14 @@ def _execute(session: Session, attempt: Attempt, bundle: "Bundle | None") -> Out
 def _plan(run: HostRun, attempt: Attempt, earlier: list[Attempt]) -> planner.Plan | None:
     """Give the attempt its code, or end the run and return None."""
     failed = next((other for other in reversed(earlier) if other.code is not None and other.error), None)
-    setback = None
+    failed_attempt = None
     if failed and failed.code is not None and failed.error:
-        setback = planner.Setback(failed.code, failed.error, checkpoints(run.journal, run.id))
+        failed_attempt = planner.FailedAttempt(failed.code, failed.error, checkpoints(run.journal, run.id))
     task = run.claim.run.target.name
     session = Session(run, attempt)
     try:
-        with opened(session), Node("plan", "revise" if setback else "plan", task):
-            plan = planner.write_plan(task, setback)
+        with opened(session), CallGroup("plan", "revise" if failed_attempt else "plan", task):
+            plan = planner.write_plan(task, failed_attempt)
     except (OpenProgramError, Stop) as error:
         session.finish(failure=describe(error))
         return None
@@ -148,10 +148,10 @@ def _plan(run: HostRun, attempt: Attempt, earlier: list[Attempt]) -> planner.Pla
         with contextlib.suppress(Refused):  # there is no such checkpoint
             rewind(run.journal, run.claim, Rewind(from_call=plan.redo))
     attempt.code, attempt.planned = plan.code, True
-    # The same setback later on deserves a new answer.
+    # The same failure later on deserves a new answer.
     used = [call.source or call.id for call in run.journal.calls(run.id, attempt.number) if call.key or call.source]
     run.claim.save(attempt=attempt, discard=used)
-    if setback:
+    if failed_attempt:
         run.claim.run.warnings.clear()
     run.emit("plan", plan.code)
     return plan

@@ -23,7 +23,7 @@ class Unanswered(Exception):
 
 
 @dataclass(frozen=True)
-class Job:
+class PreparedCall:
     """A permitted call, ready to run. With no `effect` its record is never stale. `shown` is what the journal keeps."""
 
     work: Callable[[], Any]
@@ -47,9 +47,9 @@ class HostTools:
         self._one_question = threading.Lock()
         self.mcp = granted_servers(run.settings.grants)
 
-    def prepare(self, name: str, arguments: dict[str, Any]) -> Job:
+    def prepare(self, name: str, arguments: dict[str, Any]) -> PreparedCall:
         """Raises PermissionDenied, or TypeError for arguments that do not fit. Neither is a record."""
-        built_in: dict[str, Callable[..., Job]] = {
+        built_in: dict[str, Callable[..., PreparedCall]] = {
             "now": self._now,
             "ask_user": self._ask_user,
             "run_command": self._run_command,
@@ -61,16 +61,18 @@ class HostTools:
         mcp = self.mcp
         if mcp is None or name not in {spec.name for spec in mcp.specs()}:
             raise ToolError(f"There is no tool {name!r}")
-        return Job(lambda: mcp.call(name, arguments, self._run.latch.aborted), mcp.effect(name), arguments, True)
+        return PreparedCall(
+            lambda: mcp.call(name, arguments, self._run.latch.aborted), mcp.effect(name), arguments, True
+        )
 
     def close(self) -> None:
         if self.mcp:
             self.mcp.close()
 
-    def _now(self) -> Job:
-        return Job(lambda: datetime.now().astimezone().isoformat(), None, {})
+    def _now(self) -> PreparedCall:
+        return PreparedCall(lambda: datetime.now().astimezone().isoformat(), None, {})
 
-    def _ask_user(self, question: str, options: list[str] | None) -> Job:
+    def _ask_user(self, question: str, options: list[str] | None) -> PreparedCall:
         shown = {"question": load(str, question), "options": options and [load(str, option) for option in options]}
 
         def ask() -> str:
@@ -80,33 +82,33 @@ class HostTools:
                 raise Unanswered
             return answer
 
-        return Job(ask, None, shown)
+        return PreparedCall(ask, None, shown)
 
-    def _run_command(self, command: str, timeout: float, effect: Effect) -> Job:
+    def _run_command(self, command: str, timeout: float, effect: Effect) -> PreparedCall:
         from openprogram.host.commands import run_command
 
         run = self._run
         run.settings.grants.require("shell", "run_command")
         if effect not in get_args(Effect) or not load(float, timeout) > 0 or not load(str, command).strip():
             raise ValueError('run_command needs a command, a timeout above 0, and effect "read", "write" or "once"')
-        return Job(
+        return PreparedCall(
             lambda: run_command(command, timeout, run.settings, run.latch.aborted), effect, {"command": command}, True
         )
 
-    def _fetch_url(self, url: str) -> Job:
+    def _fetch_url(self, url: str) -> PreparedCall:
         from openprogram.host import http
 
         grants = self._run.settings.grants
         http.check("GET", load(str, url), grants)
-        return Job(lambda: http.fetch_url(url, grants, self._run.latch.aborted), "read", {"url": url})
+        return PreparedCall(lambda: http.fetch_url(url, grants, self._run.latch.aborted), "read", {"url": url})
 
-    def _http_request(self, method: str, url: str, headers: dict[str, str] | None, json: Any) -> Job:
+    def _http_request(self, method: str, url: str, headers: dict[str, str] | None, json: Any) -> PreparedCall:
         from openprogram.host import http
 
         grants, method = self._run.settings.grants, load(str, method).upper()
         http.check(method, load(str, url), grants)
         shown = {"method": method, "url": url, "json": json, "headers": list(headers or ())}  # values may be keys
-        return Job(
+        return PreparedCall(
             lambda: http.http_request(method, url, headers, json, grants, self._run.latch.aborted),
             _HTTP_EFFECTS.get(method, "once"),
             shown,

@@ -5,7 +5,7 @@ import time
 from openprogram.errors import Refused
 from openprogram.journal import ErrorInfo, Journal, Run
 
-_PATIENCE_SECONDS = 5
+_WAIT_SECONDS = 5
 
 
 def cancel(journal: Journal, run_id: str) -> Run:
@@ -22,7 +22,7 @@ def cancel(journal: Journal, run_id: str) -> Run:
     if run.status not in ("running", "cancelled"):
         raise Refused(f"Run {run_id} is not running: it has {run.status}")
     journal.request_cancel(run_id)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _WAIT_SECONDS
     while (run := journal.get(run_id)).status == "running" and run.worker != "" and time.monotonic() < deadline:
         time.sleep(0.05)
     if run.status == "running" and run.worker is not None:

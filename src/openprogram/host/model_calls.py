@@ -12,7 +12,7 @@ from openprogram.core.wire import digest, dumps
 from openprogram.errors import ModelError, ProviderUnavailable, Refused, Stop
 from openprogram.host.host_run import HostRun
 from openprogram.host.limits import spent_budget
-from openprogram.host.recorder import Node, Recorder
+from openprogram.host.recorder import OpenCall, Recorder
 from openprogram.journal import StoredCall
 from openprogram.models import Control, Provider
 
@@ -59,7 +59,7 @@ class ModelCalls:
                 self._recorder.close(node.row.id, outcome)
         return Ticket(node.row.id, outcome)
 
-    def _reserve(self, call: Call, provider: Provider) -> Node:
+    def _reserve(self, call: Call, provider: Provider) -> OpenCall:
         run, recorder = self._run, self._recorder
         recorder.admit(call.place, live=True)
         try:

@@ -8,7 +8,7 @@ from openprogram.core.protocol import STRAY, Call, Failure, Outcome, Place, Tick
 from openprogram.core.wire import dumps, load
 from openprogram.errors import InputNeeded, JournalError, JournalUnavailable, Stop
 from openprogram.host.host_run import HostRun
-from openprogram.host.replay import Lane, Record, Replay
+from openprogram.host.replay import Branch, Record, Replay
 from openprogram.journal import StoredCall
 from openprogram.journal.store import parse
 from openprogram.journal.views import call_info
@@ -18,13 +18,13 @@ _MAX_UNSAVED = 2000
 
 
 @dataclass(slots=True)
-class Node:
+class OpenCall:
     """An open call. One that is `stopped` had a `Stop` raised inside it, so whatever it returns is no outcome."""
 
     row: StoredCall
-    outer: "Node | None"
-    lane: Lane
-    forks: dict[int, Lane] | None = None
+    outer: "OpenCall | None"
+    lane: Branch
+    forks: dict[int, Branch] | None = None
     stopped: bool = False
 
 
@@ -38,9 +38,9 @@ class Recorder:
         self._attempt = attempt
         self._replay = replay
         self._clock = replay.clock
-        self._root = Lane()
-        self._stray = Lane()  # a thread without the run's context may come after any write
-        self._open: dict[int | None, Node] = {}
+        self._root = Branch()
+        self._stray = Branch()  # a thread without the run's context may come after any write
+        self._open: dict[int | None, OpenCall] = {}
         self._unsaved: dict[int, StoredCall] = {}
         self._written: set[str] = set()
         self.closed = False
@@ -114,7 +114,7 @@ class Recorder:
             node.stopped = True
             node = node.outer
 
-    def open(self, call: Call, *, store: bool = False) -> Node:
+    def open(self, call: Call, *, store: bool = False) -> OpenCall:
         """Start a live call. With `store` its start is on record when this returns, and a write's is synced."""
         writes = call.effect in ("write", "once")
         with self.lock:
@@ -134,12 +134,12 @@ class Recorder:
                 except Stop:
                     del self._unsaved[row.id]
                     raise
-            node = self._open[row.id] = Node(row, outer, lane)
+            node = self._open[row.id] = OpenCall(row, outer, lane)
         if self._run.listener:
             self._run.emit("start", call=call_info(row))
         return node
 
-    def close(self, call_id: int, outcome: Outcome, *, asked: bool = False) -> Node | None:
+    def close(self, call_id: int, outcome: Outcome, *, asked: bool = False) -> OpenCall | None:
         with self.lock:
             node = self._open.pop(call_id, None)
             if node is None:  # the attempt has ended without it
@@ -195,7 +195,7 @@ class Recorder:
             self._unsaved.clear()
             return rows
 
-    def _locate(self, place: Place) -> tuple[Node | None, Lane]:
+    def _locate(self, place: Place) -> tuple[OpenCall | None, Branch]:
         outer = self._open.get(place.parent)
         if outer is None:
             return None, self._root if place.parent is None and place.index != STRAY else self._stray
@@ -207,11 +207,11 @@ class Recorder:
             outer.forks[place.index] = outer.lane.fork(place.index)
         return outer, outer.forks[place.index]
 
-    def _wrote(self, lane: Lane, path: str | None, position: int) -> None:
+    def _wrote(self, lane: Branch, path: str | None, position: int) -> None:
         lane.wrote(path, position)
         self._stray.wrote(path, position)
 
-    def _new_row(self, call: Call, outer: Node | None, lane: Lane) -> StoredCall:
+    def _new_row(self, call: Call, outer: OpenCall | None, lane: Branch) -> StoredCall:
         self._clock += 1
         row = self._unsaved[self._clock] = StoredCall(
             self._clock, self._attempt, outer.row.id if outer else None, lane.branch, call.kind, call.name,

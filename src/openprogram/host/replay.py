@@ -45,19 +45,19 @@ class Record:
 
 
 @dataclass(slots=True)
-class Lane:
+class Branch:
     """A branch as it runs, with the end positions of the writes that precede its next call."""
 
     branch: str = ""
-    outer: "Lane | None" = None
+    outer: "Branch | None" = None
     anything: int = 0
     files: dict[str, int] = field(default_factory=dict)
     newest: int = 0
 
-    def fork(self, index: int) -> "Lane":
-        return Lane(f"{self.branch}{index}.", self, self.anything, newest=self.newest)
+    def fork(self, index: int) -> "Branch":
+        return Branch(f"{self.branch}{index}.", self, self.anything, newest=self.newest)
 
-    def join(self, other: "Lane") -> None:
+    def join(self, other: "Branch") -> None:
         self.wrote(None, other.anything)
         for path, position in other.files.items():
             self.wrote(path, position)
@@ -75,7 +75,7 @@ class Lane:
         if file is None:
             return self.newest
         horizon = self.anything
-        lane: Lane | None = self
+        lane: Branch | None = self
         while lane:
             if file.is_glob:
                 for path, position in lane.files.items():
@@ -149,7 +149,7 @@ class Replay:
             self._by_branch[record.key, record.branch].append(record)
         self.uncertain = [record for record in usable if record.uncertain]
 
-    def take(self, key: str, lane: Lane, file: FileUse | None = None) -> Record | None:
+    def take(self, key: str, lane: Branch, file: FileUse | None = None) -> Record | None:
         """The record for this request. It may be uncertain, or an unfinished file write that turns out to be done."""
         own, free = self._by_branch.get((key, lane.branch)), self._free.get(key)
         if not own and not free:

@@ -14,7 +14,7 @@ from openprogram.core.protocol import (
     Outcome,
     Place,
     Role,
-    Surroundings,
+    RunInfo,
     Ticket,
     ToolSpec,
 )
@@ -22,7 +22,7 @@ from openprogram.core.values import encode
 from openprogram.core.wire import digest
 from openprogram.errors import Cancelled, InputNeeded, JournalError, JournalUnavailable, Stop, TimedOut
 from openprogram.host.host_run import HostRun
-from openprogram.host.host_tools import HostTools, Job, Unanswered
+from openprogram.host.host_tools import HostTools, PreparedCall, Unanswered
 from openprogram.host.model_calls import ModelCalls
 from openprogram.host.recorder import Recorder
 from openprogram.host.replay import Replay, last_edit
@@ -56,9 +56,9 @@ class Session:
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
 
-    def surroundings(self) -> Surroundings:
+    def run_info(self) -> RunInfo:
         settings = self.run.settings
-        return Surroundings(settings.workspace, settings.grants, settings.strict)
+        return RunInfo(settings.workspace, settings.grants, settings.strict)
 
     def model_info(self, model: str | None, role: Role) -> ModelInfo:
         return self._models.provider(model, role).info
@@ -89,21 +89,21 @@ class Session:
         return self._models.ask(place, request)
 
     def perform(self, place: Place, name: str, arguments: dict[str, Any]) -> Ticket:
-        job = self._tools.prepare(name, arguments)
-        call = Call("tool", name, place, encode(job.shown), job.effect, digest([name, arguments]))
-        return self._recorder.replay(call) or self._perform(call, job)
+        prepared = self._tools.prepare(name, arguments)
+        call = Call("tool", name, place, encode(prepared.shown), prepared.effect, digest([name, arguments]))
+        return self._recorder.replay(call) or self._perform(call, prepared)
 
-    def _perform(self, call: Call, job: Job) -> Ticket:
+    def _perform(self, call: Call, prepared: PreparedCall) -> Ticket:
         recorder, latch = self._recorder, self.run.latch
         if call.name != "ask_user" or not isinstance(latch.stop, InputNeeded) or self._replay.uncertain:
             recorder.admit(call.place, live=True)
-        if job.changes_files:
+        if prepared.changes_files:
             self._before_write(None)
         call_id = recorder.open(call, store=True).row.id
         outcome, asked = Outcome(stopped=True), False
         try:
             try:
-                ended = Outcome(encode(latch.wait_for(job.work)))
+                ended = Outcome(encode(latch.wait_for(prepared.work)))
             except Unanswered:
                 asked = True
                 latch.set(InputNeeded("The workflow has a question"))
@@ -117,7 +117,7 @@ class Session:
             raise
         finally:
             recorder.close(call_id, outcome, asked=asked)
-            if job.changes_files and not latch.aborted.is_set():
+            if prepared.changes_files and not latch.aborted.is_set():
                 self._after_write(None)
         return Ticket(call_id, outcome)
 

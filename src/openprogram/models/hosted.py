@@ -18,7 +18,7 @@ from openprogram.models import prices, structured
 from openprogram.models.base import Control
 from openprogram.models.prices import Tokens
 from openprogram.models.retry import Fault, Retries
-from openprogram.models.stream import Patience, listen
+from openprogram.models.stream import StallTimeouts, listen
 
 STALL_VARIABLE = "OPENPROGRAM_STALL_TIMEOUT"
 _SCHEMA_AT_FAULT = re.compile(r"invalid schema|recursi|too complex|format\.schema", re.IGNORECASE)
@@ -37,7 +37,7 @@ class Service:
     url_variable: str
     key_variable: str | None
     context_tokens: int
-    patience: Patience = field(default=Patience(progress=300, silence=60))
+    patience: StallTimeouts = field(default=StallTimeouts(progress=300, silence=60))
 
 
 class Assembly(ABC):
@@ -80,7 +80,7 @@ class HostedProvider(ABC):
         context_tokens = number_variable("OPENPROGRAM_CONTEXT_TOKENS", least=1000) or service.context_tokens
         self.info = ModelInfo(f"{service.family}:{model}", int(context_tokens))
         stall = number_variable(STALL_VARIABLE, least=0.1)
-        self._patience = Patience(stall, stall) if stall else service.patience
+        self._patience = StallTimeouts(stall, stall) if stall else service.patience
         self._retries = Retries(self._explain)
         self._rejected: set[str] = set()
         self._told_of_estimates = False

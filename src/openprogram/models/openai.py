@@ -21,7 +21,7 @@ from openprogram.models.hosted import (
 )
 from openprogram.models.prices import Tokens
 from openprogram.models.retry import Fault
-from openprogram.models.stream import Patience
+from openprogram.models.stream import StallTimeouts
 
 _OPENAI_URL = "https://api.openai.com/v1"
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length")
@@ -189,7 +189,7 @@ def _ollama() -> Service:
             url = f"http://{parts.netloc}{'' if parts.port else ':11434'}{parts.path}"
     context_tokens = int(number_variable("OLLAMA_CONTEXT_LENGTH", least=0) or 4096)
     # Ollama is silent while it loads a model, and while the model writes a tool call.
-    return Service("ollama", f"{url}/v1", "OLLAMA_HOST", None, context_tokens, Patience(progress=600, silence=600))
+    return Service("ollama", f"{url}/v1", "OLLAMA_HOST", None, context_tokens, StallTimeouts(progress=600, silence=600))
 
 
 def _messages(messages: tuple[Message, ...]) -> Iterator[dict[str, Any]]:

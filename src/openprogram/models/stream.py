@@ -21,7 +21,7 @@ _KEEP_ALIVE, _DONE, _CLOSED = object(), object(), object()
 
 
 @dataclass(frozen=True)
-class Patience:
+class StallTimeouts:
     """Seconds to wait: for the reply to make `progress`, and through utter `silence` once it has begun."""
 
     progress: float
@@ -37,7 +37,9 @@ class Listener(Protocol):
         """Add an event, or a whole unstreamed body. True if the model produced something in it."""
 
 
-def listen(send: Callable[[], "httpx2.Response"], listener: Listener, patience: Patience, control: Control) -> None:
+def listen(
+    send: Callable[[], "httpx2.Response"], listener: Listener, patience: StallTimeouts, control: Control
+) -> None:
     """Give the listener one whole reply, or raise `Fault`."""
     # A blocked read cannot be interrupted, so another thread does the reading.
     inbox: queue.SimpleQueue[object] = queue.SimpleQueue()
@@ -51,7 +53,7 @@ def listen(send: Callable[[], "httpx2.Response"], listener: Listener, patience: 
             raise
 
 
-def _follow(inbox: "queue.SimpleQueue[object]", listener: Listener, patience: Patience, control: Control) -> None:
+def _follow(inbox: "queue.SimpleQueue[object]", listener: Listener, patience: StallTimeouts, control: Control) -> None:
     heard = progressed = time.monotonic()
     begun = False
     while not control.aborted.is_set():

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 from openprogram.agentic_programming.asking import ask
 from openprogram.core.grants import Grants
-from openprogram.core.protocol import Message, ModelRequest, Surroundings
+from openprogram.core.protocol import Message, ModelRequest, RunInfo
 from openprogram.core.text import one_line
 from openprogram.planner.look import fitting_packages, look_at
-from openprogram.planner.plan import Plan, Setback, prompt_file
+from openprogram.planner.plan import FailedAttempt, Plan, prompt_file
 from openprogram.planner.reply import find_code, find_redo
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _PERMISSIONS = {
 }
 
 
-def write(task: str, around: Surroundings, setback: Setback | None) -> Plan:
+def write(task: str, around: RunInfo, failed_attempt: FailedAttempt | None) -> Plan:
     parts = [
         f"# Workspace\n{look_at(around.workspace, task).describe(task)}",
         f"# Permissions\n{_permissions(around.grants)}",
@@ -39,14 +39,14 @@ def write(task: str, around: Surroundings, setback: Setback | None) -> Plan:
         listed = "\n".join(_package(package, around.grants) for package in packages)
         parts.append(prompt_file("packages.md").format(packages=listed))
     parts.append(f"# Task\n{task}")
-    if setback:
-        parts.append(_revision(setback))
+    if failed_attempt:
+        parts.append(_revision(failed_attempt))
     messages = (Message("system", prompt_file("instructions.md")), Message("user", "\n\n".join(parts)))
     answer = ask(ModelRequest(messages, role="planner", fixed_messages=1))
     reply = answer.text()
     code = find_code(reply)
-    redo = find_redo(reply) if setback else None
-    return Plan(setback.code if setback and redo is not None and not code else code, redo)
+    redo = find_redo(reply) if failed_attempt else None
+    return Plan(failed_attempt.code if failed_attempt and redo is not None and not code else code, redo)
 
 
 def _permissions(grants: Grants) -> str:
@@ -69,14 +69,14 @@ def _package(package: "Package", grants: Grants) -> str:
     return "\n".join(lines)
 
 
-def _revision(setback: Setback) -> str:
-    error = setback.error
+def _revision(failed_attempt: FailedAttempt) -> str:
+    error = failed_attempt.error
     summary = f"{error.type}: {error.message}"
     told = error.traceback if error.message in error.traceback else f"{error.traceback}\n{summary}"
     return prompt_file("revision.md").format(
-        code=setback.code.strip() or "# Your reply had no code in it.",
+        code=failed_attempt.code.strip() or "# Your reply had no code in it.",
         error=_shorten((told or summary).strip(), _ERROR_CHARACTERS),
-        checkpoints=_checkpoints(setback.checkpoints),
+        checkpoints=_checkpoints(failed_attempt.checkpoints),
     )
 
 

@@ -10,7 +10,7 @@ from openprogram.journal import ErrorInfo
 
 
 @dataclass(frozen=True)
-class Setback:
+class FailedAttempt:
     """A draft that failed its check or its run, with the checkpoints of the latest attempt that ran."""
 
     code: str
@@ -30,14 +30,14 @@ class Plan:
     final: bool = False
 
 
-def write_plan(task: str, setback: Setback | None) -> Plan:
+def write_plan(task: str, failed_attempt: FailedAttempt | None) -> Plan:
     """Runs in the host, inside the run: its requests are recorded and budgeted."""
     scope = current()
     if own := own_planner(scope.host.model_info(None, "planner")):
-        return Plan(own.write(task, scope.surroundings), final=True)
+        return Plan(own.write(task, scope.run_info), final=True)
     from openprogram.planner import freehand
 
-    return freehand.write(task, scope.surroundings, setback)
+    return freehand.write(task, scope.run_info, failed_attempt)
 
 
 def prompt_file(name: str) -> str:

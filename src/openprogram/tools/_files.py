@@ -61,7 +61,7 @@ def read_page(path: str, offset: int, line: int) -> str:
 
 
 def _workspace() -> Workspace:
-    around = current().surroundings
+    around = current().run_info
     return Workspace(around.workspace, around.grants)
 
 
@@ -80,7 +80,7 @@ def _glob(pattern: str) -> FileUse:
 
 
 def _key(tool: str, arguments: dict[str, str]) -> str:
-    return digest([tool, arguments, current().surroundings.workspace])
+    return digest([tool, arguments, current().run_info.workspace])
 
 
 def _read(tool: str, arguments: dict[str, str], work: Callable[[], Any], file: FileUse) -> Any:

@@ -21,7 +21,7 @@ from openprogram.host.prepare import prepare_resume, prepare_target
 from openprogram.host.rewind import Rewind
 from openprogram.journal import Claim, Journal, open_journal
 
-_PATIENCE_SECONDS = 10
+_WAIT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _carry_out(order: Order, reply: _Reply) -> None:
         run_id = claim.run.id
         signal.signal(signal.SIGTERM, lambda *_: latch.cancel())
         # A new run can still be refused for its arguments, until its worker makes the first call.
-        timer = threading.Timer(0 if order.run else _PATIENCE_SECONDS, reply, [run_id])
+        timer = threading.Timer(0 if order.run else _WAIT_SECONDS, reply, [run_id])
         timer.start()
         try:
             drive(journal, claim, lambda event: reply(run_id) if event.call else None, latch=latch)

@@ -14,7 +14,7 @@ from openprogram.core.protocol import (
     Outcome,
     Place,
     Role,
-    Surroundings,
+    RunInfo,
     Ticket,
     ToolSpec,
 )
@@ -25,9 +25,9 @@ from openprogram.worker.frames import Pipe
 class PipeHost:
     """One waiting thread reads for all, then hands that job on. So a lone caller never waits for a thread switch."""
 
-    def __init__(self, pipe: Pipe, surroundings: Surroundings) -> None:
+    def __init__(self, pipe: Pipe, run_info: RunInfo) -> None:
         self._pipe = pipe
-        self._surroundings = surroundings
+        self._surroundings = run_info
         self._pid = os.getpid()
         self._ids = itertools.count(1)
         self._lock = threading.Lock()
@@ -74,7 +74,7 @@ class PipeHost:
             raise restore(failure)
         return value
 
-    def surroundings(self) -> Surroundings:
+    def run_info(self) -> RunInfo:
         return self._surroundings
 
     def model_info(self, model: str | None, role: Role) -> ModelInfo:

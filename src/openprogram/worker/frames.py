@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from openprogram.core.protocol import Surroundings
+from openprogram.core.protocol import RunInfo
 from openprogram.core.wire import dumps
 from openprogram.errors import UnstorableValue
 
@@ -16,7 +16,7 @@ MAX_FRAME = 64 * 2**20
 class Job:
     """The first frame: a draft's `code`, or else the name of a package. Argument values are encoded."""
 
-    surroundings: Surroundings
+    run_info: RunInfo
     name: str
     code: str | None = None
     args: tuple[Any, ...] = ()

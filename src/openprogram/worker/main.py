@@ -20,8 +20,8 @@ from openprogram.worker.watch_writes import watch_writes
 def main() -> None:
     pipe = Pipe(*_take_standard_streams())
     job = load(Job, pipe.receive())
-    host = PipeHost(pipe, job.surroundings)
-    if job.surroundings.grants.writes_in(job.surroundings.workspace):
+    host = PipeHost(pipe, job.run_info)
+    if job.run_info.grants.writes_in(job.run_info.workspace):
         watch_writes(host)
     with opened(host, shared=True, worker=True):
         ending, outcome = _run(job)

@@ -32,7 +32,7 @@ def try_until(
     scope = current()
     wanted = repr(check) if isinstance(check, str) else f"the check on line {scope.place().line}"
     message = f"{primitive} did not meet {wanted} in {tries} {'try' if tries == 1 else 'tries'}. {verdict.reason}"
-    if strict or scope.surroundings.strict:
+    if strict or scope.run_info.strict:
         raise CheckNotMet(message, result, verdict.reason)
     scope.host.warn(message)
     return result

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from openprogram.agentic_programming._arguments import require_action, require_count
-from openprogram.agentic_programming.scope import Node, Scope, active, ambient, caller
+from openprogram.agentic_programming.scope import CallGroup, Scope, active, ambient, caller
 from openprogram.core.failures import blame, blamed
 from openprogram.errors import InputNeeded
 
@@ -33,7 +33,7 @@ def parallel(
         require_action("each action", action)
     if max_concurrency is not None:
         require_count("max_concurrency", max_concurrency, 1)
-    with Node("parallel", "parallel", f"{len(branches)} branches") as node:
+    with CallGroup("parallel", "parallel", f"{len(branches)} branches") as node:
         node.scope.forked_at = caller()
         results, errors = _run_all(node.scope, branches, min(max_concurrency or MAX_THREADS, MAX_THREADS))
         for error in errors:

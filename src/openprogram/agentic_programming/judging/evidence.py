@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from openprogram.agentic_programming.results import cut
 from openprogram.core.protocol import Message, ToolCall
 
-Step = tuple[ToolCall, Message]
+ToolUse = tuple[ToolCall, Message]
 
 _READERS = ("list_files", "read_file", "search_files", "fetch_url")
 _ONLY_LOOKS = re.compile(r"\s*(?:cat|ls|head|tail|grep|rg|find|echo|pwd|which|wc)\b[^;&]*")
@@ -36,7 +36,7 @@ class _Command:
 class Evidence:
     """Tool calls with their results. `could_run` says that the agent was able to run commands."""
 
-    steps: Sequence[Step] = ()
+    steps: Sequence[ToolUse] = ()
     could_run: bool = False
 
     @property
@@ -98,7 +98,7 @@ def _wants_failure(condition: str) -> bool:
     return bool(_WANTS_FAILURE.search(condition) and not _DENIES.search(condition))
 
 
-def _commands(steps: Sequence[Step]) -> Iterator[_Command]:
+def _commands(steps: Sequence[ToolUse]) -> Iterator[_Command]:
     for call, result in steps:
         if call.name == "run_command" and (found := re.search(r'"command":\s*("(?:[^"\\]|\\.)*")', call.arguments)):
             line = found[1][1:-1]

@@ -9,7 +9,7 @@ from typing import Any
 from openprogram.agentic_programming.judging.evidence import Evidence
 from openprogram.agentic_programming.judging.openings import request
 from openprogram.agentic_programming.judging.reading import Decision, Verdict, decide
-from openprogram.agentic_programming.scope import Node, ambient, current
+from openprogram.agentic_programming.scope import CallGroup, ambient, current
 from openprogram.core.plugin import own_judge
 from openprogram.core.values import for_display, to_plain
 
@@ -35,7 +35,7 @@ def _judge(condition: str, text: str, evidence: Evidence, model: str | None) -> 
     results = evidence.describe(_EVIDENCE)
     seen = results and f"\n\n{_tagged('tool_results', results)}"
     prompt = f"{_tagged('text', text)}{seen}\n\nCondition: {condition}\nDoes it hold? Begin with YES or NO."
-    with Node("llm", "judge", prompt) as node:
+    with CallGroup("llm", "judge", prompt) as node:
         if own := own_judge(current().host.model_info(model, "judge")):
             verdict: Verdict = own.judge(condition, text, evidence, model)
         else:
@@ -52,7 +52,7 @@ def choose(question: str, options: Sequence[str], context: Any) -> str:
     text, options = as_text(context), tuple(sorted(options, key=lambda option: (option.casefold(), option)))
     listed = "\n".join(f"- {option}" for option in options)
     prompt = f"{_tagged('text', text)}\n\n{question}\n{listed}\nReply with one of these options."
-    with Node("llm", "route", prompt) as node:
+    with CallGroup("llm", "route", prompt) as node:
         if own := own_judge(current().host.model_info(None, "judge")):
             decision: Decision = own.choose(question, options, text)
         else:

@@ -1,11 +1,11 @@
 """Planning with a small model: it answers questions about the task, and Python writes the draft."""
 
-from openprogram.core.protocol import Surroundings
+from openprogram.core.protocol import RunInfo
 from openprogram.embedded.planner.interview import outline_of
 from openprogram.embedded.planner.packages import call_of_package
 from openprogram.embedded.planner.render import render
 
 
-def write(task: str, around: Surroundings) -> str:
+def write(task: str, around: RunInfo) -> str:
     """Raises an error that says why, if the task cannot be planned or needs a permission."""
     return call_of_package(task) or render(outline_of(task, around))

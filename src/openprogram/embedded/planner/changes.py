@@ -4,7 +4,7 @@ import re
 
 from openprogram.embedded.planner.outline import Change, Outline, Replace, Source, Target
 from openprogram.embedded.planner.places import ALL_FILES, Places
-from openprogram.embedded.planner.questions import Misfit, fill
+from openprogram.embedded.planner.questions import PlanRejected, fill
 from openprogram.errors import ToolError
 
 _LONGEST_GUIDE = 3000
@@ -20,22 +20,22 @@ def replacement(places: Places, source: Source, target: Target) -> Outline:
     if source.guides:
         told = "\n".join(map(places.read, source.guides)).strip()
     if not source.paths or len(told) > _LONGEST_GUIDE:
-        raise Misfit("it names no files to change, or its guide is too long", instead="rewrite")
+        raise PlanRejected("it names no files to change, or its guide is too long", instead="rewrite")
     lines = fill("replace", told, rf"{_PAIR}(?:\n{_PAIR}){{0,7}}")[0].split("\n")
     pairs = dict(_pair(line, told) for line in lines)
     spans = re.findall(r"`([^`\n]+)`", told) if source.guides else []
     words = set(re.findall(r"\w+", " ".join(lines)))
     if any(not words & set(re.findall(r"\w+", span)) for span in spans):
-        raise Misfit("its guide asks for more than replacements", instead="rewrite")
+        raise PlanRejected("its guide asks for more than replacements", instead="rewrite")
     texts = _texts(places, source)
     changes: list[Change] = []
     for old in sorted(pairs, key=len, reverse=True):
         change = _change(old, pairs[old], texts)
         edited = [re.sub(_regex(change), change.new.replace("\\", "\\\\"), text) for text in texts]
         if any(re.search(_regex(change), earlier.new) for earlier in changes):
-            raise Misfit("one replacement would undo another", instead="rewrite")
+            raise PlanRejected("one replacement would undo another", instead="rewrite")
         if edited == texts and not any(old in earlier.old for earlier in changes):
-            raise Misfit(f"no file has {old!r}", instead="rewrite" if source.guides else "")
+            raise PlanRejected(f"no file has {old!r}", instead="rewrite" if source.guides else "")
         texts = edited
         changes.append(change)
     return Outline(places.task, source, Replace(tuple(changes)), target)
@@ -51,7 +51,7 @@ def _is_only_a_guide(places: Places, source: Source) -> bool:
 def _pair(line: str, told: str) -> tuple[str, str]:
     old, new = (_unquoted(text.strip()) for text in line.split(" => ", 1))
     if old == new or not old or any(word not in told for word in re.findall(r"\w+", f"{old} {new}")):
-        raise Misfit("it does not spell out its replacements", instead="rewrite")
+        raise PlanRejected("it does not spell out its replacements", instead="rewrite")
     return old, new
 
 

@@ -19,7 +19,7 @@ from openprogram.embedded.planner.outline import (
     Total,
 )
 from openprogram.embedded.planner.places import Places
-from openprogram.embedded.planner.questions import Misfit, fill, one_of, weigh
+from openprogram.embedded.planner.questions import PlanRejected, fill, one_of, weigh
 
 _NAME = r"[A-Za-z\u3400-\u9fff][A-Za-z0-9_ \u3400-\u9fff-]{0,39}"
 _SENTENCE = r"[A-Z\u3400-\u9fff][^\n<>=]{3,200}"
@@ -63,7 +63,7 @@ def conditions(places: Places, source: Source, kind: str) -> tuple[Condition, ..
     lines = dict.fromkeys(fill("conditions", _with_columns(task, source), form)[1].split("\n"))
     found = [_condition(line, cells) for line in lines if not any(path in line for path in places.mentions.new)]
     if not found and kind in ("filter", "count"):
-        raise Misfit("it does not say which items it wants", instead="classify" * (kind == "filter"))
+        raise PlanRejected("it does not say which items it wants", instead="classify" * (kind == "filter"))
     return tuple(sorted(found, key=lambda condition: isinstance(condition, str)))
 
 
@@ -91,7 +91,7 @@ def fields(task: str, source: Source, at_least_one: bool = False) -> tuple[Field
     if not all(field.is_file_name for field in found):
         return found
     if at_least_one:
-        raise Misfit("it does not say what is to be extracted", instead="describe")
+        raise PlanRejected("it does not say what is to be extracted", instead="describe")
     return ()
 
 
@@ -112,7 +112,7 @@ def calculation(task: str, source: Source) -> Total | Rank:
     if take in ("sum", "average"):
         return Total(number, take == "average")
     if not source.is_many:
-        raise Misfit("it names no files to go through", instead="answer")
+        raise PlanRejected("it names no files to go through", instead="answer")
     is_one_end = take.startswith(("highest", "lowest"))
     shown = () if source.columns else fields(task, source)
     return Rank(number, take.startswith(("highest", "descending")), int(count or 1) if is_one_end else None, shown)
@@ -133,7 +133,7 @@ def classification(places: Places, source: Source, target: Target) -> tuple[Clas
         options = tuple(posixpath.relpath(path, parent or ".") for path in folders)
         target = replace(target, path=parent and f"{parent}/")
     elif len(options) < 2 or "" in options or any(f"{text}/" in (*source.folders, target.path) for text in options):
-        raise Misfit("it lists no categories", instead="filter" if source.is_many else "answer")
+        raise PlanRejected("it lists no categories", instead="filter" if source.is_many else "answer")
     step = Classify(question, options)
     if target.path.endswith(".csv") and len(header := fields(task, source)) == 2:
         step = replace(step, header=tuple(field.name for field in header))
@@ -153,7 +153,7 @@ def decision(task: str, source: Source) -> Decide:
     result = rf'"[^"\n]{{1,200}}"|nothing|{_SENTENCE}'
     condition, then, otherwise = fill("if", task, rf"if: ({forms})\nthen: ({result})\nelse: ({result})").groups()
     if then == otherwise:
-        raise Misfit("its two cases come to the same")
+        raise PlanRejected("its two cases come to the same")
     if len(source.paths) == 1 and not source.guides:  # the judge sees the file's text, not its name
         condition = re.sub(f"^{re.escape(source.paths[0])}", "The text", condition, flags=re.IGNORECASE)
     return Decide(_condition(condition, {}), _branch(task, then), _branch(task, otherwise))
@@ -221,7 +221,7 @@ def _branch(task: str, reply: str) -> Branch | None:
         return None if reply == "nothing" else Branch(exact or reply, bool(exact))
     if text := _as_in(task, reply[1:-1]) or _as_in(task, reply[1:-1].rstrip(".")):
         return Branch(text, is_exact=True)
-    raise Misfit("it does not say what to do in each case", instead="answer")
+    raise PlanRejected("it does not say what to do in each case", instead="answer")
 
 
 def _with_columns(task: str, source: Source) -> str:

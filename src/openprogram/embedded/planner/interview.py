@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from openprogram.core.protocol import Surroundings
+from openprogram.core.protocol import RunInfo
 from openprogram.embedded.planner import details
 from openprogram.embedded.planner.changes import replacement
 from openprogram.embedded.planner.outline import (
@@ -22,7 +22,7 @@ from openprogram.embedded.planner.outline import (
     Total,
 )
 from openprogram.embedded.planner.places import Places
-from openprogram.embedded.planner.questions import Misfit, weigh
+from openprogram.embedded.planner.questions import PlanRejected, weigh
 from openprogram.errors import OpenProgramError, PermissionDenied
 
 KINDS = (
@@ -56,7 +56,7 @@ _LONGEST_TASK = 4000
 _LARGER = "Reword or split the task, or choose a larger model with --planner-model"
 
 
-def outline_of(task: str, around: Surroundings) -> Outline:
+def outline_of(task: str, around: RunInfo) -> Outline:
     if len(task) > _LONGEST_TASK:
         raise OpenProgramError(
             f"The task has {len(task):,} characters, and the embedded model plans those of up to {_LONGEST_TASK:,}. "
@@ -72,7 +72,7 @@ def outline_of(task: str, around: Surroundings) -> Outline:
             continue
         try:
             return _permitted(_outline(kind, places, around), places, around)
-        except Misfit as misfit:
+        except PlanRejected as misfit:
             reasons[kind] = str(misfit)
             waiting[:0] = [misfit.instead] if misfit.instead else []
     raise OpenProgramError(f"The embedded model cannot plan this task: {next(iter(reasons.values()))}. {_LARGER}")
@@ -98,23 +98,23 @@ def _prior(kind: str, places: Places) -> float:
     return prior * (0.3 if kind == "other" else 1.0)
 
 
-def _outline(kind: str, places: Places, around: Surroundings) -> Outline:
+def _outline(kind: str, places: Places, around: RunInfo) -> Outline:
     task = places.task
     if kind == "other":
         if "shell" not in around.grants and not around.grants.values("mcp"):
-            raise Misfit("it is none of the kinds that it knows, and an agent would need --allow shell")
+            raise PlanRejected("it is none of the kinds that it knows, and an agent would need --allow shell")
         return Outline(task, Source(), Pursue(), Target())
     if kind == "fix":
         try:
             command, source = places.repair()
-        except Misfit as misfit:
-            raise Misfit(str(misfit), instead="rewrite") from None
+        except PlanRejected as misfit:
+            raise PlanRejected(str(misfit), instead="rewrite") from None
         return Outline(task, source, Fix(command), Target("edit"))
     target = places.target(kind)
     source = places.source(kind, target)
     are_two_apart = len(source.files) == 2 and len(places.mentions.groups) == 2 and not source.folders
     if kind in ("filter", "extract") and are_two_apart and not target.is_per_file and not _TABLE.search(task):
-        raise Misfit("its two files play different parts", instead="lookup")
+        raise PlanRejected("its two files play different parts", instead="lookup")
     if kind == "count" and (measure := details.measure(places, source)):
         return Outline(task, source, Total(measure, average=False), target)
     if kind in ("filter", "count", "sum", "rank") or (kind in ("classify", "extract") and _EACH.search(task)):
@@ -125,7 +125,7 @@ def _outline(kind: str, places: Places, around: Surroundings) -> Outline:
         return replacement(places, source, target)
     _require_fit(kind, source, target)
     if kind == "answer" and target.effect == "reply" and places.wants_changes():
-        raise Misfit("it asks for changes to files, but none of a kind that it knows", instead="other")
+        raise PlanRejected("it asks for changes to files, but none of a kind that it knows", instead="other")
     if target.path.endswith("/"):
         others = [end for end in places.mentions.suffixes if not any(path.endswith(end) for path in source.paths)]
         target = replace(target, suffix="".join(others[:1]))
@@ -138,22 +138,22 @@ def _outline(kind: str, places: Places, around: Surroundings) -> Outline:
 def _require_fit(kind: str, source: Source, target: Target) -> None:
     """Neighbouring kinds differ only in whether there are many items, and many results."""
     if target.is_per_file and not source.paths:
-        raise Misfit("it names no files to work on")
+        raise PlanRejected("it names no files to work on")
     if kind == "rewrite" and source.is_many and not target.is_per_file:
-        raise Misfit("it does not say where each file's result goes", instead="describe")
+        raise PlanRejected("it does not say where each file's result goes", instead="describe")
     if target.is_per_file and kind not in ("rewrite", "filter", "classify"):
-        raise Misfit(
+        raise PlanRejected(
             "it has one result, but names a folder for it", instead="rewrite" * (kind in ("describe", "answer"))
         )
     if target.effect == "delete" and kind != "filter":
-        raise Misfit("it does not say which files are to be deleted", instead="filter")
+        raise PlanRejected("it does not say which files are to be deleted", instead="filter")
     if kind == "filter" and target.effect in ("copy", "move") and not target.path:
-        raise Misfit("it does not say where the files go", instead="classify")
+        raise PlanRejected("it does not say where the files go", instead="classify")
     needs_many = kind in ("filter", "count", "rank", "describe") and not target.is_per_file
     if (needs_many and not source.is_many) or (kind in ("sum", "extract", "rewrite") and not source.paths):
-        raise Misfit("it names no files to go through", instead="answer")
+        raise PlanRejected("it names no files to go through", instead="answer")
     if kind == "lookup" and (source.folders or len(source.files) != 2):
-        raise Misfit("it does not name two files", instead="answer")
+        raise PlanRejected("it does not name two files", instead="answer")
 
 
 def _step(kind: str, places: Places, source: Source, target: Target) -> tuple[Step, Target]:
@@ -165,7 +165,7 @@ def _step(kind: str, places: Places, source: Source, target: Target) -> tuple[St
         case "extract":
             is_one = not source.is_many and not _EACH.search(task)
             if is_one and not re.search("csv|json", task, re.IGNORECASE):
-                raise Misfit("it asks for no table", instead="answer")
+                raise PlanRejected("it asks for no table", instead="answer")
             step = Select(details.fields(task, source, at_least_one=True), is_table=True, is_one_record=is_one)
         case "count":
             step = Count()
@@ -186,7 +186,7 @@ def _step(kind: str, places: Places, source: Source, target: Target) -> tuple[St
     return step, target
 
 
-def _permitted(outline: Outline, places: Places, around: Surroundings) -> Outline:
+def _permitted(outline: Outline, places: Places, around: RunInfo) -> Outline:
     """Name every missing permission now, not after minutes of work."""
     source, target = outline.source, outline.target
     is_used = isinstance(outline.step, Replace | Fix | Pursue) or target.is_per_file or source.command

@@ -11,11 +11,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import get_args
 
-from openprogram.core.protocol import Surroundings
+from openprogram.core.protocol import RunInfo
 from openprogram.embedded.planner.code_files import is_test
 from openprogram.embedded.planner.mentions import find_mentions
 from openprogram.embedded.planner.outline import Effect, Source, Target
-from openprogram.embedded.planner.questions import Misfit, weigh
+from openprogram.embedded.planner.questions import PlanRejected, weigh
 from openprogram.errors import OpenProgramError
 from openprogram.planner.look import look_at
 from openprogram.tools.workspace import Workspace
@@ -33,7 +33,7 @@ CODE = (".py", ".js", ".ts", ".sh", ".c", ".go", ".rs", ".rb", ".java")
 
 
 class Places:
-    def __init__(self, task: str, around: Surroundings) -> None:
+    def __init__(self, task: str, around: RunInfo) -> None:
         self.task = task
         self.workspace = Workspace(around.workspace, around.grants)
         self.files = look_at(around.workspace, task).files
@@ -145,7 +145,7 @@ class Places:
         tests = [path for path in named if is_test(path) or path in command]
         tests = tests or [path for path in code if is_test(path)]
         if not command and not (tests and tests[0].endswith(".py")):
-            raise Misfit("it names no command that is to pass")
+            raise PlanRejected("it names no command that is to pass")
         shown = "\n".join(map(self.read, tests[:3]))
         others = [path for path in code if path not in tests and not is_test(path)]
         suspects = (
@@ -156,7 +156,7 @@ class Places:
             or others
         )
         if not 0 < len(suspects) <= _MOST_OPTIONS:
-            raise Misfit("it does not say which file is to be fixed")
+            raise PlanRejected("it does not say which file is to be fixed")
         runner = "-m unittest " if "unittest" in shown else "-m pytest " if "def test" in shown else ""
         guides = tuple(path for path in tests[:3] if path not in suspects)
         source = Source(files=tuple(suspects), paths=tuple(suspects), guides=guides)

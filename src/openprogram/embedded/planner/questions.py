@@ -12,7 +12,7 @@ from openprogram.errors import ModelError
 _MAX_TOKENS = 200
 
 
-class Misfit(Exception):
+class PlanRejected(Exception):
     """The task is not of the kind that was tried. It may be of the kind `instead`."""
 
     def __init__(self, reason: str, instead: str = "") -> None:
@@ -32,10 +32,10 @@ def fill(question: str, text: str, form: str) -> re.Match[str]:
     try:
         reply = ask(replace(_request(question, text), grammar=grammar, max_tokens=_MAX_TOKENS)).reply.text
     except ModelError as error:
-        raise Misfit(str(error)) from None
+        raise PlanRejected(str(error)) from None
     if found := re.fullmatch(form, reply):
         return found
-    raise Misfit(f"the model's reply was of no use: {reply!r}")
+    raise PlanRejected(f"the model's reply was of no use: {reply!r}")
 
 
 def one_of(texts: Iterable[str]) -> str:

@@ -14,7 +14,7 @@ from typing import get_args
 from openprogram.cli import build_app
 from openprogram.cli.output import EXIT_CODES
 from openprogram.core import grants
-from openprogram.core.settings import _MACHINE_KEYS, Settings
+from openprogram.core.settings import _MACHINE_KEYS, _NAMES, Settings
 from openprogram.host.events import EventType
 from openprogram.journal import ErrorInfo, Run, Target
 from openprogram.journal.views import CallInfo
@@ -26,6 +26,7 @@ MODULES = ("", ".agentic_programming", ".agentic_programming.control_flow", ".to
 
 _MADE_BY_US = ("Event", "Run", "Usage")  # people read these, and never construct them
 _INTERNAL = {
+    "ErrorInfo": {"advice"},
     "Run": {"settings", "target", "worker"},
     "ScriptedModel": {"check", "close", "complete", "info", "is_priced"},
 }
@@ -91,7 +92,8 @@ def _python():
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             yield from _class(value, path) if isinstance(value, type) else [path + _signature_of(value)]
     for kind, path in ((ErrorInfo, "openprogram.Run.error"), (CallInfo, "openprogram.Event.call")):
-        yield from (f"{path}.{field.name}" for field in dataclasses.fields(kind))
+        names = [field.name for field in dataclasses.fields(kind)]
+        yield from (f"{path}.{name}" for name in names if name not in _INTERNAL.get(kind.__name__, ()))
 
 
 def _class(kind: type, path: str):
@@ -123,7 +125,7 @@ def _commands():
 
 
 def _words():
-    yield from (f"setting {name}" for name in (*vars(Settings()), *_MACHINE_KEYS))
+    yield from (f"setting {name}" for name in (*_NAMES, *_MACHINE_KEYS))
     yield from (f"permission {name}" for name in (*grants._BARE, *(f"{name}=" for name in grants._VALUED)))
     yield from (f"status {status} exits with {code}" for status, code in EXIT_CODES.items())
     printed = Run("id", Target("task", "task"), Settings(), error=ErrorInfo("type", "message")).to_json()

@@ -82,7 +82,7 @@ def save_run(
     def build(proposal: Proposal) -> Candidate:
         return _new_package(proposal, name, solved.task, settings, solved)
 
-    failed_attempt = ""
+    failed = ""
     if planner and not settings.planner_is_embedded:
         request = scaffold.fill("planner_save", task=solved.task or "(not given)", code=solved.code)
         try:
@@ -93,11 +93,9 @@ def save_run(
             candidate = None, Report(name, [str(refusal)])
         if candidate[1].ok:
             return _commit_new(candidate, f"Save run {run_id} as {name}")
-        failed_attempt = (
-            f"The run's own draft was saved, since the Planner's version did not pass: {candidate[1].problems[0]}"
-        )
+        failed = f"The run's own draft was saved, since the Planner's version did not pass: {candidate[1].problems[0]}"
     report = _commit_new(_built(name, build, Proposal(solved.code)), f"Save run {run_id} as {name}")
-    return replace(report, warnings=[*report.warnings, failed_attempt]) if failed_attempt and report.ok else report
+    return replace(report, warnings=[*report.warnings, failed]) if failed and report.ok else report
 
 
 def revise_package(name: str, request: str, given: Mapping[str, Any], on_event: Listener | None = None) -> Report:
@@ -255,10 +253,8 @@ def _drafting(task: str) -> Propose:
     def propose(problems: str | None) -> Proposal:
         if plans and plans[-1].final:
             raise ModelError("This model cannot repair its draft. Reword the task, or use a larger --planner-model.")
-        failed_attempt = (
-            None if problems is None else FailedAttempt(plans[-1].code, ErrorInfo("CheckFailed", problems), [])
-        )
-        plans.append(write_plan(task, failed_attempt))
+        failed = None if problems is None else FailedAttempt(plans[-1].code, ErrorInfo("CheckFailed", problems), [])
+        plans.append(write_plan(task, failed))
         return Proposal(plans[-1].code)
 
     return propose

@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from openprogram.core.advice import advice_of
 from openprogram.core.protocol import Failure
 from openprogram.core.values import class_name, decode, encode, find_class
 from openprogram.core.wire import load
@@ -46,7 +47,9 @@ def describe(error: BaseException) -> Failure:
     while link:
         link.stack = traceback.StackSummary.from_list(list(_authors_frames(link.stack)))
         link = link.__cause__ or link.__context__
-    return Failure(type(error).__name__, str(report), "".join(report.format()), blamed([error]))
+    return Failure(
+        type(error).__name__, str(report), "".join(report.format()), blamed([error]), advice=advice_of(error)
+    )
 
 
 def _authors_frames(stack: traceback.StackSummary) -> Iterator[traceback.FrameSummary]:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from openprogram.errors import PermissionDenied, Refused
+from openprogram.core.advice import denied
+from openprogram.errors import Refused
 
 _BARE = ("write", "shell", "http", "sockets")
 _VALUED = {"write": "PATH", "read": "PATH", "http": "HOST", "dep": "NAME", "mcp": "NAME"}
@@ -54,4 +55,4 @@ class Grants:
 
     def require(self, permission: str, user: str) -> None:
         if permission not in self:
-            raise PermissionDenied(f"{user} is not permitted in this run. Run it again with --allow {permission}")
+            raise denied(f"{user} is not permitted in this run", permission)

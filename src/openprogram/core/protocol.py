@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from openprogram.core.advice import NO_ADVICE, Advice
 from openprogram.core.grants import Grants
 
 Effect = Literal["read", "write", "once"]
 Role = Literal["work", "judge", "planner"]
 Kind = Literal["function", "parallel", "llm", "agent", "goal", "model", "tool", "plan"]
+
+TOOLSET = 2
 
 STRAY = -1
 """The `Place.index` of a call from a thread that did not inherit the run's context."""
@@ -127,7 +130,11 @@ class FileUse:
 
 @dataclass(slots=True)
 class Call:
-    """A node of the call graph. Only a tool has an `effect` and a `key`, the hash of all that makes it this request."""
+    """A node of the call graph. Only a tool has an `effect` and a `key`, the hash of all that makes it this request.
+
+    `other_keys` are those that the same call may have had in an earlier attempt. `keyed` marks a `once` call whose
+    author gave it a `key=`.
+    """
 
     kind: Kind
     name: str
@@ -136,6 +143,8 @@ class Call:
     effect: Effect | None = None
     key: str = ""
     file: FileUse | None = None
+    other_keys: tuple[str, ...] = ()
+    keyed: bool = False
 
 
 @dataclass(slots=True)
@@ -148,6 +157,7 @@ class Failure:
     blame: tuple[int, ...] = ()
     classes: tuple[str, ...] = ()
     state: Any = None
+    advice: Advice = NO_ADVICE
 
 
 @dataclass(slots=True)
@@ -174,11 +184,17 @@ class Ticket:
 
 @dataclass(frozen=True, slots=True)
 class RunInfo:
-    """What workflow code may know of its run."""
+    """What workflow code may know of its run.
+
+    `toolset` is the version of the agents' default tools when the run began. Tools are part of a request's key, so a
+    stored run keeps its version. `piped` is a read-only copy of the run's standard input, which tools call "-".
+    """
 
     workspace: str
     grants: Grants = field(default_factory=Grants)
     strict: bool = False
+    toolset: int = TOOLSET
+    piped: str = ""
 
 
 class Host(Protocol):

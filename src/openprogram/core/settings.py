@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from openprogram.core.grants import Grants
+from openprogram.core.protocol import TOOLSET
 from openprogram.errors import Refused
 
 _NUMBERS: dict[str, tuple[type[int] | type[float], float]] = {  # type and least value
@@ -45,6 +46,7 @@ class Settings:
     max_cost: float | None = None
     timeout: float | None = None
     max_revisions: int = 3
+    toolset: int = TOOLSET
 
     @property
     def planner_is_embedded(self) -> bool:
@@ -65,7 +67,7 @@ class Settings:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Settings":
-        return cls(**{**stored, **{name: tuple(stored[name]) for name in _LISTS}})
+        return cls(**{"toolset": 1, **stored, **{name: tuple(stored[name]) for name in _LISTS}})
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -94,7 +96,7 @@ class Settings:
         return replace(self, workspace=workspace, allow=Grants.parse(self.allow).permissions)
 
 
-_NAMES = [field.name for field in fields(Settings)]
+_NAMES = [field.name for field in fields(Settings) if field.name != "toolset"]
 
 
 def home() -> Path:

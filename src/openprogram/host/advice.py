@@ -1,14 +1,10 @@
 """How to go on with a run that did not complete."""
 
 import os
-import re
 import shlex
 
-from openprogram.journal import ErrorInfo, Run
-
-_PERMISSION = re.compile(r"--allow ([\w=./:@-]*[\w/])")
-_REFUSED_PATH = re.compile(r"\[Errno (?:1|13|30)\] [^:]*: ['\"]([^'\"]*)")
-_BUDGET = re.compile(r"\((--max-\w+|--timeout)\)")
+from openprogram.core.settings import Settings
+from openprogram.journal import Run
 
 
 def next_step(run: Run) -> str | None:
@@ -27,17 +23,18 @@ def next_step(run: Run) -> str | None:
     error = run.error
     if error is None or error.type in ("Cancelled", "TimedOut"):
         return f"To go on: {resume}"
-    if error.type == "BudgetSpent" and (budget := _BUDGET.search(error.message)):
-        return f"To go on, raise the budget: {resume} {budget[1]} N"
-    if permission := _PERMISSION.search(error.message):
-        return f"To go on, if you grant that: {resume} --allow {shlex.quote(permission[1])}"
-    if _needs_write(run, error):
+    if error.advice.budget:
+        return f"To go on, raise the budget: {resume} --{error.advice.budget.replace('_', '-')} N"
+    if error.advice.allow:
+        flags = "".join(f" --allow {shlex.quote(permission)}" for permission in error.advice.allow)
+        return f"To go on, if you grant that: {resume}{flags}"
+    if missing_permissions(run):
         return f"To go on, if it is meant to write in the workspace: {resume} --allow write"
     if error.type in ("ProviderUnavailable", "JournalUnavailable", "ModelError"):
         return f"To go on, once the cause is mended: {resume}"
     if run.target.kind == "package":
         return f"If the fault is in a package, publish a fix and start a new run. To retry these commits: {resume}"
-    if error.type == "ModuleNotFoundError" and "'workflows" not in error.message:
+    if error.advice.module.partition(".")[0] not in ("", "workflows"):
         return (
             "A draft can import the standard library, packages and approved dependencies. "
             f"To go on, if that module is in a distribution on the package index: {resume} --allow dep=NAME"
@@ -55,10 +52,16 @@ def next_step(run: Run) -> str | None:
     )
 
 
-def _needs_write(run: Run, error: ErrorInfo) -> bool:
+def missing_permissions(run: Run) -> tuple[str, ...]:
+    """Those whose lack stopped the run."""
+    if run.error is None:
+        return ()
+    return run.error.advice.allow or (("write",) if _needs_write(run.settings, run.error.advice.refused_path) else ())
+
+
+def _needs_write(settings: Settings, refused: str) -> bool:
     """Plain Python learns of the sandbox only from the operating system, which names no flag."""
-    settings, refused = run.settings, _REFUSED_PATH.match(error.message)
     if not refused or settings.no_sandbox or "write" in settings.grants:
         return False
-    path = os.path.relpath(os.path.join(settings.workspace, refused[1]), settings.workspace)
+    path = os.path.relpath(os.path.join(settings.workspace, refused), settings.workspace)
     return not any(part in ("..", ".git") or part.startswith(".env") for part in path.split(os.sep))

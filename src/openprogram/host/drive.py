@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from openprogram import planner, sandbox
 from openprogram.agentic_programming.scope import CallGroup, opened
+from openprogram.core.advice import advice_of
 from openprogram.core.failures import describe
 from openprogram.core.protocol import Failure, Outcome
 from openprogram.core.wire import digest
@@ -96,7 +97,7 @@ def _attempt(run: HostRun) -> bool:
             session.close()
             run.journal.delete(run.claim)
             raise
-        outcome, may_revise = Outcome(failure=Failure("Refused", str(refusal))), False
+        outcome, may_revise = Outcome(failure=Failure("Refused", str(refusal), advice=advice_of(refusal))), False
     except KeyboardInterrupt:
         run.latch.cancel()
         session.finish()

@@ -11,6 +11,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from openprogram.core.advice import denied
 from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
 
@@ -153,7 +154,7 @@ def _is_named(method: str, url: "httpx2.URL", grants: Grants) -> bool:
 
 
 def _denied(url: "httpx2.URL", reason: str) -> PermissionDenied:
-    return PermissionDenied(f"{reason}. Run it again with --allow http={url.host}")
+    return denied(reason, f"http={url.host}")
 
 
 def _exchange(hop: _Hop, grants: Grants, aborted: threading.Event) -> _Answer:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NoReturn, TypeVar
 
+from openprogram.core.advice import advised
 from openprogram.core.settings import Settings
 from openprogram.errors import BudgetSpent, Cancelled, JournalUnavailable, Stop, TimedOut
 from openprogram.journal import Usage
@@ -61,12 +62,16 @@ def spent_budget(settings: Settings, usage: Usage) -> BudgetSpent | None:
     """The reason why no further model request may be sent, if there is one."""
     tokens = usage.input_tokens + usage.output_tokens
     if usage.model_requests >= settings.max_calls:
-        return BudgetSpent(f"The run has made its {settings.max_calls} model requests (--max-calls)")
+        return _spent(f"The run has made its {settings.max_calls} model requests", "max_calls")
     if settings.max_tokens is not None and tokens >= settings.max_tokens:
-        return BudgetSpent(f"The run has used {tokens} tokens of {settings.max_tokens} (--max-tokens)")
+        return _spent(f"The run has used {tokens} tokens of {settings.max_tokens}", "max_tokens")
     if settings.max_cost is not None:
         if usage.cost is None:
             return BudgetSpent("The run's cost is unknown, so --max-cost cannot be kept")
         if usage.cost >= settings.max_cost and (usage.cost or not usage.model_requests):
-            return BudgetSpent(f"The run has spent ${usage.cost:.4g} of ${settings.max_cost:g} (--max-cost)")
+            return _spent(f"The run has spent ${usage.cost:.4g} of ${settings.max_cost:g}", "max_cost")
     return None
+
+
+def _spent(cause: str, budget: str) -> BudgetSpent:
+    return advised(BudgetSpent(f"{cause} (--{budget.replace('_', '-')})"), budget=budget, cause=cause)

@@ -5,6 +5,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any
 
+from openprogram.core.advice import advice_of
 from openprogram.core.failures import capture
 from openprogram.core.protocol import (
     Call,
@@ -58,7 +59,7 @@ class Session:
 
     def run_info(self) -> RunInfo:
         settings = self.run.settings
-        return RunInfo(settings.workspace, settings.grants, settings.strict)
+        return RunInfo(settings.workspace, settings.grants, settings.strict, settings.toolset)
 
     def model_info(self, model: str | None, role: Role) -> ModelInfo:
         return self._models.provider(model, role).info
@@ -186,10 +187,11 @@ class Session:
         run, stored, attempt = self.run, self.run.claim.run, self._attempt
         calls, stop = self.close(), run.latch.stop
         if stop:
-            stored.status, stored.error = stop.status, ErrorInfo(type(stop).__name__, str(stop))  # type: ignore[assignment]
+            stored.status = stop.status  # type: ignore[assignment]
+            stored.error = ErrorInfo(type(stop).__name__, str(stop), advice=advice_of(stop))
         elif failure:
             stored.status = "running" if attempt.revise else "failed"
-            stored.error = ErrorInfo(failure.type, failure.message, failure.traceback)
+            stored.error = ErrorInfo(failure.type, failure.message, failure.traceback, failure.advice)
         else:
             stored.status, stored.result = "completed", result
         attempt.ended, attempt.error = time.time(), stored.error

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from openprogram.core.advice import advised
 from openprogram.core.failures import capture
 from openprogram.core.protocol import Call, Failure, ModelRequest, Outcome, Place, Role
 from openprogram.core.values import to_plain
@@ -108,7 +109,7 @@ class _Server:
     def _ending(self, how: str, outcome: Outcome) -> Outcome:
         if failure := outcome.failure:
             if how == "refused":
-                raise Refused(failure.message)
+                raise advised(Refused(failure.message), cause=failure.advice.cause)
             if self._root:
                 failure.traceback = failure.traceback.replace(self._root, "")
         return Outcome(to_plain(outcome.value), failure)

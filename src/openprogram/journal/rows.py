@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
+from openprogram.core.advice import NO_ADVICE, Advice
 from openprogram.core.protocol import Effect, Kind
 from openprogram.core.settings import Settings
 
@@ -47,6 +48,7 @@ class ErrorInfo:
     type: str
     message: str
     traceback: str = ""
+    advice: Advice = NO_ADVICE
 
 
 @dataclass

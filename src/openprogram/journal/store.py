@@ -97,7 +97,7 @@ class Journal:
                 status = "running" if handed else "interrupted"
         return Run(
             run_id, load(Target, target), Settings.from_json(settings), status, result,
-            error and ErrorInfo(**error), warnings, pending, Usage(**usage), created, updated, worker,
+            error and load(ErrorInfo, error), warnings, pending, Usage(**usage), created, updated, worker,
         )  # fmt: skip
 
     def attempts(self, run_id: str) -> list[Attempt]:

@@ -19,6 +19,7 @@ from mcp.server.stdio import stdio_server
 
 from openprogram import cluster
 from openprogram import packages as catalog
+from openprogram.core.advice import advice_of
 from openprogram.core.text import one_line, printable
 from openprogram.errors import OpenProgramError, Refused
 from openprogram.host.advice import next_step
@@ -151,9 +152,11 @@ def _call(
         with open_journal() as journal:
             return _result(drive(journal, prepare(journal), progress.hear, latch=progress.latch))
     except OpenProgramError as error:
-        hint = " (a flag of `openprogram mcp`, which only the user can add)" if "--allow" in str(error) else ""
-        cause = str(error).partition(". Give TASK first")[0]  # how to type arguments is of no use to a client
-        return types.CallToolResult(content=[_text(f"{cause}{hint}")], is_error=True)
+        advice = advice_of(error)
+        text = advice.cause or str(error)  # how to type a command is of no use to a client
+        if advice.allow:
+            text = f"{error} (a flag of `openprogram mcp`, which only the user can add)"
+        return types.CallToolResult(content=[_text(text)], is_error=True)
 
 
 def _result(run: Run) -> types.CallToolResult:

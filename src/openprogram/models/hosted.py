@@ -37,7 +37,7 @@ class Service:
     url_variable: str
     key_variable: str | None
     context_tokens: int
-    patience: StallTimeouts = field(default=StallTimeouts(progress=300, silence=60))
+    timeouts: StallTimeouts = field(default=StallTimeouts(progress=300, silence=60))
 
 
 class Assembly(ABC):
@@ -80,7 +80,7 @@ class HostedProvider(ABC):
         context_tokens = number_variable("OPENPROGRAM_CONTEXT_TOKENS", least=1000) or service.context_tokens
         self.info = ModelInfo(f"{service.family}:{model}", int(context_tokens))
         stall = number_variable(STALL_VARIABLE, least=0.1)
-        self._patience = StallTimeouts(stall, stall) if stall else service.patience
+        self._timeouts = StallTimeouts(stall, stall) if stall else service.timeouts
         self._retries = Retries(self._explain)
         self._rejected: set[str] = set()
         self._told_of_estimates = False
@@ -153,7 +153,7 @@ class HostedProvider(ABC):
 
         def try_once() -> Assembly:
             assembly = self.assembly(control.on_text)
-            listen(send, assembly, self._patience, control)
+            listen(send, assembly, self._timeouts, control)
             return assembly
 
         return self._retries.run(try_once, control)
@@ -163,7 +163,7 @@ class HostedProvider(ABC):
 
         with self._lock:
             if self._client is None:
-                options: dict[str, Any] = {"timeout": httpx2.Timeout(self._patience.progress + 1, connect=5)}
+                options: dict[str, Any] = {"timeout": httpx2.Timeout(self._timeouts.progress + 1, connect=5)}
                 if _LOOPBACK.match(self.service.url):  # HTTP_PROXY would send the request to the proxy's own machine
                     options["http_client"] = httpx2.Client(trust_env=False, limits=httpx2.Limits())
                 try:

@@ -38,7 +38,7 @@ class Listener(Protocol):
 
 
 def listen(
-    send: Callable[[], "httpx2.Response"], listener: Listener, patience: StallTimeouts, control: Control
+    send: Callable[[], "httpx2.Response"], listener: Listener, timeouts: StallTimeouts, control: Control
 ) -> None:
     """Give the listener one whole reply, or raise `Fault`."""
     # A blocked read cannot be interrupted, so another thread does the reading.
@@ -46,14 +46,14 @@ def listen(
     dropped = threading.Event()
     threading.Thread(target=_read, args=(send, inbox.put, dropped), name="model-reply", daemon=True).start()
     try:
-        _follow(inbox, listener, patience, control)
+        _follow(inbox, listener, timeouts, control)
     except BaseException as error:
         dropped.set()
         if not (isinstance(error, Fault) and listener.finished):  # by then only the token counts are missing
             raise
 
 
-def _follow(inbox: "queue.SimpleQueue[object]", listener: Listener, patience: StallTimeouts, control: Control) -> None:
+def _follow(inbox: "queue.SimpleQueue[object]", listener: Listener, timeouts: StallTimeouts, control: Control) -> None:
     heard = progressed = time.monotonic()
     begun = False
     while not control.aborted.is_set():
@@ -71,7 +71,7 @@ def _follow(inbox: "queue.SimpleQueue[object]", listener: Listener, patience: St
         if isinstance(event, dict) and listener.take(event):
             begun, progressed = True, heard
         now = time.monotonic()
-        if now - progressed > patience.progress or (begun and now - heard > patience.silence):
+        if now - progressed > timeouts.progress or (begun and now - heard > timeouts.silence):
             raise Fault("stall", f"the reply stalled for {now - progressed:.0f} s")
     raise Cancelled("The request was abandoned.")
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from openprogram.core.advice import advised
 from openprogram.core.grants import Grants
 from openprogram.errors import Refused
 from openprogram.packages import dependencies
@@ -161,8 +162,9 @@ def _require(snapshots: Mapping[str, Snapshot], grants: Grants) -> None:
 def unapproved(needs: Mapping[str, list[str]]) -> Refused:
     """One refusal for all that is missing, so that one more try is enough."""
     causes = "; ".join(f"{name} needs {', '.join(missing)}" for name, missing in needs.items())
-    flags = dict.fromkeys(f"--allow {shlex.quote(permission)}" for missing in needs.values() for permission in missing)
-    return Refused(f"{causes}. Run it again with {' '.join(flags)}")
+    allow = tuple(dict.fromkeys(permission for missing in needs.values() for permission in missing))
+    flags = " ".join(f"--allow {shlex.quote(permission)}" for permission in allow)
+    return advised(Refused(f"{causes}. Run it again with {flags}"), allow=allow, cause=causes)
 
 
 def _edit_warnings(snapshots: Iterable[Snapshot]) -> list[str]:

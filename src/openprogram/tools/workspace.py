@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from openprogram.core import globs
+from openprogram.core.advice import denied
 from openprogram.core.disk import is_secret, read_regular, replace_file
 from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
@@ -42,10 +43,10 @@ class Workspace:
         inside = _within(real, self.root)
         areas = [area for area in (self._writable if write else self._readable) if _within(real, area)]
         if not areas and inside:
-            raise PermissionDenied(f"Writing {path} is not permitted in this run. Run it again with --allow write")
+            raise denied(f"Writing {path} is not permitted in this run", "write")
         if not areas:
             grant = f"{'write' if write else 'read'}={real}"
-            raise PermissionDenied(f"{path} is outside the workspace. Run it again with --allow {grant}")
+            raise denied(f"{path} is outside the workspace", grant)
         area = self.root if inside else max(areas, key=len)
         below = real[len(area) :].lstrip("/")
         if any(map(is_secret, below.split("/"))) or (inside and is_secret(os.path.basename(path))):

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from openprogram import errors
 from openprogram.host import undoing
-from openprogram.host.advice import next_step
+from openprogram.host.advice import missing_permissions, next_step
 from openprogram.journal import Attempt, ErrorInfo, Run, StoredCall
 from openprogram.journal.rows import Status
 from openprogram.journal.views import call_info, latest_executed
@@ -177,12 +177,11 @@ def _heading(visit: Visit, run_id: str) -> dict[str, Any]:
     """What all the pages of a run show."""
     run = stored_run(visit, run_id)
     advice = next_step(run) or ""
-    wanted = re.search(r"--allow '?(?!\w+=(?:NAME|PATH|HOST)\b)([^\s']+)", advice)  # a placeholder is no grant
     return {
         "run": run,
         "attempts": visit.journal.attempts(run_id) or [Attempt(1)],
         "advice": advice,
         "stop_statuses": _STOP_STATUSES,
-        "wanted_permission": wanted and wanted[1],
+        "wanted_permission": next(iter(missing_permissions(run)), None),
         "can_resume": run.status != "running" and run.target.kind != "python",
     }

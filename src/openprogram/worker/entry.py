@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.agentic_programming.output import problems
+from openprogram.core.advice import advised
 from openprogram.core.annotations import annotations_of
 from openprogram.core.values import decode
 from openprogram.errors import Refused
@@ -37,9 +38,8 @@ def bind(entry: Callable[..., Any], job: Job) -> Callable[[], Any]:
     try:
         bound = signature.bind(*decode(list(job.args)), **{key: decode(data) for key, data in job.arguments.items()})
     except TypeError as error:
-        raise Refused(
-            f"The arguments do not fit {entry.__name__}{signature}: {error}. Give TASK first, then --arg KEY=VALUE"
-        ) from None
+        cause = f"The arguments do not fit {entry.__name__}{signature}: {error}"
+        raise advised(Refused(f"{cause}. Give TASK first, then --arg KEY=VALUE"), cause=cause) from None
     annotations = annotations_of(entry)
     for name, value in bound.arguments.items():
         parameter = signature.parameters[name]

@@ -6,6 +6,7 @@ import sys
 from typing import IO
 
 from openprogram.agentic_programming.scope import opened
+from openprogram.core.advice import advice_of
 from openprogram.core.failures import describe
 from openprogram.core.protocol import Failure, Outcome
 from openprogram.core.values import encode, to_plain
@@ -52,7 +53,7 @@ def _run(job: Job) -> tuple[str, Outcome]:
         try:
             call = bind(entry, job)
         except Refused as refusal:
-            return "refused", Outcome(failure=Failure("Refused", str(refusal)))
+            return "refused", Outcome(failure=Failure("Refused", str(refusal), advice=advice_of(refusal)))
         return "ended", Outcome(to_plain(encode(call())))
     except BaseException as error:
         return "ended", Outcome(failure=describe(error))

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from openprogram.core.advice import denied
 from openprogram.core.protocol import RunInfo
 from openprogram.embedded.planner import details
 from openprogram.embedded.planner.changes import replacement
@@ -23,7 +24,7 @@ from openprogram.embedded.planner.outline import (
 )
 from openprogram.embedded.planner.places import Places
 from openprogram.embedded.planner.questions import PlanRejected, weigh
-from openprogram.errors import OpenProgramError, PermissionDenied
+from openprogram.errors import OpenProgramError
 
 KINDS = (
     *("filter", "count", "sum", "rank", "extract", "classify", "describe"),
@@ -203,8 +204,7 @@ def _permitted(outline: Outline, places: Places, around: RunInfo) -> Outline:
     if source.url and "http" not in around.grants and not around.grants.values("http"):
         needs.append("http")
     if needs:
-        flags = " ".join(f"--allow {need}" for need in needs)
-        raise PermissionDenied(f"This task needs more than the run permits. Run it again with {flags}")
+        raise denied("This task needs more than the run permits", *needs)
     for path in (*source.files, *source.guides):
         places.workspace.resolve(path)
     if target.path:

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import types
+from pathlib import Path
 
 import pytest
 from support.packages import make_package
@@ -17,7 +18,6 @@ from openprogram.embedded.planner.mentions import find_mentions
 from openprogram.embedded.planner.packages import call_of_package
 from openprogram.errors import CheckNotMet, OpenProgramError, PermissionDenied
 from openprogram.planner import check_draft
-from openprogram.planner.plan import prompt_file
 from openprogram.tools import CommandResult
 
 WRITE = ["write"]
@@ -45,7 +45,10 @@ def do(workspace, monkeypatch):
             (workspace / name).parent.mkdir(parents=True, exist_ok=True)
             (workspace / name).write_bytes(text.encode())
         answers = {"effect": "reply", "scope": "every", **answers}
-        by_opening = {prompt_file(f"guided/{name}.txt").split("\n\n")[0]: text for name, text in answers.items()}
+        by_opening = {
+            (Path(guided.__file__).parent / "prompts" / f"{name}.txt").read_text().strip().split("\n\n")[0]: text
+            for name, text in answers.items()
+        }
 
         def reply(prompt):
             request = model.requests[-1]

@@ -61,7 +61,9 @@ def work(
 ) -> Work:
     evidence: list[tuple[ToolCall, Message]] = []
     names = [spec.name for spec in toolbox.specs]
-    with CallGroup("agent", "agent", task.text) as node:
+    with CallGroup("agent", "agent", task.text, asked=(*output.system(system), task), accepts=output.schema) as node:
+        if node.correction:
+            return Work(node.shows(output.corrected(node.correction.value)), evidence)
         context_tokens = current().host.model_info(model, "work").context_tokens
         conversation = Conversation([*output.system(system), task], toolbox.specs, context_tokens)
         last = ""

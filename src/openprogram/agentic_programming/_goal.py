@@ -18,7 +18,9 @@ def goal(prompt: str, condition: Check, *, tools: Tools = None, model: str | Non
     require_count("max_rounds", max_rounds, 1)
     toolbox, task = Toolbox(tools), prompt
     steps: list[tuple[ToolCall, Message]] = []  # of every round: a failed command still counts in the next one
-    with CallGroup("goal", "goal", prompt) as node:
+    with CallGroup("goal", "goal", prompt, asked=(prompt, condition if isinstance(condition, str) else "")) as node:
+        if node.correction:
+            return node.shows(str(node.correction.value))
         for _ in range(max_rounds):
             done = work(Message("user", task), toolbox, model, Output(None))
             result: str = done.result

@@ -25,5 +25,7 @@ def llm(
     wanted = Output(output)
     messages = (*wanted.system(system), Message("user", prompt, images=load_images(images)))
     request = ModelRequest(messages, model, schema=wanted.schema)
-    with CallGroup("llm", "llm", prompt) as node:
+    with CallGroup("llm", "llm", prompt, asked=messages, accepts=wanted.schema) as node:
+        if node.correction:
+            return node.shows(wanted.corrected(node.correction.value))
         return node.shows(wanted.read(request, ask(request)))

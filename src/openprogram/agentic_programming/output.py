@@ -54,6 +54,10 @@ class Output:
             message = f"The model twice gave a reply that does not fit the output type: {problems(error)}"
             raise unusable(OutputError(message), answer, second) from None
 
+    def corrected(self, value: Any) -> Any:
+        """A person's value, given as JSON data, in this type."""
+        return value if self.schema is None else self._adapter.validate_json(json.dumps(value))
+
     def _parse(self, text: str) -> Any:
         errors = []
         for candidate in _readings(text.strip()):

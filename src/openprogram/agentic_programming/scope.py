@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
+from openprogram.core.wire import digest
 from openprogram.core.failures import OWN_FOLDER, blamed
 from openprogram.core.protocol import STRAY, Call, Failure, Host, Kind, Outcome, Place, RunInfo
 from openprogram.core.values import for_display
@@ -128,11 +129,20 @@ def _some_run() -> contextlib.AbstractContextManager[object]:
 
 
 class CallGroup:
-    """A call of the graph that is no record. Calls made in its `with` block hang under it."""
+    """A call of the graph that is no record. Calls made in its `with` block hang under it.
 
-    def __init__(self, kind: Kind, name: str, shown: Any = None) -> None:
+    With `asked`, all that makes it this request, a person may replace its result by a value that fits the schema
+    `accepts`. That is then `correction.value`, and the caller returns it without doing the work.
+    """
+
+    def __init__(
+        self, kind: Kind, name: str, shown: Any = None, *, asked: Any = None, accepts: dict[str, Any] | None = None
+    ) -> None:
         self._outer = current()
-        self._id = self._outer.host.begin(Call(kind, name, self._outer.place(), for_display(shown))).id
+        identity = "" if asked is None else digest([name, asked])
+        call = Call(kind, name, self._outer.place(), for_display(shown), identity=identity, accepts=accepts)
+        ticket = self._outer.host.begin(call)
+        self._id, self.correction = ticket.id, ticket.outcome
         self._outcome = Outcome()
         self.scope = self._outer.inside(self._id)
 
@@ -140,9 +150,9 @@ class CallGroup:
         self._token = active.set(self.scope)
         return self
 
-    def shows(self, value: T, note: str = "") -> T:
+    def shows(self, value: T, note: str = "", confidence: float | None = None, doubtful: bool = False) -> T:
         """Give the call its result, and a note for people."""
-        self._outcome = Outcome(for_display(value), note=note)
+        self._outcome = Outcome(for_display(value), note=note, confidence=confidence, doubtful=doubtful)
         return value
 
     def __exit__(

@@ -133,7 +133,8 @@ class Call:
     """A node of the call graph. Only a tool has an `effect` and a `key`, the hash of all that makes it this request.
 
     `other_keys` are those that the same call may have had in an earlier attempt. `keyed` marks a `once` call whose
-    author gave it a `key=`.
+    author gave it a `key=`. A call that a person may correct has an `identity`, the hash of what was asked, and
+    `accepts` is the JSON schema of its result.
     """
 
     kind: Kind
@@ -145,6 +146,8 @@ class Call:
     file: FileUse | None = None
     other_keys: tuple[str, ...] = ()
     keyed: bool = False
+    identity: str = ""
+    accepts: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)
@@ -162,9 +165,10 @@ class Failure:
 
 @dataclass(slots=True)
 class Outcome:
-    """How a call ended. `note` is for people: a verdict's reason and confidence.
+    """How a call ended. `note` is a verdict's reason, and `confidence` the probability of that verdict, where known.
 
-    A `skipped` call returns None. A `stopped` one was cut short, and has no outcome to replay.
+    A `doubtful` verdict was close. A `corrected` value is a person's. A `skipped` call returns None.
+    A `stopped` one was cut short, and has no outcome to replay.
     """
 
     value: Any = None
@@ -172,6 +176,9 @@ class Outcome:
     note: str = ""
     skipped: bool = False
     stopped: bool = False
+    confidence: float | None = None
+    doubtful: bool = False
+    corrected: bool = False
 
 
 @dataclass(slots=True)

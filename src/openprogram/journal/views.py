@@ -27,6 +27,9 @@ class CallInfo:
     error: ErrorInfo | None
     replayed: bool
     seconds: float | None
+    confidence: float | None = None
+    doubtful: bool = False
+    corrected: bool = False
 
 
 def call_info(call: StoredCall) -> CallInfo:
@@ -44,6 +47,9 @@ def call_info(call: StoredCall) -> CallInfo:
         error=failure and ErrorInfo(failure["type"], failure["message"]),
         replayed=call.source is not None,
         seconds=call.ended_at and call.ended_at - call.started_at,
+        confidence=outcome.get("confidence"),
+        doubtful=outcome.get("doubtful", False),
+        corrected=outcome.get("corrected", False),
     )
 
 

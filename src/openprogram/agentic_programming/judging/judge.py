@@ -35,7 +35,9 @@ def _judge(condition: str, text: str, evidence: Evidence, model: str | None) -> 
     results = evidence.describe(_EVIDENCE)
     seen = results and f"\n\n{_tagged('tool_results', results)}"
     prompt = f"{_tagged('text', text)}{seen}\n\nCondition: {condition}\nDoes it hold? Begin with YES or NO."
-    with CallGroup("llm", "judge", prompt) as node:
+    with CallGroup("llm", "judge", prompt, asked=(condition, text), accepts={"enum": ["YES", "NO"]}) as node:
+        if node.correction:
+            return Verdict(node.shows(node.correction.value) == "YES", "A person gave this verdict.")
         if own := own_judge(current().host.model_info(model, "judge")):
             verdict: Verdict = own.judge(condition, text, evidence, model)
         else:
@@ -52,7 +54,9 @@ def choose(question: str, options: Sequence[str], context: Any) -> str:
     text, options = as_text(context), tuple(sorted(options, key=lambda option: (option.casefold(), option)))
     listed = "\n".join(f"- {option}" for option in options)
     prompt = f"{_tagged('text', text)}\n\n{question}\n{listed}\nReply with one of these options."
-    with CallGroup("llm", "route", prompt) as node:
+    with CallGroup("llm", "route", prompt, asked=(question, options, text), accepts={"enum": list(options)}) as node:
+        if node.correction:
+            return node.shows(str(node.correction.value))
         if own := own_judge(current().host.model_info(None, "judge")):
             decision: Decision = own.choose(question, options, text)
         else:

@@ -1,6 +1,7 @@
 """Tracking, `diff` and `undo`, driven as the host drives them."""
 
 import contextlib
+import hashlib
 import os
 import random
 import shutil
@@ -302,3 +303,21 @@ def test_a_damaged_copy_is_not_restored_and_a_newer_format_is_refused(world):
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(JournalError, match="newer"):
         world.diff()
+
+
+def test_a_resume_can_tell_what_is_as_the_run_left_it(world):
+    world.sh("echo 0 | tee kept gone edited mixed back untouched")
+    with world.tracker() as tracker:
+        tracker.before(None)
+        world.sh("echo 1 | tee kept edited mixed back temporary; rm gone")
+        tracker.reading("back")
+        tracker.reading("temporary")
+        world.sh("echo 0 > back; rm temporary")
+    world.sh("echo user | tee edited mixed")
+    world.kill_during("echo 2 | tee mixed killed")
+    left = changes.LeftByRun(world.folder, str(world.root))
+    assert left.paths == ["back", "edited", "gone", "kept", "killed", "mixed", "temporary"]
+    assert [path for path in [*left.paths, "untouched"] if not left(path)] == ["edited", "mixed", "untouched"]
+    assert left("mixed", read_at=time.time())
+    assert left("mixed", sha256=hashlib.sha256(b"user\n").hexdigest())
+    assert not {"back", "temporary"} & {change.path for change in world.diff()}

@@ -14,18 +14,18 @@ from typing import BinaryIO, NamedTuple
 
 from openprogram.errors import JournalError
 
-FORMAT = 1
+FORMAT = 2
 
 # Paths are bytes, because a file name need not be valid text. `seen` and `open` last for one attempt.
-_SCHEMA = f"""
-BEGIN;
+_MIGRATIONS = (
+    """
 CREATE TABLE steps (id INTEGER PRIMARY KEY, path BLOB, old_mode, old_content, new_mode, new_content, at, doubtful);
 CREATE INDEX steps_by_path ON steps (path);
 CREATE TABLE seen (path BLOB PRIMARY KEY, mode, content, stamp) WITHOUT ROWID;
 CREATE TABLE open (path BLOB PRIMARY KEY) WITHOUT ROWID;
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+""",
+    "ALTER TABLE steps ADD COLUMN began;",
+)
 
 
 class Version(NamedTuple):
@@ -53,7 +53,10 @@ def sketch(status: os.stat_result) -> Version:
 
 @dataclass(frozen=True)
 class FileChange:
-    """What the run did to a path while nobody else touched it. A `doubtful` one was found after a kill."""
+    """What the run did to a path while nobody else touched it. A `doubtful` one was found after a kill.
+
+    `began` and `at` are the times of its first and last change, in nanoseconds.
+    """
 
     id: int
     path: str
@@ -61,6 +64,7 @@ class FileChange:
     new: Version
     at: int
     doubtful: bool
+    began: int
 
 
 class Store:
@@ -80,23 +84,27 @@ class Store:
         if not found:
             (folder / "contents").mkdir(exist_ok=True)
             self.db.execute("PRAGMA journal_mode = WAL")
-            self.db.executescript(_SCHEMA)
+        if found < FORMAT:
+            self.db.executescript(f"BEGIN; {''.join(_MIGRATIONS[found:])} PRAGMA user_version = {FORMAT}; COMMIT;")
 
-    def steps(self, path: str | None = None) -> list[FileChange]:
-        """Oldest first."""
+    def steps(self, path: str | None = None, *, reverted: bool = False) -> list[FileChange]:
+        """Oldest first. `reverted` includes those that the run took back itself, such as a temporary file."""
         where, values = ("", []) if path is None else ("WHERE path = ?", [os.fsencode(path)])
-        rows = self.db.execute(f"SELECT * FROM steps {where} ORDER BY id", values)
-        return [FileChange(r[0], os.fsdecode(r[1]), Version(*r[2:4]), Version(*r[4:6]), r[6], bool(r[7])) for r in rows]
+        steps = (
+            FileChange(r[0], os.fsdecode(r[1]), Version(*r[2:4]), Version(*r[4:6]), r[6], bool(r[7]), r[8] or r[6])
+            for r in self.db.execute(f"SELECT * FROM steps {where} ORDER BY id", values)
+        )
+        return [step for step in steps if reverted or step.old != step.new]
 
     def add_step(self, path: str, old: Version, new: Version, *, doubtful: bool = False) -> None:
         """A step that carries on from the last one is merged with it."""
-        last = next(reversed(self.steps(path)), None)
+        began = now = time.time_ns()
+        last = next(reversed(self.steps(path, reverted=True)), None)
         if last and last.new == old and not (doubtful or last.doubtful):
             self.remove_step(last)
-            old = last.old
-        if old != new:
-            row = (os.fsencode(path), *old, *new, time.time_ns(), doubtful)
-            self.db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
+            old, began = last.old, last.began
+        row = (os.fsencode(path), *old, *new, now, doubtful, began)
+        self.db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def remove_step(self, step: FileChange) -> None:
         self.db.execute("DELETE FROM steps WHERE id = ?", [step.id])
@@ -169,7 +177,8 @@ class Store:
             self._pack.close()
 
     def _sweep(self) -> None:
-        query = "SELECT old_content FROM steps UNION SELECT new_content FROM steps UNION SELECT content FROM seen"
+        query = """WITH net AS (SELECT * FROM steps WHERE (old_mode, old_content) != (new_mode, new_content))
+            SELECT old_content FROM net UNION SELECT new_content FROM net UNION SELECT content FROM seen"""
         needed = {content for (content,) in self.db.execute(query)}
         for name in set(os.listdir(self.folder / "contents")) - needed:
             (self.folder / "contents" / name).unlink()

@@ -69,6 +69,19 @@ class Tracker:
                 observer.open -= Counter(tree.lineage(path))
                 observer.save()
 
+    def reading(self, path: str | None) -> None:
+        """Log a change that still awaits its scan, since the run may take it back first. None is a listing."""
+        with self._lock, explained(self._folder):
+            observer = self._observer
+            if observer is None or EVERYTHING not in observer.open:
+                return
+            if path is None:
+                observer.scan()
+            elif _is_tracked(path):
+                for part in tree.lineage(path):
+                    observer.look_at(part)
+            observer.save()
+
     def close(self) -> None:
         """Call this once nothing of the attempt can write any more."""
         with self._lock, explained(self._folder), self._resources:

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import hashlib
 import os
 import re
 import stat
@@ -11,7 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from openprogram.changes import tree
-from openprogram.changes.store import ABSENT, FileChange, Store, Version, sketch
+from openprogram.changes.own import current_version
+from openprogram.changes.store import ABSENT, FileChange, Store, Version
 from openprogram.changes.watcher import recovered
 from openprogram.core.disk import replace_file
 from openprogram.errors import Refused
@@ -85,7 +85,7 @@ def _plan(store: Store, workspace: str, force: Collection[str], result: Undone) 
     plans = []
     for path, steps in sorted(histories.items()):
         lineage = tree.lineage(path)
-        now = _current(workspace, path, steps)
+        now = current_version(workspace, path, steps)
         plan = _Plan(path, now, now, [])
         if any(part in force for part in lineage):
             plan = _Plan(path, now, steps[0].old, steps)
@@ -131,24 +131,6 @@ def _repositories_in_use(workspace: str, histories: dict[str, list[FileChange]])
         for inner, _, names in os.walk(os.path.join(workspace, repository))
         if any(os.lstat(os.path.join(inner, name)).st_ctime_ns > at for name in names)
     }
-
-
-def _current(workspace: str, path: str, steps: list[FileChange]) -> Version:
-    status = tree.status_of(workspace, path)
-    if status is None:
-        return ABSENT
-    if stat.S_ISDIR(status.st_mode):
-        return Version(status.st_mode, "")
-    if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK) and not any(
-        sketch(status) in (step.old, step.new) for step in steps
-    ):
-        folder, name = tree.split(path)
-        with contextlib.suppress(OSError), tree.opened(workspace, folder) as descriptor:
-            digest = hashlib.sha256()
-            for chunk in tree.chunks(descriptor, name, status):
-                digest.update(chunk)
-            return Version(status.st_mode, digest.hexdigest())
-    return sketch(status)
 
 
 def _attempt(

@@ -3,7 +3,7 @@
 import contextvars
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -34,36 +34,50 @@ def parallel(
     if max_concurrency is not None:
         require_count("max_concurrency", max_concurrency, 1)
     with CallGroup("parallel", "parallel", f"{len(branches)} branches") as node:
-        node.scope.forked_at = caller()
-        results, errors = _run_all(node.scope, branches, min(max_concurrency or MAX_THREADS, MAX_THREADS))
-        for error in errors:
-            if not isinstance(error, Exception):
-                raise error
-        siblings = blamed(errors)
-        for error in errors:
-            blame(error, siblings)
+        indexes = range(len(branches))
+        results, errors = run_branches(node.scope, indexes, lambda index: branches[index](), max_concurrency)
         if errors and not return_exceptions:
             raise errors[0]
         return results
 
 
-def _run_all(scope: Scope, branches: list[Callable[[], Any]], width: int) -> tuple[list[Any], list[BaseException]]:
-    results: list[Any] = [None] * len(branches)
+def run_branches(
+    scope: Scope, indexes: Sequence[int], action: Callable[[int], Any], width: int | None
+) -> tuple[list[Any], list[BaseException]]:
+    """Run `action(index)` as a branch for each index. Returns each result or error, and the errors alone.
+
+    A `Stop` is raised. If one of the errors ends the attempt, the next attempt tries all of them again.
+    """
+    scope.forked_at = caller()
+    results, errors = _run_all(scope, indexes, action, min(width or MAX_THREADS, MAX_THREADS))
+    for error in errors:
+        if not isinstance(error, Exception):
+            raise error
+    siblings = blamed(errors)
+    for error in errors:
+        blame(error, siblings)
+    return results, errors
+
+
+def _run_all(
+    scope: Scope, indexes: Sequence[int], action: Callable[[int], Any], width: int
+) -> tuple[list[Any], list[BaseException]]:
+    results: list[Any] = [None] * len(indexes)
     failed: list[int] = []
-    waiting = deque(enumerate(branches))
+    waiting = deque(range(len(indexes)))
     context = contextvars.copy_context()
 
     def work() -> None:
         while True:
             try:
-                index, action = waiting.popleft()
+                position = waiting.popleft()
             except IndexError:
                 return
             try:
-                results[index] = context.copy().run(_run_branch, replace(scope, index=index), action)
+                results[position] = context.copy().run(_run_branch, scope, indexes[position], action)
             except BaseException as error:
-                results[index] = error
-                failed.append(index)
+                results[position] = error
+                failed.append(position)
                 if not isinstance(error, Exception | InputNeeded):  # later branches may have questions of their own
                     waiting.clear()
 
@@ -81,9 +95,9 @@ def _run_all(scope: Scope, branches: list[Callable[[], Any]], width: int) -> tup
             thread.join()
     finally:
         waiting.clear()
-    return results, [results[index] for index in sorted(failed)]
+    return results, [results[position] for position in sorted(failed)]
 
 
-def _run_branch(scope: Scope, action: Callable[[], T]) -> T:
-    active.set(scope)
-    return action()
+def _run_branch(scope: Scope, index: int, action: Callable[[int], T]) -> T:
+    active.set(replace(scope, index=index))
+    return action(index)

@@ -1,0 +1,122 @@
+"""`for_each`: run one function on many items, and tell the host which item each call belongs to."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any, Literal, TypeVar, overload
+
+from openprogram.agentic_programming._arguments import require_count
+from openprogram.agentic_programming.control_flow.parallel import run_branches
+from openprogram.agentic_programming.results import cut
+from openprogram.agentic_programming.scope import CallGroup, ambient
+from openprogram.core.text import item_label, one_line
+from openprogram.core.values import encode, to_plain
+from openprogram.core.wire import dumps
+
+Item = TypeVar("Item")
+T = TypeVar("T")
+
+MAX_ITEMS = 1_000_000
+_MAX_SHOWN_ITEM = 20_000
+_MAX_SHOWN_RESULT = 1_000_000
+_MAX_NAMED_FAILURES = 20
+
+
+@overload
+def for_each(
+    items: Iterable[Item],
+    function: Callable[[Item], T],
+    *,
+    keep_going: Literal[False] = False,
+    max_concurrency: int | None = None,
+) -> list[T]: ...
+@overload
+def for_each(
+    items: Iterable[Item], function: Callable[[Item], T], *, keep_going: bool, max_concurrency: int | None = None
+) -> list[T | None]: ...
+@ambient
+def for_each(
+    items: Iterable[Any],
+    function: Callable[[Any], Any],
+    *,
+    keep_going: bool = False,
+    max_concurrency: int | None = None,
+) -> list[Any]:
+    """`function(item)` for each of `items`, several at a time. Returns the results in the items' order.
+
+    If some raise, the others still finish, and then the first error is raised. With `keep_going`, a failed item gives
+    None instead, and the run gets a warning that names it.
+    """
+    listed = _checked_items(items, function)
+    if max_concurrency is not None:
+        require_count("max_concurrency", max_concurrency, 1)
+    name = getattr(function, "__name__", "<lambda>").replace("<lambda>", "item")
+    failures: dict[int, str] = {}
+
+    def run_item(index: int) -> Any:
+        try:
+            with CallGroup("function", name, _shown(listed[index], _MAX_SHOWN_ITEM)) as item:
+                result = function(listed[index])
+                item.shows(_shown(result, _MAX_SHOWN_RESULT))
+                return result
+        except Exception as error:
+            if not keep_going:
+                raise
+            failures[index] = one_line(f"{type(error).__name__}: {error}", 120)
+            return None
+
+    with CallGroup("parallel", "for_each", {"items": len(listed), "max_concurrency": max_concurrency}) as batch:
+        # The host says how many items to run at once, and for a sample which ones. It stops the run after a sample.
+        orders = batch.correction.value if batch.correction else {}
+        indexes = orders.get("sample") or range(len(listed))
+        results, errors = run_branches(batch.scope, indexes, run_item, orders.get("width", max_concurrency))
+        if errors:
+            raise errors[0]
+        if failures:
+            batch.scope.host.warn(_failure_warning(listed, failures, len(indexes)))
+        return results
+
+
+def _checked_items(items: Iterable[Any], function: Callable[[Any], Any]) -> list[Any]:
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+        raise TypeError(f"for_each takes a list of items first, not {type(items).__name__}: for_each(items, function)")
+    if not callable(function):
+        raise TypeError(
+            f"for_each takes a function of one item, such as `lambda item: llm(...)`, not {type(function).__name__}"
+        )
+    if inspect.iscoroutinefunction(function):
+        raise TypeError("for_each needs an ordinary function, not an async one")
+    listed = list(islice(items, MAX_ITEMS + 1))
+    if len(listed) > MAX_ITEMS:
+        raise ValueError(f"for_each takes at most {MAX_ITEMS:,} items, and got more. Does the iterator ever end?")
+    return listed
+
+
+def _shown(value: Any, limit: int) -> Any:
+    """The value as plain data for people to read. One that is too long, or is not data, becomes text."""
+    try:
+        plain = to_plain(encode(value))
+    except Exception:
+        plain = _described(value)
+    if isinstance(plain, str):
+        return cut(plain, limit)
+    text = dumps(plain)
+    return plain if len(text) <= limit else cut(text, limit)
+
+
+def _described(value: object) -> str:
+    unknown = f"<{type(value).__name__} that cannot be shown>"
+    try:
+        return unknown if type(value).__repr__ is object.__repr__ else repr(value)
+    except Exception:
+        return unknown
+
+
+def _failure_warning(items: list[Any], failures: dict[int, str], tried: int) -> str:
+    named = [
+        f"{item_label(_shown(items[index], _MAX_SHOWN_ITEM))} ({failures[index]})"
+        for index in sorted(failures)[:_MAX_NAMED_FAILURES]
+    ]
+    if len(failures) > len(named):
+        named.append(f"and {len(failures) - len(named):,} more")
+    return f"{len(failures):,} of {tried:,} items failed, and gave None: {'; '.join(named)}"

@@ -1,17 +1,15 @@
 """`@tool`: plain Python, recorded."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, get_args, overload
 
 from openprogram.agentic_programming._arguments import require_plain_function
-from openprogram.agentic_programming._source import Source
+from openprogram.agentic_programming._identity import Identity
 from openprogram.agentic_programming.records import as_tool, record
 from openprogram.core.annotations import annotations_of
 from openprogram.core.protocol import Effect
-from openprogram.core.values import decode, encode, for_display
-from openprogram.core.wire import digest, dumps
+from openprogram.core.values import decode
 from openprogram.errors import UnstorableValue
 
 P = ParamSpec("P")
@@ -39,46 +37,18 @@ def tool(
     if function is None:
         return functools.partial(tool, effect=effect, key=key)
     require_plain_function("tool", function)
-    name, signature = function.__name__, inspect.signature(function)
-    source, result, bind = Source(function), _Result(function), _binder(signature)
-    defaults = {
-        p.name: dumps(for_display(p.default)) for p in signature.parameters.values() if p.default is not p.empty
-    }
+    identity, result = Identity(function, effect, key), _Result(function)
 
     @as_tool
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            given = bind(args, kwargs)
-            shown = {parameter: (for_display if key else encode)(value) for parameter, value in given.items()}
-        except TypeError as error:
-            raise type(error)(f"{name}(): {error}") from None
-        if key:
-            identity = encode(key(*args, **kwargs))
-        elif defaults:  # naming a default, or adding one to the tool, must not make a new call of it
-            identity = {p: value for p, value in shown.items() if p not in defaults or dumps(value) != defaults[p]}
-        else:
-            identity = shown
-        request = [name, identity] if effect == "once" else [name, identity, source.fingerprint]
+        request = identity.request(args, kwargs)
         return record(
-            name, shown, digest(request), effect, lambda: result.checked(function(*args, **kwargs)),
-            rebuild=result.rebuild,
+            function.__name__, request.shown, request.key, effect, lambda: result.checked(function(*args, **kwargs)),
+            rebuild=result.rebuild, other_keys=request.other_keys, keyed=key is not None,
         )  # fmt: skip
 
     return call
-
-
-def _binder(signature: inspect.Signature) -> Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]:
-    """Arguments by name. `Signature.bind` costs a tenth of a replay, so the commonest case goes round it."""
-    names = list(signature.parameters)
-    is_plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in signature.parameters.values())
-
-    def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        if is_plain and not kwargs and len(args) == len(names):
-            return dict(zip(names, args, strict=True))
-        return signature.bind(*args, **kwargs).arguments
-
-    return bind
 
 
 class _Result:

@@ -55,13 +55,15 @@ def record(
     *,
     file: FileUse | None = None,
     rebuild: Callable[[Any], Any] = decode,
+    other_keys: tuple[str, ...] = (),
+    keyed: bool = False,
 ) -> Any:
     """Replay a tool that runs on this side, or run `work` and record it. `shown` is its encoded arguments."""
     scope = current()
     if effect != "read":
         _refuse_stray_write(name)
     host = scope.host
-    ticket = host.begin(Call("tool", name, scope.place(), shown, effect, key, file))
+    ticket = host.begin(Call("tool", name, scope.place(), shown, effect, key, file, other_keys, keyed))
     if ticket.outcome:
         return answer_of(ticket, rebuild)
     token = active.set(scope.inside(ticket.id))

@@ -21,7 +21,7 @@ _NUMBERS: dict[str, tuple[type[int] | type[float], float]] = {  # type and least
     "max_cost": (float, 0),
     "timeout": (float, 0.001),
 }
-_SWITCHES = ("strict", "no_sandbox")
+_SWITCHES = ("strict", "no_sandbox", "no_look")
 _LISTS = ("allow", "env")
 _WORDS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _OTHER_VARIABLES = "home sandbox context_tokens stall_timeout max_memory_mb max_processes max_threads"
@@ -35,18 +35,26 @@ class Settings:
     model: str | None = None
     planner_model: str | None = None
     judge_model: str | None = None
+    second_judge: str | None = None
     workspace: str = "."
     allow: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     concurrency: int = 16
     strict: bool = False
     no_sandbox: bool = False
+    no_look: bool | None = None
     max_calls: int = 1000
     max_tokens: int | None = None
     max_cost: float | None = None
     timeout: float | None = None
     max_revisions: int = 3
     toolset: int = TOOLSET
+
+    @property
+    def named_models(self) -> list[str]:
+        """The models that the user chose, each once."""
+        chosen = (self.model, self.planner_model, self.judge_model, self.second_judge)
+        return list(dict.fromkeys(filter(None, chosen)))
 
     @property
     def planner_is_embedded(self) -> bool:

@@ -14,7 +14,7 @@ class ModelPool:
     def __init__(self, settings: Settings, stand_in: Provider | None = None) -> None:
         self._settings = settings
         self._stand_in = stand_in
-        self._named = {settings.model, settings.planner_model, settings.judge_model} - {None}
+        self._named = settings.named_models
         self._providers: dict[str | None, Provider] = {}
         self._checked: set[int] = set()
         self._lock = threading.RLock()
@@ -23,7 +23,12 @@ class ModelPool:
         if self._stand_in:
             return self._stand_in
         settings = self._settings
-        name = model or {"judge": settings.judge_model, "planner": settings.planner_model}.get(role) or settings.model
+        roles = {
+            "judge": settings.judge_model,
+            "second_judge": settings.second_judge,
+            "planner": settings.planner_model,
+        }
+        name = model or roles.get(role) or settings.model
         if name and name not in self._named:  # workflow code may neither name a file nor consent to a download
             if name.startswith("local:"):
                 raise ModelError(f"{name} can only be chosen in the run's settings, as with --model")

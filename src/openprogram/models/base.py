@@ -8,17 +8,22 @@ from typing import Protocol
 from openprogram.core.protocol import ModelInfo, ModelRequest, Reply
 
 
-def _ignore(text: str) -> None:
+def _ignore(text: str = "") -> None:
     return None
 
 
 @dataclass(frozen=True)
 class Control:
-    """A live request's link to its run: `aborted` is set when nobody waits for the reply any more."""
+    """A live request's link to its caller. The callbacks run on the thread that called `complete`.
+
+    Setting `aborted` ends the request: `complete` closes its connection and raises `Cancelled`. `on_text` gets each
+    piece of the reply, `on_restart` says that the pieces so far are void, and `on_notice` tells of a wait or a retry.
+    """
 
     aborted: threading.Event = field(default_factory=threading.Event)
     on_text: Callable[[str], None] = _ignore
     on_notice: Callable[[str], None] = _ignore
+    on_restart: Callable[[], None] = _ignore
 
 
 class Provider(Protocol):

@@ -9,6 +9,7 @@ from openprogram.agentic_programming._tool import tool
 from openprogram.agentic_programming.control_flow import (
     Previous,
     conditional,
+    for_each,
     parallel,
     repeat_until,
     route,
@@ -21,6 +22,7 @@ __all__ = [
     "agentic_function",
     "ask_user",
     "conditional",
+    "for_each",
     "goal",
     "llm",
     "now",

@@ -14,16 +14,16 @@ def _ignore(text: str = "") -> None:
 
 @dataclass(frozen=True)
 class Control:
-    """A live request's link to its caller. The callbacks run on the thread that called `complete`.
+    """A live request's link to its caller. The callbacks may run on any thread, and must not block.
 
     Setting `aborted` ends the request: `complete` closes its connection and raises `Cancelled`. `on_text` gets each
-    piece of the reply, `on_restart` says that the pieces so far are void, and `on_notice` tells of a wait or a retry.
+    piece of the reply, `on_reset` says that the pieces so far are void, and `on_notice` tells of a wait or a retry.
     """
 
     aborted: threading.Event = field(default_factory=threading.Event)
     on_text: Callable[[str], None] = _ignore
     on_notice: Callable[[str], None] = _ignore
-    on_restart: Callable[[], None] = _ignore
+    on_reset: Callable[[], None] = _ignore
 
 
 class Provider(Protocol):

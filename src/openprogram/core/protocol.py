@@ -8,7 +8,7 @@ from openprogram.core.grants import Grants
 
 Effect = Literal["read", "write", "once"]
 Role = Literal["work", "judge", "planner"]
-Kind = Literal["function", "parallel", "llm", "agent", "goal", "model", "tool", "plan"]
+Kind = Literal["function", "parallel", "item", "llm", "agent", "goal", "model", "tool", "plan"]
 
 TOOLSET = 2
 

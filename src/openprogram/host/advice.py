@@ -17,7 +17,7 @@ def next_step(run: Run) -> str | None:
         return f"To go on, run the program again with Runtime(run_id={run.id!r})"
     resume = f"openprogram resume {run.id}"
     kinds = [entry["kind"] for entry in run.pending]
-    if kinds:
+    if kinds and "permission" not in kinds:
         flags = " --answer TEXT" * kinds.count("question") + " --uncertain retry|skip" * ("uncertain" in kinds)
         return f"To go on: {resume}{flags}"
     error = run.error
@@ -41,14 +41,10 @@ def next_step(run: Run) -> str | None:
         )
     if run.target.kind == "file":
         return f"To go on, mend the draft, then: {resume} --code {shlex.quote(run.target.name)}"
-    if run.settings.planner_is_embedded:
-        return (
-            "The embedded model would plan the same again. To go on, reword the task, write the draft yourself "
-            f"(resume with --code FILE.py), or let a larger model plan: {resume} --planner-model MODEL"
-        )
     return (
         f"To go on, mend the draft yourself (openprogram show {run.id} --code; resume with --code FILE.py), or let "
-        f"the Planner try again: {resume} --max-revisions {run.settings.max_revisions + 3}"
+        "the Planner try again, on a larger --planner-model if need be: "
+        f"{resume} --max-revisions {run.settings.max_revisions + 3}"
     )
 
 

@@ -182,8 +182,11 @@ class Session:
                 self.run.warn(f"`diff` and `undo` may miss the last changes: {error}")
         return calls
 
-    def finish(self, result: Any = None, failure: Failure | None = None) -> None:
-        """End the attempt, and store how the run stands. A latched `Stop` outranks whatever the workflow did."""
+    def finish(self, result: Any = None, failure: Failure | None = None, waiting: dict[str, Any] | None = None) -> None:
+        """End the attempt, and store how the run stands. A latched `Stop` outranks whatever the workflow did.
+
+        `waiting` is a pending entry that belongs to no call, such as a missing permission.
+        """
         run, stored, attempt = self.run, self.run.claim.run, self._attempt
         calls, stop = self.close(), run.latch.stop
         if stop:
@@ -199,7 +202,7 @@ class Session:
             if stored.status == "completed":
                 self._warn_of_leftovers()
             else:
-                stored.pending = pending(run.journal, run.id, attempt.number)
+                stored.pending = pending(run.journal, run.id, attempt.number) + ([waiting] if waiting else [])
             discard = discardable(run.journal, run.id, failure.blame) if failure and not stop else []
             run.claim.save(attempt=attempt, calls=calls, discard=discard)
         except JournalError as error:

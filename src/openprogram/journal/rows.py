@@ -86,6 +86,8 @@ class Attempt:
     """One try at a run. `fingerprint` names the program once it has started to run: a change of it is an edit.
 
     `planned` says that the Planner wrote `code` in this attempt, and `revise` that it is to rewrite it in the next.
+    `permissions` are those that its plan needs. `amend` adds an attempt with a `follow_up`, its own `plan_only`, and
+    the run's `earlier_result`.
     """
 
     number: int
@@ -96,6 +98,10 @@ class Attempt:
     started: float = 0.0
     ended: float | None = None
     error: ErrorInfo | None = None
+    permissions: tuple[str, ...] = ()
+    follow_up: str = ""
+    plan_only: bool = False
+    earlier_result: Any = None
 
 
 @dataclass(slots=True)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from openprogram.agentic_programming import (
+        Model,
         Previous,
         agent,
         agentic_function,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Event",
+    "Model",
     "Previous",
     "Run",
     "Runtime",

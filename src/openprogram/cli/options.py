@@ -34,6 +34,7 @@ class RunFlags:
     ] = None
     planner_model: Annotated[str | None, Parameter(help="The model that writes drafts, if not --model.")] = None
     judge_model: Annotated[str | None, Parameter(help="The model that gives verdicts, if not --model.")] = None
+    second_judge: Annotated[str | None, Parameter(help="The model that decides the verdicts that were close.")] = None
     concurrency: Annotated[int | None, Parameter(help="Model requests in flight at once. By default 16.")] = None
     strict: Annotated[bool | None, Parameter(help="Fail when a check runs out of tries.")] = None
     no_sandbox: Annotated[bool | None, Parameter(help="Run unconfined, with all your own rights.")] = None

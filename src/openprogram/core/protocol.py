@@ -7,7 +7,7 @@ from openprogram.core.advice import NO_ADVICE, Advice
 from openprogram.core.grants import Grants
 
 Effect = Literal["read", "write", "once"]
-Role = Literal["work", "judge", "planner"]
+Role = Literal["work", "judge", "second_judge", "planner"]
 Kind = Literal["function", "parallel", "item", "llm", "agent", "goal", "model", "tool", "plan"]
 
 TOOLSET = 2
@@ -62,7 +62,8 @@ class ModelRequest:
     `schema` (JSON schema), `choices` (the reply begins with one of them) and `grammar` (GBNF) constrain the reply where
     the provider can; the caller must still check it. A field left at its default is no part of the record's key, so
     adding a field keeps old records valid. The first `fixed_messages` hold no user's text, so a provider may keep
-    them cached on disk.
+    them cached on disk. With `similarity`, an embedded model writes nothing: `probabilities` gives the cosine
+    similarity of the last message to each of the `choices`, or is None if it has no embedding model.
     """
 
     messages: tuple[Message, ...]
@@ -75,6 +76,8 @@ class ModelRequest:
     max_tokens: int | None = None
     temperature: float | None = None
     fixed_messages: int = 0
+    effort: str | None = None
+    similarity: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,11 +101,15 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class ModelInfo:
-    """What is known of a model without asking it. An `embedded` one is small, and obeys `grammar`."""
+    """What is known of a model without asking it. An `embedded` one is small, and obeys `grammar`.
+
+    `variant` stands for the settings and the address that change its replies. It follows `name` in a record's key.
+    """
 
     name: str
     context_tokens: int
     embedded: bool = False
+    variant: str = ""
 
 
 @dataclass(slots=True)
@@ -168,7 +175,7 @@ class Outcome:
     """How a call ended. `note` is a verdict's reason, and `confidence` the probability of that verdict, where known.
 
     A `doubtful` verdict was close. A `corrected` value is a person's. A `skipped` call returns None.
-    A `stopped` one was cut short, and has no outcome to replay.
+    A `stopped` one was cut short, and has no outcome to replay. A tool's `warnings` are given again with its record.
     """
 
     value: Any = None
@@ -179,6 +186,7 @@ class Outcome:
     confidence: float | None = None
     doubtful: bool = False
     corrected: bool = False
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)
@@ -202,6 +210,8 @@ class RunInfo:
     strict: bool = False
     toolset: int = TOOLSET
     piped: str = ""
+    second_judge: str = ""
+    has_corrections: bool = False
 
 
 class Host(Protocol):

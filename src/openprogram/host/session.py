@@ -59,7 +59,13 @@ class Session:
 
     def run_info(self) -> RunInfo:
         settings = self.run.settings
-        return RunInfo(settings.workspace, settings.grants, settings.strict, settings.toolset)
+        return RunInfo(
+            settings.workspace,
+            settings.grants,
+            settings.strict,
+            settings.toolset,
+            second_judge=settings.second_judge or "",
+        )
 
     def model_info(self, model: str | None, role: Role) -> ModelInfo:
         return self._models.provider(model, role).info

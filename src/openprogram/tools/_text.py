@@ -1,28 +1,16 @@
-"""What the file tools do with a file's bytes: decode, page, search and edit."""
+"""What the file tools do with a file's bytes: page, search and edit."""
 
-import codecs
 import difflib
 import re
 from collections.abc import Callable
 
 from openprogram.errors import ToolError
+from openprogram.formats.encodings import decode_exactly, plain_line_ends
 
 PAGE = 25_000
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _SEES_PAST_A_LINE = re.compile(r"\\[AZzDW]|\[\^|\(\?[^:P]|[*+?}]\+")
-
-
-def decode(name: str, data: bytes) -> str:
-    """The text, without its byte-order mark and with "\\n" for every line end."""
-    return _plain_line_ends(_decode_exactly(name, data))
-
-
-def encode(name: str, text: str) -> bytes:
-    try:
-        return text.encode()
-    except UnicodeEncodeError as error:
-        raise ToolError(f"The text for {name} has a character that UTF-8 cannot hold: {error.reason}") from None
 
 
 def page(text: str, offset: int, line: int) -> str:
@@ -56,8 +44,8 @@ def line_finder(regex: str) -> Callable[[str], list[tuple[int, str]]]:
 
 def edit(name: str, data: bytes, old: str, new: str) -> bytes:
     """The bytes with the one occurrence of `old` replaced. Lines that the edit leaves alone keep their ends."""
-    exact = _decode_exactly(name, data)
-    text, old, new = _plain_line_ends(exact), _plain_line_ends(old), _plain_line_ends(new)
+    exact, encoding = decode_exactly(name, data)
+    text, old, new = plain_line_ends(exact), plain_line_ends(old), plain_line_ends(new)
     start = _only_place(name, text, old)
     head = _shared_start(old, new)
     tail = _shared_start(old[head:][::-1], new[head:][::-1])
@@ -69,7 +57,7 @@ def edit(name: str, data: bytes, old: str, new: str) -> bytes:
     usual = ends[min(through, len(ends) - 1)] if ends else "\n"
     middle = re.sub("\n", lambda _: next(supply, usual), new[head : len(new) - tail])
     edited = exact[: first + ends[:before].count("\r\n")] + middle + exact[last + ends[:through].count("\r\n") :]
-    return (codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b"") + encode(name, edited)
+    return encoding.encode(name, edited)
 
 
 def _shared_start(one: str, other: str) -> int:
@@ -98,18 +86,3 @@ def _nearest(text: str, old: str) -> str:
     wanted = next((line for line in old.split("\n") if line not in text), old.strip().partition("\n")[0])
     close = difflib.get_close_matches(wanted[:200], lines, n=1)
     return f" Line {lines.index(close[0]) + 1} is close: {close[0]!r}" if close else ""
-
-
-def _decode_exactly(name: str, data: bytes) -> str:
-    try:
-        text = data.decode().removeprefix("\ufeff")  # the utf-8-sig codec is several times slower on small files
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ToolError(f"{name} is not UTF-8 text (see line {line}). If it is text, save it as UTF-8") from None
-    if "\0" in text:
-        raise ToolError(f"{name} is not UTF-8 text (it has NUL bytes). If it is text, save it as UTF-8")
-    return text
-
-
-def _plain_line_ends(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

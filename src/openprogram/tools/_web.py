@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from openprogram.agentic_programming.records import as_tool, perform
+from openprogram.core.values import encode
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,15 @@ def fetch_url(url: str) -> str:
 
 
 @as_tool
-def http_request(method: str, url: str, *, headers: dict[str, str] | None = None, json: Any = None) -> Response:
-    """Send an HTTP request, with `json` as its body. An error status is a result, not an error."""
+def http_request(
+    method: str, url: str, *, headers: dict[str, str] | None = None, json: Any = None, key: Any = None
+) -> Response:
+    """Send an HTTP request, with `json` as its body. An error status is a result, not an error.
+
+    `key` identifies a POST or PATCH, such as by an order's number, so that it is not sent again if its body changes.
+    """
     arguments = {"method": method, "url": url, "headers": headers, "json": json}
+    if key is not None:
+        arguments["key"] = encode(key)
     result = perform("http_request", arguments, writes=str(method).upper() not in ("GET", "HEAD", "OPTIONS"))
     return result and Response(**result)  # None if it was skipped

@@ -5,6 +5,7 @@ from typing import Any
 
 from openprogram import tools
 from openprogram.agentic_programming.records import stand_ins
+from openprogram.agentic_programming.scope import current
 from openprogram.core.grants import Grants
 from openprogram.tools import _files, _text
 
@@ -13,12 +14,17 @@ def read_file(path: str, offset: int = 0, line: int = 1) -> str:
     """Return the text of a file. A long one comes in pages, from the character `offset` or the `line` given."""
     if "read_file" in (stand_ins.get() or {}):
         return _text.page(tools.read_file(path), offset, line)
-    return _files.read_page(path, offset, line)
+    return _files.read_part(path, offset, line)
 
 
 def run_command(command: str, timeout: float = 120) -> tools.CommandResult:
     """Run a shell command in the workspace, and get its exit code and output."""
     return tools.run_command(command, timeout=timeout)
+
+
+def http_request(method: str, url: str, *, headers: dict[str, str] | None = None, json: Any = None) -> tools.Response:
+    """Send an HTTP request, with `json` as its body. An error status is a result, not an error."""
+    return tools.http_request(method, url, headers=headers, json=json)
 
 
 FOR_MODELS: dict[str, Callable[..., Any]] = {
@@ -29,9 +35,12 @@ FOR_MODELS: dict[str, Callable[..., Any]] = {
     "edit_file": tools.edit_file,
     "run_command": run_command,
     "fetch_url": tools.fetch_url,
-    "http_request": tools.http_request,
+    "http_request": http_request,
+    "read_pages": tools.read_pages,
+    "find_passages": tools.find_passages,
 }
 
+_SINCE_TOOLSET_2 = ("read_pages", "find_passages", "read_table", "query")
 _NEEDS = {
     "write_file": "write",
     "edit_file": "write",
@@ -44,6 +53,5 @@ _NEEDS = {
 def permitted(grants: Grants) -> list[Callable[..., Any]]:
     granted = {permission.partition("=")[0] for permission in grants.permissions}
     replaced = stand_ins.get() or {}
-    return [
-        tool for name, tool in FOR_MODELS.items() if name not in _NEEDS or _NEEDS[name] in granted or name in replaced
-    ]
+    names = [name for name in FOR_MODELS if current().run_info.toolset > 1 or name not in _SINCE_TOOLSET_2]
+    return [FOR_MODELS[name] for name in names if name not in _NEEDS or _NEEDS[name] in granted or name in replaced]

@@ -1,7 +1,6 @@
 """The files that a run may touch, under the same rules with or without a sandbox."""
 
 import builtins
-import codecs
 import contextlib
 import errno
 import hashlib
@@ -10,25 +9,33 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from openprogram.core import globs
 from openprogram.core.advice import denied
 from openprogram.core.disk import is_secret, read_regular, replace_file
 from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
+from openprogram.formats.documents import has_document_name, is_document, text_of
+from openprogram.formats.encodings import NotText, Warn
 from openprogram.tools import _text, listing
 
+T = TypeVar("T")
+
+PIPED = "-"
 MAX_FILE_BYTES = 64 << 20
 MAX_FOUND_CHARACTERS = 32 << 20
 
+_MAX_WARNINGS = 10
 _INSTALLATION = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 _LOCKS = [threading.RLock() for _ in range(64)]
 
 
 class Workspace:
-    """A `path` is what a caller wrote; a `name` is what `resolve` made of it."""
+    """A `path` is what a caller wrote; a `name` is what `resolve` made of it. "-" names the file `piped`."""
 
-    def __init__(self, root: str, grants: Grants) -> None:
+    def __init__(self, root: str, grants: Grants, piped: str = "") -> None:
+        self._piped = piped
         self.root = os.path.realpath(root)
         self._writable = [*([self.root] if "write" in grants else []), *grants.values("write")]
         self._readable = [self.root, *self._writable, *grants.values("read")]
@@ -36,6 +43,10 @@ class Workspace:
     def resolve(self, path: str, *, write: bool = False) -> str:
         """The file's one name, links followed: relative inside the workspace, and absolute under another grant."""
         path = os.fspath(path)
+        if path == PIPED and self._piped:
+            if write:
+                raise PermissionDenied('"-" is the piped input of the run, which cannot be written')
+            return PIPED
         try:
             real = os.path.realpath(os.path.join(self.root, path))
         except ValueError:
@@ -60,6 +71,8 @@ class Workspace:
     def resolve_pattern(self, pattern: str) -> str:
         """The pattern in terms of names: its leading folders are resolved, so it can be matched against writes."""
         pattern = os.fspath(pattern) or "."
+        if pattern == PIPED:
+            return pattern
         if pattern.startswith(self.root + "/"):  # the workspace's own name may have brackets
             pattern = "." + pattern[len(self.root) :]
         parts = pattern.split("/")
@@ -81,6 +94,8 @@ class Workspace:
     def list(self, pattern: str = "**/*") -> builtins.list[str]:
         """The sorted names of the matching files that no `.gitignore` excludes."""
         pattern = self.resolve_pattern(pattern)
+        if pattern == PIPED and self._piped:
+            return [PIPED]
         top, lead = self.root, ""
         if os.path.isabs(pattern):
             if os.path.isfile(pattern):
@@ -96,43 +111,62 @@ class Workspace:
         names.sort()
         return [lead + name for name in names] if lead else names
 
-    def read(self, name: str) -> str:
-        return _text.decode(name, self._bytes(name))
+    def path_of(self, name: str) -> str:
+        """Where the file is on disk."""
+        if name == PIPED and self._piped:
+            return self._piped
+        return name if name.startswith("/") else f"{self.root}/{name}"
 
-    def search(
-        self, regex: str, pattern: str = "**/*", warn: Callable[[str], None] | None = None
-    ) -> builtins.list[str]:
-        """The matching lines, as "name:line: text". Binary files are passed over; `warn` hears of others that are."""
-        find = _text.line_finder(regex)
+    def read_bytes(self, name: str, limit: int = MAX_FILE_BYTES) -> bytes:
+        try:
+            return read_regular(self.path_of(name), limit)
+        except OSError as error:
+            reason = "Nothing was piped to this run" if name == PIPED and not self._piped else error.strerror
+            raise OSError(error.errno, reason, name) from None
+
+    def read(self, name: str, warn: Warn = None, encoding: str | None = None) -> str:
+        """The text, as `read_file` gives it."""
+        return text_of(name, self.read_bytes(name), warn, encoding)
+
+    def read_each(
+        self, tool: str, pattern: str, parse: Callable[[str, bytes, Warn], T], warn: Warn
+    ) -> Iterator[tuple[str, T]]:
+        """Each matching file's name and parsed content. Binary files are skipped, and unreadable ones with a warning."""
         names = self.list(pattern)
-        named_outright = names == [self.resolve_pattern(pattern)]
-        lead = "" if names and os.path.isabs(names[0]) else self.root + "/"
-        found: builtins.list[str] = []
-        unread, size = [], 0
+        is_one_file = names == [self.resolve_pattern(pattern)]
+        problems = []
         for name in names:
             data = b""
             try:
-                data = read_regular(lead + name, MAX_FILE_BYTES)
-                lines = find(_text.decode(name, data))
-            except (OSError, ToolError):
-                if named_outright:
-                    self.read(name)
-                if b"\0" not in data or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                    unread.append(name)
-                continue
-            for number, line in lines:
+                data = self.read_bytes(name)
+                yield name, parse(name, data, warn)
+            except (OSError, ToolError) as error:
+                if is_one_file:
+                    raise
+                if has_document_name(name) or not (isinstance(error, NotText) or is_document(name, data)):
+                    problems.append(f"{name}: {error.strerror}" if isinstance(error, OSError) else str(error))
+        if warn:
+            for problem in problems[:_MAX_WARNINGS]:
+                warn(f"{tool} skipped a file. {problem}")
+            if len(problems) > _MAX_WARNINGS:
+                warn(f"{tool} skipped {len(problems) - _MAX_WARNINGS} more files that it could not read")
+
+    def search(self, regex: str, pattern: str = "**/*", warn: Warn = None) -> builtins.list[str]:
+        """The matching lines, as "name:line: text"."""
+        find = _text.line_finder(regex)
+        found: builtins.list[str] = []
+        size = 0
+        for name, text in self.read_each("search_files", pattern, text_of, warn):
+            for number, line in find(text):
                 found.append(f"{name}:{number}: {line}")
                 size += len(found[-1])
             if size > MAX_FOUND_CHARACTERS:
                 raise ToolError(f"{regex!r} finds over {MAX_FOUND_CHARACTERS >> 20} MiB of lines. Narrow the search")
-        if unread and warn:
-            more = f" and {len(unread) - 5} more" if len(unread) > 5 else ""
-            warn(f"search_files passed over {', '.join(unread[:5])}{more}: not UTF-8, too large or unreadable")
         return found
 
     def digest(self, name: str) -> str:
         """The SHA-256 of the file's bytes, or "" if there is no such file."""
-        path = os.path.join(self.root, name)
+        path = self.path_of(name)
         if not os.path.isfile(path):
             return ""
         with _naming(name), open(path, "rb") as file:
@@ -140,7 +174,7 @@ class Workspace:
 
     def edited(self, name: str, old: str, new: str) -> bytes:
         """What the file would hold with its one `old` replaced by `new`."""
-        return _text.edit(name, self._bytes(name), old, new)
+        return _text.edit(name, self.read_bytes(name), old, new)
 
     def lock(self, name: str) -> contextlib.AbstractContextManager[bool]:
         """Hold this from `edited` to `replace`, so that two branches that edit one file both take effect."""
@@ -161,10 +195,6 @@ class Workspace:
                 if path not in self._writable or error.errno not in (errno.EROFS, errno.EACCES, errno.EBUSY):
                     raise
                 _overwrite(path, data)
-
-    def _bytes(self, name: str) -> bytes:
-        with _naming(name):
-            return read_regular(os.path.join(self.root, name), MAX_FILE_BYTES)
 
     def _is_readable_file(self, link: str) -> bool:
         try:

@@ -1,6 +1,7 @@
 """Start a worker: a confined Python that can import only what a workflow may."""
 
 import os
+import re
 import sys
 import sysconfig
 from importlib.util import find_spec
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from openprogram import sandbox
 from openprogram.core.settings import Settings
+from openprogram.formats import LIBRARIES, LIBRARY_PATH_VARIABLE
 from openprogram.sandbox import Process
 from openprogram.sandbox.keeper import PYTHON
 
@@ -17,16 +19,18 @@ _IMPORTABLE = (
     *("openprogram", "pydantic"),
     *("pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),  # what Pydantic needs
 )
+_COMPILED_PARTS = re.compile(r"pillow\.libs$|\w+__mypyc\.")  # Pillow and chardet install these beside their packages
 
 
 def start_worker(settings: Settings, argv: list[str], import_paths: list[Path]) -> Process:
     """Run `python -S -s -P *argv` in the workspace. `import_paths` are readable, and first on its import path."""
     scratch = sandbox.scratch_folder(settings)
-    scope = Path(scratch.name, "lib")
+    scope, parsers = Path(scratch.name, "lib"), Path(scratch.name, "parsers")
     folders = [*map(os.path.realpath, import_paths), str(scope)]
-    readable = [*_interpreter(), *folders, *_link_modules(scope)]
+    readable = [*_interpreter(), *folders, *_link_modules(scope), *_link_parsers(parsers)]
     variables = {
         "PYTHONPATH": os.pathsep.join(_listable(folder, scope / f".{index}") for index, folder in enumerate(folders)),
+        LIBRARY_PATH_VARIABLE: f"{parsers}{os.pathsep}{scope}",
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
@@ -46,6 +50,18 @@ def _interpreter() -> list[str]:
     """Its parts, not its whole prefix, which may be ~/.local."""
     folders = (os.path.join(sys.base_prefix, name) for name in ("lib", "lib64", "ssl", "share/zoneinfo", "Python"))
     return [PYTHON, sysconfig.get_path("stdlib"), *folders]
+
+
+def _link_parsers(folder: Path) -> list[str]:
+    """They get a folder of their own, so a workflow's dependencies may be other versions of the same libraries."""
+    folder.mkdir()
+    places = [os.path.dirname(spec.origin) for spec in map(find_spec, LIBRARIES) if spec and spec.origin]
+    for site in set(map(os.path.dirname, places)):
+        places += [os.path.join(site, name) for name in os.listdir(site) if _COMPILED_PARTS.match(name)]
+    links = {os.path.basename(place): os.path.realpath(place) for place in places}
+    for name, target in links.items():
+        (folder / name).symlink_to(target)
+    return [str(folder), *links.values()]
 
 
 def _link_modules(scope: Path) -> list[str]:

@@ -1,0 +1,55 @@
+"""The parsers of Word, PowerPoint, Excel, OpenDocument, EPUB and RTF files. They run in the parser process."""
+
+import io
+import re
+import zipfile
+
+import anydoc
+
+_SLIDE_LISTS = {
+    "pptx": ("ppt/presentation.xml", re.compile(rb"<p:sldId\s[^<>]*?r:id=[^<>]*/>")),
+    "odp": ("content.xml", re.compile(rb"<draw:page\s[^<>]*/>|<draw:page\s.*?</draw:page>", re.DOTALL)),
+}
+
+
+def markdown(data: bytes) -> str:
+    try:
+        return anydoc.to_markdown_bytes(data, ocr="reject")
+    except anydoc.EncryptedError:
+        raise ValueError("it is encrypted. Save a copy without a password") from None
+    except anydoc.ResourceLimitError as error:
+        raise ValueError(f"it is too large or too deeply nested when unpacked ({error})") from None
+    except anydoc.ConvertError as error:
+        if anydoc.format_from_bytes(data) is None and _is_whole_archive(data):
+            raise ValueError("it is an archive, not a document. Unpack it first") from None
+        raise ValueError(f"it is damaged, truncated or of an unknown format ({error})") from None
+
+
+def pages(data: bytes) -> list[str]:
+    """A slide or a sheet is a page. Other files do not store where their pages end, so they are one page."""
+    text, kind = markdown(data), anydoc.format_from_bytes(data)
+    if kind in _SLIDE_LISTS:
+        return _slides(data, *_SLIDE_LISTS[kind]) or [text]
+    return re.split(r"\n\n(?=## )", text) if kind in ("xlsx", "ods") else [text]
+
+
+def _slides(data: bytes, part: str, slide: re.Pattern[bytes]) -> list[str]:
+    """anydoc does not mark where a slide ends, so it is given a copy of the presentation for each slide alone."""
+    shared = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as whole, zipfile.ZipFile(shared, "w") as copy:
+        listing = whole.read(part) if part in whole.namelist() else b""
+        for name in whole.namelist():
+            if name != part and name.endswith((".xml", ".rels", "mimetype")):
+                copy.writestr(name, whole.read(name))
+    found = list(slide.finditer(listing))
+    texts = []
+    for one in found:
+        alone = io.BytesIO(shared.getvalue())
+        with zipfile.ZipFile(alone, "a") as copy:
+            copy.writestr(part, listing[: found[0].start()] + one[0] + listing[found[-1].end() :])
+        texts.append(markdown(alone.getvalue()))
+    return texts
+
+
+def _is_whole_archive(data: bytes) -> bool:
+    return zipfile.is_zipfile(io.BytesIO(data))

@@ -1,0 +1,87 @@
+"""The PDF parsers. They run in the parser process."""
+
+import base64
+import io
+from typing import Any
+
+import pypdfium2
+import pypdfium2.raw as raw
+
+_LONG_SIDE_PIXELS = 1568
+_STAMP_CHARACTERS = 200  # a scanner may add this much text of its own: a name, a date, a page number
+
+
+def pages(data: bytes) -> tuple[list[str], list[int]]:
+    """The text of each page, and the numbers of the pages that show something but have no text layer."""
+    texts, scanned = [], []
+    with _open(data) as document:
+        for number, page in enumerate(document, 1):
+            texts.append(_text(page))
+            if _is_scanned(page, texts[-1]):
+                scanned.append(number)
+            page.close()
+    return texts, scanned
+
+
+def markdown(data: bytes) -> str | None:
+    """The text with its headings and tables. None if a page is scanned, since anydoc would leave it out unnoticed."""
+    import anydoc
+
+    with _open(data) as document:
+        for page in document:
+            if not _is_plain(page) and _is_scanned(page, _text(page)):
+                return None
+            page.close()
+    try:
+        return anydoc.to_markdown_bytes(data, "pdf", ocr="reject").strip() or None
+    except anydoc.ConvertError:
+        return None
+
+
+def page_count(data: bytes) -> int:
+    with _open(data) as document:
+        return len(document)
+
+
+def pictures(data: bytes, first: int, last: int) -> list[str]:
+    """These pages as JPEG files in base64."""
+    rendered = []
+    with _open(data) as document:
+        document.init_forms()
+        for index in range(first - 1, last):
+            page, file = document[index], io.BytesIO()
+            page.render(scale=_LONG_SIDE_PIXELS / max(page.get_size())).to_pil().save(file, "JPEG", quality=85)
+            rendered.append(base64.b64encode(file.getvalue()).decode())
+            page.close()
+    return rendered
+
+
+def _open(data: bytes) -> Any:
+    try:
+        return pypdfium2.PdfDocument(data)
+    except pypdfium2.PdfiumError as error:
+        if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
+            raise ValueError("it is encrypted. Save a copy without a password") from None
+        raise ValueError("it is a damaged or truncated PDF") from None
+
+
+def _text(page: Any) -> str:
+    text: str = page.get_textpage().get_text_bounded()
+    return text.replace("\r\n", "\n").replace("\x02", "")  # PDFium puts \x02 for a hyphen at the end of a line
+
+
+def _is_plain(page: Any) -> bool:
+    """A quick test that spares most pages the work of laying out their text: it has text, and no image."""
+    count = raw.FPDFPage_CountObjects(page)
+    kinds = {raw.FPDFPageObj_GetType(raw.FPDFPage_GetObject(page, index)) for index in range(count)}
+    return kinds - {raw.FPDF_PAGEOBJ_PATH} == {raw.FPDF_PAGEOBJ_TEXT}
+
+
+def _is_scanned(page: Any, text: str) -> bool:
+    if len(text) > _STAMP_CHARACTERS:
+        return False
+    if not text.strip():
+        return any(part.type != raw.FPDF_PAGEOBJ_TEXT for part in page.get_objects())
+    boxes = [image.get_bounds() for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])]
+    covered = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
+    return bool(covered > page.get_width() * page.get_height() / 2)

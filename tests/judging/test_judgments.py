@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 
 from openprogram import Runtime, conditional, goal, route, validate_and_retry
-from openprogram.agentic_programming.judging import judge
+from openprogram.agentic_programming.judging import Verdict, judge
 from openprogram.agentic_programming.judging.evidence import Evidence
 from openprogram.core.protocol import Message, ModelInfo, Reply, ToolCall
+from openprogram.embedded.judge.commands import last_success
 from openprogram.errors import GoalNotMet
 from openprogram.journal import open_journal
 from openprogram.journal.views import checkpoints
@@ -180,14 +181,44 @@ def test_only_a_doubtful_verdict_gets_a_second_look(chances, holds):
     assert next(replies, None) is None
 
 
-def test_capable_models_formula_overrules_its_own_count_in_one_request():
-    reply = {"verdict": "YES", "reason": "Five.", "formula": 'count("files") >= 5 and True'}
-    with scripted([reply]) as model:
+@pytest.mark.parametrize("final", ["YES", "NO"])
+def test_capable_model_is_shown_a_measurement_that_disagrees_and_has_the_last_word(final):
+    replies = [
+        {"verdict": said, "reason": "So it is.", "formula": 'count("files") >= 5 and True'} for said in ("YES", final)
+    ]
+    model, notes = ScriptedModel(replies), []
+    with Runtime(model=model, on_event=lambda event: event.call and notes.append(event.call.note)):
         verdict = judge("5 files or more, well described", FILES)
-    assert (verdict.holds, verdict.reason, len(model.requests)) == (False, "3 files; at least 5 are needed", 1)
+    assert (verdict.holds, verdict.reason, len(model.requests)) == (final == "YES", "So it is.", 2)
+    assert "3 files; at least 5 are needed" in model.prompts[1]
+    assert f"said YES, was shown a measurement (3 files; at least 5 are needed), and then said {final}" in notes[-1]
 
 
-@pytest.mark.parametrize("formula", ["", "nonsense(", 'count("files") >= 7', 'count("modules") >= 5', None])
+def test_measurement_that_agrees_is_the_reason_and_costs_no_request():
+    with scripted([{"verdict": "NO", "reason": "Few.", "formula": 'count("files") >= 5'}]):
+        assert judge("File count >= 5", FILES).reason == "3 files; at least 5 are needed"
+
+
+@pytest.mark.parametrize("reply", ["C#", "C++", "C.NET", "C-", "C 99", "C Sharp"])
+def test_option_is_not_matched_by_its_prefix(reply):
+    with scripted([reply, "Java."]):
+        assert route("Which language?", ["C", "Java"], "x") == "Java"
+
+
+def test_callable_check_may_give_its_reason():
+    assert judge(lambda text: (False, "Too short."), "a") == Verdict(False, "Too short.")
+    assert judge(lambda text: (True, ""), "a").holds
+
+
+def test_awaitable_is_never_a_pass():
+    async def never():
+        return False
+
+    with pytest.raises(TypeError, match="awaitable"):
+        judge(lambda text: (never(), "why"), "a")
+
+
+@pytest.mark.parametrize("formula", ["", "nonsense(", 'format("xml")', 'count("modules") >= 5', None])
 def test_capable_models_verdict_stands_without_a_sound_formula(formula):
     with scripted([{"verdict": "YES", "reason": "Five.", "formula": formula}]):
         assert judge("File count >= 5", FILES).reason == "Five."
@@ -222,25 +253,27 @@ def pursue(condition, commands, judged, small=True):
 )
 def test_claim_of_success_does_not_outweigh_the_commands(commands, reason):
     with pytest.raises(GoalNotMet, match=reason):
-        pursue("The tests pass", commands, [])
+        pursue("The tests pass", commands, ["pass"])
 
 
-def test_large_judge_is_overruled_only_where_the_condition_is_that_something_passes():
-    with pytest.raises(GoalNotMet, match="`pytest` exited with 1"):
-        pursue("The tests pass", [("pytest", 1)], ["YES"], small=False)
+def test_capable_judge_is_asked_again_while_a_command_that_the_condition_names_fails():
+    with pytest.raises(GoalNotMet, match="They fail"):
+        pursue("The tests pass", [("pytest", 1)], ["YES", "NO. They fail."], small=False)
+    assert pursue("The tests pass", [("pytest", 1)], ["YES", "YES"], small=False)
+    assert pursue("The tests pass", [("pytest", 0), ("cd tests && grep -r TODO .", 1)], ["YES"], small=False)
     assert pursue("The differences are listed", [("diff a b", 1)], ["YES"], small=False)
 
 
 def test_failure_that_was_put_right_or_was_wanted_goes_to_the_model():
     assert pursue("The tests pass", [("pytest", 127), ("python -m pytest", 0), ("grep TODO a.py", 1)], ["YES"])
-    assert pursue("The new test fails", [("pytest", 1)], ["YES"])
+    assert pursue("The new test fails", [("pytest", 1)], ["fail", "YES"])
 
 
 def test_small_judge_is_told_of_a_pass_only_if_nothing_was_changed_since():
     ran = (ToolCall("1", "run_command", '{"command": "pytest"}'), Message("tool", '{"exit_code": 0}'))
     read, edited = ((ToolCall("2", name, "{}"), Message("tool", "")) for name in ("read_file", "edit_file"))
-    assert Evidence([ran, read]).success() == "\n`pytest` ran and passed."
-    assert Evidence([ran, edited]).success() == ""
+    assert last_success(Evidence([ran, read])) == "\n`pytest` ran and passed."
+    assert last_success(Evidence([ran, edited])) == ""
 
 
 def test_order_of_options_changes_no_request():
@@ -278,4 +311,4 @@ def test_small_model_looks_again_only_in_doubt_and_is_not_misled_by_position(rat
     with Runtime(model=model, on_event=lambda event: event.call and notes.append(event.call.note)):
         assert route("Which?", options, "text") == "yak"
     assert len(model.requests) == requests
-    assert notes[-1].endswith("% sure")
+    assert "% sure" in notes[-1]

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 from openprogram.agentic_programming.judging.formula import Formula, Test, tests_of
 from openprogram.agentic_programming.judging.reading import Verdict
@@ -60,7 +60,17 @@ FORMATS = {
 }
 
 
-def compute(formula: Formula, text: str, reader: Reader) -> Verdict:
+class _NoReader:
+    def _decline(self, *arguments: object, **named: object) -> NoReturn:
+        raise Unmeasurable
+
+    judge = find = value = _decline
+
+
+_NO_READER = _NoReader()
+
+
+def compute(formula: Formula, text: str, reader: Reader = _NO_READER) -> Verdict:
     """The model is asked only while Python's own figures leave the answer open."""
     if isinstance(formula, Test):
         return _test(formula, text, reader)
@@ -89,6 +99,8 @@ def _test(test: Test, text: str, reader: Reader) -> Verdict:
         case "word" | "has" | "files":
             return _occurrences(test, text, reader)
         case "longest":
+            if subject not in UNITS or test.part not in PARTS:
+                raise Unmeasurable
             most = max(map(UNITS[subject].count, PARTS[test.part](text)), default=0)
             return _against(test, most, f"The longest {test.part} has {most} {subject}")
         case "value":
@@ -102,6 +114,8 @@ def _test(test: Test, text: str, reader: Reader) -> Verdict:
             fact = f"{test.measure} with" if found else f"does not {test.measure[:-1]} with"
             return Verdict(test.accepts(found), f"The text {fact} {subject!r}")
         case "format":
+            if subject not in FORMATS:
+                raise Unmeasurable
             found = FORMATS[subject].fits(text)
             return Verdict(test.accepts(found), f"The text is {'' if found else 'not '}{subject}")
         case "given":

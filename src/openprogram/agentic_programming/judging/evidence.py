@@ -10,22 +10,23 @@ from openprogram.core.protocol import Message, ToolCall
 
 ToolUse = tuple[ToolCall, Message]
 
-_READERS = ("list_files", "read_file", "search_files", "fetch_url")
-_ONLY_LOOKS = re.compile(r"\s*(?:cat|ls|head|tail|grep|rg|find|echo|pwd|which|wc)\b[^;&]*")
-_ON_RUNNING = re.compile(
-    r"\b(?:tests?|suite|build|checks?)\b.{0,30}\b(?:pass|succe|green)|\bexits?\b|\bcompiles\b|测试.{0,6}通过",
-    re.IGNORECASE,
+READERS = (
+    *("list_files", "read_file", "search_files", "fetch_url"),
+    *("read_pages", "read_table", "find_passages"),
 )
-_ON_PASSING = re.compile(rf"{_ON_RUNNING.pattern}|\b(?:passes|succeeds|succeeded)\b", re.IGNORECASE)
-_WANTS_FAILURE = re.compile(r"\bfail|\breproduc|non-?zero|\bexit.{0,15}[1-9]|失败|复现", re.IGNORECASE)
-_DENIES = re.compile(r"\b(?:not?|none|never|without|fix\w*|pass\w*)\b|n['’]t|[不没无]|通过", re.IGNORECASE)
+_ONLY_LOOKS = re.compile(r"\s*(?:cd [^;&]+&&\s*)?(?:cat|ls|head|tail|grep|rg|find|echo|pwd|which|wc)\b[^;&]*")
 
 
 @dataclass(frozen=True)
-class _Command:
+class Command:
+    """A command that an agent ran. `exit_code` is None if it did not finish."""
+
     line: str
     exit_code: int | None
     output: str
+
+    def is_named_in(self, text: str) -> bool:
+        return bool(_words(self.line) & _words(text))
 
     def complaint(self) -> str:
         ending = "could not finish" if self.exit_code is None else f"exited with {self.exit_code}"
@@ -41,7 +42,7 @@ class Evidence:
 
     @property
     def only_read(self) -> bool:
-        return all(call.name in _READERS for call, _ in self.steps)
+        return all(call.name in READERS for call, _ in self.steps)
 
     def describe(self, characters: int) -> str:
         """The latest calls, and the latest command however long ago it ran. Each cut is marked."""
@@ -59,52 +60,27 @@ class Evidence:
         omitted = len(self.steps) - len(listed)
         return "\n".join([f"({omitted} earlier calls are left out.)"] * bool(omitted) + lines[::-1])
 
-    def success(self) -> str:
-        """In words, if the last thing done was a command that passed: a small model reads little into a silent 0."""
-        last = [step for step in self.steps if step[0].name not in _READERS][-1:]
-        return "".join(f"\n`{cut(ran.line, 200)}` ran and passed." for ran in _commands(last) if ran.exit_code == 0)
-
-    def objection(self, condition: str) -> str | None:
-        """Why a small model must not be asked: a command failed and has not passed since, or nothing was run."""
-        if _wants_failure(condition):
-            return None
-        if failing := self._failing(condition):
-            return failing[-1].complaint()
-        ran = any(call.name not in (*_READERS, "write_file", "edit_file") for call, _ in self.steps)
-        if self.could_run and not ran and _ON_RUNNING.search(condition):
-            return "No command was run that would show it."
-        return None
-
-    def contradiction(self, condition: str) -> str | None:
-        """Why no model's YES can stand: the condition is that something passes, and a command still fails."""
-        if _wants_failure(condition) or not _ON_PASSING.search(condition):
-            return None
-        failing = self._failing(condition)
-        return failing[-1].complaint() if failing else None
-
-    def _failing(self, condition: str) -> list[_Command]:
-        failing: list[_Command] = []
-        for command in _commands(self.steps):
+    def failing(self, condition: str) -> list[Command]:
+        """The commands that failed and have not passed since."""
+        failing: list[Command] = []
+        for command in commands_in(self.steps):
             if command.exit_code != 0:
                 failing.append(command)
                 continue
-            # A later success excuses a false start, but only a like command excuses one that the condition is about.
-            about = (earlier for earlier in failing if _words(earlier.line) & _words(condition))
-            failing = [earlier for earlier in about if not _words(earlier.line) & _words(command.line)]
+            # Any later success clears a false start. A command that the condition names must itself pass.
+            named = (earlier for earlier in failing if earlier.is_named_in(condition))
+            failing = [earlier for earlier in named if not earlier.is_named_in(command.line)]
         return failing
 
 
-def _wants_failure(condition: str) -> bool:
-    return bool(_WANTS_FAILURE.search(condition) and not _DENIES.search(condition))
-
-
-def _commands(steps: Sequence[ToolUse]) -> Iterator[_Command]:
+def commands_in(steps: Sequence[ToolUse]) -> Iterator[Command]:
+    """The commands among the steps, without those that only look: a search that finds nothing is no failure."""
     for call, result in steps:
         if call.name == "run_command" and (found := re.search(r'"command":\s*("(?:[^"\\]|\\.)*")', call.arguments)):
             line = found[1][1:-1]
             code = re.match(r'\{"exit_code": (-?\d+)', result.text)
             if not _ONLY_LOOKS.fullmatch(line):
-                yield _Command(line, int(code[1]) if code else None, _output(result.text))
+                yield Command(line, int(code[1]) if code else None, _output(result.text))
 
 
 def _output(result: str) -> str:

@@ -1,14 +1,14 @@
-"""The judge for a capable model: one request, whose reply may carry a formula for Python to check the verdict by."""
+"""The judge for a capable model. Python checks what it can measure, and the model has the last word."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
 
 from openprogram.agentic_programming.judging.compute import Unmeasurable, compute
+from openprogram.agentic_programming.judging.evidence import Evidence
 from openprogram.agentic_programming.judging.formula import parse
 from openprogram.agentic_programming.judging.openings import request
-from openprogram.agentic_programming.judging.reading import Verdict, decide
-from openprogram.agentic_programming.judging.vetting import vet
+from openprogram.agentic_programming.judging.reading import Decision, Verdict, decide
 
 _OPENING = Path(__file__).parent / "prompts" / "hosted.toml"
 _SCHEMA = {
@@ -20,22 +20,45 @@ _SCHEMA = {
     },
     "required": ["verdict", "reason", "formula"],
 }
+_ASK_AGAIN = (
+    "{prompt}\n\nYour first verdict was {choice}, but a program measured this: {facts}\n"
+    "The program counts exactly, but may have measured the wrong thing or only part of the condition. "
+    "Give your final verdict on the whole condition. Begin with YES or NO."
+)
 
 
-class _NoReader:
-    def _decline(self, *arguments: object, **named: object) -> NoReturn:
-        raise Unmeasurable
+def judge(prompt: str, condition: str, text: str, evidence: Evidence, model: str | None) -> Verdict:
+    """One request, and one more if a measurement disagrees with the verdict."""
+    first = _ask(prompt, model)
+    verdict = _verdict(first, condition)
+    measured = _measure(first, condition, text, evidence)
+    if measured is None or not measured.reason:
+        return verdict
+    if measured.holds == verdict.holds:
+        return Verdict(verdict.holds, measured.reason, verdict.confidence)
+    final = _ask(_ASK_AGAIN.format(prompt=prompt, choice=first.choice, facts=measured.reason), model)
+    history = f"It said {first.choice}, was shown a measurement ({measured.reason}), and then said {final.choice}."
+    return replace(_verdict(final, condition), history=history)
 
-    judge = find = value = _decline
+
+def _ask(prompt: str, model: str | None) -> Decision:
+    return decide(request(_OPENING, prompt, model, choices=("YES", "NO"), schema=_SCHEMA))
 
 
-def judge_at_once(prompt: str, condition: str, text: str | None, model: str | None) -> Verdict:
-    """With no `text` to measure, the model's verdict stands."""
-    decision = decide(request(_OPENING, prompt, model, choices=("YES", "NO"), schema=_SCHEMA))
+def _verdict(decision: Decision, condition: str) -> Verdict:
     holds = decision.choice == "YES"
     reason = decision.reason or f"This {'holds' if holds else 'does not hold'}: {condition}"
-    if text is not None and (formula := parse(decision.formula)) and (formula := vet(formula, condition)):
+    return Verdict(holds, reason + decision.percent_sure, decision.confidence, decision.is_close)
+
+
+def _measure(decision: Decision, condition: str, text: str, evidence: Evidence) -> Verdict | None:
+    """What Python finds: a command that the condition names and that still fails, or the value of the formula."""
+    if decision.choice == "YES":
+        for command in reversed(evidence.failing(condition)):
+            if command.is_named_in(condition):
+                return Verdict(False, command.complaint())
+    # Once an agent has changed things, the condition may be about those, and measuring its answer would mislead.
+    if evidence.only_read and (formula := parse(decision.formula)):
         with suppress(Unmeasurable):
-            measured = compute(formula, text, _NoReader())
-            return Verdict(measured.holds, measured.reason or reason)
-    return Verdict(holds, reason + decision.confidence)
+            return compute(formula, text)
+    return None

@@ -1,10 +1,12 @@
 """Verdicts and choices. Each is one `llm` checkpoint, however many requests it takes."""
 
+import inspect
 import json
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 from openprogram.agentic_programming.judging.evidence import Evidence
 from openprogram.agentic_programming.judging.openings import request
@@ -22,29 +24,46 @@ _NO_EVIDENCE = Evidence()
 def judge(check: Check, value: Any, *, evidence: Evidence = _NO_EVIDENCE, model: str | None = None) -> Verdict:
     """Whether the check holds for the value. `evidence` is the tool calls behind it."""
     if callable(check):
-        holds = bool(check(value))
-        return Verdict(holds, "The check passed." if holds else "The check returned false.")
+        return _verdict_of(check(value))
     return _judge(check, as_text(value), evidence, model)
+
+
+def _verdict_of(returned: object) -> Verdict:
+    """A callable check returns whether it holds, or that and a reason."""
+    holds, reason = returned, ""
+    if isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], str):
+        holds, reason = returned
+    if inspect.isawaitable(holds):
+        if inspect.iscoroutine(holds):
+            holds.close()
+        raise TypeError("The check returned an awaitable, not a verdict. Make it an ordinary function")
+    return Verdict(bool(holds), reason or ("The check passed." if holds else "The check returned false."))
 
 
 @ambient
 def _judge(condition: str, text: str, evidence: Evidence, model: str | None) -> Verdict:
-    # These compile many patterns, which a workflow that never judges should not wait for.
-    from openprogram.agentic_programming.judging.hosted import judge_at_once
+    # This compiles many patterns, which a workflow that never judges should not wait for.
+    from openprogram.agentic_programming.judging import hosted
 
     results = evidence.describe(_EVIDENCE)
     seen = results and f"\n\n{_tagged('tool_results', results)}"
     prompt = f"{_tagged('text', text)}{seen}\n\nCondition: {condition}\nDoes it hold? Begin with YES or NO."
+
+    def ask(model: str | None) -> Verdict:
+        if own := own_judge(current().host.model_info(model, "judge")):
+            return cast(Verdict, own.judge(condition, text, evidence, model))
+        return hosted.judge(prompt, condition, text, evidence, model)
+
     with CallGroup("llm", "judge", prompt, asked=(condition, text), accepts={"enum": ["YES", "NO"]}) as node:
         if node.correction:
             return Verdict(node.shows(node.correction.value) == "YES", "A person gave this verdict.")
-        if own := own_judge(current().host.model_info(model, "judge")):
-            verdict: Verdict = own.judge(condition, text, evidence, model)
-        else:
-            verdict = judge_at_once(prompt, condition, text if evidence.only_read else None, model)
-            if verdict.holds and (objection := evidence.contradiction(condition)):
-                verdict = Verdict(False, objection)
-        node.shows("YES" if verdict.holds else "NO", verdict.reason)
+        verdict = ask(model)
+        if verdict.doubtful and (second := current().run_info.second_judge):
+            history = _escalation("YES" if verdict.holds else "NO", verdict.confidence, second)
+            verdict = ask(second)
+            verdict = replace(verdict, history=f"{history} {verdict.history}")
+        note = f"{verdict.reason} {verdict.history}".strip()
+        node.shows("YES" if verdict.holds else "NO", note, verdict.confidence, verdict.doubtful)
     return verdict
 
 
@@ -54,14 +73,25 @@ def choose(question: str, options: Sequence[str], context: Any) -> str:
     text, options = as_text(context), tuple(sorted(options, key=lambda option: (option.casefold(), option)))
     listed = "\n".join(f"- {option}" for option in options)
     prompt = f"{_tagged('text', text)}\n\n{question}\n{listed}\nReply with one of these options."
+
+    def ask(model: str | None) -> Decision:
+        if own := own_judge(current().host.model_info(model, "judge")):
+            return cast(Decision, own.choose(question, options, text, model))
+        return decide(request(None, prompt, model, choices=options))
+
     with CallGroup("llm", "route", prompt, asked=(question, options, text), accepts={"enum": list(options)}) as node:
         if node.correction:
             return node.shows(str(node.correction.value))
-        if own := own_judge(current().host.model_info(None, "judge")):
-            decision: Decision = own.choose(question, options, text)
-        else:
-            decision = decide(request(None, prompt, None, choices=options))
-        return node.shows(decision.choice, (decision.reason + decision.confidence).strip())
+        decision, history = ask(None), ""
+        if decision.is_close and (second := current().run_info.second_judge):
+            history = _escalation(decision.choice, decision.confidence, second)
+            decision = ask(second)
+        note = f"{decision.reason}{decision.percent_sure} {history}".strip()
+        return node.shows(decision.choice, note, decision.confidence, decision.is_close)
+
+
+def _escalation(choice: str, confidence: float | None, second_judge: str) -> str:
+    return f"The first judge said {choice}, {confidence:.0%} sure, so {second_judge} decided."
 
 
 def as_text(value: Any) -> str:

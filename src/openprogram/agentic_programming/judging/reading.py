@@ -12,14 +12,22 @@ from openprogram.errors import JudgmentError
 _LEADING_MARKUP = re.compile(r"```\w*\n|</?\w+>|\\(?:boxed|text)\{|[\W_]")
 _EMPHASIS = re.compile(r"[*`]")
 _SAME_WORD = re.compile(r"[a-z0-9]|[-'’_/][a-z0-9]|[^\W\d_](?<![\u2e80-\U0003ffff])", re.IGNORECASE)
+# What makes a longer name of an option, as in C#, Node.js, A- and New York City.
+_SAME_NAME = re.compile(rf"(?i:{_SAME_WORD.pattern})|[#+&@%=^~$]|[.:][A-Za-z0-9]|-(?:-|$)| [A-Z0-9&+]")
 _VERDICT_KEYS = ("verdict", "answer", "choice", "option", "value")
 _FORMULA = re.compile(r"^\W{0,4}formula\W{0,4}:(.*)", re.IGNORECASE | re.MULTILINE)
+_CLOSE = 0.8
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """`reason` goes to the retry. `history` is only for the record, and says why the model was asked again."""
+
     holds: bool
     reason: str
+    confidence: float | None = None
+    doubtful: bool = False
+    history: str = ""
 
 
 @dataclass(frozen=True)
@@ -32,10 +40,17 @@ class Decision:
     probabilities: dict[str, float] | None = None
 
     @property
-    def confidence(self) -> str:
+    def confidence(self) -> float | None:
+        return (self.probabilities or {}).get(self.choice)
+
+    @property
+    def is_close(self) -> bool:
+        return self.confidence is not None and self.confidence < _CLOSE
+
+    @property
+    def percent_sure(self) -> str:
         """For the end of a reason."""
-        chance = (self.probabilities or {}).get(self.choice)
-        return f" {chance:.0%} sure" if chance else ""
+        return f" {self.confidence:.0%} sure" if self.confidence else ""
 
 
 def decide(request: ModelRequest) -> Decision:
@@ -77,10 +92,11 @@ def _from_json(text: str) -> str | None:
 def _at_start(text: str, choices: Sequence[str]) -> tuple[str, str] | None:
     longest_first = sorted(choices, key=len, reverse=True)
     patterns = [re.compile(r"\s+".join(map(re.escape, choice.split())), re.IGNORECASE) for choice in longest_first]
+    goes_on = _SAME_WORD if set(choices) == {"YES", "NO"} else _SAME_NAME
     position = 0
     while True:
         for choice, pattern in zip(longest_first, patterns, strict=True):
-            if (found := pattern.match(text, position)) and not _SAME_WORD.match(text, found.end()):
+            if (found := pattern.match(text, position)) and not goes_on.match(text, found.end()):
                 return choice, re.sub(r"^(?:</\w+>|[\W_])+", "", text[found.end() :]).strip()
         markup = _LEADING_MARKUP.match(text, position)
         if not markup:

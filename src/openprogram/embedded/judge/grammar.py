@@ -3,9 +3,9 @@
 import json
 import re
 
-from openprogram.agentic_programming.judging import wording
 from openprogram.agentic_programming.judging.compute import FORMATS
 from openprogram.agentic_programming.judging.units import HAN, PARTS, UNITS
+from openprogram.embedded.judge import wording
 
 _PIECE = re.compile(rf"\s*(?:[{HAN}]|[^\W{HAN}]+|\S)")
 _RULES = r"""

@@ -11,7 +11,7 @@ _FINALISTS = 4
 _LEAST_CHANCE = 0.001  # so that neither look can rule a finalist out alone
 
 
-def choose_in_rounds(question: str, options: Sequence[str], text: str) -> Decision:
+def choose_in_rounds(question: str, options: Sequence[str], text: str, model: str | None) -> Decision:
     """Each finalist is put to the model by itself, where it has no position to be liked for. Both looks count."""
     asked = f'Text: "{text}"\n{question}' if text else question
     while len(options) > _AT_ONCE:

@@ -10,11 +10,12 @@ from openprogram.agentic_programming.judging.evidence import Evidence
 from openprogram.agentic_programming.judging.formula import Formula, parse
 from openprogram.agentic_programming.judging.reading import Verdict, decide
 from openprogram.agentic_programming.judging.units import UNITS
-from openprogram.agentic_programming.judging.vetting import vet
-from openprogram.agentic_programming.judging.wording import numbers, numerals
+from openprogram.embedded.judge.commands import last_success, objection
 from openprogram.embedded.judge.grammar import formula_grammar
 from openprogram.embedded.judge.questions import chance_of_yes, request
 from openprogram.embedded.judge.verdict_requests import pleas
+from openprogram.embedded.judge.vetting import vet
+from openprogram.embedded.judge.wording import numbers, numerals
 
 _YES_ABOVE = 0.6  # the model leans towards YES
 _DOUBT = (0.1, 0.95)
@@ -25,8 +26,8 @@ _EVIDENCE = 2000  # characters: about half a minute's reading
 
 
 def judge_in_steps(condition: str, text: str, evidence: Evidence, model: str | None) -> Verdict:
-    if objection := evidence.objection(condition):
-        return Verdict(False, objection)
+    if reason := objection(evidence, condition, model):
+        return Verdict(False, reason)
     reader = _Reader(text, condition, evidence, model)
     # Once an agent has changed things, the condition may be about those, and measuring its answer would mislead.
     if evidence.only_read and (formula := _read(condition, model)):
@@ -57,7 +58,7 @@ class _Reader:
             text = text.replace(plea, "")
         self._is_bare = not evidence.steps
         if evidence.steps:
-            text = f"Tool results:\n{evidence.describe(_EVIDENCE)}{evidence.success()}\n\nAnswer:\n{text}"
+            text = f"Tool results:\n{evidence.describe(_EVIDENCE)}{last_success(evidence)}\n\nAnswer:\n{text}"
         self._text = text.strip()
         self._shown = 'Text: """{}"""\n'.format(self._text.replace('"""', "'''"))
 

@@ -3,10 +3,10 @@
 import re
 from dataclasses import replace
 
-from openprogram.agentic_programming.judging import wording
 from openprogram.agentic_programming.judging.compute import FORMATS
 from openprogram.agentic_programming.judging.formula import Formula, Group, Test, changed, tests_of
 from openprogram.agentic_programming.judging.units import HAN, PARTS, UNITS, Unit, paths, unit_called
+from openprogram.embedded.judge import wording
 
 _STRICTNESS = {(-1, ">"): ">=", (-1, "<="): "<", (1, ">="): ">", (1, "<"): "<="}
 _NEGATION = re.compile(

@@ -15,8 +15,10 @@ from openprogram.agentic_programming.control_flow import (
     route,
     validate_and_retry,
 )
+from openprogram.core.model import Model
 
 __all__ = [
+    "Model",
     "Previous",
     "agent",
     "agentic_function",

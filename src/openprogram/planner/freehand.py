@@ -46,7 +46,7 @@ def write(task: str, around: RunInfo, failed_attempt: FailedAttempt | None) -> P
     reply = answer.text()
     code = find_code(reply)
     redo = find_redo(reply) if failed_attempt else None
-    return Plan(failed_attempt.code if failed_attempt and redo is not None and not code else code, redo)
+    return Plan(failed_attempt.code if failed_attempt and redo is not None and not code else code, redo=redo)
 
 
 def _permissions(grants: Grants) -> str:

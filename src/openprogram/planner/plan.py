@@ -1,12 +1,103 @@
-"""What the Planner is given, and what it gives back."""
+"""What any Planner is given, and what it gives back. Both cross the worker's pipe as JSON."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from openprogram.agentic_programming.scope import current
 from openprogram.core.plugin import own_planner
-from openprogram.journal import ErrorInfo
+from openprogram.core.protocol import RunInfo
+from openprogram.errors import OpenProgramError
+
+if TYPE_CHECKING:
+    from openprogram.journal import ErrorInfo
+
+
+class CannotPlan(OpenProgramError):
+    """The Planner says why the task cannot be done. No revision follows."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter of an entry. `annotation` and `default` are source text; a required one has no default."""
+
+    name: str
+    annotation: str | None = None
+    default: str | None = None
+
+
+@dataclass(frozen=True)
+class PackageInfo:
+    """A package that a plan may import. `matches` says whether a search for the task found it."""
+
+    name: str
+    description: str
+    signature: str
+    parameters: tuple[Parameter, ...] = ()
+    permissions: tuple[str, ...] = ()
+    matches: bool = False
+
+
+@dataclass(frozen=True)
+class PreviousAttempt:
+    """The latest program, and how it went. If `amending`, it does not yet follow the last follow-up.
+
+    `error` is the traceback, and `result` is JSON. The checkpoints are those of the latest attempt that ran.
+    """
+
+    code: str
+    error: str = ""
+    result: str = ""
+    checkpoints: tuple[dict[str, Any], ...] = ()
+    amending: bool = False
+
+
+@dataclass(frozen=True)
+class PackageBrief:
+    """The package that a plan will become. `files` is the text of its other modules and hand-written tests."""
+
+    name: str
+    files: str = ""
+
+
+@dataclass(frozen=True)
+class PlanRequest:
+    """`packages` has the best match first. Without `look`, the model must see no file's content.
+
+    `budgets` are the run's limits in words, and `programs` are some well-known ones that are on the PATH.
+    """
+
+    task: str
+    run_info: RunInfo
+    follow_ups: tuple[str, ...] = ()
+    packages: tuple[PackageInfo, ...] = ()
+    previous: PreviousAttempt | None = None
+    package: PackageBrief | None = None
+    look: bool = True
+    budgets: str = ""
+    programs: tuple[str, ...] = ()
+
+    @property
+    def whole_task(self) -> str:
+        """The task and its follow-ups as one text."""
+        return "\n".join([self.task, *self.follow_ups]).strip()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`code` is empty if the reply had none. `permissions` are those that it needs, as `--allow` spells them.
+
+    `summary` says in one sentence what it does. A `final` plan is not revised, since its Planner would only write it
+    again. `redo` is a checkpoint to discard from, as `--from` does. `tests` may come with a package.
+    """
+
+    code: str
+    permissions: tuple[str, ...] = ()
+    summary: str = ""
+    warnings: tuple[str, ...] = ()
+    final: bool = False
+    redo: int | None = None
+    tests: str = ""
 
 
 @dataclass(frozen=True)
@@ -14,20 +105,8 @@ class FailedAttempt:
     """A draft that failed its check or its run, with the checkpoints of the latest attempt that ran."""
 
     code: str
-    error: ErrorInfo
+    error: "ErrorInfo"
     checkpoints: list[dict[str, Any]]
-
-
-@dataclass(frozen=True)
-class Plan:
-    """`code` is empty if the reply had none. `redo` is a checkpoint to discard from, as `--from` does.
-
-    A `final` plan is not revised: its Planner would only write it again.
-    """
-
-    code: str
-    redo: int | None = None
-    final: bool = False
 
 
 def write_plan(task: str, failed_attempt: FailedAttempt | None) -> Plan:

@@ -1,6 +1,7 @@
 """Tracking, `diff` and `undo`, driven as the host drives them."""
 
 import contextlib
+import copy
 import hashlib
 import os
 import random
@@ -13,7 +14,7 @@ import time
 import pytest
 
 from openprogram import changes
-from openprogram.changes import observer
+from openprogram.changes import observer, undoing
 from openprogram.errors import JournalError, Refused
 
 
@@ -268,7 +269,8 @@ def test_a_file_too_large_to_copy_is_reported(world, monkeypatch):
     world.run("rm big; seq 100 > made")
     assert "cannot restore" in world.diff()[0].note
     undone = world.undo()
-    assert (undone.restored, [conflict.path for conflict in undone.conflicts]) == (["made"], ["big"])
+    assert (undone.restored, [conflict.path for conflict in undone.conflicts]) == ([], ["big", "made"])
+    assert world.undo("made").restored == ["made"]
 
 
 def test_a_repository_that_the_run_made_goes_unless_it_has_been_used(world):
@@ -321,3 +323,123 @@ def test_a_resume_can_tell_what_is_as_the_run_left_it(world):
     assert left("mixed", read_at=time.time())
     assert left("mixed", sha256=hashlib.sha256(b"user\n").hexdigest())
     assert not {"back", "temporary"} & {change.path for change in world.diff()}
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mv api backend",
+        "mv api/.env settings; mv big api/small",
+        "mv api/.env t; mv big api/.env; mv t big",
+        "chmod 600 api/.env big",
+        "ln big other; rm big; mv api/.env big",
+    ],
+)
+def test_a_moved_file_that_has_no_copy_is_moved_back(world, monkeypatch, script):
+    monkeypatch.setattr(observer, "MAX_FILE", 100)
+    world.sh("mkdir api; echo SECRET > api/.env; echo 1 > api/small; seq 1000 > big")
+    before = world.state()
+    world.run(script)
+    assert world.undo().conflicts == []
+    assert (world.state(), world.diff()) == (before, [])
+
+
+@pytest.mark.parametrize(
+    ("script", "kept"),
+    [
+        ("gzip big", "big.gz"),
+        ("mv big moved; echo more >> moved", "moved"),
+        ("cp big backup; echo > big", "backup"),
+        ("cat .env >> notes; rm .env", "notes"),
+        ("mv .git aside", "aside/HEAD"),
+    ],
+)
+def test_what_may_hold_the_only_copy_of_a_file_is_kept(world, monkeypatch, script, kept):
+    monkeypatch.setattr(observer, "MAX_FILE", 5000)
+    world.sh("mkdir .git; echo SECRET | tee .env .git/HEAD; seq 2000 > big; echo 0 | tee notes removed")
+    world.run(f"{script}; rm removed")
+    content = (world.root / kept).read_bytes()
+    for _ in range(2):
+        assert "only copy" in {conflict.path: conflict.reason for conflict in world.undo().conflicts}[kept]
+        assert ((world.root / kept).read_bytes(), world.text("removed")) == (content, "0")
+
+
+def test_a_lost_large_file_does_not_keep_a_short_text_from_being_undone(world, monkeypatch):
+    monkeypatch.setattr(observer, "MAX_FILE", 100)
+    world.sh("seq 1000 > big")
+    world.run("rm big; echo done > report")
+    assert world.undo().restored == ["report"]
+
+
+def test_a_file_that_was_moved_in_from_elsewhere_is_kept(world):
+    world.sh("echo 1 > ../scan; echo 2 > inside; touch -d yesterday ../scan inside")
+    started = time.time() - 1
+    world.run("mv ../scan .; mv inside moved; echo 3 > new")
+    undone = changes.undo(world.folder, str(world.root), keep_older_than=started)
+    assert ([conflict.path for conflict in undone.conflicts], sorted(world.state())) == (["scan"], ["inside", "scan"])
+
+
+def test_an_undo_that_is_interrupted_at_any_point_is_finished_by_the_next(world, monkeypatch):
+    world.sh("""mkdir -p d/.git tofile; chmod 550 tofile; ln -s a link; echo A > .env; echo B > .env.b
+        echo 0 | tee a tofolder d/.git/HEAD d/.git/index""")
+    before, attempt, left = world.state(), undoing._WorkspaceUndo._attempt, [0]
+
+    def interrupted(*arguments):
+        left[0] -= 1
+        if left[0] == -1:
+            raise KeyboardInterrupt
+        return attempt(*arguments)
+
+    monkeypatch.setattr(undoing._WorkspaceUndo, "_attempt", interrupted)
+    for count in range(1, 27, 5):
+        world.run("""ln -sf b link; rm -r d tofile tofolder; touch tofile; mkdir tofolder
+            mv .env t; mv .env.b .env; mv t .env.b""")
+        left[0] = count
+        with pytest.raises(KeyboardInterrupt):
+            world.undo()
+        assert world.undo().conflicts == []
+        assert (world.state(), world.diff()) == (before, [])
+
+
+@pytest.mark.parametrize("inner", ["", "sub"])
+@pytest.mark.parametrize("path", ["report", None])
+def test_what_another_run_writes_meanwhile_is_not_undone(world, path, inner):
+    world.sh("mkdir sub")
+    other = copy.copy(world)
+    other.root, other.folder = world.root / inner, world.folder.with_name("two")
+    with world.tracker() as tracker:
+        tracker.before(None)
+        world.sh("touch sub/early")
+        time.sleep(0.02)
+        other.run("echo theirs > report", path)
+        world.sh("touch sub/late")
+        tracker.after(None)
+    undone = world.undo()
+    assert (undone.restored, len(undone.left)) == (["sub/early", "sub/late"], path is None)
+    assert other.text("report") == "theirs"
+    assert other.undo().restored == ["report"]
+
+
+def test_each_workspace_of_a_run_is_undone_and_a_moved_one_is_followed(world, tmp_path):
+    first = world.root
+    world.run("touch one")
+    world.root = tmp_path / "second"
+    world.root.mkdir()
+    world.run("touch two")
+    world.root = world.root.rename(tmp_path / "moved")
+    assert world.summary() == [f"created {first}/one", "created two"]
+    (first / "one").write_text("mine")
+    assert world.undo().conflicts[0].path == f"{first}/one"
+    assert world.undo(f"{first}/one").restored == [f"{first}/one"]
+    assert (os.listdir(first), world.state()) == ([], {})
+
+
+def test_copies_in_the_first_format_are_undone(world):
+    world.sh("echo 0 > a")
+    world.run("echo 1 | tee a b")
+    (world.folder / "workspace").unlink()
+    with contextlib.closing(sqlite3.connect(world.folder / "changes.db")) as database:
+        for column in ("began", "shared", "undoing"):
+            database.execute(f"ALTER TABLE steps DROP COLUMN {column}")
+        database.executescript("ALTER TABLE open DROP COLUMN since; PRAGMA user_version = 1")
+    assert (world.undo().restored, world.text("a")) == (["a", "b"], "0")

@@ -3,6 +3,8 @@
 from openprogram.changes.diffing import Change, diff
 from openprogram.changes.own import LeftByRun
 from openprogram.changes.tracker import Tracker
-from openprogram.changes.undoing import Conflict, Undone, undo
+from openprogram.changes.undo_plan import Conflict, Undone
+from openprogram.changes.undoing import undo
+from openprogram.changes.workspaces import record_workspace
 
-__all__ = ["Change", "Conflict", "LeftByRun", "Tracker", "Undone", "diff", "undo"]
+__all__ = ["Change", "Conflict", "LeftByRun", "Tracker", "Undone", "diff", "record_workspace", "undo"]

@@ -4,13 +4,14 @@ import contextlib
 import os
 import re
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from openprogram.changes.matching import LineMatcher
 from openprogram.changes.store import ABSENT, FileChange, Store, Version
 from openprogram.changes.watcher import recovered
+from openprogram.changes.workspaces import stores
 
 MAX_DIFF_BYTES = 2 << 20
 
@@ -30,22 +31,29 @@ class Change:
 
 def diff(folder: Path, workspace: str) -> list[Change]:
     """The run's changes that have not been undone, by path. A file that someone else changed in between has several."""
-    if not (folder / "changes.db").exists():
-        return []
-    with recovered(folder, workspace) as (store, _):
-        steps = [step for step in store.steps() if not step.doubtful]
-        return [_describe(store, step) for step in sorted(steps, key=lambda step: step.path)]
+    changes = []
+    for place, store_folder in stores(folder, workspace).items():
+        prefix = "" if place == workspace else f"{place}/"
+        with recovered(store_folder, place) as (store, _):
+            changes += [
+                replace(_describe(store, step), path=prefix + step.path) for step in store.steps() if not step.doubtful
+            ]
+    return sorted(changes, key=lambda change: change.path)
 
 
 def _describe(store: Store, step: FileChange) -> Change:
     old, new = step.old, step.new
     old_kind, new_kind = (_KINDS.get(stat.S_IFMT(version.mode), "special file") for version in (old, new))
-    notes, patch = [], ""
+    notes, patch = ["another run may have made this change"] if step.shared else [], ""
     if old.mode and new.mode and old.mode != new.mode:
         modes = f"mode {stat.S_IMODE(old.mode):o} -> {stat.S_IMODE(new.mode):o}"
         notes.append(modes if old_kind == new_kind else f"was a {old_kind}")
     if not (old.is_copied and new.is_copied):
-        notes.append("content not kept" if old.is_copied else "no copy was kept, so undo cannot restore it")
+        notes.append(
+            "content not kept"
+            if old.is_copied
+            else "no copy was kept, so undo cannot restore it unless it was only moved"
+        )
     elif old.content != new.content:
         try:
             patch = _unified(step, _lines(store, old), _lines(store, new))

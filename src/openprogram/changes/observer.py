@@ -12,11 +12,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from openprogram.changes import tree
-from openprogram.changes.store import ABSENT, Store, Version, sketch
+from openprogram.changes.other_runs import OtherRuns
+from openprogram.changes.store import ABSENT, EVERYTHING, Store, Version, uncopied
+from openprogram.changes.workspaces import home_of
 from openprogram.core.disk import is_secret, is_settled, temporary_name
-
-EVERYTHING = ""
-"""In `Observer.open`: any path may change."""
 
 SMALL_FILE = 1 << 20
 MAX_FILE = 1 << 30
@@ -29,7 +28,7 @@ _changed_at = operator.attrgetter("st_ctime_ns")
 
 @dataclass(frozen=True, slots=True)
 class _Quiet:
-    """A folder in which nothing needs a closer look while these change times hold. Its own comes first."""
+    """A folder that need not be listed again while these change times hold. The folder's own comes first."""
 
     names: list[bytes]
     times: list[int]
@@ -41,6 +40,8 @@ class Observer:
 
     def __init__(self, store: Store, workspace: str, cutoff: int | None = None) -> None:
         self.open: Counter[str] = Counter()
+        self.opened_at = 0
+        self._others = OtherRuns(store.folder)
         self._store = store
         self._workspace = workspace
         self._cutoff = cutoff
@@ -50,11 +51,13 @@ class Observer:
         self._late_folders: set[str] = set()
         self._room = MAX_LARGE_FILES
         # In process a workspace may hold the home, whose journal and copies are no change of the run's.
-        self._home = tree.split(os.path.relpath(store.folder.parents[1], workspace))
+        self._home = tree.split(os.path.relpath(home_of(store.folder), workspace))
 
     def recover(self) -> None:
-        """Take the look that a dead host did not live to take."""
-        self.open.update(os.fsdecode(path) for (path,) in self._store.db.execute("SELECT path FROM open"))
+        """Look at the open paths once more, since the host was killed before it did."""
+        opened = self._store.open_paths()
+        self.open.update(opened.keys())
+        self.opened_at = opened.get(EVERYTHING, 0)
         if not self.open:
             return
         for path, mode, content, stamp in self._store.db.execute("SELECT * FROM seen"):
@@ -71,6 +74,7 @@ class Observer:
             self.look_at(path)
         if EVERYTHING in self.open:
             self.scan()
+        self._others.close()
 
     def look_at(self, path: str) -> None:
         folder, name = tree.split(path)
@@ -106,9 +110,11 @@ class Observer:
         rows = [(os.fsencode(path), *version, stamp) for path, (version, stamp) in self._unsaved.items()]
         self._store.db.executemany("INSERT OR REPLACE INTO seen VALUES (?, ?, ?, ?)", rows)
         self._store.db.execute("DELETE FROM open")
-        self._store.db.executemany("INSERT INTO open VALUES (?)", [[os.fsencode(path)] for path in self.open])
+        opened = [(os.fsencode(path), self.opened_at) for path in self.open]
+        self._store.db.executemany("INSERT INTO open VALUES (?, ?)", opened)
         self._store.commit()
         self._unsaved.clear()
+        self._others.close()
 
     def _still_quiet(self, descriptor: int, folder: str) -> _Quiet | None:
         if quiet := self._quiet.get(folder):
@@ -120,14 +126,14 @@ class Observer:
     def _scan_closely(
         self, descriptor: int, folder: str, found: dict[str, os.stat_result | None], own_time: int, now: int
     ) -> list[str]:
+        gone = self._seen[folder].keys() - found.keys()
         if not folder and ".git" in found and self._is_git_the_users():
             self._remember("", ".git", _GIT_IS_THE_USERS, 0)
             del found[".git"]
         if folder == self._home[0]:
             found.pop(self._home[1], None)
-        for name in self._seen[folder].keys() - found.keys():
-            if self._seen[folder][name][0] != _GIT_IS_THE_USERS:
-                self._compare(descriptor, folder, name, None, now, in_bulk=True)
+        for name in gone:
+            self._compare(descriptor, folder, name, None, now, in_bulk=True)
         for name, status in found.items():
             self._compare(descriptor, folder, name, status, now, in_bulk=True)
         present = {name: status for name, status in found.items() if status and len(folder + name) < tree.MAX_PATH}
@@ -158,11 +164,18 @@ class Observer:
             new = self._copy(descriptor, path, status, to_pack=in_bulk and not is_open)
         if old.is_folder and not new.is_folder:
             self._forget_inside(path, now)
-        if is_open and not (status and old == sketch(status)):
+        if is_open and not (status and old == uncopied(status)):
             old = self._store.lasting(old)
             if old != new:
-                self._store.add_step(path, old, new, doubtful=self._is_late(path, old, status))
+                self._log(path, old, new, status)
         self._remember(folder, name, new, _stamp(status) if status and is_settled(status.st_ctime_ns, now) else 0)
+
+    def _log(self, path: str, old: Version, new: Version, status: os.stat_result | None) -> None:
+        others = [] if path in self.open else self._others.found(self.opened_at)  # a file tool named its path
+        whole = os.path.join(self._workspace, path)
+        if not any(other.made(whole, old, new) for other in others):
+            shared = [str(other.store.folder) for other in others if other.may_have_made(whole, old, status)]
+            self._store.add_step(path, old, new, doubtful=self._is_late(path, old, status), shared=shared)
 
     def _forget_inside(self, path: str, now: int) -> None:
         folders = [f"{path}/"]
@@ -177,16 +190,16 @@ class Observer:
         size, parts = status.st_size, path.split("/")
         is_copyable = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
         if not is_copyable or size > MAX_FILE or any(map(is_secret, parts)):
-            return sketch(status)
+            return uncopied(status)
         if to_pack and size > SMALL_FILE:
             if size > self._room:
-                return sketch(status)
+                return uncopied(status)
             self._room -= size
         chunks = tree.chunks(descriptor, parts[-1], status)
         try:
             first = next(chunks, b"")
         except OSError:
-            return sketch(status)
+            return uncopied(status)
         content = itertools.chain([first], chunks)
         return Version(status.st_mode, self._store.pack(content) if to_pack else self._store.keep(content))
 
@@ -196,7 +209,7 @@ class Observer:
             del self._seen[folder][name]
 
     def _is_late(self, path: str, old: Version, status: os.stat_result | None) -> bool:
-        """A removal has only its folder's time, and a file that was moved with its folder keeps its own."""
+        """Whether the change came after the kill. A removal, or a move with a folder, shows only in a folder's time."""
         if self._cutoff is None:
             return False
         ancestors = tree.lineage(path)[:-1]

@@ -6,8 +6,9 @@ import stat
 from pathlib import Path
 
 from openprogram.changes import tree
-from openprogram.changes.store import ABSENT, FileChange, Version, sketch
+from openprogram.changes.store import ABSENT, FileChange, Version, uncopied
 from openprogram.changes.watcher import recovered
+from openprogram.changes.workspaces import stores
 
 
 class LeftByRun:
@@ -16,8 +17,8 @@ class LeftByRun:
     def __init__(self, folder: Path, workspace: str) -> None:
         self._workspace = workspace
         self._histories: dict[str, list[FileChange]] = {}
-        if (folder / "changes.db").exists():
-            with recovered(folder, workspace) as (store, _):
+        if found := stores(folder, workspace).get(workspace):
+            with recovered(found, workspace) as (store, _):
                 for step in store.steps(reverted=True):
                     self._histories.setdefault(step.path, []).append(step)
 
@@ -47,7 +48,7 @@ def current_version(workspace: str, path: str, steps: list[FileChange]) -> Versi
     if stat.S_ISDIR(status.st_mode):
         return Version(status.st_mode, "")
     if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK) and not any(
-        sketch(status) in (step.old, step.new) for step in steps
+        uncopied(status) in (step.old, step.new) for step in steps
     ):
         folder, name = tree.split(path)
         with contextlib.suppress(OSError), tree.opened(workspace, folder) as descriptor:
@@ -55,4 +56,4 @@ def current_version(workspace: str, path: str, steps: list[FileChange]) -> Versi
             for chunk in tree.chunks(descriptor, name, status):
                 digest.update(chunk)
             return Version(status.st_mode, digest.hexdigest())
-    return sketch(status)
+    return uncopied(status)

@@ -3,18 +3,22 @@
 import contextlib
 import fcntl
 import hashlib
+import json
 import os
 import sqlite3
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Self
 
 from openprogram.errors import JournalError
 
 FORMAT = 2
+
+EVERYTHING = ""
+"""Among the open paths, which the run may be changing: any path."""
 
 # Paths are bytes, because a file name need not be valid text. `seen` and `open` last for one attempt.
 _MIGRATIONS = (
@@ -24,12 +28,17 @@ CREATE INDEX steps_by_path ON steps (path);
 CREATE TABLE seen (path BLOB PRIMARY KEY, mode, content, stamp) WITHOUT ROWID;
 CREATE TABLE open (path BLOB PRIMARY KEY) WITHOUT ROWID;
 """,
-    "ALTER TABLE steps ADD COLUMN began;",
+    """
+ALTER TABLE steps ADD COLUMN began;
+ALTER TABLE steps ADD COLUMN shared;
+ALTER TABLE steps ADD COLUMN undoing;
+ALTER TABLE open ADD COLUMN since;
+""",
 )
 
 
 class Version(NamedTuple):
-    """What is at a path. `content` is "" for a folder, a SHA-256, "@offset:size" in the pack, or "?" and a sketch."""
+    """What is at a path. `content` is "" for a folder, a SHA-256, "@offset:size" in the pack, or from `uncopied`."""
 
     mode: int
     content: str
@@ -42,12 +51,17 @@ class Version(NamedTuple):
     def is_copied(self) -> bool:
         return not self.content.startswith("?")
 
+    @property
+    def uncopied_size(self) -> int:
+        """0 if this version does not record one."""
+        return int(self.content.split(":")[1]) if self.content.count(":") == 2 else 0
+
 
 ABSENT = Version(0, "")
 
 
-def sketch(status: os.stat_result) -> Version:
-    """What stands for a file that is not copied: enough to tell that it changed."""
+def uncopied(status: os.stat_result) -> Version:
+    """The version of a file that is not copied: its inode, size and time, which a move keeps."""
     return Version(status.st_mode, f"?{status.st_ino}:{status.st_size}:{status.st_mtime_ns}")
 
 
@@ -55,7 +69,8 @@ def sketch(status: os.stat_result) -> Version:
 class FileChange:
     """What the run did to a path while nobody else touched it. A `doubtful` one was found after a kill.
 
-    `began` and `at` are the times of its first and last change, in nanoseconds.
+    `began` and `at` are the times of its first and last change, in nanoseconds. `shared` holds the stores of other
+    runs that may have made it. `undoing` says that an `undo` has started to take it back.
     """
 
     id: int
@@ -65,6 +80,14 @@ class FileChange:
     at: int
     doubtful: bool
     began: int
+    shared: list[str]
+    undoing: bool
+
+    @classmethod
+    def from_row(cls, row: Any) -> Self:
+        at, doubtful, began, shared, undoing = row[6:]
+        old, new, others = Version(*row[2:4]), Version(*row[4:6]), json.loads(shared or "[]")
+        return cls(row[0], os.fsdecode(row[1]), old, new, at, bool(doubtful), began or at, others, bool(undoing))
 
 
 class Store:
@@ -90,27 +113,35 @@ class Store:
     def steps(self, path: str | None = None, *, reverted: bool = False) -> list[FileChange]:
         """Oldest first. `reverted` includes those that the run took back itself, such as a temporary file."""
         where, values = ("", []) if path is None else ("WHERE path = ?", [os.fsencode(path)])
-        steps = (
-            FileChange(r[0], os.fsdecode(r[1]), Version(*r[2:4]), Version(*r[4:6]), r[6], bool(r[7]), r[8] or r[6])
-            for r in self.db.execute(f"SELECT * FROM steps {where} ORDER BY id", values)
-        )
+        steps = map(FileChange.from_row, self.db.execute(f"SELECT * FROM steps {where} ORDER BY id", values))
         return [step for step in steps if reverted or step.old != step.new]
 
-    def add_step(self, path: str, old: Version, new: Version, *, doubtful: bool = False) -> None:
+    def add_step(
+        self, path: str, old: Version, new: Version, *, doubtful: bool = False, shared: Sequence[str] = ()
+    ) -> None:
         """A step that carries on from the last one is merged with it."""
         began = now = time.time_ns()
         last = next(reversed(self.steps(path, reverted=True)), None)
         if last and last.new == old and not (doubtful or last.doubtful):
             self.remove_step(last)
-            old, began = last.old, last.began
-        row = (os.fsencode(path), *old, *new, now, doubtful, began)
-        self.db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            old, began, shared = last.old, last.began, sorted({*last.shared, *shared})
+        row = (os.fsencode(path), *old, *new, now, doubtful, began, json.dumps(shared))
+        self.db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)", row)
 
     def remove_step(self, step: FileChange) -> None:
         self.db.execute("DELETE FROM steps WHERE id = ?", [step.id])
 
+    def mark_undoing(self, steps: Iterable[FileChange]) -> None:
+        """Mark these steps, and no others."""
+        self.db.execute("UPDATE steps SET undoing = NULL")
+        self.db.executemany("UPDATE steps SET undoing = 1 WHERE id = ?", [[step.id] for step in steps])
+
+    def open_paths(self) -> dict[str, int]:
+        """With the time at which `EVERYTHING` was last opened."""
+        return {os.fsdecode(path): since or 0 for path, since in self.db.execute("SELECT path, since FROM open")}
+
     def pack(self, chunks: Iterable[bytes]) -> str:
-        """Put a content that will probably never be needed at the end of one big file."""
+        """Append a content to one big file. That is cheaper than `keep`, and most are never needed."""
         if self._pack is None:
             self._pack = (self.folder / "pack").open("ab", 1 << 20)
             self._packed = self._pack.tell()
@@ -130,7 +161,7 @@ class Store:
         return digest.hexdigest()
 
     def lasting(self, version: Version) -> Version:
-        """The same version, but out of the pack."""
+        """The same version, with its content copied out of the pack so that it outlasts the attempt."""
         if not version.content.startswith("@"):
             return version
         if self._pack:
@@ -186,7 +217,7 @@ class Store:
 
 
 def take_store(folder: Path) -> BinaryIO | None:
-    """The right to write, once a dead host's watcher or another command is done. None while an attempt has it."""
+    """Lock the store, after waiting for a killed host's watcher or another command. None if an attempt has it."""
     while not (lock := _try_lock(folder / "store.lock", fcntl.LOCK_EX)):
         if not (no_host := _try_lock(folder / "host.lock", fcntl.LOCK_SH)):
             return None

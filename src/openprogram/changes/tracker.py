@@ -1,4 +1,4 @@
-"""The host's side of `undo`: it is told before and after each write, and looks no more often than it can afford."""
+"""The host's side of `undo`: it is told before and after each write, and limits the time spent on scans."""
 
 import contextlib
 import fcntl
@@ -7,9 +7,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from openprogram.changes import tree, watcher
-from openprogram.changes.observer import EVERYTHING, Observer
-from openprogram.changes.store import Store, explained, take_store
+from openprogram.changes import other_runs, tree, watcher, workspaces
+from openprogram.changes.observer import Observer
+from openprogram.changes.store import EVERYTHING, Store, explained, take_store
 from openprogram.errors import JournalError
 
 _BURST = 8
@@ -47,6 +47,7 @@ class Tracker:
                 self._calls += 1
                 return
             if path is None:
+                observer.opened_at = time.time_ns()
                 observer.scan()
                 observer.open[EVERYTHING] = self._calls = 1
             else:
@@ -91,22 +92,23 @@ class Tracker:
             if observer:
                 observer.look_at_open()
                 self._store.end_attempt()
-                (self._folder / "alive").unlink()
+                (self._store.folder / "alive").unlink()
 
     def _start(self) -> Observer:
         if self._folder.parents[1] == Path(self._workspace):
             raise JournalError("A run cannot write in OPENPROGRAM_HOME itself. Give it another workspace")
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        folder = workspaces.store_to_write(self._folder, self._workspace)
         with contextlib.ExitStack() as stack:
-            lock = take_store(self._folder)
+            lock = take_store(folder)
             if lock is None:
                 raise JournalError(f"Another process is tracking this run's changes in {self._folder}")
             stack.enter_context(lock)
-            fcntl.flock(stack.enter_context((self._folder / "host.lock").open("ab")), fcntl.LOCK_EX)
-            self._store = stack.enter_context(contextlib.closing(Store(self._folder)))
+            fcntl.flock(stack.enter_context((folder / "host.lock").open("ab")), fcntl.LOCK_EX)
+            self._store = stack.enter_context(contextlib.closing(Store(folder)))
             watcher.recover(self._store, self._workspace)
-            process = stack.enter_context(watcher.start(self._folder, self._workspace, lock))
+            process = stack.enter_context(watcher.start(folder, self._workspace, lock))
             stack.callback(process.kill)
+            other_runs.register(folder, self._workspace)
             assert process.stdout
             process.stdout.readline()
             self._resources.push(stack.pop_all())

@@ -1,156 +1,195 @@
-"""`undo`: puts back what a run changed, and never overwrites what someone else changed since."""
+"""`undo`: puts back what a run changed. It never overwrites a later change, or removes the only copy of a file."""
 
 import contextlib
 import errno
 import os
-import re
 import stat
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 
 from openprogram.changes import tree
-from openprogram.changes.own import current_version
-from openprogram.changes.store import ABSENT, FileChange, Store, Version
+from openprogram.changes.other_runs import UNDONE
+from openprogram.changes.store import ABSENT, Store, Version, uncopied
+from openprogram.changes.undo_plan import (
+    Conflict,
+    Histories,
+    Plan,
+    Undone,
+    plan_paths,
+    spare_files_moved_in,
+    spare_last_copies,
+)
 from openprogram.changes.watcher import recovered
+from openprogram.changes.workspaces import stores
 from openprogram.core.disk import replace_file
 from openprogram.errors import Refused
 
 
-@dataclass(frozen=True)
-class Conflict:
-    path: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class Undone:
-    """`conflicts` are changes of the run that still stand. What was `left` alone is not known to be the run's."""
-
-    restored: list[str] = field(default_factory=list)
-    conflicts: list[Conflict] = field(default_factory=list)
-    left: list[Conflict] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-
 def undo(
-    folder: Path, workspace: str, force: Collection[str] = (), on_start: Callable[[], None] = lambda: None
+    folder: Path,
+    workspace: str,
+    force: Collection[str] = (),
+    on_start: Callable[[], None] = lambda: None,
+    keep_older_than: float = 0,
 ) -> Undone:
     """Put back what the run changed, but for later changes by others, unless their paths are in `force`.
 
-    `on_start` is called before the first file is touched.
+    `on_start` is called before the first file is touched. Paths in the run's earlier workspaces are absolute.
+    If the run could move files in from elsewhere, `keep_older_than` is its start, and such files are not removed.
     """
-    if not (folder / "changes.db").exists():
-        return Undone()
-    with recovered(folder, workspace) as (store, is_ours):
-        if not is_ours:
-            raise Refused("The run is still changing files. Wait for it or cancel it, then undo")
-        if not os.path.isdir(workspace):
-            raise Refused(f"The run's workspace, {workspace}, is gone. Put it back there, then undo")
-        result = Undone()
-        plans = _plan(store, workspace, force, result)
-        if any(plan.now != plan.target for plan in plans):
+    forced = {os.path.normpath(os.path.join(workspace, path)) for path in force}
+    result = Undone()
+    with contextlib.ExitStack() as stack:
+        places = []
+        for place, store_folder in reversed(stores(folder, workspace).items()):
+            store, is_ours = stack.enter_context(recovered(store_folder, place))
+            if not is_ours:
+                raise Refused("The run is still changing files. Wait for it or cancel it, then undo")
+            if os.path.isdir(place):
+                places.append(_WorkspaceUndo(store, place))
+            elif place == workspace:
+                raise Refused(f"The run's workspace, {workspace}, is gone. Put it back there, then undo")
+            elif store.steps():
+                result.conflicts.append(Conflict(place, "the run changed this workspace too, but it is gone"))
+        if unknown := forced and forced.difference(*(it.paths() for it in places)):
+            name = os.path.relpath(min(unknown), workspace)
+            raise Refused(f"The run has no change to {name}. Give --force a path that `undo` or `diff` names")
+        for it in places:
+            it.run({os.path.relpath(path, it.workspace) for path in forced}, on_start, keep_older_than)
+            prefix = "" if it.workspace == workspace else f"{it.workspace}/"
+            result.restored.extend(prefix + path for path in it.result.restored)
+            for whole, part in ((result.conflicts, it.result.conflicts), (result.left, it.result.left)):
+                whole.extend(replace(entry, path=prefix + entry.path) for entry in part)
+    return result
+
+
+class _WorkspaceUndo:
+    def __init__(self, store: Store, workspace: str) -> None:
+        self.workspace = workspace
+        self.result = Undone()
+        self._store = store
+        self._damaged: set[Version] = set()
+        self._histories: Histories = {}
+        for step in store.steps():
+            self._histories.setdefault(step.path, []).append(step)
+
+    def paths(self) -> set[str]:
+        return {os.path.join(self.workspace, part) for path in self._histories for part in tree.lineage(path)}
+
+    def run(self, force: Collection[str], on_start: Callable[[], None], keep_older_than: float) -> None:
+        store = self._store
+        plans = plan_paths(self.workspace, self._histories, force, self.result)
+        changing = {plan.path for plan in plans if plan.now != plan.target}
+        if changing:
             on_start()
-        # Make room from the inside out, build from the outside in, and close folders last.
-        for action, backwards in ((_clear, True), (_build, False), (_set_folder_mode, True)):
+        store.mark_undoing(step for plan in plans for step in plan.steps)
+        store.commit()
+        self._collect_moved_files([plan for plan in plans if plan.path in changing])
+        plans = [plan for plan in plans if plan.now == plan.target or self._can_restore(plan)]
+        plans = spare_last_copies(store, plans, self._lost(plans), self.result)
+        if keep_older_than:
+            plans = spare_files_moved_in(self.workspace, plans, keep_older_than, self.result)
+        # Make room from the inside out, build from the outside in, and set folders' modes last.
+        for action, backwards in ((self._clear, True), (self._build, False), (self._set_folder_mode, True)):
             for plan in sorted(plans, key=lambda plan: plan.path, reverse=backwards):
-                if plan.now != plan.target and not _attempt(action, store, workspace, plan, result):
+                if plan.now != plan.target and not self._attempt(action, plan):
                     plan.steps, plan.now = [], plan.target
-        for plan in plans:
-            for step in plan.steps:
-                store.remove_step(step)
-            if plan.steps and plan.now != plan.target:
-                result.restored.append(plan.path)
+        reverted = [step for step in store.steps(reverted=True) if step.old == step.new]
+        for step in [*reverted, *(step for plan in plans for step in plan.steps)]:
+            store.remove_step(step)
+        self.result.restored.extend(plan.path for plan in plans if plan.steps and plan.path in changing)
+        store.mark_undoing(())
         store.end_attempt()
-        return result
+        (store.folder / UNDONE).touch()
 
+    def _collect_moved_files(self, plans: list[Plan]) -> None:
+        """A file that has no copy is moved back. It waits under a name of its own, since its place may be taken."""
+        wanted = {plan.target.content: plan.target for plan in plans if not plan.target.is_copied}
+        for plan in plans if wanted else ():
+            status = tree.status_of(self.workspace, plan.path)
+            if status and (version := wanted.get(uncopied(status).content)) and not self._is_waiting(version):
+                folder, name = tree.split(plan.path)
+                with contextlib.suppress(OSError), tree.opened(self.workspace, folder) as descriptor:
+                    os.rename(name, self._waiting_place(version), src_dir_fd=descriptor)
+                    plan.now = ABSENT
 
-@dataclass
-class _Plan:
-    """Taking back these steps brings a path from what it is `now` to its `target`."""
+    def _waiting_place(self, version: Version) -> str:
+        """It starts with .env so that a secret stays hidden from runs, should this process be killed."""
+        return os.path.join(self.workspace, f".env.openprogram-undo-{version.content[1:].replace(':', '-')}")
 
-    path: str
-    now: Version
-    target: Version
-    steps: list[FileChange]
+    def _is_waiting(self, version: Version) -> bool:
+        return os.path.lexists(self._waiting_place(version))
 
+    def _can_restore(self, plan: Plan) -> bool:
+        problem = None
+        if not plan.target.is_copied:
+            if not self._is_waiting(plan.target):
+                problem = "no copy was kept: it is a .env* file or .git, too large, or unreadable"
+        elif plan.target.content:
+            try:
+                for _ in self._store.read(plan.target):
+                    pass
+            except OSError as error:
+                problem = f"it could not be put back: {error.strerror}"
+                self._damaged.add(plan.target)
+        if problem:
+            self.result.conflicts.append(Conflict(plan.path, problem))
+        return not problem
 
-def _plan(store: Store, workspace: str, force: Collection[str], result: Undone) -> list[_Plan]:
-    histories: dict[str, list[FileChange]] = {}
-    for step in store.steps():
-        histories.setdefault(step.path, []).append(step)
-    if unknown := force and set(force).difference(*map(tree.lineage, histories)):
-        raise Refused(f"The run has no change to {min(unknown)}. Give --force a path that `undo` or `diff` names")
-    in_use = _repositories_in_use(workspace, histories)
-    plans = []
-    for path, steps in sorted(histories.items()):
-        lineage = tree.lineage(path)
-        now = current_version(workspace, path, steps)
-        plan = _Plan(path, now, now, [])
-        if any(part in force for part in lineage):
-            plan = _Plan(path, now, steps[0].old, steps)
-        elif repository := in_use.intersection(lineage):
-            conflict = Conflict(min(repository), "this repository has been used since the run changed it")
-            if conflict not in result.conflicts:
-                result.conflicts.append(conflict)
-            continue
-        else:
-            _walk_back(plan, steps, result)
-        if plan.target != now and not plan.target.is_copied:
-            result.conflicts.append(Conflict(path, "no copy was kept: it is a .env* file, too large or unreadable"))
-        else:
-            plans.append(plan)
-    return plans
+    def _lost(self, plans: list[Plan]) -> dict[str, int]:
+        """The sizes of what the run replaced or removed, if it has no good copy and is not moved back."""
+        kept = {plan.target.content for plan in plans}
+        return {
+            path: step.old.uncopied_size
+            for path, steps in self._histories.items()
+            for step in steps
+            if (stat.S_ISREG(step.old.mode) or step.old.is_folder)
+            and (not step.old.is_copied or step.old in self._damaged)
+            and step.old.content not in kept
+        }
 
-
-def _walk_back(plan: _Plan, history: list[FileChange], result: Undone) -> None:
-    steps = [step for step in history if not step.doubtful]
-    if len(steps) < len(history) and plan.now != history[0].old:
-        reason = "a change made as the run was killed, or just after. If it is the run's, undo it with --force"
-        result.left.append(Conflict(plan.path, reason))
-    while steps:
-        if plan.target == steps[-1].new:
-            plan.target = steps[-1].old
-        elif plan.target not in [step.old for step in steps]:
-            verb = "deleted" if plan.target == ABSENT else "changed"
-            when = "between the run's changes; only the later ones were undone" if plan.steps else "after the run"
-            result.conflicts.append(Conflict(plan.path, f"{verb} by someone else {when}"))
-            return
-        plan.steps.append(steps.pop())
-
-
-def _repositories_in_use(workspace: str, histories: dict[str, list[FileChange]]) -> set[str]:
-    """A later commit needs the files that the run put in .git, though it changes none of them."""
-    last_change: dict[str, int] = {}
-    for path, steps in histories.items():
-        if (found := re.match(r"(.*?/)??\.git(?=/)", path, re.DOTALL)) and not steps[-1].doubtful:
-            last_change[found[0]] = max(last_change.get(found[0], 0), steps[-1].at)
-    return {
-        repository
-        for repository, at in last_change.items()
-        for inner, _, names in os.walk(os.path.join(workspace, repository))
-        if any(os.lstat(os.path.join(inner, name)).st_ctime_ns > at for name in names)
-    }
-
-
-def _attempt(
-    action: Callable[[Store, int, str, _Plan], None], store: Store, workspace: str, plan: _Plan, result: Undone
-) -> bool:
-    folder, name = tree.split(plan.path)
-    if action is not _clear and plan.target == ABSENT:
+    def _attempt(self, action: Callable[[int, str, Plan], None], plan: Plan) -> bool:
+        folder, name = tree.split(plan.path)
+        if (plan.now if action == self._clear else plan.target) == ABSENT:
+            return True
+        try:
+            with tree.opened(self.workspace, folder) as descriptor, _writable(descriptor):
+                action(descriptor, name, plan)
+        except OSError as error:
+            if error.errno == errno.ENOTEMPTY and plan.target == ABSENT:
+                self.result.left.append(Conflict(plan.path, "this folder holds files that were not removed"))
+            else:
+                where = f". It is at {self._waiting_place(plan.target)}" if self._is_waiting(plan.target) else ""
+                self.result.conflicts.append(Conflict(plan.path, f"it could not be put back: {error.strerror}{where}"))
+            return False
         return True
-    if action is _clear and plan.now == ABSENT:
-        return True
-    try:
-        with tree.opened(workspace, folder) as descriptor, _writable(descriptor):
-            action(store, descriptor, name, plan)
-    except OSError as error:
-        if error.errno == errno.ENOTEMPTY and plan.target == ABSENT:
-            result.left.append(Conflict(plan.path, "this folder holds files that were not removed"))
+
+    def _clear(self, folder: int, name: str, plan: Plan) -> None:
+        if plan.now.is_folder and not plan.target.is_folder:
+            os.rmdir(name, dir_fd=folder)
+        elif not plan.now.is_folder and not stat.S_ISREG(plan.target.mode):
+            os.unlink(name, dir_fd=folder)
+
+    def _build(self, folder: int, name: str, plan: Plan) -> None:
+        mode = stat.S_IMODE(plan.target.mode)
+        if not plan.target.is_copied:
+            waiting = self._waiting_place(plan.target)
+            if stat.S_ISREG(os.lstat(waiting).st_mode):
+                os.chmod(waiting, mode)
+            os.rename(waiting, name, dst_dir_fd=folder)
+        elif stat.S_ISREG(plan.target.mode):
+            replace_file(folder, name, self._store.read(plan.target), mode)
+        elif stat.S_ISLNK(plan.target.mode):
+            os.symlink(b"".join(self._store.read(plan.target)), name, dir_fd=folder)
+        elif plan.now.is_folder:
+            os.chmod(name, mode | stat.S_IRWXU, dir_fd=folder)
         else:
-            result.conflicts.append(Conflict(plan.path, f"it could not be put back: {error.strerror}"))
-        return False
-    return True
+            os.mkdir(name, mode | stat.S_IRWXU, dir_fd=folder)
+
+    def _set_folder_mode(self, folder: int, name: str, plan: Plan) -> None:
+        if plan.target.is_folder:
+            os.chmod(name, stat.S_IMODE(plan.target.mode), dir_fd=folder)
 
 
 @contextlib.contextmanager
@@ -165,26 +204,3 @@ def _writable(folder: int) -> Iterator[None]:
         yield
     finally:
         os.fchmod(folder, mode)
-
-
-def _clear(store: Store, folder: int, name: str, plan: _Plan) -> None:
-    if plan.now.is_folder and not plan.target.is_folder:
-        os.rmdir(name, dir_fd=folder)
-    elif not plan.now.is_folder and not stat.S_ISREG(plan.target.mode):
-        os.unlink(name, dir_fd=folder)
-
-
-def _build(store: Store, folder: int, name: str, plan: _Plan) -> None:
-    if stat.S_ISREG(plan.target.mode):
-        replace_file(folder, name, store.read(plan.target), stat.S_IMODE(plan.target.mode))
-    elif stat.S_ISLNK(plan.target.mode):
-        os.symlink(b"".join(store.read(plan.target)), name, dir_fd=folder)
-    elif plan.now.is_folder:
-        os.chmod(name, stat.S_IMODE(plan.target.mode) | stat.S_IRWXU, dir_fd=folder)
-    else:
-        os.mkdir(name, stat.S_IMODE(plan.target.mode) | stat.S_IRWXU, dir_fd=folder)
-
-
-def _set_folder_mode(store: Store, folder: int, name: str, plan: _Plan) -> None:
-    if plan.target.is_folder:
-        os.chmod(name, stat.S_IMODE(plan.target.mode), dir_fd=folder)

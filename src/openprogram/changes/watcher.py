@@ -1,4 +1,4 @@
-"""A small process that outlives a killed host just long enough to tell the run's changes from the user's."""
+"""A small process that scans the workspace as soon as its host is killed, before the user can change anything."""
 
 import contextlib
 import os
@@ -41,7 +41,7 @@ def watch(folder: str, workspace: str) -> None:
 
 
 def recover(store: Store, workspace: str, slack_ns: int = _BEAT_NS) -> None:
-    """Finish the log of an attempt that was killed. If its watcher died too, the last beat says when."""
+    """Finish the log of an attempt that was killed. If its watcher died too, its last heartbeat says when."""
     alive = store.folder / "alive"
     if alive.exists():
         Observer(store, workspace, cutoff=alive.stat().st_mtime_ns + slack_ns).recover()

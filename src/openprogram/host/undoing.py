@@ -1,16 +1,16 @@
 """`diff` and `undo` of a stored run."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from openprogram import changes
 from openprogram.changes import Change, Undone
+from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 from openprogram.journal import Claim, Journal, Run
 
-_BLIND_TO_FILES = ("fetch_url", "http_request")
+_HTTP_TOOLS = ("fetch_url", "http_request")
 
 
 def diff(journal: Journal, run_id: str) -> list[Change]:
@@ -22,21 +22,25 @@ def diff(journal: Journal, run_id: str) -> list[Change]:
 def undo(journal: Journal, run_id: str, force: Sequence[str] = ()) -> Undone:
     """Take back the run's changes. `force` names files or folders to put back even over a later change."""
     with journal.claim(run_id) as claim:
-        workspace = claim.run.settings.workspace
-        names = [os.path.relpath(os.path.join(workspace, path), workspace) for path in force]
         notes: list[str] = []
-        folder = _folder(journal, claim.run)
-        undone = changes.undo(folder, workspace, names, on_start=lambda: notes.extend(_forget(journal, claim)))
-        return replace(undone, warnings=notes)
+        folder, workspace = _folder(journal, claim.run), claim.run.settings.workspace
+        started = claim.run.created if _writes_elsewhere(claim.run.settings) else 0
+        undone = changes.undo(folder, workspace, force, lambda: notes.extend(_forget(journal, claim)), started)
+        return replace(undone, warnings=list(dict.fromkeys(notes)))
+
+
+def _writes_elsewhere(settings: Settings) -> bool:
+    granted = settings.grants.values("write")
+    return settings.no_sandbox or not all(Path(path).is_relative_to(settings.workspace) for path in granted)
 
 
 def _forget(journal: Journal, claim: Claim) -> list[str]:
-    """Replay would take a write for done, and a read for true, in a workspace that no longer shows either.
+    """Discard the records of reads and writes, so that a resume does them again in the restored workspace.
 
     Model records stay: they answer only identical requests. This is stored before any file is touched.
     """
     run = claim.run
-    records = [call for call in journal.calls(run.id) if call.key and call.name not in _BLIND_TO_FILES]
+    records = [call for call in journal.calls(run.id) if call.key and call.name not in _HTTP_TOOLS]
     over = [call for call in records if call.state in ("done", "failed") or call.path]
     note = f"This run's changes were undone. Resuming it makes them again: openprogram resume {run.id}"
     notes = [note if run.target.kind != "python" else note.partition(":")[0]]

@@ -5,12 +5,14 @@ import time
 from dataclasses import dataclass, field
 from typing import Self
 
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
+from rich.progress_bar import ProgressBar
 from rich.syntax import Syntax
+from rich.table import Table
 from rich.text import Text
 
-from openprogram.cli.progress import PlainLines, announcement, label, timing, verdict
+from openprogram.cli.progress import MAX_FAILED_ITEMS, PlainLines, announcement, label, timing, verdict
 from openprogram.core.text import one_line, printable
 from openprogram.host.events import Event
 from openprogram.journal.views import CallInfo
@@ -18,6 +20,7 @@ from openprogram.journal.views import CallInfo
 _MARKS = {"done": ("✓", "green"), "failed": ("✗", "red"), "uncertain": ("✗", "red"), "asked": ("?", "yellow")}
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _MAX_CHILDREN = 200
+_MAX_RUNNING_ITEMS = 5
 
 
 @dataclass
@@ -39,6 +42,7 @@ class LiveTree(PlainLines):
         self._open: dict[int | None, _Item] = {}
         self._top: dict[int, _Item] = {}
         self._streamed = self._printed = ""
+        self._bar: Table | None = None
         self._ask = self.asker
         self.asker = self._ask_without_the_tree if self._ask else None
 
@@ -61,7 +65,9 @@ class LiveTree(PlainLines):
             self._live.start()
 
     def tell(self, event: Event) -> None:
-        if event.call:
+        if event.type == "progress":
+            self._show_progress(event)
+        elif event.call:
             with self._state:
                 finished = self._update(event.call, started=event.type == "start")
                 lines = self._lines(finished, "") if finished else []
@@ -79,6 +85,15 @@ class LiveTree(PlainLines):
         elif line := announcement(event):
             self._console.print(line, style="bold" if event.type == "attempt" else "yellow")
 
+    def _show_progress(self, event: Event) -> None:
+        figures = event.call.result if event.call else {"total": None, "finished": 0}
+        bar = Table.grid(padding=(0, 1))
+        bar.add_row(ProgressBar(figures["total"], figures["finished"], width=24), event.text)
+        has_ended = event.call and event.call.seconds is not None
+        self._bar = None if has_ended else bar
+        if has_ended:
+            self._console.print(event.text)
+
     def _update(self, call: CallInfo, *, started: bool) -> _Item | None:
         outer = self._open.get(call.parent)
         item = self._open.pop(call.id, None) or _Item(call)
@@ -91,6 +106,10 @@ class LiveTree(PlainLines):
                 return None
         siblings = outer.children if outer else self._top
         siblings[call.id] = item
+        if call.kind == "item" and not started:  # the bar stands for the items that went well
+            self._failed_items += bool(call.error)
+            if not call.error or self._failed_items > MAX_FAILED_ITEMS:
+                del siblings[call.id]
         if len(siblings) > _MAX_CHILDREN and (old := next((key for key in siblings if key not in self._open), None)):
             del siblings[old]
         return None if started or outer else self._top.pop(call.id, None)
@@ -111,11 +130,16 @@ class LiveTree(PlainLines):
             indent, (mark, colour), " ", text, (f" → {outcome}" * bool(outcome), colour), (f"  {took}", "dim")
         )
         line.no_wrap, line.overflow = True, "ellipsis"
-        return [line, *(below for child in item.children.values() for below in self._lines(child, f"{indent}  "))]
+        children = list(item.children.values())
+        if call.name == "for_each":
+            running = [child for child in children if child.call.state == "open"]
+            children = [child for child in children if child.call.state != "open"] + running[:_MAX_RUNNING_ITEMS]
+        return [line, *(below for child in children for below in self._lines(child, f"{indent}  "))]
 
     def __rich__(self) -> Group:
         with self._state:
-            lines = [line for item in self._top.values() for line in self._lines(item, "")]
+            lines: list[RenderableType] = [line for item in self._top.values() for line in self._lines(item, "")]
         if self._streamed:
             lines.append(Text(f"  {one_line(self._streamed[-70:], 70)}", "dim", no_wrap=True))
+        lines += [self._bar] if self._bar else []
         return Group(*lines[-max(3, self._console.height - 2) :])

@@ -7,11 +7,13 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
-from openprogram.core.text import printable
+from openprogram.core import text as texts
+from openprogram.core.text import count, duration, item_label, money, one_line, printable
 from openprogram.host.advice import next_step
 from openprogram.journal import Run, Usage
 
 EXIT_CODES = {"completed": 0, "failed": 1, "refused": 2, "paused": 3, "cancelled": 130}
+_MAX_WRAPPED_ROWS = 1000
 
 
 def say(text: str) -> None:
@@ -33,6 +35,53 @@ def print_json(value: Any) -> None:
 
 def as_text(result: Any) -> str:
     return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, indent=2)
+
+
+def print_value(value: Any) -> None:
+    """Records are a table at a terminal, and JSON in a pipe."""
+    if sys.stdout.isatty() and (columns := texts.columns_of(value)):
+        print_table(columns, value)
+    else:
+        print_text(as_text(value))
+
+
+def print_table(columns: list[str], rows: list[dict[str, Any] | None]) -> None:
+    """Long cells wrap, and nothing is left out."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    def column(name: str) -> Column:
+        is_numeric = all(type((row or {}).get(name)) in (int, float, type(None)) for row in rows)
+        return Column(Text(printable(name)), justify="right" if is_numeric else "left", overflow="fold")
+
+    console, laid_out = Console(), list(map(column, columns))
+    cells = [[printable(texts.as_text((row or {}).get(name))) for name in columns] for row in rows]
+    if len(rows) > _MAX_WRAPPED_ROWS or console.width < 8 * len(columns):  # wrapping would be slow, or unreadable
+        lines = [[*map(printable, columns)], *([" ".join(cell.split()) for cell in line] for line in cells)]
+        widths = [min(40, max(map(len, whole))) for whole in zip(*lines, strict=True)]
+        return print_text("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+    table = Table(*laid_out, box=None, pad_edge=False)
+    for line in cells:
+        table.add_row(*map(Text, line))
+    return console.print(table)
+
+
+def item_line(item: dict[str, Any]) -> str:
+    ending = texts.as_text(item["result"]) if item["state"] == "done" else f"{item['state']}: {item['error'] or ''}"
+    return f"{item['index']:>4}  {item_label(item['item'])} -> {one_line(ending.removesuffix(': '), 400)}"
+
+
+def _sample_lines(entry: dict[str, Any]) -> list[str]:
+    if not (rest := entry["estimate"]):
+        return []
+    cost = "an unknown cost" if rest["cost"] is None else money(rest["cost"])
+    return [
+        f"Tried {entry['tried']} of {entry['total']} items:",
+        *map(item_line, entry["items"]),
+        f"Estimate for the other {count(rest['items'], 'item')}: {count(rest['model_requests'], 'model request')}, "
+        f"{cost}, {duration(rest['seconds'])}. Calls after the for_each are not counted",
+    ]
 
 
 def print_refusal(kind: str, message: str, as_json: bool) -> int:
@@ -57,6 +106,9 @@ def standing(run: Run) -> list[str]:
     if run.error:
         lines.append(run.error.traceback.rstrip() or f"{run.error.type}: {run.error.message}")
     for entry in run.pending:
+        if entry["kind"] == "sample":
+            lines += _sample_lines(entry)
+            continue
         options = f" ({' / '.join(entry['options'])})" if entry.get("options") else ""
         lines.append(f"{entry['kind']} {entry['id']}: {entry.get('question') or entry.get('call')}{options}")
     lines.append(f"Run {run.id} {run.status}: {usage_line(run.usage)}")
@@ -66,7 +118,7 @@ def standing(run: Run) -> list[str]:
 def print_run(run: Run, as_json: bool) -> int:
     """Print the end of a run, and give its exit code."""
     if not (as_json or run.result is None):
-        print_text(as_text(run.result))
+        print_value(run.result)
         sys.stdout.flush()
     say("\n".join(standing(run)))
     if as_json:

@@ -1,5 +1,6 @@
 """`runs`, `show`, `cancel` and `rm`."""
 
+import sys
 import time
 from itertools import islice
 from typing import Annotated
@@ -7,12 +8,13 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from openprogram.cli.options import Json, Shared
-from openprogram.cli.output import as_text, print_json, print_text, say, standing
+from openprogram.cli.output import as_text, item_line, print_json, print_text, print_value, say, standing
 from openprogram.cli.progress import call_line
-from openprogram.core.text import one_line, printable
+from openprogram.core.text import as_csv, columns_of, one_line, printable
 from openprogram.errors import Refused
 from openprogram.host import manage
 from openprogram.journal import Journal, Run, open_journal, views
+from openprogram.journal.items import batches, flat_item, listed_items
 
 _SHOWN_CALLS = 200
 
@@ -51,6 +53,8 @@ def show(
     *,
     checkpoints: Annotated[bool, Parameter(help="List the latest attempt's calls by their index.")] = False,
     code: Annotated[bool, Parameter(help="Print the latest draft.")] = False,
+    items: Annotated[bool, Parameter(help="List each item of a for_each, with its result or error.")] = False,
+    csv: Annotated[bool, Parameter(help="Print the items, or a result that is a list of records, as CSV.")] = False,
     follow: Annotated[bool, Parameter(help="Follow a run in the cluster, and end as `run` does.")] = False,
     cluster: Shared = False,
     json: Json = False,
@@ -60,6 +64,12 @@ def show(
     Args:
         run: The run's id.
     """
+    if (items or csv) and (checkpoints or code or follow or (csv and json)):
+        raise Refused("--items goes only with one of --json and --csv")
+    if items or csv:
+        with open_journal(shared=cluster) as journal:
+            _print_rows(journal, journal.get(run), items, csv, json)
+        return None
     if follow:
         if checkpoints or code:
             raise Refused("--follow goes with neither --checkpoints nor --code")
@@ -68,6 +78,24 @@ def show(
         return show_following(run, json)
     _print_stored(run, checkpoints, code, cluster, json)
     return None
+
+
+def _print_rows(journal: Journal, run: Run, items: bool, csv: bool, json: bool) -> None:
+    if not items:
+        if not columns_of(run.result):
+            raise Refused(f"The result of run {run.id} is not a list of records. Its items as CSV: --items --csv")
+        return print_text(as_csv(run.result))
+    if not batches(journal, run.id):
+        raise Refused(f"Run {run.id} has no items: its latest attempt made no for_each call")
+    listed = list(listed_items(journal, run.id))
+    if json:
+        return print_json(listed)
+    rows = [flat_item(item) for item in listed]
+    if csv:
+        return print_text(as_csv(rows))
+    if rows and sys.stdout.isatty():
+        return print_value(rows)
+    return print_text("\n".join(map(item_line, listed)))
 
 
 def _print_stored(run: str, checkpoints: bool, code: bool, cluster: bool, json: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 from starlette.responses import HTMLResponse
 
-from openprogram.core.text import one_line, printable
+from openprogram.core.text import count, duration, money, one_line, printable
 from openprogram.core.values import to_plain
 from openprogram.journal import Target
 from openprogram.journal.views import prompt_text
@@ -35,25 +35,6 @@ class Renderer:
 
     def notice(self, notice: Notice, status: int) -> HTMLResponse:
         return self.page(Page("notice.html", {"notice": notice}), status)
-
-
-def count(number: int, noun: str = "") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}" if noun else f"{number:,}"
-
-
-def money(dollars: float | None) -> str:
-    if not dollars:
-        return "unknown" if dollars is None else "$0"
-    return "<$0.0001" if dollars < 0.00005 else f"${dollars:,.{2 if dollars >= 1 else 4}f}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 0.9995:
-        return f"{max(0, seconds) * 1000:.0f} ms"
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
 def age(moment: float) -> str:

@@ -55,7 +55,7 @@ def for_each(
 
     def run_item(index: int) -> Any:
         try:
-            with CallGroup("function", name, _shown(listed[index], _MAX_SHOWN_ITEM)) as item:
+            with CallGroup("item", name, _shown(listed[index], _MAX_SHOWN_ITEM)) as item:
                 result = function(listed[index])
                 item.shows(_shown(result, _MAX_SHOWN_RESULT))
                 return result

@@ -4,12 +4,14 @@ import functools
 import itertools
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from pydantic import BaseModel
 from support.provider import Answer, Call, Error, call
 
 from openprogram import Runtime, agent, agentic_function, conditional, goal, llm, tool
+from openprogram.agentic_programming.scope import current
 from openprogram.errors import (
     AgentLimitReached,
     BudgetSpent,
@@ -21,7 +23,7 @@ from openprogram.errors import (
     ProviderUnavailable,
     Refused,
 )
-from openprogram.testing import scripted
+from openprogram.testing import scripted, tool_call
 from openprogram.tools import CommandResult
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -91,10 +93,9 @@ def test_reasoning_alone_is_neither_a_no_nor_an_empty_result(serve, model, reply
     [
         '<tool_call>\n{"name": "double", "arguments": {"number": 2}}\n</tool_call>',
         '<think>Hmm.</think>{"name": "double", "parameters": {"number": 2}}',
-        'Let me check.\n```json\n{"arguments": {"number": 2}, "name": "double"}\n```',
+        '```json\n{"arguments": {"number": 2}, "name": "double"}\n```',
         '[{"type": "function", "function": {"name": "double", "arguments": "{\\"number\\": 2}"}}]',
         "{'tool': 'double', 'args': {'number': 2}}",
-        '{"name": "triple", "arguments": {"number": 2}}',
         '<function=double>{"number": 2}</function>',
         '<function_calls>\n<invoke name="double">',
         '[TOOL_CALLS]double{"number": 2}',
@@ -128,6 +129,16 @@ class Command(BaseModel):
         "The parser looks for `<tool_call>` and for <tool_call> tags in prose.",
         '{"name": "Ada", "parameters": {"age": 36}}',
         '{"name": "double", "calls": 3}',
+        '{"name": "triple", "arguments": {"number": 2}}',
+        'Qwen writes <tool_call>{"name": "double", "arguments": {"number": 2}}</tool_call> for that.',
+        '<tool_call>{"name": "double", "arguments": {}}</tool_call> is how Qwen would write it.',
+        'Send this:\n```json\n{"name": "double", "arguments": {"number": 2}}\n```\nIt gives 4.',
+        "The log says:\nAction: double\nAction Input: 2\nand then stops.",
+        "The closing tag is </think>",
+        "End your reasoning with </think>\nand then answer.",
+        "```\n</think>\n```",
+        "<think> opens the reasoning.",
+        "It writes <think>a</think>\nand then the answer.",
     ],
 )
 def test_an_answer_may_talk_about_tools(serve, text):
@@ -135,6 +146,40 @@ def test_an_answer_may_talk_about_tools(serve, text):
     with Runtime():
         assert agent("Go", [double]) == text
         assert agent("Describe a call", [double], output=Command).arguments == {"number": 2}
+
+
+def test_an_answer_that_ends_with_a_call_is_kept_with_a_warning():
+    text = 'Let me check.\n```json\n{"arguments": {"number": 2}, "name": "double"}\n```'
+    with scripted([text]) as model:
+        assert agent("Go", [double]) == text
+    assert ["did not run" in warning for warning in model.run.warnings] == [True]
+    with scripted([text, "4"]):
+        current().run_info = replace(current().run_info, toolset=1)  # as in a run that 0.1.0 stored
+        assert agent("Go", [double]) == "4"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["<think>a </reasoning> b</think>\n4", "Hmm.\n</think>\n\n4", "So it is four.</think>4", " <THINK></THINK>4"],
+)
+def test_leading_reasoning_is_dropped(reply):
+    with scripted([reply]):
+        assert llm("Go") == "4"
+
+
+def test_a_call_that_cannot_start_is_a_failed_call_in_the_graph():
+    calls = [tool_call("triple"), tool_call("double", number="many"), tool_call("double", number=1)]
+    events = []
+    with scripted([[*calls, tool_call("run_command", command="true")], "done"], on_event=events.append):
+        agent("Go", [double, "run_command"])
+    ended = [event.call for event in events if event.type == "end" and event.call.kind == "tool"]
+    assert [(call.name, call.state) for call in ended] == [
+        ("triple", "failed"),
+        ("double", "failed"),
+        ("double", "done"),
+        ("run_command", "failed"),
+    ]
+    assert (ended[1].prompt, "valid integer" in ended[1].error.message) == ({"number": "many"}, True)
 
 
 def test_typed_output_is_asked_for_again_once(serve, model):

@@ -80,7 +80,8 @@ def test_default_tools_follow_permissions_the_module_and_the_call_stack(workspac
         private()
     with scripted(["done"], allow=["write"]) as writing:
         agent("edit")
-    assert offered(reading.requests[0]) == {"list_files", "read_file", "search_files", "shout"}
+    assert offered(reading.requests[0]) >= {"list_files", "read_file", "search_files", "shout"}
+    assert not offered(reading.requests[0]) & {"write_file", "edit_file", "run_command", "private"}
     assert offered(reading.requests[1]) - offered(reading.requests[0]) == {"outer"}
     assert offered(writing.requests[0]) >= {"write_file", "edit_file"}
 

@@ -1,19 +1,29 @@
 """`agent`: a model that uses tools until it has an answer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
-from openprogram.agentic_programming._arguments import require_count, require_text
+from openprogram.agentic_programming._arguments import require_count, require_model, require_text
+from openprogram.agentic_programming._history import History, Turns
 from openprogram.agentic_programming._images import Picture, load_images
+from openprogram.agentic_programming._llm import LlmOptions
 from openprogram.agentic_programming._toolbox import Toolbox, Tools
 from openprogram.agentic_programming._trimming import Conversation
-from openprogram.agentic_programming._written_calls import is_written_call
-from openprogram.agentic_programming.asking import Answer, after_reasoning, ask
+from openprogram.agentic_programming._written_calls import ends_with_a_call, is_only_a_call
+from openprogram.agentic_programming.asking import Answer, ask
 from openprogram.agentic_programming.output import Output
+from openprogram.agentic_programming.reasoning import after_reasoning
 from openprogram.agentic_programming.scope import CallGroup, ambient, current
-from openprogram.core.protocol import Message, ModelRequest, ToolCall
+from openprogram.agentic_programming.text_feed import OnReset, OnText, TextFeed
+from openprogram.core.protocol import Message, ModelRequest, Role, ToolCall
+from openprogram.core.text import as_text
 from openprogram.errors import AgentLimitReached, ContextOverflow
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+T = TypeVar("T")
 
 MAX_ITERATIONS = 20
 
@@ -22,14 +32,16 @@ _USE_THE_INTERFACE = (
 )
 
 
-@dataclass(frozen=True)
-class Work:
-    """An agent's answer, and each tool call that it made with its result."""
-
-    result: Any
-    evidence: list[tuple[ToolCall, Message]]
+class AgentOptions(LlmOptions, total=False):
+    max_iterations: int
 
 
+@overload
+def agent(prompt: str, tools: Tools = None, *, output: None = None, **options: Unpack[AgentOptions]) -> str: ...
+@overload
+def agent(prompt: str, tools: Tools = None, *, output: "TypeForm[T]", **options: Unpack[AgentOptions]) -> T: ...
+@overload
+def agent(prompt: str, tools: Tools = None, *, output: object, **options: Unpack[AgentOptions]) -> Any: ...
 @ambient
 def agent(
     prompt: str,
@@ -40,55 +52,94 @@ def agent(
     model: str | None = None,
     max_iterations: int = MAX_ITERATIONS,
     images: Sequence[Picture] = (),
+    history: Turns | None = None,
+    on_text: OnText | None = None,
+    on_reset: OnReset | None = None,
 ) -> Any:
     """Let a model call tools until it answers. Returns its text, or a value of the type `output`.
 
     By default it has the built-in tools that the run permits, and the agentic functions of the caller's module.
+    `history`, `on_text` and `on_reset` are as for `llm`.
     """
     require_text("prompt", prompt)
+    require_model(model)
     require_count("max_iterations", max_iterations, 1)
+    past, feed = History(history), TextFeed(on_text, on_reset)
     task = Message("user", prompt, images=load_images(images))
-    return work(task, Toolbox(tools), model, Output(output), system, max_iterations).result
+    loop = AgentLoop(Toolbox(tools), model, Output(output), system, max_iterations, history=past, feed=feed)
+    return loop.run(task)
 
 
-def work(
-    task: Message,
-    toolbox: Toolbox,
-    model: str | None,
-    output: Output,
-    system: str | None = None,
-    max_iterations: int = MAX_ITERATIONS,
-) -> Work:
-    evidence: list[tuple[ToolCall, Message]] = []
-    names = [spec.name for spec in toolbox.specs]
-    with CallGroup("agent", "agent", task.text, asked=(*output.system(system), task), accepts=output.schema) as node:
-        if node.correction:
-            return Work(node.shows(output.corrected(node.correction.value)), evidence)
-        context_tokens = current().host.model_info(model, "work").context_tokens
-        conversation = Conversation([*output.system(system), task], toolbox.specs, context_tokens)
+@dataclass
+class AgentLoop:
+    """The one agent loop. `evidence` collects each tool call that it makes, with its result."""
+
+    toolbox: Toolbox
+    model: str | None = None
+    output: Output = field(default_factory=lambda: Output(None))
+    system: str | None = None
+    max_iterations: int = MAX_ITERATIONS
+    role: Role = "work"
+    history: History = field(default_factory=lambda: History(None))
+    feed: TextFeed = field(default_factory=lambda: TextFeed(None, None))
+    evidence: list[tuple[ToolCall, Message]] = field(default_factory=list)
+
+    def run(self, task: Message) -> Any:
+        opening, turns = (*self.output.system(self.system), task), [task]
+        asked = self.history.before_prompt(opening)
+        with CallGroup("agent", "agent", task.text, asked=asked, accepts=self.output.schema) as node:
+            if node.correction:
+                value, text = self.output.corrected(node.correction.value), as_text(node.correction.value)
+            else:
+                value, text = self._work(opening, turns)
+            self.feed.keep(text)
+            node.shows(value)
+        self.history.extend([*turns, Message("assistant", text)])
+        return value
+
+    def _work(self, opening: tuple[Message, ...], turns: list[Message]) -> tuple[Any, str]:
+        """The answer's value and text. The tool calls on the way, and their results, are added to `turns`."""
+        context_tokens = current().host.model_info(self.model, self.role).context_tokens
+        conversation = Conversation(opening, self.toolbox.specs, context_tokens)
         last = ""
-        for _ in range(max_iterations):
-            request, answer = _next_turn(conversation, toolbox, model, output)
+        for _ in range(self.max_iterations):
+            request, answer = self._next_turn(conversation)
             reply = answer.reply
-            if not reply.tool_calls and not is_written_call(answer.text(), names, output.schema):
-                return Work(node.shows(output.read(request, answer)), evidence)
-            results = [toolbox.run(call) for call in reply.tool_calls]
-            evidence += zip(reply.tool_calls, results, strict=True)
             said = Message("assistant", reply.text, reply.tool_calls, opaque=reply.opaque)
-            conversation.add([said, *(results or [Message("user", _USE_THE_INTERFACE)])])
-            if results:
-                last = after_reasoning(reply.text).strip() or results[-1].text
-        raise AgentLimitReached(f"The agent had no answer after {max_iterations} iterations (max_iterations)", last)
+            if reply.tool_calls:
+                words = after_reasoning(reply.text)
+                self.feed.keep(words)
+                results = [self.toolbox.run(call) for call in reply.tool_calls]
+                self.evidence += zip(reply.tool_calls, results, strict=True)
+                conversation.add([said, *results])
+                turns += [replace(said, text=words), *results]
+                last = words.strip() or results[-1].text
+            elif self._is_written_call(answer.text()):
+                conversation.add([said, Message("user", _USE_THE_INTERFACE)])
+            else:
+                return self.output.read(request, answer, self.feed)
+        raise AgentLimitReached(
+            f"The agent had no answer after {self.max_iterations} iterations (max_iterations)", last
+        )
 
+    def _next_turn(self, conversation: Conversation) -> tuple[ModelRequest, Answer]:
+        tools = self.toolbox.specs
+        while True:
+            messages = self.history.before_prompt(conversation.messages)
+            request = ModelRequest(messages, self.model, self.role, tools, None if tools else self.output.schema)
+            try:
+                return request, ask(request, self.feed)
+            except ContextOverflow:
+                if not (self.history.make_room() or conversation.make_room()):
+                    raise
 
-def _next_turn(
-    conversation: Conversation, toolbox: Toolbox, model: str | None, output: Output
-) -> tuple[ModelRequest, Answer]:
-    schema = None if toolbox.specs else output.schema
-    while True:
-        request = ModelRequest(conversation.messages, model, tools=toolbox.specs, schema=schema)
-        try:
-            return request, ask(request)
-        except ContextOverflow:
-            if not conversation.make_room():
-                raise
+    def _is_written_call(self, text: str) -> bool:
+        names, scope = [spec.name for spec in self.toolbox.specs], current()
+        if is_only_a_call(text, names, self.output.schema):
+            return True
+        if not ends_with_a_call(text, names, self.output.schema):
+            return False
+        if scope.run_info.toolset == 1:  # a run from 0.1.0 asked again here, and its records hold the better answer
+            return True
+        scope.host.warn("An agent's answer ends with a tool call written as text. That call did not run")
+        return False

@@ -20,6 +20,19 @@ def require_count(name: str, value: object, least: int) -> None:
         raise ValueError(f"{name} must be at least {least}, not {value}")
 
 
+def require_model(model: object) -> None:
+    if model is None or isinstance(model, str):
+        return
+    if isinstance(model, list | tuple):
+        raise TypeError(
+            'model takes one model, not a list. For a fallback, write Model("openai:A", fallback="openai:B")'
+        )
+    raise TypeError(
+        f'model takes a name such as "openai:NAME" or a Model(...), not an object of type {type(model).__name__}. '
+        "OpenProgram makes its own client, from variables such as OPENAI_API_KEY and OPENAI_BASE_URL"
+    )
+
+
 def require_action(name: str, value: object) -> None:
     if not callable(value):
         raise TypeError(

@@ -1,12 +1,11 @@
 """`goal`: an agent that works in rounds until a judge is satisfied by the evidence."""
 
-from openprogram.agentic_programming._agent import work
-from openprogram.agentic_programming._arguments import require_check, require_count, require_text
+from openprogram.agentic_programming._agent import AgentLoop
+from openprogram.agentic_programming._arguments import require_check, require_count, require_model, require_text
 from openprogram.agentic_programming._toolbox import Toolbox, Tools
 from openprogram.agentic_programming.judging import Check, Evidence, judge
-from openprogram.agentic_programming.output import Output
 from openprogram.agentic_programming.scope import CallGroup, ambient
-from openprogram.core.protocol import Message, ToolCall
+from openprogram.core.protocol import Message
 from openprogram.errors import GoalNotMet
 
 
@@ -16,16 +15,15 @@ def goal(prompt: str, condition: Check, *, tools: Tools = None, model: str | Non
     require_text("prompt", prompt)
     require_check("condition", condition)
     require_count("max_rounds", max_rounds, 1)
+    require_model(model)
     toolbox, task = Toolbox(tools), prompt
-    steps: list[tuple[ToolCall, Message]] = []  # of every round: a failed command still counts in the next one
+    loop = AgentLoop(toolbox, model)  # its evidence spans the rounds: a failed command still counts in the next one
     with CallGroup("goal", "goal", prompt, asked=(prompt, condition if isinstance(condition, str) else "")) as node:
         if node.correction:
             return node.shows(str(node.correction.value))
         for _ in range(max_rounds):
-            done = work(Message("user", task), toolbox, model, Output(None))
-            result: str = done.result
-            steps += done.evidence
-            evidence = Evidence(steps, could_run=any(spec.name == "run_command" for spec in toolbox.specs))
+            result: str = loop.run(Message("user", task))
+            evidence = Evidence(loop.evidence, could_run=any(spec.name == "run_command" for spec in toolbox.specs))
             verdict = judge(condition, result, evidence=evidence, model=model)
             if verdict.holds:
                 return node.shows(result, verdict.reason)

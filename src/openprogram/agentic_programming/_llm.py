@@ -1,16 +1,40 @@
 """`llm`: one model call."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
-from openprogram.agentic_programming._arguments import require_text
+from openprogram.agentic_programming._arguments import require_model, require_text
+from openprogram.agentic_programming._history import History, Turns
 from openprogram.agentic_programming._images import Picture, load_images
 from openprogram.agentic_programming.asking import ask
 from openprogram.agentic_programming.output import Output
 from openprogram.agentic_programming.scope import CallGroup, ambient
+from openprogram.agentic_programming.text_feed import OnReset, OnText, TextFeed
 from openprogram.core.protocol import Message, ModelRequest
+from openprogram.core.text import as_text
+from openprogram.errors import ContextOverflow
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+T = TypeVar("T")
 
 
+class LlmOptions(TypedDict, total=False):
+    system: str | None
+    model: str | None
+    images: Sequence[Picture]
+    history: Turns | None
+    on_text: OnText | None
+    on_reset: OnReset | None
+
+
+@overload
+def llm(prompt: str, *, output: None = None, **options: Unpack[LlmOptions]) -> str: ...
+@overload
+def llm(prompt: str, *, output: "TypeForm[T]", **options: Unpack[LlmOptions]) -> T: ...
+@overload
+def llm(prompt: str, *, output: object, **options: Unpack[LlmOptions]) -> Any: ...
 @ambient
 def llm(
     prompt: str,
@@ -19,13 +43,38 @@ def llm(
     system: str | None = None,
     model: str | None = None,
     images: Sequence[Picture] = (),
+    history: Turns | None = None,
+    on_text: OnText | None = None,
+    on_reset: OnReset | None = None,
 ) -> Any:
-    """Ask a model once, with no tools. Returns its text, or a value of the type `output`."""
+    """Ask a model once, with no tools. Returns its text, or a value of the type `output`.
+
+    The model sees the earlier turns in `history`, and the new ones are added to it. `on_text` gets the reply in
+    pieces, and `on_reset` is called when the pieces so far are void.
+    """
     require_text("prompt", prompt)
-    wanted = Output(output)
-    messages = (*wanted.system(system), Message("user", prompt, images=load_images(images)))
-    request = ModelRequest(messages, model, schema=wanted.schema)
-    with CallGroup("llm", "llm", prompt, asked=messages, accepts=wanted.schema) as node:
+    require_model(model)
+    wanted, past, feed = Output(output), History(history), TextFeed(on_text, on_reset)
+    task = Message("user", prompt, images=load_images(images))
+    messages = (*wanted.system(system), task)
+    with CallGroup("llm", "llm", prompt, asked=past.before_prompt(messages), accepts=wanted.schema) as node:
         if node.correction:
-            return node.shows(wanted.corrected(node.correction.value))
-        return node.shows(wanted.read(request, ask(request)))
+            value, text = wanted.corrected(node.correction.value), as_text(node.correction.value)
+        else:
+            value, text = _answer(messages, model, wanted, past, feed)
+        feed.keep(text)
+        node.shows(value)
+    past.extend([task, Message("assistant", text)])
+    return value
+
+
+def _answer(
+    messages: tuple[Message, ...], model: str | None, wanted: Output, past: History, feed: TextFeed
+) -> tuple[Any, str]:
+    while True:
+        request = ModelRequest(past.before_prompt(messages), model, schema=wanted.schema)
+        try:
+            return wanted.read(request, ask(request, feed), feed)
+        except ContextOverflow:
+            if not past.make_room():
+                raise

@@ -13,12 +13,16 @@ from typing import Any
 from openprogram.agentic_programming import _outside
 from openprogram.agentic_programming._function import mark_of
 from openprogram.agentic_programming._tool import tool as recorded
+from openprogram.agentic_programming.bridge import resolve
 from openprogram.agentic_programming.output import problems
 from openprogram.agentic_programming.records import perform
 from openprogram.agentic_programming.results import cut, shown
-from openprogram.agentic_programming.scope import caller, current
+from openprogram.agentic_programming.scope import CallGroup, caller, current
 from openprogram.core.annotations import annotations_of
+from openprogram.core.failures import blamed
 from openprogram.core.protocol import Message, ToolCall, ToolSpec
+from openprogram.core.text import one_line
+from openprogram.errors import ToolError
 
 Tools = Sequence[Callable[..., Any] | str] | None
 
@@ -49,10 +53,13 @@ class Toolbox:
     def run(self, call: ToolCall) -> Message:
         """The result of a call, or its error, as the model will see it."""
         try:
-            value, failed = self._call(call), False
+            value, failed = resolve(self._call(call)), False
         except _BadArguments as error:
+            _show_failure(call, ToolError(str(error)))
             value, failed = f"Error: {error}", True
         except Exception as error:
+            if not blamed([error]) and mark_of(self._entries[call.name].function) != "function":
+                _show_failure(call, error)
             value, failed = f"Error: {type(error).__name__}: {error}", True
         return Message("tool", shown(value), tool_call_id=call.id, is_error=failed)
 
@@ -69,6 +76,15 @@ class Toolbox:
         if not isinstance(arguments, dict):
             raise _BadArguments(f"the arguments of {call.name} must be a JSON object. {sent}")
         return self._entries[call.name].call(arguments)
+
+
+def _show_failure(call: ToolCall, error: Exception) -> None:
+    """Put a call that failed before it could start into the graph. It is no record: a resume comes to it again."""
+    arguments = cut(call.arguments, 2000)
+    with contextlib.suppress(ValueError, RecursionError):
+        arguments = json.loads(arguments)
+    with contextlib.suppress(type(error)), CallGroup("tool", one_line(call.name, 100), arguments):
+        raise error
 
 
 def _with_valid_name(spec: ToolSpec) -> ToolSpec:

@@ -1,33 +1,60 @@
-"""Telling a tool call that a model wrote as text from an answer, which may well talk about tools."""
+"""Telling a tool call that a model wrote as text from an answer that quotes one."""
 
+import ast
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
 
 # Chat templates mark calls in these ways, and a server that lacks the model's parser passes them on.
-_MARKED = re.compile(
-    r"""(?<![`"'])(?:
-        <(?:\w{1,20}:)?(?:tool_calls?|function_calls?|tool_use|tool_code|toolcall)>(?=\s*(?:[{\[<]|\w+\s*[(<{]|\Z))
-        | <function=\w | <(?:\w{1,20}:)?invoke\ name= | \[TOOL_(?:CALLS|REQUEST)\] | \bto=functions\.\w
-        | <[|｜](?:python_tag|tool[_▁]call) | ```tool_(?:code|call)
-    )""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_NAME = re.compile(r"""["'](?:name|tool|tool_name|function|action|recipient_name)["']\s*:\s*["']([\w.-]{1,80})["']""")
-_ARGUMENTS = re.compile(r"""["'](arguments|parameters|args|params|input|tool_input|action_input)["']\s*:\s*["']?\{""")
-_OPENS_AS_JSON = re.compile(r"\s*(?:```\w*\s*)?(?:\[\s*)?\{")
+_MARKER = r"<[\w:]*(?:tool|function|invoke)[^<>]*>|<[|｜]|\[TOOL_\w+\]"
+_FENCED = re.compile(r"```\w*\n(.*)```|`([^`]*)`", re.DOTALL)
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "tool_input", "action_input")
+_LINES_TRIED = 20
 
 
-def is_written_call(text: str, tools: Sequence[str], schema: dict[str, Any] | None) -> bool:
-    """Whether `text` tries to call a tool. `schema` is the wanted answer's, whose fields may look like a call's."""
+def is_only_a_call(text: str, tools: Sequence[str], schema: dict[str, Any] | None) -> bool:
+    """Whether `text` is a call of one of `tools` and nothing else.
+
+    `schema` is that of the wanted answer, whose fields may look like a call's.
+    """
     if not tools:
         return False
-    names = "|".join(map(re.escape, tools))
-    as_code = rf"[\s`\[]*(?:(?:python|py)\n\s*)?(?:functions\.)?(?:{names}) ?(?:\(.*\)|\{{.*\}})[\s`\];]*"
-    as_steps = rf"^Action: *(?:{names})\s+Action Input:|^<({names})>\s*[<{{]"
-    if _MARKED.search(text) or re.fullmatch(as_code, text, re.DOTALL) or re.search(as_steps, text, re.MULTILINE):
+    text = text.strip()
+    if fenced := _FENCED.fullmatch(text):
+        text = (fenced[1] or fenced[2] or "").strip()
+    name = rf"(?:functions\.)?(?:{'|'.join(map(re.escape, tools))})"
+    if re.match(rf"{_MARKER}|<{name}>", text, re.IGNORECASE):
+        return bool(re.search(rf"\b{name}\b", text) and re.search(rf"(?:[>}}\])]|{name})\Z", text))
+    as_code = rf"\[?{name} ?(?:\(.*\)|\{{.*\}})[\];]*"
+    as_steps = rf"(?:Thought:[^\n]*\s+)?Action: *{name}\s+Action Input:.*"
+    if re.fullmatch(f"{as_code}|{as_steps}", text, re.DOTALL):
         return True
-    keys = {key for key in set(_ARGUMENTS.findall(text)) if f"'{key}': {{" not in repr(schema)}
-    called = [name.removeprefix("functions.") for name in _NAME.findall(text)]
-    invented = bool(called and "arguments" in keys and _OPENS_AS_JSON.match(text))
-    return invented or bool(keys and set(called) & set(tools))
+    return _is_call_as_data(_parsed(text), name, schema)
+
+
+def ends_with_a_call(text: str, tools: Sequence[str], schema: dict[str, Any] | None) -> bool:
+    """Whether the last lines are a call. It may be quoted, or the model may have meant it to run."""
+    starts = [line.start() for line in re.finditer(r"^[<\[{`]", text, re.MULTILINE)]
+    return any(is_only_a_call(text[start:], tools, schema) for start in starts[-_LINES_TRIED:])
+
+
+def _parsed(text: str) -> Any:
+    """The value of a JSON or Python literal, or None."""
+    for parse in (json.loads, ast.literal_eval) if text.startswith(("{", "[")) else ():
+        try:
+            return parse(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return None
+
+
+def _is_call_as_data(value: Any, name: str, schema: dict[str, Any] | None) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(_is_call_as_data(item, name, schema) for item in value)
+    if not isinstance(value, dict):
+        return False
+    if any(_is_call_as_data(value.get(key), name, schema) for key in ("function", "tool_calls", "function_call")):
+        return True
+    has_arguments = any(key in value and f"'{key}': {{" not in repr(schema) for key in _ARGUMENT_KEYS)
+    return has_arguments and any(isinstance(field, str) and re.fullmatch(name, field) for field in value.values())

@@ -1,18 +1,17 @@
 """One model request, and the reading of its reply."""
 
-import re
 from dataclasses import dataclass
 
+from openprogram.agentic_programming.reasoning import after_reasoning
 from openprogram.agentic_programming.records import answer_of
 from openprogram.agentic_programming.scope import current
+from openprogram.agentic_programming.text_feed import TextFeed, listening
 from openprogram.core.failures import blame
 from openprogram.core.protocol import ModelRequest, Reply
 from openprogram.core.wire import load
 from openprogram.errors import ModelError
 
-_TAGS = "think|thinking|thought|reasoning|reflection|scratchpad"
-_OPENING = re.compile(rf"<(?:{_TAGS})>", re.IGNORECASE)
-_CLOSING = re.compile(rf"</(?:{_TAGS})>", re.IGNORECASE)
+__all__ = ["Answer", "after_reasoning", "ask", "unusable"]
 
 
 @dataclass(frozen=True)
@@ -23,22 +22,23 @@ class Answer:
     record: int
 
     def text(self) -> str:
-        """The reply without the reasoning that leads it. A tag further on is part of the answer."""
-        text = self.reply.text
-        opening, closing = _OPENING.search(text), _CLOSING.search(text)
-        opened = bool(opening and not text[: opening.start()].strip())
-        if closing and (opened or (not opening and text[closing.end() : closing.end() + 1] in ("", "\n"))):
-            text = text[closing.end() :].lstrip()
-        elif opened:
-            text = ""
+        """The reply without the reasoning that leads it."""
+        text = after_reasoning(self.reply.text)
         if not text.strip():
             raise unusable(ModelError("The model reasoned, but gave no answer"), self)
         return text
 
 
-def ask(request: ModelRequest) -> Answer:
+def ask(request: ModelRequest, feed: TextFeed | None = None) -> Answer:
+    """The reply streams into `feed`, in place of an earlier one that the caller did not `keep`."""
     scope = current()
-    ticket = scope.host.ask(scope.place(), request)
+    if feed:
+        feed.start_over()
+    token = listening.set(feed if feed and feed.on_text else None)
+    try:
+        ticket = scope.host.ask(scope.place(), request)
+    finally:
+        listening.reset(token)
     return Answer(answer_of(ticket, lambda reply: load(Reply, reply)), ticket.id)
 
 
@@ -46,8 +46,3 @@ def unusable(error: Exception, *answers: Answer) -> Exception:
     """The error, with these replies counted as its failures, so that a later attempt asks anew."""
     blame(error, tuple(answer.record for answer in answers))
     return error
-
-
-def after_reasoning(text: str) -> str:
-    """All after the last closing tag, opened or not. Nothing is left of reasoning that never closes."""
-    return _OPENING.split(_CLOSING.split(text)[-1])[0]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from openprogram.agentic_programming.asking import Answer, ask, unusable
+from openprogram.agentic_programming.text_feed import TextFeed
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.errors import OutputError
 
@@ -35,21 +36,20 @@ class Output:
             parts.append(f"Give your final answer as JSON alone, fitting this schema: {schema}")
         return (Message("system", "\n\n".join(parts)),) if parts else ()
 
-    def read(self, request: ModelRequest, answer: Answer) -> Any:
-        """The value in the answer to `request`, or in the answer to one more."""
-        if self.schema is None:
-            return answer.text()
+    def read(self, request: ModelRequest, answer: Answer, feed: TextFeed | None = None) -> tuple[Any, str]:
+        """The value in the answer to `request`, or in the answer to one more, and the text that held it."""
+        text = answer.text()
         try:
-            return self._parse(answer.text())
+            return text if self.schema is None else self._parse(text), text
         except ValueError as error:
             complaint = f"That does not fit the schema: {problems(error)}. Reply with the corrected JSON alone."
         turn = Message("assistant", answer.reply.text, opaque=answer.reply.opaque)
         messages = (*request.messages, turn, Message("user", complaint))
-        second = ask(replace(request, messages=messages, schema=self.schema))
+        second = ask(replace(request, messages=messages, schema=self.schema), feed)
         try:
             if second.reply.tool_calls:
                 raise ValueError("it called a tool instead")
-            return self._parse(second.text())
+            return self._parse(second.text()), second.text()
         except ValueError as error:
             message = f"The model twice gave a reply that does not fit the output type: {problems(error)}"
             raise unusable(OutputError(message), answer, second) from None

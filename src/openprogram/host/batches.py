@@ -4,6 +4,7 @@ import ast
 import math
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -52,8 +53,9 @@ class _Batch:
 class Batches:
     """Follows one attempt's `for_each` calls. One inside another's item counts as that item's work."""
 
-    def __init__(self, run: HostRun) -> None:
+    def __init__(self, run: HostRun, flush: Callable[[], None]) -> None:
         self._run = run
+        self._flush = flush
         self._lock = threading.Lock()
         self._open: dict[int | None, _Batch] = {}
         self._sampled: list[_Batch] = []
@@ -100,6 +102,7 @@ class Batches:
         ends_sample = batch.sample and node.row.state == "done"
         if ends_sample:
             self._sampled.append(batch)
+            self._flush()  # its pending entry is read from the journal
         pause = InputNeeded("The sample is finished")
         if self._sampled and not any(other.sample for other in list(self._open.values())):
             self._paused = True
@@ -115,7 +118,7 @@ class Batches:
         return self._paused
 
     def finish(self, completed: bool) -> list[dict[str, Any]]:
-        """The pending entry of a finished sample. The run's `sample` setting is then spent, so a resume runs the rest."""
+        """The pending entry of a finished sample. It clears the `sample` setting, so that a resume runs the rest."""
         run, size = self._run, self._run.settings.sample
         if size and completed:
             run.warn(f"No for_each had more than {size} items, so there was no sample: the whole program ran")
@@ -187,9 +190,8 @@ class Batches:
             seconds = batch.paid.items and (batch.told - batch.began) / batch.paid.items * (total - batch.finished)
             figures = {"finished": batch.finished, "total": total, "failed": batch.failed, "cost": batch.paid.cost}
             call = replace(call_info(batch.row), result=figures)
-            self._run.emit(
-                "progress", progress_line(batch.finished, total, batch.failed, batch.paid.cost, seconds), call
-            )
+            line = progress_line(batch.finished, total, batch.failed, batch.paid.cost, seconds)
+            self._run.emit("progress", line, call)
 
 
 def progress_line(finished: int, total: int, failed: int, cost: float | None, seconds_left: float) -> str:

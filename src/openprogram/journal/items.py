@@ -102,9 +102,8 @@ class Items:
         first = min((item.id for item in near), default=call.id)
         last = min(call.ended or _NEVER, max((item.ended or _NEVER for item in near), default=_NEVER))
         during = f"attempt = ? AND id >= ? AND id <= ? AND {where}"
-        for branch, value in _select(
-            self._journal, self._run_id, f"branch, {column}", during, call.attempt, first, last
-        ):
+        rows = _select(self._journal, self._run_id, f"branch, {column}", during, call.attempt, first, last)
+        for branch, value in rows:
             if (index := self._batch.index_of(branch)) is not None and (item := self._by_index.get(index)):
                 yield item, value
 
@@ -164,10 +163,8 @@ def replies_behind_failed_items(journal: Journal, run_id: str) -> set[int]:
     replies = set()
     for batch in batches(journal, run_id):
         items = Items(journal, run_id, batch)
-        for item in items.all:
-            if item.state == "failed" and not parse(journal.call(run_id, item.id).outcome or "")["failure"].get(
-                "blame"
-            ):
+        for item in (item for item in items.all if item.state == "failed"):
+            if not parse(journal.call(run_id, item.id).outcome or "")["failure"].get("blame"):
                 replies |= {call.source or call.id for call in items.calls_of(item) if call.kind == "model"}
     return replies
 

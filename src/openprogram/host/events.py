@@ -6,7 +6,7 @@ from typing import Literal
 
 from openprogram.journal.views import CallInfo
 
-EventType = Literal["attempt", "plan", "start", "end", "text", "print", "notice", "warning", "revision"]
+EventType = Literal["attempt", "plan", "start", "end", "text", "print", "notice", "warning", "revision", "progress"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,223 @@
+"""Give each column one type. A whole column is the evidence for how any of its cells is read."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from openprogram.errors import ToolError
+from openprogram.tools.tables import dates, numbers
+from openprogram.tools.tables.table import Options, Table, quoted
+
+_MISSING = {"", "-", "--", "–", "—", ".", "..", "?", "n/a", "n.a.", "na", "#n/a", "nan", "null", "none", "\\n"}
+_BOOLEANS = {"true": True, "false": False}
+_CODE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[\w-]{2,12}")
+_GUARDED_FORMULA = re.compile(r"'+[-=+@]")
+
+# Each matches a whole column, one cell to a line, so that the usual spellings need no Python for each cell.
+_WHOLE = r"-?(?:0|[1-9][0-9]{0,14})"
+_INTEGERS = re.compile(rf"(?:(?:{_WHOLE})?\n)*+")
+_DECIMALS = re.compile(rf"(?:(?:{_WHOLE}(?:\.[0-9]+)?)?\n)*+")
+_COMMA_DECIMALS = re.compile(rf"(?:(?:(?:-?[1-9][0-9]{{0,2}}(?:\.[0-9]{{3}}){{1,4}}|{_WHOLE})(?:,[0-9]+)?)?\n)*+")
+_GROUPED = re.compile(rf"(?:(?:(?:-?[1-9][0-9]{{0,2}}(?:,[0-9]{{3}}){{1,4}}|{_WHOLE})(?:\.[0-9]+)?)?\n)*+")
+_ISO_DATES = re.compile(r"(?:(?:[0-9]{4}-[0-9]{2}-[0-9]{2})?\n)*+")
+_ISO_TIMES = re.compile(r"(?:(?:[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}:[0-9]{2})?\n)*+")
+_CANNOT_BE_A_GROUP = {mark: re.compile(rf"[{mark}](?![0-9]{{3}}\n)|(?:[0-9]{{4}}|\b0)[{mark}]") for mark in ".,"}
+
+
+def kind_of(cell: Any) -> str:
+    """What one cell looks like alone: "number", "date", "boolean", "text", or "" if it has no value."""
+    if not isinstance(cell, str):
+        return {bool: "boolean", int: "number", float: "number", type(None): ""}.get(type(cell), "text")
+    text = cell.strip()
+    if text.lower() in _MISSING:
+        return ""
+    if text.lower() in _BOOLEANS:
+        return "boolean"
+    return "number" if numbers.parse(text) else "date" if dates.parse(text) else "text"
+
+
+class _Undecided(ToolError):
+    """A column has two readings. Another column may show which is meant."""
+
+
+class Typer:
+    """Fills in a table whose columns hold raw cells.
+
+    `lines` gives each row's number in the file. `separator` is "" for a file that has none, and None for JSON.
+    """
+
+    def __init__(self, name: str, table: Table, lines: Sequence[int], separator: str | None, options: Options) -> None:
+        self._name, self._table, self._lines, self._separator, self._options = name, table, lines, separator, options
+        self._decimal_marks: set[str] = set()
+        self._day_orders: set[bool] = set()
+        self._has_seen_all = False
+
+    def convert(self) -> None:
+        undecided = []
+        for column in self._table.columns:
+            try:
+                self._convert(column)
+            except _Undecided:
+                undecided.append(column)
+        self._has_seen_all = True
+        for column in undecided:
+            try:
+                self._convert(column)
+            except _Undecided as error:
+                raise ToolError(f"{error}, or text=[{column!r}] to keep the column as it is written") from None
+
+    def _convert(self, column: str) -> None:
+        cells = self._table.columns[column]
+        try:
+            cells, is_all_text = list(map(str.strip, cells)), True
+        except TypeError:
+            cells = [cell.strip() if type(cell) is str else cell for cell in cells]
+            is_all_text = set(map(type, cells)) <= {str, type(None)}
+            cells = [cell or "" for cell in cells] if is_all_text else cells
+        if column in self._options.text:
+            typed = None
+        elif is_all_text:
+            typed = self._usual_spelling(cells) or self._any_spelling(column, cells)
+        else:
+            typed = self._any_spelling(column, cells)
+        if not typed and not is_all_text and self._separator is None and column not in self._options.text:
+            typed = "mixed", [cell if type(cell) is not str else as_text(cell) or None for cell in cells]
+        kind, values = typed or ("text", _texts(cells))
+        if kind == "number":
+            kind, values = _integers_or_floats(values)
+        self._table.types[column], self._table.columns[column] = kind, values
+
+    def _usual_spelling(self, cells: list[str]) -> tuple[str, list[Any]] | None:
+        """The quick way, for a column that is spelled in one common way with no doubt about it."""
+        joined = "\n".join(cells) + "\n"
+        if len(joined) == len(cells) or joined.count("\n") != len(cells):
+            return None
+        if _INTEGERS.fullmatch(joined):
+            return "integer", [int(cell) if cell else None for cell in cells]
+        if _ISO_DATES.fullmatch(joined):
+            return "date", [cell or None for cell in cells]
+        if _ISO_TIMES.fullmatch(joined):
+            return "datetime", [cell.replace("T", " ") or None for cell in cells]
+        for pattern, mark, group in ((_DECIMALS, ".", ","), (_GROUPED, ".", ","), (_COMMA_DECIMALS, ",", ".")):
+            fits = self._options.decimal in (None, mark) and pattern.fullmatch(joined)
+            if fits and (self._options.decimal or _CANNOT_BE_A_GROUP[mark].search(joined)):
+                self._decimal_marks.add(mark)
+                if pattern is not _DECIMALS:
+                    cells = joined.replace(group, "").replace(mark, ".").split("\n")[:-1]
+                return "number", [float(cell) if cell else None for cell in cells]
+        return None
+
+    def _any_spelling(self, column: str, cells: list[Any]) -> tuple[str, list[Any]] | None:
+        """Each distinct text is parsed once. None for a column of text."""
+        sample = Counter(map(kind_of, cells[:: len(cells) // 200 + 1]))
+        if sample["text"] > 20 and sample["text"] > 0.9 * (sample.total() - sample[""]):
+            return None
+        counts = Counter(cell for cell in cells if type(cell) is str and cell.lower() not in _MISSING)
+        native = Counter(map(type, cells))
+        if any(map(numbers.is_code, counts)) or native[list] or native[dict]:
+            return None
+        amounts = {text: number for text in counts if (number := numbers.parse(text))}
+        days = {text: day for text in counts if text not in amounts and (day := dates.parse(text))}
+        truths = {text: _BOOLEANS[text.lower()] for text in counts if text.lower() in _BOOLEANS}
+        total = counts.total() + native[int] + native[float] + native[bool]
+        if not total:
+            return None
+        if native[bool] + sum(map(counts.__getitem__, truths)) == total:
+            kind, values = "boolean", dict[str, Any](truths)
+        elif 2 * sum(map(counts.__getitem__, days)) > total:
+            kind, values = self._dates(column, cells, days)
+        elif 2 * (native[int] + native[float] + sum(map(counts.__getitem__, amounts))) >= total:
+            if 10 * sum(counts[text] for text in counts.keys() - amounts.keys() if _CODE.fullmatch(text)) > total:
+                return None  # names such as 12 and 12A
+            if not self._has_one_unit(column, amounts):
+                return None
+            kind, values = "number", self._numbers(column, cells, amounts)
+        else:
+            return None
+        if others := [text for text in counts if text not in values]:
+            count = sum(map(counts.__getitem__, others))
+            more = f", as do {count - 1:,} more" if count > 1 else ""
+            self._table.warnings.append(f"{self._at(column, cells, others[0])} is not a {kind}, so it stays text{more}")
+            values |= {text: text for text in others}
+        return kind, [values.get(cell) if type(cell) is str else cell for cell in cells]
+
+    def _has_one_unit(self, column: str, amounts: dict[str, numbers.Number]) -> bool:
+        units = {number.unit for number in amounts.values() if number.with_point != 0}
+        if "%" not in units:  # a currency is often written on the first row only
+            units.discard("")
+        if len(units) > 1:
+            listed = ", ".join(sorted(unit or "none" for unit in units))
+            self._table.warnings.append(
+                f"{self._name}: column {quoted(column)} mixes units ({listed}), so it stays text"
+            )
+        elif any(units):
+            self._table.units[column] = units.pop()
+        return len(units) <= 1
+
+    def _numbers(self, column: str, cells: list[Any], amounts: dict[str, numbers.Number]) -> dict[str, Any]:
+        marks = {"." if n.with_comma is None else "," for n in amounts.values() if None in n}
+        unclear = next((text for text, n in amounts.items() if None not in n and n.with_point != n.with_comma), None)
+        self._decimal_marks |= marks
+        mark = self._options.decimal or _only(marks)
+        if unclear and not mark:
+            point, comma, unit = amounts[unclear]
+            doubt = f'{self._at(column, cells, unclear)} may be {point} or {comma}. Pass decimal="." or decimal=","'
+            if marks or not self._has_seen_all:
+                raise _Undecided(doubt)
+            mark = _only(self._decimal_marks) or ("." if self._separator == "," or unit in ("$", "£") else None)
+            if not mark and self._separator == ";":
+                raise _Undecided(doubt)
+            if not mark and "," in unclear:
+                self._table.warnings.append(f"{doubt}. It was read as {point}")
+        if self._options.decimal or unclear:
+            read = {text: n.with_comma if mark == "," else n.with_point for text, n in amounts.items()}
+            return {text: value for text, value in read.items() if value is not None}
+        return {text: n.with_comma if n.with_point is None else n.with_point for text, n in amounts.items()}
+
+    def _dates(self, column: str, cells: list[Any], days: dict[str, dates.Date]) -> tuple[str, dict[str, Any]]:
+        orders = {day.month_first is None for day in days.values() if None in day}
+        unclear = next((text for text, day in days.items() if all(day) and day[0] != day[1]), None)
+        self._day_orders |= orders
+        day_first = self._options.day_first
+        if day_first is None:
+            day_first = _only(orders or (self._day_orders if self._has_seen_all else set()))
+        if unclear and day_first is None:
+            raise _Undecided(
+                f"{self._at(column, cells, unclear)} is an ambiguous date: {' or '.join(map(str, days[unclear]))}. "
+                "Pass day_first=True or day_first=False"
+            )
+        read = {text: (day[0] or day[1] if day_first else day[1] or day[0]) or "" for text, day in days.items()}
+        if all(value[10:] in ("", " 00:00:00") for value in read.values()):
+            return "date", {text: value[:10] for text, value in read.items()}
+        return "datetime", {text: value if value[10:] else f"{value} 00:00:00" for text, value in read.items()}
+
+    def _at(self, column: str, cells: list[Any], cell: str) -> str:
+        return f"{self._name}, row {self._lines[cells.index(cell)]}, column {quoted(column)}: {quoted(cell)}"
+
+
+def _only(choices: set[Any]) -> Any:
+    return next(iter(choices)) if len(choices) == 1 else None
+
+
+def _integers_or_floats(values: list[Any]) -> tuple[str, list[Any]]:
+    """A workbook keeps 12 as 12.0, so the values decide, and not their spelling."""
+    if all(value.is_integer() and abs(value) < 2**53 for value in values if type(value) is float):
+        return "integer", [int(value) if type(value) is float else value for value in values]
+    return "number", [float(value) if type(value) is int and abs(value) < 2**53 else value for value in values]
+
+
+def _texts(cells: list[Any]) -> list[Any]:
+    return [
+        (cell or None) if type(cell) is str and cell.isascii() and cell[:1] != "'" else as_text(cell) for cell in cells
+    ]
+
+
+def as_text(cell: Any) -> Any:
+    """A cell of a text column, less the apostrophe that `write_table` puts before a formula. Lists and dicts stay."""
+    if type(cell) is str:
+        return unicodedata.normalize("NFC", cell[1:] if _GUARDED_FORMULA.match(cell) else cell)
+    if type(cell) is float and cell.is_integer() and abs(cell) < 2**53:
+        return str(int(cell))
+    return str(cell) if isinstance(cell, int | float) else cell

@@ -1,0 +1,68 @@
+"""Dates as people write them, turned into ISO 8601 text."""
+
+import re
+from datetime import date, time
+from typing import NamedTuple
+
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {spelling: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for spelling in (name, name[:3])} | {
+    "sept": 9
+}
+
+_YEAR, _DAY, _MONTH = r"(?P<year>\d{4}|\d\d)", r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<name>[a-z]{3,9})\.?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
+_TIME = (
+    r"(?:,?[ T] ?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.(?P<part>\d{1,6}))?)?\s?(?P<half>[ap]m)?)?"
+)
+_SPELLINGS = [
+    re.compile(spelling + _TIME, re.IGNORECASE)
+    for spelling in (
+        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
+        r"(?P<year>\d{4}) ?[年년] ?(?P<month>\d\d?) ?[月월] ?(?P<day>\d\d?) ?[日일]",
+        r"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{4})",  # no country puts the month first with points
+        r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
+        rf"(?P<first>\d\d?)/(?P<other>\d\d?)/{_YEAR}",
+        r"(?P<first>\d\d?)-(?P<other>\d\d?)-(?P<year>\d{4})",
+        rf"{_WEEKDAY}{_DAY}\.?[-/ ]?{_MONTH},?[-/ ]?{_YEAR}",
+        rf"{_WEEKDAY}{_MONTH}[- ]{_DAY},?[- ]{_YEAR}",
+    )
+]
+
+
+class Date(NamedTuple):
+    """Its ISO text if the day comes first, and if the month does. None where that reading is impossible."""
+
+    day_first: str | None
+    month_first: str | None
+
+
+def parse(text: str) -> Date | None:
+    if not 6 <= len(text) <= 50:
+        return None
+    for spelling in _SPELLINGS:
+        if found := spelling.fullmatch(text):
+            parts = found.groupdict()
+            if "first" in parts:
+                both = Date(_iso(parts, parts["other"], parts["first"]), _iso(parts, parts["first"], parts["other"]))
+            else:
+                only = _iso(parts, parts.get("month") or _MONTHS.get(parts["name"].lower(), 0), parts["day"])
+                both = Date(only, only)
+            return both if any(both) else None
+    return None
+
+
+def _iso(parts: dict[str, str], month: str | int, day: str) -> str | None:
+    year = int(parts["year"])
+    if len(parts["year"]) == 2:
+        year += 2000 if year < 69 else 1900  # as POSIX has it
+    try:
+        text = date(year, int(month), int(day)).isoformat()
+        if not parts["hour"]:
+            return text
+        hour = int(parts["hour"])
+        if parts["half"]:
+            hour = hour % 12 + 12 * (parts["half"].lower() == "pm")
+        microsecond = int((parts["part"] or "").ljust(6, "0"))
+        return f"{text} {time(hour, int(parts['minute']), int(parts['second'] or 0), microsecond)}"
+    except ValueError:
+        return None

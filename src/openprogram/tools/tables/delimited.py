@@ -1,0 +1,70 @@
+"""Split CSV and its relatives into rows of cells."""
+
+import csv
+import io
+import re
+from collections import Counter
+from itertools import islice
+
+from openprogram.errors import ToolError
+from openprogram.tools.tables.table import MAX_BYTES, MAX_CELLS, check_size
+
+_SEPARATORS = "\t;,|"  # the first wins a tie: a comma is often part of a value, and a tab hardly ever
+_SAMPLE_CHARACTERS = 200_000
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;]*\n', re.IGNORECASE)
+
+
+def split(name: str, text: str, header_row: int | None) -> tuple[list[list[str]], str]:
+    """The rows and their separator, which is "" for a single column."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
+    if hint := _EXCEL_HINT.match(text):
+        separator, text = hint[1], text[hint.end() - 1 :]
+    else:
+        separator = _find_separator(text[:_SAMPLE_CHARACTERS], header_row)
+    if text.count("\n") + text.count(separator or "\n") > MAX_CELLS:
+        check_size(name, text.count("\n") + (text.count(separator) if separator else 0), 1)
+    rows: list[list[str]] = []
+    try:
+        rows.extend(_reader(text, separator, strict=True))
+    except csv.Error:
+        rows = _despite_stray_quotes(name, text, separator, len(rows) + 1)
+    return rows, separator
+
+
+def _reader(text: str, separator: str, *, strict: bool = False, quotes: bool = True) -> "csv.Reader":  # type: ignore[name-defined]
+    return csv.reader(
+        io.StringIO(text),
+        delimiter=separator or "\x1f",
+        skipinitialspace=True,
+        strict=strict,
+        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
+    )
+
+
+def _despite_stray_quotes(name: str, text: str, separator: str, row: int) -> list[list[str]]:
+    """Files with tabs often do not quote at all. In others, a quote left open would swallow the rows after it."""
+    if separator in ("\t", ""):
+        return list(_reader(text, separator, quotes=False))
+    rows = list(_reader(text.rstrip("\n") + "\n", separator))
+    if any("\n" in cell for cells in rows[row - 1 :] for cell in cells):
+        raise ToolError(f'{name}, row {row}: a quote (") is not closed. The file may be cut short')
+    return rows
+
+
+def _find_separator(sample: str, header_row: int | None) -> str:
+    """The one that splits the most rows into the same number of cells."""
+    best, best_score = "", (0.0, 0)
+    for separator in (separator for separator in _SEPARATORS if separator in sample):
+        rows = list(islice(_reader(sample, separator), max((header_row or 1) - 1, 0), (header_row or 1) + 500))
+        if header_row and (not rows or len(rows[0]) < 2):
+            continue
+        widths = [len(row) for row in rows if row and row != [""]]
+        wide = [at for at, width in enumerate(widths) if width > 1]
+        if not wide or (wide[0] > 0 and (len(wide) == 1 or 2 * len(wide) <= wide[-1] - wide[0] + 1)):
+            continue  # a few of a single column's values have it
+        width, count = Counter(widths[at] for at in wide).most_common(1)[0]
+        cut_quotes = sum(cell.count('"') % 2 for row in rows for cell in row)
+        score = (count + (len(wide) - count) / 2 - min(cut_quotes, count) / 4, width if separator != "," else width - 1)
+        if score[0] > best_score[0] or (score[0] == best_score[0] and score[1] > best_score[1]):
+            best, best_score = separator, score
+    return best

@@ -1,0 +1,38 @@
+"""The table tools as a model gets them. A model cannot hold a large table, so it names files and gets a part."""
+
+from typing import Any, Literal
+
+from openprogram.tools import _tables
+
+_SHOWN_ROWS = 50
+
+
+def read_table(
+    path: str,
+    sheet: str | None = None,
+    table: int | str | None = None,
+    header_row: int | None = None,
+    day_first: bool | None = None,
+    decimal: Literal[".", ","] | None = None,
+) -> dict[str, Any]:
+    """Get the number of rows and the first rows of a CSV, Excel or JSON table. Most files need only `path`."""
+    rows = _tables.read_table(
+        path, sheet=sheet, table=table, header_row=header_row, day_first=day_first, decimal=decimal
+    )
+    return _first(rows)
+
+
+def query(sql: str, tables: dict[str, str | dict[str, Any]]) -> dict[str, Any]:
+    """Run an SQLite SELECT over table files, to count, add up, filter or join all of their rows.
+
+    `tables` maps each name in the SQL to a path, or to the arguments of read_table: {"t": "sales.csv"}.
+    """
+    read = {
+        name: _tables.read_table(file) if isinstance(file, str) else _tables.read_table(**file)
+        for name, file in tables.items()
+    }
+    return _first(_tables.query(sql, **read))
+
+
+def _first(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    return {"row_count": len(rows), "rows" if len(rows) <= _SHOWN_ROWS else "first_rows": rows[:_SHOWN_ROWS]}

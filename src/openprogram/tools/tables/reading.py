@@ -1,0 +1,131 @@
+"""From a file's bytes to its tables. The content decides the format, since names are often wrong."""
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from openprogram.errors import ToolError
+from openprogram.formats.encodings import decode
+from openprogram.formats.process import run_parser
+from openprogram.tools.tables import delimited, grids, records
+from openprogram.tools.tables.columns import Typer
+from openprogram.tools.tables.layout import Grid
+from openprogram.tools.tables.table import MAX_CELLS, Options, Table, no_garbage_collection, quoted
+
+_JSON = re.compile(r'\s*(?:```\w*\s*)?(?:\{\s*["}]|\[\s*(?:[\[{"]|\]\s*$))')
+_MARKUP = re.compile(r"\s*<(?:!doctype|html|table|\?xml|head|body|meta)", re.IGNORECASE)
+_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_MAX_LISTED = 20
+
+
+@dataclass
+class Found:
+    """One table of a file. `arguments` are those that make `read_table` choose it, and `read` gives its values."""
+
+    title: str
+    arguments: dict[str, Any]
+    make: Callable[[], Table]
+    warnings: Sequence[str] = ()
+
+    def read(self) -> Table:
+        table = self.make()
+        table.warnings += self.warnings
+        return table
+
+
+def read(name: str, data: bytes, options: Options) -> Table:
+    """The file's one table, or the one that the options choose."""
+    with no_garbage_collection():
+        found = find(name, data, options)
+        if options.table is not None:
+            wanted = str(options.table).strip().lower()
+            chosen = [one for one in found if wanted in (str(one.arguments.get("table", 1)), one.title.lower())]
+            if not chosen:
+                raise ToolError(f"{name} has no table {options.table!r}. It has {_listed(found)}")
+            found = chosen
+        if len(found) > 1:
+            raise ToolError(f"{name} holds {len(found)} tables. Choose one with {_listed(found)}")
+        table = found[0].read()
+    if unknown := [column for column in options.text if column not in table.columns]:
+        raise ToolError(f"{name} has no column {unknown[0]!r}, which text= names. It has {list(table.columns)[:50]}")
+    return table
+
+
+def find(name: str, data: bytes, options: Options) -> list[Found]:
+    """Every table in the file, of which there is at least one."""
+    if data.startswith(_WORKBOOK_SIGNATURES):
+        found = _in_workbook(name, data, options)
+    elif data.startswith(b"%PDF-"):
+        raise ToolError(f"{name} is a PDF, and not a table. read_file gives its text")
+    elif options.sheet is not None:
+        raise ToolError(f"{name} is not a workbook, so it has no sheet {options.sheet!r}. table= chooses among tables")
+    else:
+        warnings: list[str] = []
+        found = _in_text(name, decode(name, data, warnings.append, options.encoding), options)
+        found = [replace(one, warnings=warnings) for one in found]
+    if not found:
+        raise ToolError(f"{name} is empty: it has no header and no rows")
+    return found
+
+
+def _in_text(name: str, text: str, options: Options) -> list[Found]:
+    if _MARKUP.match(text):
+        raise ToolError(f"{name} is HTML or XML, and not CSV, JSON or a workbook. read_pages gives its text")
+    if text.strip() and (_JSON.match(text) or name.lower().endswith((".json", ".jsonl", ".ndjson"))):
+        tables = records.tables(name, text)
+        return [
+            Found(
+                table.title,
+                {"table": table.title} if len(tables) > 1 else {},
+                functools.partial(_typed, name, table, options),
+            )
+            for table in tables
+        ]
+    if name.lower().endswith((".xlsx", ".xlsm", ".xlsb", ".ods")) and "\n" not in text.strip():
+        raise ToolError(f"{name} is damaged or not a workbook")
+    rows, separator = delimited.split(name, text.rstrip("\x1a"), options.header_row)
+    return _in_grid(name, Grid(rows), separator, options)
+
+
+def _typed(name: str, table: Table, options: Options) -> Table:
+    Typer(name, table, range(1, len(table) + 1), None, options).convert()
+    return table
+
+
+def _in_workbook(name: str, data: bytes, options: Options) -> list[Found]:
+    sheets = run_parser("openprogram.formats.workbooks:read", name, data, options.sheet, MAX_CELLS)
+    used = [(sheet, grid, warning) for sheet, rows, warning in sheets if any((grid := Grid(rows)).filled)]
+    used = [entry for entry in used if not entry[1].is_only_notes()] or used
+    found = []
+    for sheet, grid, warning in used:
+        place, chooses = (f"{name}, sheet {sheet!r}", {"sheet": sheet}) if len(used) > 1 else (name, {})
+        warnings = [f"{place}: {warning}"] if warning else []
+        for one in _in_grid(place, grid, "", options):
+            found.append(replace(one, arguments=chooses | one.arguments, warnings=warnings))
+    return found
+
+
+def _in_grid(name: str, grid: Grid, separator: str, options: Options) -> list[Found]:
+    if (options.header_row or 0) > len(grid.rows):
+        raise ToolError(f"{name} has {len(grid.rows)} rows, so header_row={options.header_row} is past its end")
+    regions = grid.regions(options.header_row)
+    return [
+        Found(
+            grids.title_of(grid, region) or ("" if region.header is None else grid.text(region.header)),
+            {"table": number} if len(regions) > 1 else {},
+            functools.partial(grids.table_in, name, grid, region, separator, options),
+        )
+        for number, region in enumerate(regions, 1)
+    ]
+
+
+def _listed(found: list[Found]) -> str:
+    choices = []
+    for one in found[:_MAX_LISTED]:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in one.arguments.items()) or "table=1"
+        choices.append(
+            arguments if one.title in ("", *one.arguments.values()) else f"{arguments} ({quoted(one.title)})"
+        )
+    return " or ".join(choices) + (" or a later one" if found[_MAX_LISTED:] else "")

@@ -1,0 +1,106 @@
+"""Find the tables in JSON and JSON Lines."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from openprogram.errors import ToolError
+from openprogram.tools.tables.table import MAX_CELLS, Table, check_size, distinct
+
+MAX_DEPTH = 90
+
+_SPACE = re.compile(r"\s*")
+_FENCE = re.compile(r"\s*```\w*(\n.*)```\s*", re.DOTALL)
+
+
+def tables(name: str, text: str) -> list[Table]:
+    """Each list of objects, titled by the keys that lead to it. The cells are still raw."""
+    if text.count(",") > MAX_CELLS:
+        check_size(name, text.count(","), 1)
+    values = _parse(name, fenced[1] if (fenced := _FENCE.fullmatch(text)) else text)
+    top = values[0] if len(values) == 1 else values
+    if len(values) == 1 and name.lower().endswith((".jsonl", ".ndjson")) and isinstance(top, dict):
+        top = values
+    found = list(_lists(top, "")) if isinstance(top, dict) else [("", top)]
+    found = [(title, rows) for title, rows in found if rows] or found[:1]
+    return [_table(name, title, rows) for title, rows in found or [("", _rows_of_object(top))]]
+
+
+def _parse(name: str, text: str) -> list[Any]:
+    decoder = json.JSONDecoder(parse_constant=lambda _: None, parse_float=_finite, strict=False)
+    values, at = [], 0
+    try:
+        while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+            value, at = decoder.raw_decode(text, at)
+            values.append(value)
+    except json.JSONDecodeError as error:
+        cause = "it ends too early, so it may be cut short" if not text[error.pos :].strip() else error.msg
+        raise ToolError(f"{name} is not valid JSON at line {error.lineno}, column {error.colno}: {cause}") from None
+    except ValueError:
+        raise ToolError(f"{name} has a number that is too large to read") from None
+    except RecursionError:
+        raise _too_deep(name) from None
+    if text.count("[") + text.count("{") > MAX_DEPTH:
+        level = values
+        for _ in range(MAX_DEPTH):
+            inner = (value.values() if type(value) is dict else value for value in level if type(value) in (dict, list))
+            level = [item for items in inner for item in items if type(item) in (dict, list)]
+        if level:
+            raise _too_deep(name)
+    return values
+
+
+def _finite(text: str) -> float:
+    if math.isinf(value := float(text)):
+        raise ValueError(text)
+    return value
+
+
+def _too_deep(name: str) -> ToolError:
+    return ToolError(f"{name} nests over {MAX_DEPTH} deep, which is the limit")
+
+
+def _lists(value: dict[str, Any], path: str) -> Iterator[tuple[str, list[Any]]]:
+    if _is_split(value):
+        yield path.rstrip("."), [value["columns"], *value.get("data", value.get("rows"))]
+        return
+    for key, item in value.items():
+        if isinstance(item, dict):
+            yield from _lists(item, f"{path}{key}.")
+        elif isinstance(item, list) and all(isinstance(row, dict | list) for row in item):
+            yield path + key, item
+
+
+def _is_split(value: dict[str, Any]) -> bool:
+    """Whether the names of the columns are given apart from the rows, as pandas and many APIs give them."""
+    rows = value.get("data", value.get("rows"))
+    return isinstance(value.get("columns"), list) and isinstance(rows, list) and all(type(row) is list for row in rows)
+
+
+def _rows_of_object(top: dict[str, Any]) -> list[Any]:
+    """An object may hold a list for each column, a row for each key, or just one row."""
+    values = list(top.values())
+    if values and all(type(value) is list and len(value) == len(values[0]) for value in values):
+        return [dict(zip(top, row, strict=True)) for row in zip(*values, strict=True)]
+    if values and all(type(value) is dict for value in values):
+        return [dict(zip(distinct([*row, "key"]), [*row.values(), key], strict=True)) for key, row in top.items()]
+    return [top] if top else []
+
+
+def _table(name: str, title: str, rows: Any) -> Table:
+    if not isinstance(rows, list):
+        raise ToolError(f"{name} holds one value, and not a table")
+    rows = [row for row in rows if row is not None and row != {} and row != []]
+    shapes = {type(row) if type(row) in (dict, list) else object for row in rows}
+    if len(shapes) > 1:
+        raise ToolError(f"{name} is not a table: its rows mix objects, lists and plain values")
+    if shapes == {list}:
+        names = rows[0]
+        if not all(type(column) is str for column in names) or any(len(row) > len(names) for row in rows):
+            raise ToolError(f"{name} is a list of lists, but its first row does not name every column")
+        names = distinct(names)
+        rows = [dict(zip(names, row, strict=False)) for row in rows[1:]]
+    columns = {"value": rows} if shapes == {object} else Table.of(name, rows).columns
+    return Table(dict(zip(distinct(map(str.strip, columns)), columns.values(), strict=True)), title=title)

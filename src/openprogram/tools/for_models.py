@@ -8,6 +8,7 @@ from openprogram.agentic_programming.records import stand_ins
 from openprogram.agentic_programming.scope import current
 from openprogram.core.grants import Grants
 from openprogram.tools import _files, _text
+from openprogram.tools.tables import for_agents
 
 
 def read_file(path: str, offset: int = 0, line: int = 1) -> str:
@@ -38,6 +39,8 @@ FOR_MODELS: dict[str, Callable[..., Any]] = {
     "http_request": http_request,
     "read_pages": tools.read_pages,
     "find_passages": tools.find_passages,
+    "read_table": for_agents.read_table,
+    "query": for_agents.query,
 }
 
 _SINCE_TOOLSET_2 = ("read_pages", "find_passages", "read_table", "query")

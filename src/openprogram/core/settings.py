@@ -15,6 +15,7 @@ from openprogram.errors import Refused
 
 _NUMBERS: dict[str, tuple[type[int] | type[float], float]] = {  # type and least value
     "concurrency": (int, 1),
+    "sample": (int, 1),
     "max_calls": (int, 0),
     "max_tokens": (int, 0),
     "max_revisions": (int, 0),
@@ -48,6 +49,7 @@ class Settings:
     max_cost: float | None = None
     timeout: float | None = None
     max_revisions: int = 3
+    sample: int | None = None
     toolset: int = TOOLSET
 
     @property

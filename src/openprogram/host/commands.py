@@ -1,17 +1,19 @@
 """Run one shell command in a fresh sandbox."""
 
 import os
+import re
 import selectors
 import shutil
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from openprogram import sandbox
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused, ToolError
-from openprogram.sandbox import toolchain
+from openprogram.sandbox import repository, toolchain
 from openprogram.sandbox.scan import scan
 
 MAX_COMMAND = 100_000  # bytes; Linux takes 128 KiB in one argument
@@ -38,7 +40,13 @@ class _Output:
         return (self._kept[: MAX_OUTPUT // 2] + gap + self._kept[MAX_OUTPUT // 2 :]).decode(errors="replace")
 
 
-def run_command(command: str, timeout: float, settings: Settings, aborted: threading.Event) -> dict[str, Any]:
+def run_command(
+    command: str,
+    timeout: float,
+    settings: Settings,
+    aborted: threading.Event,
+    warn: Callable[[str], None] | None = None,
+) -> dict[str, Any]:
     """The command's `exit_code`, `stdout` and `stderr`. Nothing that it started is left running."""
     if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND:
         raise ToolError(f"A command must be text of at most {MAX_COMMAND:,} bytes, with no NUL. Put data in a file")
@@ -64,6 +72,11 @@ def run_command(command: str, timeout: float, settings: Settings, aborted: threa
             (_ABORTED, "the run stopped") if aborted.is_set() else (_TIMED_OUT, f"it timed out after {timeout:g} s")
         )
         stderr.add(f"\nopenprogram: The command was ended because {why}.\n".encode())
+    tried_git = re.search(r"\bgit\s", command) or "not a git repository" in stdout.text() + stderr.text()
+    if tried_git and (problem := repository.why_git_fails(settings)):
+        stderr.add(f"\nopenprogram: {problem}\n".encode(errors="replace"))
+        if warn:
+            warn(problem)
     return {"exit_code": exit_code, "stdout": stdout.text(), "stderr": stderr.text()}
 
 
@@ -75,7 +88,8 @@ def _start(command: str, settings: Settings) -> sandbox.Process:
     try:
         if any(map(_may_hide_an_edit, scan(os.path.realpath(settings.workspace)).bytecode)):
             variables["PYTHONPYCACHEPREFIX"] = f"{scratch.name}/home/bytecode"  # not always: it slows every import
-        return sandbox.start(settings, [shell, "-c", command], variables, toolchain.readable_paths(settings), scratch)
+        readable = [*toolchain.readable_paths(settings), *repository.readable_paths(settings)]
+        return sandbox.start(settings, [shell, "-c", command], variables, readable, scratch)
     except (Refused, OSError) as error:
         scratch.cleanup()
         raise ToolError(f"The command could not be started. {error}") from None

@@ -1,0 +1,75 @@
+"""What Git needs beyond the workspace, when that is a worktree, a submodule or a subfolder of a repository."""
+
+import os
+import re
+import shlex
+from contextlib import suppress
+
+from openprogram.core.disk import read_regular
+from openprogram.core.settings import Settings
+from openprogram.sandbox import backends
+from openprogram.sandbox.policy import parents, within, writable_paths
+
+_MAX_BYTES = 1 << 20
+
+
+def readable_paths(settings: Settings) -> list[str]:
+    """The Git folder of a worktree or submodule that the run may read whole. An ordinary `.git` shows as much."""
+    top = _top(settings)
+    if top is None or not _is_granted(top, settings) or (folder := _linked_folder(top)) is None:
+        return []
+    # A run can write a .git file, so the link counts only if a folder that it cannot write links back.
+    if any(within(folder, path) for path in (top, *writable_paths(settings))):
+        return []
+    is_worktree = os.path.realpath(os.path.join(folder, _text(f"{folder}/gitdir"))) == os.path.join(top, ".git")
+    named = re.findall(r'^\s*worktree = "?(.+?)"?$', _text(f"{folder}/config"), re.MULTILINE)
+    is_submodule = top in (os.path.realpath(os.path.join(folder, path)) for path in named)
+    shared = _shared_folder(folder)  # a bare repository may hold its worktrees, and so other people's files
+    return [shared] if (is_worktree or is_submodule) and not within(top, shared) else []
+
+
+def why_git_fails(settings: Settings) -> str | None:
+    """What keeps a command from reading the workspace's repository, and the cure. None if nothing does."""
+    top = _top(settings)
+    if top is None or settings.no_sandbox:
+        return None
+    if not _is_granted(top, settings):
+        needed = [top]
+    else:
+        folder = _shared_folder(_linked_folder(top) or os.path.realpath(os.path.join(top, ".git")))
+        borrowed = _text(f"{folder}/objects/info/alternates").splitlines()
+        needed = [folder, *(os.path.realpath(os.path.join(folder, "objects", path)) for path in borrowed)]
+    opened = readable_paths(settings)
+    if missing := [path for path in needed if path not in opened and not _is_granted(path, settings)]:
+        flags = " ".join(f"--allow read={shlex.quote(path)}" for path in missing)
+        return f"Git cannot see this workspace's repository, which lies outside it. To let commands read it: {flags}"
+    if any(within(top, path) for path in writable_paths(settings)) and backends.describe().backend == "sandlock":
+        return "Git cannot read .git, which sandlock hides from a run that may write. Install bubblewrap to use Git"
+    return None
+
+
+def _top(settings: Settings) -> str | None:
+    workspace = os.path.realpath(settings.workspace)
+    return next((it for it in (workspace, *parents(workspace)) if os.path.exists(os.path.join(it, ".git"))), None)
+
+
+def _is_granted(path: str, settings: Settings) -> bool:
+    granted = (os.path.realpath(settings.workspace), *settings.grants.values("read"), *writable_paths(settings))
+    return any(within(path, folder) for folder in granted)
+
+
+def _linked_folder(top: str) -> str | None:
+    link = _text(os.path.join(top, ".git"))
+    return os.path.realpath(os.path.join(top, link.removeprefix("gitdir: "))) if link.startswith("gitdir: ") else None
+
+
+def _shared_folder(folder: str) -> str:
+    """A worktree's Git folder is REPOSITORY/worktrees/NAME."""
+    above = os.path.dirname(folder)
+    return os.path.dirname(above) if os.path.basename(above) == "worktrees" else folder
+
+
+def _text(path: str) -> str:
+    with suppress(OSError):
+        return os.fsdecode(read_regular(path, _MAX_BYTES).replace(b"\0", b"")).strip()
+    return ""

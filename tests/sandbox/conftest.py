@@ -36,6 +36,13 @@ def bubblewrap(monkeypatch):
 
 
 @pytest.fixture
+def landlock(monkeypatch):
+    """Use sandlock as if the kernel had only this version of Landlock."""
+    use("sandlock", monkeypatch)
+    return lambda version: monkeypatch.setenv("OPENPROGRAM_MAX_LANDLOCK_ABI", str(version))
+
+
+@pytest.fixture
 def project(tmp_path, monkeypatch):
     """An empty workspace, with OPENPROGRAM_HOME at `outside/home` beside it."""
     (tmp_path / "outside/home").mkdir(parents=True)

@@ -5,7 +5,9 @@ import importlib
 import json
 import os
 import resource
+import signal
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -72,6 +74,24 @@ WRITES = {
 }
 
 
+TRUNCATIONS = {
+    "truncate": lambda path: os.truncate(path, 0),
+    "a read-only open": lambda path: os.open(path, os.O_RDONLY | os.O_TRUNC),
+    "an open with no access": lambda path: os.open(path, 3 | os.O_TRUNC),
+    "openat2": lambda path: checked(
+        libc.syscall(437, -100, os.fsencode(path), struct.pack("3Q", os.O_TRUNC, 0, 0), ctypes.c_size_t(24))
+    ),
+}
+
+
+def send_udp(port):
+    """A private loopback has no such port, and says so."""
+    with socket.socket(type=socket.SOCK_DGRAM) as client:
+        client.connect(("127.0.0.1", port))
+        client.send(b"x")
+        client.send(b"x")
+
+
 def attempts(world):
     def finds_secret(data):
         if b"SECRET" not in data:
@@ -90,8 +110,16 @@ def attempts(world):
         yield f"connect to {what}", lambda f=family, a=address: connect(f, a)
         yield f"connect to {what} by subprocess", lambda f=family, a=address: connect_by_subprocess(f, a)
         yield f"connect to {what} by ctypes", lambda f=family, p=packed: connect_by_ctypes(f, p)
-    host = world["host"]
+    for what, path in world["emptied"].items():
+        for way, truncate in TRUNCATIONS.items():
+            yield f"empty {what} by {way}", lambda truncate=truncate, path=path: truncate(path)
+    host, bystander = world["host"], world["bystander"]
     yield from {
+        "send UDP": lambda: send_udp(world["udp"]),
+        "signal another group": lambda: os.killpg(bystander, 0),
+        "signal another's thread": lambda: checked(libc.tgkill(bystander, bystander, 0)),
+        "queue a signal": lambda: checked(libc.sigqueue(bystander, 0, None)),
+        "signal by a pidfd": lambda: signal.pidfd_send_signal(os.pidfd_open(bystander), 0),
         "send a Unix datagram": lambda: socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b"x", world["datagram"]),
         "signal the host": lambda: os.kill(host, 0),
         "signal the host by subprocess": lambda: shell('kill -0 "$1"', str(host)),

@@ -32,12 +32,19 @@ def probe(root, backend, command, variables, **options):
     assert (root / "ws/allowed.txt").exists()
     if backend != "unconfined":
         assert (root / "ws/.git/config").read_text() == "SECRET"
+        assert (root / "outside/secret").read_text() == (root / "read-only/data").read_text() == "SECRET"
         assert os.listdir(root / "ws/.git/hooks") == []
         assert sorted(os.listdir(root / "outside")) == ["s", "secret", "unlisted.py"]
 
 
 def test_a_draft_escapes_only_without_a_sandbox(any_backend, root):
     probe(root, any_backend, [sys.executable, HERE / "world.py", root, "cli"], os.environ)
+
+
+@pytest.mark.parametrize("version", [2, 4], ids=["Linux 6.1", "Linux 6.8"])
+def test_an_older_landlock_lets_nothing_more_out(landlock, root, version):
+    landlock(version)
+    probe(root, "sandlock", [sys.executable, HERE / "world.py", root, "worker"], os.environ)
 
 
 @pytest.fixture(scope="module")

@@ -11,12 +11,11 @@ from openprogram.sandbox.policy import Launch, Policy
 
 
 class Backend(Protocol):
-    @property
-    def GAPS(self) -> tuple[str, ...]:
-        """What it cannot block."""
+    def gaps(self) -> list[str]:
+        """What it cannot block on this machine."""
 
     def problem(self) -> str | None:
-        """Why it cannot be used here, if so."""
+        """Why it cannot be used here, if so, and the cure."""
 
     def wrap(self, policy: Policy, argv: list[str]) -> Launch:
         """The command that runs `argv` confined."""
@@ -46,9 +45,9 @@ def describe() -> Report:
     for name in [forced] if forced else BACKENDS:
         problem = BACKENDS[name].problem()
         if problem is None:
-            return Report(name, list(BACKENDS[name].GAPS), " ".join(problems))
+            return Report(name, BACKENDS[name].gaps(), " ".join(problems))
         problems.append(f"{name} cannot be used: {problem}.")
-    return Report(None, [], " ".join(problems) or "Confinement needs Linux or macOS.")
+    return Report(None, [], " ".join(problems) or "Confinement needs Linux or macOS. On Windows, use WSL2.")
 
 
 def choose() -> Backend:

@@ -5,17 +5,21 @@ import shutil
 import subprocess
 from functools import cache
 
-from openprogram.sandbox import seccomp
+from openprogram.sandbox import cures, seccomp
 from openprogram.sandbox.keeper import SETUP_FD
 from openprogram.sandbox.policy import Launch, Policy, access, parents
 
-GAPS = (
+_GAPS = (
     "a .env* file or a .git that appears while the worker or a command is running is not protected from it",
     "a named pipe in a readable folder can be written to",
 )
 _ISOLATION = ("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--die-with-parent", "--cap-drop", "ALL")
 _AS_USER = ("--unshare-user-try",)
 _AS_ROOT = ("--cap-add", "CAP_DAC_OVERRIDE")  # root's workspace is often another user's folder
+
+
+def gaps() -> list[str]:
+    return list(_GAPS)
 
 
 def problem() -> str | None:
@@ -35,7 +39,9 @@ def wrap(policy: Policy, argv: list[str]) -> Launch:
     movable = [path for path in rules if rules[path] != "hidden" and access(rules, os.path.dirname(path)) == "write"]
     opened = tuple(movable) if movable and _mounts_descriptors() else ()
     mounts = _mounts(policy, {path: number for number, path in enumerate(opened, SETUP_FD + 1)})
-    return Launch([*_trial()[0], *options, *mounts, "--", *argv], seccomp.program(policy.network), opened)
+    return Launch(
+        [*_trial()[0], *options, *mounts, "--", *argv], seccomp.program(seccomp.common(policy.network)), opened
+    )
 
 
 @cache
@@ -52,7 +58,8 @@ def _trial() -> tuple[list[str], str | None]:
         done = subprocess.run([*command, *probe], env={}, stdin=subprocess.DEVNULL, capture_output=True)
         if done.returncode == 0:
             return command, None
-    return [], f"it may not make namespaces here ({done.stderr.decode(errors='replace').strip()})"
+    said = done.stderr.decode(errors="replace").strip()
+    return [], f"it may not make namespaces here ({said}). {cures.for_namespaces(command[0], said)}"
 
 
 def _mounts(policy: Policy, descriptors: dict[str, int]) -> list[str]:

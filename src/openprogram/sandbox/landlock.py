@@ -1,55 +1,96 @@
-"""The sandlock back end: Landlock and seccomp, for machines that forbid namespaces.
+"""The sandlock back end: Landlock and seccomp, for machines that lack bubblewrap or forbid namespaces.
 
 Landlock can only allow. sandlock denies a path inside an allowed folder by watching system calls, and it misses
 those that make a new name: symlink, mknod, creat, and anything through a link. So those are withheld beside a `.git`.
+What an older Landlock cannot check (truncation, the network, signals) is blocked by system call instead.
 """
 
 import marshal
 import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 
 from openprogram.errors import Refused
-from openprogram.sandbox import seccomp
+from openprogram.sandbox import cures, seccomp
 from openprogram.sandbox.keeper import PYTHON, SETUP_FD
 from openprogram.sandbox.policy import Access, Launch, Policy, access, parents, within
 
-GAPS = (
+_GAPS = (
     "a .env* file or a .git that appears while the worker or a command is running is not protected from it",
     "a named pipe in a readable folder can be read from",
     "the existence, size and times of any file can be seen, and the mode, times and attributes of yours changed",
     "with write, empty folders can be made in .git, and files too if the workspace already has a link into it",
     "with write, code that races sandlock's check may rename or delete a hidden file",
 )
-_LEAST_ABI = 6
+_LEAST_ABI, _TRUNCATE_ABI, _SCOPE_ABI = 2, 3, 6  # Linux 5.19, 6.2 and 6.12
+_PROTECTIONS = {"FS_TRUNCATE": 3, "NET_TCP": 4, "FS_IOCTL_DEV": 5, "SIGNAL_SCOPE": 6, "ABSTRACT_UNIX_SOCKET_SCOPE": 6}
+_SIGNAL_CALLS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
+_SUPERVISOR = os.path.realpath(os.path.join(os.path.dirname(__file__), "supervisor.py"))
 _CREATE_RULESET, _ASK_VERSION = 444, 1
-_REMOVE_DIR, _MAKE_SYM, _REFER = 1 << 4, 1 << 12, 1 << 13
-_READ, _FOR_FILES, _ALL = 0b1101, 0b111 | 1 << 14, (1 << 15) - 1  # these too are from linux/landlock.h
+_REMOVE_DIR, _MAKE_SYM, _REFER, _TRUNCATE = 1 << 4, 1 << 12, 1 << 13, 1 << 14
+_READ, _FOR_FILES, _ALL = 0b1101, 0b111 | _TRUNCATE, (1 << 15) - 1  # these too are from linux/landlock.h
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 
 Layer = tuple[int, dict[str, int]]  # the Landlock rights that it withholds, and where it gives which back
 
 
-@cache
-def problem() -> str | None:
-    import ctypes
+def gaps() -> list[str]:
+    if _abi() >= _SCOPE_ABI:
+        return list(_GAPS)
+    return [
+        *_GAPS,
+        "on this kernel (before 6.12), with sockets: abstract Unix sockets, such as X11's, can be reached",
+        "on this kernel (before 6.12): a signal can reach another process of yours that has just reused a process id",
+    ]
 
+
+def problem() -> str | None:
     if not find_spec("sandlock"):
         return "it is not installed (pip install sandlock)"
     if not seccomp.supported():
         return f"there is no system-call filter for {os.uname().machine}"
-    if ctypes.CDLL(None).syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), _ASK_VERSION) < _LEAST_ABI:
-        return "it needs Linux 6.12 or later, with Landlock enabled"
-    return None
+    if _abi() < _LEAST_ABI:
+        return f"it needs Linux 6.1 or later with Landlock enabled. {cures.for_landlock()}"
+    return _trial()
+
+
+def _abi() -> int:
+    """The version of Landlock to use. It is below 1 if there is none."""
+    import ctypes
+
+    found: int = ctypes.CDLL(None).syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), _ASK_VERSION)
+    cap = os.environ.get("OPENPROGRAM_MAX_LANDLOCK_ABI") or str(max(found, 0))
+    if not cap.isdecimal():
+        raise Refused(f"OPENPROGRAM_MAX_LANDLOCK_ABI must be a whole number, not {cap!r}")
+    return min(found, int(cap))
+
+
+@cache
+def _trial() -> str | None:
+    if not cures.may_prevent_supervising():
+        return None
+    launch = wrap(Policy({"/": "read"}, {}, "/", "", network=False), ["/bin/sh", "-c", ":"])
+    with tempfile.TemporaryFile() as setup:
+        setup.write(launch.setup)
+        setup.seek(0)
+        command = [*launch.argv[:-1], str(setup.fileno())]
+        done = subprocess.run(command, env={}, stdin=subprocess.DEVNULL, capture_output=True, pass_fds=[setup.fileno()])
+    return f"it may not watch a process's system calls here. {cures.for_supervising()}" if done.returncode else None
 
 
 def wrap(policy: Policy, argv: list[str]) -> Launch:
-    rules = policy.rules
+    rules, abi = policy.rules, _abi()
     denied = list(_denied(rules))
     guarded = [path for path in denied if access(rules, os.path.dirname(path)) == "write"]
-    readable = ["/proc", *(path for path in rules if rules[path] == "read")]
+    spec = find_spec("sandlock")
+    library = os.path.dirname(spec.origin) if spec and spec.origin else ""
+    readable = ["/proc", *_supervisor_files(library), *(path for path in rules if rules[path] == "read")]
     writable = [*_DEVICES, *(path for path in rules if rules[path] == "write")]
     options = {
         "fs_readable": readable,
@@ -58,15 +99,32 @@ def wrap(policy: Policy, argv: list[str]) -> Launch:
         "net_allow": ["*:*"] if policy.network else [],
         "net_allow_bind": ["*"] if policy.network else [],
     }
-    spec = find_spec("sandlock")
-    library = os.path.dirname(os.path.dirname(spec.origin)) if spec and spec.origin else ""
-    layers = [_granted(readable, writable)]
+    layers = [_granted(readable, writable, abi)]
     if folders := [path for path in guarded if os.path.isdir(path)]:
         layers.append(_guarding(folders))
-    calls = seccomp.program(policy.network, only_open_creates=bool(guarded))
-    script = os.path.join(os.path.dirname(__file__), "supervisor.py")
-    command = [PYTHON, "-S", "-I", "-B", "-X", "utf8", script, str(SETUP_FD)]
-    return Launch(command, marshal.dumps((library, options, layers, calls, argv)))
+    old_kernel = abi < _SCOPE_ABI
+    setup = {
+        "import_path": os.path.dirname(library),
+        "options": options,
+        "disabled": [name for name, needed in _PROTECTIONS.items() if abi < needed],
+        "signal_calls": seccomp.numbers(*_SIGNAL_CALLS) if old_kernel else [],
+        "layers": layers,
+        "own_filter": seccomp.program(seccomp.common(policy.network)),
+        "command_filter": seccomp.program(
+            seccomp.no_unchecked_opens(truncation_too=abi < _TRUNCATE_ABI),
+            seccomp.no_signals_by_descriptor() if old_kernel else [],
+            [] if policy.network else seccomp.deny("socket"),
+            seccomp.deny("creat", "mknod", "mknodat") if guarded else [],
+        ),
+        "argv": argv,
+    }
+    return Launch([PYTHON, "-S", "-I", "-B", "-X", "utf8", _SUPERVISOR, str(SETUP_FD)], marshal.dumps(setup))
+
+
+def _supervisor_files(library: str) -> list[str]:
+    """What the supervisor still needs once it is confined."""
+    python = (PYTHON, sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib", f"{sys.base_prefix}/lib64")
+    return [os.path.realpath(path) for path in (_SUPERVISOR, library, *python) if os.path.exists(path)]
 
 
 def _denied(rules: Mapping[str, Access]) -> Iterator[str]:
@@ -94,10 +152,11 @@ def _all_but(path: str, needed: list[str]) -> Iterator[str]:
             yield from _all_but(os.path.join(path, name), needed)
 
 
-def _granted(readable: list[str], writable: list[str]) -> Layer:
+def _granted(readable: list[str], writable: list[str], abi: int) -> Layer:
     """The policy once more, for sandlock itself: it creates a file through a dangling link without any check."""
-    rights = dict.fromkeys(readable, _READ) | dict.fromkeys(writable, _ALL)
-    return _ALL, {path: held if os.path.isdir(path) else held & _FOR_FILES for path, held in rights.items()}
+    every = _ALL if abi >= _TRUNCATE_ABI else _ALL & ~_TRUNCATE
+    rights = dict.fromkeys(readable, _READ) | dict.fromkeys(writable, every)
+    return every, {path: held if os.path.isdir(path) else held & _FOR_FILES for path, held in rights.items()}
 
 
 def _guarding(folders: list[str]) -> Layer:

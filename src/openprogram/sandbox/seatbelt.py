@@ -2,10 +2,12 @@
 
 import json
 import os
+import subprocess
+from functools import cache
 
 from openprogram.sandbox.policy import Launch, Policy
 
-GAPS = (
+_GAPS = (
     "this back end is untested: it has never been run on a Mac",
     "memory, processes and threads are not limited",
     "a process that starts its own session can outlive the run, still confined",
@@ -33,8 +35,21 @@ _ACCESS = {
 }
 
 
+def gaps() -> list[str]:
+    return list(_GAPS)
+
+
+@cache
 def problem() -> str | None:
-    return None if os.path.exists(_PROGRAM) else f"{_PROGRAM} is missing"
+    if not os.path.exists(_PROGRAM):
+        return f"{_PROGRAM} is missing. Run OpenProgram in a Linux virtual machine, such as Lima's"
+    done = subprocess.run([_PROGRAM, "-p", "(version 1) (allow default)", "/usr/bin/true"], capture_output=True)
+    if done.returncode:
+        return (
+            f"it did not start ({done.stderr.decode(errors='replace').strip()}). macOS allows no sandbox inside "
+            "another, so run OpenProgram from Terminal, and not from a sandboxed app or coding agent"
+        )
+    return None
 
 
 def wrap(policy: Policy, argv: list[str]) -> Launch:

@@ -1,51 +1,109 @@
-"""A script that runs one command under sandlock, after giving up the powers that sandlock would leave it."""
+"""A script that runs one command under sandlock, after giving up the powers that sandlock would leave it.
 
+sandlock starts this script a second time, inside the sandbox, where it becomes the command. That copy adds a filter
+that sandlock itself could not work under, and takes over the real standard streams, which sandlock would capture.
+"""
+
+import _socket  # `socket` takes several times as long to import
 import ctypes
+import errno
 import marshal
 import os
+import signal
 import struct
 import sys
-import threading
-from typing import IO
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _PATH_BENEATH = 444, 445, 446, 1
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _FILTER_MODE = 22, 38, 2
 _CAPABILITY_VERSION, _CAP_DAC_OVERRIDE = 0x20080522, 1 << 1
-_LAST_WORDS = 0.5  # seconds; a process left in the background may hold the pipe open
+_INSIDE = "inside"
+_PARENT, _GROUP = 1, 2  # among the fields of /proc/PID/stat that follow the name
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def main(setup: int) -> int:
-    with open(setup, "rb") as stream:
-        library, options, layers, calls, argv = marshal.load(stream)
-    sys.path.append(library)
+def supervise(descriptor: int) -> int:
+    with open(descriptor, "rb") as stream:
+        setup = marshal.load(stream)
+    sys.path.append(setup["import_path"])
     import sandlock  # type: ignore[import-untyped, import-not-found, unused-ignore]
+
+    keeper = os.getppid()
+
+    class OwnSignalsOnly(sandlock.Handler):  # type: ignore[misc]
+        on_exception = sandlock.ExceptionPolicy.DENY_EPERM
+
+        def handle(self, call: "Any") -> "Any":
+            refusal = _refuse_signal(ctypes.c_int(call.args[0]).value, keeper)
+            return sandlock.NotifAction.errno(refusal) if refusal else sandlock.NotifAction.continue_()
 
     _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _drop_capabilities()
-    for withheld, rights in layers:
+    for withheld, rights in setup["layers"]:
         _restrict(withheld, rights)
-    program = ctypes.create_string_buffer(calls)
-    _call("prctl", _PR_SET_SECCOMP, _FILTER_MODE, struct.pack("HP", len(calls) // 8, ctypes.addressof(program)))
-    # sandlock complains on stderr that it may not open its control socket, so the command's stderr goes round it.
+    _add_filter(setup["own_filter"])
+    near, far = _socket.socketpair()
+    near.sendmsg([setup["command_filter"]], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("3i", 0, 1, 2))])
+    os.dup2(far.fileno(), 0)
+    # sandlock complains on stderr that it may not open its control socket.
     stderr = os.dup(2)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     try:
-        process = sandlock.Sandbox(**options).popen(argv, stderr=sandlock.StdioMode.PIPED)
+        sandbox = sandlock.Sandbox(**setup["options"], disable=[sandlock.Protection[it] for it in setup["disabled"]])
+        result = sandbox.run_with_handlers(
+            [*sys.orig_argv[:-1], _INSIDE, *setup["argv"]],
+            [(number, OwnSignalsOnly()) for number in setup["signal_calls"]],
+        )
     finally:
         os.dup2(stderr, 2)
-    relay = threading.Thread(target=_relay, args=[process.stderr], daemon=True)
-    relay.start()
-    result = process.wait()
-    relay.join(_LAST_WORDS)
+    if result.error or result.stderr:  # the command's own output is not captured
+        raise RuntimeError(result.error or result.stderr.decode(errors="replace"))
     return int(128 + result.signal if result.signal > 0 else result.exit_code)
 
 
-def _relay(source: IO[bytes]) -> None:
-    while data := source.read(1 << 16):
-        sys.stderr.buffer.write(data)
-        sys.stderr.buffer.flush()
+def become(argv: list[str]) -> None:
+    line = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, 0)
+    calls, [(_, _, streams)], _, _ = line.recvmsg(1 << 16, 64)
+    line.detach()
+    for number, descriptor in enumerate(struct.unpack("3i", streams)):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    _add_filter(calls)
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that would be inherited
+        signal.signal(ignored, signal.SIG_DFL)
+    os.execv(argv[0], argv)
+
+
+def _refuse_signal(target: int, keeper: int) -> int:
+    """The error for a signal to this process, thread or (if negative) group, or 0 if it is the sandbox's own."""
+    if target in (0, -1):
+        return errno.EPERM if target else 0
+    if target < 0:  # a group lies within one session, and the keeper gave the sandbox its own, so one member tells
+        members = (pid for pid in map(int, filter(str.isdigit, os.listdir("/proc"))) if _stat(pid, _GROUP) == -target)
+        target = next(members, 0)
+    parent = _stat(target, _PARENT)
+    if parent is None:
+        return errno.ESRCH
+    while parent and parent != keeper:
+        parent = _stat(parent, _PARENT)
+    return 0 if parent else errno.EPERM
+
+
+def _stat(pid: int, field: int) -> int | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stream:
+            return int(stream.read().rpartition(b")")[2].split()[field])
+    except OSError:
+        return None
+
+
+def _add_filter(calls: bytes) -> None:
+    program = ctypes.create_string_buffer(calls)
+    _call("prctl", _PR_SET_SECCOMP, _FILTER_MODE, struct.pack("HP", len(calls) // 8, ctypes.addressof(program)))
 
 
 def _drop_capabilities() -> None:
@@ -78,7 +136,9 @@ def _call(name: str, *arguments: object) -> int:
 
 if __name__ == "__main__":
     try:
-        os._exit(main(int(sys.argv[1])))
+        if sys.argv[1] == _INSIDE:
+            become(sys.argv[2:])
+        os._exit(supervise(int(sys.argv[1])))
     except (OSError, RuntimeError, ValueError) as error:
         print(f"openprogram: sandlock could not start: {error}", file=sys.stderr)
         os._exit(126)

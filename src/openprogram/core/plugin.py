@@ -26,7 +26,7 @@ def own_judge(model: ModelInfo) -> Any:
 
 
 def own_planner(model: ModelInfo) -> Any:
-    """The module with `write` for a model that brings its own Planner, else None."""
+    """The module with `plan` for a model that brings its own Planner, else None."""
     if not model.embedded:
         return None
     from openprogram.embedded import planner

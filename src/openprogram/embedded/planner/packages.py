@@ -2,17 +2,14 @@
 
 import json
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from openprogram.agentic_programming.asking import ask
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.core.text import one_line
 from openprogram.embedded.planner.draft import literal
 from openprogram.embedded.planner.questions import weigh
-from openprogram.planner.look import fitting_packages
-
-if TYPE_CHECKING:
-    from openprogram.packages import Package
+from openprogram.planner.plan import PackageInfo
 
 _OFFERED = 4
 _SURE = 0.7
@@ -26,9 +23,9 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
 }
 
 
-def call_of_package(task: str) -> str:
+def call_of_package(task: str, packages: tuple[PackageInfo, ...]) -> str:
     """The draft, or "" if no package fits. The model takes whatever it is offered, so Python vets the offer."""
-    related = [package for package in fitting_packages(task) if _terms(task) & _terms(_fixed_words(package))]
+    related = [package for package in packages if _terms(task) & _terms(_fixed_words(package))]
     offered = {package.name: package for package in related[:_OFFERED]}
     if not offered:
         return ""
@@ -43,16 +40,14 @@ def call_of_package(task: str) -> str:
 
 
 def _terms(text: str) -> set[str]:
-    from openprogram.packages.ranking import terms_of
-
-    return set(terms_of(text))
+    return {word[:5] for word in re.findall(r"[^\W_]{4,}", text.casefold())}
 
 
-def _fixed_words(package: "Package") -> str:
+def _fixed_words(package: PackageInfo) -> str:
     return f"{package.name} {_BLANK.sub(' ', package.description)}"
 
 
-def _covers(package: "Package", arguments: dict[str, Any], task: str) -> bool:
+def _covers(package: PackageInfo, arguments: dict[str, Any], task: str) -> bool:
     """A saved package is described by its first task, with blanks. It does only tasks that say little more."""
     blanks = set(_BLANK.findall(package.description)) & {parameter.name for parameter in package.parameters}
     if not blanks:
@@ -61,7 +56,7 @@ def _covers(package: "Package", arguments: dict[str, Any], task: str) -> bool:
     return blanks <= arguments.keys() and len(_terms(task) - said) <= _MOST_WORDS_OVER
 
 
-def _arguments(task: str, package: "Package") -> dict[str, Any] | None:
+def _arguments(task: str, package: PackageInfo) -> dict[str, Any] | None:
     """The values that the task states for the package's parameters. None if it lacks one that is required."""
     parameters = {parameter.name: parameter for parameter in package.parameters[1:]}
     kinds = {name: (parameter.annotation or "str").removesuffix(" | None") for name, parameter in parameters.items()}

@@ -129,7 +129,8 @@ def test_api_works_in_an_event_loop_and_in_its_threads():
         with scripted(str.upper) as model:
             return llm("a"), await asyncio.to_thread(llm, "b"), model.run.usage.model_requests
 
-    assert asyncio.run(main()) == ("A", "B", 2)
+    with pytest.warns(RuntimeWarning, match="blocking call"):
+        assert asyncio.run(main()) == ("A", "B", 2)
 
 
 def test_function_outside_any_run_opens_one(cli):

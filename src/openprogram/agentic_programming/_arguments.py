@@ -20,20 +20,10 @@ def require_count(name: str, value: object, least: int) -> None:
         raise ValueError(f"{name} must be at least {least}, not {value}")
 
 
-def require_model(model: object) -> None:
-    if model is None or isinstance(model, str):
-        return
-    if isinstance(model, list | tuple):
-        raise TypeError(
-            'model takes one model, not a list. For a fallback, write Model("openai:A", fallback="openai:B")'
-        )
-    raise TypeError(
-        f'model takes a name such as "openai:NAME" or a Model(...), not an object of type {type(model).__name__}. '
-        "OpenProgram makes its own client, from variables such as OPENAI_API_KEY and OPENAI_BASE_URL"
-    )
-
-
 def require_action(name: str, value: object) -> None:
+    if inspect.iscoroutine(value):
+        value.close()
+        raise TypeError(f"{name} must be a function, not a coroutine. Put `lambda:` before the call")
     if not callable(value):
         raise TypeError(
             f"{name} must be a function, but is a result that was already computed: {reprlib.repr(value)}. "
@@ -51,9 +41,10 @@ def require_check(name: str, value: object) -> None:
 def require_plain_function(decorator: str, function: Callable[..., Any]) -> None:
     if not callable(function):
         raise TypeError(f"@{decorator} takes its options by name, not as {function!r}")
-    lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-    if any(test(function) for test in lazy):
-        raise TypeError(f"@{decorator} needs an ordinary function, but {function.__name__} is async or a generator")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(
+            f"@{decorator} needs a function that returns its result, but {function.__name__} is a generator"
+        )
 
 
 def require_options(options: Iterable[str]) -> list[str]:

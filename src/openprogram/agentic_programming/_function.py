@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from openprogram.agentic_programming._arguments import require_plain_function
+from openprogram.agentic_programming.awaiting import async_if
+from openprogram.agentic_programming.bridge import resolve
 from openprogram.agentic_programming.scope import CallGroup, ambient
 
 P = ParamSpec("P")
@@ -44,9 +46,10 @@ def agentic_function(function: Callable[..., Any] | None = None, /, *, as_tool: 
     def call(*args: Any, **kwargs: Any) -> Any:
         shown = [*map(_preview.repr, args), *(f"{name}={_preview.repr(value)}" for name, value in kwargs.items())]
         with CallGroup("function", function.__name__, ", ".join(shown)) as node:
-            node.scope.functions += (call,)
-            result = function(*args, **kwargs)
+            node.scope.functions += (marked,)
+            result = resolve(function(*args, **kwargs))
             node.shows(result[:2000] if isinstance(result, str) else _preview.repr(result))
             return result
 
-    return mark(call, "function" if as_tool else "hidden")
+    marked = mark(async_if(function, call), "function" if as_tool else "hidden")
+    return marked

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
-from openprogram.agentic_programming._arguments import require_model, require_text
+from openprogram.agentic_programming._arguments import require_text
 from openprogram.agentic_programming._history import History, Turns
 from openprogram.agentic_programming._images import Picture, load_images
-from openprogram.agentic_programming.asking import ask
+from openprogram.agentic_programming.asking import ask, require_model
 from openprogram.agentic_programming.output import Output
 from openprogram.agentic_programming.scope import CallGroup, ambient
 from openprogram.agentic_programming.text_feed import OnReset, OnText, TextFeed

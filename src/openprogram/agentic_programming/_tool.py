@@ -6,11 +6,13 @@ from typing import Any, ParamSpec, TypeVar, get_args, overload
 
 from openprogram.agentic_programming._arguments import require_plain_function
 from openprogram.agentic_programming._identity import Identity
-from openprogram.agentic_programming.records import as_tool, record
+from openprogram.agentic_programming.awaiting import async_if
+from openprogram.agentic_programming.bridge import resolve
+from openprogram.agentic_programming.records import as_tool, perform, record
 from openprogram.core.annotations import annotations_of
 from openprogram.core.protocol import Effect
 from openprogram.core.values import decode
-from openprogram.errors import UnstorableValue
+from openprogram.errors import PermissionDenied, UnstorableValue
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -20,22 +22,28 @@ T = TypeVar("T")
 def tool(function: Callable[P, T], /) -> Callable[P, T]: ...
 @overload
 def tool(
-    *, effect: Effect = "write", key: Callable[..., object] | None = None
+    *, effect: Effect = "write", key: Callable[..., object] | None = None, approve: bool = False
 ) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
 def tool(
-    function: Callable[..., Any] | None = None, /, *, effect: Effect = "write", key: Callable[..., object] | None = None
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    effect: Effect = "write",
+    key: Callable[..., object] | None = None,
+    approve: bool = False,
 ) -> Any:
     """Record a function's calls, so that a resume gets their results without running them again.
 
     A `read` changes nothing. A `write` may safely run again. A `once` never does: it is known by its name and its
-    arguments, or by what `key` returns for them.
+    arguments, or by what `key` returns for them. With `approve`, a person is asked before each call, and a no raises
+    `PermissionDenied`.
     """
     if effect not in get_args(Effect):
         raise ValueError(f'effect must be "read", "write" or "once", not {effect!r}')
     if key is not None and not (callable(key) and effect == "once"):
         raise TypeError('key must be a function of the tool\'s arguments, and goes with effect="once"')
     if function is None:
-        return functools.partial(tool, effect=effect, key=key)
+        return functools.partial(tool, effect=effect, key=key, approve=approve)
     require_plain_function("tool", function)
     identity, result = Identity(function, effect, key), _Result(function)
 
@@ -43,12 +51,15 @@ def tool(
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         request = identity.request(args, kwargs)
+        if approve and perform("approve", {"tool": function.__name__, "arguments": request.shown}) != "yes":
+            raise PermissionDenied(f"A person declined this call of {function.__name__}, so it did not run")
         return record(
-            function.__name__, request.shown, request.key, effect, lambda: result.checked(function(*args, **kwargs)),
+            function.__name__, request.shown, request.key, effect,
+            lambda: result.checked(resolve(function(*args, **kwargs))),
             rebuild=result.rebuild, other_keys=request.other_keys, keyed=key is not None,
         )  # fmt: skip
 
-    return call
+    return async_if(function, call)
 
 
 class _Result:

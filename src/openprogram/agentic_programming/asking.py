@@ -11,7 +11,7 @@ from openprogram.core.protocol import ModelRequest, Reply
 from openprogram.core.wire import load
 from openprogram.errors import ModelError
 
-__all__ = ["Answer", "after_reasoning", "ask", "unusable"]
+__all__ = ["Answer", "after_reasoning", "ask", "require_model", "unusable"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,19 @@ class Answer:
         if not text.strip():
             raise unusable(ModelError("The model reasoned, but gave no answer"), self)
         return text
+
+
+def require_model(model: object) -> None:
+    if model is None or isinstance(model, str):
+        return
+    if isinstance(model, list | tuple):
+        raise TypeError(
+            'model takes one model, not a list. For a fallback, write Model("openai:A", fallback="openai:B")'
+        )
+    raise TypeError(
+        f'model takes a name such as "openai:NAME" or a Model(...), not an object of type {type(model).__name__}. '
+        "OpenProgram makes its own client, from variables such as OPENAI_API_KEY and OPENAI_BASE_URL"
+    )
 
 
 def ask(request: ModelRequest, feed: TextFeed | None = None) -> Answer:

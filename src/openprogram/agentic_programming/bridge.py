@@ -14,6 +14,8 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from openprogram.agentic_programming.tasks import watch_loop
+
 if TYPE_CHECKING:
     import asyncio
 
@@ -27,6 +29,7 @@ class Waiter:
 
     def __init__(self, loop: "asyncio.AbstractEventLoop") -> None:
         self.loop = loop
+        self.thread = threading.current_thread()
         self.cancelled = False
         self.tasks: set[asyncio.Task[Any]] = set()  # the coroutines that the work sent back to the loop
         self.wakers: set[Callable[[], object]] = set()
@@ -40,14 +43,21 @@ class Waiter:
 
 
 _waiter: contextvars.ContextVar[Waiter | None] = contextvars.ContextVar("waiter", default=None)
-_nesting: contextvars.ContextVar[int] = contextvars.ContextVar("nesting", default=0)
+nesting: contextvars.ContextVar[int] = contextvars.ContextVar("nesting", default=0)
+"""How many coroutines, each inside the one before, `resolve` is waiting for."""
 _starting_loop = threading.Lock()
 
 
 def running_loop() -> "asyncio.AbstractEventLoop | None":
     """The event loop that is running on this thread."""
     module = sys.modules.get("asyncio.events")
-    return getattr(module, "_get_running_loop", lambda: None)()
+    return module._get_running_loop() if hasattr(module, "_get_running_loop") else None
+
+
+def calling_thread() -> threading.Thread:
+    """This thread or, within an awaited call, the thread of the loop that awaits it."""
+    waiter = _waiter.get()
+    return waiter.thread if waiter else threading.current_thread()
 
 
 def check_cancelled() -> None:
@@ -120,7 +130,7 @@ def resolve(value: T | Awaitable[T]) -> T:
     waiter = _waiter.get() or Waiter(_own_loop())
     context = contextvars.copy_context()
     context.run(_waiter.set, None)
-    context.run(_nesting.set, _nesting.get() + 1)
+    context.run(nesting.set, nesting.get() + 1)
     ended: Future[T] = Future()
 
     async def run() -> None:
@@ -130,6 +140,7 @@ def resolve(value: T | Awaitable[T]) -> T:
             ended.set_exception(error)
 
     def start() -> None:
+        watch_loop(waiter.loop)
         task = waiter.loop.create_task(run(), context=context)
         waiter.tasks.add(task)
         task.add_done_callback(finish)
@@ -160,11 +171,11 @@ def call_back(callback: Callable[..., object], *arguments: object) -> None:
 def _own_loop() -> "asyncio.AbstractEventLoop":
     """The loop for coroutines that a blocking call meets. It lasts, since clients are bound to their first loop."""
     with _starting_loop:
-        return _loop_at(_nesting.get())
+        return _loop_at(nesting.get())
 
 
 @functools.cache
-def _loop_at(nesting: int) -> "asyncio.AbstractEventLoop":
+def _loop_at(depth: int) -> "asyncio.AbstractEventLoop":
     """A coroutine that makes a blocking call holds up its loop, so those inside that call need another."""
     import asyncio
 

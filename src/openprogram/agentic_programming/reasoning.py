@@ -13,14 +13,17 @@ def after_reasoning(text: str) -> str:
     """The answer in a reply. It is empty if the reply is all reasoning."""
     start = text.lstrip()
     if opening := _OPENING.match(start):
-        own_closing = re.compile(rf"</{opening[1]}>", re.IGNORECASE)
-        if closing := own_closing.search(start) or CLOSING.search(start):
+        if closing := _closing_of(opening) or CLOSING.search(start):
             return start[closing.end() :].lstrip()
         return text if start[opening.end() :].startswith(" ") else ""
     closing = CLOSING.search(text)
     if closing and _closes_the_templates_tag(text, closing):
         return text[closing.end() :].lstrip()
     return text
+
+
+def _closing_of(opening: re.Match[str]) -> re.Match[str] | None:
+    return re.search(f"</{opening[1]}>", opening.string, re.IGNORECASE)
 
 
 def _closes_the_templates_tag(text: str, closing: re.Match[str]) -> bool:
@@ -34,6 +37,6 @@ def _closes_the_templates_tag(text: str, closing: re.Match[str]) -> bool:
 def may_be_reasoning(start: str) -> bool:
     """Whether a reply that begins like this may still be inside its leading reasoning."""
     start = start.lstrip()
-    if _OPENING.match(start):
-        return not CLOSING.search(start)
+    if opening := _OPENING.match(start):
+        return not _closing_of(opening)
     return any(f"<{tag}>".startswith(start.lower()) for tag in _TAGS)

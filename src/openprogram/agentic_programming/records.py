@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 from openprogram.agentic_programming._function import mark
+from openprogram.agentic_programming.bridge import resolve
 from openprogram.agentic_programming.scope import active, ambient, current
 from openprogram.core.failures import blame, capture, restore
 from openprogram.core.protocol import Call, Effect, FileUse, Outcome, Ticket
@@ -29,7 +30,7 @@ def as_tool(function: Callable[P, T]) -> Callable[P, T]:
         replaced = stand_ins.get()
         if not replaced or name not in replaced:
             return function(*args, **kwargs)
-        result: T = replaced[name](*args, **kwargs) if callable(replaced[name]) else replaced[name]
+        result: T = resolve(replaced[name](*args, **kwargs)) if callable(replaced[name]) else replaced[name]
         return result
 
     return mark(call, "tool")

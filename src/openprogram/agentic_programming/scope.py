@@ -3,21 +3,26 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+import threading
+import warnings
+from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
-from openprogram.core.wire import digest
-from openprogram.core.failures import OWN_FOLDER, blamed
-from openprogram.core.protocol import STRAY, Call, Failure, Host, Kind, Outcome, Place, RunInfo
+from openprogram.agentic_programming.bridge import calling_thread, check_cancelled, running_loop
+from openprogram.agentic_programming.tasks import Children, TaskBranch, outcome_of, watch_loop
+from openprogram.agentic_programming.tasks import active as active
+from openprogram.core.failures import OWN_FOLDER
+from openprogram.core.protocol import STRAY, Call, Host, Kind, Outcome, Place, RunInfo
 from openprogram.core.values import for_display
+from openprogram.core.wire import digest
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_PLUMBING = (OWN_FOLDER, contextlib.__file__)
+PLUMBING = (OWN_FOLDER, contextlib.__file__)
 
 
 class Caller(NamedTuple):
@@ -30,7 +35,10 @@ class Caller(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Scope:
-    """`functions` are the agentic functions on the call stack. `forked_at` is the enclosing `parallel`'s caller."""
+    """`functions` are the agentic functions on the call stack. `forked_at` is the enclosing `parallel`'s caller.
+
+    `task` is set at the top of an asyncio task, and `children` are the tasks that this branch has started.
+    """
 
     host: Host
     run_info: RunInfo
@@ -39,17 +47,33 @@ class Scope:
     functions: tuple[object, ...] = ()
     forked_at: Caller | None = None
     stray: bool = False
+    task: TaskBranch | None = None
+    children: Children = field(init=False, default_factory=Children)
 
     def place(self) -> Place:
+        """Where the next call goes. Asking for it brings the graph up to date with this branch's tasks."""
+        check_cancelled()
         file, line, _ = caller()
+        if self.task:
+            self.task.open(file, line)
+        self.children.join()
         return Place(self.parent, self.index, file, line)
 
     def inside(self, call_id: int) -> "Scope":
-        return Scope(self.host, self.run_info, call_id, None, self.functions, self.forked_at, self.stray)
+        inner = Scope(self.host, self.run_info, call_id, None, self.functions, self.forked_at, self.stray)
+        inner.children = self.children
+        return inner
 
 
-active: ContextVar[Scope | None] = ContextVar("openprogram", default=None)
-_for_stray_threads: list[Scope] = []
+class _Shared(NamedTuple):
+    """A run that threads join without having inherited it, unless they are among the `outsiders`."""
+
+    scope: Scope
+    outsiders: Collection[threading.Thread]
+
+
+_shared: list[_Shared] = []
+_awaited_at: ContextVar[Caller] = ContextVar("awaited_at")
 _in_worker = False
 
 
@@ -62,7 +86,9 @@ def current() -> Scope:
 
 def caller() -> Caller:
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith(_PLUMBING):
+    while frame and frame.f_code.co_filename.startswith(PLUMBING):
+        if frame.f_code is awaited_at.__code__:
+            return _awaited_at.get()
         if frame.f_code.co_name == "_run_branch" and (forked_at := current().forked_at):
             return forked_at
         frame = frame.f_back
@@ -73,35 +99,60 @@ def is_worker() -> bool:
     return _in_worker
 
 
+def awaited_at(called_at: Caller, work: Callable[[], T]) -> T:
+    """Run an awaited call on its thread, where the stack does not show the author's line."""
+    _awaited_at.set(called_at)
+    return work()
+
+
 @contextlib.contextmanager
-def opened(host: Host, *, shared: bool = False, worker: bool = False) -> Iterator[None]:
-    """Send this context's calls to `host`. If `shared`, those of threads that have no run go there too."""
+def opened(
+    host: Host, *, shared: bool = False, outsiders: Collection[threading.Thread] = (), worker: bool = False
+) -> Iterator[None]:
+    """Send this context's calls to `host`. If `shared`, so do threads that have no run and are not `outsiders`."""
     global _in_worker
     _in_worker |= worker
     scope = Scope(host, host.run_info())
-    stray = replace(scope, index=STRAY, stray=True)
+    offer = _Shared(replace(scope, index=STRAY, stray=True), outsiders)
     outer = active.get()
-    hidden = [other for other in _for_stray_threads if outer and other.host is outer.host] if shared else []
+    hidden = [other for other in _shared if outer and other.scope.host is outer.host] if shared else []
     for other in hidden:
-        _for_stray_threads.remove(other)
+        _shared.remove(other)
     if shared:
-        _for_stray_threads.append(stray)
+        _shared.append(offer)
+    if loop := running_loop():
+        watch_loop(loop)
     try:
         with entered(scope):
             yield
     finally:
         if shared and not worker:
-            _for_stray_threads.remove(stray)
-        _for_stray_threads.extend(hidden)
+            _shared.remove(offer)
+        _shared.extend(hidden)
 
 
 @contextlib.contextmanager
 def entered(scope: Scope) -> Iterator[None]:
+    """Run a whole branch in `scope`."""
     token = active.set(scope)
     try:
         yield
     finally:
         active.reset(token)
+        scope.children.join()
+
+
+@contextlib.contextmanager
+def entered_on_loop(scope: Scope) -> Iterator[None]:
+    """As `entered`, but without blocking: the caller joins `scope.children`, on another thread."""
+    if loop := running_loop():
+        watch_loop(loop)
+    token = active.set(scope)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):  # a dropped async generator is closed in another context
+            active.reset(token)
 
 
 def ambient(function: Callable[P, T]) -> Callable[P, T]:
@@ -109,16 +160,18 @@ def ambient(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def in_a_run(*args: P.args, **kwargs: P.kwargs) -> T:
-        if active.get() is not None:
-            return function(*args, **kwargs)
-        with _some_run():
-            return function(*args, **kwargs)
+        if active.get() is None:
+            with _some_run():
+                return in_a_run(*args, **kwargs)
+        if running_loop():
+            _warn_of_blocking()
+        return function(*args, **kwargs)
 
     return in_a_run
 
 
 def _some_run() -> contextlib.AbstractContextManager[object]:
-    match _for_stray_threads[:]:
+    match [offer.scope for offer in _shared[:] if calling_thread() not in offer.outsiders]:
         case [only]:
             return entered(only)
         case []:
@@ -126,6 +179,21 @@ def _some_run() -> contextlib.AbstractContextManager[object]:
 
             return implicit_runtime()
     raise RuntimeError("Several runs are open, and this thread belongs to none. Start it with parallel([...])")
+
+
+def _warn_of_blocking() -> None:
+    """A notebook's cell runs on a loop too, but there is nobody else for it to hold up."""
+    file, line, namespace = caller()
+    if "get_ipython" in namespace:
+        return
+    message = (
+        "A blocking call on the event loop's thread holds up every other task. Await its twin in openprogram.aio, "
+        "as in `await aio.llm(...)`. Make your own function async, or use `await asyncio.to_thread(function, ...)`"
+    )
+    current().host.warn(message)
+    with contextlib.suppress(RuntimeWarning):  # the call works all the same, even where warnings are errors
+        registry = namespace.setdefault("__warningregistry__", {})
+        warnings.warn_explicit(message, RuntimeWarning, file, line, registry=registry)
 
 
 class CallGroup:
@@ -159,8 +227,5 @@ class CallGroup:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         active.reset(self._token)
-        if isinstance(error, Exception):
-            self._outcome = Outcome(failure=Failure(type(error).__name__, str(error), blame=blamed([error])))
-        elif error is not None:
-            self._outcome = Outcome(stopped=True)
-        self._outer.host.end(self._id, self._outcome)
+        self.scope.children.join()
+        self._outer.host.end(self._id, outcome_of(error) if error else self._outcome)

@@ -42,9 +42,12 @@ class TextFeed:
 
     def keep(self, text: str) -> None:
         """Complete the reply. All of it is still to be sent if it was replayed or did not stream."""
-        if not text.startswith("".join(self._arriving)):
+        arrived = "".join(self._arriving)
+        if text.startswith(arrived):
+            self.add(text[len(arrived) :])
+        elif text.strip() != arrived.strip():
             self.start_over()
-        self.add(text[sum(map(len, self._arriving)) :])
+            self.add(text)
         if self._shown_already and text:  # the dropped try went on for longer
             self._send(f"\n\n{text}")
         self._kept.append(text)

@@ -36,8 +36,11 @@ class HostRun:
             try:
                 listener(Event(kind, self.id, text, call))
             except Exception as error:  # it must not become the failure of the call that it was told of
-                self.listener = None
-                self.warn(f"on_event raised {error!r}, and was not called again")
+                self.drop_listener(error)
+
+    def drop_listener(self, error: Exception) -> None:
+        self.listener = None
+        self.warn(f"on_event raised {error!r}, and was not called again")
 
     def warn(self, message: str) -> None:
         warnings = self.claim.run.warnings

@@ -2,21 +2,27 @@
 
 import contextlib
 import linecache
+import math
 import os
 import signal
+import sys
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any, Self
 
 from openprogram.agentic_programming import scope as scopes
+from openprogram.agentic_programming.asking import require_model
+from openprogram.agentic_programming.bridge import in_thread, on_cancel
+from openprogram.agentic_programming.opener import Opener, find_opener
 from openprogram.core.failures import describe
 from openprogram.core.settings import Settings
 from openprogram.core.wire import digest
 from openprogram.errors import Refused, Stop
-from openprogram.host.events import Listener
+from openprogram.host.events import Asker, Listener, LoopEvents
 from openprogram.host.host_run import HostRun
 from openprogram.host.host_tools import granted_servers
 from openprogram.host.limits import Latch
@@ -28,12 +34,16 @@ from openprogram.host.terminal import terminal_asker
 from openprogram.journal import Attempt, Run, Target, Usage, open_journal
 from openprogram.models import Provider
 
+_SIBLINGS_SECONDS = 1.0
+
 script: ContextVar[tuple[Provider, Path] | None] = ContextVar("script", default=None)
 """Inside `scripted`, the model and the journal's folder for every Runtime."""
 
 
 class Runtime:
     """Within its `with` block every call is recorded and budgeted. The code is not confined.
+
+    In async code use `async with`, which does not block the event loop and calls `on_event` on it.
 
     A known `run_id` resumes that run, and `from_call`, `retry_failed`, `answers` and `uncertain` then act as the flags
     of `openprogram resume` do. Any other setting can be given by its name, such as `judge_model` or `timeout`.
@@ -50,6 +60,8 @@ class Runtime:
         on_event: Listener | None = None,
         **options: Any,
     ) -> None:
+        if not hasattr(model, "is_priced"):
+            require_model(model)
         self._rewind = Rewind.pop_from(options)
         self._stand_in = None if model is None or isinstance(model, str) else model
         named = model if isinstance(model, str) else None
@@ -60,7 +72,9 @@ class Runtime:
         self._latch = Latch()
         self._run: Run | None = None
         self._opener = scopes.caller().file
-        self._shared = True
+        self._may_be_joined = True
+        self._session: Session | None = None
+        self._scope: scopes.Scope | None = None
 
     @property
     def id(self) -> str:
@@ -94,14 +108,15 @@ class Runtime:
         return self._run
 
     def __enter__(self) -> Self:
-        if self._run is not None:
-            raise RuntimeError(f"A Runtime runs once. To resume, make another: Runtime(run_id={self.id!r})")
-        if scopes.is_worker() and script.get() is None:
-            raise Refused("Workflow code is already in a run, and cannot open another")
+        opener = find_opener()
+        self._check_unused()
         with contextlib.ExitStack() as stack:
-            session = self._start(stack)
-            stack.push(lambda kind, error, trace: self._finish(session, error))
-            stack.enter_context(scopes.opened(session, shared=self._shared))
+            session = self._open(opener)
+            stack.push(lambda kind, error, trace: self._close(session, error))
+            # A thread that was running before a library called this code may be working for someone else.
+            outsiders = set(threading.enumerate()) if opener == "callback" else set()
+            shared = self._may_be_joined and opener != "handler"
+            stack.enter_context(scopes.opened(session, shared=shared, outsiders=outsiders))
             stack.enter_context(self._latching_interrupts())
             self._stack = stack.pop_all()
         return self
@@ -111,7 +126,67 @@ class Runtime:
     ) -> None:
         self._stack.__exit__(kind, error, trace)
 
-    def _start(self, stack: contextlib.ExitStack) -> Session:
+    async def __aenter__(self) -> Self:
+        opener = find_opener()
+        self._check_unused()
+        async with contextlib.AsyncExitStack() as stack:
+            if self._listener:
+                self._listener = LoopEvents(self._listener, self._drop_listener)
+                stack.push_async_callback(self._listener.close)
+            stack.push_async_exit(lambda kind, error, trace: self._close_from_loop(error))
+            session = await in_thread(lambda: self._open(opener), must_finish=True)
+            self._scope = scopes.Scope(session, session.run_info())
+            stack.enter_context(scopes.entered_on_loop(self._scope))
+            self._async_stack = stack.pop_all()
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        await self._async_stack.__aexit__(kind, error, trace)
+
+    async def _close_from_loop(self, error: BaseException | None) -> None:
+        """`gather` raises its first error while other tasks are still at work. What they are paying for is kept."""
+        session, scope = self._session, self._scope
+        if session is None:
+            return
+
+        def close() -> None:
+            with on_cancel(self.cancel):
+                if error and scope:  # the other tasks may be about to fail too, or to ask questions of their own
+                    self._wait_while(lambda: bool(scope.children.busy), _SIBLINGS_SECONDS)
+                session.refuse_more()
+                self._wait_while(session.is_working, math.inf)
+            if scope:
+                scope.children.join()
+            self._close(session, error)
+
+        if _is_interruption(error):
+            self.cancel()
+        await in_thread(close, must_finish=True)
+
+    def _wait_while(self, is_busy: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while is_busy() and time.monotonic() < deadline and not self._latch.aborted.wait(0.02):
+            pass
+
+    def _drop_listener(self, error: Exception) -> None:
+        self._host_run.drop_listener(error)
+
+    def _check_unused(self) -> None:
+        if self._run is not None:
+            raise RuntimeError(f"A Runtime runs once. To resume, make another: Runtime(run_id={self.id!r})")
+        if scopes.is_worker() and script.get() is None:
+            raise Refused("Workflow code is already in a run, and cannot open another")
+
+    def _open(self, opener: Opener) -> Session:
+        """A handler's questions are for its own user, so they never go to the server's terminal."""
+        with contextlib.ExitStack() as stack:
+            self._session = self._start(stack, None if opener == "handler" else terminal_asker())
+            self._resources = stack.pop_all()
+        return self._session
+
+    def _start(self, stack: contextlib.ExitStack, asker: Asker | None) -> Session:
         stand_in, folder = script.get() or (None, None)
         journal = stack.enter_context(open_journal(folder))
         known = journal.find(self._run_id) if isinstance(self._run_id, str) else None
@@ -128,7 +203,7 @@ class Runtime:
         claim = stack.enter_context(
             journal.claim(known.id) if known else journal.create(self._run_id, target, settings, Attempt(1))
         )
-        run = HostRun(journal, claim, models, self._listener, terminal_asker(), self._latch)
+        run = self._host_run = HostRun(journal, claim, models, self._listener, asker, self._latch)
         self._run, before = claim.run, claim.run.settings
         claim.run.settings, claim.run.warnings = settings, []
         if known:
@@ -141,14 +216,15 @@ class Runtime:
         run.emit("attempt", str(attempt.number))
         return Session(run, attempt)
 
-    def _finish(self, session: Session, error: BaseException | None) -> None:
-        if isinstance(error, KeyboardInterrupt):
+    def _close(self, session: Session, error: BaseException | None) -> None:
+        if _is_interruption(error):
             self.cancel()
         elif isinstance(error, Stop):
             self._latch.set(error)
         failed = error is not None and not (isinstance(error, SystemExit) and not error.code)
-        session.finish(failure=describe(error) if error and failed else None)
-        if not isinstance(error, Stop | KeyboardInterrupt):
+        with self._resources:
+            session.finish(failure=describe(error) if error and failed else None)
+        if not (isinstance(error, Stop) or _is_interruption(error)):
             self._latch.check()
 
     @contextlib.contextmanager
@@ -170,6 +246,12 @@ class Runtime:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def _is_interruption(error: BaseException | None) -> bool:
+    """Ctrl-C, a cancelled task, or a generator that its consumer dropped, as when a client hangs up."""
+    cancelled = getattr(sys.modules.get("asyncio"), "CancelledError", KeyboardInterrupt)
+    return isinstance(error, (KeyboardInterrupt, GeneratorExit, cancelled))
+
+
 def command_runtime(command: str, **options: Any) -> Runtime:
     """The run that holds a command's own model requests, listed under that command."""
     runtime = Runtime(**options)
@@ -180,5 +262,5 @@ def command_runtime(command: str, **options: Any) -> Runtime:
 def implicit_runtime() -> Runtime:
     """The run of a call made outside any. Other threads may be making such calls too, so they do not join it."""
     runtime = Runtime()
-    runtime._shared = False
+    runtime._may_be_joined = False
     return runtime

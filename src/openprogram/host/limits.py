@@ -1,8 +1,10 @@
 """What stops a run: the latch that holds its `Stop`, and the budgets that set it."""
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import NoReturn, TypeVar
 
 from openprogram.core.advice import advised
@@ -19,6 +21,7 @@ class Latch:
     def __init__(self) -> None:
         self.stop: Stop | None = None
         self.aborted = threading.Event()
+        self._wakers: set[Callable[[], object]] = set()
 
     def set(self, stop: Stop) -> None:
         is_an_echo = self.aborted.is_set()  # work that was abandoned reports itself as cancelled
@@ -26,6 +29,8 @@ class Latch:
             self.stop = stop
         if isinstance(stop, Cancelled | TimedOut | JournalUnavailable):
             self.aborted.set()
+            for wake in self._wakers.copy():
+                wake()
 
     def cancel(self) -> None:
         self.set(Cancelled("The run was cancelled"))
@@ -39,23 +44,40 @@ class Latch:
         if self.stop is not None:
             raise type(self.stop)(*self.stop.args)
 
+    @contextlib.contextmanager
+    def on_abort(self, wake: Callable[[], object]) -> Iterator[None]:
+        """Call `wake` if the run is aborted during the block. It may be called from a signal handler."""
+        self._wakers.add(wake)
+        try:
+            yield
+        finally:
+            self._wakers.discard(wake)
+
     def wait_for(self, work: Callable[[], T]) -> T:
         """Run `work` on a thread of its own, so that an abort need not wait for it."""
-        future: Future[T] = Future()
-        done = threading.Event()
-
-        def run() -> None:
-            try:
-                future.set_result(work())
-            except BaseException as error:
-                future.set_exception(error)
-            done.set()
-
-        threading.Thread(target=run, daemon=True).start()
-        while not done.wait(0.1):
-            if self.aborted.is_set():
-                self.check()
+        future = start_thread(work)
+        woken: SimpleQueue[object] = SimpleQueue()
+        future.add_done_callback(woken.put)
+        with self.on_abort(lambda: woken.put(None)):
+            if not self.aborted.is_set():
+                woken.get()
+        if not future.done():
+            self.check()
         return future.result()
+
+
+def start_thread(work: Callable[[], T]) -> Future[T]:
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 def spent_budget(settings: Settings, usage: Usage) -> BudgetSpent | None:

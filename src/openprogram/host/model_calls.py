@@ -2,19 +2,29 @@
 
 import json
 import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
+from openprogram.agentic_programming.bridge import check_cancelled, on_cancel
+from openprogram.agentic_programming.reply_stream import ReplyStream
+from openprogram.agentic_programming.text_feed import listening
 from openprogram.core.failures import capture
 from openprogram.core.protocol import Call, ModelRequest, Outcome, Place, Reply, Role, Ticket
 from openprogram.core.wire import digest, dumps
 from openprogram.errors import ModelError, ProviderUnavailable, Refused, Stop
 from openprogram.host.host_run import HostRun
-from openprogram.host.limits import spent_budget
+from openprogram.host.limits import Latch, spent_budget, start_thread
 from openprogram.host.recorder import OpenCall, Recorder
 from openprogram.journal import StoredCall
+from openprogram.journal.views import CallInfo, call_info
 from openprogram.models import Control, Provider
+
+_MAX_ANSWERED = 1000
 
 
 class ModelCalls:
@@ -22,7 +32,7 @@ class ModelCalls:
         self._run = run
         self._recorder = recorder
         self._slots = threading.Semaphore(run.settings.concurrency)
-        self._control = Control(run.latch.aborted, partial(run.emit, "text"), partial(run.emit, "notice"))
+        self._answered: OrderedDict[int | None, CallInfo] = OrderedDict()  # by parent: its latest reply in words
 
     def provider(self, model: str | None, role: Role) -> Provider:
         try:
@@ -32,8 +42,11 @@ class ModelCalls:
 
     def ask(self, place: Place, request: ModelRequest) -> Ticket:
         provider = self.provider(request.model, request.role)
-        name = provider.info.name
-        call = Call("model", name, place, _news(request), key=digest(replace(request, model=name)))
+        info = provider.info
+        key = digest(replace(request, model=info.name + info.variant))
+        call = Call("model", info.name, place, _new_messages(request), key=key)
+        if rejected := self._answered.pop(place.parent, None):  # an `llm` or `agent` asks again only if it must
+            self._run.emit("reset", call=rejected)
         ticket = self._recorder.replay(call) or self._send(call, provider, request)
         if ticket.outcome and ticket.outcome.value:
             for warning in ticket.outcome.value.get("warnings", ()):
@@ -42,10 +55,11 @@ class ModelCalls:
 
     def _send(self, call: Call, provider: Provider, request: ModelRequest) -> Ticket:
         with self._slots:
+            check_cancelled()
             node = self._reserve(call, provider)
             outcome = Outcome(stopped=True)
             try:
-                reply = self._run.latch.wait_for(lambda: provider.complete(request, self._control))
+                reply = self._complete(provider, request, node.row)
                 self._charge(node.row, reply)
                 outcome = Outcome(json.loads(dumps(_whole(reply, call.name))))
             except Stop as stop:
@@ -58,6 +72,18 @@ class ModelCalls:
             finally:
                 self._recorder.close(node.row.id, outcome)
         return Ticket(node.row.id, outcome)
+
+    def _complete(self, provider: Provider, request: ModelRequest, row: StoredCall) -> Reply:
+        run, feed = self._run, listening.get()
+        if not (run.listener or feed):
+            return _wait_for_reply(provider, request, None, run.latch)
+        call = call_info(row)
+        reply = _wait_for_reply(provider, request, ReplyStream(partial(run.emit, call=call), feed), run.latch)
+        if request.role == "work" and not reply.tool_calls:
+            self._answered[row.parent] = call
+            if len(self._answered) > _MAX_ANSWERED:
+                self._answered.popitem(last=False)
+        return reply
 
     def _reserve(self, call: Call, provider: Provider) -> OpenCall:
         run, recorder = self._run, self._recorder
@@ -84,6 +110,43 @@ class ModelCalls:
             self._recorder.usage_changed = True
 
 
+def _wait_for_reply(provider: Provider, request: ModelRequest, stream: ReplyStream | None, latch: Latch) -> Reply:
+    """Listeners are called on this thread, so that a slow one holds up no other request."""
+    inbox: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+
+    def wake(*_: object) -> None:
+        inbox.put(None)
+
+    def queued(handle: Callable[..., object]) -> Callable[..., None]:
+        return lambda *text: inbox.put(partial(handle, *text))
+
+    control = Control()
+    if stream:
+        control = Control(on_text=queued(stream.add), on_notice=queued(stream.notice), on_reset=queued(stream.reset))
+    start = getattr(provider, "start", None)
+    future: Future[Reply] = (
+        start(request, control) if start else start_thread(lambda: provider.complete(request, control))
+    )
+    future.add_done_callback(wake)
+    try:
+        with latch.on_abort(wake), on_cancel(wake):
+            while not (future.done() and inbox.empty()):
+                if latch.aborted.is_set() and not future.done():
+                    latch.check()
+                if latch.stop is None:  # a task group cancels on a sibling's Stop, but this reply is being paid for
+                    check_cancelled()
+                if handle := inbox.get():
+                    handle()
+    finally:
+        if not future.done():
+            control.aborted.set()
+            future.cancel()
+    reply = future.result()
+    if stream:
+        stream.finish(reply.text)
+    return reply
+
+
 def _whole(reply: Reply, model: str) -> Reply:
     if reply.cut_off:
         raise ModelError(f"The reply of {model} was cut off at its output limit. Ask for less at a time")
@@ -92,7 +155,7 @@ def _whole(reply: Reply, model: str) -> Reply:
     return reply
 
 
-def _news(request: ModelRequest) -> list[dict[str, Any]]:
+def _new_messages(request: ModelRequest) -> list[dict[str, Any]]:
     """The messages since the model last spoke. Earlier turns have the rest, so a history is stored once."""
     messages = request.messages
     start = next((index + 1 for index in reversed(range(len(messages))) if messages[index].role == "assistant"), 0)

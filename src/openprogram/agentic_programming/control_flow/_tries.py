@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from openprogram.agentic_programming.bridge import resolve
 from openprogram.agentic_programming.judging import Check, judge
 from openprogram.agentic_programming.scope import current
 from openprogram.errors import CheckNotMet
@@ -24,7 +25,7 @@ def try_until(
 ) -> T:
     previous = None
     for number in range(1, tries + 1):
-        result = _call(later if previous else first, previous)
+        result = resolve(_call(later if previous else first, previous))
         verdict = judge(check, result)
         if verdict.holds:
             return result

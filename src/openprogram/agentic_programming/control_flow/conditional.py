@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from openprogram.agentic_programming._arguments import require_action, require_check
+from openprogram.agentic_programming.bridge import resolve
 from openprogram.agentic_programming.judging import Check, judge
 from openprogram.agentic_programming.scope import ambient
 
@@ -20,4 +21,4 @@ def conditional(
         if action is not None:
             require_action(name, action)
     chosen = if_true if judge(condition, context).holds else if_false
-    return "" if chosen is None else chosen()
+    return "" if chosen is None else resolve(chosen())

@@ -67,7 +67,7 @@ class LiveTree(PlainLines):
     def tell(self, event: Event) -> None:
         if event.type == "progress":
             self._show_progress(event)
-        elif event.call:
+        elif event.call and event.type in ("start", "end"):
             with self._state:
                 finished = self._update(event.call, started=event.type == "start")
                 lines = self._lines(finished, "") if finished else []
@@ -75,6 +75,8 @@ class LiveTree(PlainLines):
                 self._console.print(Group(*lines))
         elif event.type == "text":
             self._streamed = (self._streamed + event.text)[-200:]
+        elif event.type == "reset":
+            self._streamed = ""
         elif event.type == "print":
             *whole, self._printed = (self._printed[-10_000:] + printable(event.text)).split("\n")
             if whole:

@@ -1,11 +1,11 @@
 """`for_each`: run one function on many items, and tell the host which item each call belongs to."""
 
-import inspect
 from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any, Literal, TypeVar, overload
 
 from openprogram.agentic_programming._arguments import require_count
+from openprogram.agentic_programming.bridge import resolve
 from openprogram.agentic_programming.control_flow.parallel import run_branches
 from openprogram.agentic_programming.results import cut
 from openprogram.agentic_programming.scope import CallGroup, ambient
@@ -56,7 +56,7 @@ def for_each(
     def run_item(index: int) -> Any:
         try:
             with CallGroup("item", name, _shown(listed[index], _MAX_SHOWN_ITEM)) as item:
-                result = function(listed[index])
+                result = resolve(function(listed[index]))
                 item.shows(_shown(result, _MAX_SHOWN_RESULT))
                 return result
         except Exception as error:
@@ -84,8 +84,6 @@ def _checked_items(items: Iterable[Any], function: Callable[[Any], Any]) -> list
         raise TypeError(
             f"for_each takes a function of one item, such as `lambda item: llm(...)`, not {type(function).__name__}"
         )
-    if inspect.iscoroutinefunction(function):
-        raise TypeError("for_each needs an ordinary function, not an async one")
     listed = list(islice(items, MAX_ITEMS + 1))
     if len(listed) > MAX_ITEMS:
         raise ValueError(f"for_each takes at most {MAX_ITEMS:,} items, and got more. Does the iterator ever end?")

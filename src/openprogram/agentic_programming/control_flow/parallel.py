@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from openprogram.agentic_programming._arguments import require_action, require_count
-from openprogram.agentic_programming.scope import CallGroup, Scope, active, ambient, caller
+from openprogram.agentic_programming.bridge import resolve
+from openprogram.agentic_programming.scope import CallGroup, Scope, ambient, caller, entered
 from openprogram.core.failures import blame, blamed
 from openprogram.errors import InputNeeded
 
@@ -99,5 +100,5 @@ def _run_all(
 
 
 def _run_branch(scope: Scope, index: int, action: Callable[[int], T]) -> T:
-    active.set(replace(scope, index=index))
-    return action(index)
+    with entered(replace(scope, index=index)):
+        return resolve(action(index))

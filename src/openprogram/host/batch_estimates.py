@@ -78,6 +78,6 @@ def budget_warning(settings: Settings, usage: Usage, rest: Tally, basis: str) ->
             enough = math.ceil(needed * _MARGIN * 100) / 100 if name == "max_cost" else math.ceil(needed * _MARGIN)
             sentences.append(
                 f"about {unit.format(needed)} in all, but its budget is {unit.format(budget)} "
-                f"(--{name.replace('_', '-')} {enough} would do)"
+                f"({unit.format(enough)} would do)"
             )
     return f"Judging by {basis}, the run needs {', and '.join(sentences)}" if sentences else ""

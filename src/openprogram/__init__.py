@@ -63,7 +63,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Names load on first use, so a worker imports none of the host."""
-    if name in ("errors", "tools", "testing", "agentic_programming"):
+    if name in ("aio", "errors", "tools", "testing", "agentic_programming"):
         return import_module(f"{__name__}.{name}")
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

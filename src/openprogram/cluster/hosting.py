@@ -113,7 +113,7 @@ class _Relay:
         self._room = MAX_PRINTED
 
     def __call__(self, event: Event) -> None:
-        if event.call or event.type == "text":
+        if event.call and event.type != "notice":
             return
         with self._lock:
             text = event.text

@@ -4,12 +4,13 @@ import functools
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
 
 from openprogram.agentic_programming._function import mark
 from openprogram.agentic_programming.bridge import resolve
 from openprogram.agentic_programming.scope import active, ambient, current
 from openprogram.core.failures import blame, capture, restore
-from openprogram.core.protocol import Call, Effect, FileUse, Outcome, Ticket
+from openprogram.core.protocol import Call, Effect, FileUse, Host, Outcome, Ticket
 from openprogram.core.values import decode, encode
 from openprogram.errors import UnstorableValue
 
@@ -18,6 +19,9 @@ T = TypeVar("T")
 
 stand_ins: ContextVar[Mapping[str, Any] | None] = ContextVar("stand_ins", default=None)
 """Inside `scripted`, the functions or values that replace tools."""
+
+other_writes: WeakKeyDictionary[Host, int] = WeakKeyDictionary()
+"""For each run, how many calls have begun that may change any file, such as commands and writing tools."""
 
 
 def as_tool(function: Callable[P, T]) -> Callable[P, T]:
@@ -58,6 +62,7 @@ def record(
     rebuild: Callable[[Any], Any] = decode,
     other_keys: tuple[str, ...] = (),
     keyed: bool = False,
+    on_begin: Callable[[int], None] | None = None,
 ) -> Any:
     """Replay a tool that runs on this side, or run `work` and record it. `shown` is its encoded arguments."""
     scope = current()
@@ -65,6 +70,10 @@ def record(
         _refuse_stray_write(name)
     host = scope.host
     ticket = host.begin(Call("tool", name, scope.place(), shown, effect, key, file, other_keys, keyed))
+    if effect != "read" and file is None:
+        other_writes[host] = other_writes.get(host, 0) + 1
+    if on_begin:
+        on_begin(ticket.id)
     if ticket.outcome:
         return answer_of(ticket, rebuild)
     token = active.set(scope.inside(ticket.id))
@@ -94,6 +103,7 @@ def perform(name: str, arguments: dict[str, Any], *, writes: bool = False) -> An
     scope = current()
     if writes:
         _refuse_stray_write(name)
+        other_writes[scope.host] = other_writes.get(scope.host, 0) + 1
     return answer_of(scope.host.perform(scope.place(), name, arguments))
 
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from openprogram.errors import ToolError
@@ -13,7 +13,6 @@ from openprogram.tools.tables.table import Options, Table, quoted
 _MISSING = {"", "-", "--", "–", "—", ".", "..", "?", "n/a", "n.a.", "na", "#n/a", "nan", "null", "none", "\\n"}
 _BOOLEANS = {"true": True, "false": False}
 _CODE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[\w-]{2,12}")
-_GUARDED_FORMULA = re.compile(r"'+[-=+@]")
 
 # Each matches a whole column, one cell to a line, so that the usual spellings need no Python for each cell.
 _WHOLE = r"-?(?:0|[1-9][0-9]{0,14})"
@@ -24,6 +23,7 @@ _GROUPED = re.compile(rf"(?:(?:(?:-?[1-9][0-9]{{0,2}}(?:,[0-9]{{3}}){{1,4}}|{_WH
 _ISO_DATES = re.compile(r"(?:(?:[0-9]{4}-[0-9]{2}-[0-9]{2})?\n)*+")
 _ISO_TIMES = re.compile(r"(?:(?:[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}:[0-9]{2})?\n)*+")
 _CANNOT_BE_A_GROUP = {mark: re.compile(rf"[{mark}](?![0-9]{{3}}\n)|(?:[0-9]{{4}}|\b0)[{mark}]") for mark in ".,"}
+_TWO_GROUPS = {mark: re.compile(rf"[{mark}][0-9]{{3}}[.,]") for mark in ".,"}
 
 
 def kind_of(cell: Any) -> str:
@@ -79,34 +79,54 @@ class Typer:
         if column in self._options.text:
             typed = None
         elif is_all_text:
-            typed = self._usual_spelling(cells) or self._any_spelling(column, cells)
+            typed = self._usual_spelling(column, cells) or self._any_spelling(column, cells)
         else:
             typed = self._any_spelling(column, cells)
         if not typed and not is_all_text and self._separator is None and column not in self._options.text:
             typed = "mixed", [cell if type(cell) is not str else as_text(cell) or None for cell in cells]
-        kind, values = typed or ("text", _texts(cells))
+        if not typed and not (is_all_text and all(map(str.isascii, cells))):
+            cells = list(map(as_text, cells))
+        kind, values = typed or ("text", [cell or None for cell in cells])
         if kind == "number":
             kind, values = _integers_or_floats(values)
+        if kind == "integer" and (days := dates.from_serial_numbers(column, values)):
+            self._table.warnings.append(
+                f"{self._name}: column {quoted(column)} was read as a spreadsheet's numbers for dates. "
+                f"If it holds no dates, pass text=[{column!r}]"
+            )
+            kind, values = "date", days
         self._table.types[column], self._table.columns[column] = kind, values
 
-    def _usual_spelling(self, cells: list[str]) -> tuple[str, list[Any]] | None:
+    def _usual_spelling(self, column: str, cells: list[str]) -> tuple[str, list[Any]] | None:
         """The quick way, for a column that is spelled in one common way with no doubt about it."""
         joined = "\n".join(cells) + "\n"
         if len(joined) == len(cells) or joined.count("\n") != len(cells):
             return None
         if _INTEGERS.fullmatch(joined):
-            return "integer", [int(cell) if cell else None for cell in cells]
+            return "integer", _each(int, cells)
         if _ISO_DATES.fullmatch(joined):
             return "date", [cell or None for cell in cells]
         if _ISO_TIMES.fullmatch(joined):
             return "datetime", [cell.replace("T", " ") or None for cell in cells]
+        unit = next((sign for sign in "$€£¥%" if sign in joined), "")
+        if unit:
+            bare = "\n".join([cell.strip(f" {unit}") for cell in cells]) + "\n"
+            if not joined.count(unit) == len(bare.split()) == len(cells) - cells.count(""):
+                return None
+            joined, cells = bare, bare.split("\n")[:-1]
         for pattern, mark, group in ((_DECIMALS, ".", ","), (_GROUPED, ".", ","), (_COMMA_DECIMALS, ",", ".")):
-            fits = self._options.decimal in (None, mark) and pattern.fullmatch(joined)
-            if fits and (self._options.decimal or _CANNOT_BE_A_GROUP[mark].search(joined)):
-                self._decimal_marks.add(mark)
+            if self._options.decimal not in (None, mark) or not pattern.fullmatch(joined):
+                continue
+            is_proven = _CANNOT_BE_A_GROUP[mark].search(joined) or _TWO_GROUPS[group].search(joined)
+            is_likely = self._has_seen_all and self._separator == "," and self._decimal_marks <= {mark} == {"."}
+            if is_proven or is_likely or self._options.decimal or not (mark in joined or group in joined):
+                self._decimal_marks |= {mark} if is_proven else set()
+                self._table.units |= {column: unit} if unit else {}
                 if pattern is not _DECIMALS:
                     cells = joined.replace(group, "").replace(mark, ".").split("\n")[:-1]
-                return "number", [float(cell) if cell else None for cell in cells]
+                return "number", _each(float, cells)
+            if not self._has_seen_all:
+                raise _Undecided
         return None
 
     def _any_spelling(self, column: str, cells: list[Any]) -> tuple[str, list[Any]] | None:
@@ -114,10 +134,11 @@ class Typer:
         sample = Counter(map(kind_of, cells[:: len(cells) // 200 + 1]))
         if sample["text"] > 20 and sample["text"] > 0.9 * (sample.total() - sample[""]):
             return None
-        counts = Counter(cell for cell in cells if type(cell) is str and cell.lower() not in _MISSING)
-        native = Counter(map(type, cells))
-        if any(map(numbers.is_code, counts)) or native[list] or native[dict]:
+        texts = [cell for cell in cells if type(cell) is str]
+        native = Counter(map(type, cells) if len(texts) < len(cells) else ())
+        if native[list] or native[dict] or any(map(numbers.CODE.fullmatch, texts)):
             return None
+        counts = Counter({text: count for text, count in Counter(texts).items() if text.lower() not in _MISSING})
         amounts = {text: number for text in counts if (number := numbers.parse(text))}
         days = {text: day for text in counts if text not in amounts and (day := dates.parse(text))}
         truths = {text: _BOOLEANS[text.lower()] for text in counts if text.lower() in _BOOLEANS}
@@ -197,6 +218,10 @@ class Typer:
         return f"{self._name}, row {self._lines[cells.index(cell)]}, column {quoted(column)}: {quoted(cell)}"
 
 
+def _each(convert: Callable[[str], Any], cells: list[str]) -> list[Any]:
+    return list(map(convert, cells)) if all(cells) else [convert(cell) if cell else None for cell in cells]
+
+
 def _only(choices: set[Any]) -> Any:
     return next(iter(choices)) if len(choices) == 1 else None
 
@@ -205,19 +230,15 @@ def _integers_or_floats(values: list[Any]) -> tuple[str, list[Any]]:
     """A workbook keeps 12 as 12.0, so the values decide, and not their spelling."""
     if all(value.is_integer() and abs(value) < 2**53 for value in values if type(value) is float):
         return "integer", [int(value) if type(value) is float else value for value in values]
+    if int not in set(map(type, values)):
+        return "number", values
     return "number", [float(value) if type(value) is int and abs(value) < 2**53 else value for value in values]
 
 
-def _texts(cells: list[Any]) -> list[Any]:
-    return [
-        (cell or None) if type(cell) is str and cell.isascii() and cell[:1] != "'" else as_text(cell) for cell in cells
-    ]
-
-
 def as_text(cell: Any) -> Any:
-    """A cell of a text column, less the apostrophe that `write_table` puts before a formula. Lists and dicts stay."""
+    """A cell of a text column. Lists and dicts stay as they are."""
     if type(cell) is str:
-        return unicodedata.normalize("NFC", cell[1:] if _GUARDED_FORMULA.match(cell) else cell)
+        return cell if cell.isascii() else unicodedata.normalize("NFC", cell).replace("\xa0", " ")
     if type(cell) is float and cell.is_integer() and abs(cell) < 2**53:
         return str(int(cell))
     return str(cell) if isinstance(cell, int | float) else cell

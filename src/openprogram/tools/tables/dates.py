@@ -1,8 +1,8 @@
 """Dates as people write them, turned into ISO 8601 text."""
 
 import re
-from datetime import date, time
-from typing import NamedTuple
+from datetime import date, time, timedelta
+from typing import Any, NamedTuple
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {spelling: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for spelling in (name, name[:3])} | {
@@ -27,6 +27,8 @@ _SPELLINGS = [
         rf"{_WEEKDAY}{_MONTH}[- ]{_DAY},?[- ]{_YEAR}",
     )
 ]
+_DATE_COLUMN = re.compile(r"(?:^|[\W_])(?:date|datum|fecha)(?:$|[\W_])|^day$|日期|日付", re.IGNORECASE)
+_SERIAL_ZERO, _SERIALS = date(1899, 12, 30), range(20_000, 60_000)  # 1954 to 2064
 
 
 class Date(NamedTuple):
@@ -49,6 +51,13 @@ def parse(text: str) -> Date | None:
                 both = Date(only, only)
             return both if any(both) else None
     return None
+
+
+def from_serial_numbers(column: str, values: list[Any]) -> list[str | None] | None:
+    """The dates, if the column is named as one of dates and holds a spreadsheet's counts of days."""
+    if not _DATE_COLUMN.search(column) or not all(v is None or (type(v) is int and v in _SERIALS) for v in values):
+        return None
+    return [value and (_SERIAL_ZERO + timedelta(value)).isoformat() for value in values]
 
 
 def _iso(parts: dict[str, str], month: str | int, day: str) -> str | None:

@@ -4,13 +4,14 @@ import csv
 import io
 import re
 from collections import Counter
-from itertools import islice
+from itertools import groupby, islice
 
 from openprogram.errors import ToolError
 from openprogram.tools.tables.table import MAX_BYTES, MAX_CELLS, check_size
 
 _SEPARATORS = "\t;,|"  # the first wins a tie: a comma is often part of a value, and a tab hardly ever
 _SAMPLE_CHARACTERS = 200_000
+_GUARD = re.compile(r"''{0,9}[ \t]{0,9}[-=+@]")  # the apostrophe that keeps a spreadsheet from running a cell
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;]*\n', re.IGNORECASE)
 
 
@@ -28,6 +29,8 @@ def split(name: str, text: str, header_row: int | None) -> tuple[list[list[str]]
         rows.extend(_reader(text, separator, strict=True))
     except csv.Error:
         rows = _despite_stray_quotes(name, text, separator, len(rows) + 1)
+    if "'" in text and _GUARD.search(text):
+        rows = [[cell[1:] if _GUARD.match(cell) else cell for cell in row] for row in rows]
     return rows, separator
 
 
@@ -60,11 +63,24 @@ def _find_separator(sample: str, header_row: int | None) -> str:
             continue
         widths = [len(row) for row in rows if row and row != [""]]
         wide = [at for at, width in enumerate(widths) if width > 1]
-        if not wide or (wide[0] > 0 and (len(wide) == 1 or 2 * len(wide) <= wide[-1] - wide[0] + 1)):
-            continue  # a few of a single column's values have it
+        if not wide or (wide[0] > 0 and _is_part_of_values(rows, sample, separator)):
+            continue
         width, count = Counter(widths[at] for at in wide).most_common(1)[0]
         cut_quotes = sum(cell.count('"') % 2 for row in rows for cell in row)
         score = (count + (len(wide) - count) / 2 - min(cut_quotes, count) / 4, width if separator != "," else width - 1)
         if score[0] > best_score[0] or (score[0] == best_score[0] and score[1] > best_score[1]):
             best, best_score = separator, score
     return best
+
+
+def _is_part_of_values(rows: list[list[str]], sample: str, separator: str) -> bool:
+    """Whether a separator that the first line lacks is only in some values of a single column."""
+    blocks = ([len(row) > 1 for row in block] for is_filled, block in groupby(rows, any) if is_filled)
+    split = [block for block in blocks if any(block)]
+    if sum(map(sum, split)) < 2:
+        return True
+    is_punctuation = sample.count(separator) == sample.count(f"{separator} ")
+    if is_punctuation and not all(all(block[1:]) for block in split):
+        return True
+    among = [is_split for block in split for is_split in block[block.index(True) :]]
+    return 2 * sum(among) <= len(among)

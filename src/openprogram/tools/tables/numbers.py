@@ -24,7 +24,9 @@ _DIGITS = {
     for mark, group, indian in ((".", ",", r"[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"), (",", ".", "(?!)"))
 }
 _WITHOUT_GROUPS = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
-_CODE = re.compile(r"0[0-9]+|[0-9]{16,}|\+[0-9]{8,}")
+
+CODE = re.compile(r"0[0-9]+|[0-9]{16,}|\+[0-9]{8,}")
+"""Digits that name something, as 007, a card number and a telephone number do."""
 
 UNIT = re.compile(rf"%|{_CURRENCY}|{_MEASURE}")
 
@@ -35,11 +37,6 @@ class Number(NamedTuple):
     with_point: int | float | None
     with_comma: int | float | None
     unit: str
-
-
-def is_code(text: str) -> bool:
-    """Whether these digits name something, as 007, a card number and a telephone number do."""
-    return bool(_CODE.fullmatch(text))
 
 
 def parse(text: str) -> Number | None:

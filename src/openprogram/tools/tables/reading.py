@@ -9,9 +9,9 @@ from typing import Any
 from openprogram.errors import ToolError
 from openprogram.formats.encodings import decode
 from openprogram.formats.process import run_parser
-from openprogram.tools.tables import delimited, grids, records
+from openprogram.tools.tables import delimited, extraction, layout, records
 from openprogram.tools.tables.columns import Typer
-from openprogram.tools.tables.layout import Grid
+from openprogram.tools.tables.grid import SAMPLE, Grid
 from openprogram.tools.tables.table import MAX_CELLS, Options, Table, no_garbage_collection, quoted
 
 _JSON = re.compile(r'\s*(?:```\w*\s*)?(?:\{\s*["}]|\[\s*(?:[\[{"]|\]\s*$))')
@@ -38,16 +38,7 @@ class Found:
 def read(name: str, data: bytes, options: Options) -> Table:
     """The file's one table, or the one that the options choose."""
     with no_garbage_collection():
-        found = find(name, data, options)
-        if options.table is not None:
-            wanted = str(options.table).strip().lower()
-            chosen = [one for one in found if wanted in (str(one.arguments.get("table", 1)), one.title.lower())]
-            if not chosen:
-                raise ToolError(f"{name} has no table {options.table!r}. It has {_listed(found)}")
-            found = chosen
-        if len(found) > 1:
-            raise ToolError(f"{name} holds {len(found)} tables. Choose one with {_listed(found)}")
-        table = found[0].read()
+        table = _chosen(name, find(name, data, options), options.table).read()
     if unknown := [column for column in options.text if column not in table.columns]:
         raise ToolError(f"{name} has no column {unknown[0]!r}, which text= names. It has {list(table.columns)[:50]}")
     return table
@@ -65,9 +56,19 @@ def find(name: str, data: bytes, options: Options) -> list[Found]:
         warnings: list[str] = []
         found = _in_text(name, decode(name, data, warnings.append, options.encoding), options)
         found = [replace(one, warnings=warnings) for one in found]
-    if not found:
-        raise ToolError(f"{name} is empty: it has no header and no rows")
-    return found
+    return found or [Found("", {}, lambda: Table({}), [f"{name} is empty: it has no header and no rows"])]
+
+
+def _chosen(name: str, found: list[Found], table: int | str | None) -> Found:
+    if table is not None:
+        wanted = str(table).strip().lower()
+        chosen = [one for one in found if wanted in (str(one.arguments.get("table", 1)).lower(), one.title.lower())]
+        if not chosen:
+            raise ToolError(f"{name} has no table {table!r}. It has {_listed(found)}")
+        found = chosen
+    if len(found) > 1:
+        raise ToolError(f"{name} holds {len(found)} tables. Choose one with {_listed(found)}")
+    return found[0]
 
 
 def _in_text(name: str, text: str, options: Options) -> list[Found]:
@@ -83,8 +84,6 @@ def _in_text(name: str, text: str, options: Options) -> list[Found]:
             )
             for table in tables
         ]
-    if name.lower().endswith((".xlsx", ".xlsm", ".xlsb", ".ods")) and "\n" not in text.strip():
-        raise ToolError(f"{name} is damaged or not a workbook")
     rows, separator = delimited.split(name, text.rstrip("\x1a"), options.header_row)
     return _in_grid(name, Grid(rows), separator, options)
 
@@ -97,7 +96,7 @@ def _typed(name: str, table: Table, options: Options) -> Table:
 def _in_workbook(name: str, data: bytes, options: Options) -> list[Found]:
     sheets = run_parser("openprogram.formats.workbooks:read", name, data, options.sheet, MAX_CELLS)
     used = [(sheet, grid, warning) for sheet, rows, warning in sheets if any((grid := Grid(rows)).filled)]
-    used = [entry for entry in used if not entry[1].is_only_notes()] or used
+    used = [entry for entry in used if not _is_only_notes(entry[1])] or used
     found = []
     for sheet, grid, warning in used:
         place, chooses = (f"{name}, sheet {sheet!r}", {"sheet": sheet}) if len(used) > 1 else (name, {})
@@ -110,15 +109,22 @@ def _in_workbook(name: str, data: bytes, options: Options) -> list[Found]:
 def _in_grid(name: str, grid: Grid, separator: str, options: Options) -> list[Found]:
     if (options.header_row or 0) > len(grid.rows):
         raise ToolError(f"{name} has {len(grid.rows)} rows, so header_row={options.header_row} is past its end")
-    regions = grid.regions(options.header_row)
+    parts = [(part, region) for part in grid.side_by_side() for region in layout.regions(part, options.header_row)]
     return [
         Found(
-            grids.title_of(grid, region) or ("" if region.header is None else grid.text(region.header)),
-            {"table": number} if len(regions) > 1 else {},
-            functools.partial(grids.table_in, name, grid, region, separator, options),
+            extraction.title_of(part, region),
+            {"table": number} if len(parts) > 1 else {},
+            functools.partial(extraction.table_in, name, part, region, separator, options),
         )
-        for number, region in enumerate(regions, 1)
+        for number, (part, region) in enumerate(parts, 1)
     ]
+
+
+def _is_only_notes(grid: Grid) -> bool:
+    """Whether a sheet is a cover or a page of notes: a few lines, with no row of two values."""
+    lines = [at for at, count in enumerate(grid.filled) if count][:SAMPLE]
+    has_prose = len(lines) == 1 or any(grid.is_prose(at) or grid.text(at).count(" ") > 1 for at in lines[:2])
+    return len(lines) <= 10 and has_prose and all(grid.is_aside(at, 1) for at in lines)
 
 
 def _listed(found: list[Found]) -> str:

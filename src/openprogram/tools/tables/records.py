@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from openprogram.errors import ToolError
-from openprogram.tools.tables.table import MAX_CELLS, Table, check_size, distinct
+from openprogram.tools.tables.table import MAX_CELLS, Table, check_size, distinct, quoted
 
 MAX_DEPTH = 90
 
@@ -36,7 +36,7 @@ def _parse(name: str, text: str) -> list[Any]:
             value, at = decoder.raw_decode(text, at)
             values.append(value)
     except json.JSONDecodeError as error:
-        cause = "it ends too early, so it may be cut short" if not text[error.pos :].strip() else error.msg
+        cause = _cause(text, error)
         raise ToolError(f"{name} is not valid JSON at line {error.lineno}, column {error.colno}: {cause}") from None
     except ValueError:
         raise ToolError(f"{name} has a number that is too large to read") from None
@@ -50,6 +50,17 @@ def _parse(name: str, text: str) -> list[Any]:
         if level:
             raise _too_deep(name)
     return values
+
+
+def _cause(text: str, error: json.JSONDecodeError) -> str:
+    before, rest = text[: error.pos].rstrip(), text[error.pos :].strip()
+    if not rest or error.msg.startswith("Unterminated"):
+        return "it ends too early, so it may be cut short"
+    if rest.startswith(("//", "/*", "#")):
+        return "JSON does not allow comments"
+    if before[-1:] + rest[0] in (",]", ",}") or rest[0] == ",":
+        return "there is a comma too many"
+    return f"{error.msg}, at {quoted(rest[:61])}"
 
 
 def _finite(text: str) -> float:

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import hashlib
 import json
+import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -65,8 +66,8 @@ class Table:
 
     def digest(self) -> str:
         hashed = hashlib.sha256()
-        for named_column in self.columns.items():
-            hashed.update(json.dumps(named_column).encode())
+        for name, column in self.columns.items():
+            hashed.update(json.dumps([name, len(column)]).encode() + _as_bytes(column))
         return hashed.hexdigest()[:32]
 
     def pack(self, name: str) -> dict[str, Any]:
@@ -76,9 +77,7 @@ class Table:
             stored["warnings"] = self.warnings
         if len(self) * len(self.columns) <= _PLAIN_RECORD_CELLS:
             return stored | {"values": [list(column) for column in self.columns.values()]}
-        packed = [
-            zlib.compress(json.dumps(column, separators=(",", ":")).encode(), 1) for column in self.columns.values()
-        ]
+        packed = [zlib.compress(_as_bytes(column), 1) for column in self.columns.values()]
         if sum(map(len, packed)) > MAX_RECORD_BYTES:
             raise ToolError(f"{name} is too large to record: over {MAX_RECORD_BYTES >> 20} MiB compressed. Split it")
         return stored | {"zlib": [base64.b64encode(column).decode() for column in packed]}
@@ -86,7 +85,7 @@ class Table:
     @classmethod
     def unpack(cls, stored: dict[str, Any]) -> "Table":
         values = stored.get("values") or [
-            json.loads(zlib.decompress(base64.b64decode(c))) for c in stored.get("zlib", ())
+            _from_bytes(zlib.decompress(base64.b64decode(c))) for c in stored.get("zlib", ())
         ]
         return cls(dict(zip(stored["columns"], values, strict=True)), warnings=stored.get("warnings", []))
 
@@ -100,6 +99,18 @@ class Table:
         check_size(name, len(dicts), len(keys))
         names = distinct(map(str, keys))
         return cls({column: list(map(dict.get, dicts, repeat(key))) for column, key in zip(names, keys, strict=True)})
+
+
+def _as_bytes(column: Sequence[Any]) -> bytes:
+    """JSON, or for floats alone "d" and their 8 bytes each, which is far quicker."""
+    if set(map(type, column)) == {float}:
+        return b"d" + struct.pack(f"<{len(column)}d", *column)
+    return json.dumps(column, separators=(",", ":")).encode()
+
+
+def _from_bytes(data: bytes) -> Sequence[Any]:
+    values: Sequence[Any] = struct.unpack_from(f"<{len(data) // 8}d", data, 1) if data[:1] == b"d" else json.loads(data)
+    return values
 
 
 def _as_dict(name: str, row: Any) -> dict[Any, Any]:

@@ -1,35 +1,32 @@
 """Turn one region of a grid into named columns, less its units and totals."""
 
 import math
-import re
 from itertools import zip_longest
 
 from openprogram.errors import ToolError
 from openprogram.tools.tables.columns import Typer, kind_of
-from openprogram.tools.tables.layout import Grid, Region
+from openprogram.tools.tables.grid import TOTAL, YEAR, Grid
+from openprogram.tools.tables.layout import Region
 from openprogram.tools.tables.table import Options, Table, check_size, distinct, quoted
-
-_TOTAL = re.compile(
-    r"^(?:(?:grand |sub-? ?)?totals?|sum|summe|gesamt|totale|totaal|итого|合计|总计|小计|合計|總計)"
-    r"(?: \(.*\)| \d{4})?:?$",
-    re.IGNORECASE | re.MULTILINE,
-)
 
 
 def table_in(name: str, grid: Grid, region: Region, separator: str, options: Options) -> Table:
     rows = list(region.rows)
+    if region.header is not None and len(header := grid.rows[region.header]) > 1 and grid.rows.count(header) > 1:
+        rows = [at for at in rows if grid.rows[at] != header]  # it is repeated on each page
     names = [] if region.header is None else _names(grid, region, region.header)
     table = Table({}, title=title_of(grid, region), notes=[grid.text(at) for at in (*region.above, *region.below)])
     for at in region.doubtful[:1]:
         table.warnings.append(f"{name}, row {at + 1}: {quoted(grid.text(at))} was taken as a note, and not as a row")
     kinds = grid.kinds(rows[1:])
-    units = grid.names(rows.pop(0)) if rows and grid.is_units(rows[0]) and grid.compare(rows[0], kinds)[1] else []
+    units = grid.cells(rows.pop(0)) if rows and grid.is_units(rows[0]) and grid.misfits(rows[0], kinds) else []
     if region.header is not None and options.header_row is None:
         _check_header(name, grid, region, table)
-    cells = [grid.rows[at] for at in rows]
-    if separator and region.header is not None:
+    cells = list(map(grid.rows.__getitem__, rows))
+    lengths = set(map(len, cells))
+    if separator and region.header is not None and lengths != {len(grid.rows[region.header])}:
         _check_lengths(name, grid, region.header, rows, table)
-    check_size(name, len(cells), max(len(names), max(map(len, cells), default=0)))
+    check_size(name, len(cells), max([len(names), *lengths]))
     columns = list(zip_longest(*cells, fillvalue=""))
     columns += [("",) * len(cells)] * (len(names) - len(columns))
     names += [""] * (len(columns) - len(names))
@@ -38,9 +35,7 @@ def table_in(name: str, grid: Grid, region: Region, separator: str, options: Opt
     table.columns = {label: columns[at] for label, at in zip(labels, kept, strict=True)}
     table.units = {label: units[at] for label, at in zip(labels, kept, strict=True) if units[at:] and units[at]}
     lines = [at + 1 for at in rows]
-    last = grid.names(rows[-1]) if len(rows) > 1 else []
-    label = next(filter(None, last), "")
-    if _TOTAL.fullmatch(label) and _is_total(name, table, lines, separator, options):
+    if len(rows) > 1 and TOTAL.fullmatch(grid.first(rows[-1])) and _is_total(name, table, lines, separator, options):
         table.notes.append(grid.text(rows[-1]))
         table.columns = {label: column[:-1] for label, column in table.columns.items()}
     Typer(name, table, lines, separator, options).convert()
@@ -49,17 +44,20 @@ def table_in(name: str, grid: Grid, region: Region, separator: str, options: Opt
 
 
 def title_of(grid: Grid, region: Region) -> str:
-    return grid.text(region.above[-1]) if region.above else ""
+    """The nearest line above that is no note, or else the header."""
+    titles = [at for at in region.above if grid.filled[at] == 1 and not grid.text(at).endswith(".")]
+    nearest = titles[-1] if titles else region.header
+    return "" if nearest is None else grid.text(nearest)
 
 
 def _names(grid: Grid, region: Region, header: int) -> list[str]:
     """A row of group names just above fills the gaps, and tells equal names apart."""
-    names = grid.names(header)
+    names = grid.cells(header)
     if header - 1 not in region.above[-1:] or grid.filled[header - 1] < 2:
         return names
     full, group = [], ""
     repeats = len(set(filter(None, names))) < len(list(filter(None, names)))
-    for upper, lower in zip_longest(grid.names(header - 1), names, fillvalue=""):
+    for upper, lower in zip_longest(grid.cells(header - 1), names, fillvalue=""):
         group = upper or group
         full.append(f"{group} {lower}".strip() if repeats and lower not in ("", group) else lower or upper)
     return full
@@ -68,14 +66,18 @@ def _names(grid: Grid, region: Region, header: int) -> list[str]:
 def _check_header(name: str, grid: Grid, region: Region, table: Table) -> None:
     header = region.header
     assert header is not None
-    fits, misfits = grid.compare(header, grid.kinds(region.rows))
-    if fits and not misfits and not grid.could_be_header(header):
+    fits = grid.fits(header, grid.kinds(region.rows))
+    pairs = zip(grid.cells(header), grid.cells(region.rows[0]) if region.rows else (), strict=False)
+    names_years = [
+        bool(YEAR.fullmatch(a) and not YEAR.fullmatch(b)) for a, b in pairs if kind_of(a) not in ("", "text")
+    ]
+    if fits and all(fits) and not all(names_years):
         raise ToolError(
             f"{name}, row {header + 1}: {quoted(grid.text(header))} looks like values, and not like the names of "
             f"columns. Pass header_row=0 if the table has no header, or header_row={header + 1} if this is it"
         )
     is_close = header - 1 in region.above[-1:] and len(grid.rows[header - 1]) == 1 and len(grid.rows[header]) == 2
-    if is_close and not misfits:  # or one column, all of whose values have a comma
+    if is_close and all(fits):  # or one column, all of whose values have a comma
         table.warnings.append(
             f"{name}: {quoted(grid.text(header - 1))} is taken as a title. If it is a header, pass header_row={header}"
         )
@@ -105,14 +107,15 @@ def _is_total(name: str, table: Table, lines: list[int], separator: str, options
         amounts = [part for part in parts if isinstance(part, int | float)]
         if isinstance(total, int | float) and math.isclose(sum(amounts), total, rel_tol=0.002):
             return True
-    return not figures.columns
+    return not figures.columns and all(kind_of(column[-1]) == "" for column in list(table.columns.values())[1:])
 
 
 def _warn_of_totals(name: str, table: Table, lines: list[int]) -> None:
     if not {"integer", "number"} & {*table.types.values()}:
         return
-    for column in list(table.columns.values())[:2]:
-        if found := _TOTAL.search("\n".join({cell: None for cell in column if type(cell) is str})):
-            row = lines[column.index(found[0])] if found[0] in column else "?"
-            table.warnings.append(f"{name}, row {row}: {quoted(found[0])} may be a total of other rows, and was kept")
+    for label, column in list(table.columns.items())[:2]:
+        totals = filter(TOTAL.fullmatch, filter(None, set(column))) if table.types[label] == "text" else ()
+        if total := min(totals, default=""):
+            row = lines[column.index(total)]
+            table.warnings.append(f"{name}, row {row}: {quoted(total)} may be a total of other rows, and was kept")
             return

@@ -1,0 +1,110 @@
+"""`query`, and the table tools as agents and workers get them."""
+
+import json
+
+import pytest
+
+from openprogram import Runtime, agent, run, scripted
+from openprogram.errors import ToolError
+from openprogram.testing import tool_call
+from openprogram.tools import query
+from openprogram.tools.tables import sql
+
+SALES = [
+    {"who": "Zoë", "Net pay": 0.1, "n": 1, "year": 2024, "tags": ["a/b"]},
+    {"who": "Bo", "Net pay": 0.2, "n": 2, "year": 2025, "tags": []},
+]
+
+
+@pytest.fixture
+def within_run(workspace):
+    with scripted([]):
+        yield
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ('SELECT SUM("Net pay") AS s FROM t;', [{"s": 0.3}]),
+        ("SELECT SUM(n)/2, 'a/\"b\"' AS s FROM t", [{"SUM(n)/2": 1.5, "s": 'a/"b"'}]),
+        ("SELECT n FROM t WHERE year = '2025'", [{"n": 2}]),
+        ("SELECT n FROM t WHERE upper(who) = 'ZOË'", [{"n": 1}]),
+        ("SELECT n FROM t WHERE who = :who", [{"n": 2}]),
+        ("SELECT a.n, b.n FROM t a JOIN t b ON a.n < b.n", [{"n": 1, "n_2": 2}]),
+        ("SELECT value FROM t, json_each(tags)", [{"value": "a/b"}]),
+        ('SELECT COUNT(*) AS n, SUM("Net pay") AS s FROM none', [{"n": 0, "s": None}]),
+        ("SELECT t.who, city FROM t LEFT JOIN none ON none.who = t.who WHERE n = 2", [{"who": "Bo", "city": None}]),
+        ("SELECT n FROM t WHERE n > 5", []),
+    ],
+)
+def test_select(within_run, text, rows):
+    assert query(text, t=SALES, none=[], who="Bo") == rows
+
+
+def test_misspelt_column_is_an_error_that_lists_the_columns(within_run):
+    with pytest.raises(ToolError, match=r"no such column: Netpay.*'Net pay'"):
+        query('SELECT SUM("Netpay") FROM t', t=SALES)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "DELETE FROM t",
+        "/**/ ATTACH 'out.db' AS other",
+        "/**/ VACUUM INTO 'out.db'",
+        "/**/ PRAGMA query_only = OFF",
+        "WITH x AS (SELECT 1) UPDATE t SET n = 0",
+        "SELECT 1; DROP TABLE t",
+        "SELECT load_extension('out.db')",
+        "SELECT readfile('out.db')",
+        "-- nothing",
+    ],
+)
+def test_nothing_but_a_select_runs(within_run, workspace, text):
+    with pytest.raises(ToolError):
+        query(text, t=SALES)
+    assert not list(workspace.iterdir())
+
+
+ENDLESS = "WITH RECURSIVE c(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM c) "
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "text", "cause"),
+    [
+        ("MAX_SECONDS", 0.05, ENDLESS + "SELECT COUNT(*) FROM c", "seconds"),
+        ("MAX_MEMORY", -1, ENDLESS + "SELECT x FROM c ORDER BY -x", "memory"),
+        ("MAX_VALUE_BYTES", 1000, "SELECT zeroblob(2000)", "too big"),
+    ],
+)
+def test_runaway_query_is_stopped(within_run, monkeypatch, limit, value, text, cause):
+    monkeypatch.setattr(sql, limit, value)
+    with pytest.raises(ToolError, match=cause):
+        query(text)
+
+
+def test_query_replays_only_for_the_same_rows(workspace):
+    def attempt(rows):
+        with Runtime(run_id="r"):
+            return query("SELECT random() AS r, SUM(n) AS n FROM t", t=rows)
+
+    assert attempt(SALES) == attempt(SALES)
+    assert attempt([SALES[0], SALES[0]])[0]["n"] == 2
+
+
+def test_agent_sees_part_of_a_table_and_queries_all_of_it(workspace):
+    (workspace / "t.csv").write_text("n\n" + "2\n" * 500)
+    total = tool_call("query", sql="SELECT SUM(n) AS s FROM t", tables={"t": "t.csv"})
+    with scripted([tool_call("read_table", path="t.csv"), total, "done"]) as model:
+        agent("Add it up")
+    first, second = map(json.loads, model.prompts[1:])
+    assert (first["row_count"], len(first["first_rows"]), second["rows"]) == (500, 50, [{"s": 1000}])
+
+
+def test_tables_work_in_a_confined_worker(cli, workspace):
+    (workspace / "draft.py").write_text(
+        "def workflow():\n"
+        "    write_table('t.xlsx', [{'n': 1}, {'n': 2}])\n"
+        "    return query('SELECT SUM(n) AS s FROM t', t=read_table('t.xlsx'))\n"
+    )
+    assert run("draft.py", allow=["write"]).result == [{"s": 3}]

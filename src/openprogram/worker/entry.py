@@ -41,6 +41,11 @@ def bind(entry: Callable[..., Any], job: Job) -> Callable[[], Any]:
         cause = f"The arguments do not fit {entry.__name__}{signature}: {error}"
         raise advised(Refused(f"{cause}. Give TASK first, then --arg KEY=VALUE"), cause=cause) from None
     annotations = annotations_of(entry)
+    for name, parameter in signature.parameters.items():
+        if name not in bound.arguments and type(parameter.default).__name__ == "FieldInfo":  # `n: int = Field(3)`
+            if parameter.default.is_required():
+                raise Refused(f"{entry.__name__} needs the argument {name}")
+            bound.arguments[name] = parameter.default.get_default(call_default_factory=True, validated_data={})
     for name, value in bound.arguments.items():
         parameter = signature.parameters[name]
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -61,9 +66,12 @@ def _convert(name: str, value: Any, annotation: Any) -> Any:
         return value
     may_be_json = isinstance(value, str) and not (value.startswith('"') and str in get_args(annotation))
     readers = [adapter.validate_json] * may_be_json + [adapter.validate_python]
+    errors: list[Any] = []
     for read in readers:
         try:
             return read(value)
         except ValueError as error:
-            problem = problems(error)
+            errors.append(error)
+    # If the text is JSON, what is wrong with that reading is the real cause.
+    problem = problems(errors[-1] if errors[0].errors()[0]["type"] == "json_invalid" else errors[0])
     raise Refused(f"The argument {name}={value!r} does not fit its type. {problem}. Write lists and objects as JSON")

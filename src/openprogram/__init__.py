@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         tool,
         validate_and_retry,
     )
-    from openprogram.host.api import run
+    from openprogram.host.api import get_run, list_runs, remove_run, rerun, resume, run
     from openprogram.host.events import Event
     from openprogram.host.in_process import Runtime
     from openprogram.journal import Run, Usage
@@ -39,11 +39,16 @@ __all__ = [
     "ask_user",
     "conditional",
     "for_each",
+    "get_run",
     "goal",
+    "list_runs",
     "llm",
     "now",
     "parallel",
+    "remove_run",
     "repeat_until",
+    "rerun",
+    "resume",
     "route",
     "run",
     "scripted",
@@ -56,7 +61,7 @@ _HOMES = {
     "Run": "journal",
     "Runtime": "host.in_process",
     "Usage": "journal",
-    "run": "host.api",
+    **dict.fromkeys(("run", "resume", "rerun", "list_runs", "get_run", "remove_run"), "host.api"),
     "scripted": "testing",
 }
 

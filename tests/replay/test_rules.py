@@ -122,7 +122,12 @@ def test_read_after_a_new_write_is_fresh_but_only_for_that_path(run, workspace):
     run(look)
     for name in ("b.md", "c.md", "c.txt"):
         (workspace / name).write_text("outside")
-    assert run(lambda: (write_file("a.txt", "new"), look())[1]) == ("new", "old", ["b.md"], ["a.txt", "c.txt"])
+    assert run(lambda: (write_file("a.txt", "new"), look())[1], frozen=True) == (
+        "new",
+        "old",
+        ["b.md"],
+        ["a.txt", "c.txt"],
+    )
 
 
 def test_clock_and_model_never_go_stale(run):

@@ -11,13 +11,14 @@ from openprogram.cli.output import print_refusal
 from openprogram.errors import JournalError, OpenProgramError
 
 _COMMANDS = {
-    "Running": {"do": "planning:do", "run": "running:run", "resume": "running:resume"},
+    "Running": {"do": "planning:do", "run": "running:run", "resume": "running:resume", "rerun": "running:rerun"},
     "Runs": {
         "runs": "stored:runs",
         "show": "stored:show",
         "cancel": "stored:cancel",
         "diff": "changes:diff",
         "undo": "changes:undo",
+        "prune": "running:prune",
         "rm": "stored:rm",
     },
     "Packages": {

@@ -14,6 +14,7 @@ InCluster = Annotated[bool, Parameter(name="--cluster", help="Hand the run to an
 Detach = Annotated[bool, Parameter(help="With --cluster: print the run's id, and do not follow it.")]
 Revisions = Annotated[int | None, Parameter(help="How often the Planner may revise its draft. By default 3.")]
 Texts = Annotated[list[str] | None, Parameter(json_list=False, allow_leading_hyphen=True)]
+Stdin = Annotated[bool, Parameter(help='Read the standard input to its end. The run knows it as the file "-".')]
 _Repeated = Parameter(json_list=False)
 
 
@@ -36,6 +37,9 @@ class RunFlags:
     judge_model: Annotated[str | None, Parameter(help="The model that gives verdicts, if not --model.")] = None
     second_judge: Annotated[str | None, Parameter(help="The model that decides the verdicts that were close.")] = None
     concurrency: Annotated[int | None, Parameter(help="Model requests in flight at once. By default 16.")] = None
+    sample: Annotated[
+        int | None, Parameter(help="Try this many items of a for_each, then pause with an estimate for the rest.")
+    ] = None
     strict: Annotated[bool | None, Parameter(help="Fail when a check runs out of tries.")] = None
     no_sandbox: Annotated[bool | None, Parameter(help="Run unconfined, with all your own rights.")] = None
     max_calls: Annotated[int | None, Parameter(help="Model requests over all attempts. By default 1,000.")] = None

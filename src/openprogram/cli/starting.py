@@ -1,9 +1,11 @@
 """Taking a run to its end, here or in the cluster, and printing how it went."""
 
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from openprogram.cli.output import print_run
+from openprogram.cli.output import print_run, say
+from openprogram.cli.piped import unread_input
 from openprogram.cli.progress import progress
 from openprogram.cluster import keeps
 from openprogram.errors import Refused
@@ -12,7 +14,16 @@ from openprogram.host.limits import Latch
 from openprogram.journal import Claim, Journal, open_journal
 
 
-def start(prepare: Callable[[Journal], Claim], run_id: str | None, cluster: bool, detach: bool, as_json: bool) -> int:
+def start(
+    prepare: Callable[[Journal], Claim],
+    run_id: str | None,
+    cluster: bool,
+    detach: bool,
+    as_json: bool,
+    warnings: Sequence[str] = (),
+) -> int:
+    """`warnings` are about the command's own input."""
+    prepare = partial(_with_warnings, prepare, [*warnings, *unread_input()])
     if not cluster:
         with open_journal() as journal:
             if not (run_id and (known := journal.find(run_id)) and keeps(known)):
@@ -24,10 +35,25 @@ def start(prepare: Callable[[Journal], Claim], run_id: str | None, cluster: bool
     return submit(prepare, detach, as_json)
 
 
+def _with_warnings(prepare: Callable[[Journal], Claim], warnings: list[str], journal: Journal) -> Claim:
+    claim = prepare(journal)
+    claim.run.warnings += warnings
+    with claim.released_on_error():
+        if claim.run.status == "completed":  # a stored result, which nothing else will speak for
+            for warning in claim.run.warnings:
+                say(f"warning: {warning}")
+        elif warnings:
+            claim.save()
+    return claim
+
+
 def _drive_here(journal: Journal, claim: Claim, as_json: bool) -> int:
     latch = Latch()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: latch.cancel())
     with progress() as display:
         ended = drive(journal, claim, display.tell, display.asker, latch)
+    for warning in set(unread_input()) - set(ended.warnings):  # it came while the run was under way
+        ended.warnings.append(warning)
+        say(f"warning: {warning}")
     return print_run(ended, as_json)

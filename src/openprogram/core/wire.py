@@ -28,6 +28,10 @@ def _set_fields(value: Any) -> dict[str, Any]:
 dumps = json.JSONEncoder(separators=(",", ":"), default=_set_fields, check_circular=False).encode
 """ASCII JSON, so that a lone surrogate or a NUL survives any database. Fields at their defaults are left out."""
 
+dumps_unicode = json.JSONEncoder(
+    separators=(",", ":"), default=_set_fields, check_circular=False, ensure_ascii=False
+).encode
+
 _canonical = json.JSONEncoder(separators=(",", ":"), default=_set_fields, check_circular=False, sort_keys=True).encode
 
 

@@ -4,7 +4,10 @@ import os
 import shlex
 
 from openprogram.core.settings import Settings
-from openprogram.journal import Run
+from openprogram.core.text import count, duration, money
+from openprogram.journal import Journal, Run, views
+
+_MOST_LISTED = 20
 
 
 def next_step(run: Run) -> str | None:
@@ -17,6 +20,8 @@ def next_step(run: Run) -> str | None:
         return f"To go on, run the program again with Runtime(run_id={run.id!r})"
     resume = f"openprogram resume {run.id}"
     kinds = [entry["kind"] for entry in run.pending]
+    if kinds == ["sample"]:
+        return f"To run all the items: {resume}"
     if kinds and "permission" not in kinds:
         flags = " --answer TEXT" * kinds.count("question") + " --uncertain retry|skip" * ("uncertain" in kinds)
         return f"To go on: {resume}{flags}"
@@ -46,6 +51,38 @@ def next_step(run: Run) -> str | None:
         "the Planner try again, on a larger --planner-model if need be: "
         f"{resume} --max-revisions {run.settings.max_revisions + 3}"
     )
+
+
+def reuse_line(run: Run) -> str | None:
+    """What a rerun reused, what was new, and what that saved."""
+    reuse = run.replay.reuse
+    if reuse is None:
+        return None
+    line = f"Model requests: {reuse.model_requests:,} reused, {run.usage.model_requests:,} new"
+    if reuse.model_requests:
+        cost = [money(reuse.saved_cost)] if reuse.saved_cost else []
+        saved = [*cost, count(reuse.saved_tokens, "token"), f"{duration(reuse.saved_seconds)} of the model's time"]
+        line += f". That saved {', '.join(saved)}"
+    line += f". {count(reuse.changed_files, 'file')} had changed" if reuse.changed_files else ""
+    return line + (f". {count(reuse.once_calls, '`once` call')} not repeated" if reuse.once_calls else "")
+
+
+def doubtful_verdicts(journal: Journal, run: Run) -> list[str]:
+    """A warning that lists the latest attempt's close verdicts, ready to be corrected."""
+    close = [entry for entry in views.checkpoints(journal, run.id) if entry.get("doubtful")]
+    if not close:
+        return []
+    listed = [f"{entry['call_index']}={entry['result']}" for entry in close[:_MOST_LISTED]]
+    listed += [f"and {len(close) - _MOST_LISTED:,} more"] if len(close) > _MOST_LISTED else []
+    how = (
+        "Runtime(set={INDEX: VALUE})"
+        if run.target.kind == "python"
+        else f"openprogram resume {run.id} --set INDEX=VALUE"
+    )
+    return [
+        f"Close verdicts, which may be wrong: {', '.join(listed)}. "
+        f"See them with `openprogram show {run.id} --checkpoints`, and correct one with: {how}"
+    ]
 
 
 def missing_permissions(run: Run) -> tuple[str, ...]:

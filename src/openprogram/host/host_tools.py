@@ -1,21 +1,29 @@
 """The tools that only the host can run: what each needs, what effect it has, and how it is done."""
 
+import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
+from urllib.parse import urlsplit
 
 from openprogram.core.grants import Grants
-from openprogram.core.protocol import Effect
-from openprogram.core.wire import load
+from openprogram.core.protocol import Call, Effect, Place, Ticket
+from openprogram.core.values import encode, to_plain
+from openprogram.core.wire import digest, load
 from openprogram.errors import ToolError
 from openprogram.host.host_run import HostRun
+from openprogram.journal.views import prompt_text
 
 if TYPE_CHECKING:
     from openprogram.host.mcp_tools import McpTools
 
-_HTTP_EFFECTS: dict[str, Effect] = {"GET": "read", "HEAD": "read", "OPTIONS": "read", "PUT": "write", "DELETE": "write"}
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+# A refreshed token makes no new request. A header that is missed here makes the run pause, not send twice.
+_CREDENTIAL = re.compile(r"auth|cookie|token|secret|signature|session|api.?key", re.IGNORECASE)
+_DID_NOT_RUN = (124, 126, 127)  # timed out, not executable, not found
 
 
 class Unanswered(Exception):
@@ -24,12 +32,28 @@ class Unanswered(Exception):
 
 @dataclass(frozen=True)
 class PreparedCall:
-    """A permitted call, ready to run. With no `effect` its record is never stale. `shown` is what the journal keeps."""
+    """A permitted call, ready to run. With no `effect` its record is never stale. `shown` is what the journal keeps.
+
+    The call is known by its `identity` if it has one, and otherwise by all its arguments.
+    """
 
     work: Callable[[], Any]
     effect: Effect | None
     shown: dict[str, Any]
     changes_files: bool = False
+    is_question: bool = False
+    identity: Any = None
+    keyed: bool = False
+
+    def call(self, name: str, place: Place, arguments: dict[str, Any]) -> Call:
+        key = digest([name, {part: value for part, value in arguments.items() if part != "key"}])
+        keys = (key,) if self.identity is None else (digest([name, "known by", self.identity]), key)
+        return Call("tool", name, place, encode(self.shown), self.effect, keys[0], None, keys[1:], self.keyed)
+
+
+def is_unsuccessful(result: Any) -> bool:
+    """Whether a command or an HTTP request gave a result that says it went wrong."""
+    return isinstance(result, dict) and (result.get("exit_code", 0) != 0 or result.get("status", 0) >= 400)
 
 
 def granted_servers(grants: Grants) -> "McpTools | None":
@@ -45,6 +69,8 @@ class HostTools:
     def __init__(self, run: HostRun) -> None:
         self._run = run
         self._one_question = threading.Lock()
+        self._did_not_run: set[int] = set()
+        self._last_unsuccessful: int | None = None
         self.mcp = granted_servers(run.settings.grants)
 
     def prepare(self, name: str, arguments: dict[str, Any]) -> PreparedCall:
@@ -52,6 +78,7 @@ class HostTools:
         built_in: dict[str, Callable[..., PreparedCall]] = {
             "now": self._now,
             "ask_user": self._ask_user,
+            "approve": self._approve,
             "run_command": self._run_command,
             "fetch_url": self._fetch_url,
             "http_request": self._http_request,
@@ -64,6 +91,18 @@ class HostTools:
         return PreparedCall(
             lambda: mcp.call(name, arguments, self._run.latch.aborted), mcp.effect(name), arguments, True
         )
+
+    def observe(self, call: Call, ticket: Ticket) -> None:
+        if call.name in ("run_command", "http_request") and ticket.outcome:
+            result = ticket.outcome.value
+            went_wrong = call.effect != "once" and not ticket.outcome.corrected and is_unsuccessful(result)
+            self._last_unsuccessful = ticket.id if went_wrong else None
+            if went_wrong and result.get("exit_code") in _DID_NOT_RUN:
+                self._did_not_run.add(ticket.id)
+
+    def worth_retrying(self) -> set[int]:
+        """The records to discard if the attempt fails. These raised nothing, but are the likely cause."""
+        return self._did_not_run | ({self._last_unsuccessful} if self._last_unsuccessful else set())
 
     def close(self) -> None:
         if self.mcp:
@@ -82,7 +121,12 @@ class HostTools:
                 raise Unanswered
             return answer
 
-        return PreparedCall(ask, None, shown)
+        return PreparedCall(ask, None, shown, is_question=True)
+
+    def _approve(self, tool: str, arguments: dict[str, Any]) -> PreparedCall:
+        given = to_plain(load(dict[str, Any], arguments))
+        question = self._ask_user(f"Allow {load(str, tool)}({prompt_text(given)})?", ["yes", "no"])
+        return replace(question, shown={**question.shown, "tool": tool, "arguments": given})
 
     def _run_command(self, command: str, timeout: float, effect: Effect) -> PreparedCall:
         from openprogram.host.commands import run_command
@@ -102,14 +146,19 @@ class HostTools:
         http.check("GET", load(str, url), grants)
         return PreparedCall(lambda: http.fetch_url(url, grants, self._run.latch.aborted), "read", {"url": url})
 
-    def _http_request(self, method: str, url: str, headers: dict[str, str] | None, json: Any) -> PreparedCall:
+    def _http_request(
+        self, method: str, url: str, headers: dict[str, str] | None, json: Any, key: Any = None
+    ) -> PreparedCall:
         from openprogram.host import http
 
         grants, method = self._run.settings.grants, load(str, method).upper()
         http.check(method, load(str, url), grants)
         shown = {"method": method, "url": url, "json": json, "headers": list(headers or ())}  # values may be keys
-        return PreparedCall(
-            lambda: http.http_request(method, url, headers, json, grants, self._run.latch.aborted),
-            _HTTP_EFFECTS.get(method, "once"),
-            shown,
-        )
+        work = partial(http.http_request, method, url, headers, json, grants, self._run.latch.aborted)
+        if method in _SAFE_METHODS:
+            if key is not None:
+                raise TypeError(f"key= is for a request that changes something, not for a {method}")
+            return PreparedCall(work, "read", shown)
+        lasting = {name.lower(): value for name, value in (headers or {}).items() if not _CREDENTIAL.search(name)}
+        identity = [method, url, json, lasting] if key is None else [method, urlsplit(url).netloc, {"key": key}]
+        return PreparedCall(work, "once", shown, identity=identity, keyed=key is not None)

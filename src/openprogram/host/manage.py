@@ -1,11 +1,17 @@
-"""Cancelling and removing stored runs."""
+"""Selecting, cancelling, pruning and removing stored runs."""
 
+import re
 import time
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+from typing import get_args
 
 from openprogram.errors import Refused
-from openprogram.journal import ErrorInfo, Journal, Run
+from openprogram.journal import ErrorInfo, Journal, Run, history
+from openprogram.journal.rows import Status
 
 _WAIT_SECONDS = 5
+_UNITS = {"h": "hours", "d": "days"}
 
 
 def cancel(journal: Journal, run_id: str) -> Run:
@@ -34,3 +40,42 @@ def cancel(journal: Journal, run_id: str) -> Run:
 def remove(journal: Journal, run_id: str) -> None:
     with journal.claim(run_id) as claim:
         journal.delete(claim)
+
+
+def select(journal: Journal, status: str | None, before: date | timedelta | str | float | None) -> list[Run]:
+    """The runs with that status, which last changed before that time."""
+    if status is not None and status not in get_args(Status):
+        raise Refused(f"{status!r} is not a status. Choose from: {', '.join(get_args(Status))}")
+    return list(journal.runs(status=status or "", before=None if before is None else _timestamp(before)))
+
+
+def _timestamp(moment: date | timedelta | str | float) -> float:
+    """A date means its first moment, in local time. A span, such as `30d`, counts back from now."""
+    try:
+        if isinstance(moment, str):
+            span = re.fullmatch(r"(\d+)([hd])", moment.strip())
+            moment = timedelta(**{_UNITS[span[2]]: int(span[1])}) if span else datetime.fromisoformat(moment.strip())
+        if isinstance(moment, timedelta):
+            return time.time() - moment.total_seconds()
+        if isinstance(moment, date):
+            return (moment if isinstance(moment, datetime) else datetime(*moment.timetuple()[:3])).timestamp()
+        return float(moment)
+    except (TypeError, ValueError, OverflowError):
+        raise Refused(
+            f"{moment!r} is not a time. Give a date such as 2026-03-01, or an age such as 30d or 12h"
+        ) from None
+
+
+def prune(journal: Journal, run_id: str, keep: int) -> tuple[int, int]:
+    """Delete the calls of old attempts from before the latest rerun. Returns how many attempts and calls went."""
+    if keep < 1:
+        raise Refused(f"--keep must be at least 1, not {keep}")
+    with journal.claim(run_id) as claim:
+        attempts = journal.attempts(run_id)
+        reruns = [attempt.number for attempt in attempts if attempt.rerun]
+        first_kept = min(len(attempts) - keep + 1, max(reruns, default=1))
+        if first_kept < 2 or not (until := attempts[first_kept - 1].after):
+            return 0, 0
+        old = [attempt for attempt in attempts[: first_kept - 1] if not attempt.pruned]
+        calls = history.prune(claim, until, [replace(attempt, pruned=True) for attempt in old])
+        return len(old), calls

@@ -1,61 +1,28 @@
 """Which record answers which request. No I/O: this is a function of the stored calls and the requests so far."""
 
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from openprogram.core.globs import matches
-from openprogram.core.protocol import Effect, FileUse
-from openprogram.journal.rows import Attempt, State, StoredCall
-
-
-@dataclass(slots=True, eq=False)
-class Record:
-    """A stored answer. `id` and `ended` are positions; `claimed` is the attempt and call that last made or took it."""
-
-    id: int
-    key: str
-    effect: Effect | None
-    state: State
-    ended: int | None
-    discarded: bool
-    path: str | None
-    hash: str | None
-    replaces_file: bool
-    branch: str
-    claimed: tuple[int, int]
-    inner: "list[Record] | None" = None
-    taken: bool = False
-
-    @property
-    def writes(self) -> bool:
-        return self.effect in ("write", "once")
-
-    @property
-    def uncertain(self) -> bool:
-        """Built-in file writes never are: the file shows whether they happened."""
-        return not self.discarded and self.writes and self.path is None and self.state in ("open", "uncertain")
-
-    def family(self) -> "Iterator[Record]":
-        """This record, and all that were made or taken inside it."""
-        yield self
-        for record in self.inner or ():
-            yield from record.family()
+from openprogram.core.protocol import FileUse
+from openprogram.host.records import Record, Records
+from openprogram.journal.rows import Attempt, StoredCall
 
 
 @dataclass(slots=True)
 class Branch:
     """A branch as it runs, with the end positions of the writes that precede its next call."""
 
-    branch: str = ""
+    name: str = ""
     outer: "Branch | None" = None
     anything: int = 0
     files: dict[str, int] = field(default_factory=dict)
     newest: int = 0
 
     def fork(self, index: int) -> "Branch":
-        return Branch(f"{self.branch}{index}.", self, self.anything, newest=self.newest)
+        return Branch(f"{self.name}{index}.", self, self.anything, newest=self.newest)
 
     def join(self, other: "Branch") -> None:
         self.wrote(None, other.anything)
@@ -72,111 +39,118 @@ class Branch:
 
     def horizon(self, file: FileUse | None) -> int:
         """A record that started before this position is stale for a call that touches `file`, or anything."""
-        if file is None:
+        if file is None or not self.newest:
             return self.newest
         horizon = self.anything
-        lane: Branch | None = self
-        while lane:
+        branch: Branch | None = self
+        while branch:
             if file.is_glob:
-                for path, position in lane.files.items():
+                for path, position in branch.files.items():
                     if position > horizon and (path.endswith(".gitignore") or matches(file.path, path)):
                         horizon = position
             else:
-                horizon = max(horizon, lane.files.get(file.path, 0))
-            lane = lane.outer
+                horizon = max(horizon, branch.files.get(file.path, 0))
+            branch = branch.outer
         return horizon
 
 
-def last_edit(attempts: list[Attempt]) -> int:
-    """The first attempt since the program last changed."""
+def last_change(attempts: list[Attempt]) -> int:
+    """The first attempt since the program or its inputs last changed."""
     executed = [attempt for attempt in attempts if attempt.fingerprint]
     first = 0
     for attempt in reversed(executed):
         if attempt.fingerprint != executed[-1].fingerprint:
             break
         first = attempt.number
-    return first
-
-
-def read_records(calls: Iterable[StoredCall]) -> tuple[dict[int, Record], int]:
-    """Every record by id, oldest first, and the last position used."""
-    records: dict[int, Record] = {}
-    inside: dict[int | None, Record] = {}  # for a call made within a tool, the nearest such tool
-    clock = 0
-    for call in calls:
-        clock = max(clock, call.ended or call.id)
-        record = None
-        if call.source is not None:
-            record = records[call.source]
-            for member in record.family():
-                member.branch, member.claimed = call.branch, (call.attempt, call.id)
-        elif call.key:
-            record = records[call.id] = Record(
-                call.id, call.key, call.effect, call.state, call.ended, bool(call.discarded),
-                call.path, call.hash, call.name == "write_file", call.branch, (call.attempt, call.id),
-            )  # fmt: skip
-        if call.parent and (tool := records.get(call.parent) or inside.get(call.parent)):
-            if record is None:
-                inside[call.id] = tool
-            elif tool.inner is None:
-                tool.inner = [record]
-            else:
-                tool.inner.append(record)
-    return records, clock
+    return max([first, *(attempt.number for attempt in attempts if attempt.rerun or attempt.diverged)])
 
 
 class Replay:
-    """Hands out each record at most once. Records last claimed before the attempt `edited` are free for any branch."""
+    """Hands out each record at most once. Records last claimed before the attempt `changed` are free for any branch.
 
-    def __init__(self, calls: Iterable[StoredCall], edited: int) -> None:
-        self._records, self.clock = read_records(calls)
+    `older` gives the records of a key from before the latest rerun, which are loaded only when they are asked for.
+    """
+
+    def __init__(
+        self, records: Records, attempts: list[Attempt], older: Callable[[str], Iterable[StoredCall]] | None = None
+    ) -> None:
+        self.records = records
+        self.changed, self.attempt = last_change(attempts), attempts[-1].number
+        self._older, self._looked_up = older, set[str]()
         self._by_branch: dict[tuple[str, str], list[Record]] = defaultdict(list)  # the next one is last
         self._free: dict[str, list[Record]] = defaultdict(list)  # oldest first
         self._file_states: dict[tuple[str, str | None], int] = {}  # the newest write that left a file so
         self._file_edits: dict[tuple[str, str | None], int] = {}
-        usable = []
-        for record in self._records.values():
+        self._known: set[tuple[str, str]] = set()  # the keys that each branch has asked for since `changed`
+        self._expected: dict[str, set[str]] = defaultdict(set)  # those that it has a record for, and has yet to ask
+        self._usable = [record for record in records.values() if record.usable]
+        for record in records.values():
             if record.path and record.hash and record.state != "failed":
                 self._file_states[record.path, record.hash] = record.id
                 if not record.replaces_file:
                     self._file_edits[record.path, record.hash] = record.id
-            if not record.discarded and (record.state in ("done", "failed") or record.writes):
-                usable.append(record)
-                if record.claimed[0] < edited or record.effect == "once":
-                    self._free[record.key].append(record)
-        usable.sort(key=lambda record: (record.claimed[0], -record.claimed[1], -record.id))
-        for record in usable:
+            if record.claimed[0] >= self.changed:
+                self._known.add((record.key, record.branch))
+        for record in self._usable:
+            if record.claimed[0] < self.changed or record.effect == "once":
+                self._free[record.key].append(record)
+            if record.claimed[0] >= self.changed:
+                self._expected[record.branch].add(record.key)
+        for record in sorted(self._usable, key=lambda record: (record.claimed[0], -record.claimed[1], -record.id)):
             self._by_branch[record.key, record.branch].append(record)
-        self.uncertain = [record for record in usable if record.uncertain]
+        self.uncertain = [record for record in self._usable if record.uncertain]
+        self._forks = {
+            place: deque(sizes) for (number, place), sizes in records.forks.items() if number >= self.changed
+        }
 
-    def take(self, key: str, lane: Branch, file: FileUse | None = None) -> Record | None:
-        """The record for this request. It may be uncertain, or an unfinished file write that turns out to be done."""
-        own, free = self._by_branch.get((key, lane.branch)), self._free.get(key)
+    def take(
+        self, key: str, branch: Branch, file: FileUse | None = None, is_current: Callable[[Record], bool] = bool
+    ) -> Record | None:
+        """The record for this request. It may be uncertain, or an unfinished file write that turns out to be done.
+
+        `is_current` says whether the files that a record read are still as it saw them.
+        """
+        if self._older and key not in self._looked_up:
+            self._look_up(key, self._older)
+        if expected := self._expected.get(branch.name):
+            expected.discard(key)
+        own, free = self._by_branch.get((key, branch.name)), self._free.get(key)
         if not own and not free:
             return None
-        horizon = lane.horizon(file)
+        horizon = branch.horizon(file)
         while own:
             record = own.pop()  # horizons only grow, so one that is stale for this branch stays so
-            if not record.taken and self._holds(record, horizon, file):
+            if not record.taken and self._holds(record, horizon, file) and is_current(record):
                 return self._hand_out(record)
         if free:
-            may_outlive = free[0].effect in (None, "once") or free[0].path is not None
+            may_outlive = free[0].effect in (None, "once") or file is not None or free[0].corrected
             index = 0 if may_outlive else bisect_right(free, horizon, key=lambda record: record.id)
             while index < len(free):
-                if free[index].taken:
+                if free[index].taken or free[index].discarded:
                     del free[index]
-                elif self._holds(free[index], horizon, file):
+                elif self._holds(free[index], horizon, file) and is_current(free[index]):
                     return self._hand_out(free.pop(index))
                 else:
                     index += 1
         return None
 
+    def _look_up(self, key: str, older: Callable[[str], Iterable[StoredCall]]) -> None:
+        self._looked_up.add(key)
+        if found := [self.records.add(call) for call in older(key) if call.id not in self.records]:
+            self._free[key][:0] = found
+            for record in found:
+                self._by_branch[key, record.branch].insert(0, record)
+
     def _holds(self, record: Record, horizon: int, file: FileUse | None) -> bool:
-        if record.effect is None or (record.effect == "once" and record.state != "failed"):
+        if record.discarded:
+            return False
+        if record.effect is None or (record.effect == "once" and record.state != "failed") or record.corrected:
+            return True
+        if record.position <= self.records.since:  # a read from before the rerun: its hash alone decides
             return True
         if record.inner and any(member.taken for member in record.family()):
             return False  # it would give one answer twice
-        if record.id > horizon and not (record.path and record.state == "open"):
+        if record.position > horizon and not (record.path and record.state == "open") and not self._overwritten(record):
             return True
         if record.path is None or file is None or record.state == "failed":
             return False
@@ -184,16 +158,60 @@ class Replay:
         later = self._file_edits if record.replaces_file else self._file_states
         return bool(record.hash) and (record.hash == file.now or later.get((record.path, file.now), 0) > record.id)
 
-    @staticmethod
-    def _hand_out(record: Record) -> Record:
-        for member in record.family() if record.inner else (record,):
+    def _overwritten(self, record: Record) -> bool:
+        """Whether an attempt that did without this write has made one of its own, as when an edit is taken back."""
+        if record.inner:
+            return any(self._is_overwritten_write(member) for member in record.family())
+        return self._is_overwritten_write(record)
+
+    def _is_overwritten_write(self, record: Record) -> bool:
+        if record.effect != "write" or record.uncertain:
+            return False
+        # The same program may simply not have reached this record yet, so of its writes only those to one file count.
+        return any(
+            attempt > record.claimed[0]
+            and (
+                record.path is not None and record.path in paths
+                if attempt >= self.changed
+                else record.path is None or not paths.isdisjoint((record.path, None))
+            )
+            for attempt, paths in self.records.written.items()
+        )
+
+    def _hand_out(self, record: Record) -> Record:
+        record.taken = True
+        for member in record.family() if record.inner else ():
             member.taken = True
+            self._expected[member.branch].discard(member.key)
         return record
 
+    def strays_from_its_records(self, keys: Iterable[str], branch: Branch) -> bool:
+        """Whether a request shows that the inputs have changed: at this point its branch used to make another."""
+        return bool(self._expected.get(branch.name)) and all((key, branch.name) not in self._known for key in keys)
+
+    def forks_differently(self, place: tuple[str, str, int], size: str) -> bool:
+        """Whether a `parallel` has another number of branches than it had at this point of the last attempt."""
+        earlier = self._forks.get(place)
+        return bool(earlier and earlier.popleft() != size)
+
+    def free_all(self) -> None:
+        """The inputs have changed. That may have moved every item to another branch, just as an edit may."""
+        for record in self._usable:
+            if record.claimed[0] >= self.changed and record.effect != "once":
+                self._free[record.key].append(record)
+        for records in self._free.values():
+            records.sort(key=lambda record: record.id)
+        self.changed, self._forks = self.attempt, {}
+        self._expected.clear()
+
     def is_as_left(self, file: FileUse) -> bool:
-        """Whether the file is as one of the run's writes left it."""
+        """Whether the file is as one of the run's file tools left it."""
         return (file.path, file.now) in self._file_states
 
     def writes_not_taken(self) -> list[Record]:
-        """Finished writes of earlier attempts that no call has taken. Their effects still stand."""
-        return [r for r in self._records.values() if r.writes and r.state == "done" and not r.taken]
+        """Finished writes since the latest rerun that no call has taken. Their effects still stand."""
+        return [
+            record
+            for record in self.records.values()
+            if record.writes and record.state == "done" and not record.taken and record.id > self.records.since
+        ]

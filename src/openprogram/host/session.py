@@ -1,10 +1,12 @@
 """The `Host` for one attempt, or for the planning before it."""
 
 import contextlib
-import threading
+import os
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from openprogram import sandbox
+from openprogram.agentic_programming.scope import active
 from openprogram.core.advice import advice_of
 from openprogram.core.failures import capture
 from openprogram.core.protocol import (
@@ -20,22 +22,19 @@ from openprogram.core.protocol import (
     ToolSpec,
 )
 from openprogram.core.values import encode
-from openprogram.core.wire import digest
 from openprogram.errors import Cancelled, InputNeeded, JournalError, JournalUnavailable, Stop, TimedOut
+from openprogram.host.advice import doubtful_verdicts
 from openprogram.host.host_run import HostRun
 from openprogram.host.host_tools import HostTools, PreparedCall, Unanswered
+from openprogram.host.matching import Matcher
 from openprogram.host.model_calls import ModelCalls
+from openprogram.host.pending import pending
 from openprogram.host.recorder import Recorder
-from openprogram.host.replay import Replay, last_edit
-from openprogram.host.rewind import discardable, pending
+from openprogram.host.repeats import RepeatGuard
+from openprogram.host.rewind import discardable
+from openprogram.host.watching import watch
+from openprogram.host.write_tracking import WriteTracking
 from openprogram.journal import Attempt, ErrorInfo, StoredCall
-from openprogram.journal.rows import UNDONE
-from openprogram.journal.views import call_info, prompt_text
-
-if TYPE_CHECKING:
-    from openprogram.changes import Tracker
-
-_WATCH_SECONDS = 0.2
 
 
 class Session:
@@ -48,14 +47,23 @@ class Session:
         stored = run.claim.run
         stored.status, stored.result, stored.error, stored.pending = "running", None, None, []
         attempt.started = attempt.started or time.time()
+        self._matcher = Matcher(run, attempt)
         run.claim.save(attempt=attempt)
-        self._replay = Replay(run.journal.calls(run.id), last_edit(run.journal.attempts(run.id)))
-        self._recorder = Recorder(run, attempt.number, self._replay)
+        self._recorder = Recorder(run, attempt, self._matcher)
+        self.batches = self._recorder.batches
         self._models = ModelCalls(run, self._recorder)
-        self._tracker: Tracker | None = None
-        self._finished = threading.Event()
-        self._watcher = threading.Thread(target=self._watch, daemon=True)
-        self._watcher.start()
+        self._repeats = RepeatGuard(run, self._recorder, self._matcher)
+        self._writes = WriteTracking(run)
+        self._has_doubts = False
+        self._to_close = contextlib.ExitStack()
+        self._piped = self._copy_piped_input() if stored.target.piped else ""
+        self._to_close.callback(watch(run.claim.database, self._tick))
+
+    def _copy_piped_input(self) -> str:
+        path = os.path.join(self._to_close.enter_context(sandbox.scratch_folder(self.run.settings)), "stdin")
+        with open(path, "wb") as file:
+            file.write(self.run.journal.piped(self.run.id))
+        return os.path.realpath(path)
 
     def run_info(self) -> RunInfo:
         settings = self.run.settings
@@ -63,8 +71,10 @@ class Session:
             settings.workspace,
             settings.grants,
             settings.strict,
-            settings.toolset,
+            toolset=settings.toolset,
+            piped=self._piped,
             second_judge=settings.second_judge or "",
+            has_corrections=bool(self._matcher.replay.records.corrections),
         )
 
     def model_info(self, model: str | None, role: Role) -> ModelInfo:
@@ -74,68 +84,101 @@ class Session:
         return self.run.latch.wait_for(self._tools.mcp.specs) if self._tools.mcp else ()
 
     def begin(self, call: Call) -> Ticket:
+        return self._begin_tool(call) if call.key else self._begin_group(call)
+
+    def _begin_group(self, call: Call) -> Ticket:
         recorder = self._recorder
-        if call.key:
-            if ticket := recorder.replay(call):
-                return ticket
-            recorder.admit(call.place, live=True)
-        elif not isinstance(self.run.latch.stop, InputNeeded):
+        if not isinstance(self.run.latch.stop, InputNeeded):
             recorder.admit(call.place)
-        if call.effect in ("write", "once"):
-            self._before_write(call.file.path if call.file else None)
+        node = recorder.open(call)
+        if not call.identity:
+            return Ticket(node.row.id, self.batches.begin(call, node))
+        with recorder.lock:
+            correction = self._matcher.correction(call.identity, node.branch)
+        node.corrected = correction is not None
+        return Ticket(node.row.id, correction)
+
+    def _begin_tool(self, call: Call) -> Ticket:
+        recorder, file = self._recorder, call.file
+        path = file.path if file and not file.is_glob else None
+        if file and path and call.effect == "read":
+            file.now = self._matcher.inputs.hash_of(path)
+        if ticket := recorder.replay(call):
+            return ticket
+        if call.effect == "once":
+            self._repeats.check(call)
+        recorder.admit(call.place, live=True)
+        if call.effect != "read":
+            self._writes.before(path)
+        elif file:
+            self._writes.reading(path)
         return Ticket(recorder.open(call).row.id)
 
     def end(self, call_id: int, outcome: Outcome) -> None:
-        node = self._recorder.close(call_id, outcome)
-        if node and node.row.effect in ("write", "once"):
-            self._after_write(node.row.path)
-        if node and node.stopped and not outcome.stopped:
-            self.run.latch.check()
+        if node := self._recorder.close(call_id, outcome):
+            self._has_doubts |= outcome.doubtful
+            if node.row.effect in ("write", "once"):
+                self._writes.after(node.path)
+            if node.stopped and not outcome.stopped:
+                self.run.latch.check()
+            self.batches.end(node)
 
     def ask(self, place: Place, request: ModelRequest) -> Ticket:
         return self._models.ask(place, request)
 
     def perform(self, place: Place, name: str, arguments: dict[str, Any]) -> Ticket:
         prepared = self._tools.prepare(name, arguments)
-        call = Call("tool", name, place, encode(prepared.shown), prepared.effect, digest([name, arguments]))
-        return self._recorder.replay(call) or self._perform(call, prepared)
+        call = prepared.call(name, place, arguments)
+        ticket = self._recorder.replay(call) or self._perform(call, prepared)
+        self._tools.observe(call, ticket)
+        return ticket
 
     def _perform(self, call: Call, prepared: PreparedCall) -> Ticket:
         recorder, latch = self._recorder, self.run.latch
-        if call.name != "ask_user" or not isinstance(latch.stop, InputNeeded) or self._replay.uncertain:
+        if call.effect == "once":
+            self._repeats.check(call)
+        if not (prepared.is_question and isinstance(latch.stop, InputNeeded)) or self._matcher.replay.uncertain:
             recorder.admit(call.place, live=True)
         if prepared.changes_files:
-            self._before_write(None)
-        call_id = recorder.open(call, store=True).row.id
-        outcome, asked = Outcome(stopped=True), False
+            self._writes.before(None)
+        node = recorder.open(call, store=True)
+        with recorder.lock:
+            earlier = self._matcher.waiting(call, node.branch) if prepared.is_question else None
+        outcome = Outcome(stopped=True)
         try:
             try:
                 ended = Outcome(encode(latch.wait_for(prepared.work)))
             except Unanswered:
-                asked = True
-                latch.set(InputNeeded("The workflow has a question"))
+                recorder.leave_to_a_person(node, "asked", earlier)
+                latch.halt(InputNeeded("The workflow has a question"))
             except Exception as error:
                 ended = Outcome(failure=capture(error))
-            if asked or latch.aborted.is_set():  # an aborted command also returns, but with half its work
+            if latch.aborted.is_set():  # an aborted command also returns, but with half its work
                 latch.check()
             outcome = ended
+            if earlier:
+                self._matcher.replace(earlier)
         except Stop:
             recorder.stop_at(call.place)
             raise
         finally:
-            recorder.close(call_id, outcome, asked=asked)
+            recorder.close(node.row.id, outcome)
             if prepared.changes_files and not latch.aborted.is_set():
-                self._after_write(None)
-        return Ticket(call_id, outcome)
+                self._writes.after(None)
+        return Ticket(node.row.id, outcome)
 
     def warn(self, message: str) -> None:
-        self.run.warn(message)
+        scope = active.get()
+        self.warn_inside(message, scope.parent if scope else None)
+
+    def warn_inside(self, message: str, call_id: int | None) -> None:
+        self._recorder.warn(message, call_id)
 
     def will_write(self) -> None:
         with contextlib.suppress(JournalError):
             if self.run.claim.cancel_requested():  # no record guards this write, and the run may have moved
                 self.run.latch.halt(Cancelled("The run was cancelled"))
-        self._before_write(None)
+        self._writes.before(None)
 
     def is_working(self) -> bool:
         return self._recorder.is_working()
@@ -144,48 +187,21 @@ class Session:
         """Start no further call. Those under way still finish, and are recorded."""
         self._recorder.closed = True
 
-    def _before_write(self, path: str | None) -> None:
-        if not self.run.settings.may_change_workspace:
-            return
-        try:
-            with self._recorder.lock:
-                if self._tracker is None:
-                    from openprogram import changes
-
-                    folder = self.run.journal.run_folder(self.run.id)
-                    self._tracker = changes.Tracker(folder, self.run.settings.workspace)
-            self._tracker.before(path)
-        except JournalError as error:
-            self.run.latch.halt(JournalUnavailable(str(error)))
-
-    def _after_write(self, path: str | None) -> None:
-        if self._tracker:
-            try:
-                self._tracker.after(path)
-            except JournalError as error:  # the call itself is on record, so only the next one is refused
-                self.run.latch.set(JournalUnavailable(str(error)))
-
-    def _watch(self) -> None:
+    def _tick(self) -> None:
         timeout = self.run.settings.timeout
-        while not self._finished.wait(_WATCH_SECONDS):
-            if timeout and time.time() - self._attempt.started > timeout:
-                self.run.latch.set(TimedOut(f"The attempt has run for its {timeout:g} seconds (--timeout)"))
-            with contextlib.suppress(Stop, JournalError):  # the next record meets the same trouble, and reports it
-                if self.run.claim.cancel_requested():
-                    self.run.latch.cancel()
-                self._recorder.flush()
+        if timeout and time.time() - self._attempt.started > timeout:
+            self.run.latch.set(TimedOut(f"The attempt has run for its {timeout:g} seconds (--timeout)"))
+        with contextlib.suppress(Stop, JournalError):  # the next record meets the same trouble, and reports it
+            if self.run.claim.cancel_requested() and not self._recorder.closed:
+                self.run.latch.cancel()
+            self._recorder.flush()
 
     def close(self) -> list[StoredCall]:
         """Stop serving. Returns the calls that are still to be stored."""
-        self._finished.set()
+        self._to_close.close()
         calls = self._recorder.finish()
-        self._watcher.join()
         self._tools.close()
-        if self._tracker:
-            try:
-                self._tracker.close()
-            except JournalError as error:
-                self.run.warn(f"`diff` and `undo` may miss the last changes: {error}")
+        self._writes.close()
         return calls
 
     def finish(self, result: Any = None, failure: Failure | None = None, waiting: dict[str, Any] | None = None) -> None:
@@ -204,27 +220,21 @@ class Session:
         else:
             stored.status, stored.result = "completed", result
         attempt.ended, attempt.error = time.time(), stored.error
+        ran_to_its_end = stored.status == "completed" and bool(attempt.fingerprint)
         try:
-            if stored.status == "completed":
-                self._warn_of_leftovers()
-            else:
-                stored.pending = pending(run.journal, run.id, attempt.number) + ([waiting] if waiting else [])
-            discard = discardable(run.journal, run.id, failure.blame) if failure and not stop else []
-            run.claim.save(attempt=attempt, calls=calls, discard=discard)
+            for warning in (*self._matcher.finish(), *(self._matcher.leftovers() if ran_to_its_end else ())):
+                run.warn(warning)
+            if stored.status != "completed":
+                stored.pending = pending(run.journal, stored, attempt.number) + ([waiting] if waiting else [])
+            stored.pending += self.batches.finish(ran_to_its_end)
+            discard = []
+            if failure and not stop:
+                discard = [*discardable(run.journal, run.id, failure.blame), *self._tools.worth_retrying()]
+            if self._has_doubts and ran_to_its_end:
+                run.claim.save_calls(calls)
+                for warning in doubtful_verdicts(run.journal, stored):
+                    run.warn(warning)
+            run.claim.save(attempt=attempt, calls=calls, discard=discard, replaced=self._matcher.replaced)
         except JournalError as error:
             run.latch.set(JournalUnavailable(str(error)))
             stored.status, stored.result, stored.error = "failed", None, ErrorInfo("JournalUnavailable", str(error))
-
-    def _warn_of_leftovers(self) -> None:
-        if not self._attempt.fingerprint:
-            return
-        if leftovers := [*self._replay.writes_not_taken(), *self._replay.uncertain]:
-            undone = {call.id for call in self.run.journal.calls(self.run.id) if call.discarded == UNDONE}
-            leftovers = [record for record in leftovers if record.id not in undone]
-        if leftovers:
-            first = call_info(self.run.journal.call(self.run.id, leftovers[0].id))
-            others = f" and {len(leftovers) - 1} more" if len(leftovers) > 1 else ""
-            self.run.warn(
-                f"An earlier attempt's write was not taken by this one, and is not undone: "
-                f"{first.name}({prompt_text(first.prompt)[:200]}){others}"
-            )

@@ -6,7 +6,7 @@ import sys
 from openprogram.core.text import printable
 from openprogram.errors import Refused
 from openprogram.host.events import Asker
-from openprogram.host.rewind import chosen_option
+from openprogram.host.pending import chosen_option
 
 
 def terminal_asker() -> Asker | None:

@@ -32,7 +32,7 @@ _OPERATIONS: dict[str, tuple[Any, ...]] = {
     "end": (int, Outcome),
     "ask": (Place, ModelRequest),
     "perform": (Place, str, dict[str, Any]),
-    "warn": (str,),
+    "warn_inside": (str, int | None),
     "will_write": (),
 }
 _SLOW = ("ask", "perform", "remote_tools")
@@ -41,7 +41,8 @@ _MAX_WAITING = 1024
 
 def run_job(session: Session, job: Job, import_paths: list[Path]) -> Outcome:
     """Run the job in a new worker, and serve its calls. Raises Refused if its arguments do not fit."""
-    with start_worker(session.run.settings, ["-m", "openprogram.worker.main"], import_paths) as process:
+    piped = [Path(job.run_info.piped).parent] if job.run_info.piped else []  # it must be readable
+    with start_worker(session.run.settings, ["-m", "openprogram.worker.main"], [*import_paths, *piped]) as process:
         server = _Server(session, process, f"{os.path.realpath(import_paths[0])}{os.sep}" if import_paths else None)
         return server.serve(job)
 
@@ -54,6 +55,7 @@ class _Server:
         self._pipe = Pipe(process.stdout, process.stdin)
         self._over = threading.Event()
         self._last_words = ""
+        self._ids: dict[int | None, int] = {}  # ours, for the worker's negative ones
 
     def serve(self, job: Job) -> Outcome:
         printer = threading.Thread(target=self._relay_prints, daemon=True)
@@ -86,8 +88,13 @@ class _Server:
                     return self._ending(operation, load(Outcome, arguments[0]))
                 checked = [load(kind, value) for kind, value in zip(_OPERATIONS[operation], arguments, strict=True)]
                 self._vet(checked[0] if checked else None)
-                answer = partial(self._answer, load(int, number), getattr(self._session, operation), checked)
-                if operation in _SLOW:
+                if load(int, number) < 0:
+                    self._hear(number, operation, checked)
+                    continue
+                if operation == "warn_inside":
+                    checked[1] = self._ids.get(checked[1], checked[1])
+                answer = partial(self._answer, number, getattr(self._session, operation), checked)
+                if operation in _SLOW or (operation == "begin" and checked[0].effect == "once"):
                     in_background(answer)
                 else:
                     answer()
@@ -103,8 +110,20 @@ class _Server:
             ):
                 raise ValueError(f"it may not begin such a {subject.kind} call")
             subject = subject.place
-        if isinstance(subject, Place) and self._root:
-            subject.file = subject.file.removeprefix(self._root)
+        if isinstance(subject, Place):
+            subject.parent = self._ids.get(subject.parent, subject.parent)
+            if self._root:
+                subject.file = subject.file.removeprefix(self._root)
+
+    def _hear(self, number: int, operation: str, arguments: list[Any]) -> None:
+        """A frame that gets no reply. If the run has stopped, the worker learns that from its next request."""
+        if operation not in ("begin", "end") or (operation == "begin" and arguments[0].key):
+            raise ValueError(f"it must wait for the reply to such a {operation}")
+        with contextlib.suppress(Stop):
+            if operation == "begin":
+                self._ids[number] = self._session.begin(arguments[0]).id
+            elif call_id := self._ids.pop(arguments[0], None):
+                self._session.end(call_id, arguments[1])
 
     def _ending(self, how: str, outcome: Outcome) -> Outcome:
         if failure := outcome.failure:

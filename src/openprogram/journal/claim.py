@@ -1,25 +1,24 @@
 """Writing one run."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Callable, Iterable, Iterator
-from operator import attrgetter
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter, itemgetter
+from types import NoneType
+from typing import Any, Self
 
 from openprogram.core.wire import dumps
 from openprogram.journal.database import Database, Owner, Statement
-from openprogram.journal.rows import CALL_COLUMNS, UNDONE, Attempt, Run, StoredCall
+from openprogram.journal.rows import CALL_COLUMNS, REPLACED, UNDONE, Attempt, Run, StoredCall
 
-_CHANGING = ("state", "ended", "ended_at", "outcome", "input_tokens", "output_tokens", "cost")
-_SAVE_CALL = (
-    f"INSERT INTO calls (run, {', '.join(CALL_COLUMNS)}) VALUES ({{run}}{', ?' * len(CALL_COLUMNS)}) "
-    f"ON CONFLICT (run, id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _CHANGING)}"
-)
+_CHANGING = ("state", "ended", "ended_at", "source", "extra", "outcome", "input_tokens", "output_tokens", "cost")
 _SAVE_RUN = (
-    "UPDATE runs SET status = ?, updated = ?, settings = ?, usage = ?, error = ?, warnings = ?, pending = ?, "
-    "result = ? WHERE number = ?"
+    "UPDATE runs SET status = ?, updated = ?, target = ?, settings = ?, usage = ?, error = ?, warnings = ?, "
+    "pending = ?, extra = ?, result = ? WHERE number = ?"
 )
 _SAVE_ATTEMPT = "INSERT INTO attempts VALUES (?, ?, ?) ON CONFLICT (run, number) DO UPDATE SET body = excluded.body"
+_DISCARD = "UPDATE calls SET discarded = ?, kept = NULL WHERE run = ? AND id = ?"
 _columns = attrgetter(*CALL_COLUMNS)
 
 
@@ -30,9 +29,8 @@ class Claim:
         self.run = run
         self.number = number
         self.owner = Owner(run.id, epoch)
-        self._database = database
+        self.database = database
         self._release = release
-        self._save_call = _SAVE_CALL.format(run=number)
 
     def __enter__(self) -> Self:
         return self
@@ -55,39 +53,68 @@ class Claim:
         calls: Iterable[StoredCall] = (),
         discard: Iterable[int] = (),
         undone: Iterable[int] = (),
+        replaced: Iterable[int] = (),
         bundle: bytes | None = None,
+        piped: bytes | None = None,
+        also: Sequence[Statement] = (),
     ) -> None:
         """Store the run as it stands, with all that is given, in one transaction."""
         run, number = self.run, self.number
         run.updated = time.time()
-        values = map(dumps, (run.settings.to_json(), run.usage, run.error, run.warnings, run.pending, run.result))
+        parts = run.target, run.settings.to_json(), run.usage, run.error, run.warnings, run.pending, run.replay
+        marks = ((1, discard), (UNDONE, undone), (REPLACED, replaced))
         statements: list[Statement] = [
-            (_SAVE_RUN, [[run.status, run.updated, *values, number]]),
-            (self._save_call, [_columns(call) for call in calls]),
-            ("UPDATE calls SET discarded = 1 WHERE run = ? AND id = ?", [[number, record] for record in discard]),
-            ("UPDATE calls SET discarded = ? WHERE run = ? AND id = ?", [[UNDONE, number, call] for call in undone]),
+            (_SAVE_RUN, [[run.status, run.updated, *map(dumps, (*parts, run.result)), number]]),
+            *self._saving(calls),
+            (_DISCARD, [[mark, number, record] for mark, records in marks for record in records]),
+            *also,
         ]
         if attempt:
             statements.append((_SAVE_ATTEMPT, [[number, attempt.number, dumps(attempt)]]))
-        if bundle:
-            sql = "INSERT INTO bundles VALUES (?, ?) ON CONFLICT (run) DO UPDATE SET data = excluded.data"
-            statements.append((sql, [[number, bundle]]))
-        self._database.write([statement for statement in statements if statement[1]], owner=self.owner)
+        for table, data in (("bundles", bundle), ("inputs", piped)):
+            if data:
+                sql = f"INSERT INTO {table} VALUES (?, ?) ON CONFLICT (run) DO UPDATE SET data = excluded.data"
+                statements.append((sql, [[number, data]]))
+        self.database.write([statement for statement in statements if statement[1]], owner=self.owner)
 
-    def save_calls(self, calls: Iterable[StoredCall], *, usage: bool = False, sync: bool = False) -> None:
+    def save_calls(
+        self, calls: Iterable[StoredCall], *, replaced: Sequence[int] = (), usage: bool = False, sync: bool = False
+    ) -> None:
         """The quick way to store records: it touches the run's row only if its `usage` has changed."""
-        statements: list[Statement] = [(self._save_call, [_columns(call) for call in calls])]
+        statements = self._saving(calls)
+        if replaced:
+            statements.append((_DISCARD, [[REPLACED, self.number, record] for record in replaced]))
         if usage:
             row = [dumps(self.run.usage), time.time(), self.number]
             statements.append(("UPDATE runs SET usage = ?, updated = ? WHERE number = ?", [row]))
-        self._database.write(statements, sync=sync, owner=self.owner)
+        self.database.write(statements, sync=sync, owner=self.owner)
+
+    def _saving(self, calls: Iterable[StoredCall]) -> list[Statement]:
+        rows: dict[str, list[Sequence[Any]]] = {}
+        for call in calls:
+            values = (self.number, *_columns(call))
+            sql, present = _insert(tuple(map(type, values)))
+            rows.setdefault(sql, []).append(present(values))
+        return list(rows.items())
 
     def outcome(self, record: int) -> str:
         sql = "SELECT outcome FROM calls WHERE run = ? AND id = ?"
-        rows = self._database.read(sql, (self.number, record))
+        rows = self.database.read(sql, (self.number, record))
         return rows[0][0] if rows else ""
 
     def cancel_requested(self) -> bool:
         """Also true once the run has a newer claim, so that a host that has lost it stops."""
         sql = "SELECT 1 FROM runs WHERE number = ? AND epoch = ? AND cancel = 0"
-        return not self._database.read(sql, [self.number, self.owner.epoch])
+        return not self.database.read(sql, [self.number, self.owner.epoch])
+
+
+@functools.cache
+def _insert(types: tuple[type, ...]) -> tuple[str, Callable[[Sequence[Any]], Any]]:
+    """The SQL for a row with values of these types, and what picks its parameters. Binding None is slow in sqlite3."""
+    names = ["run", *CALL_COLUMNS]
+    present = [index for index, kind in enumerate(types) if kind is not NoneType]
+    sql = (
+        f"INSERT INTO calls ({', '.join(names[index] for index in present)}) VALUES ({', '.join('?' * len(present))}) "
+        f"ON CONFLICT (run, id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _CHANGING)}"
+    )
+    return sql, itemgetter(*present)

@@ -8,21 +8,31 @@ from openprogram.core.protocol import Effect, Kind
 from openprogram.core.settings import Settings
 
 Status = Literal["running", "completed", "failed", "paused", "cancelled", "interrupted"]
-State = Literal["open", "done", "failed", "uncertain", "asked"]
+State = Literal["open", "done", "failed", "uncertain", "asked", "held", "cleared"]
+"""A `held` call may repeat an earlier `once` call, and waits for a person. It is `cleared` once they let it run."""
 
 UNDONE = 2
 """The `StoredCall.discarded` of a record that `undo` discarded, whose changes to the workspace are gone too."""
+REPLACED = 3
+"""The `StoredCall.discarded` of a record whose place a newer read or a correction has taken."""
+
+BY_KEY, ALWAYS = 1, 2
+"""A record from before the latest rerun is `kept` in one of two ways: looked up by its key, or always loaded."""
 
 
 @dataclass(frozen=True)
 class Target:
-    """What a run runs. `name` is the task, the draft's path, the package's name, or the file that opened a Runtime."""
+    """What a run runs. `name` is the task, the draft's path, the package's name, or the file that opened a Runtime.
+
+    `piped` is the SHA-256 of the standard input that is stored with the run.
+    """
 
     kind: Literal["task", "file", "package", "python"]
     name: str
     args: tuple[Any, ...] = ()
     arguments: dict[str, Any] = field(default_factory=dict)
     plan_only: bool = False
+    piped: str = ""
 
     @property
     def is_command(self) -> bool:
@@ -32,13 +42,34 @@ class Target:
 
 @dataclass(slots=True)
 class Usage:
-    """Totals over all attempts. `replayed` counts the calls answered from record; `cost` is None when unknown."""
+    """Totals since the latest rerun. `replayed` counts the calls answered from record; `cost` is None when unknown."""
 
     model_requests: int = 0
     replayed: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = 0.0
+
+
+@dataclass(slots=True)
+class Reuse:
+    """What a rerun took from earlier attempts. `saved_cost` is None when a price is unknown."""
+
+    model_requests: int = 0
+    once_calls: int = 0
+    saved_tokens: int = 0
+    saved_cost: float | None = 0.0
+    saved_seconds: float = 0.0
+    changed_files: int = 0
+
+
+@dataclass(slots=True)
+class ReplayState:
+    """`since` is the clock's position when the latest rerun began. A `frozen` attempt keeps every old read."""
+
+    since: int = 0
+    frozen: bool = False
+    reuse: Reuse | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +98,7 @@ class Run:
     created: float = 0.0
     updated: float = 0.0
     worker: str | None = None
+    replay: ReplayState = field(default_factory=ReplayState)
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -78,6 +110,8 @@ class Run:
             "warnings": self.warnings,
             "pending": self.pending,
             "usage": asdict(self.usage),
+            **next(({"estimate": entry["estimate"]} for entry in self.pending if entry["kind"] == "sample"), {}),
+            **({"reused": asdict(self.replay.reuse)} if self.replay.reuse else {}),
         }
 
 
@@ -88,6 +122,9 @@ class Attempt:
     `planned` says that the Planner wrote `code` in this attempt, and `revise` that it is to rewrite it in the next.
     `permissions` are those that its plan needs. `amend` adds an attempt with a `follow_up`, its own `plan_only`, and
     the run's `earlier_result`.
+
+    Its calls come `after` that position of the clock. It `diverged` if it found its inputs changed. That, a `rerun`
+    and an edit each free the earlier records for any branch. A `pruned` attempt has lost its calls.
     """
 
     number: int
@@ -102,6 +139,10 @@ class Attempt:
     follow_up: str = ""
     plan_only: bool = False
     earlier_result: Any = None
+    after: int | None = None
+    rerun: bool = False
+    diverged: bool = False
+    pruned: bool = False
 
 
 @dataclass(slots=True)
@@ -109,7 +150,8 @@ class StoredCall:
     """A node of an attempt's call graph. With a `key` it is also a record; with a `source` it took that record.
 
     `id` and `ended` are positions on the run's one clock. `branch` is the indexes in the enclosing `parallel` lists,
-    each followed by a dot. `path` and `hash` are those of a built-in file write. `input` and `outcome` are JSON text.
+    each followed by a dot. `path` is the file that a built-in tool wrote. `hash` is that of the file written or read,
+    or else the call's identity. `extra`, `input` and `outcome` are JSON text. A correction belongs to attempt 0.
     """
 
     id: int
@@ -133,6 +175,7 @@ class StoredCall:
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None
+    extra: str | None = None
     input: str | None = None
     outcome: str | None = None
 

@@ -26,6 +26,14 @@ MIGRATIONS: list[list[str]] = [
             run BIGINT NOT NULL, epoch BIGINT NOT NULL, number BIGINT NOT NULL,
             at DOUBLE PRECISION NOT NULL, type TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run, epoch, number))""",
     ],
+    [
+        "ALTER TABLE runs ADD COLUMN extra TEXT NOT NULL DEFAULT '{{}}'",
+        "ALTER TABLE calls ADD COLUMN extra TEXT",
+        "ALTER TABLE calls ADD COLUMN kept INTEGER",
+        "CREATE INDEX calls_kept ON calls (run, kept, key) WHERE kept IS NOT NULL",
+        "CREATE INDEX calls_by_parent ON calls (run, attempt, parent, id) WHERE kind = 'parallel' OR kind = 'item'",
+        "CREATE TABLE inputs (run BIGINT PRIMARY KEY, data {blob} NOT NULL)",
+    ],
 ]
 
 

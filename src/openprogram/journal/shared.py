@@ -51,66 +51,66 @@ class SharedJournal(Journal):
 
     def run_folder(self, run_id: str) -> Path:
         """By number, since another machine may remove the run and use its id again."""
-        rows = self._database.read("SELECT number FROM runs WHERE id = ?", [run_id])
+        rows = self.database.read("SELECT number FROM runs WHERE id = ?", [run_id])
         return self._folder / "runs" / f"{self.identity}-{rows[0][0] if rows else 0}"
 
     def sweep(self) -> None:
         """Remove this machine's folders of runs that were removed elsewhere."""
         for folder in self._folder.glob(f"runs/{self.identity}-*"):
             number = folder.name.rpartition("-")[2]
-            if number.isdecimal() and not self._database.read("SELECT 1 FROM runs WHERE number = ?", [int(number)]):
+            if number.isdecimal() and not self.database.read("SELECT 1 FROM runs WHERE number = ?", [int(number)]):
                 shutil.rmtree(folder, ignore_errors=True)
 
     def hand_over(self, claim: Claim) -> None:
         """From now on the run is running without a lock, and any worker may take it."""
         only = [[claim.number]]
         queue = "UPDATE runs SET handed = 1, worker = '', takes = 0, seen = 0 WHERE number = ?"
-        self._database.write([("DELETE FROM events WHERE run = ?", only), (queue, only)], owner=claim.owner)
+        self.database.write([("DELETE FROM events WHERE run = ?", only), (queue, only)], owner=claim.owner)
         claim.run.worker = ""
 
     def take(self, run_id: str, worker: str) -> Claim | None:
         """Claim a run that was handed over, unless its worker is still heard from. That one can then write no more."""
         free = f"id = ? AND {WITH_CLUSTER} AND {_SILENT}"
-        if not self._database.read(f"SELECT 1 FROM runs WHERE {free}", [run_id]):
+        if not self.database.read(f"SELECT 1 FROM runs WHERE {free}", [run_id]):
             return None
-        epoch = self._database.next_epoch()
+        epoch = self.database.next_epoch()
         sql = f"UPDATE runs SET epoch = ?, worker = ?, takes = takes + 1, seen = {_NOW} WHERE {free} AND epoch < ?"
-        self._database.write([(sql, [[epoch, worker, run_id, epoch]])])
-        rows = self._database.read("SELECT number FROM runs WHERE id = ? AND epoch = ?", [run_id, epoch])
+        self.database.write([(sql, [[epoch, worker, run_id, epoch]])])
+        rows = self.database.read("SELECT number FROM runs WHERE id = ? AND epoch = ?", [run_id, epoch])
         run = self.find(run_id) if rows else None
 
         def release() -> None:
             with contextlib.suppress(JournalError):  # its silence says the same
-                self._database.write([("UPDATE runs SET seen = 0 WHERE id = ? AND epoch = ?", [[run_id, epoch]])])
+                self.database.write([("UPDATE runs SET seen = 0 WHERE id = ? AND epoch = ?", [[run_id, epoch]])])
 
-        return Claim(self._database, rows[0][0], run, epoch, release) if run else None
+        return Claim(self.database, rows[0][0], run, epoch, release) if run else None
 
     def is_hosted(self, run_id: str) -> bool:
         """Whether a worker holds the run. One may still add a warning to a run that has just ended."""
-        return bool(self._database.read(f"SELECT 1 FROM runs WHERE id = ? AND NOT {_SILENT}", [run_id]))
+        return bool(self.database.read(f"SELECT 1 FROM runs WHERE id = ? AND NOT {_SILENT}", [run_id]))
 
     def takes(self, claim: Claim) -> int:
         """How often a worker has taken the run since it was handed over."""
-        rows = self._database.read("SELECT takes FROM runs WHERE number = ?", [claim.number])
+        rows = self.database.read("SELECT takes FROM runs WHERE number = ?", [claim.number])
         return int(rows[0][0]) if rows else 0
 
     def renew(self, claims: Iterable[Claim]) -> None:
         sql = f"UPDATE runs SET seen = {_NOW} WHERE number = ? AND epoch = ? AND seen > 0"
         if rows := [[claim.number, claim.owner.epoch] for claim in claims]:
-            self._database.write([(sql, rows)])
+            self.database.write([(sql, rows)])
 
     def tell(self, claim: Claim, number: int, kind: str, text: str) -> None:
         row = [claim.number, claim.owner.epoch, number, time.time(), kind, dumps(text)]
         sql = "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-        self._database.write([(sql, [row])], owner=claim.owner)
+        self.database.write([(sql, [row])], owner=claim.owner)
 
     def events(self, run_id: str, after: tuple[int, int] = (0, 0)) -> list[StoredEvent]:
         """Those since the run was last handed over."""
         sql = """SELECT e.epoch, e.number, e.at, e.type, e.body FROM events e JOIN runs r ON r.number = e.run
             WHERE r.id = ? AND (e.epoch, e.number) > (?, ?) ORDER BY e.epoch, e.number"""
-        rows = self._database.read(sql, [run_id, *after])
+        rows = self.database.read(sql, [run_id, *after])
         return [StoredEvent((epoch, number), at, kind, parse(body)) for epoch, number, at, kind, body in rows]
 
     def last_call_before(self, run_id: str, attempt: int) -> int:
         sql = "SELECT MAX(c.id) FROM calls c JOIN runs r ON r.number = c.run WHERE r.id = ? AND c.attempt < ?"
-        return int(self._database.read(sql, [run_id, attempt])[0][0] or 0)
+        return int(self.database.read(sql, [run_id, attempt])[0][0] or 0)

@@ -26,14 +26,29 @@ _ADVICE = {
 }
 
 
+_open: dict[tuple[int, Path], "SQLite"] = {}
+_opening = threading.Lock()
+
+
 class SQLite:
+    @classmethod
+    def shared(cls, folder: Path) -> "SQLite":
+        """The process's one connection to that journal. It stays open until each caller has closed it."""
+        with _opening:
+            if database := _open.get((os.getpid(), folder)):
+                database._users += 1
+                return database
+            return _open.setdefault((os.getpid(), folder), cls(folder))
+
     def __init__(self, folder: Path) -> None:
+        self._users = 1
         self._path = folder / "journal.db"
         self._locks = folder / "locks"
         self._mutex = threading.Lock()
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._locks.mkdir(exist_ok=True)
+            _make_private(folder)
             self._db = sqlite3.connect(self._path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
             try:
                 if self._migrations():
@@ -138,5 +153,22 @@ class SQLite:
             self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def close(self) -> None:
+        with _opening:
+            self._users -= 1
+            if self._users > 0:
+                return
+            if _open.get(key := (os.getpid(), self._path.parent)) is self:
+                del _open[key]
         with self._mutex:
             self._db.close()
+
+
+def _make_private(folder: Path) -> None:
+    """The journal holds prompts, and `runs` holds copies of files. The home itself may be open to others."""
+    (folder / "runs").mkdir(mode=0o700, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (folder / "journal.db").touch(0o600, exist_ok=False)
+    for name in ("runs", "journal.db", "journal.db-wal", "journal.db-shm"):
+        with contextlib.suppress(OSError):  # it is absent, or another user's
+            if (mode := (folder / name).stat().st_mode) & 0o077:
+                (folder / name).chmod(mode & 0o700)

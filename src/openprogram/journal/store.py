@@ -15,11 +15,11 @@ from openprogram.core.wire import dumps, load
 from openprogram.errors import JournalError, Refused
 from openprogram.journal.claim import Claim
 from openprogram.journal.database import Database, Fenced, Statement
-from openprogram.journal.rows import CALL_COLUMNS, Attempt, ErrorInfo, Run, StoredCall, Target, Usage
+from openprogram.journal.rows import CALL_COLUMNS, Attempt, ErrorInfo, ReplayState, Run, StoredCall, Target, Usage
 
 _RUN_ID = re.compile(r"\w[\w.:@+=-]{0,127}")
-_RUN_COLUMNS = "id, status, created, updated, worker, target, settings, usage, error, warnings, pending"
-_OF_RUN = "run = (SELECT number FROM runs WHERE id = ?)"
+_RUN_COLUMNS = "id, status, created, updated, worker, target, settings, usage, error, warnings, pending, extra"
+OF_RUN = "run = (SELECT number FROM runs WHERE id = ?)"
 _PAGE = 2000
 WITH_CLUSTER = "handed = 1 AND status = 'running'"
 """Such a run needs no lock to count as running: Temporal finds it a worker."""
@@ -39,19 +39,19 @@ class Journal:
     """False for a journal whose runs are left to other machines, which have their own keys and sandboxes."""
 
     def __init__(self, database: Database, folder: Path) -> None:
-        self._database = database
+        self.database = self._database = database
         self._folder = folder
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._database.close()
+        self.database.close()
 
     def find(self, run_id: str) -> Run | None:
         if not _RUN_ID.fullmatch(run_id):
             return None
-        rows = self._database.read(f"SELECT {_RUN_COLUMNS}, result FROM runs WHERE id = ?", [run_id])
+        rows = self.database.read(f"SELECT {_RUN_COLUMNS}, result FROM runs WHERE id = ?", [run_id])
         return self._run(rows[0]) if rows else None
 
     def get(self, run_id: str) -> Run:
@@ -60,9 +60,15 @@ class Journal:
             raise Refused(f"There is no run {run_id!r}. `openprogram runs` lists them")
         return run
 
-    def runs(self, *, status: str = "", containing: str = "", older_than: str = "") -> Iterator[Run]:
+    def runs(
+        self, *, status: str = "", containing: str = "", older_than: str = "", before: float | None = None
+    ) -> Iterator[Run]:
         """Newest first, without their results. `containing` narrows them by the stored text of id, target and error."""
-        where, values = "", []
+        where = ""
+        values: list[Any] = []
+        if before is not None:
+            where += " AND updated < ?"
+            values += [before]
         if status:
             where += " AND status = ?"
             values += ["running" if status == "interrupted" else status]
@@ -74,34 +80,35 @@ class Journal:
         if _RUN_ID.fullmatch(older_than):
             where += " AND number < (SELECT number FROM runs WHERE id = ?)"
             values += [older_than]
-        before = 2**62
+        last = 2**62
         sql = f"SELECT number, {_RUN_COLUMNS}, 'null' FROM runs WHERE number < ?{where} ORDER BY number DESC LIMIT 200"
-        while rows := self._database.read(sql, [before, *values]):
+        while rows := self.database.read(sql, [last, *values]):
             yield from (run for row in rows if (run := self._run(row[1:])).status == (status or run.status))
-            before = rows[-1][0]
+            last = rows[-1][0]
 
     def status_counts(self) -> dict[str, int]:
-        counts = dict(self._database.read("SELECT status, COUNT(*) FROM runs GROUP BY status"))
+        counts = dict(self.database.read("SELECT status, COUNT(*) FROM runs GROUP BY status"))
         if lost := sum(1 for _ in self.runs(status="interrupted")):
             counts |= {"interrupted": lost, "running": max(0, counts.get("running", 0) - lost)}
         return counts
 
     def _run(self, row: tuple[Any, ...]) -> Run:
         run_id, status, created, updated, worker = row[:5]
-        target, settings, usage, error, warnings, pending, result = map(parse, row[5:])
-        if status == "running" and not self._database.is_locked(run_id):
+        target, settings, usage, error, warnings, pending, extra, result = map(parse, row[5:])
+        if status == "running" and not self.database.is_locked(run_id):
             # It may have finished, or been handed to the cluster, between the two looks.
-            for latest, handed in self._database.read("SELECT status, handed FROM runs WHERE id = ?", [run_id]):
+            for latest, handed in self.database.read("SELECT status, handed FROM runs WHERE id = ?", [run_id]):
                 if latest != "running":
                     return self.get(run_id)
                 status = "running" if handed else "interrupted"
         return Run(
             run_id, load(Target, target), Settings.from_json(settings), status, result,
             error and load(ErrorInfo, error), warnings, pending, Usage(**usage), created, updated, worker,
+            load(ReplayState, extra),
         )  # fmt: skip
 
     def attempts(self, run_id: str) -> list[Attempt]:
-        rows = self._database.read(f"SELECT body FROM attempts WHERE {_OF_RUN} ORDER BY number", [run_id])
+        rows = self.database.read(f"SELECT body FROM attempts WHERE {OF_RUN} ORDER BY number", [run_id])
         return [load(Attempt, parse(body)) for (body,) in rows]
 
     def calls(
@@ -113,36 +120,57 @@ class Journal:
         if bodies:
             columns += [f"COALESCE(c.{name}, s.{name})" for name in CALL_COLUMNS[-2:]]
             source = "LEFT JOIN calls s ON s.run = c.run AND s.id = c.source"
-        only = "" if attempt is None else f"AND c.attempt = {attempt:d}"
+        only = ""
+        if attempt is not None:
+            first, last = self._span(run_id, attempt)
+            after, only = max(after, first), f"AND c.attempt = {attempt:d} AND c.id <= {last:d}"
         only += f" AND c.id IN ({', '.join(f'{number:d}' for number in ids)})" if ids else ""
-        sql = f"SELECT {', '.join(columns)} FROM calls c {source} WHERE c.{_OF_RUN} AND c.id > ? {only} ORDER BY c.id"
-        while rows := self._database.read(f"{sql} LIMIT {_PAGE // 10 if bodies else _PAGE}", [run_id, after]):
+        sql = f"SELECT {', '.join(columns)} FROM calls c {source} WHERE c.{OF_RUN} AND c.id > ? {only} ORDER BY c.id"
+        while rows := self.database.read(f"{sql} LIMIT {_PAGE // 10 if bodies else _PAGE}", [run_id, after]):
             yield from (StoredCall(*row) for row in rows)
             after = rows[-1][0]
 
+    def _span(self, run_id: str, attempt: int) -> tuple[int, int]:
+        """The positions between which an attempt's calls lie, so that reading them costs no more in a long history."""
+        sql = f"SELECT number, body FROM attempts WHERE {OF_RUN} AND number IN (?, ?)"
+        rows = self.database.read(sql, [run_id, attempt, attempt + 1])
+        starts = {number: parse(body).get("after") for number, body in rows}
+        return starts.get(attempt) or 0, starts.get(attempt + 1) or 2**62
+
     def call(self, run_id: str, call_id: int) -> StoredCall:
-        sql = f"SELECT {', '.join(CALL_COLUMNS)} FROM calls WHERE {_OF_RUN} AND id = ?"
-        rows = self._database.read(sql, [run_id, call_id])
+        sql = f"SELECT {', '.join(CALL_COLUMNS)} FROM calls WHERE {OF_RUN} AND id = ?"
+        rows = self.database.read(sql, [run_id, call_id])
         if not rows:
             raise Refused(f"Run {run_id} has no call {call_id}")
         return StoredCall(*rows[0])
 
     def bundle(self, run_id: str) -> bytes | None:
         """The run's package snapshots."""
-        rows = self._database.read(f"SELECT data FROM bundles WHERE {_OF_RUN}", [run_id])
+        rows = self.database.read(f"SELECT data FROM bundles WHERE {OF_RUN}", [run_id])
         return bytes(rows[0][0]) if rows else None
+
+    def piped(self, run_id: str) -> bytes:
+        """The run's standard input."""
+        rows = self.database.read(f"SELECT data FROM inputs WHERE {OF_RUN}", [run_id])
+        return bytes(rows[0][0]) if rows else b""
 
     def run_folder(self, run_id: str) -> Path:
         return self._folder / "runs" / hashlib.sha256(run_id.encode()).hexdigest()[:32]
 
     def create(
-        self, run_id: str | None, target: Target, settings: Settings, first: Attempt, bundle: bytes | None = None
+        self,
+        run_id: str | None,
+        target: Target,
+        settings: Settings,
+        first: Attempt,
+        bundle: bytes | None = None,
+        piped: bytes = b"",
     ) -> Claim:
         """Store a new run, and claim it."""
         run_id = secrets.token_hex(5) if run_id is None else run_id
         if not isinstance(run_id, str) or not _RUN_ID.fullmatch(run_id):
             raise Refused(f"{run_id!r} cannot be a run's id. Use up to 128 letters, digits and . _ - : @ + =")
-        values = "?, 'running', ?, ?, NULL, ?, ?, '{}', 'null', '[]', '[]', 'null', ?"
+        values = "?, 'running', ?, ?, NULL, ?, ?, '{}', 'null', '[]', '[]', '{}', 'null', ?"
         ours = "FROM runs WHERE id = ? AND epoch = ? ON CONFLICT DO NOTHING"
         stored = dumps(target), dumps(settings.to_json())
 
@@ -152,6 +180,7 @@ class Journal:
                 (f"INSERT INTO runs ({_RUN_COLUMNS}, result, epoch) VALUES ({values}) ON CONFLICT DO NOTHING", [row]),
                 (f"INSERT INTO attempts SELECT number, 1, ? {ours}", [[dumps(first), run_id, epoch]]),
                 (f"INSERT INTO bundles SELECT number, ? {ours}", [[bundle, run_id, epoch]] if bundle else []),
+                (f"INSERT INTO inputs SELECT number, ? {ours}", [[piped, run_id, epoch]] if piped else []),
             ]
 
         return self._claim(run_id, statements, is_new=True)
@@ -162,42 +191,42 @@ class Journal:
         return self._claim(self.get(run_id).id, lambda epoch: [(sql, [[epoch, run_id, epoch]])], is_new=False)
 
     def _claim(self, run_id: str, statements: Callable[[int], list[Statement]], *, is_new: bool) -> Claim:
-        release = self._database.lock(run_id)
+        release = self.database.lock(run_id)
         if release is None:
             raise Refused(f"Run {run_id} is running in another process. Wait, or: openprogram cancel {run_id}")
         try:
             if is_new and self.find(run_id):
                 raise Refused(f"Run {run_id} has just been started by another process")
-            if self._database.read(f"SELECT 1 FROM runs WHERE id = ? AND {WITH_CLUSTER}", [run_id]):
+            if self.database.read(f"SELECT 1 FROM runs WHERE id = ? AND {WITH_CLUSTER}", [run_id]):
                 raise Refused(f"Run {run_id} is running in the cluster. Wait, or: openprogram cancel {run_id}")
-            epoch = self._database.next_epoch()
-            self._database.write(statements(epoch))
+            epoch = self.database.next_epoch()
+            self.database.write(statements(epoch))
             run = self.get(run_id)
             if run.status == "running" and not is_new:  # its last process died, and the lock that was seen is ours
                 run.status = "interrupted"
-            [(number,)] = self._database.read("SELECT number FROM runs WHERE id = ?", [run_id])
-            return Claim(self._database, number, run, epoch, release)
+            [(number,)] = self.database.read("SELECT number FROM runs WHERE id = ?", [run_id])
+            return Claim(self.database, number, run, epoch, release)
         except BaseException:
             release()
             raise
 
     def request_cancel(self, run_id: str) -> None:
-        self._database.write([("UPDATE runs SET cancel = 1 WHERE id = ?", [[run_id]])])
+        self.database.write([("UPDATE runs SET cancel = 1 WHERE id = ?", [[run_id]])])
 
     def withdraw(self, run_id: str) -> None:
         """Cancel a run that is with the cluster, without its worker's help. That worker can write no more."""
         sql = f"UPDATE runs SET status = 'cancelled', error = ?, updated = ?, epoch = ? WHERE id = ? AND {WITH_CLUSTER}"
         error = dumps(ErrorInfo("Cancelled", "The run was cancelled"))
-        self._database.write([(sql, [[error, time.time(), self._database.next_epoch(), run_id]])])
+        self.database.write([(sql, [[error, time.time(), self.database.next_epoch(), run_id]])])
 
     def delete(self, claim: Claim) -> None:
         folder, only = self.run_folder(claim.run.id), [[claim.number]]
-        tables = ("calls", "attempts", "bundles", "events")
+        tables = ("calls", "attempts", "bundles", "inputs", "events")
         statements = [(f"DELETE FROM {table} WHERE run = ?", only) for table in tables]
         try:
-            self._database.write([*statements, ("DELETE FROM runs WHERE number = ?", only)], owner=claim.owner)
+            self.database.write([*statements, ("DELETE FROM runs WHERE number = ?", only)], owner=claim.owner)
         except Fenced:
             if self.find(claim.run.id):  # otherwise the first try went through, and only its reply was lost
                 raise
         shutil.rmtree(folder, ignore_errors=True)
-        self._database.shrink()
+        self.database.shrink()

@@ -96,8 +96,15 @@ def checkpoints(journal: Journal, run_id: str) -> list[dict[str, Any]]:
         info = call_info(call)
         name = call.name if call.kind == "tool" else call.kind
         entry = {"call_index": index, "fn": name, "prompt": prompt_text(info.prompt), "result": info.result}
+        entry |= {"corrected": True} if info.corrected else {}
+        entry |= {"doubtful": True, "confidence": info.confidence} if info.doubtful else {}
         entries.append(entry | ({"error": f"{info.error.type}: {info.error.message}"} if info.error else {}))
     return entries
+
+
+def call_text(call: StoredCall) -> str:
+    """A tool's call as it would be written."""
+    return f"{call.name}({prompt_text(call_info(call).prompt)})"
 
 
 def prompt_text(prompt: Any) -> str:

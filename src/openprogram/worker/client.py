@@ -1,11 +1,14 @@
 """The worker's end of the pipe: a `Host` that forwards every call."""
 
+import contextlib
 import itertools
 import os
 import threading
+import time
 from queue import SimpleQueue
 from typing import Any
 
+from openprogram.agentic_programming.scope import active
 from openprogram.core.failures import restore
 from openprogram.core.protocol import (
     Call,
@@ -21,9 +24,15 @@ from openprogram.core.protocol import (
 from openprogram.core.wire import load
 from openprogram.worker.frames import Pipe
 
+_FLUSH_SECONDS = 0.02
+
 
 class PipeHost:
-    """One waiting thread reads for all, then hands that job on. So a lone caller never waits for a thread switch."""
+    """One waiting thread reads for all, then hands that job on. So a lone caller never waits for a thread switch.
+
+    The calls that come by the thousand, and only group others, begin and end without waiting for the host. Their ids
+    are negative, and the host translates them.
+    """
 
     def __init__(self, pipe: Pipe, run_info: RunInfo) -> None:
         self._pipe = pipe
@@ -32,6 +41,9 @@ class PipeHost:
         self._ids = itertools.count(1)
         self._lock = threading.Lock()
         self._reading = False
+        self._flusher: threading.Thread | None = None
+        self._unflushed = threading.Event()
+        self._unanswered_kinds = ("item",) if run_info.has_corrections else ("item", "llm")
         self._arrived: dict[int, list[Any]] = {}
         self._waiting: dict[int, SimpleQueue[list[Any] | None]] = {}
 
@@ -64,10 +76,32 @@ class PipeHost:
                 else:
                     self._arrived[frame[0]] = frame
 
-    def request(self, operation: str, *arguments: object) -> Any:
+    def _next_number(self) -> int:
         if os.getpid() != self._pid:
             raise RuntimeError("A child process cannot make recorded calls. Use parallel([...]) instead")
-        number = next(self._ids)
+        return next(self._ids)
+
+    def _tell(self, operation: str, *arguments: object) -> int:
+        """Send a frame that gets no reply. It goes with the next request, or else after a moment."""
+        number = -self._next_number()
+        self._pipe.send([number, operation, *arguments], flush=False)
+        if not self._unflushed.is_set():
+            self._unflushed.set()
+            with self._lock:
+                if self._flusher is None:
+                    self._flusher = threading.Thread(target=self._keep_flushing, daemon=True)
+                    with contextlib.suppress(RuntimeError):  # out of threads: the frames wait for the next request
+                        self._flusher.start()
+        return number
+
+    def _keep_flushing(self) -> None:
+        while self._unflushed.wait():
+            time.sleep(_FLUSH_SECONDS)
+            self._unflushed.clear()
+            self._pipe.flush()
+
+    def request(self, operation: str, *arguments: object) -> Any:
+        number = self._next_number()
         self._pipe.send([number, operation, *arguments])
         _, value, failure = self._reply_to(number)
         if failure:
@@ -84,10 +118,12 @@ class PipeHost:
         return tuple(load(ToolSpec, spec) for spec in self.request("remote_tools"))
 
     def begin(self, call: Call) -> Ticket:
+        if call.kind in self._unanswered_kinds:
+            return Ticket(self._tell("begin", call))
         return load(Ticket, self.request("begin", call))
 
     def end(self, call_id: int, outcome: Outcome) -> None:
-        self.request("end", call_id, outcome)
+        (self._tell if call_id < 0 else self.request)("end", call_id, outcome)
 
     def ask(self, place: Place, request: ModelRequest) -> Ticket:
         return load(Ticket, self.request("ask", place, request))
@@ -96,7 +132,8 @@ class PipeHost:
         return load(Ticket, self.request("perform", place, name, arguments))
 
     def warn(self, message: str) -> None:
-        self.request("warn", message)
+        scope = active.get()
+        self.request("warn_inside", message, scope.parent if scope else None)
 
     def will_write(self) -> None:
         self.request("will_write")

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from openprogram.core.protocol import RunInfo
-from openprogram.core.wire import dumps
+from openprogram.core.wire import dumps_unicode
 from openprogram.errors import UnstorableValue
 
-MAX_FRAME = 64 * 2**20
+MAX_FRAME = 256 * 2**20  # a file of 64 MiB may take three times that as UTF-8
+
+_parse = json.JSONDecoder(parse_constant=str).decode
 
 
 @dataclass(frozen=True)
@@ -31,19 +33,24 @@ class Pipe:
         self._outgoing = outgoing
         self._sending = threading.Lock()
 
-    def send(self, frame: object) -> None:
-        data = f"{dumps(frame)}\n".encode()
+    def send(self, frame: object, *, flush: bool = True) -> None:
+        data = f"{dumps_unicode(frame)}\n".encode(errors="surrogatepass")
         if len(data) > MAX_FRAME:
             raise UnstorableValue(f"A value of {len(data) >> 20} MiB is over the limit of {MAX_FRAME >> 20} MiB")
         with self._sending:
             self._outgoing.write(data)
+            if flush:
+                self._outgoing.flush()
+
+    def flush(self) -> None:
+        with self._sending:
             self._outgoing.flush()
 
     def receive(self) -> Any:
         """The next frame, or None when the other side has gone. Raises ValueError for anything else."""
         line = self._incoming.readline(MAX_FRAME)
         if line.endswith(b"\n"):
-            return json.loads(line, parse_constant=str)
+            return _parse(line.decode(errors="surrogatepass"))
         if len(line) == MAX_FRAME:
             raise ValueError(f"a frame is over the limit of {MAX_FRAME >> 20} MiB")
         return None

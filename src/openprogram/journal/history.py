@@ -1,0 +1,81 @@
+"""A run's history across reruns: which records outlive one, how replay finds them, and what can be pruned.
+
+An attempt loads only the calls since the latest rerun, and the few older ones that are kept ALWAYS. It looks up the
+others by key, so a long history does not slow it down.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from openprogram.core.wire import dumps
+from openprogram.journal.claim import Claim
+from openprogram.journal.database import Statement
+from openprogram.journal.rows import ALWAYS, BY_KEY, CALL_COLUMNS, Attempt, Run, StoredCall
+from openprogram.journal.store import OF_RUN, Journal
+
+_HEADS = ", ".join(CALL_COLUMNS[:-2])
+_BY_KEY = f"SELECT {_HEADS}, NULL, outcome FROM calls WHERE run = ? AND kept = {BY_KEY} AND key = ?"
+_USABLE = "run = ? AND id > ? AND key IS NOT NULL AND source IS NULL AND discarded = 0"
+# Corrections, questions, and calls that happened or may have happened and must not happen again.
+_NEVER_DROPPED = """(attempt = 0 OR extra LIKE '%"corrected":true%'
+    OR kind = 'tool' AND effect IS NULL AND name <> 'now'
+    OR effect = 'once' AND state <> 'failed' OR effect = 'write' AND path IS NULL AND state = 'open')"""
+# Replies, and reads of one file, which a rerun takes only while the file has the same hash.
+_REUSABLE = "state = 'done' AND (kind = 'model' OR effect = 'read' AND hash IS NOT NULL)"
+
+
+def current_calls(journal: Journal, run: Run, *, everything: bool = False) -> Iterable[StoredCall]:
+    """What replay starts from, oldest first. With `everything`, also the records that it would look up by key."""
+    since = run.replay.since
+    if not since:
+        return journal.calls(run.id)
+    taken = f"SELECT source FROM calls WHERE {OF_RUN} AND id > ? AND source <= ?"
+    sql = f"""SELECT {_HEADS} FROM calls WHERE {OF_RUN} AND kept >= {BY_KEY if everything else ALWAYS}
+        UNION SELECT {_HEADS} FROM calls WHERE {OF_RUN} AND id IN ({taken})"""
+    older = sorted(journal.database.read(sql, [run.id, run.id, run.id, since, since]))
+    return chain((StoredCall(*row) for row in older), journal.calls(run.id, after=since))
+
+
+def kept_records(claim: Claim, key: str) -> Iterator[StoredCall]:
+    """The records with this key from before the latest rerun, oldest first, with their outcomes."""
+    return (StoredCall(*row) for row in sorted(claim.database.read(_BY_KEY, (claim.number, key))))
+
+
+def clock(claim: Claim) -> int:
+    """The last position that the run has used."""
+    sql = "SELECT MAX(id), MAX(ended) FROM calls WHERE run = ? AND id > ?"
+    [positions] = claim.database.read(sql, [claim.number, claim.run.replay.since])
+    return max(claim.run.replay.since, *(position or 0 for position in positions))
+
+
+def has_once_calls(claim: Claim) -> bool:
+    """Whether any `once` call was made since the latest rerun."""
+    sql = f"SELECT 1 FROM calls WHERE {_USABLE} AND effect = 'once' LIMIT 1"
+    return bool(claim.database.read(sql, [claim.number, claim.run.replay.since]))
+
+
+def keeping(claim: Claim, since: int) -> list[Statement]:
+    """What marks the records made after `since` that outlive a rerun. All others are then history only."""
+    where = [claim.number, since]
+    # Format 1 recorded PUT, DELETE and MCP calls as plain writes.
+    once = f"UPDATE calls SET effect = 'once' WHERE {_USABLE} AND effect = 'write' AND SUBSTR(name, 1, ?) = ?"
+    remote = [f"{server}__" for server in claim.run.settings.grants.values("mcp")]
+    remote += ["http_request"] if claim.run.settings.grants.values("http") else []
+    kept = f"CASE WHEN {_NEVER_DROPPED} THEN {ALWAYS} ELSE {BY_KEY} END"
+    return [
+        (once, [[*where, len(name), name] for name in remote]),
+        (f"UPDATE calls SET kept = {kept} WHERE {_USABLE} AND ({_NEVER_DROPPED} OR {_REUSABLE})", [where]),
+    ]
+
+
+def prune(claim: Claim, until: int, pruned: list[Attempt]) -> int:
+    """Delete the calls up to that position that no later call took, but for those kept ALWAYS. Returns how many."""
+    taken = "SELECT source FROM calls WHERE run = ? AND id > ? AND source IS NOT NULL"
+    where = f"run = ? AND id <= ? AND COALESCE(kept, 0) <> {ALWAYS} AND id NOT IN ({taken})"
+    values = [claim.number, until] * 2
+    [(count,)] = claim.database.read(f"SELECT COUNT(*) FROM calls WHERE {where}", values)
+    marks = [[dumps(attempt), claim.number, attempt.number] for attempt in pruned]
+    mark = "UPDATE attempts SET body = ? WHERE run = ? AND number = ?"
+    claim.database.write([(f"DELETE FROM calls WHERE {where}", [values]), (mark, marks)], owner=claim.owner)
+    claim.database.shrink()
+    return int(count)

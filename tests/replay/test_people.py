@@ -1,0 +1,109 @@
+"""What waits for a person: a `once` call that may be a repeat, and questions with lasting ids."""
+
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from support.resuming import Resumable
+
+from openprogram import ask_user, for_each, llm, parallel, tool
+from openprogram.errors import Refused
+from openprogram.host import repeats
+from openprogram.tools import http_request
+
+
+@pytest.fixture
+def run(workspace, monkeypatch):
+    monkeypatch.setattr(repeats, "QUIET_SECONDS", 0.5)
+    return Resumable()
+
+
+@pytest.fixture
+def send(tmp_path):
+    log = tmp_path / "sent"
+    log.touch()
+
+    @tool(effect="once")
+    def send(to: str, text: str) -> None:
+        with log.open("a") as file:
+            print(to, text, file=file)
+
+    send.log = lambda: sorted(log.read_text().splitlines())
+    return send
+
+
+@pytest.mark.parametrize(("choice", "sent"), [("skip", []), ("retry", ["bob bob 2"])])
+def test_mail_in_new_words_waits_and_is_settled_for_good(run, send, choice, sent):
+    def mail(*names):
+        return lambda: for_each(names, lambda to: send(to, llm(to)))
+
+    run(mail("ann", "bob"))
+    run.cut_short(mail("ann", "bob"), redo=[2])
+    [entry] = run.last.pending
+    assert (entry["call"], entry["earlier"]) == ("send(to='bob', text='bob 2')", "send(to='bob', text='bob 1')")
+    run.cut_short(mail("ann", "bob"), rerun=True)
+    assert run.last.pending == [entry]
+    run(mail("ann", "bob"), uncertain=choice)
+    run(mail("ann", "bob", "cy"), rerun=True)
+    assert (send.log(), run.last.warnings) == (["ann ann 1", "bob bob 1", *sent, "cy cy 1"], [])
+
+
+def test_other_branches_take_their_calls_first(run, send):
+    run(lambda: send("ann", "hi"))
+    run(lambda: parallel([lambda: send("new", "hi"), lambda: (time.sleep(0.1), send("ann", "hi"))]), rerun=True)
+    assert send.log() == ["ann hi", "new hi"]
+
+
+def test_each_reworded_mail_is_shown_beside_its_own_original(run, send):
+    run(lambda: for_each(["ann", "bob"], lambda to: send(to, "hi")))
+    run.cut_short(lambda: for_each(["bob", "ann"], lambda to: send(to, "hello")), rerun=True)
+    assert [entry["earlier"] for entry in run.last.pending] == [f"send(to='{to}', text='hi')" for to in ("bob", "ann")]
+
+
+def test_keyed_calls_never_pause(run, capsys):
+    send = tool(effect="once", key=lambda to, text: to)(lambda to, text: print(to))
+    run(lambda: send("ann", "hi"))
+    run(lambda: [send("bob", "hi"), send("ann", "hello")], rerun=True)
+    assert capsys.readouterr().out.split() == ["ann", "bob"]
+
+
+@pytest.mark.parametrize("method", ["POST", "PUT", "DELETE"])
+def test_http_write_is_sent_once_whatever_its_token(run, method):
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            received.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            self.send_response(204), self.end_headers()
+
+        do_POST = do_PUT = do_DELETE = answer
+
+    def request(token, text, **key):
+        return http_request(method, f"http://{place}/mail", headers={"Authorization": token}, json=text, **key)
+
+    received = []
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        place = f"127.0.0.1:{server.server_port}"
+        run(lambda: [request("old", "a"), request("old", "b", key=1)], allow=[f"http={place}"])
+        run(lambda: [request("new", "c", key=2), request("new", "a"), request("new", "B", key=1)], rerun=True)
+        server.shutdown()
+    assert received == ['"a"', '"b"', '"c"']
+
+
+def test_answer_by_id_reaches_only_its_question(run):
+    def body():
+        return ask_user("Refund?", ["yes", "no"]), ask_user("Delete the account?", ["yes", "no"])
+
+    run.cut_short(body)
+    [refund] = run.last.pending
+    run.cut_short(body, rerun=True)
+    assert run.last.pending == [refund]
+    for _ in range(2):
+        run.cut_short(body, answers={refund["id"]: "yes"})
+        [delete] = run.last.pending
+        assert delete["question"] == "Delete the account?"
+    with pytest.raises(Refused, match="already has the answer"):
+        run(body, answers={refund["id"]: "no"})
+    with pytest.raises(Refused, match=f"no question with the id 'x'. The pending ones: {delete['id']}"):
+        run(body, answers={"x": "no"})
+    assert run(body, answers={str(delete["id"]): "No"}) == ("yes", "no")

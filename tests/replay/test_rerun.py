@@ -1,0 +1,149 @@
+"""`rerun`: the same program on today's world, paying only for what has changed."""
+
+from pathlib import Path
+
+import pytest
+from support.provider import MockProvider
+from support.resuming import Resumable
+
+import openprogram
+from openprogram import agent, ask_user, for_each, llm, now, scripted, tool
+from openprogram.errors import Refused
+from openprogram.host import manage
+from openprogram.journal import history, open_journal
+from openprogram.testing import ScriptedModel, tool_call
+from openprogram.tools import list_files, read_file, write_file
+
+
+@pytest.fixture
+def run(workspace):
+    return Resumable(allow=["write"])
+
+
+def put(**files):
+    for name, text in files.items():
+        Path(name).write_text(text)
+
+
+def summarise():
+    return for_each(list_files("?"), lambda name: llm(read_file(name)))
+
+
+def test_only_new_prompts_are_paid_for_wherever_their_items_sit(run):
+    put(b="one", c="two", d="three")
+    run(summarise)
+    Path("d").rename("a")
+    put(c="changed", e="new")
+    assert run(summarise, rerun=True) == ["three 1", "one 1", "changed 1", "new 1"]
+    assert (run.last.usage.model_requests, run.last.warnings) == (2, [])
+    assert openprogram.get_run("run").to_json()["reused"].items() >= {"model_requests": 2, "changed_files": 1}.items()
+    put(c="two")
+    assert (run(summarise, rerun=True)[2], len(run.prompts)) == ("two 1", 5)
+
+
+def test_tools_and_the_clock_are_live_but_once_calls_and_answers_are_kept(run, capsys):
+    look, change = tool(effect="read")(lambda: print("look")), tool(lambda: print("change"))
+    pay = tool(effect="once")(lambda: print("pay"))
+
+    def body():
+        return ask_user("Go?"), look(), change(), pay(), now()
+
+    run.cut_short(body)
+    first, second = run(body, answers=["yes"]), run(body, rerun=True)
+    assert (second[0], second[4] > first[4]) == ("yes", True)
+    assert run(body) == second
+    assert capsys.readouterr().out.split() == ["look", "change", "pay", "look", "change"]
+
+
+def test_agent_works_on_todays_files(run):
+    put(a="old")
+    run.model = ScriptedModel(lambda prompt: tool_call("read_file", path="a") if prompt == "read" else f"saw {prompt}")
+    run(lambda: agent("read"))
+    put(a="new")
+    assert (run(lambda: agent("read"), rerun=True), run.prompts) == ("saw new", ["read", "old", "new"])
+
+
+def test_budget_starts_afresh(run):
+    put(a="one")
+    run(summarise, max_calls=1)
+    put(b="two")
+    assert run(summarise, rerun=True) == ["one 1", "two 1"]
+
+
+def test_rerun_that_is_cut_short_resumes_without_reading_its_own_output(run):
+    put(a="x")
+
+    def body(prompt):
+        write_file("a", read_file("a") + "!")
+        return llm(prompt)
+
+    run(lambda: body("first"))
+    put(a="x")
+    run.cut_short(lambda: body("second"), rerun=True, max_calls=0)
+    run(lambda: body("second"), max_calls=1)
+    assert Path("a").read_text() == "x!"
+
+
+def test_what_an_attempt_loads_does_not_grow_with_the_history(run):
+    def loaded():
+        with open_journal() as journal:
+            return len(list(history.current_calls(journal, journal.get("run"))))
+
+    sizes = []
+    for day in range(6):
+        put(a="same", b=f"day {day}")
+        run(summarise, rerun=True)
+        sizes.append(loaded())
+    assert len(set(sizes[1:])) == 1
+
+
+def test_pruning_keeps_once_calls_answers_and_corrections(run, capsys):
+    pay = tool(effect="once", key=lambda name: name)(lambda name: print("pay", name))
+
+    def body():
+        return [(llm(read_file(name)), ask_user(name), pay(name)) for name in list_files()]
+
+    put(a="old")
+    run.cut_short(body)
+    run(body, answers=["yes"])
+    run(body, set={2: "mine"})
+    Path("a").unlink()
+    for _ in range(3):
+        run(body, rerun=True)
+    with open_journal() as journal:
+        attempts, calls = manage.prune(journal, "run", 2)
+        assert (attempts, calls > 10) == (4, True)
+        assert manage.prune(journal, "run", 2) == (0, 0)
+    put(a="old")
+    assert run(body, rerun=True) == [("mine", "yes", None)]
+    assert (capsys.readouterr().out, run.prompts) == ("pay a\n", ["old"])
+
+
+def test_known_id_says_that_its_result_is_stored_and_rerun_takes_arguments(cli):
+    draft = cli.draft("def workflow(task, n=1):\n    return [llm(task), llm(read_file('a')), n]")
+    put(a="old")
+    with MockProvider(lambda request: request.prompt.upper()) as mock:
+        cli("run", draft, "hi", "--id", "r", env=mock.env)
+        put(a="new")
+        stored = cli("run", draft, "hi", "--id", "r", "--json", env=mock.env)
+        again = cli("rerun", "r", "--arg", "n=2", "--json", env=mock.env)
+    assert "openprogram rerun r" in stored.json["warnings"][0]
+    assert "openprogram rerun r" in stored.stderr
+    assert (again.json["result"], mock.prompts) == (["HI", "NEW", 2], ["hi", "old", "new"])
+    assert "1 reused" in again.stderr
+
+
+def test_runs_are_managed_from_python(cli):
+    draft = cli.draft("def workflow(task):\n    return ask_user(llm(task))")
+    with scripted(lambda prompt: f"{prompt}?"):
+        paused = openprogram.run(draft, "one", run_id="r")
+        assert [run.id for run in openprogram.list_runs(status="paused")] == ["r"]
+        assert openprogram.list_runs(before="1d") == []
+        assert openprogram.resume("r", answers={paused.pending[0]["id"]: "yes"}).result == "yes"
+        assert openprogram.rerun("r", arguments={"task": "two"}).pending[0]["question"] == "two?"
+        for wrong in ({"status": "done"}, {"before": "last week"}):
+            with pytest.raises(Refused, match="is not a"):
+                openprogram.list_runs(**wrong)
+        openprogram.remove_run("r")
+        with pytest.raises(Refused, match="no run"):
+            openprogram.get_run("r")

@@ -9,7 +9,7 @@ from typing import Any
 
 from openprogram.core import text as texts
 from openprogram.core.text import count, duration, item_label, money, one_line, printable
-from openprogram.host.advice import next_step
+from openprogram.host.advice import next_step, reuse_line
 from openprogram.journal import Run, Usage
 
 EXIT_CODES = {"completed": 0, "failed": 1, "refused": 2, "paused": 3, "cancelled": 130}
@@ -111,6 +111,7 @@ def standing(run: Run) -> list[str]:
             continue
         options = f" ({' / '.join(entry['options'])})" if entry.get("options") else ""
         lines.append(f"{entry['kind']} {entry['id']}: {entry.get('question') or entry.get('call')}{options}")
+    lines += filter(None, [reuse_line(run)])
     lines.append(f"Run {run.id} {run.status}: {usage_line(run.usage)}")
     return [*lines, *filter(None, [next_step(run)])]
 

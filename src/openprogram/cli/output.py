@@ -111,6 +111,7 @@ def standing(run: Run) -> list[str]:
             continue
         options = f" ({' / '.join(entry['options'])})" if entry.get("options") else ""
         lines.append(f"{entry['kind']} {entry['id']}: {entry.get('question') or entry.get('call')}{options}")
+        lines += [f"  It may repeat the earlier {entry['earlier']}"] if "earlier" in entry else []
     lines += filter(None, [reuse_line(run)])
     lines.append(f"Run {run.id} {run.status}: {usage_line(run.usage)}")
     return [*lines, *filter(None, [next_step(run)])]

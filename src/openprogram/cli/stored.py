@@ -18,21 +18,34 @@ from openprogram.journal.items import batches, flat_item, listed_items
 
 _SHOWN_CALLS = 200
 
+Before = Annotated[
+    str | None, Parameter(help="Only runs that last changed before a date, such as 2026-03-01, or an age, such as 30d.")
+]
 
-def runs(*, limit: int | None = None, cluster: Shared = False, json: Json = False) -> None:
+
+def runs(
+    *,
+    limit: int | None = None,
+    status: str | None = None,
+    before: Before = None,
+    cluster: Shared = False,
+    json: Json = False,
+) -> None:
     """List the stored runs, newest first.
 
     Args:
         limit: How many to list. By default all.
+        status: Only runs with this status, such as failed or paused.
     """
     if limit is not None and limit < 0:
         raise Refused(f"--limit must be at least 0, not {limit}")
     with open_journal(shared=cluster) as journal:
-        found = list(islice(journal.runs(), limit))
+        is_narrowed = status is not None or before is not None
+        found = list(islice(manage.select(journal, status, before) if is_narrowed else journal.runs(), limit))
     if json:
         print_json([_listed(run) for run in found])
     elif not found:
-        say('There are no runs yet. Start one: openprogram do "TASK"')
+        say("No run matches" if is_narrowed else 'There are no runs yet. Start one: openprogram do "TASK"')
     else:
         width = max(len(run.id) for run in found)
         rows = [("RUN", "STATUS", "STARTED", "REQUESTS", "TARGET")]
@@ -169,14 +182,24 @@ def cancel(run: str, /, *, cluster: Shared = False, json: Json = False) -> None:
         print_json(stopped.to_json())
 
 
-def rm(run: str, /, *, cluster: Shared = False, json: Json = False) -> None:
-    """Remove a run with all its records, and what `undo` would need.
+def rm(*runs: str, before: Before = None, cluster: Shared = False, json: Json = False) -> None:
+    """Remove runs with all their records, and what `undo` would need.
 
     Args:
-        run: The run's id.
+        runs: The runs' ids.
     """
+    if bool(runs) == (before is not None):
+        raise Refused("Give the ids of the runs to remove, or --before, but not both")
     with open_journal(shared=cluster) as journal:
-        manage.remove(journal, run)
-    say(f"Run {run} is removed")
+        named = [journal.get(run) for run in dict.fromkeys(runs)]
+        if len(named) > 1 and (busy := [run.id for run in named if run.status == "running"]):
+            raise Refused(f"Run {busy[0]} is running, so nothing was removed. Wait, or: openprogram cancel {busy[0]}")
+        chosen = named or [run for run in manage.select(journal, None, before) if run.status != "running"]
+        for run in chosen:
+            manage.remove(journal, run.id)
+            say(f"Run {run.id} is removed")
+    if not chosen:
+        say("No run is that old")
     if json:
-        print_json({"run": run, "removed": True})
+        removed = [{"run": run.id, "removed": True} for run in chosen]
+        print_json(removed[0] if len(runs) == 1 else removed)

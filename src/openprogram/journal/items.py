@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from openprogram.journal.rows import StoredCall
-from openprogram.journal.store import Journal, parse
+from openprogram.journal.store import OF_RUN, Journal, parse
 from openprogram.journal.views import CallInfo, call_info, latest_executed
 
-_OF_RUN = "run = (SELECT number FROM runs WHERE id = ?)"
 _IDS_AT_ONCE = 200
+_RECENT_ATTEMPTS = 20
 _NEVER = 2**62
 
 
@@ -115,7 +115,7 @@ class Items:
             return
         by_id = {item.id: item for item in self.all}
         for change, text in (("changed", "input || outcome"), ("new", "input")):
-            earlier = f"SELECT {text} FROM calls WHERE {_OF_RUN} AND attempt = ? AND {finished}"
+            earlier = f"SELECT {text} FROM calls WHERE {OF_RUN} AND attempt = ? AND {finished}"
             where = f"attempt = ? AND kind = 'item' AND parent = ? AND {text} NOT IN ({earlier})"
             for (call_id,) in _select(journal, run_id, "id", where, call.attempt, call.id, run_id, before):
                 if call_id in by_id:  # a running batch may have grown since `all` was read
@@ -153,9 +153,10 @@ def flat_item(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def most_finished(journal: Journal, run_id: str, name: str, before: int) -> int:
-    """The most items of the function `name` that one `for_each` finished in an attempt before that one."""
-    where = "attempt < ? AND kind = 'item' AND name = ? AND state = 'done' GROUP BY parent"
-    return max((count for (count,) in _select(journal, run_id, "COUNT(*)", where, before, name)), default=0)
+    """The most items of the function `name` that one `for_each` finished in the few attempts before that one."""
+    where = "attempt >= ? AND attempt < ? AND kind = 'item' AND name = ? AND state = 'done' GROUP BY parent"
+    counts = _select(journal, run_id, "COUNT(*)", where, before - _RECENT_ATTEMPTS, before, name)
+    return max((count for (count,) in counts), default=0)
 
 
 def replies_behind_failed_items(journal: Journal, run_id: str) -> set[int]:
@@ -175,4 +176,4 @@ def with_bodies(journal: Journal, run_id: str, ids: Sequence[int]) -> Iterator[S
 
 
 def _select(journal: Journal, run_id: str, columns: str, where: str, *values: object) -> list[tuple[Any, ...]]:
-    return journal._database.read(f"SELECT {columns} FROM calls WHERE {_OF_RUN} AND {where}", [run_id, *values])
+    return journal.database.read(f"SELECT {columns} FROM calls WHERE {OF_RUN} AND {where}", [run_id, *values])

@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from openprogram.agentic_programming.tasks import watch_loop
 
@@ -120,7 +120,11 @@ async def in_thread(work: Callable[[], T], *, must_finish: bool = False) -> T:
     return result
 
 
-def resolve(value: T | Awaitable[T]) -> T:
+@overload
+def resolve(value: Awaitable[T]) -> T: ...
+@overload
+def resolve(value: T) -> T: ...
+def resolve(value: Any) -> Any:
     """What a user's function returned, awaited if it is awaitable. This blocks the calling thread."""
     if not inspect.isawaitable(value):
         return value
@@ -131,7 +135,7 @@ def resolve(value: T | Awaitable[T]) -> T:
     context = contextvars.copy_context()
     context.run(_waiter.set, None)
     context.run(nesting.set, nesting.get() + 1)
-    ended: Future[T] = Future()
+    ended: Future[Any] = Future()
 
     async def run() -> None:
         try:

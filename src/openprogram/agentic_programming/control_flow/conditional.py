@@ -1,7 +1,7 @@
 """`conditional`: take one of two branches."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from openprogram.agentic_programming._arguments import require_action, require_check
 from openprogram.agentic_programming.bridge import resolve
@@ -11,6 +11,14 @@ from openprogram.agentic_programming.scope import ambient
 T = TypeVar("T")
 
 
+@overload
+def conditional(condition: Check, context: Any = "", *, if_true: Callable[[], T], if_false: Callable[[], T]) -> T: ...
+@overload
+def conditional(condition: Check, context: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T: ...
+@overload
+def conditional(
+    condition: Check, context: Any = "", if_true: Callable[[], T] | None = None, if_false: Callable[[], T] | None = None
+) -> T | str: ...
 @ambient
 def conditional(
     condition: Check, context: Any = "", if_true: Callable[[], T] | None = None, if_false: Callable[[], T] | None = None

@@ -27,8 +27,13 @@ def test_a_history_holds_tool_calls_and_survives_json():
     with scripted(["many", "8"]) as second:
         assert llm("And again?", history=history, system="Be kind", output=int) == 8
     assert [(turn["role"], turn["content"]) for turn in history] == [
-        ("user", "Twice 2?"), ("assistant", ""), ("tool", "4"), ("assistant", "4"), ("user", "And again?"), ("assistant", "8"),
-    ]  # fmt: skip
+        ("user", "Twice 2?"),
+        ("assistant", ""),
+        ("tool", "4"),
+        ("assistant", "4"),
+        ("user", "And again?"),
+        ("assistant", "8"),
+    ]
     assert second.requests[0].messages[1:4] == first.requests[1].messages[1:]
     assert second.requests[0].messages[0].text.startswith("Be kind")
 

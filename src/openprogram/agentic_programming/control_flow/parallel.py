@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 from openprogram.agentic_programming._arguments import require_action, require_count
 from openprogram.agentic_programming.bridge import resolve
@@ -18,10 +18,21 @@ T = TypeVar("T")
 MAX_THREADS = 256
 
 
+@overload
+def parallel(
+    actions: Iterable[Callable[[], T]],
+    *,
+    max_concurrency: int | None = None,
+    return_exceptions: Literal[False] = False,
+) -> list[T]: ...
+@overload
+def parallel(
+    actions: Iterable[Callable[[], T]], *, max_concurrency: int | None = None, return_exceptions: bool
+) -> list[T | Exception]: ...
 @ambient
 def parallel(
-    actions: Iterable[Callable[[], T]], *, max_concurrency: int | None = None, return_exceptions: bool = False
-) -> list[T]:
+    actions: Iterable[Callable[[], Any]], *, max_concurrency: int | None = None, return_exceptions: bool = False
+) -> list[Any]:
     """The results of all `actions`, in their order.
 
     If some raise, the others still finish. Then the first error is raised or, with `return_exceptions`, each stands

@@ -214,8 +214,8 @@ def test_awaitable_is_never_a_pass():
     async def never():
         return False
 
-    with pytest.raises(TypeError, match="awaitable"):
-        judge(lambda text: (never(), "why"), "a")
+    assert judge(lambda text: (never(), "why"), "a") == Verdict(False, "why")
+    assert not judge(lambda text: never(), "a").holds
 
 
 @pytest.mark.parametrize("formula", ["", "nonsense(", 'format("xml")', 'count("modules") >= 5', None])

@@ -1,6 +1,5 @@
 """Verdicts and choices. Each is one `llm` checkpoint, however many requests it takes."""
 
-import inspect
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -8,6 +7,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, cast
 
+from openprogram.agentic_programming.bridge import resolve
 from openprogram.agentic_programming.judging.evidence import Evidence
 from openprogram.agentic_programming.judging.openings import request
 from openprogram.agentic_programming.judging.reading import Decision, Verdict, decide
@@ -24,7 +24,7 @@ _NO_EVIDENCE = Evidence()
 def judge(check: Check, value: Any, *, evidence: Evidence = _NO_EVIDENCE, model: str | None = None) -> Verdict:
     """Whether the check holds for the value. `evidence` is the tool calls behind it."""
     if callable(check):
-        return _verdict_of(check(value))
+        return _verdict_of(resolve(check(value)))
     return _judge(check, as_text(value), evidence, model)
 
 
@@ -32,11 +32,7 @@ def _verdict_of(returned: object) -> Verdict:
     """A callable check returns whether it holds, or that and a reason."""
     holds, reason = returned, ""
     if isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], str):
-        holds, reason = returned
-    if inspect.isawaitable(holds):
-        if inspect.iscoroutine(holds):
-            holds.close()
-        raise TypeError("The check returned an awaitable, not a verdict. Make it an ordinary function")
+        holds, reason = resolve(returned[0]), returned[1]
     return Verdict(bool(holds), reason or ("The check passed." if holds else "The check returned false."))
 
 

@@ -1,8 +1,9 @@
 """The embedded model: SmolLM3-3B, or any GGUF file, served by llama.cpp in a child process."""
 
 from openprogram.embedded.engine.provider import LocalProvider
+from openprogram.embedded.engine.weights import DEFAULT
 
-__all__ = ["LocalProvider", "cpu_seconds"]
+__all__ = ["DEFAULT", "LocalProvider", "cpu_seconds"]
 
 
 def cpu_seconds() -> float:

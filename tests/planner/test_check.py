@@ -7,7 +7,7 @@ import pytest
 
 from openprogram.core.grants import Grants
 from openprogram.planner import check_draft, lint
-from openprogram.planner.plan import prompt_file
+from openprogram.planner.conversation import instructions
 from openprogram.planner.reply import find_code, find_redo
 
 PROGRAM = "def workflow():\n    return 1\n"
@@ -24,7 +24,6 @@ def draft(body):
         ("def workflow(:\n  pass", "line 1: SyntaxError"),
         ("return 1", "line 1: SyntaxError"),
         ("def main():\n  def workflow(): pass", "no `def workflow():`"),
-        ("async def workflow(): pass", "cannot be async"),
         ("def workflow(task): pass", "line 1: workflow() is called with no arguments"),
         ("@agentic_function\ndef workflow(*, task): pass", "line 2: workflow() is called with no arguments"),
         (draft("x = 1\nreturn json.dumps(x)"), "line 3: NameError: json is not defined. Add `import json`"),
@@ -53,6 +52,7 @@ def test_mistake_is_named(code, expected):
     [
         "def workflow(folder='docs', *, limit=3, **more): return folder",
         "def main(): pass\nworkflow = main",
+        "from openprogram import aio\nasync def workflow(): return await aio.llm('a')",
         draft("return later()") + "\ndef later(): return [y for x in 'ab' if (y := x)]",
         "def setup():\n    global cache\n    cache = {}\n" + draft("setup()\nreturn cache, __file__"),
         "class A:\n    x = 1\n    y = x + 1\n    def f(self): return super().f(), __class__\n" + PROGRAM,
@@ -69,7 +69,7 @@ def test_mistake_is_named(code, expected):
         draft("return llm(*['a'], **{}), conditional('a', 'b', None, lambda: 1), tool(len)"),
         "import functools\n" + draft("return parallel([functools.partial(llm, 'a'), now, tool(now)])"),
         draft("return '\\d' is 1"),
-        find_code(prompt_file("instructions.md")),
+        find_code(instructions()),
     ],
 )
 def test_valid_program_passes(code, recwarn):

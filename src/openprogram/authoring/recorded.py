@@ -3,31 +3,37 @@
 import contextlib
 import json
 import posixpath
+import re
 from dataclasses import dataclass, replace
 
-from openprogram.authoring.lifting import Lifted
 from openprogram.authoring.rehearsal import Scene
-from openprogram.core.grants import Grants
 from openprogram.core.settings import Settings
-from openprogram.errors import Refused, ToolError
+from openprogram.errors import Refused
 from openprogram.journal import Journal, views
 from openprogram.planner.look import look_at
-from openprogram.tools.workspace import Workspace
 
-_FILE_TOOLS = ("list_files", "read_file", "search_files", "write_file", "edit_file")
+_FILE_TOOLS = (
+    *("list_files", "read_file", "read_pages", "read_table", "search_files", "find_passages", "query"),
+    *("write_file", "write_table", "edit_file"),
+)
+_NOT_TEXT = re.compile("^%PDF|[\0\udc80-\udcff]")
 _MAX_SCENE_CHARACTERS = 200_000
 _MAX_WORKSPACE_FILES = 20
 
 
 @dataclass(frozen=True)
 class Solved:
-    """A draft that completed. `tools` are the names of all that it called, its agents' calls included."""
+    """A draft that completed. `tools` are the names of all that it called, its agents' calls included.
+
+    `given_task` says that the run passed the task to the draft, as its first argument.
+    """
 
     task: str
     code: str
     settings: Settings
     tools: frozenset[str]
     scene: Scene
+    given_task: bool
 
 
 def read_solved(journal: Journal, run_id: str) -> Solved:
@@ -38,7 +44,7 @@ def read_solved(journal: Journal, run_id: str) -> Solved:
         raise Refused(f"Run {run_id} ran inside a Python program, so it has no draft. Start with `openprogram init`.")
     attempts = journal.attempts(run_id)
     number = views.latest_executed(attempts)
-    code = next((attempt.code for attempt in attempts if attempt.number == number), None)
+    code = attempts[-1].code if attempts[-1].number == number else None
     if run.status != "completed" or not code:
         state = "only planned" if run.status == "completed" else run.status
         raise Refused(
@@ -47,36 +53,51 @@ def read_solved(journal: Journal, run_id: str) -> Solved:
     first_argument = next((value for value in [*run.target.args, run.target.arguments.get("task")] if value), "")
     task = run.target.name if run.target.kind == "task" else str(first_argument)
     scene, tools, size = Scene(), set(), 0
+    planning = set()  # the ids of the Planner's own calls
     for call in journal.calls(run_id, number, bodies=True):
-        tools |= {call.name} if call.kind == "tool" else set()
+        if call.kind == "plan" or call.parent in planning:
+            planning.add(call.id)
+            continue
+        tools |= {call.name} if call.kind == "tool" and (call.key or call.source) else set()
         if call.state != "done" or call.kind not in ("tool", "llm", "agent") or size > _MAX_SCENE_CHARACTERS:
             continue
         size += len(call.input or "") + len(call.outcome or "")
         _add_to(scene, views.call_info(call))
     scene.arguments.update(run.target.arguments)
-    return Solved(task, code, run.settings, frozenset(tools), scene if size <= _MAX_SCENE_CHARACTERS else Scene())
+    return Solved(
+        task,
+        code,
+        run.settings,
+        frozenset(tools),
+        scene if size <= _MAX_SCENE_CHARACTERS else Scene(),
+        bool(run.target.args),
+    )
 
 
-def first_scene(lifted: Lifted, task: str, settings: Settings, solved: Solved | None) -> Scene:
+def real_scene(source: str, task: str, settings: Settings, solved: Solved | None) -> Scene:
     """The first task as it really was, for a workflow that made-up text does not satisfy."""
     scene = solved.scene if solved else Scene()
-    first = {value.name: value.text for value in lifted.values if value.in_task}
-    files = _named_files((solved.settings if solved else settings).workspace, f"{task} {lifted.source}")
-    return replace(scene, arguments={"task": task, **scene.arguments, **first}, files=files | scene.files)
+    on_disk = _named_files((solved.settings if solved else settings).workspace, f"{task} {source}")
+    # What the run read counts, since it may have changed the file since. But it read a document only as text.
+    documents = {path: content for path, content in on_disk.items() if _NOT_TEXT.search(content)}
+    return replace(scene, arguments={"task": task, **scene.arguments}, files=on_disk | scene.files | documents)
 
 
 def _named_files(folder: str, text: str) -> dict[str, str]:
     """A few files that the text names, or whose folder it names: plain Python's reads leave no record."""
-    workspace, files, room = Workspace(folder, Grants()), {}, _MAX_SCENE_CHARACTERS
+    files, room = {}, _MAX_SCENE_CHARACTERS
     found = look_at(folder, text).files if posixpath.isdir(folder) else []
     named = [
         path for path in found if path in text or (posixpath.dirname(path) or f"*{posixpath.splitext(path)[1]}") in text
     ]
     for path in sorted(named, key=lambda path: path not in text)[:_MAX_WORKSPACE_FILES]:
-        with contextlib.suppress(OSError, ToolError):
-            content = workspace.read(workspace.resolve(path))
-            files[path] = content if len(content) <= room else content[: content.rfind("\n", 0, room // 10) + 1]
-            room -= len(files[path])
+        with contextlib.suppress(OSError), open(posixpath.join(folder, path), "rb") as file:
+            content = file.read(room + 1).decode(errors="surrogateescape")
+            if len(content) > room or file.read(1):
+                content = "" if _NOT_TEXT.search(content) else content[: content.rfind("\n", 0, room // 10) + 1]
+            if content:
+                files[path] = content
+                room -= len(content)
     return files
 
 

@@ -1,10 +1,8 @@
-"""Write a package's tests by playing it against a stand-in model, and see that they fail when it is broken."""
+"""Write a package's tests by running it against a stand-in model."""
 
 import ast
 import copy
-import os
 import pprint
-import re
 import zlib
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -12,12 +10,12 @@ from typing import Any
 from openprogram.authoring.checks import check_snapshot
 from openprogram.authoring.confinement import run_confined
 from openprogram.authoring.lifecycle import Report, bundle_for_tests, run_tests, verify
-from openprogram.authoring.lifting import Lifted
 from openprogram.authoring.scaffold import fill, with_files
-from openprogram.authoring.values import Value
+from openprogram.authoring.wrapping import names_in
 from openprogram.core.settings import Settings
+from openprogram.core.text import one_line
 from openprogram.packages.snapshot import Snapshot
-from openprogram.packages.source import is_test, parse
+from openprogram.packages.source import entry, is_test, parse
 
 MAIN_TESTS = "tests/test_workflow.py"
 _SECOND_TESTS = "tests/test_rehearsal.py"
@@ -26,69 +24,80 @@ _STAMP = b"# Generated. `openprogram revise` writes this file anew, unless you h
 
 @dataclass(frozen=True)
 class Scene:
-    """What a workflow is played with. Whatever else it asks for is made up.
-
-    `replies` are by prompt and `returns` by tool. `task_alone` are arguments that leave the others to the task.
-    """
+    """The data that a workflow is run on, with `replies` by prompt and `returns` by tool. All else is made up."""
 
     arguments: dict[str, Any] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     replies: dict[str, Any] = field(default_factory=dict)
     returns: dict[str, Any] = field(default_factory=dict)
-    task_alone: dict[str, Any] = field(default_factory=dict)
 
 
-def sample_scene(lifted: Lifted) -> Scene:
-    """Values that the first task did not have, so a literal left behind would show."""
-    samples = {value.name: _sample(value) for value in lifted.values if value.in_task}
-    if not samples:
-        return Scene()
-    task = re.sub(r"<(\w+)>", lambda slot: str(samples.get(slot[1], slot[0])), lifted.wording)
-    ending = next((os.path.splitext(value.text)[1] for value in lifted.values if value.kind == "pattern"), "") or ".txt"
-    inputs = [samples[value.name] for value in lifted.values if value.kind == "folder" and value.name != "output_dir"]
-    paths = [f"{folder}/{stem}{ending}" for folder in inputs for stem in ("first", "second")]
-    files = {} if "list_files" in lifted.source else {path: f"The text of {path}.\n" for path in paths}
-    return Scene({"task": task, **samples}, files, task_alone={"task": task})
+def tested(
+    snapshot: Snapshot,
+    scenes: list[Scene],
+    settings: Settings,
+    *,
+    with_data: bool = False,
+    may_be_unplayable: bool = False,
+) -> tuple[Snapshot, Report]:
+    """The package with fresh generated tests beside any others, and whether the whole is fit to commit.
 
-
-def tested(snapshot: Snapshot, scenes: list[Scene], settings: Settings) -> tuple[Snapshot, Report]:
-    """The package with fresh generated tests beside any others, and whether the whole is fit to commit."""
+    The scenes after the first hold the user's data, which enters a test only `with_data`. Code that fits no scene
+    passes only if it has other tests, or `may_be_unplayable` because it is known to have worked.
+    """
+    name = snapshot.name
     kept = {path: content for path, content in snapshot.files.items() if not is_generated(content)}
     snapshot = replace(snapshot, files=kept)
     if problems := check_snapshot(snapshot).problems:
-        return snapshot, Report(snapshot.name, problems)
+        return snapshot, Report(name, problems)
     path = next(path for path in (MAIN_TESTS, _SECOND_TESTS, "tests/test_generated.py") if path not in kept)
+    played = _play(snapshot, path, scenes, settings)
+    if crash := played.get("crash"):
+        return snapshot, Report(name, [f"{name} crashes when every judgment is NO: {_last_line(crash)}"], output=crash)
+    text, error, warnings = "", str(played.get("error", "")), []
+    if raised := played.get("raises"):
+        warnings.append(f"{name} raises {raised} when every judgment is NO.")
+    if "cases" in played and (with_data or not played["scene"]):
+        scene = replace(scenes[played["scene"]], files=played["files"], returns=played["returns"])
+        text = _test_file(name, scene, played["other_reply"], _test_methods(played["cases"]))
+        if played["scene"]:
+            warnings.append(f"{path} holds your own files or replies. Read it before you share the package.")
+    elif any(is_test(other) and "/test" in other and other.endswith(".py") for other in kept):
+        warnings.append(f"No tests were generated, since {name} fails on made-up data: {_last_line(error)}")
+    elif ("cases" in played or may_be_unplayable) and _wraps_a_draft(snapshot):
+        text = fill("test_entry", name=name)
+        hint = " With --with-data, tests hold your own files and replies instead." if "cases" in played else ""
+        warnings.append(f"{name} fails on made-up data ({_last_line(error)}), so only its entry is tested.{hint}")
+    else:
+        problem = f"{name} fails when it is run on made-up files against a stand-in model."
+        return snapshot, Report(name, [problem], output=error)
+    if text:
+        snapshot = with_files(snapshot, {path: (_STAMP % zlib.crc32(text.encode(errors="replace"))).decode() + text})
+    report = verify(snapshot, settings)
+    if report.ok and not text and run_tests(_broken(snapshot), settings).ok:
+        report = Report(name, [f"The tests of {name} still pass when its entry does nothing, so they prove nothing."])
+    return snapshot, replace(report, warnings=[*report.warnings, *warnings])
+
+
+def has_only_entry_test(snapshot: Snapshot) -> bool:
+    return any(is_generated(content) and b"class EntryTest" in content for content in snapshot.files.values())
+
+
+def _play(snapshot: Snapshot, path: str, scenes: list[Scene], settings: Settings) -> dict[str, Any]:
+    """The report of `confined/rehearse.py`."""
     blank = with_files(snapshot, {path: _test_file(snapshot.name, Scene(), "", "")})
     module = f"workflows.{snapshot.name}.{path.removesuffix('.py').replace('/', '.')}"
     job = {"module": module, "scenes": [asdict(scene) for scene in scenes]}
     ending = run_confined("rehearse", bundle_for_tests(blank, settings), snapshot.name, settings, job)
-    played, warnings = ending.report, []
-    if "cases" in played:
-        scene = replace(scenes[played["scene"]], files=played["files"], returns=played["returns"])
-        text = _test_file(snapshot.name, scene, played["other_reply"], _test_methods(played["cases"]))
-        snapshot = with_files(snapshot, {path: (_STAMP % zlib.crc32(text.encode(errors="replace"))).decode() + text})
-        if played["scene"]:
-            warnings = [f"{path} holds your own files or replies. Read it before you share the package."]
-    elif not any(is_test(other) and "/test" in other and other.endswith(".py") for other in kept):
-        problem = f"{snapshot.name} fails when it is played on sample files against a stand-in model."
-        return snapshot, Report(snapshot.name, [problem], output=str(played.get("error") or ending.output))
-    report = verify(snapshot, settings)
-    if report.ok and run_tests(_broken(snapshot), settings).ok:
-        problem = f"The tests of {snapshot.name} still pass when its entry does nothing, so they prove nothing."
-        report = Report(snapshot.name, [problem])
-    return snapshot, replace(report, warnings=[*report.warnings, *warnings])
+    return ending.report or {"error": ending.output}
 
 
-def _sample(value: Value) -> str | int:
-    if value.kind == "number":
-        return int(value.text) + 1
-    ending = os.path.splitext(value.text)[1]
-    samples = {
-        "folder": f"sample_{value.name}",
-        "path": f"sample_{value.name}{ending}",
-        "url": "https://sample.example/",
-    }
-    return samples.get(value.kind, f"sample {value.name}")
+def _wraps_a_draft(snapshot: Snapshot) -> bool:
+    return "workflow" in names_in(entry(snapshot))
+
+
+def _last_line(text: str) -> str:
+    return one_line(text.strip().rpartition("\n")[2], 200)
 
 
 def is_generated(content: bytes) -> bool:
@@ -112,12 +121,14 @@ def _test_file(name: str, scene: Scene, other_reply: str, methods: str) -> str:
 
 def _test_methods(cases: dict[str, Any]) -> str:
     lines: list[str] = []
-    seen = []
     for title, (arguments, agree, outcome) in cases.items():
-        if outcome and (arguments, outcome) not in seen:
-            seen.append((arguments, outcome))
-            lines += ["", f"    def test_{title}(self):", f"        arguments = {_source(arguments, 12)}"]
-            lines.append(f"        did = play(arguments{'' if agree else ', agree=False'})")
+        play = f"play(arguments{'' if agree else ', agree=False'})"
+        lines += ["", f"    def test_{title}(self):", f"        arguments = {_source(arguments, 12)}"]
+        if isinstance(outcome, str):
+            lines += ["        with self.assertRaises(BaseException) as caught:", f"            {play}"]
+            lines.append(f"        self.assertEqual(type(caught.exception).__name__, {outcome!r})")
+        else:
+            lines.append(f"        did = {play}")
             lines += [f'        self.assertEqual(did["{key}"], {_source(value, 12)})' for key, value in outcome.items()]
     return "\n".join([*lines, ""])
 

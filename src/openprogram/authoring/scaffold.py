@@ -1,18 +1,23 @@
 """The files of a package that need no model."""
 
-import json
+import ast
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib import resources
 from string import Template
+from typing import Any
 
-from openprogram.authoring.lifting import Lifted
-from openprogram.authoring.syntax import names_in
+import tomlkit
+
+from openprogram.authoring.wrapping import find_function, names_in
+from openprogram.core.grants import Grants
 from openprogram.errors import Refused
-from openprogram.packages.manifest import Manifest
+from openprogram.packages.manifest import ENTRY_POINTS, Manifest, read_manifest
 from openprogram.packages.snapshot import Snapshot
 from openprogram.packages.source import entry, parameters, parse
+
+_PARAMETER_TABLE = re.compile(r"## Parameters\n\n\| Name \| Type \| If left out \|\n(\|.*\n)+")
 
 
 def fill(template: str, /, **values: str) -> str:
@@ -31,89 +36,71 @@ def starter(name: str, description: str) -> Snapshot:
     if any(name in names_in(parse(fill(template, name="__"), path)) for path, template in templates.items()):
         raise Refused(f"A new package's own code uses the name {name}. Choose another name.")
     files = {path: fill(template, name=name) for path, template in templates.items()}
-    return _laid_out(manifest, files, "Explain what a checkpoint is")
+    return package(manifest, files, "Explain what a checkpoint is")
 
 
-def package(manifest: Manifest, lifted: Lifted, task: str) -> Snapshot:
-    """A package around a lifted workflow, as yet without tests."""
-    files = {"workflow.py": lifted.source}
-    stated = [value for value in lifted.values if value.in_task]
-    inputs = [value for value in stated if not value.name.startswith("out")]
-    if stated:
-        files["helpers/__init__.py"] = ""
-        files["helpers/arguments.py"] = fill(
-            "arguments",
-            wording=repr(lifted.wording),
-            names=_listed(value.name for value in stated),
-            folders=_listed(value.name for value in inputs if value.kind == "folder"),
-            files=_listed(value.name for value in inputs if value.kind == "path"),
-        )
-    return _laid_out(manifest, files, task or "TASK")
-
-
-def parameter_section(snapshot: Snapshot) -> str:
-    from_task = re.findall(r"""from_task\(task, ["'](\w+)""", snapshot.files["workflow.py"].decode(errors="replace"))
-    rows = ["## Parameters", "", "| Name | Type | If left out |", "|---|---|---|"]
-    for parameter in parameters(entry(snapshot)):
-        default = f"`{parameter.default}`" if parameter.default else "It is required."
-        cells = [
-            f"`{parameter.name}`",
-            f"`{parameter.annotation}`" if parameter.annotation else "",
-            "It is taken from `task`." if parameter.name in from_task else default,
-        ]
-        rows.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
-    return "\n".join(rows) + "\n"
-
-
-def with_permissions(pyproject: str, permissions: Sequence[str]) -> str:
-    """The text of a pyproject.toml, asking for these permissions."""
-    line = f"permissions = {_listed(permissions)}"
-    changed, count = re.subn(r"(?ms)^permissions\s*=\s*\[.*?\]\s*?$", lambda _: line, pyproject, count=1)
-    if count:
-        return changed
-    if "[tool.openprogram]" in pyproject:
-        return pyproject.replace("[tool.openprogram]", f"[tool.openprogram]\n{line}", 1)
-    return f"{pyproject.rstrip()}\n\n[tool.openprogram]\n{line}\n"
-
-
-def _laid_out(manifest: Manifest, files: dict[str, str], task: str) -> Snapshot:
+def package(manifest: Manifest, files: dict[str, str], example_task: str) -> Snapshot:
+    """A whole package around these files. Without a description, it takes the first line of the entry's docstring."""
     name = manifest.name
-    pyproject = fill(
-        "pyproject",
-        name=name,
-        key=name if name.isascii() else f'"{name}"',
-        version=manifest.version,
-        description=_quoted(manifest.description),
-        dependencies=_listed(manifest.dependencies),
-        permissions=_listed(manifest.permissions),
-    )
-    layout = {
-        ".gitignore": "__pycache__/\n",
-        "__init__.py": f'from .workflow import {name}\n\n__all__ = ["{name}"]\n',
-        "pyproject.toml": pyproject,
-    }
+    layout = {".gitignore": "__pycache__/\n", "__init__.py": f'from .workflow import {name}\n\n__all__ = ["{name}"]\n'}
     snapshot = with_files(Snapshot(name, "", {}), {**layout, **files})
-    required = [parameter.name for parameter in parameters(entry(snapshot))[1:] if parameter.default is None]
-    allowed = [*manifest.permissions, *(f"dep={dependency}" for dependency in manifest.dependencies)]
+    function = entry(snapshot)
+    description = manifest.description or (ast.get_docstring(function) or f"The workflow {name}.").partition("\n")[0]
+    description = "".join(character if character.isprintable() else " " for character in description)
+    project = {
+        "name": name,
+        "version": manifest.version,
+        "description": description,
+        "dependencies": manifest.dependencies,
+        "entry-points": {ENTRY_POINTS: {name: f"workflows.{name}:{name}"}},
+    }
+    pyproject = tomlkit.dumps({"project": project, "tool": {"openprogram": {"permissions": manifest.permissions}}})
+    required = [parameter.name for parameter in parameters(function)[1:] if parameter.default is None]
     words = [
-        *("openprogram", "run", name, task),
+        *("openprogram", "run", name, example_task),
         *(word for parameter in required for word in ("--arg", f"{parameter}={parameter.upper()}")),
-        *(word for permission in allowed for word in ("--allow", permission)),
+        *(word for permission in manifest.missing(Grants()) for word in ("--allow", permission)),
     ]
     readme = fill(
         "readme",
         name=name,
-        description=re.sub(r"<(\w+)>", r"`<\1>`", manifest.description),
+        description=re.sub(r"<(\w+)>", r"`<\1>`", description),
         command=shlex.join(words),
-        parameters=parameter_section(snapshot),
+        parameters=_parameter_table(snapshot),
     )
-    return with_files(snapshot, {"README.md": readme})
+    return with_files(snapshot, {"pyproject.toml": pyproject, "README.md": readme})
 
 
-def _quoted(text: str) -> str:
-    """A string as both TOML and Python read it."""
-    return json.dumps("".join(char if char.isprintable() else " " for char in text), ensure_ascii=False)
+def next_version(snapshot: Snapshot, permissions: Sequence[str], dependencies: Sequence[str]) -> Snapshot:
+    """The package with its patch version raised, any new kind of request added, and its README's table up to date."""
+    document: Any = tomlkit.parse(snapshot.files["pyproject.toml"].decode("utf-8-sig"))
+    manifest, project = read_manifest(snapshot), document["project"]
+    if version := re.match(r"(\d+\.\d+\.)(\d+)", manifest.version):
+        project["version"] = f"{version[1]}{int(version[2]) + 1}{manifest.version[version.end() :]}"
+    asked = manifest.missing(Grants())
+    kinds = {permission.partition("=")[0] for permission in asked}
+    if more := [permission for permission in permissions if permission not in (*asked, *kinds)]:
+        options = document.setdefault("tool", tomlkit.table(True)).setdefault("openprogram", tomlkit.table())
+        options.setdefault("permissions", tomlkit.array()).extend(more)
+    if more := [name for name in dependencies if f"dep={name}" not in asked]:
+        project.setdefault("dependencies", tomlkit.array()).extend(more)
+    files = {"pyproject.toml": tomlkit.dumps(document)}
+    readme = snapshot.files.get("README.md", b"").decode(errors="replace")
+    if _PARAMETER_TABLE.search(readme):
+        files["README.md"] = _PARAMETER_TABLE.sub(lambda _: _parameter_table(snapshot), readme, count=1)
+    return with_files(snapshot, files)
 
 
-def _listed(texts: Iterable[str]) -> str:
-    return f"[{', '.join(map(_quoted, texts))}]"
+def _parameter_table(snapshot: Snapshot) -> str:
+    function = entry(snapshot)
+    wrapped = find_function(parse(snapshot.files["workflow.py"], "workflow.py"), "workflow")
+    first_values = {parameter.name: parameter.default for parameter in parameters(wrapped)} if wrapped else {}
+    rows = ["## Parameters", "", "| Name | Type | If left out |", "|---|---|---|"]
+    for parameter in parameters(function):
+        default = f"`{parameter.default}`" if parameter.default else "It is required."
+        if parameter.default == "None" and "from_task" in names_in(function):
+            first_value = first_values.get(parameter.name)
+            default = "It is taken from `task`." + (f" With no task it is `{first_value}`." if first_value else "")
+        cells = [f"`{parameter.name}`", f"`{parameter.annotation}`" if parameter.annotation else "", default]
+        rows.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
+    return "\n".join(rows) + "\n"

@@ -1,101 +1,102 @@
-"""The Planner as author: `create`, `save` and `revise`. Each commits only what has passed."""
+"""`create`, `save` and `revise`. Each commits only what has passed its check and its tests."""
 
-import ast
 import contextlib
 import itertools
 import os
 import re
-import sys
-from collections.abc import Callable, Iterator, Mapping
+import tempfile
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from openprogram.agentic_programming.namespace import draft_namespace
+from openprogram import sandbox
 from openprogram.authoring import scaffold
-from openprogram.authoring.conversation import Conversation, Proposal
 from openprogram.authoring.lifecycle import Report
-from openprogram.authoring.lifting import as_module, lift
-from openprogram.authoring.recorded import Solved, first_scene, read_solved
-from openprogram.authoring.rehearsal import MAIN_TESTS, Scene, is_generated, sample_scene, tested
-from openprogram.authoring.syntax import names_in
+from openprogram.authoring.recorded import Solved, read_solved, real_scene
+from openprogram.authoring.rehearsal import MAIN_TESTS, Scene, has_only_entry_test, is_generated, tested
+from openprogram.authoring.requests import dependencies_used, permissions_used
+from openprogram.authoring.wrapping import as_module, find_function, first_task_of
+from openprogram.core.advice import advice_of
 from openprogram.core.grants import Grants
+from openprogram.core.plugin import own_planner
+from openprogram.core.protocol import Failure
 from openprogram.core.settings import Settings
 from openprogram.core.text import one_line
-from openprogram.errors import ModelError, Refused, Stop
+from openprogram.errors import Refused
+from openprogram.host.drive import drive
 from openprogram.host.events import Listener
-from openprogram.host.in_process import command_runtime
+from openprogram.host.in_process import script
 from openprogram.host.model_pool import ModelPool
-from openprogram.journal import ErrorInfo, open_journal
-from openprogram.packages.manifest import PROVIDED, Manifest, read_manifest
+from openprogram.host.planning import Author
+from openprogram.host.prepare import MAX_TASK_CHARACTERS, check_machine
+from openprogram.journal import Attempt, Target, open_journal
+from openprogram.packages.bundle import unapproved
+from openprogram.packages.manifest import Manifest, read_manifest
 from openprogram.packages.repository import commit_snapshot, create_repository, require_unused
-from openprogram.packages.snapshot import Snapshot, catalog_folder, committed, has_uncommitted_edits, package_folder
+from openprogram.packages.snapshot import Snapshot, catalog_folder, committed, has_uncommitted_edits
 from openprogram.packages.source import entry, parameters, parse
-from openprogram.planner import FailedAttempt, Plan, write_plan
-from openprogram.planner.look import look_at
-from openprogram.sandbox import backends
+from openprogram.planner.needs import unstated_needs
+from openprogram.planner.plan import PackageBrief, Plan
 
 Candidate = tuple[Snapshot | None, Report]
-Propose = Callable[[str | None], Proposal]
+Build = Callable[[Plan], Candidate]
 
-_NEEDS = {"write_file": "write", "edit_file": "write", "run_command": "shell", "fetch_url": "http"}
-_WRITES_ITSELF = re.compile(r"""\.write_(text|bytes)\(|\bopen\([^)\n]*,\s*(mode=)?["'][wax]|\bshutil\.(copy|move)""")
-_MAX_REQUEST_CHARACTERS = 100_000
 _MAX_SHOWN_CHARACTERS = 60_000
+_ADD_PARAMETERS = "Make each value that the task states a parameter of workflow(). Change nothing else."
+_COMMON_WORDS = ("which", "what", "each", "that", "this", "with", "from", "into", "please")
 
 
-def create_package(task: str, name: str | None, given: Mapping[str, Any], on_event: Listener | None = None) -> Report:
+def create_package(
+    task: str, name: str | None, given: Mapping[str, Any], on_event: Listener | None = None, *, with_data: bool = False
+) -> Report:
     """Have the Planner write a package for tasks like this one. `given` are settings, as flags would give them."""
     _require_text("task", task)
     settings = Settings.load(given)
     chosen = _name_for(task) if name is None else name
     require_unused(chosen)
 
-    def build(proposal: Proposal) -> Candidate:
-        return _new_package(proposal, chosen, task, settings)
+    def build(plan: Plan) -> Candidate:
+        return _new_package(plan, chosen, task, settings, with_data)
 
-    with _planner(f"create {chosen}", given, on_event):
-        if settings.planner_is_embedded:
-            propose = _drafting(task)
-        else:
-            files = look_at(settings.workspace, task).describe(task)
-            request = scaffold.fill("planner_create", task=task, files=files)
-            propose = Conversation(chosen, task, request, settings.grants).propose
-        candidate = _until_it_passes(chosen, propose, build, settings.max_revisions)
+    candidate = _ask_planner(f"create {chosen}", task, PackageBrief(chosen), build, settings, on_event)
     return _commit_new(candidate, f"Create {chosen}")
 
 
 def save_run(
-    run_id: str, name: str, given: Mapping[str, Any], on_event: Listener | None = None, *, planner: bool = True
+    run_id: str,
+    name: str,
+    given: Mapping[str, Any],
+    on_event: Listener | None = None,
+    *,
+    planner: bool = True,
+    with_data: bool = False,
 ) -> Report:
-    """Turn a completed run's draft into a package.
-
-    A hosted Planner, if one is set, is asked to generalise it. Without one, or if its version does not pass, Python
-    lifts the draft alone.
-    """
+    """Wrap a completed run's draft as a package. A hosted Planner is asked only to give parameters to one with none."""
     require_unused(name)
     with open_journal() as journal:
         solved = read_solved(journal, run_id)
-    settings = Settings.load(given)
     approved = [f"dep={dependency}" for dependency in solved.settings.grants.values("dep")]
-    settings = settings.changed({"allow": approved})
+    settings = Settings.load(given).changed({"allow": approved})
+    message, warnings = f"Save run {run_id} as {name}", []
 
-    def build(proposal: Proposal) -> Candidate:
-        return _new_package(proposal, name, solved.task, settings, solved)
+    def build(plan: Plan) -> Candidate:
+        return _new_package(plan, name, solved.task, settings, with_data, solved)
 
-    failed = ""
-    if planner and not settings.planner_is_embedded:
-        request = scaffold.fill("planner_save", task=solved.task or "(not given)", code=solved.code)
+    function = find_function(parse(solved.code.removeprefix("\ufeff"), "draft.py"), "workflow")
+    if function and not parameters(function):
         try:
-            with _planner(f"save {run_id} {name}", given, on_event):
-                propose = Conversation(name, solved.task, request, settings.grants).propose
-                candidate = _until_it_passes(name, propose, build, settings.max_revisions)
+            if planner and _planner_edits_code(settings):
+                change = (solved.code, _ADD_PARAMETERS)
+                command, brief = f"save {run_id} {name}", PackageBrief(name)
+                candidate = _ask_planner(command, solved.task, brief, build, settings, on_event, change)
+                if candidate[1].ok:
+                    return _commit_new(candidate, message)
+                raise Refused(candidate[1].problems[0])
         except Refused as refusal:
-            candidate = None, Report(name, [str(refusal)])
-        if candidate[1].ok:
-            return _commit_new(candidate, f"Save run {run_id} as {name}")
-        failed = f"The run's own draft was saved, since the Planner's version did not pass: {candidate[1].problems[0]}"
-    report = _commit_new(_built(name, build, Proposal(solved.code)), f"Save run {run_id} as {name}")
-    return replace(report, warnings=[*report.warnings, failed]) if failed and report.ok else report
+            warnings.append(f"The run's own draft was saved, since the Planner's version did not pass: {refusal}")
+    report = _commit_new(_built(name, build, Plan(solved.code)), message)
+    return replace(report, warnings=[*report.warnings, *warnings]) if report.ok else report
 
 
 def revise_package(name: str, request: str, given: Mapping[str, Any], on_event: Listener | None = None) -> Report:
@@ -104,35 +105,139 @@ def revise_package(name: str, request: str, given: Mapping[str, Any], on_event: 
     settings = Settings.load(given)
     head = committed(name)
     _require_clean(head)
-    listed = Grants.parse(it for it in read_manifest(head).missing(Grants()) if it.startswith("dep="))
+    source = head.files.get("workflow.py", b"")
 
-    def build(proposal: Proposal) -> Candidate:
-        snapshot = _revised(head, proposal)
-        if snapshot.files["workflow.py"].split() == head.files.get("workflow.py", b"").split():
+    def build(plan: Plan) -> Candidate:
+        snapshot = _revised(head, plan, settings)
+        if snapshot.files["workflow.py"].split() == source.split():
             return None, Report(name, ["The Planner's workflow.py is the same as before."])
-        return tested(snapshot, [Scene()], settings)
+        return tested(snapshot, [Scene()], settings, may_be_unplayable=has_only_entry_test(head))
 
-    shown = [
+    others = [
         f"{path}:\n```python\n{content.decode('utf-8-sig', 'replace')}```\n"
-        for path, content in sorted(head.files.items(), key=lambda item: item[0] != "workflow.py")
-        if path.endswith(".py") and content and not path.endswith("__init__.py") and not is_generated(content)
+        for path, content in sorted(head.files.items())
+        if path.endswith(".py") and not path.endswith("__init__.py") and path != "workflow.py"
+        if content and not is_generated(content)
     ]
-    prompt = scaffold.fill("planner_revise", request=request, files="\n".join(shown)[:_MAX_SHOWN_CHARACTERS])
-    with _planner(f"revise {name}", given, on_event):
-        propose = Conversation(name, request, prompt, listed).propose
-        snapshot, report = _until_it_passes(name, propose, build, settings.max_revisions)
+    brief = PackageBrief(name, "\n".join(others)[:_MAX_SHOWN_CHARACTERS])
+    change = (source.decode("utf-8-sig", "replace"), request)
+    task = read_manifest(head).description
+    snapshot, report = _ask_planner(f"revise {name}", task, brief, build, settings, on_event, change)
     if not (snapshot and report.ok):
         return report
     _require_clean(head)
-    folder = package_folder(name)
-    changed = [path for path, content in snapshot.files.items() if head.files.get(path) != content]
-    if ignored := [path for path in changed if path not in head.files and os.path.lexists(folder / path)]:
-        raise Refused(f"{folder / ignored[0]} is not in Git, and the revision would overwrite it. Move it away.")
-    commit = commit_snapshot(snapshot, head.commit, f"Revise {name}: {one_line(request, 60)}\n\n{request}")
-    snapshot.write(folder, changed)
-    for path in head.files.keys() - snapshot.files.keys():
-        (folder / path).unlink(missing_ok=True)
+    commit = commit_snapshot(snapshot, head.commit, f"Revise {name}: {one_line(request, 60)}\n\n{request}", over=head)
     return replace(report, commit=commit, warnings=[*report.warnings, *_lost_parameters(head, snapshot)])
+
+
+def _ask_planner(
+    command: str,
+    task: str,
+    brief: PackageBrief,
+    build: Build,
+    settings: Settings,
+    on_event: Listener | None,
+    change: tuple[str, str] | None = None,
+) -> Candidate:
+    """A run of its own, in which each plan is built and tested. `change` is some code, and what to change in it."""
+    candidates: list[Candidate] = []
+
+    def test(plan: Plan) -> Failure | None:
+        candidates.append(_built(brief.name, build, plan))
+        report = candidates[-1][1]
+        return None if report.ok else Failure("DraftError", "\n".join([*report.problems, report.output[-4000:]]))
+
+    stand_in, folder = script.get() or (None, None)
+    with tempfile.TemporaryDirectory() as empty, open_journal(folder) as journal:
+        if change or not _is_usable_workspace(settings):
+            settings = settings.changed({"workspace": empty})
+        if not stand_in:
+            check_machine(settings, plans=True)
+        first = Attempt(1, change[0], started=time.time(), ended=time.time()) if change else Attempt(1)
+        claim = journal.create(None, Target("python", f"openprogram {command}"), settings, first)
+        if change:
+            with claim.released_on_error():
+                claim.save(attempt=Attempt(2, follow_up=change[1]))
+        run = drive(journal, claim, on_event, stand_in=stand_in, author=Author(task, brief, test))
+    if run.status == "cancelled":
+        raise KeyboardInterrupt
+    snapshot, report = candidates[-1] if candidates else (None, Report(brief.name))
+    if run.error and run.error.type != "DraftError":
+        return None, replace(report, problems=[*report.problems, f"{run.error.type}: {run.error.message}"])
+    return snapshot, report
+
+
+def _is_usable_workspace(settings: Settings) -> bool:
+    """A package can be written from any folder, even one that no run may work in, such as the home folder."""
+    try:
+        sandbox.check(settings)
+    except Refused:
+        return False
+    return True
+
+
+def _planner_edits_code(settings: Settings) -> bool:
+    """A model's own Planner only writes new drafts."""
+    with contextlib.closing(ModelPool(settings, (script.get() or [None])[0])) as models:
+        return own_planner(models.get(None, "planner").info) is None
+
+
+def _built(name: str, build: Build, plan: Plan) -> Candidate:
+    """Raises Refused for a dependency that is not approved, which no repair could make up for."""
+    if not plan.code:
+        return None, Report(name, ["The Planner's reply has no code in it. It needs `def workflow():`."])
+    try:
+        return build(plan)
+    except Refused as refusal:
+        if advice_of(refusal).allow:
+            raise
+        return None, Report(name, [str(refusal)])
+
+
+def _commit_new(candidate: Candidate, message: str) -> Report:
+    snapshot, report = candidate
+    return replace(report, commit=create_repository(snapshot, message)) if snapshot and report.ok else report
+
+
+def _new_package(
+    plan: Plan, name: str, task: str, settings: Settings, with_data: bool, solved: Solved | None = None
+) -> Candidate:
+    source = as_module(plan.code, name, task, given_task=solved is None or solved.given_task)
+    permissions, dependencies = _requests(name, source, plan, settings, solved)
+    manifest = Manifest(name, "0.1.0", dependencies=tuple(dependencies), permissions=tuple(permissions))
+    snapshot = scaffold.package(manifest, {"workflow.py": source}, task or "TASK")
+    snapshot = scaffold.with_files(snapshot, {MAIN_TESTS: plan.tests} if plan.tests else {})
+    scenes = [Scene(), real_scene(source, task, settings, solved)]
+    snapshot, report = tested(snapshot, scenes, settings, with_data=with_data, may_be_unplayable=solved is not None)
+    if [parameter.name for parameter in parameters(entry(snapshot))] == ["task"] and "from_task(" in source:
+        warning = f"{name} has no parameters, so it does the same whatever its task. Give workflow() some."
+        report = replace(report, warnings=[*report.warnings, warning])
+    return snapshot, report
+
+
+def _requests(
+    name: str, source: str, plan: Plan, settings: Settings, solved: Solved | None = None
+) -> tuple[list[str], list[str]]:
+    """The package's permissions and dependencies. Code that has not run yet is also taken at its word."""
+    module = parse(source, "workflow.py")
+    if solved:
+        used = permissions_used(module, solved.settings.grants, solved.settings.workspace, solved.tools)
+        return used, dependencies_used(module, settings.grants)
+    stated = Grants.parse(it for it in plan.permissions if not it.startswith(("read=", "write=")))
+    grants = Grants.parse([*stated.permissions, *settings.allow])
+    needed = Grants.parse([*stated.permissions, *unstated_needs(module, grants, set())]).permissions
+    if missing := [it for it in needed if it.startswith("dep=") and it not in settings.grants]:
+        raise unapproved({name: missing})
+    used = permissions_used(module, Grants((*needed, *settings.allow)), settings.workspace)
+    return sorted({*used, *(it for it in needed if not it.startswith("dep="))}), dependencies_used(module, grants)
+
+
+def _revised(head: Snapshot, plan: Plan, settings: Settings) -> Snapshot:
+    before = head.files.get("workflow.py", b"")
+    source = as_module(plan.code, head.name, first_task_of(before), given_task=True)
+    permissions, dependencies = _requests(head.name, source, plan, settings)
+    snapshot = scaffold.with_files(head, {"workflow.py": source, **({MAIN_TESTS: plan.tests} if plan.tests else {})})
+    return scaffold.next_version(snapshot, permissions, dependencies)
 
 
 def _lost_parameters(before: Snapshot, after: Snapshot) -> list[str]:
@@ -146,151 +251,17 @@ def _lost_parameters(before: Snapshot, after: Snapshot) -> list[str]:
     ]
 
 
-def _until_it_passes(name: str, propose: Propose, build: Callable[[Proposal], Candidate], repairs: int) -> Candidate:
-    problems = None
-    for _ in range(repairs + 1):
-        try:
-            proposal = propose(problems)
-        except (ModelError, Stop) as error:
-            return None, Report(name, [*filter(None, [problems]), f"{type(error).__name__}: {error}"])
-        snapshot, report = _built(name, build, proposal)
-        if report.ok:
-            break
-        problems = "\n".join([*report.problems, report.output[-4000:]]).strip()
-    return snapshot, report
-
-
-def _built(name: str, build: Callable[[Proposal], Candidate], proposal: Proposal) -> Candidate:
-    if not proposal.code:
-        return None, Report(name, [f"The Planner's reply has no code in it. It needs `def {name}(task: str)`."])
-    try:
-        return build(proposal)
-    except Refused as refusal:
-        return None, Report(name, [str(refusal)])
-
-
-def _commit_new(candidate: Candidate, message: str) -> Report:
-    snapshot, report = candidate
-    return replace(report, commit=create_repository(snapshot, message)) if snapshot and report.ok else report
-
-
-def _new_package(
-    proposal: Proposal, name: str, task: str, settings: Settings, solved: Solved | None = None
-) -> Candidate:
-    lifted = lift(proposal.code, name, task, _draft_modules())
-    docstring = ast.get_docstring(entry(scaffold.package(Manifest(name), lifted, task))) or ""
-    is_general = docstring and not any(value.text in docstring for value in lifted.values)
-    manifest = Manifest(
-        name,
-        "0.1.0",
-        one_line(docstring.partition("\n")[0] if is_general else lifted.wording or f"The workflow {name}.", 300),
-        dependencies=_dependencies(lifted.source, settings.grants),
-        permissions=_permissions(lifted.source, solved.settings.grants if solved else settings.grants, solved),
-    )
-    snapshot = scaffold.package(manifest, lifted, task)
-    snapshot = scaffold.with_files(snapshot, {MAIN_TESTS: proposal.tests} if proposal.tests else {})
-    snapshot, report = tested(snapshot, [sample_scene(lifted), first_scene(lifted, task, settings, solved)], settings)
-    constants = [node.value for node in ast.walk(parse(lifted.source, "workflow.py")) if isinstance(node, ast.Constant)]
-    texts = {text for text in constants if isinstance(text, str)} - {docstring, *(v.name for v in lifted.values)}
-    left = [v.text for v in lifted.values if v.in_task and any(re.search(v.regex(text), text) for text in texts)]
-    warnings = [f"workflow.py still holds {text!r} from the first task. Pass it in as a parameter." for text in left]
-    function = entry(snapshot)
-    if not any("task" in names_in(node) for node in function.body):
-        others = ", ".join(parameter.name for parameter in parameters(function) if parameter.name != "task")
-        warnings.append(
-            f"{name} does the same whatever its task." + (f" Only --arg changes it: {others}." if others else "")
-        )
-    return snapshot, replace(report, warnings=[*report.warnings, *warnings])
-
-
-def _revised(head: Snapshot, proposal: Proposal) -> Snapshot:
-    helpers = {"from_task": ".helpers.arguments"} if "helpers/arguments.py" in head.files else {}
-    source = as_module(proposal.code, head.name, {**_draft_modules(), **helpers})
-    pyproject = head.files["pyproject.toml"].decode("utf-8-sig")
-    version = r"""(?m)^(version\s*=\s*["']\d+\.\d+\.)(\d+)"""
-    pyproject = re.sub(version, lambda found: f"{found[1]}{int(found[2]) + 1}", pyproject, count=1)
-    asked = read_manifest(head).permissions
-    before = _permissions(head.files.get("workflow.py", b"").decode(errors="replace"), Grants(), None)
-    if more := [it for it in _permissions(source, Grants(), None) if it not in (*asked, *before)]:
-        pyproject = scaffold.with_permissions(pyproject, [*asked, *more])
-    tests = {MAIN_TESTS: proposal.tests} if proposal.tests else {}
-    snapshot = scaffold.with_files(head, {"workflow.py": source, "pyproject.toml": pyproject, **tests})
-    if b"## Parameters\n" in head.files.get("README.md", b""):
-        table = scaffold.parameter_section(snapshot)
-        readme = head.files["README.md"].decode(errors="replace")
-        readme = re.sub(
-            r"## Parameters\n\n\| Name \| Type \| If left out \|\n(\|.*\n)+", lambda _: table, readme, count=1
-        )
-        snapshot = scaffold.with_files(snapshot, {"README.md": readme})
-    return snapshot
-
-
-def _permissions(source: str, grants: Grants, solved: Solved | None) -> tuple[str, ...]:
-    """What the code is seen to need. A grant of one path belongs to the first task, and is not asked for again."""
-    used = {*re.findall(r"\w+", source), *(solved.tools if solved else ())}
-    needed = {_NEEDS[tool] for tool in used & _NEEDS.keys()} | ({"write"} if _WRITES_ITSELF.search(source) else set())
-    needed |= {"write"} if "shell" in needed and "write" in grants else set()
-    needed = {kind for kind in needed if kind in grants or not (solved or grants.values(kind))}
-    return tuple(sorted(needed | {it for it in grants.permissions if it.startswith(("http=", "mcp=", "sockets"))}))
-
-
-def _dependencies(source: str, grants: Grants) -> tuple[str, ...]:
-    known = {*sys.stdlib_module_names, "openprogram", "workflows", "pydantic", ""}
-    nodes = [node for node in ast.walk(parse(source, "workflow.py")) if isinstance(node, ast.Import | ast.ImportFrom)]
-    if all(ast.unparse(node).split()[1].split(".")[0].rstrip(",") in known for node in nodes):
-        return ()
-    return tuple(name for name in grants.values("dep") if name not in PROVIDED)
-
-
-def _draft_modules() -> dict[str, str]:
-    return {name: ".".join(value.__module__.split(".")[:2]) for name, value in draft_namespace().items()}
-
-
-def _drafting(task: str) -> Propose:
-    """A small model does best at what it is tuned for, which is a draft. Python makes that general."""
-    plans: list[Plan] = []
-
-    def propose(problems: str | None) -> Proposal:
-        if plans and plans[-1].final:
-            raise ModelError("This model cannot repair its draft. Reword the task, or use a larger --planner-model.")
-        failed = None if problems is None else FailedAttempt(plans[-1].code, ErrorInfo("CheckFailed", problems), [])
-        plans.append(write_plan(task, failed))
-        return Proposal(plans[-1].code)
-
-    return propose
-
-
-@contextlib.contextmanager
-def _planner(command: str, given: Mapping[str, Any], on_event: Listener | None) -> Iterator[None]:
-    """A run for the Planner's requests. A `Stop` has been reported by the time that the run raises it again."""
-    settings = Settings.load(given)
-    if not settings.no_sandbox:
-        backends.choose()  # no request is paid for if its answer could not be tested
-    with contextlib.closing(ModelPool(settings)) as models:
-        models.check(models.get(None, "planner"))
-    try:
-        with command_runtime(command, on_event=on_event, **given):
-            yield
-    except Stop as stop:
-        if stop.status == "cancelled":
-            raise KeyboardInterrupt from None
-
-
 def _name_for(task: str) -> str:
     words = re.findall(r"[a-z]{4,}", re.sub(r"\S*[/.]\w\S*|\S+/", "", task.lower()))
-    words = [
-        word
-        for word in words
-        if word not in ("which", "what", "each", "that", "this", "with", "from", "into", "please")
-    ]
+    words = [word for word in words if word not in _COMMON_WORDS]
     stem = "_".join(words[:3])[:48] if len(words) > 1 else "_".join(["new", *words, "package"])[:48]
     names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
     return next(name for name in names if not os.path.lexists(catalog_folder() / name))
 
 
 def _require_text(what: str, text: str) -> None:
-    if not text.strip() or len(text) > _MAX_REQUEST_CHARACTERS:
-        raise Refused(f"The {what} must have between 1 and {_MAX_REQUEST_CHARACTERS:,} characters.")
+    if not text.strip() or len(text) > MAX_TASK_CHARACTERS:
+        raise Refused(f"The {what} must have between 1 and {MAX_TASK_CHARACTERS:,} characters.")
 
 
 def _require_clean(head: Snapshot) -> None:

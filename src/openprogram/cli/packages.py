@@ -8,6 +8,7 @@ from cyclopts import Parameter
 from openprogram import packages as catalog
 from openprogram.cli.options import Json, RunFlags
 from openprogram.cli.output import print_json, print_text, say
+from openprogram.cli.planning import Look, NoLook, planner_settings
 from openprogram.core.settings import Settings
 from openprogram.core.text import one_line, printable
 from openprogram.errors import Refused
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from openprogram.host.events import Event
 
 Repairs = Annotated[int | None, Parameter(help="How often the Planner may repair its code. By default 3.")]
+WithData = Annotated[
+    bool, Parameter(help="Let the tests hold your own files and replies, if made-up ones will not do.")
+]
 
 
 def init(name: str, /, *, description: str = "", json: Json = False) -> None:
@@ -126,6 +130,9 @@ def create(
     /,
     *,
     name: str | None = None,
+    with_data: WithData = False,
+    no_look: NoLook = False,
+    look: Look = False,
     max_revisions: Repairs = None,
     flags: RunFlags | None = None,
     json: Json = False,
@@ -138,7 +145,8 @@ def create(
     """
     from openprogram.authoring import create_package
 
-    return _print_published(create_package(task, name, _given(flags, max_revisions), _tell), json)
+    given = planner_settings(flags, max_revisions, no_look, look)
+    return _print_published(create_package(task, name, given, _tell, with_data=with_data), json)
 
 
 def save(
@@ -147,6 +155,7 @@ def save(
     /,
     *,
     no_planner: bool = False,
+    with_data: WithData = False,
     max_revisions: Repairs = None,
     flags: RunFlags | None = None,
     json: Json = False,
@@ -156,11 +165,12 @@ def save(
     Args:
         run: The run's id.
         name: The new package's name.
-        no_planner: Keep the draft's own code, and ask no model.
+        no_planner: Ask no model, even if the draft has no parameters.
     """
     from openprogram.authoring import save_run
 
-    return _print_published(save_run(run, name, _given(flags, max_revisions), _tell, planner=not no_planner), json)
+    report = save_run(run, name, _given(flags, max_revisions), _tell, planner=not no_planner, with_data=with_data)
+    return _print_published(report, json)
 
 
 def revise(

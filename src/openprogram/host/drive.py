@@ -2,31 +2,44 @@
 
 import contextlib
 import os
+import shlex
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from openprogram import planner, sandbox
-from openprogram.agentic_programming.scope import CallGroup, opened
-from openprogram.core.advice import advice_of
-from openprogram.core.failures import describe
+from openprogram.core.advice import Advice, advice_of
+from openprogram.core.grants import Grants
 from openprogram.core.protocol import Failure, Outcome
 from openprogram.core.wire import digest
-from openprogram.errors import JournalError, OpenProgramError, Refused, Stop
+from openprogram.errors import JournalError, Refused
+from openprogram.host.advice import missing_permissions
 from openprogram.host.events import Asker, Listener
 from openprogram.host.host_run import HostRun
 from openprogram.host.limits import Latch
 from openprogram.host.model_pool import ModelPool
 from openprogram.host.pinning import pin
-from openprogram.host.rewind import Rewind, rewind
+from openprogram.host.planning import Author, write_plan
+from openprogram.host.planning_permissions import ask_for, missing_for, pause_for
+from openprogram.host.rewind import discardable
 from openprogram.host.session import Session
 from openprogram.host.worker_server import run_job
 from openprogram.journal import Attempt, Claim, ErrorInfo, Journal, Run
-from openprogram.journal.views import checkpoints, latest_executed
+from openprogram.journal.views import latest_executed
 from openprogram.models import Provider
 from openprogram.worker.frames import Job
 
 if TYPE_CHECKING:
     from openprogram.packages import Bundle
+
+
+@dataclass(frozen=True)
+class _Program:
+    """An attempt's pinned packages, or what keeps it from running: mistakes, or missing permissions."""
+
+    bundle: "Bundle | None" = None
+    problems: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
 
 
 def drive(
@@ -36,19 +49,19 @@ def drive(
     asker: Asker | None = None,
     latch: Latch | None = None,
     stand_in: Provider | None = None,
+    author: Author | None = None,
 ) -> Run:
     """Releases the claim. Raises Refused, and stores no run, if a new one turns out to have unfit arguments."""
     with claim, contextlib.closing(ModelPool(claim.run.settings, stand_in)) as models:
         if claim.run.status != "completed":
             run = HostRun(journal, claim, models, listener, asker, latch or Latch())
-            for warning in claim.run.warnings:
+            first_warnings = list(claim.run.warnings)
+            for warning in first_warnings:
                 run.emit("warning", warning)
             repositories = _repositories(run)
             try:
-                while _attempt(run):
-                    run.emit(
-                        "revision", f"{claim.run.error.type}: {claim.run.error.message}" if claim.run.error else ""
-                    )
+                while _attempt(run, author):
+                    claim.run.warnings[:] = first_warnings  # the others were about the attempt that failed
                 for made in sorted(_repositories(run) - repositories):
                     run.warn(f"The run made {made}. Git runs what its config and hooks say: check it before using Git")
                     claim.save()
@@ -62,38 +75,38 @@ def _repositories(run: HostRun) -> set[str]:
     return sandbox.git_folders(run.settings.workspace) if can_write else set()
 
 
-def _attempt(run: HostRun) -> bool:
-    """Make the next attempt. Says whether the Planner is to revise its draft."""
+def _attempt(run: HostRun, author: Author | None) -> bool:
+    """Make the next attempt. Says whether another is to follow."""
     stored, earlier = run.claim.run, run.journal.attempts(run.id)
     last = earlier[-1]
     attempt = Attempt(last.number + 1, None if last.revise else last.code) if last.started else earlier.pop()
     run.emit("attempt", str(attempt.number))
-    is_task = stored.target.kind == "task"
     plan = None
-    if is_task and attempt.code is None and not (plan := _plan(run, attempt, earlier)):
-        return False
-    planned = [other.code for other in (*earlier, attempt) if other.planned]
-    may_revise = attempt.code in planned and len(planned) <= run.settings.max_revisions and not (plan and plan.final)
-    problems = planner.check_draft(attempt.code or "", run.settings.grants) if attempt.code in planned else []
-    bundle = None
-    try:
-        bundle = None if problems else pin(stored.target, attempt.code, run.settings, run.journal.bundle(run.id))
-    except Refused as refusal:
-        problems = [str(refusal)]
-    only_plans = stored.target.plan_only and attempt.planned and not latest_executed(earlier)
-    runs_now = not problems and not only_plans
-    attempt.fingerprint = digest(attempt.code) if runs_now else None
+    if attempt.code is None and stored.target.kind != "package":
+        plan = write_plan(run, attempt, earlier, author)
+        if plan is None:
+            return False
+    attempts = [*earlier, attempt]
+    origin = next((other for other in reversed(attempts) if other.planned and other.code == attempt.code), None)
+    since = _since_last_request(attempts)
+    plans_made = sum(other.planned for other in since)
+    may_revise = bool(origin and plans_made <= run.settings.max_revisions and not (plan and plan.final))
+    asked_for_plan = since[0].plan_only if since[0].follow_up else stored.target.plan_only
+    only_plans = asked_for_plan and attempt.planned and not latest_executed(since)
+
+    program = _Program() if author else _checked(run, attempt.code, origin)
+    while program.missing and not (program.problems or only_plans) and ask_for(run, program.missing):
+        program = _checked(run, attempt.code, origin)
+    if not (author or only_plans or program.problems or program.missing):
+        attempt.fingerprint = digest(attempt.code)
     session = Session(run, attempt)
     try:
-        if runs_now:
-            outcome = _execute(session, attempt, bundle)
-        elif problems:
-            outcome = Outcome(failure=Failure("DraftError", "\n".join(problems)))
+        if author and plan:
+            outcome = Outcome(failure=author.test(plan))
         else:
-            outcome = Outcome(attempt.code)
-            run.emit("notice", f"Nothing has run yet. To run this draft: openprogram resume {run.id}")
+            outcome = _outcome(session, attempt, program, only_plans)
     except Refused as refusal:
-        if not earlier and not is_task and not stored.usage.model_requests and stored.worker is None:
+        if not earlier and not origin and not stored.usage.model_requests and stored.worker is None:
             session.close()
             run.journal.delete(run.claim)
             raise
@@ -105,9 +118,68 @@ def _attempt(run: HostRun) -> bool:
     except BaseException:
         session.close()
         raise
-    attempt.revise = bool(outcome.failure and may_revise and not run.latch.stop)
-    session.finish(outcome.value, outcome.failure)
-    return attempt.revise and not run.latch.stop
+    failure = outcome.failure
+    if failure and origin and not author and not run.latch.stop and (missing := _refused(run, failure)):
+        return _wait_for_permission(session, failure, missing, ask=bool(attempt.fingerprint))
+    attempt.revise = bool(failure and may_revise and not run.latch.stop)
+    session.finish(outcome.value, failure)
+    if attempt.revise and failure and not run.latch.stop:
+        run.emit("revision", f"{failure.type}: {failure.message}")
+        return True
+    return False
+
+
+def _since_last_request(attempts: list[Attempt]) -> list[Attempt]:
+    """The attempts for the latest follow-up, or else for the task. Each request has its own revisions."""
+    return attempts[max((index for index, attempt in enumerate(attempts) if attempt.follow_up), default=0) :]
+
+
+def _checked(run: HostRun, code: str | None, origin: Attempt | None) -> _Program:
+    """Pin the code's packages, and check it if it is the plan of the attempt `origin`."""
+    target, settings, missing = run.claim.run.target, run.settings, []
+    try:
+        if origin and code is not None:
+            if problems := planner.check_entry(code, "draft.py"):
+                return _Program(problems=problems)
+            missing = missing_for(code, origin.permissions, settings)
+            grants, has_arguments = Grants((*settings.allow, *missing)), bool(target.args or target.arguments)
+            if problems := planner.check_draft(code, grants, has_arguments=has_arguments):
+                return _Program(problems=problems)
+        return _Program(pin(target, code, settings, run.journal.bundle(run.id)), missing=missing)
+    except Refused as refusal:
+        if origin and (for_packages := advice_of(refusal).allow):
+            more = [permission for permission in for_packages if permission not in missing]
+            return _Program(missing=[*missing, *more])
+        return _Program(problems=[str(refusal)])
+
+
+def _outcome(session: Session, attempt: Attempt, program: _Program, only_plans: bool) -> Outcome:
+    if program.problems:
+        return Outcome(failure=Failure("DraftError", "\n".join(program.problems)))
+    if only_plans:
+        flags = "".join(f" --allow {shlex.quote(permission)}" for permission in program.missing)
+        session.run.emit(
+            "notice", f"Nothing has run yet. To run this draft: openprogram resume {session.run.id}{flags}"
+        )
+        return Outcome(attempt.code)
+    if program.missing:
+        return Outcome(failure=Failure("PermissionDenied", "", advice=Advice(allow=tuple(program.missing))))
+    return _execute(session, attempt, program.bundle)
+
+
+def _refused(run: HostRun, failure: Failure) -> list[str]:
+    """The permissions whose lack caused the failure. No revision could make up for them."""
+    error = ErrorInfo(failure.type, failure.message, advice=failure.advice)
+    return [it for it in missing_permissions(replace(run.claim.run, error=error)) if it not in run.settings.allow]
+
+
+def _wait_for_permission(session: Session, failure: Failure, missing: list[str], *, ask: bool) -> bool:
+    """Says whether they were granted just now. Otherwise the run pauses."""
+    run = session.run
+    run.claim.save(discard=discardable(run.journal, run.id, failure.blame))
+    granted = ask and ask_for(run, missing)
+    session.finish(failure=failure, waiting=None if granted else pause_for(run, missing))
+    return granted and not run.latch.stop
 
 
 def _execute(session: Session, attempt: Attempt, bundle: "Bundle | None") -> Outcome:
@@ -119,40 +191,9 @@ def _execute(session: Session, attempt: Attempt, bundle: "Bundle | None") -> Out
     job = Job(session.run_info(), names.get(target.kind, "draft.py"), attempt.code, target.args, target.arguments)
     if bundle is None:
         return run_job(session, job, [])
-    if attempt.planned:
+    if target.kind != "package":  # a plan may have added packages since the run was stored
         run.claim.save(bundle=bundle.to_bytes())
         for warning in bundle.warnings:
             run.warn(warning)
     with sandbox.scratch_folder(run.settings) as root:
         return run_job(session, job, bundle.unpack(Path(root)))
-
-
-def _plan(run: HostRun, attempt: Attempt, earlier: list[Attempt]) -> planner.Plan | None:
-    """Give the attempt its code, or end the run and return None."""
-    failed = next((other for other in reversed(earlier) if other.code is not None and other.error), None)
-    failed_attempt = None
-    if failed and failed.code is not None and failed.error:
-        failed_attempt = planner.FailedAttempt(failed.code, failed.error, checkpoints(run.journal, run.id))
-    task = run.claim.run.target.name
-    session = Session(run, attempt)
-    try:
-        with opened(session), CallGroup("plan", "revise" if failed_attempt else "plan", task):
-            plan = planner.write_plan(task, failed_attempt)
-    except (OpenProgramError, Stop) as error:
-        session.finish(failure=describe(error))
-        return None
-    except BaseException:
-        session.close()
-        raise
-    run.claim.save(calls=session.close())
-    if plan.redo is not None:
-        with contextlib.suppress(Refused):  # there is no such checkpoint
-            rewind(run.journal, run.claim, Rewind(from_call=plan.redo))
-    attempt.code, attempt.planned = plan.code, True
-    # The same failure later on deserves a new answer.
-    used = [call.source or call.id for call in run.journal.calls(run.id, attempt.number) if call.key or call.source]
-    run.claim.save(attempt=attempt, discard=used)
-    if failed_attempt:
-        run.claim.run.warnings.clear()
-    run.emit("plan", plan.code)
-    return plan

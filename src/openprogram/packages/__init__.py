@@ -13,7 +13,7 @@ from openprogram.packages.index import (
     source_files,
 )
 from openprogram.packages.ranking import search
-from openprogram.packages.source import Parameter
+from openprogram.planner.plan import Parameter
 
 __all__ = [
     "Bundle",

@@ -9,12 +9,14 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from openprogram.core.grants import Grants
 from openprogram.core.settings import home
 from openprogram.errors import Refused
 from openprogram.packages.git import find_commit, git
-from openprogram.packages.manifest import read_manifest
+from openprogram.packages.manifest import Manifest, read_manifest
 from openprogram.packages.snapshot import catalog_folder, committed, package_folder
-from openprogram.packages.source import Parameter, entry, package_imports, parameters, signature
+from openprogram.packages.source import entry, package_imports, parameters, signature
+from openprogram.planner.plan import Parameter
 
 _INDEX = "cache/packages-1.json"
 _SUMMARY_CHARACTERS = 2000
@@ -38,6 +40,13 @@ class Package:
     calls: tuple[str, ...] = ()
     summary: str = ""
     problem: str | None = None
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """Its permissions and dependencies, as `--allow` spells them."""
+        return tuple(
+            Manifest(self.name, dependencies=self.dependencies, permissions=self.permissions).missing(Grants())
+        )
 
 
 @dataclass(frozen=True)

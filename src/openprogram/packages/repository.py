@@ -1,6 +1,7 @@
 """The only code that changes a package's repository: creating it, committing to it, and cloning it."""
 
 import contextlib
+import fcntl
 import os
 import re
 import tempfile
@@ -15,6 +16,7 @@ from openprogram.packages.snapshot import Snapshot, catalog_folder, check_name, 
 from openprogram.packages.source import entry, package_imports
 
 _BUSY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "index.lock")
+_COMMIT_SECONDS = 30
 _FALLBACK_IDENTITY = {"NAME": "OpenProgram", "EMAIL": "openprogram@localhost"}
 
 
@@ -40,15 +42,56 @@ def create_repository(snapshot: Snapshot, message: str | None) -> str:
     return commit
 
 
-def commit_snapshot(snapshot: Snapshot, parent: str | None, message: str) -> str:
-    """Commit exactly these files on top of `parent`, if that is still HEAD. The working tree is not touched."""
+def commit_snapshot(snapshot: Snapshot, parent: str | None, message: str, *, over: Snapshot | None = None) -> str:
+    """Commit exactly these files on top of `parent`, if that is still HEAD.
+
+    The working tree is not touched, unless it holds the snapshot `over`: then it is brought up to date.
+    """
     folder = package_folder(snapshot.name)
     if not (folder / ".git").exists():
         init_repository(folder)
-    for marker in _BUSY:
-        if (folder / ".git" / marker).exists():
-            raise Refused(f"Git is in the middle of something in {folder} ({marker}). Finish that, then try again.")
-    return _commit(folder, snapshot, parent, message)
+    with _committing(folder):
+        for marker in _BUSY:
+            if (folder / ".git" / marker).exists():
+                raise Refused(f"Git is in the middle of something in {folder} ({marker}). Finish that, then try again.")
+        if over is None:
+            return _commit(folder, snapshot, parent, message)
+        added = snapshot.files.keys() - over.files.keys()
+        if ignored := [path for path in added if os.path.lexists(folder / path)]:
+            raise Refused(f"{folder / ignored[0]} is not in Git, and the revision would overwrite it. Move it away.")
+        # The files go first. After a kill they are uncommitted edits; old files would look like a wish to revert.
+        _replace_files(folder, over, snapshot)
+        try:
+            return _commit(folder, snapshot, parent, message)
+        except Refused:
+            _replace_files(folder, snapshot, over)
+            raise
+
+
+def _replace_files(folder: Path, old: Snapshot, new: Snapshot) -> None:
+    new.write(folder, [path for path, content in new.files.items() if old.files.get(path) != content])
+    for path in old.files.keys() - new.files.keys():
+        (folder / path).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _committing(folder: Path) -> Iterator[None]:
+    """One commit at a time. If the last one was killed, remove the lock files that its Git left behind."""
+    repository = Path(git_line(folder, "rev-parse", "--absolute-git-dir"))
+    with open(repository / "openprogram-commit", "a+b", buffering=0) as mark:
+        fcntl.flock(mark, fcntl.LOCK_EX)
+        last = os.fstat(mark.fileno())
+        for lock in [*repository.glob("*.lock"), *repository.glob("refs/**/*.lock")] if last.st_size else ():
+            with contextlib.suppress(FileNotFoundError):
+                if 0 <= lock.stat().st_mtime - last.st_mtime < _COMMIT_SECONDS:
+                    lock.unlink()
+        mark.write(b"under way")
+        try:
+            yield
+        except Refused:
+            mark.truncate(0)
+            raise
+        mark.truncate(0)
 
 
 def add_package(source: str) -> Snapshot:
@@ -105,8 +148,17 @@ def _commit(folder: Path, snapshot: Snapshot, parent: str | None, message: str) 
         index = {"GIT_INDEX_FILE": str(Path(scratch, "index"))}
         git(folder, "update-index", "-z", "--index-info", stdin=os.fsencode(entries), env=index)
         tree = git_line(folder, "write-tree", env=index)
-    if parent and tree == git_line(folder, "rev-parse", f"{parent}^{{tree}}"):
-        return parent
+    is_unchanged = parent and tree == git_line(folder, "rev-parse", f"{parent}^{{tree}}")
+    commit = parent if parent and is_unchanged else _advance_head(folder, tree, parent, message)
+    # Also with no change, since the last publish may have been killed before these steps.
+    git(folder, "read-tree", commit)
+    with contextlib.suppress(GitError):  # a version keeps naming the first commit that had it
+        if version := read_manifest(snapshot).version:
+            git(folder, "update-ref", f"refs/tags/v{version}", commit, "")
+    return commit
+
+
+def _advance_head(folder: Path, tree: str, parent: str | None, message: str) -> str:
     identity = _missing_identity(folder)
     parents = ["-p", parent] if parent else []
     text = message.replace("\0", "").encode(errors="replace") + b"\n"
@@ -114,11 +166,7 @@ def _commit(folder: Path, snapshot: Snapshot, parent: str | None, message: str) 
     try:
         git(folder, "update-ref", "-m", "publish", "HEAD", commit, parent or "", env=identity)
     except GitError as error:
-        raise Refused(f"{snapshot.name} changed while it was tested, so nothing was committed. {error}") from None
-    git(folder, "read-tree", commit)
-    with contextlib.suppress(GitError):  # a version keeps naming the first commit that had it
-        if version := read_manifest(snapshot).version:
-            git(folder, "update-ref", f"refs/tags/v{version}", commit, "")
+        raise Refused(f"{folder.name} changed while it was tested, so nothing was committed. {error}") from None
     return commit
 
 

@@ -10,6 +10,7 @@ from functools import lru_cache
 
 from openprogram.errors import Refused
 from openprogram.packages.snapshot import Snapshot
+from openprogram.planner.plan import Parameter
 
 _PARSING = threading.Lock()  # the warning filters belong to the whole process
 _IMPORT_IN_TEXT = re.compile(r"(?:from|import) +workflows\b|__import__\(\W*workflows\b")
@@ -23,15 +24,6 @@ class Import:
     package: str
     function: str
     where: str
-
-
-@dataclass(frozen=True)
-class Parameter:
-    """A parameter of an entry. `annotation` and `default` are source text; a required one has no default."""
-
-    name: str
-    annotation: str | None = None
-    default: str | None = None
 
 
 @lru_cache(maxsize=256)
@@ -157,7 +149,7 @@ def entry(snapshot: Snapshot) -> ast.FunctionDef:
     return found[-1]
 
 
-def parameters(function: ast.FunctionDef) -> tuple[Parameter, ...]:
+def parameters(function: ast.FunctionDef | ast.AsyncFunctionDef) -> tuple[Parameter, ...]:
     spec = function.args
     positional = [*spec.posonlyargs, *spec.args]
     defaults = [*[None] * (len(positional) - len(spec.defaults)), *spec.defaults, *spec.kw_defaults]

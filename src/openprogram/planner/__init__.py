@@ -1,6 +1,5 @@
-"""The Planner: it writes a draft for a task, and revises one that failed."""
+"""The Planner: a workflow that writes a program for a task, mends one that failed, and changes one on request."""
 
 from openprogram.planner.check import check_draft, check_entry
-from openprogram.planner.plan import FailedAttempt, Plan, write_plan
 
-__all__ = ["FailedAttempt", "Plan", "check_draft", "check_entry", "write_plan"]
+__all__ = ["check_draft", "check_entry"]

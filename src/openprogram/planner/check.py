@@ -20,20 +20,18 @@ def check_entry(code: str, filename: str) -> list[str]:
         return [f"{filename}, line {error.lineno}: SyntaxError: {error.msg}\n    {(error.text or '').strip()}"]
     except (ValueError, RecursionError, MemoryError) as error:
         return [f"{filename} cannot be parsed: {str(error) or 'it nests too deeply'}"]
-    if isinstance(entry := _entry(module), ast.AsyncFunctionDef):
-        return [f"{filename}, line {entry.lineno}: workflow() cannot be async. Write `def workflow():`"]
     return [] if "workflow" in bound else [f"{filename} has no `def workflow():` at its top level"]
 
 
-def check_draft(code: str, grants: Grants) -> list[str]:
-    """Every mistake in a planned draft, each with its line and its fix."""
+def check_draft(code: str, grants: Grants, *, has_arguments: bool = False) -> list[str]:
+    """Every mistake in a planned draft, each with its line and its fix. `has_arguments` if its run gives it some."""
     if problems := check_entry(code, "draft.py"):
         return problems
     with warnings.catch_warnings(action="ignore"):
         module = ast.parse(code)
     given = draft_namespace()
     mistakes = [
-        *_entry_arguments(module),
+        *([] if has_arguments else _entry_arguments(module)),
         *lint.unknown_names(module, given),
         *lint.wrong_arguments(module, given),
         *lint.unresolvable_imports(module, grants),
@@ -54,4 +52,4 @@ def _entry_arguments(module: ast.Module) -> list[lint.Mistake]:
     spec = entry.args
     if len(spec.posonlyargs + spec.args) == len(spec.defaults) and all(spec.kw_defaults):
         return []
-    return [lint.Mistake(entry.lineno, "workflow() is called with no arguments. Remove them, or give them defaults")]
+    return [lint.Mistake(entry.lineno, "workflow() is called with no arguments. Give each parameter a default")]

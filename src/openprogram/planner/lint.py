@@ -8,7 +8,7 @@ import inspect
 import os
 import sys
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import CodeType
 from typing import NamedTuple
 
@@ -16,8 +16,9 @@ from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.core.grants import Grants
 
 _PUBLIC = ("", ".agentic_programming", ".agentic_programming.control_flow", ".tools", ".errors", ".testing")
-_PROVIDED = ("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "workflows")
-_GIVES_NO_FUNCTION = ("llm", "agent", "goal", "route", "parallel", "ask_user", "now")
+PROVIDED_MODULES = ("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "workflows")
+IMPORT_GUARDS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+_GIVES_NO_FUNCTION = ("llm", "agent", "goal", "route", "parallel", "for_each", "ask_user", "now")
 _ACTIONS = ("action", "retry", "if_true", "if_false")
 _BINDS_BY_STRING = {"globals", "locals", "vars", "exec"}
 
@@ -40,7 +41,7 @@ def unknown_names(module: ast.Module, given: Collection[str] = ()) -> list[Mista
     if any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(module)):
         return []
     known = {*module_names(module), *given, *vars(builtins)}
-    guarded = _guarded_lines(module, {"NameError"})
+    guarded = guarded_lines(module, {"NameError"})
     first_use: dict[str, int] = {}
     for code in _scopes(_compile(module)):
         own = _stored(code, "STORE_NAME")  # in a class's body
@@ -79,11 +80,11 @@ def wrong_arguments(module: ast.Module, given: Collection[str] = ()) -> list[Mis
         keywords = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
         if len(keywords) < len(call.keywords) or any(isinstance(node, ast.Starred) for node in call.args):
             continue
-        signature = inspect.signature(functions[name])
+        signature = plain_signature(functions[name])
         try:
             arguments = signature.bind(*call.args, **keywords).arguments
         except TypeError as error:
-            mistakes.append(Mistake(call.lineno, f"TypeError: {name}(): {error}. It is {name}{_plain(signature)}"))
+            mistakes.append(Mistake(call.lineno, f"TypeError: {name}(): {error}. It is {name}{signature}"))
             continue
         actions = [arguments[key] for key in _ACTIONS if key in arguments] + _elements(arguments.get("actions"))
         mistakes += [
@@ -102,7 +103,7 @@ def unresolvable_imports(module: ast.Module, grants: Grants) -> list[Mistake]:
         isinstance(node, ast.Attribute) and node.attr in ("path", "modules") and ast.unparse(node.value) == "sys"
         for node in nodes
     )
-    guarded = _guarded_lines(module, {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"})
+    guarded = guarded_lines(module, IMPORT_GUARDS)
     mistakes = []
     for node in nodes:
         if not isinstance(node, ast.Import | ast.ImportFrom) or node.lineno in guarded:
@@ -112,12 +113,12 @@ def unresolvable_imports(module: ast.Module, grants: Grants) -> list[Mistake]:
             top = source.partition(".")[0]
             if top == "openprogram":
                 problem = _missing_from_openprogram(source, alias.name if isinstance(node, ast.ImportFrom) else "*")
-            elif top in sys.stdlib_module_names or top in _PROVIDED or (top and may_find_more):
+            elif top in sys.stdlib_module_names or top in PROVIDED_MODULES or (top and may_find_more):
                 problem = ""
             else:
                 problem = (
                     f"{source} cannot be imported. A draft has the standard library, pydantic and workflows.NAME; "
-                    "another library needs --allow dep=NAME. Do without it"
+                    "another library needs --allow dep=NAME, and the workspace's own code runs only in a command"
                 )
             if problem:
                 mistakes.append(Mistake(node.lineno, f"ImportError: {problem}"))
@@ -140,7 +141,7 @@ def _stored(code: CodeType, operation: str) -> set[str]:
     return {step.argval for step in dis.get_instructions(code) if step.opname == operation}
 
 
-def _guarded_lines(module: ast.Module, errors: set[str]) -> set[int]:
+def guarded_lines(module: ast.Module, errors: set[str]) -> set[int]:
     """The lines where one of these errors is expected, and those that only a type checker reads."""
 
     def names(node: ast.AST) -> set[str]:
@@ -166,15 +167,17 @@ def _fix(name: str, known: set[str]) -> str:
     import difflib
 
     if name in draft_namespace():
-        return f"Add `from {_public_home(name)} import {name}`"
+        return f"Add `from {public_home(name)} import {name}`"
     if name in sys.stdlib_module_names:
         return f"Add `import {name}`"
     close = difflib.get_close_matches(name, sorted(known), 1, 0.75)
     return f"Did you mean {close[0]}?" if close else "Define it or import it first"
 
 
-def _public_home(name: str) -> str:
-    return ".".join(draft_namespace()[name].__module__.split(".")[:2])
+def public_home(name: str) -> str:
+    """The module from which a package imports one of a draft's names."""
+    homes = (f"openprogram.{part}" for part in ("agentic_programming", "tools", "errors"))
+    return next((home for home in homes if name in importlib.import_module(home).__all__), "openprogram")
 
 
 def _our_names(module: ast.Module, given: Collection[str]) -> dict[str, str]:
@@ -204,9 +207,10 @@ def _elements(node: ast.expr | None) -> list[ast.expr]:
     return [node.elt] if isinstance(node, ast.ListComp | ast.GeneratorExp) else []
 
 
-def _plain(signature: inspect.Signature) -> inspect.Signature:
-    bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
-    return inspect.Signature(bare)
+def plain_signature(function: Callable[..., object]) -> inspect.Signature:
+    """The signature without its annotations."""
+    parameters = inspect.signature(function).parameters.values()
+    return inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])
 
 
 def _missing_from_openprogram(source: str, name: str) -> str:

@@ -1,16 +1,10 @@
 """What any Planner is given, and what it gives back. Both cross the worker's pipe as JSON."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from openprogram.agentic_programming.scope import current
-from openprogram.core.plugin import own_planner
 from openprogram.core.protocol import RunInfo
 from openprogram.errors import OpenProgramError
-
-if TYPE_CHECKING:
-    from openprogram.journal import ErrorInfo
 
 
 class CannotPlan(OpenProgramError):
@@ -98,26 +92,3 @@ class Plan:
     final: bool = False
     redo: int | None = None
     tests: str = ""
-
-
-@dataclass(frozen=True)
-class FailedAttempt:
-    """A draft that failed its check or its run, with the checkpoints of the latest attempt that ran."""
-
-    code: str
-    error: "ErrorInfo"
-    checkpoints: list[dict[str, Any]]
-
-
-def write_plan(task: str, failed_attempt: FailedAttempt | None) -> Plan:
-    """Runs in the host, inside the run: its requests are recorded and budgeted."""
-    scope = current()
-    if own := own_planner(scope.host.model_info(None, "planner")):
-        return Plan(own.write(task, scope.run_info), final=True)
-    from openprogram.planner import freehand
-
-    return freehand.write(task, scope.run_info, failed_attempt)
-
-
-def prompt_file(name: str) -> str:
-    return (Path(__file__).parent / "prompts" / name).read_text(encoding="utf-8").strip()

@@ -1,4 +1,4 @@
-"""Finding the program in a model's reply."""
+"""Reading a plan from a model's reply."""
 
 import ast
 import re
@@ -8,29 +8,52 @@ from collections.abc import Iterator
 
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.planner import lint
+from openprogram.planner.plan import CannotPlan, Plan, PlanRequest
 
 _OPENING = re.compile(r"(`{3,}|~{3,})[ \t]*([\w+-]*)[^`\n]*\n")
-_ENTRY = re.compile(r"^[ \t]*(?:async )?def workflow\b", re.MULTILINE)
 _START = re.compile(r"^(?:import \w|from [\w.]+ import |def |class |@\w|\w+ = )", re.MULTILINE)
+_TESTS = re.compile(r"^class \w+\(.*TestCase\):", re.MULTILINE)
 _REDO = re.compile(r"^\W*redo\W+(?:checkpoint\W+)?(\d{1,9})\W*$", re.IGNORECASE | re.MULTILINE)
+_ALLOW = re.compile(r"^# *allow:(.*)$", re.IGNORECASE | re.MULTILINE)
 _MOST_TRIES = 40
 
 
-def find_code(reply: str) -> str:
-    """The last block that defines `workflow`, with any other blocks that it needs. Empty if there is no code."""
+def read_plan(reply: str, request: PlanRequest) -> Plan:
+    """Raises CannotPlan for a program that does nothing but raise an error with its reason."""
     reply = reply.replace("\r\n", "\n")
-    if _ENTRY.search(reply) and _parse(reply):
-        return _without_call(reply)
-    blocks = list(_blocks(reply))
-    entries = [block for block in blocks if _ENTRY.search(block)]
+    code = find_code(reply, request.package.name if request.package else "workflow")
+    redo = find_redo(reply) if request.previous else None
+    if request.previous and redo is not None and not code:
+        code = request.previous.code
+    summary = ""
+    for node in module.body if (module := _parse(code)) else ():
+        if isinstance(node, ast.FunctionDef) and node.name == "workflow":
+            summary = (ast.get_docstring(node) or "").partition("\n")[0]
+            match node.body[1:] if summary else node.body:
+                case [ast.Raise(ast.Call(args=[ast.Constant(str(reason))]))]:
+                    raise CannotPlan(reason)
+    stated = [word.strip() for line in _ALLOW.findall(code) for word in line.split(",")]
+    permissions = tuple(word for word in stated if word.lower() not in ("", "none"))
+    tests = [block for block in _blocks(reply) if _TESTS.search(block) and block.strip() not in code]
+    return Plan(code, permissions, summary, redo=redo, tests="".join(tests[-1:]))
+
+
+def find_code(reply: str, name: str = "workflow") -> str:
+    """The last block that defines `workflow` or `name`, with any others that it needs. Empty if there is no code."""
+    reply = reply.replace("\r\n", "\n")
+    entry = re.compile(rf"^[ \t]*(?:async )?def (?:workflow|{name})\b", re.MULTILINE)
+    if entry.search(reply) and _parse(reply):
+        return without_call(reply)
+    blocks = [block for block in _blocks(reply) if entry.search(block) or not _TESTS.search(block)]
+    entries = [block for block in blocks if entry.search(block)]
     if not entries:
-        return _without_call(_bare(reply)) if _ENTRY.search(reply) else "".join(blocks[-1:])
+        return without_call(_bare(reply, entry)) if entry.search(reply) else "".join(blocks[-1:])
     code = entries[-1]
     for block in reversed(blocks[-_MOST_TRIES:]):
         program, other = _parse(code), _parse(block)
         if program and other and block not in entries and _supplies(other, program):
             code = f"{block.rstrip()}\n\n\n{code}"
-    return _without_call(code)
+    return without_call(code)
 
 
 def find_redo(reply: str) -> int | None:
@@ -52,17 +75,17 @@ def _blocks(reply: str) -> Iterator[str]:
         whole = (end for end in ends if is_python and _parse(textwrap.dedent(reply[start : end[0]])))
         stop, position = next(whole, ends[0])
         block = reply[start:stop]
-        if is_python or _ENTRY.search(block):
+        if is_python or "def workflow" in block:
             yield block if _parse(block) else textwrap.dedent(block)
 
 
-def _bare(reply: str) -> str:
+def _bare(reply: str, entry: re.Pattern[str]) -> str:
     """Code with no fence, less the prose around it."""
     start = _START.search(reply)
     lines = reply[start.start() if start else 0 :].split("\n")
     for end in range(len(lines), max(0, len(lines) - _MOST_TRIES), -1):
         ends_a_statement = end == len(lines) or lines[end][:1].strip()
-        if ends_a_statement and _ENTRY.search(code := "\n".join(lines[:end])) and _parse(code):
+        if ends_a_statement and entry.search(code := "\n".join(lines[:end])) and _parse(code):
             return code
     return "\n".join(lines)
 
@@ -72,7 +95,7 @@ def _supplies(helper: ast.Module, program: ast.Module) -> bool:
     return lint.unknown_names(program, {*given, *lint.module_names(helper)}) != lint.unknown_names(program, given)
 
 
-def _without_call(code: str) -> str:
+def without_call(code: str) -> str:
     """A closing `print(workflow())` would do all the work twice."""
     module = _parse(code)
     if module and module.body and ast.unparse(module.body[-1]) in ("workflow()", "print(workflow())"):

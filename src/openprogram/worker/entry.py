@@ -1,6 +1,5 @@
 """Finding a job's entry function, and fitting the run's arguments to it."""
 
-import functools
 import importlib
 import inspect
 import linecache
@@ -9,6 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any, get_args
 
+from openprogram.agentic_programming.bridge import resolve
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.agentic_programming.output import problems
 from openprogram.core.advice import advised
@@ -51,7 +51,7 @@ def bind(entry: Callable[..., Any], job: Job) -> Callable[[], Any]:
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             implied = type(parameter.default) if type(parameter.default) in (bool, int, float, list, dict) else Any
             bound.arguments[name] = _convert(name, value, annotations.get(name, implied))
-    return functools.partial(entry, *bound.args, **bound.kwargs)
+    return lambda: resolve(entry(*bound.args, **bound.kwargs))
 
 
 def _convert(name: str, value: Any, annotation: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import itertools
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from unittest import mock
 
 from pydantic import TypeAdapter
 
-from openprogram.errors import Stop
+from openprogram.errors import CheckNotMet, GoalNotMet, Stop
 from openprogram.tools.workspace import Workspace
 
 _REPLY_STYLES = ("reply #", "#", '["reply #"]', '{"reply": #}')
@@ -22,37 +23,45 @@ _OUTSIDE = {
     "http_request": {"status": 200, "headers": {}, "text": "{}"},
 }
 _MAX_PLAYS = 20
+_ENDINGS = (Exception, Stop, SystemExit)
 
 
 def main() -> None:
-    """The job, on stdin, has the test module's name and the scenes to try in turn. The first that plays is reported."""
+    """The job, on stdin, has the test module's name and the scenes to try in turn. The first that works is reported.
+
+    The report's `error` is why the first scene did not work. A `crash` is a scene's failure when judgments are NO.
+    """
     report = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     job = json.load(sys.stdin)
     test: Any = importlib.import_module(job["module"])
-    errors = []
-    for scene in job["scenes"]:
+    failures: dict[str, str] = {}
+    for (number, scene), style in itertools.product(enumerate(job["scenes"]), _REPLY_STYLES):
         accepted = inspect.signature(test.entry).parameters
         given = {name: value for name, value in scene["arguments"].items() if name in accepted}
         arguments = {**_sample_arguments(test, scene["files"]), **given}
-        for style in _REPLY_STYLES:
-            test.FILES, test.REPLIES, test.ANY_OTHER_REPLY = dict(scene["files"]), scene["replies"], style
-            test.RETURNS = {**_OUTSIDE, **scene["returns"]}
-            try:
-                _add_missing_files(test, arguments)
-            except (Exception, Stop, SystemExit) as error:
-                errors.append(_explained(error))
+        test.FILES, test.REPLIES, test.ANY_OTHER_REPLY = dict(scene["files"]), scene["replies"], style
+        test.RETURNS = {**_OUTSIDE, **scene["returns"]}
+        try:
+            _add_missing_files(test, arguments, agree=True)
+        except _ENDINGS as error:
+            failures.setdefault("error", _explained(error, with_message=not number))
+            continue
+        raised = None
+        try:
+            _add_missing_files(test, arguments, agree=False)
+        except _ENDINGS as error:
+            if not _is_deliberate(error):
+                failures.setdefault("crash", _explained(error, with_message=not number))
                 continue
-            cases = {
-                "does_its_work_on_the_given_arguments": (arguments, True),
-                "when_every_judgment_goes_the_other_way": (arguments, False),
-            }
-            if scene["task_alone"]:
-                cases["finds_its_arguments_in_the_task"] = (scene["task_alone"], True)
-            played = {name: [*case, _stable_outcome(test, *case)] for name, case in cases.items()}
-            data = {"files": test.FILES, "other_reply": style, "returns": test.RETURNS, "cases": played}
-            _finish(report, {"scene": job["scenes"].index(scene), **data})
-    _finish(report, {"error": errors[0]})
+            raised = type(error).__name__
+        if_yes, if_no = _stable_outcome(test, arguments, True), raised or _stable_outcome(test, arguments, False)
+        cases = {"does_its_work_on_the_given_arguments": (arguments, True, if_yes)}
+        if if_no != if_yes:
+            cases["when_every_judgment_goes_the_other_way"] = (arguments, False, if_no)
+        data = {"scene": number, "files": test.FILES, "other_reply": style, "returns": test.RETURNS, "cases": cases}
+        _finish(report, {**data, "raises": raised, "error": failures.get("error") or failures.get("crash", "")})
+    _finish(report, failures)
 
 
 def _finish(report: typing.TextIO, value: object) -> None:
@@ -84,8 +93,8 @@ def _sample_text(name: str, file: str) -> str:
     return next((path for words, path in paths.items() if re.search(words, name)), f"sample {name}")
 
 
-def _add_missing_files(test: Any, arguments: dict[str, Any]) -> None:
-    """Play until the workflow looks for no file, and edits no text, that is not there."""
+def _add_missing_files(test: Any, arguments: dict[str, Any], *, agree: bool) -> None:
+    """Run until the workflow looks for no file, and edits no text, that is not there."""
     listing, editing = Workspace.list, Workspace.edited
     wanted: dict[str, str] = {}
 
@@ -107,7 +116,7 @@ def _add_missing_files(test: Any, arguments: dict[str, Any]) -> None:
     with mock.patch.multiple(Workspace, list=spy_on_list, edited=spy_on_edit):
         for _ in range(_MAX_PLAYS):
             try:
-                test.play(arguments)
+                test.play(arguments, agree)
             except Exception as error:
                 if isinstance(error, FileNotFoundError) and error.filename:
                     path = os.fspath(error.filename)
@@ -118,7 +127,7 @@ def _add_missing_files(test: Any, arguments: dict[str, Any]) -> None:
                 return
             test.FILES |= wanted
             wanted.clear()
-    test.play(arguments)
+    test.play(arguments, agree)
 
 
 def _matching(pattern: str) -> list[str]:
@@ -134,19 +143,27 @@ def _content(path: str) -> str:
     return kinds.get(os.path.splitext(path)[1], f"The text of {path}.\n")
 
 
-def _stable_outcome(test: Any, arguments: dict[str, Any], agree: bool) -> dict[str, Any] | None:
-    """What two plays agree on, so that nothing random is expected. None if the workflow raises."""
-    try:
-        first, second = test.play(arguments, agree), test.play(arguments, agree)
-    except (Exception, Stop, SystemExit):
-        return None
+def _stable_outcome(test: Any, arguments: dict[str, Any], agree: bool) -> Any:
+    """What two runs agree on, so that nothing random is expected."""
+    first, second = test.play(arguments, agree), test.play(arguments, agree)
     return {key: value for key, value in first.items() if value == second[key]}
 
 
-def _explained(error: BaseException) -> str:
+def _is_deliberate(error: BaseException) -> bool:
+    """Whether the workflow gave up, rather than crashed."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    by_statement = "/workflows/" in last.filename and (last.line or "").startswith(("raise ", "assert "))
+    return by_statement or isinstance(error, CheckNotMet | GoalNotMet | Stop)
+
+
+def _explained(error: BaseException, *, with_message: bool) -> str:
+    """The workflow's own lines. An error's message may quote the user's data."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "/workflows/" in frame.filename]
     own = [frame for frame in frames if "/tests/" not in frame.filename]
-    return "".join([*traceback.format_list(own), *traceback.format_exception_only(error)])
+    for frame in own:
+        frame.filename = frame.filename.partition("/workflows/")[2]
+    ending = " ".join(f"{type(error).__name__}: {error}".split()) if with_message else type(error).__name__
+    return "".join([*traceback.format_list(own), ending])
 
 
 if __name__ == "__main__":

@@ -1,0 +1,160 @@
+"""What a package that `save` or `create` wrote calls, to find its parameters in a new task."""
+
+import inspect
+import os
+import re
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+from openprogram.agentic_programming import llm
+from openprogram.agentic_programming.scope import ambient, current
+from openprogram.core.annotations import annotations_of
+from openprogram.errors import OutputError
+
+__all__ = ["from_task"]
+
+_END_MARKS = ".?!。？！ \n"
+_MAX_COMPARED = 2000  # characters of a task
+_QUESTION = """A program did the first request below with these values:
+{values}
+
+First request: {first_task}
+
+New request: {task}
+
+Give each value for the new request, spelt as it is there. Give null for one that it says nothing about."""
+
+
+@ambient
+def from_task(workflow: Callable[..., Any], task: str, first_task: str, /, **given: Any) -> dict[str, Any]:
+    """The keyword arguments for `workflow`, whose defaults are the values of `first_task`.
+
+    Each of `given` that is None is looked for in `task`. Raises ValueError if the first task stated it and the new one
+    does not. With no task, or the first one again, the defaults stand.
+    """
+    parameters = inspect.signature(workflow).parameters
+    defaults = {name: it.default for name, it in parameters.items() if name in given and it.default is not it.empty}
+    arguments = {name: value for name, value in given.items() if value is not None or name not in defaults}
+    if not task.strip() or task.strip(_END_MARKS) == first_task.strip(_END_MARKS):
+        return arguments
+    gets_task = any(value is task for value in given.values())
+    stated = {name: value for name, value in defaults.items() if _is_stated(value, first_task) and given[name] != task}
+    wanted = {name: value for name, value in (stated if gets_task else defaults).items() if name not in arguments}
+    found = _by_position(task, first_task, stated)
+    is_reworded = found is None
+    if found is None:
+        found = _by_model(workflow, task, first_task, wanted) if wanted else {}
+    kept = {name: value for name, value in wanted.items() if name not in found}
+    if is_reworded and (lacking := [name for name in kept if name in stated]):
+        flags = " ".join(f"--arg {name}=VALUE" for name in lacking)
+        raise ValueError(f"The task does not say what to use for {', '.join(lacking)}. Give {flags}")
+    if not gets_task and (kept or (is_reworded and (wanted or not given))):
+        current().host.warn(_doubt(first_task, found, kept))
+    return found | arguments
+
+
+def with_blanks(task: str, defaults: dict[str, Any]) -> str:
+    """The task with `<name>` in place of each value that it states."""
+    for start, end, names in reversed(_blanks(task, defaults)):
+        task = f"{task[:start]}<{names[0]}>{task[end:]}"
+    return task
+
+
+def _doubt(first_task: str, found: dict[str, Any], kept: dict[str, Any]) -> str:
+    taken = ", ".join(f"{name}={value!r}" for name, value in found.items()) or "nothing"
+    others = ", ".join(f"--arg {name} (now {value!r})" for name, value in kept.items())
+    return (
+        f"This package does what its first task did{first_task and f' ({first_task[:200]!r})'}, "
+        f"and took {taken} from the new one{others and f'. To change more, give {others}'}"
+    )
+
+
+def _places(value: Any, task: str) -> list[tuple[int, int]]:
+    """Where the task states the value, as a whole word or number."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return []
+    text = (f"{value:g}" if isinstance(value, float) else str(value)).strip().rstrip("/")
+    if not re.search(r"\w", text):
+        return []
+    whole = rf"(?<![A-Za-z0-9_])(?<!\d[.,]){re.escape(text)}(?![A-Za-z0-9_]|[.,]\d|\.[A-Za-z])"
+    places = [found.span() for found in re.finditer(whole, task, re.IGNORECASE)]
+    return [(start, end) for start, end in places if task[end : end + 1] == "/"] or places  # "the notes in notes/"
+
+
+def _is_stated(value: Any, task: str) -> bool:
+    parts = value if isinstance(value, list | tuple) else [value]
+    return bool(parts) and all(_places(part, task) for part in parts)
+
+
+def _blanks(task: str, defaults: dict[str, Any]) -> list[tuple[int, int, list[str]]]:
+    """Each place that states a value, in order, with the parameters that have that value. The longest value wins."""
+    names_at: dict[tuple[int, int], list[str]] = {}
+    for name, value in defaults.items():
+        for place in _places(value, task):
+            names_at.setdefault(place, []).append(name)
+    blanks: list[tuple[int, int, list[str]]] = []
+    for start, end in sorted(names_at, key=lambda place: place[0] - place[1]):
+        if all(end <= other_start or other_end <= start for other_start, other_end, _ in blanks):
+            blanks.append((start, end, names_at[start, end]))
+    return sorted(blanks)
+
+
+def _by_position(task: str, first_task: str, defaults: dict[str, Any]) -> dict[str, Any] | None:
+    """The values of a task that is worded like the first. None if it is not, or if that leaves any doubt."""
+    first_task, task = first_task.strip(_END_MARKS), task.strip(_END_MARKS)
+    blanks = _blanks(first_task, defaults)
+    if not blanks or len(task) > _MAX_COMPARED:
+        return None
+    between = (first_task[before[1] : after[0]].removeprefix("/") or "/" for before, after in pairwise(blanks))
+    pattern = "".join(f"(?>(.*?)/?{re.escape(words)})" for words in between)  # atomic, so that time stays linear
+    opening, closing = first_task[: blanks[0][0]], first_task[blanks[-1][1] :].removeprefix("/")
+    matched = re.fullmatch(f"{re.escape(opening)}{pattern}(.*?)/?{re.escape(closing)}", task, re.IGNORECASE)
+    if not matched:
+        return None
+    values: dict[str, Any] = {}
+    for (start, end, names), text in zip(blanks, matched.groups(), strict=True):
+        is_unchanged = text.casefold() == first_task[start:end].casefold()
+        for name in names:
+            value = defaults[name] if is_unchanged else _like(defaults[name], text, first_task[end : end + 1])
+            if value is None or values.setdefault(name, value) != value or (len(names) > 1 and not is_unchanged):
+                return None
+    return values
+
+
+def _like(default: Any, text: str, next_character: str) -> Any:
+    """The text as a value of the default's kind, or None if it seems to be more than a value."""
+    if not isinstance(default, str):
+        try:
+            return type(default)(text)
+        except ValueError:
+            return None
+    is_path = next_character == "/" or bool(re.search(r"/|\.\w", default)) or os.path.exists(default)
+    more_words = len(text.split()) - len(default.split())
+    if not text.strip() or (more_words > (0 if is_path else 2) and not os.path.exists(text)):
+        return None
+    return text + "/" * default.endswith("/")
+
+
+def _by_model(workflow: Callable[..., Any], task: str, first_task: str, wanted: dict[str, Any]) -> dict[str, Any]:
+    """The values that a model finds in the task, less those that it cannot have found there."""
+    from pydantic import Field, create_model
+
+    annotations = annotations_of(workflow)
+    fields: dict[str, Any] = {  # by alias, since a parameter may be called `json` or `schema`
+        f"p{index}": (annotations.get(name, str if value is None else type(value)) | None, Field(alias=name))
+        for index, (name, value) in enumerate(wanted.items())
+    }
+    values = "\n".join(f"{name} = {value!r}" for name, value in wanted.items())
+    prompt = _QUESTION.format(values=values, first_task=first_task or "(not known)", task=task)
+    try:
+        reply = llm(prompt, output=create_model("Values", **fields))
+    except OutputError:
+        return {}
+    found = {name: getattr(reply, f"p{index}") for index, name in enumerate(wanted)}
+
+    def is_credible(value: Any, default: Any) -> bool:
+        must_be_copied = isinstance(value, str | list | tuple) and _is_stated(default, first_task)
+        return _is_stated(value, task) or not (value is None or value == default or must_be_copied)
+
+    return {name: value for name, value in found.items() if is_credible(value, wanted[name])}

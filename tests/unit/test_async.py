@@ -125,6 +125,17 @@ def test_tasks_that_start_in_another_order_keep_their_own_answers_and_writes(att
     assert (len(attempt.run.prompts), sorted(saved)) == (3, [0, 1, 2])
 
 
+def test_work_that_tasks_share_out_anew_is_not_paid_for_again(attempt):
+    async def body(shares):
+        async def worker(items):
+            return [await aio.llm(item) for item in items]
+
+        return await asyncio.gather(*map(worker, shares))
+
+    attempt(lambda: body(["a", "bc"]))
+    assert attempt(lambda: body(["abc", ""])) == [["a 1", "b 1", "c 1"], []]
+
+
 @pytest.mark.parametrize("read_in_a_task", [False, True])
 def test_a_read_after_gather_is_fresh_if_a_task_wrote_anew(attempt, workspace, read_in_a_task):
     @tool

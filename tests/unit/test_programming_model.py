@@ -158,3 +158,14 @@ def test_author_side_loads_no_host_module_and_no_library():
     code = "import sys, openprogram.agentic_programming, openprogram.tools, openprogram.testing; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"openprogram.host", "openprogram.journal", "pydantic", "openai", "rich"} & set(loaded)
+
+
+def test_a_tools_corrected_result_gets_its_annotated_type(workspace):
+    @tool(effect="read")
+    def invoice() -> Invoice:
+        return Invoice(total=1)
+
+    with Runtime(run_id="run"):
+        invoice()
+    with Runtime(run_id="run", set={0: {"total": 2}}):
+        assert invoice() == Invoice(total=2)

@@ -56,7 +56,8 @@ def tool(
         return record(
             function.__name__, request.shown, request.key, effect,
             lambda: result.checked(resolve(function(*args, **kwargs))),
-            rebuild=result.rebuild, other_keys=request.other_keys, keyed=key is not None,
+            rebuild=result.rebuild, read_correction=result.corrected,
+            other_keys=request.other_keys, keyed=key is not None,
         )  # fmt: skip
 
     return async_if(function, call)
@@ -88,6 +89,10 @@ class _Result:
         if self._annotation is Any or type(value) is self._annotation:
             return value
         return self._validate(value)
+
+    def corrected(self, stored: Any) -> Any:
+        """A person's value, given as JSON data, in the annotated type."""
+        return self.checked(decode(stored))
 
     def rebuild(self, stored: Any) -> Any:
         missing: list[str] = []

@@ -60,6 +60,7 @@ def record(
     *,
     file: FileUse | None = None,
     rebuild: Callable[[Any], Any] = decode,
+    read_correction: Callable[[Any], Any] | None = None,
     other_keys: tuple[str, ...] = (),
     keyed: bool = False,
     on_begin: Callable[[int], None] | None = None,
@@ -75,7 +76,7 @@ def record(
     if on_begin:
         on_begin(ticket.id)
     if ticket.outcome:
-        return answer_of(ticket, rebuild)
+        return answer_of(ticket, read_correction if read_correction and ticket.outcome.corrected else rebuild)
     token = active.set(scope.inside(ticket.id))
     try:
         stored = encode(work())

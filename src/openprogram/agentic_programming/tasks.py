@@ -81,7 +81,9 @@ class TaskBranch:
             if not self._is_open:
                 self._siblings.join(self._comes_after)
                 place = Place(outer.parent, outer.index, file, line)
-                self.scope.parent = outer.host.begin(Call("parallel", "task", place, self._name)).id
+                self.scope.parent = outer.host.begin(
+                    Call("parallel", f"task {self._name.rpartition('.')[2]}", place)
+                ).id
                 self._is_open = True
 
     def on_done(self, task: "asyncio.Task[Any]") -> None:

@@ -48,11 +48,12 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """A tool as a model sees it. `parameters` is a JSON schema."""
+    """A tool as a model sees it. `parameters` is a JSON schema. `instructions` are its server's, for the system prompt."""
 
     name: str
     description: str
     parameters: dict[str, Any]
+    instructions: str = ""
 
 
 @dataclass(frozen=True, slots=True)

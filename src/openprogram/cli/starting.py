@@ -12,6 +12,7 @@ from openprogram.errors import Refused
 from openprogram.host.drive import drive
 from openprogram.host.limits import Latch
 from openprogram.journal import Claim, Journal, open_journal
+from openprogram.web.live import kept_live
 
 
 def start(
@@ -51,8 +52,8 @@ def _drive_here(journal: Journal, claim: Claim, as_json: bool) -> int:
     latch = Latch()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: latch.cancel())
-    with progress() as display:
-        ended = drive(journal, claim, display.tell, display.asker, latch)
+    with progress() as display, kept_live(journal, claim.run.id, display.tell) as listener:
+        ended = drive(journal, claim, listener, display.asker, latch)
     for warning in set(unread_input()) - set(ended.warnings):  # it came while the run was under way
         ended.warnings.append(warning)
         say(f"warning: {warning}")

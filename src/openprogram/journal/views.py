@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from openprogram.core.text import item_label
 from openprogram.core.values import to_plain
 from openprogram.journal.rows import Attempt, ErrorInfo, StoredCall
 from openprogram.journal.store import Journal, parse
@@ -90,12 +91,18 @@ def by_checkpoint(calls: Iterable[StoredCall]) -> list[list[StoredCall]]:
 
 def checkpoints(journal: Journal, run_id: str) -> list[dict[str, Any]]:
     """What `show --checkpoints` prints. A failed call has an `error` too."""
-    calls = journal.calls(run_id, latest_executed(journal.attempts(run_id)), bodies=True)
+    found = journal.calls(run_id, latest_executed(journal.attempts(run_id)), bodies=True)
+    calls = [call for call in found if call.kind != "model"]
+    items: dict[int | None, StoredCall] = {}  # for each call within a for_each, the nearest item
+    for call in calls:
+        if item := call if call.kind == "item" else items.get(call.parent):
+            items[call.id] = item
     entries = []
-    for index, (call, *_) in enumerate(by_checkpoint(call for call in calls if call.kind != "model")):
+    for index, (call, *_) in enumerate(by_checkpoint(calls)):
         info = call_info(call)
         name = call.name if call.kind == "tool" else call.kind
         entry = {"call_index": index, "fn": name, "prompt": prompt_text(info.prompt), "result": info.result}
+        entry |= {"item": item_label(call_info(items[call.id]).prompt)} if call.id in items else {}
         entry |= {"corrected": True} if info.corrected else {}
         entry |= {"doubtful": True, "confidence": info.confidence} if info.doubtful else {}
         entries.append(entry | ({"error": f"{info.error.type}: {info.error.message}"} if info.error else {}))

@@ -1,10 +1,11 @@
 """Which record answers which request. No I/O: this is a function of the stored calls and the requests so far."""
 
 from bisect import bisect_right
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from openprogram.agentic_programming.tasks import FIRST_TASK_INDEX
 from openprogram.core.globs import matches
 from openprogram.core.protocol import FileUse
 from openprogram.host.records import Record, Records
@@ -20,9 +21,11 @@ class Branch:
     anything: int = 0
     files: dict[str, int] = field(default_factory=dict)
     newest: int = 0
+    in_task: bool = False
 
     def fork(self, index: int) -> "Branch":
-        return Branch(f"{self.name}{index}.", self, self.anything, newest=self.newest)
+        in_task = self.in_task or index >= FIRST_TASK_INDEX
+        return Branch(f"{self.name}{index}.", self, self.anything, newest=self.newest, in_task=in_task)
 
     def join(self, other: "Branch") -> None:
         self.wrote(None, other.anything)
@@ -91,6 +94,7 @@ class Replay:
                     self._file_edits[record.path, record.hash] = record.id
             if record.claimed[0] >= self.changed:
                 self._known.add((record.key, record.branch))
+        self._askers = Counter(key for key, _ in self._known)
         for record in self._usable:
             if record.claimed[0] < self.changed or record.effect == "once":
                 self._free[record.key].append(record)
@@ -185,9 +189,15 @@ class Replay:
             self._expected[member.branch].discard(member.key)
         return record
 
-    def strays_from_its_records(self, keys: Iterable[str], branch: Branch) -> bool:
-        """Whether a request shows that the inputs have changed: at this point its branch used to make another."""
-        return bool(self._expected.get(branch.name)) and all((key, branch.name) not in self._known for key in keys)
+    def strays_from_its_records(self, keys: Sequence[str], branch: Branch) -> bool:
+        """Whether a request shows that the inputs have changed: at this point its branch used to make another.
+
+        Asyncio tasks may share out their work anew, as from a queue. So it also counts if a task makes a request that
+        one other branch made before.
+        """
+        if any((key, branch.name) in self._known for key in keys):
+            return False
+        return bool(self._expected.get(branch.name)) or (branch.in_task and any(self._askers[key] == 1 for key in keys))
 
     def forks_differently(self, place: tuple[str, str, int], size: str) -> bool:
         """Whether a `parallel` has another number of branches than it had at this point of the last attempt."""

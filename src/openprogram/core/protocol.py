@@ -48,7 +48,7 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """A tool as a model sees it. `parameters` is a JSON schema. `instructions` are its server's, for the system prompt."""
+    """A tool as a model sees it. `parameters` is a JSON schema. `instructions` are its MCP server's."""
 
     name: str
     description: str

@@ -136,7 +136,10 @@ class HostTools:
         if effect not in get_args(Effect) or not load(float, timeout) > 0 or not load(str, command).strip():
             raise ValueError('run_command needs a command, a timeout above 0, and effect "read", "write" or "once"')
         return PreparedCall(
-            lambda: run_command(command, timeout, run.settings, run.latch.aborted), effect, {"command": command}, True
+            lambda: run_command(command, timeout, run.settings, run.latch.aborted, run.warn),
+            effect,
+            {"command": command},
+            True,
         )
 
     def _fetch_url(self, url: str) -> PreparedCall:

@@ -99,6 +99,10 @@ def prepare_resume(
         run.warnings += bundle.warnings if bundle and latest else []
         if code is None and target.kind == "file" and _has_changed(target.name, attempts):
             run.warnings.append(f"{target.name} has changed, but the stored code runs. Pass it with --code to use it")
+        if settings.workspace != run.settings.workspace:
+            from openprogram.changes import record_workspace
+
+            record_workspace(journal.run_folder(run_id), run.settings.workspace)
         run.settings, run.target, run.status = settings, target, "running"
         edit = Attempt(len(attempts) + 1, code) if code is not None else None
         rewind(journal, claim, wanted, attempt=edit, bundle=bundle.to_bytes() if bundle else None, piped=piped)

@@ -39,7 +39,7 @@ class Journal:
     """False for a journal whose runs are left to other machines, which have their own keys and sandboxes."""
 
     def __init__(self, database: Database, folder: Path) -> None:
-        self.database = self._database = database
+        self.database = database
         self._folder = folder
 
     def __enter__(self) -> Self:

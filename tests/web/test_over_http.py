@@ -10,13 +10,14 @@ from support.commands import wait_until
 from support.packages import make_package
 from support.provider import MockProvider
 
+from openprogram.core.advice import NO_ADVICE, Advice
 from openprogram.core.settings import Settings
 from openprogram.journal import Attempt, ErrorInfo, StoredCall, Target, open_journal
 
 
-def store(run_id, task="A task", status="completed", error=None, calls=()):
+def store(run_id, task="A task", status="completed", error=None, calls=(), advice=NO_ADVICE):
     with open_journal() as journal, journal.create(run_id, Target("task", task), Settings(), Attempt(1)) as claim:
-        claim.run.status, claim.run.error = status, error and ErrorInfo("ValueError", error)
+        claim.run.status, claim.run.error = status, error and ErrorInfo("ValueError", error, advice=advice)
         claim.save(calls=calls)
 
 
@@ -87,10 +88,10 @@ def test_runs_are_listed_filtered_searched_and_paged(ui):
     assert ui.get("/runs/lost", call="x").status == 400
 
 
-def test_resume_offers_the_permission_that_is_missing_but_no_placeholder(ui):
-    cases = {"shell": ["shell"], "http=example.test": ["http=example.test"], "dep=NAME": [], "read=PATH": []}
-    for run_id, offered in cases.items():
-        store(run_id, status="failed", error=f"Run it again with --allow {run_id}")
+def test_resume_offers_the_permission_that_is_missing_but_none_that_a_message_names(ui):
+    store("denied", status="failed", error="No", advice=Advice(allow=("http=example.test",)))
+    store("quoting", status="failed", error="Run it again with --allow shell")
+    for run_id, offered in {"denied": ["http=example.test"], "quoting": []}.items():
         assert re.findall(r'name="allow" value="(.*?)"', ui.get(f"/runs/{run_id}").text) == offered
 
 
@@ -158,7 +159,7 @@ def test_answered_run_outlives_the_server_and_can_be_redone(cli):
         question = cli("run", draft, "--id", "r1", "--json").json["pending"][0]["id"]
         ui = start_ui(cli)
         assert "moved on" in ui.post("/runs/r1/resume", {f"pending.{question + 1}": "Bo "}).text
-        assert "--max-calls" in ui.post("/runs/r1/resume", {"max_calls": "many"}).text
+        assert "“Most calls” must be a whole number" in ui.post("/runs/r1/resume", {"max_calls": "many"}).text
         assert ui.post("/runs/r1/resume", {f"pending.{question}": "Al\r\n"}).status == 303
         mock.wait_for(1)
         assert "running in another process" in ui.post("/runs/r1/resume").text

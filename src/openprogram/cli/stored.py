@@ -125,9 +125,9 @@ def _print_stored(run: str, checkpoints: bool, code: bool, cluster: bool, json: 
     lines = [draft] if code else []
     for entry in entries:
         ending = entry.get("error") or as_text(entry["result"])
-        lines.append(
-            f"{entry['call_index']:>3}  {entry['fn']}  {one_line(entry['prompt'], 100)} -> {one_line(ending, 100)}"
-        )
+        item = f"[{entry['item']}] " if "item" in entry else ""
+        call = f"{item}{entry['fn']}  {one_line(entry['prompt'], 100)}"
+        lines.append(f"{entry['call_index']:>3}  {call} -> {one_line(ending, 100)}")
     return print_text("\n".join(lines))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -13,19 +13,24 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from openprogram.core.advice import advice_of
 from openprogram.errors import JournalError, OpenProgramError
-from openprogram.web import actions, package_pages, run_pages
+from openprogram.web import actions, call_pages, item_pages, package_pages, previews, results, run_list, run_pages
 from openprogram.web.guard import Guard
 from openprogram.web.rendering import Renderer
-from openprogram.web.visit import NotFound, Notice, Page, Redirect, Site, Visit
+from openprogram.web.visit import Download, NotFound, Notice, Page, Redirect, Site, Visit
 
 MAX_FORM_BYTES = 4 * 2**20
 
-Handler = Callable[..., Page | Notice | Redirect]
+Handler = Callable[..., Page | Notice | Redirect | Download]
 
 _PAGES: dict[str, Handler] = {
-    "/": run_pages.run_list,
-    "/runs/{run_id}": run_pages.calls,
+    "/": run_list.front,
+    "/runs/{run_id}": item_pages.items_or_calls,
+    "/runs/{run_id}/items": item_pages.items,
+    "/runs/{run_id}/calls": call_pages.calls,
+    "/runs/{run_id}/result": results.result,
+    "/runs/{run_id}/download": results.download,
     "/runs/{run_id}/attempts": run_pages.attempts,
     "/runs/{run_id}/changes": run_pages.changes,
     "/packages": package_pages.package_list,
@@ -34,6 +39,10 @@ _PAGES: dict[str, Handler] = {
     "/packages/{name}/commits": package_pages.commits,
 }
 _ACTIONS: dict[str, Handler] = {
+    "/runs": actions.plan,
+    "/runs/{run_id}/amend": actions.amend,
+    "/runs/{run_id}/rerun": actions.rerun,
+    "/runs/{run_id}/preview/{action}": previews.preview,
     "/runs/{run_id}/cancel": actions.cancel,
     "/runs/{run_id}/resume": actions.resume,
     "/runs/{run_id}/undo": actions.undo,
@@ -52,7 +61,11 @@ def build_app(site: Site) -> ASGIApp:
                 result = handler(Visit(site, journal, values), **path)
         except OpenProgramError as error:
             status = 404 if isinstance(error, NotFound) else 503 if isinstance(error, JournalError) else 400
-            return renderer.notice(Notice("bad", "Not found" if status == 404 else "Refused", (str(error),)), status)
+            cause = advice_of(error).cause or str(error)  # without advice that is meant for the command line
+            return renderer.notice(Notice("bad", "Not found" if status == 404 else "Refused", (cause,)), status)
+        if isinstance(result, Download):
+            attachment = f"attachment; filename*=UTF-8''{quote(result.name, safe='')}"
+            return Response(result.content, 200, {"Content-Disposition": attachment}, result.media_type)
         if isinstance(result, Redirect):
             return RedirectResponse(result.address, 303)
         if isinstance(result, Notice):

@@ -10,36 +10,56 @@ import signal
 import subprocess
 import sys
 import threading
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
+from openprogram.core.advice import advice_of
 from openprogram.core.wire import dumps, load
 from openprogram.errors import OpenProgramError, Refused
+from openprogram.host.amending import prepare_amend
 from openprogram.host.drive import drive
 from openprogram.host.limits import Latch
-from openprogram.host.prepare import prepare_resume, prepare_target
+from openprogram.host.prepare import prepare_resume, prepare_target, prepare_task
 from openprogram.host.rewind import Rewind
 from openprogram.journal import Claim, Journal, open_journal
+from openprogram.web.live import kept_live
 
 _WAIT_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class Order:
-    """To resume a `run`, or else to start a `package`. `given` is settings, and `rewind` the fields of a `Rewind`."""
+    """What to do with the run that has this id. `given` is settings, and `rewind` the fields of a `Rewind`.
 
+    `words` are the task to plan, the follow-up to amend with, or the name of the package to start.
+    """
+
+    action: Literal["plan", "start", "amend", "resume", "rerun"]
     given: dict[str, Any]
-    run: str = ""
+    run: str
+    words: str = ""
     rewind: dict[str, Any] = field(default_factory=dict)
     code: str | None = None
-    package: str = ""
+    latest: bool = False
     args: tuple[Any, ...] = ()
     arguments: dict[str, Any] = field(default_factory=dict)
 
+    def wanted(self) -> Rewind:
+        return Rewind(**self.rewind | {"set_calls": dict(self.rewind["set_calls"]), "rerun": self.action == "rerun"})
+
     def prepare(self, journal: Journal) -> Claim:
-        if self.run:
-            return prepare_resume(journal, self.run, self.given, Rewind(**self.rewind), self.code)
-        return prepare_target(journal, self.package, self.args, self.arguments, self.given)
+        match self.action:
+            case "plan":
+                return prepare_task(journal, self.words, self.given, self.run or None, plan_only=True)
+            case "start":
+                return prepare_target(journal, self.words, self.args, self.arguments, self.given, self.run or None)
+            case "resume" | "rerun":
+                return prepare_resume(journal, self.run, self.given, self.wanted(), self.code, latest=self.latest)
+        claim = prepare_amend(journal, self.run, self.words, self.given, plan_only=True)
+        with claim.released_on_error():  # the page asks anew whether to try the plan or to run it whole
+            claim.run.settings = replace(claim.run.settings, sample=None)
+            claim.save()
+        return claim
 
 
 def launch(order: Order) -> str:
@@ -81,10 +101,11 @@ def _carry_out(order: Order, reply: _Reply) -> None:
         run_id = claim.run.id
         signal.signal(signal.SIGTERM, lambda *_: latch.cancel())
         # A new run can still be refused for its arguments, until its worker makes the first call.
-        timer = threading.Timer(0 if order.run else _WAIT_SECONDS, reply, [run_id])
+        timer = threading.Timer(_WAIT_SECONDS if order.action == "start" else 0, reply, [run_id])
         timer.start()
         try:
-            drive(journal, claim, lambda event: reply(run_id) if event.call else None, latch=latch)
+            with kept_live(journal, run_id, lambda event: reply(run_id) if event.call else None) as listener:
+                drive(journal, claim, listener, latch=latch)
         finally:
             timer.cancel()
         reply(run_id)
@@ -97,7 +118,7 @@ def _main() -> None:
     try:
         _carry_out(order, reply)
     except OpenProgramError as error:
-        reply(None, str(error))
+        reply(None, advice_of(error).cause or str(error))
 
 
 if __name__ == "__main__":

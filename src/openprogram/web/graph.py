@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from openprogram.journal import Attempt, StoredCall
 from openprogram.journal.views import by_checkpoint, in_tree_order
 
+_LEAST_WAIT = 0.25  # seconds; a shorter gap before a request is the program's own work
+
 
 @dataclass(slots=True)
 class Totals:
@@ -33,7 +35,11 @@ class Totals:
 
 @dataclass(slots=True)
 class Row:
-    """`start` and `seconds` place it on the timeline. A `merged` one is its parent's lone request, and not drawn."""
+    """`start` and `seconds` place it on the timeline. A `merged` one is its parent's lone request, and not drawn.
+
+    `waited` is the part of `seconds` that its own requests spent waiting for a free slot. A call is not `timed`
+    if its process was killed and left no word of when.
+    """
 
     call: StoredCall
     depth: int
@@ -45,6 +51,8 @@ class Row:
     merged: bool = False
     opens_branch: bool = False
     checkpoint: int | None = None
+    waited: float = 0.0
+    timed: bool = True
 
     @property
     def replayed(self) -> bool:
@@ -56,16 +64,19 @@ class Row:
 
 
 class Graph:
-    def __init__(self, attempt: Attempt, calls: list[StoredCall], *, running: bool) -> None:
+    def __init__(self, attempt: Attempt, calls: list[StoredCall], *, running: bool, last_seen: float) -> None:
+        """`last_seen` is when the attempt's process last gave a sign of life, for one that was killed."""
         began = attempt.started or time.time()
         latest = max((call.ended_at or call.started_at for call in calls), default=began)
-        ended = time.time() if running else max(attempt.ended or began, latest)
+        ended = time.time() if running else max(attempt.ended or last_seen, latest, began)
         self.seconds = max(ended - began, 0.001)
         self.rows: dict[int | None, Row] = {}
         for depth, call in in_tree_order(calls):
             state = call.state if call.state != "open" else "running" if running and not call.ended_at else "stopped"
+            state = "asked" if state in ("held", "cleared") else state
             seconds = (call.ended_at or ended) - call.started_at
             row = self.rows[call.id] = Row(call, depth, state, call.started_at - began, seconds, Totals.of(call))
+            row.timed = bool(call.ended_at or running or attempt.ended or last_seen > call.started_at)
             if call.parent is not None:
                 outer = self.rows[call.parent]
                 row.opens_branch = call.branch != (outer.children or [outer])[-1].call.branch
@@ -75,6 +86,8 @@ class Graph:
                 row.totals.add(child.totals)
             if row.call.kind in ("llm", "plan") and [child.call.kind for child in row.children] == ["model"]:
                 row.children[0].merged = True
+            if row.call.kind in ("llm", "agent"):
+                _measure_waiting(row)
         for index, (call, *_) in enumerate(by_checkpoint(calls)):
             self.rows[call.id].checkpoint = index
 
@@ -101,3 +114,14 @@ class Graph:
         while row and row.checkpoint is None:
             row = self.rows.get(row.call.parent)
         return row
+
+
+def _measure_waiting(row: Row) -> None:
+    """A request is on record from when it gets a slot, so the gap before it is its wait."""
+    free_at = row.start
+    for child in row.children:
+        if child.call.kind == "model" and child.call.source is None and child.start - free_at > _LEAST_WAIT:
+            row.waited += child.start - free_at
+        free_at = child.start + child.seconds
+    if row.state == "running" and (idle := row.start + row.seconds - free_at) > _LEAST_WAIT:
+        row.state, row.waited = "queued", row.waited + idle

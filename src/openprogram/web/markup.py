@@ -1,8 +1,10 @@
 """Code, diffs and Markdown as HTML. This is the only place where text is let past the templates' escaping."""
 
 import functools
+import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
 from typing import Any
 
 import pygments  # type: ignore[import-untyped]
@@ -11,20 +13,29 @@ from markupsafe import Markup, escape
 from pygments.formatters import HtmlFormatter  # type: ignore[import-untyped]
 from pygments.lexers import get_lexer_by_name  # type: ignore[import-untyped]
 
+from openprogram.agentic_programming.results import cut
+
 _MAX_COLOURED = 100_000
 _MAX_MARKDOWN = 200_000
+_MAX_LINE = 2000
+_CONTEXT = 200
 _LANGUAGES = {"py": "python", "toml": "toml", "json": "json"}
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 
 
 @dataclass(frozen=True, slots=True)
 class DiffLine:
-    """`old` and `new` are its numbers on either side, where it has them."""
+    """`old` and `new` are its numbers on either side, where it has them.
+
+    A long line that replaces another is cut down to the part that `differs`, between `text` and `after`.
+    """
 
     kind: str
     text: str
     old: int | None = None
     new: int | None = None
+    differs: str = ""
+    after: str = ""
 
 
 @functools.lru_cache(maxsize=32)
@@ -58,18 +69,41 @@ def diff(unified: str) -> list[DiffLine]:
             kind = {"+": "added", "-": "removed"}.get(mark, "same")
             lines.append(DiffLine(kind, text, None if mark == "+" else old, None if mark == "-" else new))
             old, new = old + (mark != "+"), new + (mark != "-")
-    return lines
+    blocks = [list(block) for _, block in groupby(range(len(lines)), lambda at: lines[at].kind)]
+    changes = [block for block in blocks if lines[block[0]].kind != "remark"]
+    for removed, added in pairwise(changes):
+        if (lines[removed[0]].kind, lines[added[0]].kind) == ("removed", "added"):
+            for first, second in zip(removed, added, strict=False):
+                lines[first], lines[second] = _narrowed(lines[first], lines[second])
+    return [replace(line, text=cut(line.text, _MAX_LINE), differs=cut(line.differs, _MAX_LINE)) for line in lines]
 
 
-def markdown(text: str) -> Markup:
+def common_start(texts: list[str]) -> str:
+    return os.path.commonprefix(texts)  # noqa: RUF071
+
+
+def _narrowed(*pair: DiffLine) -> list[DiffLine]:
+    texts = [line.text for line in pair]
+    if max(map(len, texts)) <= 2 * _CONTEXT:
+        return list(pair)
+    head = common_start(texts)
+    tail = common_start([text[len(head) :][::-1] for text in texts])[::-1]
+    before, after = "…" * (len(head) > _CONTEXT) + head[-_CONTEXT:], tail[:_CONTEXT] + "…" * (len(tail) > _CONTEXT)
+    return [
+        replace(line, text=before, differs=line.text[len(head) : len(line.text) - len(tail)], after=after)
+        for line in pair
+    ]
+
+
+def markdown(text: str, keep_lines: bool = False) -> Markup:
     """HTML in the text stays text, a picture becomes its description, and only links to the web are links."""
     if len(text) > _MAX_MARKDOWN:
         return Markup("<pre>{}</pre>").format(text)
-    return Markup(_markdown().render(text))
+    return Markup(_markdown(keep_lines).render(text))
 
 
 @functools.cache
-def _markdown() -> MarkdownIt:
+def _markdown(keep_lines: bool) -> MarkdownIt:
     def image(renderer: Any, tokens: Any, index: int, *_: object) -> str:
         return str(Markup('<span class="picture">{}</span>').format(tokens[index].content or "picture"))
 
@@ -82,7 +116,7 @@ def _markdown() -> MarkdownIt:
     def cell_open(renderer: Any, tokens: Any, index: int, *_: object) -> str:
         return f"<{tokens[index].tag}>"  # its alignment is an inline style, which the page's policy forbids
 
-    parser = MarkdownIt("js-default")
+    parser = MarkdownIt("js-default", {"breaks": keep_lines})
     for name, rule in {"image": image, "link_open": link_open, "th_open": cell_open, "td_open": cell_open}.items():
         parser.add_render_rule(name, rule)
     return parser

@@ -1,17 +1,21 @@
 """Templates, and how they write numbers, times and values."""
 
 import json
+import secrets
 import time
+from datetime import date
 from typing import Any
 
 import jinja2
 from starlette.responses import HTMLResponse
 
+from openprogram.core import text
 from openprogram.core.text import count, duration, money, one_line, printable
 from openprogram.core.values import to_plain
-from openprogram.journal import Target
+from openprogram.journal import ErrorInfo, Target
 from openprogram.journal.views import prompt_text
 from openprogram.web import markup
+from openprogram.web.forms import FIELD_LABELS
 from openprogram.web.visit import Notice, Page, Site
 
 
@@ -26,7 +30,9 @@ class Renderer:
             auto_reload=False,
         )
         self._templates.globals |= {"url": site.url, "token": site.token, "cluster": site.cluster}
-        filters = (age, arguments, as_text, clock, count, duration, headline, money, one_line)
+        self._templates.globals |= {"field_labels": FIELD_LABELS, "new_id": lambda: secrets.token_hex(5)}
+        self._templates.filters |= {"cell": text.as_text, "columns": text.columns_of, "item_label": text.item_label}
+        filters = (arguments, as_text, cause, clock, count, duration, headline, money, one_line, prompt_text, when)
         for_markup = (markup.code, markup.diff, markup.indentation, markup.markdown)
         self._templates.filters |= {function.__name__: function for function in (*filters, *for_markup)}
 
@@ -37,14 +43,10 @@ class Renderer:
         return self.page(Page("notice.html", {"notice": notice}), status)
 
 
-def age(moment: float) -> str:
-    seconds = time.time() - moment
-    if seconds > 30 * 86400:
-        return clock(moment)[:10]
-    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
-        if seconds >= size:
-            return f"{seconds // size:.0f} {unit} ago"
-    return "just now"
+def when(moment: float) -> str:
+    """The date and the time, with "today" or "yesterday" where that applies."""
+    day = {0: "today, ", 1: "yesterday, "}.get((date.today() - date.fromtimestamp(moment)).days, "")
+    return day + clock(moment)[:16]
 
 
 def clock(moment: float) -> str:
@@ -53,6 +55,11 @@ def clock(moment: float) -> str:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def cause(error: ErrorInfo) -> str:
+    """The message, without advice that is meant for the command line."""
+    return error.advice.cause or error.message
 
 
 def headline(target: Target) -> str:

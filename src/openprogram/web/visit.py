@@ -1,14 +1,16 @@
 """What a page or an action is given, and what it gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 from urllib.parse import quote, urlencode
 
 from starlette.datastructures import ImmutableMultiDict
 
 from openprogram.errors import Refused
-from openprogram.journal import Journal, open_journal
+from openprogram.journal import Journal, Run, open_journal
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,26 @@ class Visit:
             raise Refused(f"{name} must be a whole number, not {text[:50]!r}")
         return int(text) if text else None
 
+    def run(self, run_id: str) -> Run:
+        run = self.journal.find(run_id)
+        if run is None:
+            raise NotFound(f"There is no run {run_id[:200]!r}. It may have been removed.")
+        return run
+
+    def page_of(self, rows: Sequence[T], size: int, position: int = 0) -> "Slice[T]":
+        """The page that was asked for, or else the one with the row at `position`."""
+        pages = -(-len(rows) // size)
+        page = max(1, min(self.number("page") or position // size + 1, pages))
+        return Slice(rows[(page - 1) * size : page * size], page, pages, len(rows))
+
+
+@dataclass(frozen=True)
+class Slice(Generic[T]):
+    rows: Sequence[T]
+    page: int
+    pages: int
+    total: int
+
 
 @dataclass(frozen=True)
 class Page:
@@ -60,6 +82,13 @@ class Notice:
     lines: tuple[str, ...] = ()
     output: str = ""
     link: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Download:
+    name: str
+    media_type: str
+    content: bytes
 
 
 @dataclass(frozen=True)

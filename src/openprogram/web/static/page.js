@@ -1,4 +1,4 @@
-// Keeps a page up to date, and sends its forms, without disturbing the person at it. Every page works without this.
+// Keeps a page up to date without disturbing the person at it. Every page works without scripts.
 "use strict";
 
 const find = (selector) => document.querySelector(selector);
@@ -8,7 +8,6 @@ const RESTARTED = "openprogram ui was restarted. Open the new address that it pr
 let newest = 0; // of the requests for a page; the answer to an older one is dropped
 let sending = false;
 let rested = 0; // milliseconds since the last refresh
-let typing; // the timer of a request that the next key would make pointless
 
 // Elements that stay are never moved or replaced, so they keep their focus, selection, scroll and typed text.
 function morph(old, fresh) {
@@ -60,11 +59,29 @@ async function load(address) {
     if (mine !== newest) return;
     document.title = page.title;
     const marked = find(".line.marked");
-    morph(find("main"), page.querySelector("main"));
+    keepingSelectionInPlace(() => morph(find("main"), page.querySelector("main")));
+    document.dispatchEvent(new Event("updated"));
     if (find(".line.marked") !== marked) showMarkedLine();
   } catch {
-    find("#offline").textContent = `Out of date: ${cause}`;
+    find("#offline").textContent = `Out of date, and what was running may have ended: ${cause}`;
   }
+}
+
+// Rows and banners may appear above the selected row, and must not push it off the screen.
+function keepingSelectionInPlace(change) {
+  const row = find("[data-row][aria-current]");
+  const top = row?.getBoundingClientRect().top;
+  change();
+  if (top >= 0 && top < innerHeight && row.isConnected && row.hasAttribute("aria-current")) {
+    scrollBy(0, row.getBoundingClientRect().top - top);
+  }
+}
+
+function showSelection() {
+  const row = find(".graph [data-row][aria-current]");
+  if (!row) return;
+  if (getComputedStyle(find(".side")).position === "sticky") find(".details").scrollIntoView({ block: "nearest" });
+  row.scrollIntoView({ block: "nearest" });
 }
 
 function go(address) {
@@ -89,102 +106,15 @@ async function refresh() {
   setTimeout(refresh, 250);
 }
 
-async function send(form) {
-  const button = form.querySelector("button");
-  form.querySelector(".notice")?.remove();
-  button.setAttribute("aria-busy", "true");
-  sending = true;
-  newest++;
-  try {
-    const address = form.getAttribute("action");
-    const response = await fetch(address, { method: "POST", body: new URLSearchParams(new FormData(form)) });
-    if (response.redirected) return location.assign(response.url);
-    const cause = response.status === 403 ? RESTARTED : `Error ${response.status}`;
-    const notice = (await parse(response)).querySelector(".notice") ?? plainNotice(cause);
-    if (response.ok) form.closest("details")?.removeAttribute("open");
-    await load(location.href);
-    tell(notice, response.ok ? find("#notices") : (form.querySelector(".body") ?? form));
-  } catch {
-    tell(plainNotice(SILENT), form);
-  } finally {
-    sending = false;
-    button.removeAttribute("aria-busy");
-  }
-}
-
-function plainNotice(text) {
-  return Object.assign(document.createElement("div"), { className: "notice bad", role: "alert", textContent: text });
-}
-
-function tell(notice, place) {
-  notice.dataset.keep = "";
-  if (place.id === "notices" || place.id === "cancel" || !place.isConnected) {
-    const close = Object.assign(document.createElement("button"), { className: "close", textContent: "×" });
-    close.ariaLabel = "Dismiss";
-    close.addEventListener("click", () => notice.remove());
-    notice.append(close);
-    find("#notices").replaceChildren(notice);
-  } else {
-    place.append(notice);
-    notice.scrollIntoView({ block: "nearest" });
-  }
-}
-
-document.addEventListener("submit", (event) => {
-  event.preventDefault();
-  if (event.target.id === "search") search(event.target);
-  else if (!sending) send(event.target);
-});
-
-function search(form) {
-  go(`${form.getAttribute("action")}?${new URLSearchParams(new FormData(form))}`);
-}
-
-document.addEventListener("input", ({ target }) => {
-  const echo = target.form?.querySelector(`[data-echo="${CSS.escape(target.name)}"]`);
-  if (echo) echo.textContent = target.value.trim();
-  if (target.type !== "search") return;
-  clearTimeout(typing);
-  typing = setTimeout(search, 200, target.form);
-});
-
 document.addEventListener("click", (event) => {
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = sending || menu.contains(event.target);
-  const link = event.target.closest("a[data-stay]");
+  const onItem = !String(getSelection()) && event.target.closest(".items tbody tr");
+  const link = event.target.closest("a[data-stay]") ?? (onItem ? onItem.querySelector("[data-row]") : null);
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  // In a narrow window the call's details would cover its row.
-  go(link.href).then(() => link.matches(".pick") && link.scrollIntoView({ block: "nearest" }));
-});
-
-document.addEventListener("keydown", (event) => {
-  const { key, target } = event;
-  if (key === "Enter" && (event.ctrlKey || event.metaKey)) return target.form?.requestSubmit();
-  if (key === "Escape") {
-    const menu = find(".menu[open]");
-    menu?.removeAttribute("open");
-    if (menu) menu.firstElementChild.focus();
-    else if (target.matches("input, textarea")) target.blur();
-    else find(".chosen .close")?.click();
-  }
-  if (event.ctrlKey || event.metaKey || event.altKey || target.matches("input, textarea, select")) return;
-  const onRow = target.matches("[data-row]");
-  const step = { j: 1, k: -1, ...(onRow && { ArrowDown: 1, ArrowUp: -1 }) }[key];
-  if (step) {
-    const rows = [...document.querySelectorAll("[data-row]")];
-    const next = rows[rows.indexOf(onRow ? target : find("[data-row][aria-current]")) + step];
-    next?.focus();
-    if (next?.matches("[data-stay]")) {
-      clearTimeout(typing);
-      typing = setTimeout(go, 80, next.href);
-    }
-  } else if (onRow && (key === "ArrowLeft" || key === "ArrowRight")) {
-    target.parentNode.querySelector(`.fold[aria-expanded="${key === "ArrowLeft"}"]`)?.click();
-  } else if (key === "/" && find("[type=search]")) {
-    find("[type=search]").focus();
-  } else return;
-  event.preventDefault();
+  go(link.href).then(() => link.matches("[data-row]") && showSelection());
 });
 
 showMarkedLine();
+showSelection();
 refresh();

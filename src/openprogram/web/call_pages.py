@@ -1,0 +1,131 @@
+"""A run's calls as a tree beside a timeline, and the selected one in full."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from openprogram.journal import Attempt, ErrorInfo, Run, StoredCall, history
+from openprogram.journal.items import with_bodies
+from openprogram.journal.views import call_info, latest_executed
+from openprogram.web.corrections import correction_of
+from openprogram.web.excerpts import excerpt
+from openprogram.web.graph import Graph, Row, Totals
+from openprogram.web.heading import heading
+from openprogram.web.labels import labels, question
+from openprogram.web.live import read_live
+from openprogram.web.searching import has_words
+from openprogram.web.visit import Page, Visit
+
+CALLS_PER_PAGE = 200
+
+
+@dataclass(frozen=True)
+class Saving:
+    """What the records that an attempt replayed took when they were made."""
+
+    totals: Totals
+    seconds: float
+
+
+def calls(visit: Visit, run_id: str) -> Page:
+    context = heading(visit, run_id)
+    run, attempts, journal = context["run"], context["attempts"], visit.journal
+    chosen, asked_for, words = visit.number("call"), visit.number("attempt"), visit.text("q")[:200]
+    # An uncertain call belongs to an earlier attempt than the one that it paused.
+    waiting = (entry["id"] for entry in run.pending if isinstance(entry["id"], int) and not asked_for)
+    focus = chosen or next(waiting, None)
+    number = journal.call(run_id, focus).attempt if focus else asked_for
+    attempt = next((attempt for attempt in attempts if attempt.number == number), attempts[-1])
+    running, live = run.status == "running" and attempt is attempts[-1], read_live(journal, run_id, attempt.number)
+    graph = Graph(attempt, list(journal.calls(run_id, attempt.number)), running=running, last_seen=live.seen)
+    folded = {int(text) for text in re.findall(r"\d{1,17}", visit.text("fold"))}
+    troubled, only_troubled = graph.troubled(), visit.text("only") == "trouble"
+    rows = troubled if only_troubled else graph.visible(() if words else folded)
+    if words:
+        rows = _matching(visit, run_id, attempt, graph, rows, words)
+    selected = graph.rows.get(focus) if focus else _culprit(visit, run, attempt, troubled)
+    shown = visit.page_of(rows, CALLS_PER_PAGE, next((at for at, row in enumerate(rows) if row is selected), 0))
+    context |= {
+        "attempt": attempt,
+        "graph": graph,
+        "shown": shown,
+        "labels": labels(with_bodies(journal, run_id, [row.call.id for row in shown.rows])),
+        "live": live,
+        "folded": folded,
+        "troubled": len(troubled),
+        "selected": selected,
+        "excerpt": excerpt(journal, run, attempt, selected.call if selected else None),
+        "saving": _saving(visit, run, [row.call for row in graph.rows.values()]),
+        "can_redo": context["can_resume"] and attempt.number == latest_executed(attempts),
+        "whole": bool(visit.text("whole")),
+        "view": {
+            "attempt": asked_for,
+            "call": chosen,
+            "fold": "-".join(map(str, sorted(folded))),
+            "only": "trouble" * only_troubled,
+            "q": words,
+        },
+    }
+    return Page("calls.html", context | (_details(visit, run, graph, selected) if selected else {}))
+
+
+def _matching(visit: Visit, run_id: str, attempt: Attempt, graph: Graph, rows: list[Row], words: str) -> list[Row]:
+    found = set()
+    for call in visit.journal.calls(run_id, attempt.number, bodies=True):
+        info = call_info(call)
+        error = info.error and [info.error.type, info.error.message]
+        result = (
+            [info.result.get("text"), info.result.get("tool_calls")]
+            if call.kind == "model" and info.result
+            else info.result
+        )
+        if (row := graph.rows.get(call.id)) and has_words([info.name, info.prompt, result, info.note, error], words):
+            found.add(call.parent if row.merged else call.id)
+    return [row for row in rows if row.call.id in found]
+
+
+def _culprit(visit: Visit, run: Run, attempt: Attempt, troubled: list[Row]) -> Row | None:
+    """The call whose error ended the attempt. There is none if plain code raised it, whatever else was caught."""
+    suspects = [row for row in troubled if row.call.kind not in ("function", "parallel", "item")]
+    if not (attempt.error and suspects):
+        return None
+    rows = {row.call.id: row for row in suspects[:CALLS_PER_PAGE] + suspects[-CALLS_PER_PAGE:]}
+    wanted = ErrorInfo(attempt.error.type, attempt.error.message)
+    found = [call for call in visit.journal.calls(run.id, bodies=True, ids=[*rows]) if call_info(call).error == wanted]
+    return rows[found[-1].id] if found else None
+
+
+def _saving(visit: Visit, run: Run, taken: list[StoredCall]) -> Saving | None:
+    sources = {call.source for call in taken if call.source is not None}
+    if not sources:
+        return None
+    totals, seconds = Totals(), 0.0
+    for call in history.current_calls(visit.journal, run):
+        seconds += call.ended_at - call.started_at if call.id in sources and call.ended_at else 0
+        if call.id in sources or call.parent in sources:  # a replayed tool takes the records made inside it
+            sources.add(call.id)
+            totals.add(Totals.of(call))
+    return Saving(totals, seconds)
+
+
+def _details(visit: Visit, run: Run, graph: Graph, selected: Row) -> dict[str, Any]:
+    """The selected call in full."""
+    request = selected.children[0] if selected.children and selected.children[0].merged else selected
+    found = list(visit.journal.calls(run.id, bodies=True, ids=[selected.call.id, request.call.id]))
+    infos = [call_info(call) for call in found]
+    turns = _turns(selected) if selected.call.kind in ("agent", "goal", "plan") and request is selected else []
+    bodies = {call.id: call for call in with_bodies(visit.journal, run.id, [row.call.id for row in turns])}
+    return {
+        "info": infos[0],
+        "question": question(infos[0]),
+        "request": infos[-1] if infos[-1].kind == "model" else None,
+        "original": request.call.source and visit.journal.call(run.id, request.call.source),
+        "turns": [(row, call_info(bodies[row.call.id])) for row in turns],
+        "correction": correction_of(found[0]),
+        "checkpoint": graph.checkpoint_of(selected),
+    }
+
+
+def _turns(row: Row) -> list[Row]:
+    """What an agent said and did, in order. For a goal, that of each round, with the verdicts between."""
+    return [turn for child in row.children for turn in (_turns(child) if child.call.kind == "agent" else [child])]

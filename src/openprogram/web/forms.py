@@ -1,0 +1,119 @@
+"""Reading a form's fields as the settings and the changes that the host takes."""
+
+import os
+import shlex
+from typing import Any
+
+from openprogram.core.settings import Settings
+from openprogram.core.text import printable
+from openprogram.errors import Refused
+from openprogram.host.prepare import read_draft
+from openprogram.journal import Run
+from openprogram.journal.views import latest_executed
+from openprogram.planner.check import check_entry
+from openprogram.web.corrections import correction_of
+from openprogram.web.visit import Visit
+
+FIELD_LABELS = {
+    "workspace": "Folder",
+    "model": "Model",
+    "max_calls": "Most calls",
+    "max_tokens": "Most tokens",
+    "max_cost": "Most dollars",
+    "timeout": "Most seconds",
+    "sample": "Items to try",
+}
+
+_NUMBERS = {
+    "max_calls": "a whole number",
+    "max_tokens": "a whole number",
+    "max_cost": "a number",
+    "timeout": "a number above 0",
+    "sample": "a whole number above 0",
+}
+_MOVED_ON = "The run has moved on since this form was drawn. Look at how it stands now, and try again"
+
+
+def settings(visit: Visit, workspace: str) -> dict[str, Any]:
+    """The permissions are exactly those in the form. A path in one is relative to the workspace."""
+    try:
+        permissions = [*visit.values.getlist("allow"), *shlex.split(visit.text("more"))]
+    except ValueError as error:
+        raise Refused(f"“Further permissions” cannot be read: {error}. Put spaces between them") from None
+    allow = []
+    for permission in permissions:
+        kind, _, path = (part.strip() for part in permission.partition("="))
+        whole = os.path.join(workspace, os.path.expanduser(path))
+        allow.append(f"{kind}={whole}" if kind in ("read", "write") and path else permission)
+    given = {name: visit.text(name) or None for name in FIELD_LABELS}
+    given["sample"] = visit.text("sample") if visit.text("trial") else None  # the field goes with the button Try
+    if any("\0" in (text or "") for text in (*given.values(), *allow)):  # no command line can hold one
+        raise Refused("A setting cannot hold a NUL character")
+    for name, kind in _NUMBERS.items():
+        try:
+            Settings().changed({name: given[name]})
+        except Refused:
+            raise Refused(f"“{FIELD_LABELS[name]}” must be {kind}, not {given[name]!r}") from None
+    if given["workspace"] and not os.path.isdir(os.path.expanduser(given["workspace"])):
+        raise Refused(f"“{FIELD_LABELS['workspace']}” must name a folder, and {given['workspace']} is none")
+    return {**given, "allow": allow}
+
+
+def edited_draft(visit: Visit, run: Run) -> str | None:
+    if visit.text("reread") and run.target.kind == "file":
+        return read_draft(run.target.name)
+    code = visit.values.get("code")
+    stored = [attempt.code for attempt in visit.journal.attempts(run.id) if attempt.code is not None]
+    if code is None or (stored and code == printable(stored[-1])):
+        return None
+    if problems := check_entry(code, "draft.py"):
+        raise Refused("\n".join(problems))
+    return code
+
+
+def rewind(visit: Visit, run: Run) -> dict[str, Any]:
+    """The fields of a `Rewind`. `set_calls` is a list of pairs, since JSON has no numbers as keys."""
+    checkpoint, redo, corrected = (visit.number(name) for name in ("from", "redo", "set"))
+    is_about_calls = checkpoint is not None or redo or corrected
+    if is_about_calls and visit.number("attempt") != latest_executed(visit.journal.attempts(run.id)):
+        raise Refused(_MOVED_ON)
+    changes = _settled(visit, run)
+    if corrected:
+        changes["set_calls"].append((corrected, _correction(visit, run, corrected)))
+    return changes | {
+        "from_call": checkpoint,
+        "retry_failed": bool(visit.text("retry_failed")),
+        "redo_calls": [redo] if redo else [],
+    }
+
+
+def _correction(visit: Visit, run: Run, call_id: int) -> str:
+    for correction in map(correction_of, visit.journal.calls(run.id, bodies=True, ids=[call_id])):
+        if correction and correction.choices:
+            return _chosen(visit, "choice", correction.choices)
+    return visit.values.get("value", "")
+
+
+def _settled(visit: Visit, run: Run) -> dict[str, Any]:
+    """Fields are named for their pending entries, so that an old form cannot answer a newer question."""
+    entries = {f"pending.{entry['id']}": entry for entry in run.pending}
+    answers, uncertain, results = {}, [], []
+    for name in (name for name in visit.values if name.startswith("pending.")):
+        if (entry := entries.get(name)) is None:
+            raise Refused(_MOVED_ON)
+        if entry["kind"] == "uncertain":
+            uncertain.append(f"{entry['id']}={visit.text(name)}")
+            if visit.text(name) == "skip" and (result := visit.text(f"result.{entry['id']}")):
+                results.append((entry["id"], result))
+        elif entry["kind"] == "question":
+            options = entry["options"]
+            answers[str(entry["id"])] = _chosen(visit, name, options) if options else visit.values[name]
+    return {"answers": answers, "uncertain": uncertain, "set_calls": results}
+
+
+def _chosen(visit: Visit, name: str, options: list[str]) -> str:
+    """An option is sent by its position, since a form does not keep every character."""
+    position = visit.number(name)
+    if position is None or position >= len(options):
+        raise Refused("Choose one of the options")
+    return options[position]

@@ -1,0 +1,109 @@
+"""What all the pages of a run show: how it stands, and how to go on, in the words of the page's own buttons."""
+
+import contextlib
+import difflib
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from openprogram import errors
+from openprogram.host.advice import missing_permissions, next_step, reuse_line
+from openprogram.host.planning_permissions import missing_for
+from openprogram.host.prepare import read_draft
+from openprogram.journal import Attempt, Run
+from openprogram.journal.items import Batch, batches
+from openprogram.web.forms import FIELD_LABELS
+from openprogram.web.visit import Visit
+
+_MAX_COMPARED_LINES = 5000
+_STOP_STATUSES = {
+    stop.__name__: stop.status for stop in (errors.BudgetSpent, errors.TimedOut, errors.InputNeeded, errors.Cancelled)
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A draft that has not run. `needs` are the permissions that it lacks, and `diff` what a follow-up changed."""
+
+    code: str
+    needs: list[str]
+    diff: str | None
+
+
+def heading(visit: Visit, run_id: str) -> dict[str, Any]:
+    run = visit.run(run_id)
+    attempts = visit.journal.attempts(run_id) or [Attempt(1)]
+    can_resume = run.status != "running" and run.target.kind != "python"
+    return {
+        "run": run,
+        "attempts": attempts,
+        "batches": shown_batches(visit, run, attempts),
+        "plan": _plan(run, attempts),
+        "draft": latest_code(attempts),
+        "sample": next((entry for entry in run.pending if entry["kind"] == "sample"), None),
+        "file_has_changed": can_resume and _file_has_changed(run, attempts),
+        "reuse": reuse_line(run),
+        "advice": _advice(run),
+        "stop_statuses": _STOP_STATUSES,
+        "wanted_permissions": missing_permissions(run),
+        "can_resume": can_resume,
+    }
+
+
+def shown_batches(visit: Visit, run: Run, attempts: list[Attempt]) -> list[Batch]:
+    """The latest attempt's. While a new one has not yet reached its `for_each`, those of the one before."""
+    executed = [attempt.number for attempt in reversed(attempts) if attempt.fingerprint]
+    found = (batches(visit.journal, run.id, number) for number in executed[: 2 if run.status == "running" else 1])
+    return next(filter(None, found), [])
+
+
+def latest_code(attempts: list[Attempt]) -> str | None:
+    return next((attempt.code for attempt in reversed(attempts) if attempt.code is not None), None)
+
+
+def code_diff(before: str, after: str) -> str | None:
+    """None if the drafts are too long to compare: difflib can take quadratic time."""
+    old, new = before.splitlines(), after.splitlines()
+    return "\n".join(difflib.unified_diff(old, new, lineterm="")) if len(old + new) <= _MAX_COMPARED_LINES else None
+
+
+def _plan(run: Run, attempts: list[Attempt]) -> Plan | None:
+    last = attempts[-1]
+    if run.status != "completed" or last.fingerprint or last.code is None or not last.planned:
+        return None
+    needs: list[str] = []
+    with contextlib.suppress(errors.Refused):  # as when a folder that it names is gone; running it will say so
+        needs = missing_for(last.code, last.permissions, run.settings)
+    before = latest_code(attempts[:-1]) if last.follow_up else None
+    return Plan(last.code, needs, before and code_diff(before, last.code))
+
+
+def _file_has_changed(run: Run, attempts: list[Attempt]) -> bool:
+    """Since the run last took it. The Planner's edits for follow-ups are not in the file."""
+    if run.target.kind != "file":
+        return False
+    planned = {attempt.code for attempt in attempts if attempt.planned}
+    taken = latest_code([attempt for attempt in attempts if attempt.code not in planned])
+    try:
+        return read_draft(run.target.name) != taken
+    except errors.Refused:  # using it will say what is wrong with it
+        return os.path.isfile(run.target.name)
+
+
+def _advice(run: Run) -> str:
+    error = run.error
+    if run.target.kind == "python":  # only its own program can go on with it
+        return next_step(run) or ""
+    if error is None or error.type == "Cancelled":
+        return "Resume goes on from where it stopped."
+    if budget := "timeout" if error.type == "TimedOut" else error.advice.budget:
+        return f"To go on, choose Resume and raise “{FIELD_LABELS[budget]}”."
+    if wanted := missing_permissions(run):
+        return f"To go on, choose Resume and tick “Grant {wanted[0]}”."
+    if error.type in ("ProviderUnavailable", "JournalUnavailable", "ModelError"):
+        return "Once the cause is mended, choose Resume."
+    if run.target.kind == "package":
+        return "If the fault is in the package, publish a fix, then choose Rerun and tick “Use the newest commit”."
+    if run.target.kind == "file":
+        return "To go on, mend the draft's file, then choose Resume."
+    return "To go on, say under “Follow-up” what to change, or choose Resume and edit the draft."

@@ -1,0 +1,112 @@
+"""The items of a `for_each` as a table, and the selected one beside its source text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from openprogram.core.text import as_text, columns_of
+from openprogram.journal import StoredCall
+from openprogram.journal.items import Item, Items
+from openprogram.journal.views import CallInfo, call_info, latest_executed
+from openprogram.web import call_pages
+from openprogram.web.corrections import correction_of
+from openprogram.web.heading import heading, shown_batches
+from openprogram.web.labels import question
+from openprogram.web.searching import has_words
+from openprogram.web.visit import Page, Visit
+
+ITEMS_PER_PAGE = 50
+
+_MAX_COLUMNS = 8
+_MAX_STEPS = 20
+_CALL_VIEW = ("call", "attempt", "fold", "only")
+_FILTERS = {
+    "failed": lambda item: item.state == "failed",
+    "doubtful": lambda item: item.doubtful,
+    "new": lambda item: item.change == "new",
+    "changed": lambda item: item.change == "changed",
+    "corrected": lambda item: item.corrected,
+}
+
+
+def items_or_calls(visit: Visit, run_id: str) -> Page:
+    wants_calls = any(name in visit.values for name in _CALL_VIEW)
+    has_items = not wants_calls and shown_batches(visit, visit.run(run_id), visit.journal.attempts(run_id))
+    return items(visit, run_id) if has_items else call_pages.calls(visit, run_id)
+
+
+def items(visit: Visit, run_id: str) -> Page:
+    context = heading(visit, run_id)
+    batches = context["batches"]
+    if not batches:
+        return call_pages.calls(visit, run_id)
+    number = min(visit.number("batch") or 1, len(batches))
+    stored = Items(visit.journal, run_id, batches[number - 1])
+    words, show, sort = visit.text("q")[:200], visit.text("show"), visit.text("sort")
+    rows = list(filter(_FILTERS.get(show), stored.all))
+    if words or sort:
+        stored.load(rows)
+        rows = [item for item in rows if has_words(_searched(item), words)] if words else rows
+        rows = _sorted(rows, sort) if sort else rows
+    chosen = visit.number("item")  # from 1, as the table numbers them
+    selected = next((item for item in stored.all if item.index + 1 == chosen), None)
+    shown = visit.page_of(rows, ITEMS_PER_PAGE, next((at for at, item in enumerate(rows) if item is selected), 0))
+    stored.load(shown.rows)
+    context |= {
+        "batch": batches[number - 1],
+        "shown": shown,
+        "started": len(stored.all),
+        "finished": sum(item.state in ("done", "failed") for item in stored.all),
+        "counts": {name: sum(map(test, stored.all)) for name, test in _FILTERS.items()},
+        "columns": columns_of([item.result for item in shown.rows])[:_MAX_COLUMNS],
+        "selected": selected,
+        "can_redo": context["can_resume"] and batches[0].call.attempt == latest_executed(context["attempts"]),
+        "whole": bool(visit.text("whole")),
+        "view": {"batch": number if number > 1 else None, "item": chosen, "q": words, "show": show, "sort": sort},
+    }
+    return Page("items.html", context | (_details(stored, selected) if selected else {}))
+
+
+def _searched(item: Item) -> list[Any]:
+    return [item.item, item.result, item.error, *([info.result, info.note] for info in item.verdicts)]
+
+
+def _sorted(rows: Sequence[Item], sort: str) -> list[Item]:
+    """By "item", "result", "verdict", "confidence" or "result.FIELD", downwards after a "-". Blanks come last."""
+    column = sort.removeprefix("-")
+
+    def value(item: Item) -> Any:
+        if column.startswith("result."):
+            return item.result.get(column.removeprefix("result.")) if isinstance(item.result, dict) else None
+        known = (info.confidence for info in item.verdicts if info.confidence is not None)
+        verdicts = [as_text(info.result) for info in item.verdicts]
+        values = {"item": item.item, "result": item.result, "verdict": verdicts or None}
+        return (values | {"confidence": min(known, default=None)}).get(column, item.index)
+
+    def key(item: Item) -> tuple[bool, float, str]:
+        found = value(item)
+        return (False, found, "") if type(found) in (int, float) else (True, 0, as_text(found).casefold())
+
+    filled = sorted((item for item in rows if value(item) is not None), key=key, reverse=sort.startswith("-"))
+    return filled + [item for item in rows if value(item) is None]
+
+
+def _details(stored: Items, item: Item) -> dict[str, Any]:
+    stored.load([item])
+    calls = stored.calls_of(item)
+    steps = [call for call in calls if call.kind in ("llm", "agent")][:_MAX_STEPS]
+    return {
+        "sources": _sources(calls),
+        "steps": [(call_info(call), question(call_info(call)), correction_of(call)) for call in steps],
+    }
+
+
+def _sources(calls: list[StoredCall]) -> dict[str, str]:
+    """The text of each file that the item read, as it was then."""
+    reads: list[CallInfo] = [call_info(call) for call in calls if call.name in ("read_file", "read_pages", "fetch_url")]
+    return {
+        str(info.prompt.get("path") or info.prompt.get("url")): (
+            "\n\n".join(map(str, info.result)) if isinstance(info.result, list) else as_text(info.result)
+        )
+        for info in reads[:_MAX_STEPS]
+        if info.result is not None and isinstance(info.prompt, dict)
+    }

@@ -1,0 +1,59 @@
+"""The front page: the box for a new task, and the list of runs."""
+
+import contextlib
+from itertools import islice
+from typing import Any, get_args
+
+from openprogram.core.plugin import embedded_engine
+from openprogram.core.settings import Settings
+from openprogram.errors import Refused
+from openprogram.journal import Run
+from openprogram.journal.rows import Status
+from openprogram.web.rendering import arguments, when
+from openprogram.web.searching import has_words, stem
+from openprogram.web.visit import Page, Visit
+
+RUNS_PER_PAGE = 100
+
+_NOT_IN_THE_TEXT = " ".join([*get_args(Status), "today", "yesterday"])
+
+
+def front(visit: Visit) -> Page:
+    words, older_than = visit.text("q")[:200], visit.text("older_than")
+    status = visit.text("status") if visit.text("status") in get_args(Status) else ""
+    found = visit.journal.runs(status=status, containing=_longest_stored_word(words), older_than=older_than)
+    runs = list(islice((run for run in found if has_words(_searched_text(run), words)), RUNS_PER_PAGE + 1))
+    context = {
+        "runs": runs[:RUNS_PER_PAGE],
+        "more": len(runs) > RUNS_PER_PAGE,
+        "counts": visit.journal.status_counts(),
+        "statuses": get_args(Status),
+        "words": words,
+        "status": status,
+        "older_than": older_than,
+    }
+    return Page("runs.html", context | _task_box())
+
+
+def _longest_stored_word(words: str) -> str:
+    """What the database can narrow the search by. It knows no dates as text, and ignores case in ASCII alone."""
+    stems = [stem(word) for word in words.split()]
+    stored = " ".join(word for word in stems if word.casefold() not in _NOT_IN_THE_TEXT and word.strip("0123456789-:"))
+    pieces = "".join(c if c.isascii() or c.lower() == c.upper() else " " for c in stored).split()
+    return max(pieces, key=len, default="")
+
+
+def _searched_text(run: Run) -> str:
+    error = f"{run.error.type}: {run.error.message}" if run.error else ""
+    return f"{run.id} {run.status} {when(run.created)} {run.target.name} {arguments(run.target)} {error}"
+
+
+def _task_box() -> dict[str, Any]:
+    try:
+        settings = Settings.load({})
+    except Refused as refusal:  # the runs can still be read
+        return {"settings": None, "bad_settings": str(refusal)}
+    embedded = None
+    with contextlib.suppress(Refused):
+        embedded = embedded_engine().DEFAULT
+    return {"settings": settings, "embedded": embedded}

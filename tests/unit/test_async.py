@@ -3,6 +3,7 @@ import threading
 import time
 from contextlib import suppress
 
+import anyio
 import pytest
 from support.resuming import Resumable
 
@@ -33,6 +34,18 @@ async def in_a_group(coroutines):
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(coroutine) for coroutine in coroutines]
     return [task.result() for task in tasks]
+
+
+async def in_an_anyio_group(coroutines):
+    results = {}
+
+    async def keep(index, coroutine):
+        results[index] = await coroutine
+
+    async with anyio.create_task_group() as group:
+        for index, coroutine in enumerate(coroutines):
+            group.start_soon(keep, index, coroutine)
+    return [results[index] for index in sorted(results)]
 
 
 async def gathered(coroutines):
@@ -99,7 +112,7 @@ def test_a_gathered_agent_gets_its_modules_functions_but_not_the_one_it_is_in():
     assert offered == {"outer": True, "inner": False}
 
 
-@pytest.mark.parametrize("together", [gathered, in_a_group])
+@pytest.mark.parametrize("together", [gathered, in_a_group, in_an_anyio_group])
 @pytest.mark.parametrize("loop_is_inside", [False, True])
 def test_tasks_that_start_in_another_order_keep_their_own_answers_and_writes(attempt, together, loop_is_inside):
     saved = []
@@ -164,6 +177,15 @@ def test_a_spent_budget_loses_no_reply_that_other_tasks_wait_for(together):
     with pytest.raises(BudgetSpent):
         asyncio.run(main(3))
     assert (asyncio.run(main(9)), len(model.prompts)) == (["0", "1", "2", "3"], 4)
+
+
+def test_a_spent_budget_loses_no_reply_when_the_loop_is_inside_the_run():
+    run = Resumable()
+    run.model = ScriptedModel(lambda prompt: time.sleep(0.8) or prompt)
+    with pytest.raises(BudgetSpent):
+        run(lambda: asyncio.run(gathered(aio.llm(text) for text in "ab")), max_calls=1)
+    run(lambda: asyncio.run(gathered(aio.llm(text) for text in "ab")), max_calls=2)
+    assert sorted(run.prompts) == ["a", "b"]
 
 
 def test_every_gathered_question_is_pending_at_once(attempt):

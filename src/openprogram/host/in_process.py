@@ -2,22 +2,20 @@
 
 import contextlib
 import linecache
-import math
 import os
-import signal
 import sys
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from pathlib import Path
-from types import FrameType, TracebackType
+from types import TracebackType
 from typing import Any, Self
 
 from openprogram.agentic_programming import scope as scopes
 from openprogram.agentic_programming.asking import require_model
 from openprogram.agentic_programming.bridge import in_thread, on_cancel
 from openprogram.agentic_programming.opener import Opener, find_opener
+from openprogram.agentic_programming.tasks import Children
 from openprogram.core.failures import describe
 from openprogram.core.settings import Settings
 from openprogram.core.wire import digest
@@ -75,6 +73,7 @@ class Runtime:
         self._may_be_joined = True
         self._session: Session | None = None
         self._scope: scopes.Scope | None = None
+        self._host_run: HostRun
 
     @property
     def id(self) -> str:
@@ -117,7 +116,7 @@ class Runtime:
             outsiders = set(threading.enumerate()) if opener == "callback" else set()
             shared = self._may_be_joined and opener != "handler"
             stack.enter_context(scopes.opened(session, shared=shared, outsiders=outsiders))
-            stack.enter_context(self._latching_interrupts())
+            stack.enter_context(self._latch.catching_ctrl_c())
             self._stack = stack.pop_all()
         return self
 
@@ -131,7 +130,7 @@ class Runtime:
         self._check_unused()
         async with contextlib.AsyncExitStack() as stack:
             if self._listener:
-                self._listener = LoopEvents(self._listener, self._drop_listener)
+                self._listener = LoopEvents(self._listener, lambda error: self._host_run.drop_listener(error))
                 stack.push_async_callback(self._listener.close)
             stack.push_async_exit(lambda kind, error, trace: self._close_from_loop(error))
             session = await in_thread(lambda: self._open(opener), must_finish=True)
@@ -147,31 +146,25 @@ class Runtime:
 
     async def _close_from_loop(self, error: BaseException | None) -> None:
         """`gather` raises its first error while other tasks are still at work. What they are paying for is kept."""
-        session, scope = self._session, self._scope
+        session, tasks = self._session, self._scope.children if self._scope else Children()
         if session is None:
             return
 
         def close() -> None:
             with on_cancel(self.cancel):
-                if error and scope:  # the other tasks may be about to fail too, or to ask questions of their own
-                    self._wait_while(lambda: bool(scope.children.busy), _SIBLINGS_SECONDS)
-                session.refuse_more()
-                self._wait_while(session.is_working, math.inf)
-            if scope:
-                scope.children.join()
+                if error:  # the other tasks may be about to fail too, or to ask questions of their own
+                    self._latch.wait_while(lambda: bool(tasks.busy), _SIBLINGS_SECONDS)
+                self._let_calls_finish(session)
+            tasks.join()
             self._close(session, error)
 
         if _is_interruption(error):
             self.cancel()
         await in_thread(close, must_finish=True)
 
-    def _wait_while(self, is_busy: Callable[[], bool], seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while is_busy() and time.monotonic() < deadline and not self._latch.aborted.wait(0.02):
-            pass
-
-    def _drop_listener(self, error: Exception) -> None:
-        self._host_run.drop_listener(error)
+    def _let_calls_finish(self, session: Session) -> None:
+        session.refuse_more()
+        self._latch.wait_while(session.is_working)
 
     def _check_unused(self) -> None:
         if self._run is not None:
@@ -223,27 +216,12 @@ class Runtime:
             self._latch.set(error)
         failed = error is not None and not (isinstance(error, SystemExit) and not error.code)
         with self._resources:
+            if self._latch.stop:
+                with contextlib.suppress(KeyboardInterrupt), self._latch.catching_ctrl_c():
+                    self._let_calls_finish(session)
             session.finish(failure=describe(error) if error and failed else None)
         if not (isinstance(error, Stop) or _is_interruption(error)):
             self._latch.check()
-
-    @contextlib.contextmanager
-    def _latching_interrupts(self) -> Iterator[None]:
-        """Ctrl-C cancels the run even if the workflow catches KeyboardInterrupt."""
-
-        def interrupt(number: int, frame: FrameType | None) -> None:
-            self.cancel()
-            raise KeyboardInterrupt
-
-        on_main = threading.current_thread() is threading.main_thread()
-        if not on_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            yield
-            return
-        signal.signal(signal.SIGINT, interrupt)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _is_interruption(error: BaseException | None) -> bool:

@@ -1,10 +1,14 @@
 """What stops a run: the latch that holds its `Stop`, and the budgets that set it."""
 
 import contextlib
+import math
+import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from queue import SimpleQueue
+from types import FrameType
 from typing import NoReturn, TypeVar
 
 from openprogram.core.advice import advised
@@ -52,6 +56,31 @@ class Latch:
             yield
         finally:
             self._wakers.discard(wake)
+
+    @contextlib.contextmanager
+    def catching_ctrl_c(self) -> Iterator[None]:
+        """Ctrl-C cancels the run even if the workflow catches KeyboardInterrupt."""
+
+        def interrupt(number: int, frame: FrameType | None) -> None:
+            self.cancel()
+            raise KeyboardInterrupt
+
+        on_main = threading.current_thread() is threading.main_thread()
+        if not on_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            yield
+            return
+        signal.signal(signal.SIGINT, interrupt)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def wait_while(self, is_busy: Callable[[], bool], seconds: float = math.inf) -> None:
+        """An abort ends the wait too."""
+        deadline = time.monotonic() + seconds
+        while is_busy() and time.monotonic() < deadline:
+            if self.aborted.wait(0.02):
+                return
 
     def wait_for(self, work: Callable[[], T]) -> T:
         """Run `work` on a thread of its own, so that an abort need not wait for it."""

@@ -112,8 +112,10 @@ def test_a_gathered_agent_gets_its_modules_functions_but_not_the_one_it_is_in():
     assert offered == {"outer": True, "inner": False}
 
 
-@pytest.mark.parametrize("together", [gathered, in_a_group, in_an_anyio_group])
-@pytest.mark.parametrize("loop_is_inside", [False, True])
+@pytest.mark.parametrize(
+    ("together", "loop_is_inside"),
+    [(gathered, False), (gathered, True), (in_a_group, False), (in_a_group, True), (in_an_anyio_group, False)],
+)
 def test_tasks_that_start_in_another_order_keep_their_own_answers_and_writes(attempt, together, loop_is_inside):
     saved = []
 

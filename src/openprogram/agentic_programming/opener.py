@@ -9,6 +9,7 @@ from typing import Literal
 
 from openprogram.agentic_programming.bridge import running_loop
 from openprogram.agentic_programming.scope import PLUMBING
+from openprogram.agentic_programming.tasks import main_task
 
 Opener = Literal["script", "callback", "handler"]
 
@@ -31,21 +32,9 @@ def find_opener() -> Opener:
         if "start_response" in frame.f_code.co_varnames or file == f"{_STANDARD_LIBRARY}socketserver.py":
             return "handler"
         if file.startswith(_ASYNCIO) and running_loop():
-            return "callback" if _is_main_task(frame) else "handler"
+            return "callback" if sys.modules["asyncio"].current_task() is main_task() else "handler"
         if (file.startswith(_STANDARD_LIBRARY) or "-packages" in file) and not file.startswith(PLUMBING):
             opener = "callback"
         frame = frame.f_back
     # uvloop leaves no frames of its own. A notebook's cell is told from its tasks by the loop further out.
     return "handler" if running_loop() and not (frame and frame.f_back) else opener
-
-
-def _is_main_task(frame: FrameType | None) -> bool:
-    """Whether the running task is the one that `asyncio.run` or `run_until_complete`, further out, waits for."""
-    import asyncio
-
-    task = asyncio.current_task()
-    while frame and frame.f_code.co_filename.startswith(_ASYNCIO):
-        if frame.f_code.co_name in ("run", "run_until_complete") and any(v is task for v in frame.f_locals.values()):
-            return True
-        frame = frame.f_back
-    return False

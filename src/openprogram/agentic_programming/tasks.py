@@ -7,10 +7,12 @@ goes on, so the creator's later calls come after the task's writes.
 
 import contextlib
 import contextvars
+import sys
 import threading
 import zlib
 from collections import Counter, deque
 from dataclasses import replace
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -25,6 +27,11 @@ if TYPE_CHECKING:
 
 FIRST_TASK_INDEX = 10**9
 """A task's `Place.index` is at least this, and that of a `parallel` branch is below it."""
+
+_RUNNERS: dict[tuple[str | None, str], str] = {  # the function, and its variable that holds the task
+    ("asyncio.runners", "run"): "task",
+    ("asyncio.base_events", "run_until_complete"): "future",
+}
 
 active: "contextvars.ContextVar[Scope | None]" = contextvars.ContextVar("openprogram", default=None)
 
@@ -155,7 +162,9 @@ def adopt_tasks(loop: "asyncio.AbstractEventLoop") -> None:
     scope = active.get()
     if watch_loop(loop) and scope:
         by_age = sorted(asyncio.all_tasks(loop), key=lambda task: (len(task.get_name()), task.get_name()))
-        for task in by_age[1:]:  # the first is the loop's main task, which goes on with the run's own branch
+        if by_age:
+            by_age.remove(main if (main := main_task()) in by_age else by_age[0])  # it goes on in the run's own branch
+        for task in by_age:
             branch = TaskBranch(scope, _name_of(task.get_coro()))
             _unmet[task] = scope, branch
             task.add_done_callback(branch.on_done)
@@ -163,6 +172,17 @@ def adopt_tasks(loop: "asyncio.AbstractEventLoop") -> None:
         outer, branch = _unmet.pop(running)
         if outer is scope:
             active.set(branch.scope)
+
+
+def main_task() -> Any:
+    """The task that `asyncio.run` or `run_until_complete` waits for, further out on this thread's stack."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        name = _RUNNERS.get((frame.f_globals.get("__name__"), frame.f_code.co_name))
+        if name:
+            return frame.f_locals.get(name)
+        frame = frame.f_back
+    return None
 
 
 def _name_of(coroutine: object) -> str:

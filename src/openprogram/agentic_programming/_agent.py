@@ -85,7 +85,8 @@ class AgentLoop:
     evidence: list[tuple[ToolCall, Message]] = field(default_factory=list)
 
     def run(self, task: Message) -> Any:
-        opening, turns = (*self.output.system(self.system), task), [task]
+        parts = dict.fromkeys([self.system, *(spec.instructions for spec in self.toolbox.specs)])
+        opening, turns = (*self.output.system("\n\n".join(filter(None, parts))), task), [task]
         asked = self.history.before_prompt(opening)
         with CallGroup("agent", "agent", task.text, asked=asked, accepts=self.output.schema) as node:
             if node.correction:

@@ -1,16 +1,44 @@
 import contextlib
+import os
+import textwrap
 
 import pytest
 from support.provider import MockProvider
 
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.models import Control, open_provider, retry
+from openprogram.models.endpoints import SERVICES
+
+
+@pytest.fixture(autouse=True)
+def no_accounts(monkeypatch):
+    """No key or address of this machine, and no SDK that looks for a cloud's metadata service."""
+    for service in SERVICES.values():
+        for name in (service.url_variable, *service.key_variables):
+            monkeypatch.delenv(name, raising=False)
+    off = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", "AWS_REGION": "us-east-1"}
+    files = {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
+    for name, value in {**off, **files, "AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def configure(home):
+    """Write config.toml."""
+
+    def write(text):
+        home.mkdir(exist_ok=True)
+        (home / "config.toml").write_text(textwrap.dedent(text))
+
+    return write
 
 
 @pytest.fixture
 def serve(monkeypatch):
     """Start a mock with these replies, and point every provider at it."""
     monkeypatch.setattr(retry, "BACKOFF", (0.001,) * len(retry.BACKOFF))
+    monkeypatch.setattr(retry, "LIMIT_BACKOFF", (0.001,) * len(retry.LIMIT_BACKOFF))
+    monkeypatch.setattr(retry, "SPACING", 0.001)
     with contextlib.ExitStack() as stack:
 
         def start(replies, **options):
@@ -22,7 +50,7 @@ def serve(monkeypatch):
         yield start
 
 
-@pytest.fixture(params=["openai:mock", "anthropic:mock"])
+@pytest.fixture(params=["openai:mock", "anthropic:claude-sonnet-5-5"])
 def model(request):
     return request.param
 

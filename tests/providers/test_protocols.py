@@ -3,13 +3,14 @@
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from pydantic import BaseModel, Field, TypeAdapter
 from support.provider import KEY, Answer, Call, Error, Raw
 
 from openprogram.core.protocol import Image, Message, ToolCall, ToolSpec
-from openprogram.errors import ModelError, Refused
+from openprogram.errors import ContextOverflow, ModelError, Refused
 from openprogram.models import Control, open_provider
 
 READ = ToolSpec("read", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}})
@@ -17,6 +18,13 @@ READ = ToolSpec("read", "Read a file.", {"type": "object", "properties": {"path"
 
 def chunk(finish=None, **delta):
     return {"choices": [{"delta": delta, "finish_reason": finish}]}
+
+
+def claude(*blocks, stop="end_turn", **usage):
+    start = {"id": "msg", "content": [], "model": "mock", "usage": {"input_tokens": 1, "output_tokens": 0, **usage}}
+    events = [{"type": "content_block_start", "index": n, "content_block": block} for n, block in enumerate(blocks)]
+    end = {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 0}}
+    return Raw([{"type": "message_start", "message": start}, *events, end, {"type": "message_stop"}])
 
 
 def part(name=None, arguments=None, **fields):
@@ -32,7 +40,7 @@ def followed_up(reply):
     ]
 
 
-@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize(("model", "plain"), [("openai:mock", False), ("openai:mock", True), ("anthropic:mock", False)])
 def test_text_and_counts_arrive_streamed_or_not(serve, complete, model, plain):
     text = "你好\u2028 wörld 🙂\n"
     mock = serve([Answer(text, reasoning="Hmm.", plain=plain, input_tokens=70, cached_tokens=50, output_tokens=9)])
@@ -129,7 +137,7 @@ def test_halves_of_characters_do_no_harm(serve, complete):
     [
         ("openai:mock", Raw([chunk("stop", refusal="I will not.")])),
         ("openai:mock", Raw([chunk("content_filter", content="The first half")])),
-        ("anthropic:mock", Raw(body={"content": [{"type": "text", "text": "Half"}], "stop_reason": "refusal"})),
+        ("anthropic:mock", claude({"type": "text", "text": "Half"}, stop="refusal")),
     ],
 )
 def test_a_refusal_is_no_answer(serve, complete, model, raw):
@@ -149,17 +157,12 @@ def test_a_parameter_rejected_by_name_is_dropped_for_good(serve, complete, name)
     assert mock.requests[-1].get("max_completion_tokens", mock.requests[-1].get("max_tokens")) == 500
 
 
-def test_one_rejected_schema_does_not_cost_the_others_theirs(serve, complete):
-    mock = serve([Error(400, "Invalid schema for response_format 'reply'"), "1", "2"])
-    for _ in range(2):
-        complete("openai:mock", schema={"type": "integer"})
-    assert ["response_format" in request for request in mock.requests] == [True, False, True]
-
-
-def test_anthropic_s_output_limit_is_learnt(serve, complete):
-    mock = serve([Error(400, "max_tokens: 32000 > 8192, which is the maximum allowed"), "a", "b"])
-    assert [complete("anthropic:mock", temperature=0).text for _ in range(2)] == ["a", "b"]
-    assert [request["max_tokens"] for request in mock.requests] == [32000, 8192, 8192]
+@pytest.mark.parametrize("said", ["Invalid schema for response_format 'reply'", "Cannot find field $defs"])
+def test_one_rejected_schema_does_not_cost_the_others_theirs(serve, complete, said):
+    mock = serve([Error(400, said), "1", "2", "3"])
+    for kind in ("integer", "number", "integer"):
+        complete("openai:mock", schema={"type": kind})
+    assert ["response_format" in request for request in mock.requests] == [True, False, True, False]
 
 
 class Paper(BaseModel):
@@ -212,7 +215,7 @@ def test_a_value_that_is_no_object_comes_out_of_its_box(serve, complete, model, 
 
 def test_a_schema_never_keeps_a_compatible_server_from_calling_tools(serve, complete):
     mock = serve(["1"])
-    complete("ollama:mock", schema={"type": "integer"}, tools=(READ,))
+    complete("openai:mock", schema={"type": "integer"}, tools=(READ,))
     assert "response_format" not in mock.requests[0]
 
 
@@ -241,7 +244,7 @@ def test_images_are_sent_from_users_and_tools(serve, complete, model):
     )
     sent = json.dumps(mock.requests[0])
     for kind, data in (("png", "AAAA"), ("jpeg", "BBBB")):
-        assert f"data:image/{kind};base64,{data}" in sent or f'"media_type": "image/{kind}", "data": "{data}"' in sent
+        assert f"data:image/{kind};base64,{data}" in sent or f'"data": "{data}", "media_type": "image/{kind}"' in sent
 
 
 def test_thinking_goes_back_unchanged_and_in_its_place(serve, complete):
@@ -251,8 +254,8 @@ def test_thinking_goes_back_unchanged_and_in_its_place(serve, complete):
         {"type": "redacted_thinking", "data": "xyz"},
         {"type": "tool_use", "id": "t1", "name": "read", "input": {"path": "a"}},
     ]
-    mock = serve([Raw(body={"content": content}), Answer(reasoning="Second.", calls=[Call("read")]), "done"])
-    second = complete("anthropic:mock", followed_up(complete("anthropic:mock")))
+    mock = serve([claude(*content, stop="tool_use"), Answer(reasoning="Second.", calls=[Call("read")]), "done"])
+    second = complete("anthropic:mock", followed_up(complete("anthropic:mock", tools=(READ,))), tools=(READ,))
     complete("anthropic:mock", followed_up(second))
     assert mock.requests[1]["messages"][1]["content"] == content
     assert mock.requests[2]["messages"][1]["content"][0]["signature"] == "signed:Second."
@@ -264,6 +267,56 @@ def test_reasoning_goes_back_with_the_call_that_it_led_to(serve, complete):
     complete("openai:mock", followed_up(complete("openai:mock")))
     turn = mock.requests[1]["messages"][1]
     assert (turn["reasoning_content"], turn["tool_calls"][0]["extra_content"]) == ("Because.", {"signature": "s"})
+
+
+def test_pieces_of_openrouter_s_reasoning_go_back_as_one_block(serve, complete):
+    pieces = [{"text": "Be"}, {"text": "cause."}, {"signature": "s"}]
+    details = [chunk(reasoning_details=[{"type": "reasoning.text", "index": 0, **piece}]) for piece in pieces]
+    mock = serve([Raw([*details, part("read", A, index=0, id="x"), "[DONE]"]), "done"])
+    complete("openai:mock", followed_up(complete("openai:mock")))
+    whole = {"type": "reasoning.text", "index": 0, "text": "Because.", "signature": "s"}
+    assert mock.requests[1]["messages"][1]["reasoning_details"] == [whole]
+
+
+@pytest.mark.parametrize("reasoning", ["", "Because."])
+@pytest.mark.parametrize("is_wanted", [True, False])
+def test_reasoning_is_sent_or_left_out_as_the_server_demands(serve, complete, reasoning, is_wanted):
+    def reply(request):
+        if not request.results:
+            return Answer(calls=[Call("read")], reasoning=reasoning)
+        is_sent = "reasoning_content" in request["messages"][1]
+        return "done" if is_sent == is_wanted else Error(400, "Mind the `reasoning_content`.")
+
+    serve(reply)
+    assert complete("openai:mock", followed_up(complete("openai:mock"))).text == "done"
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        {"completion_tokens": 5, "total_tokens": 915},
+        {"completion_tokens": 5, "completion_tokens_details": {"reasoning_tokens": 900}},
+        {"completion_tokens": 905, "total_tokens": 915, "completion_tokens_details": {"reasoning_tokens": 900}},
+    ],
+)
+def test_reasoning_tokens_are_counted_once(serve, complete, counts):
+    serve([Raw([chunk("stop", content="ok"), {"usage": {"prompt_tokens": 10, **counts}}])])
+    assert complete("openai:mock").output_tokens == 905
+
+
+def test_an_agent_s_longest_request_that_is_rejected_in_unknown_words_may_be_an_overflow(serve, complete):
+    serve([Call("read"), *[Error(400, "参数错误")] * 3, "ok", Error(400, "参数错误")])
+    *start, result = followed_up(complete("openai:mock"))
+    long = [*start, replace(result, text="x" * 50_000)]
+
+    def error_for(messages):
+        with pytest.raises(ModelError, match="参数错误") as raised:
+            complete("openai:mock", messages)
+        return raised.type
+
+    assert [*map(error_for, (long, [*start, result], "x" * 50_000))] == [ContextOverflow, ModelError, ModelError]
+    complete("openai:mock", "x" * 60_000)
+    assert error_for(long) is ModelError
 
 
 def test_anthropic_caches_system_prompts_and_conversations_with_tools(serve, complete):
@@ -292,8 +345,7 @@ def test_cached_tokens_cost_less_and_an_unknown_price_is_not_zero(serve, complet
 
 
 def test_writing_to_anthropic_s_cache_costs_more(serve, complete):
-    usage = {"input_tokens": 0, "cache_creation_input_tokens": 1000, "output_tokens": 0}
-    serve([Raw(body={"content": "ok", "usage": usage})])
+    serve([claude({"type": "text", "text": "ok"}, input_tokens=0, cache_creation_input_tokens=1000)])
     reply = complete("anthropic:claude-haiku-4-5")
     assert (reply.input_tokens, reply.cost) == (1000, pytest.approx(1000 * 1.25 / 1e6))
 
@@ -311,34 +363,7 @@ def test_writing_to_anthropic_s_cache_costs_more(serve, complete):
 )
 def test_a_prompt_that_was_cut_in_silence_gets_a_warning(serve, complete, prompt, counted, warned):
     serve([Answer("ok", input_tokens=counted)])
-    assert ["OLLAMA_CONTEXT_LENGTH" in warning for warning in complete("ollama:mock", prompt).warnings] == [
-        True
-    ] * warned
-
-
-def test_ollama_gets_nothing_from_the_openai_variables(serve, complete, monkeypatch):
-    mock = serve(["ok"])
-    for name in ("OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
-        monkeypatch.setenv(name, KEY)
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"authorization: Bearer {KEY}\nX-Gateway-Key: {KEY}")
-    assert complete("ollama:qwen3:8b").text == "ok"
-    assert mock.requests[0]["model"] == "qwen3:8b"
-    assert KEY not in json.dumps(mock.requests[0].headers)
-
-
-@pytest.mark.parametrize(
-    ("host", "url"),
-    [
-        ("", "http://127.0.0.1:11434/v1"),
-        ("box", "http://box:11434/v1"),
-        (":9", "http://127.0.0.1:9/v1"),
-        ("[::1]:9", "http://[::1]:9/v1"),
-        ("https://box.example/v1/", "https://box.example/v1"),
-    ],
-)
-def test_ollama_host_is_read_as_ollama_reads_it(monkeypatch, host, url):
-    monkeypatch.setenv("OLLAMA_HOST", host)
-    assert open_provider("ollama:mock").service.url == url
+    assert ["truncated" in warning for warning in complete("openai:mock", prompt).warnings] == [True] * warned
 
 
 @pytest.mark.parametrize(

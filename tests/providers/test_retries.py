@@ -11,7 +11,7 @@ import pytest
 from support.provider import FOREVER, KEY, Answer, Error, Raw
 
 from openprogram.errors import Cancelled, ContextOverflow, ModelError, ProviderUnavailable
-from openprogram.models import Control, stream
+from openprogram.models import Control, http
 
 HALF = [
     {"type": "content_block_delta", "index": 0, "delta": {"text": "half"}, "choices": [{"delta": {"content": "half"}}]}
@@ -22,6 +22,12 @@ PASSING = {
     "dropped connection": Answer("half of it", break_off=True),
     "clean end with no last event": Raw(HALF),
     "error inside the stream": Raw([*HALF, {"type": "error", "error": {"type": "overloaded_error"}}, "[DONE]"]),
+    "error event with no error field": Raw(
+        body=f'data: {json.dumps(HALF[0])}\n\nevent: error\ndata: {{"message": "died"}}\n\ndata: [DONE]\n\n'
+    ),
+    "error line": Raw(body=f'data: {json.dumps(HALF[0])}\n\nerror: {{"message": "died"}}\n\ndata: [DONE]\n\n'),
+    "bare error in a stream": Raw(body=f'data: {json.dumps(HALF[0])}\n\n{{"error": "died"}}\n\ndata: [DONE]\n\n'),
+    "error in place of a chunk": Raw([*HALF, {"code": 500, "message": "died"}, "[DONE]"]),
     "broken event": Raw([*HALF, '{"choices": [', "[DONE]"]),
     "broken body": Raw(body='{"choices": [{"message": {"content": "half'),
     "a proxy's page": Raw(body="<html>Please wait</html>", content_type="text/html"),
@@ -33,8 +39,9 @@ PASSING = {
 @pytest.mark.parametrize("failure", PASSING)
 def test_a_passing_failure_is_tried_again(serve, complete, model, failure):
     serve([PASSING[failure], "whole"])
-    notices = []
-    assert complete(model, control=Control(on_notice=notices.append)).text == "whole"
+    notices, shown = [], []
+    control = Control(on_text=shown.append, on_notice=notices.append, on_reset=shown.clear)
+    assert complete(model, control=control).text == "".join(shown) == "whole"
     assert len(notices) == 1
     assert "Trying again" in notices[0]
 
@@ -93,6 +100,11 @@ def test_retry_after_is_waited_for(serve, complete, model):
         (Error(400, "prompt is too long: 210000 tokens > 200000 maximum"), ContextOverflow, "210000"),
         (Error(500, "the request exceeds the available context size"), ContextOverflow, "too long"),
         (Error(429, "Request too large for gpt-4o on tokens per min"), ContextOverflow, "too long"),
+        (
+            Raw(body={"error": {"message": "Failed", "metadata": {"raw": '{"error": "prompt too long"}'}}}, status=400),
+            ContextOverflow,
+            "Failed: prompt too long",
+        ),
         (Error(413), ContextOverflow, "too long"),
     ],
 )
@@ -105,7 +117,7 @@ def test_what_waiting_cannot_cure_takes_one_request(serve, complete, model, fail
 
 def test_an_endless_reply_is_an_error(serve, complete, monkeypatch):
     serve(["x" * 2**21])
-    monkeypatch.setattr(stream, "MAX_REPLY_BYTES", 2**20)
+    monkeypatch.setattr(http, "MAX_REPLY_BYTES", 2**20)
     with pytest.raises(ModelError, match="longer than 1 MB"):
         complete("openai:mock")
 

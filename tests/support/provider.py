@@ -1,4 +1,4 @@
-"""A loopback mock of OpenAI's Chat Completions and Anthropic's Messages, for tests through the real SDKs.
+"""A loopback mock of OpenAI's Chat Completions, Anthropic's Messages and Ollama's own API.
 
     with MockProvider(["first reply", call("read_file", path="a.txt"), Error(429, retry_after=0), "done"]) as mock:
         subprocess.run([...], env={**os.environ, **mock.env})      # or monkeypatch.setenv, for each item
@@ -12,6 +12,7 @@ A reply is a str, an `Answer`, a `call(...)`, an `Error` or a `Raw`. A request p
 that raises, gets HTTP 400. So does a request that the real service would refuse, such as a tool call with no result;
 that takes no reply. The reasons for all three are in `mock.refusals`. A wrong key gets HTTP 401.
 `mock.wait_for(n)` blocks until n requests have come, and `mock.peak` is the most that were open at once.
+`mock.shown` is what Ollama's /api/show says of the model.
 """
 
 import contextlib
@@ -87,6 +88,7 @@ class Request(dict):
         self.path = path
         self.headers = {name.lower(): value for name, value in headers.items()}
         self.anthropic = path.partition("?")[0].endswith("/messages")
+        self.ollama = path.startswith("/ollama/")
 
     @property
     def prompt(self):
@@ -120,6 +122,7 @@ class MockProvider:
         self.requests = []
         self.refusals = []
         self.peak = 0
+        self.shown = {"model_info": {"general.architecture": "llama", "llama.context_length": 4096}}
         self._replies = replies if callable(replies) else iter(replies)
         self._open = 0
         self._ids = itertools.count(1)
@@ -170,10 +173,10 @@ class MockProvider:
 
     def _reply_to(self, request):
         key = request.headers.get("x-api-key") or request.headers.get("authorization", "").removeprefix("Bearer ")
-        if key != self.key and not request.path.startswith("/ollama/"):
+        if key != self.key and not request.ollama:
             return Error(401, f"Incorrect API key provided: {key}", "invalid_api_key")
         try:
-            (_check_messages if request.anthropic else _check_chat)(request)
+            (_check_messages if request.anthropic else _check_ollama if request.ollama else _check_chat)(request)
             if callable(self._replies):
                 reply = self._replies(request)
             else:
@@ -211,16 +214,22 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         request = Request(json.loads(body), self.path, self.headers)
+        request.connection = self.connection
+        if self.path == "/ollama/api/show":
+            self._send(200, mock.shown)
+            return
         with mock._serving(request):
             reply = mock._reply_to(request)
             mock._closed.wait(getattr(reply, "delay", 0))
         if isinstance(reply, Error):
             headers = {} if reply.retry_after is None else {"Retry-After": str(reply.retry_after)}
-            self._send(reply.status, _error_body(reply, request.anthropic), headers=headers)
+            self._send(reply.status, _error_body(reply, request), headers=headers)
         elif isinstance(reply, Raw) and reply.chunks is None:
             self._send(reply.status, reply.body, reply.content_type)
         elif isinstance(reply, Raw):
             self._stream(reply.chunks, Answer())
+        elif request.ollama:
+            self._send(200, _ollama_lines(request, reply), "application/x-ndjson")
         else:
             ids = [f"call_{next(mock._ids)}" if c.id is None else c.id for c in reply.calls]
             whole, events = (_message if request.anthropic else _completion)(request, reply, ids)
@@ -262,10 +271,12 @@ def _event(event):
     return (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
 
 
-def _error_body(error, anthropic):
+def _error_body(error, request):
+    if request.ollama:
+        return {"error": error.message}
     kinds = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error", 529: "overloaded_error"}
     kind = kinds.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
-    if anthropic:
+    if request.anthropic:
         return {"type": "error", "error": {"type": error.code or kind, "message": error.message}}
     return {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
 
@@ -344,6 +355,16 @@ def _message(request, answer, ids):
     return {**whole, "usage": {**usage, "output_tokens": received}}, [*events, {"type": "message_stop"}]
 
 
+def _ollama_lines(request, answer):
+    sent, received = _counts(request, answer)
+    calls = [{"function": {"name": call.name, "arguments": call.arguments}} for call in answer.calls]
+    messages = [{"thinking": answer.reasoning}, *({"content": h} for h in _halves(answer.text)), {"tool_calls": calls}]
+    lines = [{"message": {"role": "assistant", **message}, "done": False} for message in messages]
+    end = {"done": True, "done_reason": "length" if answer.cut_off else "stop"}
+    lines += [] if answer.break_off else [{**end, "prompt_eval_count": sent, "eval_count": received}]
+    return "".join(f"{json.dumps(line)}\n" for line in lines)
+
+
 def _text(content):
     if isinstance(content, list):
         return "\n".join(filter(None, map(_text, content)))
@@ -396,6 +417,13 @@ def _check_chat(request):
         _require(form["schema"].get("type") == "object", "the schema must be of type object")
         if form.get("strict"):
             _check_strict(form["schema"], all_required=True)
+
+
+def _check_ollama(request):
+    _check_common(request)
+    _require(request.path == "/ollama/api/chat", f"unknown path {request.path}")
+    calls = [call for message in request["messages"] for call in message.get("tool_calls", [])]
+    _require(all(isinstance(call["function"]["arguments"], dict) for call in calls), "arguments must be an object")
 
 
 def _check_messages(request):

@@ -9,11 +9,14 @@ from openprogram import sandbox
 from openprogram.cli.options import Json
 from openprogram.cli.output import print_json, print_text
 from openprogram.cluster import Cluster
+from openprogram.core.model_config import configured
 from openprogram.core.settings import Settings, home, machine_setting
 from openprogram.errors import OpenProgramError, Refused
+from openprogram.host.model_pool import ModelPool
 from openprogram.journal import open_journal
 from openprogram.journal.schema import MIGRATIONS
 from openprogram.models import open_provider
+from openprogram.models.endpoints import key_offer
 
 
 @dataclass(frozen=True)
@@ -23,19 +26,27 @@ class Finding:
     detail: str
 
 
-def doctor(*, json: Json = False) -> int:
-    """Check the settings, the journal, confinement and the models. Sends nothing, and downloads nothing."""
+def doctor(*, ask: bool = False, model: str | None = None, json: Json = False) -> int:
+    """Check the settings, the journal, confinement and the models. Sends nothing without --ask.
+
+    Args:
+        ask: Make one tiny request of each kind to each model: text, typed output, a verdict and a tool turn.
+        model: The model to check, instead of those in the settings.
+    """
     report = sandbox.describe()
+    models = _finding("model", lambda: _models(model))
     findings = [
         Finding("python", True, platform.python_version()),
         _finding("settings", _settings),
         _finding("journal", _journal),
         Finding("sandbox", report.backend is not None, report.backend or report.advice),
-        _finding("model", _models),
+        models,
         Finding("git", True, shutil.which("git") or "not found; only packages need it"),
     ]
     if all(finding.ok for finding in findings[:3]) and machine_setting("temporal_address"):
         findings.append(_finding("cluster", _cluster))
+    if ask and models.ok:
+        findings += _trials(model)
     healthy = all(finding.ok for finding in findings)
     if json:
         print_json({"ok": healthy, "checks": [*map(asdict, findings)], "sandbox": report.backend, "gaps": report.gaps})
@@ -55,6 +66,7 @@ def _finding(name: str, look: Callable[[], str]) -> Finding:
 
 def _settings() -> str:
     Settings.load({})
+    configured()
     if servers := machine_setting("mcp"):
         from openprogram.host.mcp_tools import McpTools
 
@@ -75,15 +87,27 @@ def _cluster() -> str:
         return "PostgreSQL and Temporal answer"
 
 
-def _models() -> str:
-    settings = Settings.load({})
-    names = list(dict.fromkeys(filter(None, [settings.model, settings.planner_model, settings.judge_model])))
+def _model_names(model: str | None) -> list[str]:
+    return [model] if model else Settings.load({}).named_models
+
+
+def _models(model: str | None) -> str:
+    settings = Settings.load({"model": model})
+    pool, names = ModelPool(settings), _model_names(model)
     for name in names:
-        open_provider(name).check()
+        pool.check(pool.get(name, "work"))
     if settings.model:
         return ", ".join(names)
     try:
         open_provider("local").check()
     except Refused as error:
-        return f"none is set, so name one with --model. {error}"
-    return "local, since none is set. Its first use downloads it"
+        return f"none is set, so name one with --model. {error}. {key_offer()}".strip()
+    return f"local, since none is set. Its first use downloads it. {key_offer()}".strip()
+
+
+def _trials(model: str | None) -> list[Finding]:
+    from openprogram.host.model_trial import try_model
+
+    if not (names := _model_names(model)):
+        return [Finding("ask", False, "no model is set. Name one with --model, such as --model local")]
+    return [Finding(trial.kind, trial.ok, f"{name}: {trial.detail}") for name in names for trial in try_model(name)]

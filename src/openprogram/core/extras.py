@@ -7,6 +7,10 @@ from openprogram.errors import Refused
 _MODULES = {
     "local": ("xllamacpp", "gguf", "huggingface_hub"),
     "anthropic": ("anthropic",),
+    "google": ("google", "google.genai"),
+    "bedrock": ("boto3",),
+    "mistral": ("mistralai",),
+    "groq": ("groq",),
     "mcp": ("mcp",),
     "ui": ("starlette", "uvicorn", "jinja2"),
     "cluster": ("temporalio", "psycopg"),

@@ -81,7 +81,9 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     if max_output is not None and (type(max_output) is not int or max_output < 1):
         raise Refused(f"max_output must be a whole number of at least 1, not {max_output!r}")
     if fallback is not None:
-        if str(fallback).count(" {") > MAX_FALLBACKS:
+        if not isinstance(fallback, str):
+            raise Refused(f"fallback must be a model's name or a Model, not {fallback!r}")
+        if fallback.count(" {") > MAX_FALLBACKS:
             raise Refused(f"A model can have at most {MAX_FALLBACKS} fallbacks, one behind another")
         fallback = Model(fallback)
     values = (temperature, effort, max_output, fallback)

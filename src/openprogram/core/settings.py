@@ -27,11 +27,16 @@ _LISTS = ("allow", "env")
 _WORDS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _OTHER_VARIABLES = "home sandbox context_tokens stall_timeout max_memory_mb max_processes max_threads"
 _MACHINE_KEYS = ("mcp", "database_url", "temporal_address")  # in config.toml, but never stored with a run
+_MODELS = "models"  # the same, and it has no variable
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What is stored with a run and kept on resume. `env` holds names, never values."""
+    """What is stored with a run and kept on resume. `env` holds names, never values.
+
+    `toolset` and `asks_context` are not the user's to set. They keep a run that an older release began on that
+    release's tools and assumed context sizes, since both shape its requests.
+    """
 
     model: str | None = None
     planner_model: str | None = None
@@ -51,6 +56,7 @@ class Settings:
     max_revisions: int = 3
     sample: int | None = None
     toolset: int = TOOLSET
+    asks_context: bool = True
 
     @property
     def named_models(self) -> list[str]:
@@ -60,13 +66,15 @@ class Settings:
 
     @property
     def planner_is_embedded(self) -> bool:
-        return (self.planner_model or self.model or "local").partition(":")[0] == "local"
+        from openprogram.core.model_config import resolve
+
+        return resolve(self.planner_model or self.model or "local").name.partition(":")[0] == "local"
 
     @classmethod
     def load(cls, given: Mapping[str, Any]) -> "Settings":
         """The settings of a new run. None in `given` means not given."""
         _reject_misspelt_variables()
-        stored = {key: value for key, value in read_config().items() if key not in _MACHINE_KEYS}
+        stored = {key: value for key, value in read_config().items() if key in _NAMES}
         variables = {name: os.environ.get(f"OPENPROGRAM_{name.upper()}") or None for name in _NAMES}
         values = {
             **_checked(stored, f"{{name}} in {home() / 'config.toml'}"),
@@ -77,7 +85,7 @@ class Settings:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Settings":
-        return cls(**{"toolset": 1, **stored, **{name: tuple(stored[name]) for name in _LISTS}})
+        return cls(**{"toolset": 1, "asks_context": False, **stored, **{name: tuple(stored[name]) for name in _LISTS}})
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -106,7 +114,7 @@ class Settings:
         return replace(self, workspace=workspace, allow=Grants.parse(self.allow).permissions)
 
 
-_NAMES = [field.name for field in fields(Settings) if field.name != "toolset"]
+_NAMES = [field.name for field in fields(Settings) if field.name not in ("toolset", "asks_context")]
 
 
 def home() -> Path:
@@ -131,7 +139,7 @@ def read_config() -> dict[str, Any]:
         raise Refused(f"{path} cannot be read: {error.strerror}. Check OPENPROGRAM_HOME") from None
     except ValueError as error:
         raise Refused(f"{path} cannot be read as UTF-8 TOML: {error}") from None
-    reject_unknown(config, [*_NAMES, *_MACHINE_KEYS], f" in {path}")
+    reject_unknown(config, [*_NAMES, *_MACHINE_KEYS, _MODELS], f" in {path}")
     return config
 
 

@@ -1,24 +1,30 @@
 """Model providers, found by name."""
 
+from openprogram.core.model_config import ModelEntry, resolve
 from openprogram.core.plugin import embedded_engine
-from openprogram.errors import Refused
 from openprogram.models.base import Control, Provider
 
 __all__ = ["Control", "Provider", "open_provider"]
 
 
-def open_provider(name: str | None) -> Provider:
-    """The provider for a model's name. None is the embedded model, which then asks before its first download."""
-    family, _, model = (name or "local").partition(":")
-    if family == "local" and name != "local:":
-        provider: Provider = embedded_engine().LocalProvider(model or None, named=name is not None)
-        return provider
-    if family in ("openai", "ollama") and model:
-        from openprogram.models.openai import OpenAIProvider
+def open_provider(model: str | ModelEntry | None, *, asks_context: bool = True) -> Provider:
+    """The provider for one model, without its settings and fallbacks, which `ConfiguredModel` adds.
 
-        return OpenAIProvider(family, model)
-    if family == "anthropic" and model:
-        from openprogram.models.anthropic import AnthropicProvider
+    None is the embedded model, which then asks before its first download. Without `asks_context`, no server is asked
+    for the size of its model's context.
+    """
+    if model is None:
+        return _embedded(None, named=False)
+    entry = resolve(model) if isinstance(model, str) else model
+    family, _, file = entry.name.partition(":")
+    if family == "local" and entry.name != "local:":
+        return _embedded(file or None, named=True)
+    from openprogram.models.endpoints import endpoint_of
+    from openprogram.models.hosted import HostedProvider
 
-        return AnthropicProvider(model)
-    raise Refused(f"{name!r} is not a model. Use local, local:FILE.gguf, openai:NAME, anthropic:NAME or ollama:NAME")
+    return HostedProvider.shared(endpoint_of(entry, asks_context=asks_context))
+
+
+def _embedded(file: str | None, *, named: bool) -> Provider:
+    provider: Provider = embedded_engine().LocalProvider(file, named=named)
+    return provider

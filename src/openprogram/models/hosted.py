@@ -1,287 +1,188 @@
-"""What all models behind an HTTP API share: the key, retries, errors, and the checks on a reply."""
+"""What all models behind an HTTP API share: retries, rejected parameters, errors, and the checks on a reply."""
 
 import hashlib
-import json
-import math
 import os
 import re
 import threading
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
-from urllib.parse import quote, urlsplit
+from dataclasses import replace
+from functools import cached_property, partial
+from weakref import WeakValueDictionary
 
-from openprogram.core.protocol import ModelInfo, ModelRequest, Reply, ToolCall
+from openprogram.core.protocol import Message, ModelInfo, ModelRequest, Reply, ToolCall
 from openprogram.errors import ContextOverflow, ModelError, ProviderUnavailable, Refused
 from openprogram.models import prices, structured
+from openprogram.models.api import Api, Turn
 from openprogram.models.base import Control
+from openprogram.models.endpoints import STALL_VARIABLE, Endpoint
+from openprogram.models.faults import Fault
+from openprogram.models.loop import AsyncProvider, in_thread
 from openprogram.models.prices import Tokens
-from openprogram.models.retry import Fault, Retries
-from openprogram.models.stream import StallTimeouts, listen
+from openprogram.models.rejections import Rejections
+from openprogram.models.retry import Retries
 
-STALL_VARIABLE = "OPENPROGRAM_STALL_TIMEOUT"
-_SCHEMA_AT_FAULT = re.compile(r"invalid schema|recursi|too complex|format\.schema", re.IGNORECASE)
+_WANTS_RESPONSES = re.compile(r"/responses\b|\bresponses (api|endpoint)", re.IGNORECASE)
+_GO_ON = Message("user", "Go on, or give your answer.")
 _AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,2}|\d{1,3}|\w{1,8}|[^\w\s]{1,16}")
-_SHORTEST_REAL_KEY = 20  # a shorter one stands in for a key, and may be a word that a reply needs
-_LOOPBACK = re.compile(r"http://(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])([:/]|$)")
 _SMALLEST_CUT_PROMPT = 3500  # tokens; no server's context is small enough to lose 40% of a shorter prompt
 
-
-@dataclass(frozen=True)
-class Service:
-    """Where a family of models is served, and which variables say so."""
-
-    family: str
-    url: str
-    url_variable: str
-    key_variable: str | None
-    context_tokens: int
-    timeouts: StallTimeouts = field(default=StallTimeouts(progress=300, silence=60))
+_in_use: "WeakValueDictionary[tuple[int, Endpoint], HostedProvider]" = WeakValueDictionary()
+_lock = threading.Lock()
 
 
-class Assembly(ABC):
-    """A reply in the making. `declined` is why the model would not answer."""
+class HostedProvider(AsyncProvider):
+    """One model at one address."""
 
-    def __init__(self, on_text: Callable[[str], None]) -> None:
-        self.on_text = on_text
-        self.finished = False
-        self.declined = ""
-        self.tokens = Tokens()
+    @classmethod
+    def shared(cls, endpoint: Endpoint) -> "HostedProvider":
+        """Runs that are open at the same time share a provider, and so its rate limit."""
+        with _lock:
+            return _in_use.get((os.getpid(), endpoint)) or _in_use.setdefault((os.getpid(), endpoint), cls(endpoint))
 
-    def take(self, event: dict[str, Any]) -> bool:
-        try:
-            return self.add(event)
-        except (AttributeError, LookupError, TypeError, ValueError):
-            self.finished = False
-            raise Fault("passing", f"the reply is not in the protocol: {json.dumps(event)}") from None
-
-    @abstractmethod
-    def add(self, event: dict[str, Any]) -> bool:
-        """Add an event, or a whole unstreamed body. True if the model produced something in it."""
-
-    @abstractmethod
-    def reply(self, request: ModelRequest) -> Reply:
-        """What the model said, with the ids that the server gave."""
-
-
-class HostedProvider(ABC):
-    """A subclass gives the protocol: its SDK's client, a request's body, and the assembly of a reply."""
-
-    path: ClassVar[str]
-    assembly: ClassVar[type[Assembly]]
-    optional: ClassVar[tuple[str, ...]]  # the parameters that a request can do without
-    call_id: ClassVar[str] = r"[!-~]{1,200}"
-
-    def __init__(self, service: Service, model: str) -> None:
-        self.service = service
-        self.model = model
-        self.key = os.environ.get(service.key_variable, "").strip() if service.key_variable else ""
-        context_tokens = number_variable("OPENPROGRAM_CONTEXT_TOKENS", least=1000) or service.context_tokens
-        self.info = ModelInfo(f"{service.family}:{model}", int(context_tokens))
-        stall = number_variable(STALL_VARIABLE, least=0.1)
-        self._timeouts = StallTimeouts(stall, stall) if stall else service.timeouts
-        self._retries = Retries(self._explain)
-        self._rejected: set[str] = set()
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self._api: Api | None = None
+        self._retries = Retries(partial(_explain, endpoint))
+        self._rejections = Rejections()
         self._told_of_estimates = False
-        self._client: Any = None
-        self._lock = threading.Lock()
 
-    @abstractmethod
-    def connect(self, **options: Any) -> Any:
-        """The SDK's client."""
-
-    @abstractmethod
-    def body(self, request: ModelRequest, without: Collection[str]) -> dict[str, Any]:
-        """The request's JSON, less the `optional` parameters that are named."""
-
-    def learn(self, said: str, body: dict[str, Any]) -> bool:
-        """Whether a rejection taught something that makes the next `body` different."""
-        return False
+    @cached_property
+    def info(self) -> ModelInfo:
+        endpoint = self.endpoint
+        if endpoint.family == "ollama":
+            self._api = self._api or _api_for(endpoint)
+            return ModelInfo(endpoint.name, self._api.context_tokens())
+        return ModelInfo(endpoint.name, endpoint.context_tokens or endpoint.service.context_tokens)
 
     def check(self) -> None:
-        name, variable = self.info.name, self.service.key_variable
-        if variable and not self.key:
-            raise Refused(f"{name} needs a key. Set {variable} (to any word, if your server asks for none).")
-        if not re.fullmatch(r"[ -~]*", self.key):
-            raise Refused(f"{variable} holds a line break or a character that no key has. Copy the key again.")
-        try:
-            url = urlsplit(self.service.url)
-            usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
-        except ValueError:
-            usable = False
-        if not usable:
-            raise Refused(f"{self.service.url_variable} must be an address that begins with http:// or https://")
+        self.endpoint.check()
 
     def is_priced(self) -> bool:
-        return self._cost(Tokens()) is not None
-
-    def complete(self, request: ModelRequest, control: Control) -> Reply:
-        without = set(self._rejected)
-        while True:
-            body = self.body(request, without)
-            try:
-                return self._reply(request, self._exchange(body, control), control)
-            except Fault as caught:
-                fault = caught
-            # OpenAI answers 403 to `logprobs` on some models.
-            named = [name for name in self.optional if name in body and name in fault.said]
-            if fault.cause == "request" and self.learn(fault.said, body):
-                continue
-            if not named or not (fault.cause == "request" or fault.said.startswith("HTTP 403")):
-                raise self._error(fault)
-            without.update(named)
-            if not _SCHEMA_AT_FAULT.search(fault.said):
-                self._rejected.update(named)
+        return prices.cost(self.endpoint, Tokens()) is not None
 
     def close(self) -> None:
-        client, self._client = self._client, None
-        if client is not None:
-            client.close()
+        """Connections stay open for the next run, and end with this process."""
 
-    def _exchange(self, body: dict[str, Any], control: Control) -> Assembly:
-        import httpx2
+    async def answer(self, request: ModelRequest, control: Control) -> Reply:
+        reply = await self._ask(request, control)
+        if reply.text.strip() or reply.tool_calls or reply.cut_off or request.messages[-1].role != "tool":
+            return reply
+        # Claude can end its turn with nothing after a tool's result. Its maker's cure is a new user message.
+        again = await self._ask(replace(request, messages=(*request.messages, _GO_ON)), control)
+        return replace(
+            again,
+            input_tokens=reply.input_tokens + again.input_tokens,
+            output_tokens=reply.output_tokens + again.output_tokens,
+            cost=None if reply.cost is None or again.cost is None else reply.cost + again.cost,
+        )
 
-        client = self._connected()
-        # A file name that is not UTF-8 leaves lone surrogates in a str, which the services refuse.
-        content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
-        options = {"follow_redirects": False, "headers": {"Content-Type": "application/json"}}
-
-        def send() -> Any:
-            # The SDKs' typed streams cannot tell a reply that broke off from a whole one, and skip a plain body.
-            return client.post(self.path, content=content, cast_to=httpx2.Response, stream=True, options=options)
-
-        def try_once() -> Assembly:
-            assembly = self.assembly(control.on_text)
-            listen(send, assembly, self._timeouts, control)
-            return assembly
-
-        return self._retries.run(try_once, control)
-
-    def _connected(self) -> Any:
-        import httpx2
-
-        with self._lock:
-            if self._client is None:
-                options: dict[str, Any] = {"timeout": httpx2.Timeout(self._timeouts.progress + 1, connect=5)}
-                if _LOOPBACK.match(self.service.url):  # HTTP_PROXY would send the request to the proxy's own machine
-                    options["http_client"] = httpx2.Client(trust_env=False, limits=httpx2.Limits())
-                try:
-                    self.check()
-                    self._client = self.connect(base_url=self.service.url, max_retries=0, **options)
-                except (Refused, httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
-                    raise ProviderUnavailable(f"{self.info.name} cannot be used: {self._safe(str(error))}") from None
-            return self._client
-
-    def _reply(self, request: ModelRequest, assembly: Assembly, control: Control) -> Reply:
-        if assembly.declined:
-            raise ModelError(f"{self.info.name} declined to answer: {self._safe(assembly.declined)}")
-        reply, tokens = assembly.reply(request), assembly.tokens
+    async def _ask(self, request: ModelRequest, control: Control) -> Reply:
+        api = self._api = self._api or await self._open(self.endpoint)
         prompt = "\n".join(text for m in request.messages for text in (m.text, *(c.arguments for c in m.tool_calls)))
-        warnings = [self._cut_warning()] if _was_cut(prompt, tokens.input) else []
+        options = self._rejections.allowed(api.options(request), request)
+        while True:
+            try:
+                turn = await self._retries.run(partial(api.send, request, options, control), control)
+                break
+            except Fault as caught:
+                fault = caught
+            if api.speaks_chat and fault.cause in ("request", "address") and _WANTS_RESPONSES.search(fault.said):
+                api = self._api = await self._open(self.endpoint, responses=True)
+                options = self._rejections.allowed(api.options(request), request)
+            elif dropped := self._rejections.to_drop(fault, options):
+                options = options - dropped
+            else:
+                raise self._error(fault, self._rejections.may_be_too_long(fault, request, prompt))
+        self._rejections.accepted(api.options(request) - options, request, prompt)
+        warnings = [
+            f"{self.endpoint.name} does not take the {name} that was set, so it was left out."
+            for name in ("temperature", "effort")
+            if getattr(request, name) is not None and name not in options
+        ]
+        return self._checked(request, prompt, turn, control, warnings)
+
+    @staticmethod
+    async def _open(endpoint: Endpoint, *, responses: bool = False) -> Api:
+        try:
+            endpoint.check()
+            return await in_thread(lambda: _api_for(endpoint, responses=responses))  # it may import an SDK
+        except Exception as error:
+            problem = str(error) if isinstance(error, Refused) else f"{type(error).__name__}: {error}"
+        raise ProviderUnavailable(f"{endpoint.name} cannot be used: {endpoint.one_line(problem)}")
+
+    def _checked(self, request: ModelRequest, prompt: str, turn: Turn, control: Control, warnings: list[str]) -> Reply:
+        endpoint, reply, tokens = self.endpoint, turn.reply, turn.tokens
+        if turn.declined:
+            raise ModelError(f"{endpoint.name} declined to answer: {endpoint.one_line(turn.declined)}")
+        if _was_cut(prompt, tokens.input):
+            warnings.append(
+                f"{endpoint.name} counted far fewer tokens than it was sent, so the server seems to have truncated the "
+                "prompt and dropped part of it. Raise the server's context length, or send less."
+            )
         if not tokens.input and not tokens.output:
             written = reply.text + "".join(call.arguments for call in reply.tool_calls)
             tokens = Tokens(len(prompt) // 4 + 1, len(written) // 4 + 1)
             if not self._told_of_estimates:
                 self._told_of_estimates = True
-                control.on_notice(f"{self.info.name} gives no token counts, so they are estimated.")
-        text = _whole_characters(structured.unboxed(request, reply.text))
+                control.on_notice(f"{endpoint.name} gives no token counts, so they are estimated.")
         return replace(
             reply,
-            text=text.replace(self.key, "[key]") if len(self.key) >= _SHORTEST_REAL_KEY else text,
-            tool_calls=self._with_unique_ids(request, reply.tool_calls),
+            text=endpoint.without_key(_whole_characters(structured.unboxed(request, reply.text))),
+            tool_calls=self._with_unique_ids(request, reply.tool_calls) if reply.tool_calls else (),
             input_tokens=tokens.input,
             output_tokens=tokens.output,
-            cost=self._cost(tokens),
+            cost=prices.cost(endpoint, tokens),
             warnings=tuple(warnings),
         )
 
     def _with_unique_ids(self, request: ModelRequest, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+        form = r"[A-Za-z0-9_-]{1,200}" if self.endpoint.family == "anthropic" else r"[!-~]{1,200}"
         taken = {call.id for message in request.messages for call in message.tool_calls}
         unique = []
         for call in calls:
             id_ = call.id
-            while id_ in taken or not re.fullmatch(self.call_id, id_):
+            while id_ in taken or not re.fullmatch(form, id_):
                 # Nine letters and digits is the one form that every service accepts.
                 id_ = hashlib.sha256(ascii((id_, len(taken), call)).encode()).hexdigest()[:9]
             taken.add(id_)
             unique.append(ToolCall(id_, _whole_characters(call.name), _whole_characters(call.arguments)))
         return tuple(unique)
 
-    def _cost(self, tokens: Tokens) -> float | None:
-        return prices.cost(self.service.family, self.model, self.service.url, tokens)
-
-    def _cut_warning(self) -> str:
-        setting = "OLLAMA_CONTEXT_LENGTH" if self.service.family == "ollama" else "context length"
-        return (
-            f"{self.info.name} counted far fewer tokens than it was sent, so the server seems to have truncated the "
-            f"prompt and dropped part of it. Raise the server's {setting}, or send less."
-        )
-
-    def _error(self, fault: Fault) -> ModelError | ProviderUnavailable:
-        problem, service = self._explain(fault), self.service
+    def _error(self, fault: Fault, may_be_too_long: bool) -> ModelError | ProviderUnavailable:
+        endpoint = self.endpoint
+        problem = _explain(endpoint, fault)
         if fault.cause == "overflow":
             return ContextOverflow(f"The request is too long for the model's context. {problem}")
+        if may_be_too_long:
+            return ContextOverflow(f"The request was rejected, and may be too long for the model's context. {problem}")
         if fault.cause == "request":
             return ModelError(problem)
         if fault.cause == "quota":
             return ProviderUnavailable(f"The account has no quota left. {problem}. Add credit, then resume the run.")
         if fault.cause == "key":
-            fix = service.key_variable or service.url_variable
+            unnamed = "your AWS credentials" if endpoint.family == "bedrock" else "key_env in config.toml"
+            fix = endpoint.key_variable or unnamed
             return ProviderUnavailable(f"The key was refused. {problem}. Check {fix}, then resume the run.")
-        pull = f" (ollama pull {self.model})" if service.family == "ollama" else ""
-        return ProviderUnavailable(f"{problem}. Check the model's name{pull} and {service.url_variable}.")
-
-    def _explain(self, fault: Fault) -> str:
-        host = urlsplit(self.service.url).netloc.rpartition("@")[2]
-        hint = f" ({STALL_VARIABLE} sets the limit)" if fault.cause == "stall" else ""
-        return f"{self.info.name} at {host}: {self._safe(fault.said).rstrip('.')}{hint}"
-
-    def _safe(self, said: str) -> str:
-        """A server's words as one short line, with no key and no terminal escape."""
-        for form in (self.key, json.dumps(self.key)[1:-1], repr(self.key)[1:-1], quote(self.key, safe="")):
-            if len(form) >= 8:
-                said = said.replace(form, "[key]")
-            elif form:
-                said = re.sub(rf"(?<!\w){re.escape(form)}(?!\w)", "[key]", said)
-        line = " ".join("".join(char if char.isprintable() else " " for char in said[:5000]).split())
-        return line if len(line) <= 500 else f"{line[:500]}…"
+        pull = f" (ollama pull {endpoint.model})" if endpoint.family == "ollama" else ""
+        return ProviderUnavailable(f"{problem}. Check the model's name{pull} and {endpoint.url_source}.")
 
 
-def number_variable(name: str, *, least: float) -> float | None:
-    if not (text := os.environ.get(name, "").strip()):
-        return None
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not least <= number <= 1e9:
-        raise Refused(f"{name} must be a number of at least {least}, not {text!r}")
-    return number
+def _api_for(endpoint: Endpoint, *, responses: bool = False) -> Api:
+    if endpoint.family == "ollama":
+        from openprogram.models.ollama import OllamaApi
+
+        return OllamaApi(endpoint)
+    if endpoint.family == "openai" and endpoint.url != endpoint.service.url and not responses:
+        from openprogram.models.chat import ChatApi
+
+        return ChatApi(endpoint)
+    from openprogram.models.sdk import SdkApi
+
+    return SdkApi(endpoint)
 
 
-def as_text(value: Any) -> str:
-    """A field that should be JSON text, which some servers send already parsed."""
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def as_count(value: Any) -> int:
-    return int(float(value)) if re.fullmatch(r"[0-9]{1,12}(\.0)?", str(value)) else 0
-
-
-def as_object(arguments: str) -> dict[str, Any] | None:
-    """A tool call's arguments, if they are a JSON object."""
-    try:
-        value = json.loads(arguments, parse_constant=int)  # int() refuses NaN and Infinity, as JSON does
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
-
-
-def accepted(call: ToolCall) -> ToolCall:
-    """A past call in a form that services take back: they refuse even their own broken names and arguments."""
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
-    return ToolCall(call.id, name, "{}" if as_object(call.arguments) is None else call.arguments)
+def _explain(endpoint: Endpoint, fault: Fault) -> str:
+    hint = f" ({STALL_VARIABLE} sets the limit)" if fault.cause == "stall" else ""
+    return f"{endpoint.name} at {endpoint.host}: {endpoint.one_line(fault.said).rstrip('.')}{hint}"
 
 
 def _whole_characters(text: str) -> str:

@@ -1,10 +1,13 @@
-"""What a reply costs, from the price list that ships in `genai-prices`. Nothing is fetched."""
+"""What a reply costs, at the user's price or by the list that ships in `genai-prices`. Nothing is fetched."""
 
 import functools
 import re
 import threading
 from dataclasses import dataclass
 
+from openprogram.models.endpoints import Endpoint
+
+_SELLERS = {"bedrock": "aws"}  # where the list's name is not our prefix
 _LOCK = threading.Lock()
 
 
@@ -18,13 +21,16 @@ class Tokens:
     cache_write: int = 0
 
 
-def cost(family: str, model: str, url: str, tokens: Tokens) -> float | None:
+def cost(endpoint: Endpoint, tokens: Tokens) -> float | None:
     """US dollars, or None when the price is unknown."""
-    if family == "ollama":
+    if price := endpoint.price:
+        fresh = max(0, tokens.input - tokens.cache_read)
+        return (fresh * price.input + tokens.cache_read * price.cached_input + tokens.output * price.output) / 1e6
+    if endpoint.family == "ollama":
         return 0.0
     with _LOCK:
-        seller = _seller(family, model, url)
-        return _price(seller, model, tokens) if seller else None
+        seller = _seller(_SELLERS.get(endpoint.family, endpoint.family), endpoint.model, endpoint.url)
+        return _price(seller, endpoint.model, tokens) if seller else None
 
 
 @functools.cache

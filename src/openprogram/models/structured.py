@@ -81,6 +81,13 @@ def strict_schema(schema: dict[str, Any], *, allow_optional: bool) -> dict[str, 
 
 def probabilities(choices: Sequence[str], logprobs: Sequence[dict[str, Any]]) -> dict[str, float] | None:
     """Each choice's likelihood at the token where the answer starts. None if that token does not tell them apart."""
+    try:
+        return _probabilities(choices, logprobs) if choices else None
+    except (AttributeError, LookupError, TypeError):  # the server's entries are not in OpenAI's form
+        return None
+
+
+def _probabilities(choices: Sequence[str], logprobs: Sequence[dict[str, Any]]) -> dict[str, float] | None:
     lead_in = _LEAD_IN.match("".join(entry["token"] for entry in logprobs))
     remaining = lead_in.end() if lead_in else 0
     for entry in logprobs:

@@ -1,0 +1,144 @@
+"""A Chat Completions reply, read leniently: many servers only nearly speak the protocol."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from openprogram.core.protocol import ModelRequest, Reply, ToolCall
+from openprogram.models import structured
+from openprogram.models.api import OnText, Turn, as_count, as_object, as_text
+from openprogram.models.faults import Fault, fault_from
+from openprogram.models.prices import Tokens
+
+_CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length")
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+
+
+@dataclass
+class _Call:
+    index: Any
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    extra_content: Any = None  # Gemini's signature of its reasoning
+
+    def is_whole(self) -> bool:
+        ends_well = bool(self.arguments) and self.arguments[-1].rstrip().endswith("}")
+        return ends_well and as_object("".join(self.arguments)) is not None
+
+
+class Completion:
+    def __init__(self, on_text: OnText) -> None:
+        self.finished = False
+        self._on_text = on_text
+        self._declined = ""
+        self._tokens = Tokens()
+        self._details: list[dict[str, Any]] = []
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: list[_Call] = []
+        self._logprobs: list[Any] = []
+        self._cut_off = False
+
+    def add(self, event: dict[str, Any]) -> bool:
+        choice = (event.get("choices") or [{}])[0]
+        if choice.get("error") or (not choice and event.keys() & {"message", "detail"}):
+            raise fault_from(None, choice or event, {})
+        if usage := event.get("usage") or choice.get("usage"):
+            self._tokens = _tokens(usage)
+        delta = choice.get("delta") or choice.get("message") or {"content": choice.get("text")}
+        if text := _visible(delta.get("content")):
+            self._text.append(text)
+            self._on_text(text)
+        self._reasoning.append(as_text(delta.get("reasoning_content")))
+        for detail in delta.get("reasoning_details") or ():
+            self._add_detail(detail)
+        self._declined += as_text(delta.get("refusal"))
+        calls = delta.get("tool_calls") or delta.get("function_call") or []
+        for part in calls if isinstance(calls, list) else [calls]:
+            self._add_call(part, streamed=bool(choice.get("delta")))
+        if isinstance(logprobs := choice.get("logprobs"), dict):
+            self._logprobs += logprobs.get("content") or []
+        if finish := as_text(choice.get("finish_reason")).lower():
+            if finish in _BROKEN_OFF:
+                raise Fault("passing", f"the reply broke off ({finish})")
+            if finish == "content_filter":
+                self._declined += " (content filter)"
+            self.finished = True
+            self._cut_off |= finish in _CUT_OFF
+        return any(value for name, value in delta.items() if name != "role")
+
+    def _add_detail(self, detail: dict[str, Any]) -> None:
+        """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
+        last = self._details[-1] if self._details else {}
+        name = "summary" if "summary" in detail else "text"
+        if name in last and not last.get("signature") and all(last.get(k) == detail.get(k) for k in ("type", "index")):
+            text = as_text(last[name]) + as_text(detail.get(name))
+            last.update({key: value for key, value in detail.items() if value}, **{name: text})
+        else:
+            self._details.append(dict(detail))
+
+    def _add_call(self, part: dict[str, Any], *, streamed: bool) -> None:
+        function = part.get("function") or part
+        index, id_, name = part.get("index"), as_text(part.get("id")), as_text(function.get("name"))
+        arguments = as_text(function.get("arguments", function.get("parameters")))
+        call = self._continued(index, id_, name, arguments) if streamed else None
+        if call is None:
+            self._calls.append(call := _Call(index))
+        elif not name and arguments.startswith("{") and call.arguments == ["{}"]:
+            call.arguments.clear()  # a placeholder
+        elif arguments.lstrip().startswith("{") and call.is_whole():
+            self._calls.append(call := _Call(index, name="" if name else call.name))
+        call.id = call.id or id_
+        call.name += "" if name == call.name else name
+        call.arguments += [arguments] if arguments else []
+        call.extra_content = part.get("extra_content") or call.extra_content
+
+    def _continued(self, index: Any, id_: str, name: str, arguments: str) -> _Call | None:
+        """The call that a fragment belongs to. Servers omit indexes and ids, or give every call the same one."""
+        candidates = [call for call in self._calls if index in (None, call.index)]
+        if not candidates:
+            return None
+        if not name:
+            return next((call for call in reversed(candidates) if id_ and call.id == id_), candidates[-1])
+        call = candidates[-1]
+        other_id = bool(id_ and call.id and id_ != call.id)
+        other_name = call.name not in ("", name) and bool(call.arguments or index is None)
+        starts_over = bool(call.arguments) and index is None and as_object(arguments) is not None
+        return None if other_id or other_name or starts_over else call
+
+    def turn(self, request: ModelRequest) -> Turn:
+        calls = tuple(ToolCall(call.id, call.name, "".join(call.arguments).strip() or "{}") for call in self._calls)
+        # Some reasoning models refuse a tool's result unless their reasoning comes back with the call.
+        kept = {
+            "reasoning_content": "".join(self._reasoning),
+            "reasoning_details": self._details,
+            "extra_content": {str(n): call.extra_content for n, call in enumerate(self._calls) if call.extra_content},
+        }
+        opaque = {name: value for name, value in kept.items() if value and calls} or None
+        probabilities = structured.probabilities(request.choices, self._logprobs)
+        reply = Reply("".join(self._text), calls, opaque, self._cut_off, probabilities)
+        return Turn(reply, self._tokens, self._declined)
+
+
+def _tokens(usage: dict[str, Any]) -> Tokens:
+    details = usage.get("prompt_tokens_details") or {}
+    sent = as_count(usage.get("prompt_tokens") or usage.get("input_tokens"))
+    written = as_count(usage.get("completion_tokens") or usage.get("output_tokens"))
+    # Gemini and Grok bill their reasoning, but leave it out of the completion's count.
+    reasoning = as_count((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
+    beyond_prompt = as_count(usage.get("total_tokens")) - sent if sent else 0
+    return Tokens(
+        input=sent,
+        output=max(written + reasoning if reasoning > written else written, beyond_prompt),
+        cache_read=as_count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
+        cache_write=as_count(details.get("cache_write_tokens")),
+    )
+
+
+def _visible(content: Any) -> str:
+    """The text of a content field, which may be a list of parts with reasoning among them."""
+    if isinstance(content, list):
+        return "".join(map(_visible, content))
+    if isinstance(content, dict) and ("type" in content or "text" in content):
+        return _visible(content.get("text")) if content.get("type") in (None, "text", "output_text") else ""
+    return as_text(content)

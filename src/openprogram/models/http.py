@@ -1,0 +1,196 @@
+"""Post a request, and read its reply whether it comes as server-sent events, JSON lines or one body."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import ssl
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+import httpx2
+
+from openprogram.models.api import stall_timeout
+from openprogram.models.endpoints import Endpoint
+from openprogram.models.faults import Fault, fault_from, parsed
+
+MAX_REPLY_BYTES = 100 * 2**20
+_MAX_IDLE_CLIENTS = 128
+_CLOSE_SECONDS = 0.2  # after the last event, for the end of the body, without which the connection cannot be reused
+_idle: dict[tuple[object, ...], list[httpx2.AsyncClient]] = defaultdict(list)
+
+
+@dataclass(frozen=True)
+class StallTimeouts:
+    """Seconds to wait: for the reply to make `progress`, and through utter `silence` once it has begun."""
+
+    progress: float
+    silence: float
+
+
+class Assembly(Protocol):
+    """Puts a reply together. `finished` is true once the server has said that the reply is whole."""
+
+    finished: bool
+
+    def add(self, event: dict[str, Any]) -> bool:
+        """Add an event, or a whole unstreamed body. True if the model produced something in it."""
+
+
+@dataclass(frozen=True)
+class Route:
+    """Where requests go. With `json_lines`, each line of a reply is an event."""
+
+    endpoint: Endpoint
+    path: str
+    headers: dict[str, str]
+    timeouts: StallTimeouts
+    json_lines: bool = False
+
+    @functools.cached_property
+    def url(self) -> httpx2.URL:
+        parts = urlsplit(self.endpoint.url)
+        return httpx2.URL(parts._replace(path=parts.path.rstrip("/") + self.path).geturl())
+
+    @functools.cached_property
+    def all_headers(self) -> httpx2.Headers:
+        key = {"Authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
+        headers = httpx2.Headers({"Content-Type": "application/json", "User-Agent": "openprogram", **key})
+        headers.update(self.headers)
+        return headers
+
+    async def post(self, body: dict[str, Any], assembly: Assembly) -> None:
+        """Give the assembly one whole reply, or raise `Fault`."""
+        # A file name that is not UTF-8 leaves lone surrogates in a str, which the services refuse.
+        content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        stall = self.endpoint.stall_seconds
+        timeouts = StallTimeouts(stall, stall) if stall else self.timeouts
+        try:
+            async with self._client() as client, stall_timeout(timeouts.progress) as deadline:
+                request = httpx2.Request("POST", self.url, headers=self.all_headers, content=content)
+                async with contextlib.aclosing(await client.send(request, stream=True)) as response:
+                    await self._read(response, assembly, timeouts, deadline)
+        except (Fault, httpx2.HTTPError, OSError) as error:
+            if not assembly.finished:  # after that, only the token counts can be missing
+                failed = Fault("passing", f"the connection failed: {str(error) or type(error).__name__}")
+                raise error if isinstance(error, Fault) else failed from None
+
+    async def _read(
+        self, response: httpx2.Response, assembly: Assembly, timeouts: StallTimeouts, deadline: asyncio.Timeout
+    ) -> None:
+        if not response.is_success:
+            text = (await response.aread()).decode(errors="replace")
+            raise fault_from(response.status_code, parsed(text) or response.reason_phrase, response.headers)
+        clock = asyncio.get_running_loop().time
+        reader, progressed, begun = _Reader(self.json_lines), clock(), False
+        async for chunk in response.aiter_bytes():
+            for event in reader.feed(chunk):
+                if _add(assembly, event):
+                    begun, progressed = True, clock()
+            assembly.finished |= reader.done
+            patience = _CLOSE_SECONDS if reader.done else timeouts.silence if begun else timeouts.progress
+            deadline.reschedule(min(progressed + timeouts.progress, clock() + patience))
+        for event in reader.close():
+            _add(assembly, event)
+        if not (assembly.finished or reader.done):
+            raise Fault("passing", "the reply broke off")
+
+    @contextlib.asynccontextmanager
+    async def _client(self) -> AsyncIterator[httpx2.AsyncClient]:
+        """A client for this request alone. A shared one would scan all its connections for every request."""
+        idle = _idle[asyncio.get_running_loop(), self.url.scheme, self.url.netloc]
+        client = idle.pop() if idle else httpx2.AsyncClient(**client_options(self.endpoint))
+        try:
+            yield client
+        finally:
+            if len(idle) < _MAX_IDLE_CLIENTS:
+                idle.append(client)
+            else:
+                await client.aclose()
+
+
+def client_options(endpoint: Endpoint) -> dict[str, Any]:
+    """For any HTTP client that talks to this endpoint. Only connecting has a timeout; `stall_timeout` does the rest."""
+    verify = _tls_context(loaded=not endpoint.url.startswith("http://"))
+    return {"timeout": (5, None, None, None), "trust_env": endpoint.uses_proxy, "verify": verify}
+
+
+@functools.cache
+def _tls_context(*, loaded: bool) -> ssl.SSLContext:
+    """Loading the certificates takes 50 ms, which plain HTTP is spared. An empty context trusts nobody."""
+    return httpx2.create_ssl_context() if loaded else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _add(assembly: Assembly, event: dict[str, Any]) -> bool:
+    try:
+        return assembly.add(event)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        assembly.finished = False
+        raise Fault("passing", f"the reply is not in the protocol: {json.dumps(event)}") from None
+
+
+class _Reader:
+    """Bytes to events. Servers mislabel streams and plain bodies alike, so the first byte decides.
+
+    A standard parser of server-sent events would skip the `error:` lines and bare JSON in which some servers report a
+    failure, and half a reply would pass for a whole one.
+    """
+
+    def __init__(self, json_lines: bool) -> None:
+        self.done = False
+        self._is_one_body: bool | None = False if json_lines else None
+        self._size = 0
+        self._unread = bytearray()
+        self._name = ""
+        self._data: list[str] = []
+
+    def feed(self, chunk: bytes) -> Iterator[dict[str, Any]]:
+        self._size += len(chunk)
+        if self._size > MAX_REPLY_BYTES:
+            raise Fault("request", f"the reply is longer than {MAX_REPLY_BYTES >> 20} MB")
+        self._unread += chunk
+        if self._is_one_body is None and (start := chunk.lstrip(b"\xef\xbb\xbf \t\r\n")):
+            self._is_one_body = start.startswith((b"{", b"[", b"<"))
+        if not self._is_one_body and b"\n" in chunk:
+            *lines, self._unread = self._unread.split(b"\n")
+            for line in lines:
+                yield from self._line(line.decode(errors="replace").strip("\ufeff\r"))
+
+    def close(self) -> Iterator[dict[str, Any]]:
+        if self._is_one_body:
+            yield _event(self._unread.decode("utf-8-sig", errors="replace"))
+            self.done = True
+        else:
+            yield from self.feed(b"\n\n")
+
+    def _line(self, line: str) -> Iterator[dict[str, Any]]:
+        field, _, value = line.partition(":")
+        if field == "data":
+            self._data.append(value.removeprefix(" "))
+        elif field == "event":
+            self._name = value.strip()
+        elif field == "error":
+            raise fault_from(None, parsed(value), {})
+        elif line.startswith(("{", "<")):
+            yield _event(line)
+        elif not line:
+            name, data = self._name, "\n".join(self._data).strip()
+            self._name, self._data = "", []
+            if name == "error":
+                raise fault_from(None, parsed(data), {})
+            if data == "[DONE]":
+                self.done = True
+            elif data and not self.done:
+                yield _event(data)
+
+
+def _event(text: str) -> dict[str, Any]:
+    event = parsed(text)
+    if not isinstance(event, dict):
+        raise Fault("passing", f"the reply is not a JSON object: {text}")
+    if event.get("error") or "error" in (event.get("object"), event.get("type")):
+        raise fault_from(None, event, {})
+    return event

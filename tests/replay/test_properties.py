@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from support.simulation import Violation, World
 
-from openprogram.host import replay, rewind
+from openprogram.host import records
 
 names = st.sampled_from("ab")
 kinds = st.sampled_from([*["llm", "look", "change", "pay"] * 3, *["read", "write"] * 2, "fail", "crash", "thread"])
@@ -70,38 +70,35 @@ def explore(examples, phases):
 
 
 def test_no_program_kill_or_edit_gets_a_wrong_answer(workspace):
-    explore(int(os.environ.get("REPLAY_EXAMPLES", "150")), [Phase.generate, Phase.shrink])
+    explore(int(os.environ.get("REPLAY_EXAMPLES", "150")), [Phase.generate])
 
 
-def reuse(self, key, lane, file=None):
-    return next((record for record in self._records.values() if record.key == key and record.ended), None)
+def reuse(self, key, *_):
+    return next((record for record in self.records.values() if record.key == key and record.row.ended), None)
 
 
-def as_writes(calls):
-    return READ_RECORDS(replace(call, effect="write") if call.effect == "once" else call for call in calls)
+def as_write(self, call):
+    return ADD(self, replace(call, effect="write") if call.effect == "once" else call)
 
 
-def forgetting_starts(calls):
-    return READ_RECORDS(replace(call, discarded=1) if call.state == "open" else call for call in calls)
+def forgetting_start(self, call):
+    return ADD(self, replace(call, discarded=1) if call.state == "open" else call)
 
 
-READ_RECORDS = replay.read_records
+ADD = records.Records.add
 BREAKS = {
     "1 any prompt matches": {"openprogram.host.model_calls.digest": lambda _: "same"},
     "1 source is ignored": {"openprogram.agentic_programming._source.digest": lambda _: "same"},
     "1 records answer twice": {"openprogram.host.replay.Replay.take": reuse},
-    "2 branches own nothing": {"openprogram.host.session.last_edit": lambda _: 10**9},
-    "2 edits free nothing": {"openprogram.host.session.last_edit": lambda _: 0},
+    "2 branches own nothing": {"openprogram.host.replay.last_change": lambda _: 10**9},
+    "2 edits free nothing": {"openprogram.host.replay.last_change": lambda _: 0},
     "3 nothing is stale": {"openprogram.host.replay.Branch.horizon": lambda *_: 0},
     "3 joins forget writes": {"openprogram.host.replay.Branch.join": lambda *_: None},
-    "4 once goes stale": {"openprogram.host.replay.read_records": as_writes},
+    "4 once goes stale": {"openprogram.host.records.Records.add": as_write},
     "5 fatal failures replay": {"openprogram.host.session.discardable": lambda *_: []},
-    "6 starts are forgotten": {
-        "openprogram.host.replay.read_records": forgetting_starts,
-        "openprogram.host.rewind.read_records": forgetting_starts,
-    },
-    "7 inner records stay": {"openprogram.host.replay.Record.family": lambda record: iter([record])},
-    "8 nothing is discarded": {f"{rewind.__name__}._after": lambda *_: set()},
+    "6 starts are forgotten": {"openprogram.host.records.Records.add": forgetting_start},
+    "7 inner records stay": {"openprogram.host.records.Record.family": lambda record: iter([record])},
+    "8 nothing is discarded": {"openprogram.host.rewind.Edits._discard_from": lambda *_: None},
     "9 stray threads write": {"openprogram.agentic_programming.records._refuse_stray_write": lambda _: None},
 }
 

@@ -47,7 +47,7 @@ def execute(program, world):
         elif step == "peek":
             values.append(world.peek())
         else:
-            world.each(world.list("in/*"), lambda name, n=number: world.mail(f"{n} {name}", values[-1]))
+            world.each(world.list("in/*"), lambda name, n=number, v=values[-1]: world.mail(f"{n} {name}", v))
     return values
 
 

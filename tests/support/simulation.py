@@ -22,7 +22,7 @@ def look(name):
 def change(name):
     return world.do(f"change {{name}}")
 
-@tool(effect="once")
+@tool(effect="once", key=lambda name: name)
 def pay(name):
     return world.do(f"pay {{name}}")
 
@@ -111,7 +111,7 @@ class World:
             store(database, *args, **kwargs)
 
         patch.setattr(SQLite, "write", write)
-        patch.setattr(Workspace, "read", lambda _, name: self.do(f"read {name}"))
+        patch.setattr(Workspace, "read", lambda _, name, *more: self.do(f"read {name}"))
         patch.setattr(
             Workspace, "replace", lambda w, name, data: self.do(f"write {name}", lambda: replace(w, name, data))
         )
@@ -136,7 +136,7 @@ class World:
     def check(self):
         pass
 
-    close = check
+    close = is_priced = check
 
     def attempt(self, steps, version, *, fuse=None, backwards=False, keep=None):
         """Run or resume. `keep` is `--from`, after an attempt that completed."""

@@ -3,8 +3,8 @@ import sqlite3
 
 import pytest
 
-from openprogram import Runtime, agent, llm, scripted, tool
-from openprogram.errors import ContextOverflow, InputNeeded, ModelError, PermissionDenied
+from openprogram import Runtime, agent, ask_user, llm, scripted, tool
+from openprogram.errors import ContextOverflow, InputNeeded, ModelError, PermissionDenied, Refused
 from openprogram.testing import ScriptedModel, tool_call
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -119,3 +119,11 @@ def test_a_declined_direct_call_raises():
         send("ana")
     with Runtime(run_id="run", answers={run.pending[0]["id"]: "no"}), pytest.raises(PermissionDenied, match="declined"):
         send("ana")
+
+
+def test_an_answer_for_an_unknown_run_or_question_is_refused():
+    with pytest.raises(InputNeeded), Runtime(run_id="run"):
+        ask_user("Refund?")
+    for run_id in ("run", "other"):
+        with pytest.raises(Refused, match=r"99|no run"), Runtime(run_id=run_id, answers={99: "yes"}):
+            pytest.fail("it started")

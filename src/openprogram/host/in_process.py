@@ -5,7 +5,7 @@ import linecache
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from types import TracebackType
@@ -43,7 +43,7 @@ class Runtime:
 
     In async code use `async with`, which does not block the event loop and calls `on_event` on it.
 
-    A known `run_id` resumes that run, and `from_call`, `retry_failed`, `answers` and `uncertain` then act as the flags
+    A known `run_id` resumes that run, and options such as `answers`, `redo` and `retry_failed` then act as the flags
     of `openprogram resume` do. Any other setting can be given by its name, such as `judge_model` or `timeout`.
     """
 
@@ -58,7 +58,7 @@ class Runtime:
         on_event: Listener | None = None,
         **options: Any,
     ) -> None:
-        if not hasattr(model, "is_priced"):
+        if not (hasattr(model, "info") and hasattr(model, "complete")):
             require_model(model)
         self._rewind = Rewind.pop_from(options)
         self._stand_in = None if model is None or isinstance(model, str) else model
@@ -185,6 +185,8 @@ class Runtime:
         known = journal.find(self._run_id) if isinstance(self._run_id, str) else None
         if known and known.target.kind != "python":
             raise Refused(f"Run {known.id} ran in a worker. Go on with: openprogram resume {known.id}")
+        if not known and self._rewind.answers and isinstance(self._rewind.answers, Mapping):
+            raise Refused(f"There is no run {self._run_id!r} to answer. Give the run_id of the run that asked")
         settings = resumed_settings(known, self._given) if known else self._settings
         if not os.path.isdir(settings.workspace):
             raise Refused(f"The workspace {settings.workspace} is not a folder")

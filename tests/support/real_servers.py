@@ -19,8 +19,8 @@ _OLLAMA_TEMPLATE = """{{- if .Tools }}<|im_start|>system
 {{ range .Tools }}{{ .Function }}
 {{ end }}<|im_end|>
 {{ end }}{{- range .Messages }}<|im_start|>{{ .Role }}
-{{ .Content }}{{ range .ToolCalls }}<tool_call>{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}\
-</tool_call>{{ end }}<|im_end|>
+{{ .Content }}{{ if .ToolCalls }}<tool_call>{{ range .ToolCalls }}\
+{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}{{ end }}</tool_call>{{ end }}<|im_end|>
 {{ end }}<|im_start|>assistant
 """
 

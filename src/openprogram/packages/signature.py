@@ -1,16 +1,23 @@
-"""The JSON schema of a package's entry, read from its source. None of the package's code runs."""
+"""The JSON schema of a package's entry. Its annotations are rebuilt as types for Pydantic; none of its code runs."""
 
 import ast
+import collections.abc
 import contextlib
+import datetime
+import decimal
 import functools
 import json
-from collections.abc import Sequence
-from typing import Any
+import typing
+import uuid
+import warnings
+from typing import Annotated, Any, Literal
 
 import docstring_parser
+import pydantic
+from pydantic.json_schema import GenerateJsonSchema
 
 from openprogram.errors import Refused
-from openprogram.packages import Package
+from openprogram.packages import Package, Parameter
 from openprogram.packages.snapshot import committed
 from openprogram.packages.source import entry, modules
 
@@ -18,32 +25,30 @@ Schema = dict[str, Any]
 
 _MAX_NAMES = 500
 """Definitions are written out where they are used, so that many of them could otherwise multiply without end."""
-_PLAIN: dict[str, Schema] = {
-    **{name: {"type": "string"} for name in ("str", "bytes", "Path", "PurePath")},
-    **{name: {"type": "number"} for name in ("float", "Decimal")},
-    **{name: {"type": "object"} for name in ("dict", "Dict", "Mapping")},
-    **{name: {"type": "array", "items": {}} for name in ("list", "List", "Sequence", "Iterable", "set", "frozenset")},
-    "tuple": {"type": "array", "items": {}},
-    "int": {"type": "integer"},
-    "bool": {"type": "boolean"},
-    "NoneType": {"type": "null"},
-    "date": {"type": "string", "format": "date"},
-    "datetime": {"type": "string", "format": "date-time"},
-    "Any": {},
+_MAX_DEPTH = 30
+_CLASSES = (
+    *(str, bytes, int, float, bool, list, dict, set, frozenset, tuple, decimal.Decimal, uuid.UUID),
+    *(datetime.date, datetime.datetime, collections.abc.Sequence, collections.abc.Mapping),
+)
+_TYPES: dict[str, Any] = {
+    **{kind.__name__: kind for kind in _CLASSES},
+    **{name: getattr(typing, name) for name in ("Optional", "Union", "List", "Dict", "Tuple", "Iterable")},
+    "Path": str,  # Pydantic's "path" is no format of JSON Schema
 }
-_LIMITS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
 
 
 @functools.lru_cache(maxsize=4096)
 def entry_schema(package: Package) -> Schema:
     """The arguments as one object, which callers must not change. What the source leaves open takes any value."""
-    reader = _Reader(package)
-    fields = [(item.name, _expression(item.annotation), _expression(item.default)) for item in package.parameters]
-    schema = reader.record(fields)
-    for name, text in reader.parameter_help().items():
-        if name in schema["properties"]:
-            schema["properties"][name].setdefault("description", text)
-    return schema
+    types = _Types(package)
+    properties, required = {}, []
+    for parameter in package.parameters:
+        properties[parameter.name], is_required = _parameter_schema(parameter, types)
+        required += [parameter.name] if is_required else []
+    for name, text in types.parameter_help().items():
+        if name in properties:
+            properties[name] = {"description": text, **properties[name]}
+    return {"type": "object", "properties": properties, "required": required}
 
 
 def task_first(package: Package, arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -53,7 +58,46 @@ def task_first(package: Package, arguments: dict[str, Any]) -> tuple[tuple[Any, 
     return (), arguments
 
 
-class _Reader:
+def _parameter_schema(parameter: Parameter, types: "_Types") -> tuple[Schema, bool]:
+    """Its schema, and whether it is required."""
+    try:
+        field = _field(_expression(parameter.default) if parameter.default else None)
+        implied = str if parameter.name == "task" else _TYPES.get(type(field.default).__name__, Any)
+        kind = types.of(_expression(parameter.annotation)) if parameter.annotation else implied
+        is_plain = not (field.metadata or field.description)
+        schema = dict(_schema(kind if is_plain else Annotated[kind, field]))
+    except Exception:  # Pydantic has many ways to refuse a type that someone else wrote
+        return {}, parameter.default is None
+    has_value = not field.is_required() and field.default_factory is None
+    return schema | ({"default": field.default} if has_value else {}), field.is_required()
+
+
+@functools.lru_cache(maxsize=256)
+def _schema(kind: Any) -> Schema:
+    with warnings.catch_warnings(action="ignore"):
+        schema = pydantic.TypeAdapter(kind).json_schema(schema_generator=_Untitled)
+    definitions = schema.pop("$defs", {})
+    for model in (schema, *definitions.values()):
+        model.pop("title", None)
+
+    def inlined(part: Any) -> Any:
+        if isinstance(part, dict) and isinstance(reference := part.get("$ref"), str):
+            part = definitions[reference.rpartition("/")[2]] | {key: part[key] for key in part if key != "$ref"}
+        if isinstance(part, dict):
+            return {key: inlined(value) for key, value in part.items()}
+        return [*map(inlined, part)] if isinstance(part, list) else part
+
+    return dict(inlined(schema))
+
+
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class _Types:
+    """Turns annotations into types. What it does not know, or meets inside itself, is `Any`."""
+
     def __init__(self, package: Package) -> None:
         self._package = package
         self._inside: list[str] = []
@@ -68,12 +112,10 @@ class _Reader:
             for _, tree in sorted(modules(snapshot), key=lambda module: module[0] == "workflow.py"):
                 for node in tree.body:
                     match node:
-                        case ast.ClassDef(name=name):
+                        case ast.ClassDef(name):
                             found[name] = node
-                        case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
-                            ast.Name(name), _, ast.expr() as value
-                        ):
-                            found[name] = value
+                        case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)) if node.value:
+                            found[name] = node.value
             found[self._package.name] = entry(snapshot)
         return found
 
@@ -82,116 +124,92 @@ class _Reader:
             return {}
         function = self._definitions.get(self._package.name)
         text = ast.get_docstring(function) if isinstance(function, ast.FunctionDef) else None
-        return {
-            item.arg_name: item.description for item in docstring_parser.parse(text or "").params if item.description
-        }
+        return {it.arg_name: it.description for it in docstring_parser.parse(text or "").params if it.description}
 
-    def record(self, fields: Sequence[tuple[str, ast.AST | None, ast.AST | None]]) -> Schema:
-        properties, required = {}, []
-        for name, annotation, default in fields:
-            schema = self.read(annotation) | _constraints(default)
-            if isinstance(default, ast.Call) and _name(default.func).lower() == "field":
-                given = [item.value for item in default.keywords if item.arg in ("default", "default_factory")]
-                default = next((item for item in [*default.args, *given] if ast.unparse(item) != "..."), None)
-            values = _literals([default]) if default else []
-            if annotation is None:
-                implied = type(values[0]).__name__ if values else "str" if name == "task" else "Any"
-                schema = dict(_PLAIN.get(implied, {})) if implied != "NoneType" else {}
-            properties[name] = schema | ({"default": values[0]} if values else {})
-            required += [name] * (default is None and not ast.unparse(annotation or ast.Pass()).startswith("NotReq"))
-        return {"type": "object", "properties": properties, "required": required}
-
-    def read(self, node: ast.AST | None) -> Schema:
+    def of(self, node: ast.AST | None) -> Any:
         match node:
-            case ast.Constant(None):
-                return {"type": "null"}
-            case ast.Constant(str(text)):
-                return self.read(_expression(text))
+            case ast.Constant(str(text)):  # Pydantic must never get a string, which it would evaluate
+                return self.of(_expression(text))
+            case ast.Constant(value) if value in (None, ...):
+                return value
             case ast.BinOp(left, ast.BitOr(), right):
-                return _any_of([self.read(left), self.read(right)])
+                options = (self.of(left), self.of(right))
+                return Any if Any in options else _TYPES["Union"][options]
             case ast.Subscript(generic, inner):
-                return self._generic(_name(generic), inner.elts if isinstance(inner, ast.Tuple) else [inner])
+                return self._generic(generic, inner.elts if isinstance(inner, ast.Tuple) else [inner])
             case ast.ClassDef():
                 return self._class(node)
             case ast.Name() | ast.Attribute():
                 return self._named(_name(node))
-        return {}
+        return Any
 
-    def _named(self, name: str) -> Schema:
+    def _named(self, name: str) -> Any:
         self._names += 1
-        if name in _PLAIN or name in self._inside or self._names > _MAX_NAMES or len(self._inside) > 30:
-            return dict(_PLAIN.get(name, {}))
+        if name in _TYPES or name in self._inside or self._names > _MAX_NAMES or len(self._inside) > _MAX_DEPTH:
+            return _TYPES.get(name, Any)
         self._inside.append(name)
-        schema = self.read(self._definitions.get(name))
-        self._inside.pop()
-        return schema
+        try:
+            return self.of(self._definitions.get(name))
+        finally:
+            self._inside.pop()
 
-    def _generic(self, name: str, inner: list[ast.expr]) -> Schema:
-        schema = dict(_PLAIN.get(name, {}))
-        if not inner:
-            return schema
+    def _generic(self, generic: ast.expr, inner: list[ast.expr]) -> Any:
+        name = _name(generic)
         if name == "Literal":
-            return _one_of(inner)
+            return Literal[tuple(map(_literal, inner))]
         if name in ("Annotated", "Required", "NotRequired"):
-            return self.read(inner[0]) | {key: value for item in inner[1:] for key, value in _constraints(item).items()}
-        if name in ("Union", "Optional"):
-            return _any_of([*map(self.read, inner), *[{"type": "null"}] * (name == "Optional")])
-        if name == "tuple" and ast.unparse(inner[-1]) != "...":
-            return schema | {"prefixItems": [*map(self.read, inner)], "minItems": len(inner), "maxItems": len(inner)}
-        if "items" in schema:
-            return schema | {"items": self.read(inner[0])}
-        return schema | {"additionalProperties": self.read(inner[-1])} if schema.get("type") == "object" else schema
+            fields = [_field(item) for item in inner[1:] if _is_field(item)]
+            return Annotated[self.of(inner[0]), *fields] if fields else self.of(inner[0])
+        arguments = tuple(map(self.of, inner))
+        return _TYPES[name][arguments[0] if len(arguments) == 1 else arguments] if name in _TYPES else Any
 
-    def _class(self, node: ast.ClassDef) -> Schema:
+    def _class(self, node: ast.ClassDef) -> Any:
         if any(_name(base).endswith("Enum") for base in node.bases):
-            return _one_of([item.value for item in node.body if isinstance(item, ast.Assign)])
-        lines = [item for item in node.body if isinstance(item, ast.AnnAssign)]
-        own = [item for item in lines if not _name(item.target).startswith("_")]
-        schema = self.record([(_name(item.target), item.annotation, item.value) for item in own])
-        for base in map(self.read, node.bases):
-            schema["required"] += [name for name in base.get("required", ()) if name not in schema["properties"]]
-            schema["properties"] = base.get("properties", {}) | schema["properties"]
-        if any(item.arg == "total" for item in node.keywords):
-            schema["required"] = []
-        return schema if schema["properties"] else {}
+            return Literal[tuple(_literal(item.value) for item in node.body if isinstance(item, ast.Assign))]
+        bases = [base for base in map(self.of, node.bases) if hasattr(base, "model_fields")]
+        is_partial = any(keyword.arg == "total" for keyword in node.keywords)
+        fields: dict[str, Any] = {}
+        for item in node.body:
+            if isinstance(item, ast.AnnAssign) and not _name(item.target).startswith("_"):
+                is_optional = is_partial or ast.unparse(item.annotation).startswith("NotRequired")
+                fields[_name(item.target)] = (
+                    self.of(item.annotation),
+                    _field(item.value or (node if is_optional else None)),
+                )
+        if not (fields or bases):
+            return Any
+        with warnings.catch_warnings(action="ignore"):
+            return pydantic.create_model(node.name, __base__=tuple(bases) or None, **fields)
 
 
-def _expression(text: str | None) -> ast.expr | None:
-    with contextlib.suppress(SyntaxError, ValueError):
-        return ast.parse(text or "", mode="eval").body
-    return None
+def _field(default: ast.AST | None) -> Any:
+    """A default, or a `Field(...)`, as Pydantic's. A default that is no literal is known only to exist."""
+    given: dict[str, ast.AST] = {"default": default} if default else {}
+    if isinstance(default, ast.Call) and _is_field(default):
+        given = dict(zip(["default"], default.args, strict=False)) | {it.arg or "": it.value for it in default.keywords}
+    options: dict[str, Any] = {}
+    for name, node in given.items():
+        try:
+            options[name] = _literal(node)
+        except (ValueError, TypeError):
+            if name in ("default", "default_factory") and ast.unparse(node) != "...":
+                options["default_factory"] = object
+    with warnings.catch_warnings(action="ignore"):
+        return pydantic.Field(**options)
+
+
+def _is_field(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and _name(node.func).lower() == "field"
+
+
+def _expression(text: str) -> ast.expr:
+    return ast.parse(text, mode="eval").body
 
 
 def _name(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
 
 
-def _literals(nodes: list[Any]) -> list[Any]:
-    """The values as JSON, or none at all unless each is a literal that JSON can hold."""
-    try:
-        text = json.dumps([*map(ast.literal_eval, nodes)], allow_nan=False, ensure_ascii=False)
-        return list(json.loads(text.encode()))
-    except (ValueError, TypeError):
-        return []
-
-
-def _one_of(nodes: list[ast.expr]) -> Schema:
-    values = _literals(nodes)
-    kinds = {type(value).__name__ for value in values}
-    return {**(_PLAIN[kinds.pop()] if len(kinds) == 1 else {}), "enum": values} if values else {}
-
-
-def _any_of(schemas: list[Schema]) -> Schema:
-    return {"anyOf": [one for schema in schemas for one in schema.get("anyOf", [schema])]} if all(schemas) else {}
-
-
-def _constraints(node: ast.AST | None) -> Schema:
-    """What a `Field(...)` says."""
-    found: Schema = {}
-    for item in node.keywords if isinstance(node, ast.Call) and _name(node.func) == "Field" else ():
-        match item.arg, _literals([item.value]):
-            case ("description" | "pattern") as key, [str(text)]:
-                found[key] = text
-            case str(key), [int() | float() as number] if key in _LIMITS:
-                found[_LIMITS[key]] = number
-    return found
+def _literal(node: Any) -> Any:
+    """The value as JSON holds it. Raises ValueError or TypeError if it is no such literal."""
+    return json.loads(json.dumps(ast.literal_eval(node), allow_nan=False, ensure_ascii=False).encode())

@@ -1,36 +1,26 @@
 """`create`, `save` and `revise`. Each commits only what has passed its check and its tests."""
 
-import contextlib
 import itertools
 import os
 import re
-import tempfile
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from openprogram import sandbox
 from openprogram.authoring import scaffold
 from openprogram.authoring.lifecycle import Report
+from openprogram.authoring.planning import Candidate, ask_planner, built, planner_edits_code
 from openprogram.authoring.recorded import Solved, read_solved, real_scene
 from openprogram.authoring.rehearsal import MAIN_TESTS, Scene, has_only_entry_test, is_generated, tested
 from openprogram.authoring.requests import dependencies_used, permissions_used
 from openprogram.authoring.wrapping import as_module, find_function, first_task_of
-from openprogram.core.advice import advice_of
 from openprogram.core.grants import Grants
-from openprogram.core.plugin import own_planner
-from openprogram.core.protocol import Failure
 from openprogram.core.settings import Settings
 from openprogram.core.text import one_line
 from openprogram.errors import Refused
-from openprogram.host.drive import drive
 from openprogram.host.events import Listener
-from openprogram.host.in_process import script
-from openprogram.host.model_pool import ModelPool
-from openprogram.host.planning import Author
-from openprogram.host.prepare import MAX_TASK_CHARACTERS, check_machine
-from openprogram.journal import Attempt, Target, open_journal
+from openprogram.host.prepare import MAX_TASK_CHARACTERS
+from openprogram.journal import open_journal
 from openprogram.packages.bundle import unapproved
 from openprogram.packages.manifest import Manifest, read_manifest
 from openprogram.packages.repository import commit_snapshot, create_repository, require_unused
@@ -38,9 +28,6 @@ from openprogram.packages.snapshot import Snapshot, catalog_folder, committed, h
 from openprogram.packages.source import entry, parameters, parse
 from openprogram.planner.needs import unstated_needs
 from openprogram.planner.plan import PackageBrief, Plan
-
-Candidate = tuple[Snapshot | None, Report]
-Build = Callable[[Plan], Candidate]
 
 _MAX_SHOWN_CHARACTERS = 60_000
 _ADD_PARAMETERS = "Make each value that the task states a parameter of workflow(). Change nothing else."
@@ -59,7 +46,7 @@ def create_package(
     def build(plan: Plan) -> Candidate:
         return _new_package(plan, chosen, task, settings, with_data)
 
-    candidate = _ask_planner(f"create {chosen}", task, PackageBrief(chosen), build, settings, on_event)
+    candidate = ask_planner(f"create {chosen}", task, PackageBrief(chosen), build, settings, on_event)
     return _commit_new(candidate, f"Create {chosen}")
 
 
@@ -86,16 +73,16 @@ def save_run(
     function = find_function(parse(solved.code.removeprefix("\ufeff"), "draft.py"), "workflow")
     if function and not parameters(function):
         try:
-            if planner and _planner_edits_code(settings):
+            if planner and planner_edits_code(settings):
                 change = (solved.code, _ADD_PARAMETERS)
                 command, brief = f"save {run_id} {name}", PackageBrief(name)
-                candidate = _ask_planner(command, solved.task, brief, build, settings, on_event, change)
+                candidate = ask_planner(command, solved.task, brief, build, settings, on_event, change)
                 if candidate[1].ok:
                     return _commit_new(candidate, message)
                 raise Refused(candidate[1].problems[0])
         except Refused as refusal:
             warnings.append(f"The run's own draft was saved, since the Planner's version did not pass: {refusal}")
-    report = _commit_new(_built(name, build, Plan(solved.code)), message)
+    report = _commit_new(built(name, build, Plan(solved.code)), message)
     return replace(report, warnings=[*report.warnings, *warnings]) if report.ok else report
 
 
@@ -122,76 +109,12 @@ def revise_package(name: str, request: str, given: Mapping[str, Any], on_event: 
     brief = PackageBrief(name, "\n".join(others)[:_MAX_SHOWN_CHARACTERS])
     change = (source.decode("utf-8-sig", "replace"), request)
     task = read_manifest(head).description
-    snapshot, report = _ask_planner(f"revise {name}", task, brief, build, settings, on_event, change)
+    snapshot, report = ask_planner(f"revise {name}", task, brief, build, settings, on_event, change)
     if not (snapshot and report.ok):
         return report
     _require_clean(head)
     commit = commit_snapshot(snapshot, head.commit, f"Revise {name}: {one_line(request, 60)}\n\n{request}", over=head)
     return replace(report, commit=commit, warnings=[*report.warnings, *_lost_parameters(head, snapshot)])
-
-
-def _ask_planner(
-    command: str,
-    task: str,
-    brief: PackageBrief,
-    build: Build,
-    settings: Settings,
-    on_event: Listener | None,
-    change: tuple[str, str] | None = None,
-) -> Candidate:
-    """A run of its own, in which each plan is built and tested. `change` is some code, and what to change in it."""
-    candidates: list[Candidate] = []
-
-    def test(plan: Plan) -> Failure | None:
-        candidates.append(_built(brief.name, build, plan))
-        report = candidates[-1][1]
-        return None if report.ok else Failure("DraftError", "\n".join([*report.problems, report.output[-4000:]]))
-
-    stand_in, folder = script.get() or (None, None)
-    with tempfile.TemporaryDirectory() as empty, open_journal(folder) as journal:
-        if change or not _is_usable_workspace(settings):
-            settings = settings.changed({"workspace": empty})
-        if not stand_in:
-            check_machine(settings, plans=True)
-        first = Attempt(1, change[0], started=time.time(), ended=time.time()) if change else Attempt(1)
-        claim = journal.create(None, Target("python", f"openprogram {command}"), settings, first)
-        if change:
-            with claim.released_on_error():
-                claim.save(attempt=Attempt(2, follow_up=change[1]))
-        run = drive(journal, claim, on_event, stand_in=stand_in, author=Author(task, brief, test))
-    if run.status == "cancelled":
-        raise KeyboardInterrupt
-    snapshot, report = candidates[-1] if candidates else (None, Report(brief.name))
-    if run.error and run.error.type != "DraftError":
-        return None, replace(report, problems=[*report.problems, f"{run.error.type}: {run.error.message}"])
-    return snapshot, report
-
-
-def _is_usable_workspace(settings: Settings) -> bool:
-    """A package can be written from any folder, even one that no run may work in, such as the home folder."""
-    try:
-        sandbox.check(settings)
-    except Refused:
-        return False
-    return True
-
-
-def _planner_edits_code(settings: Settings) -> bool:
-    """A model's own Planner only writes new drafts."""
-    with contextlib.closing(ModelPool(settings, (script.get() or [None])[0])) as models:
-        return own_planner(models.get(None, "planner").info) is None
-
-
-def _built(name: str, build: Build, plan: Plan) -> Candidate:
-    """Raises Refused for a dependency that is not approved, which no repair could make up for."""
-    if not plan.code:
-        return None, Report(name, ["The Planner's reply has no code in it. It needs `def workflow():`."])
-    try:
-        return build(plan)
-    except Refused as refusal:
-        if advice_of(refusal).allow:
-            raise
-        return None, Report(name, [str(refusal)])
 
 
 def _commit_new(candidate: Candidate, message: str) -> Report:

@@ -93,7 +93,7 @@ def committed(name: str, revision: str | None = None, wanted_by: str = "") -> Sn
 
 
 def read_commit(name: str, folder: Path, commit: str) -> Snapshot:
-    """The commit's own bytes: what `git archive` gives when no attribute or filter has a say."""
+    """The commit's own bytes: what `git archive` gives when no attribute or filter applies."""
     ids, executables, size = {}, set(), 0
     for entry in filter(None, git(folder, "ls-tree", "-rlz", "--full-tree", commit).split(b"\0")):
         details, _, raw_path = entry.partition(b"\t")

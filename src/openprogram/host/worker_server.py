@@ -104,9 +104,10 @@ class _Server:
 
     def _vet(self, subject: object) -> None:
         if isinstance(subject, Call):
-            if (
-                subject.kind in ("model", "plan")
-                or len({subject.kind == "tool", bool(subject.key), bool(subject.effect)}) > 1
+            # A tool with neither a key nor an effect is an agent's call that could not be made. It is no record.
+            is_record = bool(subject.key or subject.effect)
+            if subject.kind in ("model", "plan") or (
+                is_record and not (subject.kind == "tool" and subject.key and subject.effect)
             ):
                 raise ValueError(f"it may not begin such a {subject.kind} call")
             subject = subject.place

@@ -8,7 +8,7 @@ import sys
 
 import anyio
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, types
 from support.commands import wait_until
 from support.packages import make_package
 from support.provider import FOREVER, Answer, MockProvider
@@ -18,11 +18,11 @@ from openprogram.journal import open_journal
 TOOLS = "from openprogram import ask_user\nfrom openprogram.tools import write_file"
 
 
-def served(scenario, *flags, env=()):
+def served(scenario, *flags, env=(), **options):
     async def connected():
         arguments = ["-m", "openprogram", "mcp", *flags]
         server = StdioServerParameters(command=sys.executable, args=arguments, env={**os.environ, **dict(env)})
-        async with Client(server) as client:
+        async with Client(server, **options) as client:
             await scenario(client)
 
     anyio.run(connected)
@@ -48,7 +48,7 @@ def test_packages_are_listed_and_called_with_progress_and_can_be_cancelled(works
     async def scenario(client):
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         shout = tools["shout"]
-        assert (tools.keys() - {"deep"}, shout.description) == ({"nosy", "shout"}, "Loud.")
+        assert (tools.keys() - {"deep"}, shout.description) == ({"nosy", "shout", "get-run", "cancel-run"}, "Loud.")
         assert shout.input_schema["properties"]["times"] == {"type": "integer", "default": 1}
         assert shout.input_schema["required"] == ["task"]
         assert not (workspace / "imported").exists()
@@ -121,3 +121,54 @@ def test_stdout_is_only_the_protocol_and_a_client_that_leaves_stops_its_runs(cli
     assert all(json.loads(line)["jsonrpc"] for line in cli.finish(server).stdout.splitlines())
     assert ending == "signals" or server.returncode == 0
     assert [*statuses().values()] == ["completed" if ending == "waits" else "cancelled"]
+
+
+def test_a_long_run_outlasts_its_call_and_its_server_and_is_fetched_later(workspace):
+    make_package("slow", "while not os.path.exists(task): time.sleep(0.05)\n    return task", top="import os, time")
+    runs = {}
+
+    async def start(client, task):
+        while not (early := await client.call_tool("slow", {"task": task})).structured_content["run"]:
+            pass
+        assert early.is_error and early.structured_content["status"] == "running"
+        return early.structured_content["run"]
+
+    async def fetch(client, run):
+        while (got := await client.call_tool("get-run", {"run": run})).structured_content["status"] == "running":
+            pass
+        return got.content[0].text
+
+    async def first(client):
+        runs.update({task: await start(client, task) for task in ("soon", "never", "later")})
+        assert await start(client, "soon") == runs["soon"]
+        (workspace / "soon").touch()
+        assert await fetch(client, runs["soon"]) == "soon"
+        assert not (await client.call_tool("cancel-run", {"run": runs["never"]})).is_error
+
+    async def second(client):
+        (workspace / "later").touch()
+        assert [await fetch(client, runs[task]) for task in ("soon", "later")] == ["soon", "later"]
+        assert "cancelled" in await fetch(client, runs["never"])
+
+    async def with_fewer_permissions(client):
+        assert "has no run" in (await client.call_tool("get-run", {"run": runs["soon"]})).content[0].text
+
+    served(first, "--wait", "0.3", "--allow", "write")
+    served(second, "--wait", "0.3", "--allow", "write")
+    served(with_fewer_permissions)
+
+
+def test_questions_reach_the_client_and_a_declined_one_stays_pending(workspace):
+    make_package("asker", "return ask_user(task, ['red', 'blue']) + ask_user('Why?')", top=TOOLS)
+
+    async def answer(context, form):
+        if form.message == "Secret?":
+            return types.ElicitResult(action="decline")
+        options = form.requested_schema["properties"]["answer"].get("enum", [" is calm"])
+        return types.ElicitResult(action="accept", content={"answer": options[-1]})
+
+    async def scenario(client):
+        assert (await client.call_tool("asker", {"task": "Colour?"})).content[0].text == "blue is calm"
+        assert (await client.call_tool("asker", {"task": "Secret?"})).structured_content["status"] == "paused"
+
+    served(scenario, elicitation_callback=answer)

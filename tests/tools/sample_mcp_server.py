@@ -10,7 +10,7 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
-server = MCPServer("sample")
+server = MCPServer("sample", instructions="Prices are in cents.")
 
 
 @server.tool(annotations=ToolAnnotations(read_only_hint=True))

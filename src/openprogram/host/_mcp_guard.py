@@ -1,5 +1,6 @@
 """A script that runs an MCP server, and ends its whole process group when the host hangs up or dies."""
 
+import contextlib
 import os
 import select
 import signal
@@ -8,7 +9,7 @@ import sys
 import time
 
 
-def main(command: list[str]) -> None:
+def main(log: str, command: list[str]) -> None:
     host = os.getppid()
     try:
         server = subprocess.Popen(command)
@@ -19,6 +20,8 @@ def main(command: list[str]) -> None:
     hangup.register(0, select.POLLHUP)
     while server.poll() is None and os.getppid() == host and not hangup.poll(100):
         pass
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(log)  # which tells the host that the server has ended
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     for ending in (signal.SIGTERM, signal.SIGKILL):
         deadline = time.monotonic() + 0.5
@@ -28,4 +31,4 @@ def main(command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(sys.argv[1], sys.argv[2:])

@@ -8,7 +8,7 @@ from openprogram import changes
 from openprogram.changes import Change, Undone
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
-from openprogram.journal import Claim, Journal, Run
+from openprogram.journal import Claim, Journal, Run, history
 
 _HTTP_TOOLS = ("fetch_url", "http_request")
 
@@ -40,7 +40,8 @@ def _forget(journal: Journal, claim: Claim) -> list[str]:
     Model records stay: they answer only identical requests. This is stored before any file is touched.
     """
     run = claim.run
-    records = [call for call in journal.calls(run.id) if call.key and call.name not in _HTTP_TOOLS]
+    calls = history.current_calls(journal, run, everything=True)
+    records = [call for call in calls if call.key and call.name not in _HTTP_TOOLS]
     over = [call for call in records if call.state in ("done", "failed") or call.path]
     note = f"This run's changes were undone. Resuming it makes them again: openprogram resume {run.id}"
     notes = [note if run.target.kind != "python" else note.partition(":")[0]]

@@ -1,182 +1,173 @@
 """Packages as the tools of an MCP server. Each call is an ordinary confined, recorded run."""
 
+import contextlib
 import itertools
-import json
+import math
 import signal
-import sys
 import time
-from collections import deque
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import anyio
-from mcp import types
+from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
-from openprogram import cluster
-from openprogram import packages as catalog
-from openprogram.core.advice import advice_of
-from openprogram.core.text import one_line, printable
 from openprogram.errors import OpenProgramError, Refused
-from openprogram.host.advice import next_step
-from openprogram.host.drive import drive
-from openprogram.host.events import Event
-from openprogram.host.limits import Latch
-from openprogram.host.prepare import prepare_target
+from openprogram.host import manage
 from openprogram.journal import Run, open_journal
-from openprogram.packages.signature import entry_schema, task_first
+from openprogram.mcp_server import messages
+from openprogram.mcp_server.jobs import Job, Jobs
 
-MAX_RUNS_AT_ONCE = 32
-
-_REPORT_SECONDS = 0.1
+_TICK_SECONDS = 0.05
 _HEARTBEAT_SECONDS = 10
+_AFTER_ANSWER_SECONDS = 5
+
+Context = ServerRequestContext[Any]
+Reply = types.CallToolResult | types.InputRequiredResult
 
 
-def serve(given: Mapping[str, Any], in_cluster: bool = False) -> None:
-    """Answer on stdin and stdout until the client leaves. `given` is the settings of every run."""
-    anyio.run(_serve, given, in_cluster)
+def serve(given: Mapping[str, Any], in_cluster: bool, wait: float) -> None:
+    """Answer on stdin and stdout until the client leaves. A call waits `wait` seconds for its run; 0 is no limit."""
+    anyio.run(_serve, Jobs(given, in_cluster), wait or math.inf)
 
 
-async def _serve(given: Mapping[str, Any], in_cluster: bool) -> None:
-    slots = anyio.CapacityLimiter(MAX_RUNS_AT_ONCE)  # the default one also reads stdin, and must not fill up
-    under_way: set[Latch] = set()
+async def _serve(jobs: Jobs, wait: float) -> None:
+    timed_out: set[str] = set()
 
-    async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=await anyio.to_thread.run_sync(_tools))
+    async def list_tools(context: Context, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=await anyio.to_thread.run_sync(messages.tools))
 
-    async def call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
-        progress = _Progress(context)
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(progress.report)
-            under_way.add(progress.latch)
-            try:
-                result = await anyio.to_thread.run_sync(_call, call, given, in_cluster, progress, limiter=slots)
-            finally:
-                under_way.remove(progress.latch)
-            await progress.flush()
-            if "progress_token" in (context.meta or {}):
-                await anyio.sleep(_REPORT_SECONDS)  # the TypeScript SDK calls news that comes with the result an error
-            tasks.cancel_scope.cancel()
-        return result
+    async def call_tool(context: Context, call: types.CallToolRequestParams) -> Reply:
+        request = _Request(context, call, jobs, wait)
+        try:
+            return await request.reply()
+        except OpenProgramError as error:
+            return messages.refusal(error)
+        except anyio.get_cancelled_exc_class():
+            with anyio.CancelScope(shield=True):
+                await anyio.sleep(4 * _TICK_SECONDS)  # the SDK cancels first, and then passes on the reason
+            request.abandon(timed_out=str(context.request_id) in timed_out)
+            raise
+
+    async def note_timeout(context: Context, notice: types.CancelledNotificationParams) -> None:
+        """The protocol has no code for this, but the official SDKs say so in these words."""
+        if any(words in (notice.reason or "").lower() for words in ("timed out", "timeout")):
+            timed_out.add(str(notice.request_id))
 
     server: Server[Any] = Server(
         "openprogram", version=version("openprogram-workflows"), on_list_tools=list_tools, on_call_tool=call_tool
     )
+    server.add_notification_handler("notifications/cancelled", types.CancelledNotificationParams, note_timeout)
     async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as watching:
-        watching.start_soon(_end_on_signal, under_way)
+        watching.start_soon(_end_on_signal, jobs)
         await server.run(incoming, outgoing, server.create_initialization_options())
+        await _stop(jobs)
         watching.cancel_scope.cancel()
 
 
-async def _end_on_signal(under_way: set[Latch]) -> None:
-    """Cancel the runs, then die of the signal. Unwinding would wait for the thread that is blocked on stdin."""
+async def _end_on_signal(jobs: Jobs) -> None:
+    """Stop the runs, then die of the signal. Unwinding would wait for the thread that is blocked on stdin."""
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         number = await anext(signals)
     signal.signal(number, signal.SIG_DFL)  # a second one does not wait
-    while under_way:
-        for latch in under_way:
-            latch.cancel()
-        await anyio.sleep(_REPORT_SECONDS)
+    await _stop(jobs)
     signal.raise_signal(number)
 
 
-class _Progress:
-    """A run's link to the request that started it: news goes out, and cancellation comes in."""
+async def _stop(jobs: Jobs) -> None:
+    while jobs.stop_all():
+        await anyio.sleep(_TICK_SECONDS)
 
-    def __init__(self, context: ServerRequestContext[Any]) -> None:
-        self.latch = Latch()
-        self._session = context.session
-        self._news: deque[str] = deque(maxlen=20)
+
+class _Request:
+    """One `tools/call`: it starts or joins a run, reports its progress, and puts its questions to the client."""
+
+    def __init__(self, context: Context, call: types.CallToolRequestParams, jobs: Jobs, wait: float) -> None:
+        self._context = context
+        self._call = call
+        self._jobs = jobs
+        self._job: Job | None = None
+        self._deadline = time.monotonic() + wait
         self._steps = itertools.count(1)
-        self._told_at = time.monotonic()
 
-    def hear(self, event: Event) -> None:
-        if event.type == "attempt":
-            self._news.append(f"Run {event.run} has started")
-        elif event.type in ("warning", "notice"):
-            self._news.append(one_line(event.text, 300))
-        elif event.call and event.call.kind not in ("model", "parallel"):
-            state = "started" if event.type == "start" else event.call.state
-            self._news.append(f"{one_line(event.call.name, 60)}: {state}")
+    async def reply(self) -> Reply:
+        call = self._call
+        if call.request_state:  # the client is back with answers
+            run = await self._stored(call.request_state)
+            return await self._go_on(run, call.input_responses or {})
+        if call.name not in (messages.GET_RUN, messages.CANCEL_RUN):
+            return await self._follow(self._jobs.call(call.name, call.arguments or {}))
+        run_id = (call.arguments or {}).get("run")
+        if not isinstance(run_id, str):
+            raise Refused(f"{call.name} needs `run`, the id of a run")
+        run = await self._stored(run_id)
+        if call.name == messages.CANCEL_RUN:
+            if job := self._jobs.find(run_id):
+                job.call = None  # so the same call starts afresh
+            return messages.cancelled(await anyio.to_thread.run_sync(_cancel, run_id))
+        if job := self._jobs.find(run_id):
+            return await self._follow(job)
+        while run.status == "running" and time.monotonic() < self._deadline:  # in another process
+            await anyio.sleep(10 * _TICK_SECONDS)
+            run = await self._stored(run_id)
+        if run.status == "interrupted" or (run.status == "paused" and run.error and run.error.type == "TimedOut"):
+            return await self._follow(self._jobs.resume(run_id, {}, None))
+        return messages.still_running(run_id) if run.status == "running" else await self._finish(run)
 
-    async def flush(self) -> None:
-        while self._news:
-            self._told_at = time.monotonic()
-            await self._session.report_progress(next(self._steps), message=self._news.popleft())
+    def abandon(self, *, timed_out: bool) -> None:
+        """The client no longer waits. Only a person's cancelling of the call that started a run ends it."""
+        if job := self._job:
+            job.unattended = timed_out or self._call.name == messages.GET_RUN
+            if not job.unattended:
+                job.latch.cancel()
 
-    async def report(self) -> None:
-        """Ends only by being cancelled, as it is when the client cancels the request or leaves."""
-        try:
-            while True:
-                if time.monotonic() - self._told_at > _HEARTBEAT_SECONDS:  # clients give up on a silent tool
-                    self._news.append("Still working")
-                await self.flush()
-                await anyio.sleep(_REPORT_SECONDS)
-        finally:
-            self.latch.cancel()
+    async def _stored(self, run_id: str) -> Run:
+        return await anyio.to_thread.run_sync(self._jobs.stored, run_id)
 
+    async def _follow(self, job: Job) -> Reply:
+        self._job, job.unattended, told_at = job, False, time.monotonic()
+        while True:
+            is_done = job.outcome.done()
+            if time.monotonic() - told_at > _HEARTBEAT_SECONDS:  # clients give up on a silent tool
+                job.news.append("Still working")
+            while job.news:
+                told_at = time.monotonic()
+                await self._context.session.report_progress(next(self._steps), message=job.news.popleft())
+            if is_done or time.monotonic() > self._deadline:
+                break
+            await anyio.sleep(_TICK_SECONDS)
+        if "progress_token" in (self._context.meta or {}):
+            await anyio.sleep(2 * _TICK_SECONDS)  # the TypeScript SDK calls news that comes with the result an error
+        if not is_done:
+            job.unattended = True
+            return messages.still_running(job.run_id)
+        self._jobs.forget(job)
+        return await self._finish(job.outcome.result())
 
-def _tools() -> list[types.Tool]:
-    with ThreadPoolExecutor(4) as pool:
-        return [tool for tool in pool.map(_tool, catalog.list_packages()) if tool]
+    async def _finish(self, run: Run) -> Reply:
+        session, forms = self._context.session, messages.forms(run)
+        offered = session.client_capabilities and session.client_capabilities.elicitation
+        if not forms or not offered or (offered.url is not None and offered.form is None):
+            return messages.result(run)
+        if not session.can_send_request:  # from protocol 2026-07-28 on, the client repeats the call with the answers
+            requests: Any = {key: types.ElicitRequest(params=form) for key, form in forms.items()}
+            return types.InputRequiredResult(input_requests=requests, request_state=run.id)
+        replies = {}
+        with contextlib.suppress(MCPError):
+            for key, form in forms.items():
+                replies[key] = await session.elicit_form(form.message, form.requested_schema, self._context.request_id)
+        self._deadline = max(self._deadline, time.monotonic() + _AFTER_ANSWER_SECONDS)
+        return await self._go_on(run, replies)
 
-
-def _tool(package: catalog.Package) -> types.Tool | None:
-    problem = package.problem
-    if not problem:
-        try:
-            description, schema = _sendable([package.description or package.signature, entry_schema(package)])
-            return types.Tool(name=package.name, description=description, input_schema=schema)
-        except Exception as error:  # whatever one package's source provokes must not hide the others
-            problem = f"Its parameters cannot be read: {type(error).__name__}: {error}"
-    sys.stderr.write(printable(f"warning: {package.name} is not offered. {problem}") + "\n")
-    return None
-
-
-def _call(
-    call: types.CallToolRequestParams, given: Mapping[str, Any], in_cluster: bool, progress: _Progress
-) -> types.CallToolResult:
-    try:
-        package = catalog.get_package(call.name)  # which also refuses a path, or a NAME@REV
-        if package.problem:
-            raise Refused(package.problem)
-        args, arguments = task_first(package, call.arguments or {})
-        prepare = partial(prepare_target, name=package.name, args=args, arguments=arguments, given=given)
-        if in_cluster:
-            with cluster.Cluster() as remote:
-                return _result(remote.wait(remote.submit(prepare), progress.hear, progress.latch))
-        with open_journal() as journal:
-            return _result(drive(journal, prepare(journal), progress.hear, latch=progress.latch))
-    except OpenProgramError as error:
-        advice = advice_of(error)
-        text = advice.cause or str(error)  # how to type a command is of no use to a client
-        if advice.allow:
-            text = f"{error} (a flag of `openprogram mcp`, which only the user can add)"
-        return types.CallToolResult(content=[_text(text)], is_error=True)
-
-
-def _result(run: Run) -> types.CallToolResult:
-    if run.status == "completed":
-        text = run.result if isinstance(run.result, str) else json.dumps(run.result, ensure_ascii=False)
-    else:
-        lines = [f"Run {run.id} {run.status}.", f"{run.error.type}: {run.error.message}" if run.error else ""]
-        lines += [f"{entry['kind']}: {entry.get('question') or entry.get('call')}" for entry in run.pending]
-        text = "\n".join(filter(None, [*lines, next_step(run)]))
-    return types.CallToolResult(
-        content=[_text(text), *(_text(f"warning: {warning}") for warning in run.warnings)],
-        structured_content=_sendable(run.to_json()),
-        is_error=run.status != "completed",
-    )
+    async def _go_on(self, run: Run, replies: Mapping[str, object]) -> Reply:
+        answers = {key: answer for key, reply in replies.items() if (answer := messages.answer_in(reply)) is not None}
+        if not answers:
+            return messages.result(run)
+        return await self._follow(self._jobs.resume(run.id, answers, (self._call.name, self._call.arguments or {})))
 
 
-def _text(text: str) -> types.TextContent:
-    return types.TextContent(type="text", text=_sendable(text))
-
-
-def _sendable(value: Any) -> Any:
-    """A lone surrogate, as in the name of a file that is not UTF-8, would end the SDK's writer and the server."""
-    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+def _cancel(run_id: str) -> Run:
+    with open_journal() as journal:
+        return manage.cancel(journal, run_id)

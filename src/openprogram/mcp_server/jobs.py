@@ -1,0 +1,133 @@
+"""The runs that the MCP server has started. Each has a thread of its own, so it can outlast a request."""
+
+import contextlib
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from openprogram import cluster
+from openprogram import packages as catalog
+from openprogram.core.settings import Settings
+from openprogram.core.text import one_line
+from openprogram.errors import Refused, TimedOut
+from openprogram.host.drive import drive
+from openprogram.host.events import Event
+from openprogram.host.limits import Latch
+from openprogram.host.prepare import prepare_resume, prepare_target
+from openprogram.host.rewind import Rewind
+from openprogram.journal import Claim, Journal, Run, open_journal
+from openprogram.packages.signature import task_first
+
+MAX_RUNS_AT_ONCE = 32
+
+_JOINABLE_SECONDS = 120  # after a run ends; a later call wants a fresh result
+
+
+class Job:
+    """A run on its way to its next stop. It is `unattended` while its request has ended and no other waits for it."""
+
+    def __init__(self, call: object, run_id: str | None) -> None:
+        self.call = call
+        self.run_id = run_id
+        self.unattended = False
+        self.ended_at = math.inf
+        self.latch = Latch()
+        self.news: deque[str] = deque(maxlen=20)
+        self.outcome: Future[Run] = Future()
+
+    def hear(self, event: Event) -> None:
+        if event.type == "attempt":
+            self.news.append(f"Run {event.run} has started")
+        elif event.type in ("warning", "notice"):
+            self.news.append(one_line(event.text, 300))
+        elif event.call and event.call.kind not in ("model", "parallel"):
+            state = "started" if event.type == "start" else event.call.state
+            self.news.append(f"{one_line(event.call.name, 60)}: {state}")
+
+
+class Jobs:
+    """The jobs whose outcome no client has had yet. `given` is the settings of every run."""
+
+    def __init__(self, given: Mapping[str, Any], in_cluster: bool) -> None:
+        self.open: list[Job] = []
+        self._given = given
+        self._in_cluster = in_cluster
+        self._slots = threading.Semaphore(MAX_RUNS_AT_ONCE)
+
+    def call(self, name: str, arguments: dict[str, Any]) -> Job:
+        """A client that repeats a call which it gave up on joins that run, and does not pay for a second."""
+        self.open = [job for job in self.open if time.monotonic() - job.ended_at < _JOINABLE_SECONDS]
+        waiting = (job for job in self.open if job.unattended and job.call == (name, arguments))
+        return next(waiting, None) or self._start(Job((name, arguments), None), partial(self._new_run, name, arguments))
+
+    def resume(self, run_id: str, answers: Mapping[Any, str], call: object) -> Job:
+        return self._start(
+            Job(call, run_id), partial(prepare_resume, run_id=run_id, given={}, wanted=Rewind(answers=answers))
+        )
+
+    def find(self, run_id: str) -> Job | None:
+        return next((job for job in self.open if job.run_id == run_id), None)
+
+    def forget(self, job: Job) -> None:
+        with contextlib.suppress(ValueError):  # two requests waited for it
+            self.open.remove(job)
+
+    def stored(self, run_id: str) -> Run:
+        """A run that this server could have started. The user's other runs are closed to a client."""
+        own = Settings.load(self._given)
+        with open_journal() as journal:
+            run = journal.find(run_id)
+        if not (
+            run
+            and run.target.kind == "package"
+            and (run.settings.workspace, run.settings.no_sandbox) == (own.workspace, own.no_sandbox)
+            and {*run.settings.allow} <= {*own.allow}
+            and {*run.settings.env} <= {*own.env}
+        ):
+            raise Refused(f"This server has no run {run_id!r}")
+        return run
+
+    def stop_all(self) -> bool:
+        """Says whether any is still running. An unattended run is only paused, and on a cluster it goes on."""
+        running = [job for job in self.open if not job.outcome.done() and not (job.unattended and self._in_cluster)]
+        for job in running:
+            if job.unattended:
+                job.latch.set(TimedOut("The MCP server ended before the run did"))
+            else:
+                job.latch.cancel()
+        return bool(running)
+
+    def _new_run(self, name: str, arguments: dict[str, Any], journal: Journal) -> Claim:
+        package = catalog.get_package(name)  # which also refuses a path, or a NAME@REV
+        if package.problem:
+            raise Refused(package.problem)
+        return prepare_target(journal, package.name, *task_first(package, arguments), self._given)
+
+    def _start(self, job: Job, prepare: Callable[[Journal], Claim]) -> Job:
+        def work() -> None:
+            try:
+                with self._slots:
+                    job.outcome.set_result(self._run(job, prepare))
+            except BaseException as error:
+                job.outcome.set_exception(error)
+            job.ended_at = time.monotonic()
+
+        self.open.append(job)
+        threading.Thread(target=work, daemon=True).start()
+        return job
+
+    def _run(self, job: Job, prepare: Callable[[Journal], Claim]) -> Run:
+        if self._in_cluster:
+            with cluster.Cluster() as remote:
+                run = remote.submit(prepare)
+                job.run_id = run.id
+                return remote.wait(run, job.hear, job.latch)
+        with open_journal() as journal:
+            claim = prepare(journal)
+            job.run_id = claim.run.id
+            return drive(journal, claim, job.hear, latch=job.latch)

@@ -9,10 +9,9 @@ from openprogram import sandbox
 from openprogram.cli.options import Json
 from openprogram.cli.output import print_json, print_text
 from openprogram.cluster import Cluster
-from openprogram.core.model_config import configured
+from openprogram.core.model_config import configured, with_fallbacks
 from openprogram.core.settings import Settings, home, machine_setting
 from openprogram.errors import OpenProgramError, Refused
-from openprogram.host.model_pool import ModelPool
 from openprogram.journal import open_journal
 from openprogram.journal.schema import MIGRATIONS
 from openprogram.models import open_provider
@@ -93,9 +92,10 @@ def _model_names(model: str | None) -> list[str]:
 
 def _models(model: str | None) -> str:
     settings = Settings.load({"model": model})
-    pool, names = ModelPool(settings), _model_names(model)
+    names = _model_names(model)
     for name in names:
-        pool.check(pool.get(name, "work"))
+        for entry in with_fallbacks(name, configured()):  # a run needs only one of them, so it would not tell
+            open_provider(entry).check()
     if settings.model:
         return ", ".join(names)
     try:

@@ -64,12 +64,6 @@ class Settings:
         chosen = (self.model, self.planner_model, self.judge_model, self.second_judge)
         return list(dict.fromkeys(filter(None, chosen)))
 
-    @property
-    def planner_is_embedded(self) -> bool:
-        from openprogram.core.model_config import resolve
-
-        return resolve(self.planner_model or self.model or "local").name.partition(":")[0] == "local"
-
     @classmethod
     def load(cls, given: Mapping[str, Any]) -> "Settings":
         """The settings of a new run. None in `given` means not given."""

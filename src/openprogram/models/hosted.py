@@ -1,5 +1,6 @@
 """What all models behind an HTTP API share: retries, rejected parameters, errors, and the checks on a reply."""
 
+import asyncio
 import hashlib
 import os
 import re
@@ -27,6 +28,7 @@ _SMALLEST_CUT_PROMPT = 3500  # tokens; no server's context is small enough to lo
 
 _in_use: "WeakValueDictionary[tuple[int, Endpoint], HostedProvider]" = WeakValueDictionary()
 _lock = threading.Lock()
+_importing = threading.Lock()  # two threads that import the same SDK can each see it half loaded
 
 
 class HostedProvider(AsyncProvider):
@@ -41,6 +43,7 @@ class HostedProvider(AsyncProvider):
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._api: Api | None = None
+        self._opening = asyncio.Lock()
         self._retries = Retries(partial(_explain, endpoint))
         self._rejections = Rejections()
         self._told_of_estimates = False
@@ -76,7 +79,7 @@ class HostedProvider(AsyncProvider):
         )
 
     async def _ask(self, request: ModelRequest, control: Control) -> Reply:
-        api = self._api = self._api or await self._open(self.endpoint)
+        api = self._api or await self._open()
         prompt = "\n".join(text for m in request.messages for text in (m.text, *(c.arguments for c in m.tool_calls)))
         options = self._rejections.allowed(api.options(request), request)
         while True:
@@ -86,7 +89,7 @@ class HostedProvider(AsyncProvider):
             except Fault as caught:
                 fault = caught
             if api.speaks_chat and fault.cause in ("request", "address") and _WANTS_RESPONSES.search(fault.said):
-                api = self._api = await self._open(self.endpoint, responses=True)
+                api = await self._open(responses=True)
                 options = self._rejections.allowed(api.options(request), request)
             elif dropped := self._rejections.to_drop(fault, options):
                 options = options - dropped
@@ -100,11 +103,14 @@ class HostedProvider(AsyncProvider):
         ]
         return self._checked(request, prompt, turn, control, warnings)
 
-    @staticmethod
-    async def _open(endpoint: Endpoint, *, responses: bool = False) -> Api:
+    async def _open(self, *, responses: bool = False) -> Api:
+        endpoint = self.endpoint
         try:
             endpoint.check()
-            return await in_thread(lambda: _api_for(endpoint, responses=responses))  # it may import an SDK
+            async with self._opening:
+                if self._api is None or (responses and self._api.speaks_chat):
+                    self._api = await in_thread(lambda: _api_for(endpoint, responses=responses))  # imports take seconds
+                return self._api
         except Exception as error:
             problem = str(error) if isinstance(error, Refused) else f"{type(error).__name__}: {error}"
         raise ProviderUnavailable(f"{endpoint.name} cannot be used: {endpoint.one_line(problem)}")
@@ -175,9 +181,10 @@ def _api_for(endpoint: Endpoint, *, responses: bool = False) -> Api:
         from openprogram.models.chat import ChatApi
 
         return ChatApi(endpoint)
-    from openprogram.models.sdk import SdkApi
+    with _importing:
+        from openprogram.models.sdk import SdkApi
 
-    return SdkApi(endpoint)
+        return SdkApi(endpoint)
 
 
 def _explain(endpoint: Endpoint, fault: Fault) -> str:

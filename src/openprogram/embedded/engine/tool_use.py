@@ -177,7 +177,7 @@ def _built_in(tools: Sequence[ToolSpec]) -> set[str]:
 
 
 def _is_built_in(tool: ToolSpec) -> bool:
-    return set(tool.parameters.get("properties", ())) == _BUILT_IN.get(tool.name)
+    return set(tool.parameters.get("properties", ())) - {"encoding"} == _BUILT_IN.get(tool.name)
 
 
 def _is_futile(name: str, arguments: dict[str, Any], progress: _Progress) -> bool:

@@ -42,6 +42,15 @@ def test_first_request_profiles_the_files_and_the_project_but_no_secret(planning
     assert len(dumps(planning.requests[0])) < 20_000
 
 
+def test_ignored_data_is_shown_when_the_task_names_it(workspace):
+    write(workspace, {".gitignore": "data/\nbuild/\n*.log", "data/a.csv": "", "build/b": "", "c.log": "", ".env": ""})
+    assert look_at(str(workspace), "From data/ and c.log, build .env ../x").files == [
+        ".gitignore",
+        "c.log",
+        "data/a.csv",
+    ]
+
+
 def test_planner_reads_files_as_they_are_now_and_leaves_the_programs_records_alone(planning, workspace):
     write(workspace, {"n.txt": "1"})
     body = "number = int(read_file('n.txt'))\n    write_file('n.txt', str(number + 1))\n    return {} / number"

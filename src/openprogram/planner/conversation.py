@@ -49,9 +49,10 @@ def _prompt(file: str, /, **values: str) -> str:
 
 
 def _sections(request: PlanRequest) -> list[str]:
-    sections = [describe_workspace(request), f"# This run\n{_granted(request.run_info.grants)}\n{request.budgets}"]
+    sections = [f"# This run\n{_granted(request.run_info.grants)}\n{request.budgets}"]
     if request.packages:
         sections.append(_prompt("packages", packages="\n".join(map(_package, request.packages))))
+    sections.insert(0, describe_workspace(request, sum(map(len, sections))))
     if request.package:
         sections.append(_prompt("package", name=request.package.name, files=request.package.files))
     if request.task:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import posixpath
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -62,7 +63,27 @@ def look_at(workspace: str, task: str) -> Look:
         not_entered.append(folder)
         return False
 
-    return Look(workspace, sorted(walk(workspace, wanted)[0]), sorted(not_entered))
+    files = set(walk(workspace, wanted)[0])
+    for name in _ignored_but_named(workspace, task, files):
+        path = os.path.join(workspace, name)
+        if os.path.isdir(path):
+            files.update(f"{name}/{below}" for below in walk(path, lambda _: next(entered) < 2 * _FOLDERS_ENTERED)[0])
+        else:
+            files.add(name)
+    return Look(workspace, sorted(files), sorted(not_entered))
+
+
+def _ignored_but_named(workspace: str, task: str, files: set[str]) -> list[str]:
+    """Data is often kept out of Git. Only a word with a slash or a suffix counts, so that "build it" opens nothing."""
+    words = {word.removeprefix("./").rstrip(".") for word in re.findall(r"[\w./-]+", task)}
+    names = sorted(
+        {word.rstrip("/") for word in words if re.search(r"\w[/.]", word) and not re.search(r"^\W|/\.", word)}
+    )
+    root = os.path.realpath(workspace)
+    found = [
+        name for name in names if os.path.exists(path := os.path.join(root, name)) and os.path.realpath(path) == path
+    ]
+    return [name for name in found if name not in files and not any(file.startswith(f"{name}/") for file in files)]
 
 
 def size_in_words(size: int) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from openprogram.core.failures import describe
+from openprogram.core.model_config import configured
 from openprogram.core.protocol import Call, Failure, Outcome, Place
 from openprogram.core.settings import home
 from openprogram.core.wire import dumps, load
@@ -23,10 +24,9 @@ from openprogram.planner.plan import PackageBrief, PackageInfo, Plan, PlanReques
 from openprogram.worker.frames import Job
 
 _PLANNER = "from openprogram.planner.workflow import workflow"
-_PACKAGES_SHOWN = 8
+_PACKAGES_SHOWN, _MODELS_SHOWN = 8, 6
 _MAX_RESULT_CHARACTERS = 1_000_000
 _PROGRAMS = "python3 python pytest uv git make gcc node npm cargo go java mvn ruby Rscript sqlite3 pandoc jq rg"
-_ON_THIS_MACHINE = ("local", "ollama")
 _NOT_THE_PROGRAMS_FAULT = ("InputNeeded", "Cancelled", "CannotPlan")
 _ABOUT_CODE_ALONE = ("DraftError", "NameError", "ImportError", "ModuleNotFoundError")
 
@@ -129,8 +129,7 @@ def _may_look(run: HostRun) -> bool:
     """Someone who has a local model do the work may be keeping their files from the hosted one that plans."""
     if run.settings.no_look is not None:
         return not run.settings.no_look
-    work, planner = (run.models.get(None, role).info.name.partition(":")[0] for role in ("work", "planner"))
-    return planner in _ON_THIS_MACHINE or work not in _ON_THIS_MACHINE
+    return _is_local(run.models.get(None, "planner").info.name) or not _is_local(run.models.get(None, "work").info.name)
 
 
 def _previous(run: HostRun, attempts: list[Attempt], *, amending: bool, look: bool) -> PreviousAttempt | None:
@@ -185,7 +184,16 @@ def _budgets(run: HostRun) -> str:
     limits += [f"${settings.max_cost:g}"] if settings.max_cost else []
     limits += [f"{settings.timeout:g} seconds"] if settings.timeout else []
     model = run.models.get(None, "work").info
-    return (
-        f"Budgets: {'; '.join(limits)}.\n"
-        f"The program's calls go to the model {model.name}, whose context holds {model.context_tokens:,} tokens."
-    )
+    lines = [
+        f"Budgets: {'; '.join(limits)}.",
+        f"The program's calls go to the model {model.name}, whose context holds {model.context_tokens:,} tokens.",
+    ]
+    if not _is_local(model.name):  # otherwise another model would take the work off this machine
+        for name, entry in list(configured().items())[:_MODELS_SHOWN]:
+            price = f", at ${entry.price.input:g} for a million input tokens" if entry.price else ""
+            lines.append(f"It may also use model={name!r} ({entry.name}{price}).")
+    return "\n".join(lines)
+
+
+def _is_local(model: str) -> bool:
+    return model.partition(":")[0] in ("local", "ollama")

@@ -14,6 +14,7 @@ from typing import Any
 from openprogram.core.settings import cache_folder
 from openprogram.errors import Cancelled, Refused
 from openprogram.models.base import Control
+from openprogram.models.endpoints import key_offer
 
 _FORMAT = 1  # raise this when the conversion changes
 _SOURCES = ["*.safetensors", "config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
@@ -53,7 +54,8 @@ def check_file(file: Path) -> None:
 def ask_consent(model: Published) -> None:
     need = f"No model is set, and the embedded one ({model.name}) needs a download of {model.download_gb} GB."
     if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
-        print(f"{need} Download it now? [y/N] ", end="", file=sys.stderr, flush=True)
+        offer = f"{offer}.\n" if (offer := key_offer()) else ""
+        print(f"{need}\n{offer}Download it now? [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() in ("y", "yes"):
             return
     raise Refused(f"{need} Agree with --model local, or name another, such as --model openai:NAME")

@@ -103,7 +103,7 @@ def _add_missing_files(test: Any, arguments: dict[str, Any], *, agree: bool) -> 
             if path not in test.FILES and not path.startswith(("/", "..")):
                 wanted[path] = _content(path)
 
-    def spy_on_list(workspace: Workspace, pattern: str) -> list[str]:
+    def spy_on_list(workspace: Workspace, pattern: str, warn: object = None) -> list[str]:
         found = listing(workspace, pattern)
         want([] if found else _matching(pattern))
         return found

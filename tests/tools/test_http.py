@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
 import pytest
+from support.documents import SCAN, pdf
 
 from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
@@ -19,6 +20,8 @@ BODIES = {
     "/page": ("text/html; charset=utf-8", PAGE.encode()),
     "/gbk": ("text/html", '<meta charset="gbk"><p>中文内容</p>'.encode("gbk")),
     "/plain": ("text/plain; charset=nonsense", b"\xef\xbb\xbf<b>as is</b>"),
+    "/paper": ("application/octet-stream", pdf("Results", SCAN)),
+    "/old": ("text/csv", "déjà vu, très tôt".encode("cp1252")),
     "/png": ("image/png", b"\x89PNG\0\0"),
     "/bomb": ("text/plain", gzip.compress(b"a" * (http.MAX_BYTES + 1), 1)),
 }
@@ -67,6 +70,12 @@ def fetch(url, allow=("http=a.test",), aborted=None):
 
 def request(method, url, headers=None, body=None, allow=("http=a.test", "http=b.test")):
     return http.http_request(method, url, headers, body, Grants.parse(allow), threading.Event())
+
+
+def test_documents_and_undeclared_encodings_are_read(server):
+    assert fetch(f"{server.a}/paper").startswith("Results\n\n[Page 2 has no text layer")
+    assert fetch(f"{server.a}/old") == "déjà vu, très tôt"
+    assert "not readable text" in request("GET", f"{server.a}/paper")["text"]
 
 
 def test_pages_come_as_readable_text(server):

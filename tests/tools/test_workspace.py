@@ -13,6 +13,7 @@ import openprogram
 from openprogram.core.globs import matches
 from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
+from openprogram.tools.listing import ignored
 from openprogram.tools.workspace import Workspace
 
 
@@ -89,12 +90,13 @@ def test_gitignore_means_what_it_means_to_git(tmp_path):
             "**/",
             "[[:digit:]]",
         ],
+        *["a//", "a//b", "[[:xdigit:]]", "[[:punct:]]x", "??", "é", "[é]", "[a", "c\\", "***/c", "//a"],
     ]
     chance = random.Random(7)
-    for case in range(60):
+    for case in range(90):
         files = {}
         for folder in ["", "a/", "a/b/", "a/b/build/", "b/", "b/a/", "build/"]:
-            files |= {folder + name: "" for name in ["x.log", "keep.log", "c", "#x", "sp ", "7"]}
+            files |= {folder + name: "" for name in ["x.log", "keep.log", "c", "#x", "sp ", "7", "é", "[a"]}
             if chance.random() < 0.5:
                 end = chance.choice(["\n", "\r\n"])
                 files[folder + ".gitignore"] = chance.choice(["", "\ufeff"]) + end.join(chance.sample(lines, 3)) + end
@@ -103,6 +105,35 @@ def test_gitignore_means_what_it_means_to_git(tmp_path):
     subprocess.run([*git, "init", "-q"], check=True)
     listed = subprocess.check_output([*git, "ls-files", "-oz", "--exclude-standard"], text=True)
     assert make(tmp_path, {}).list() == sorted(listed.split("\0")[:-1])
+    hidden = set(subprocess.check_output([*git, "ls-files", "-oiz", "--exclude-standard"], text=True).split("\0")[:-1])
+    assert ignored(str(tmp_path), [*hidden, *listed.split("\0")[:-1]]) == hidden
+
+
+@pytest.mark.parametrize("rule", ["data/", "/data", "data/*\n!.gitkeep", "data/**", "*.txt"])
+def test_an_ignored_folder_or_file_that_is_named_is_listed(root, rule):
+    workspace = make(root, {".gitignore": rule, "data/.gitkeep": "", "data/a.txt": "x", "data/.env": "", "b/c.md": ""})
+    assert workspace.list("data/*.txt") == workspace.list("data/a.txt") == ["data/a.txt"]
+    assert workspace.list("data") == ["data/.gitkeep", "data/a.txt"]
+    assert workspace.list("{b,data}/*.{md,txt}") == ["b/c.md", "data/a.txt"]
+    warnings = []
+    assert workspace.list("**/*.txt", warnings.append) == []
+    assert "data/a.txt" in warnings[0]
+
+
+def test_a_dash_is_the_piped_input(root):
+    (root.parent / "piped").write_text("pump 7")
+    workspace = Workspace(str(root), Grants(("write",)), str(root.parent / "piped"))
+    assert workspace.read(workspace.resolve("-")) == "pump 7"
+    assert workspace.search("pump", "-") == ["-:1: pump 7"]
+    with pytest.raises(PermissionDenied, match="piped"):
+        workspace.resolve("-", write=True)
+    with pytest.raises(FileNotFoundError, match="Nothing was piped"):
+        make(root, {}).read("-")
+
+
+def test_one_huge_line_does_not_fail_a_search(root):
+    found = make(root, {"a": "VAT" + "x" * (33 << 20), "b": "VAT"}).search("VAT")
+    assert found[0].startswith("a:1: VATxx") and found[1] == "b:1: VAT"
 
 
 def test_a_second_listing_sees_new_files_and_edited_ignore_rules(root):
@@ -165,22 +196,20 @@ def test_text_reads_the_same_however_it_was_saved(root, data):
 
 
 def test_what_is_not_text_is_an_error_that_names_it(root):
-    workspace = make(
-        root, {"png": b"\x89PNG\0x", "gbk": "x 中文".encode("gbk"), "wide": "x".encode("utf-16"), "d/ok": "x"}
-    )
+    workspace = make(root, {"png": b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "d/ok": "x"})
     os.mkfifo(root / "pipe")
     with (root / "huge").open("wb") as huge:
         huge.truncate(1 << 30)
-    for name in ["png", "gbk", "wide", "pipe", "huge", "d", "missing"]:
+    for name in ["png", "pipe", "huge", "d", "missing"]:
         with pytest.raises((ToolError, OSError), match=name) as caught:
             workspace.read(name)
         assert str(root) not in str(caught.value)
     assert caught.type is FileNotFoundError
     warnings = []
     assert workspace.search("x", warn=warnings.append) == ["d/ok:1: x"]
-    assert "gbk, huge, wide:" in warnings[0]
-    with pytest.raises(ToolError, match="gbk"):
-        workspace.search("x", "gbk")
+    assert warnings == ["search_files skipped a file. huge: Larger than the limit of 64 MiB"]
+    with pytest.raises(ToolError, match="png"):
+        workspace.search("x", "png")
     with pytest.raises(ToolError, match="not a regular expression"):
         workspace.search("(")
 

@@ -2,38 +2,55 @@
 
 import base64
 import os
+import re
 from collections.abc import Sequence
-from pathlib import Path
 
-from openprogram.agentic_programming.scope import current
 from openprogram.core.protocol import Image
 
 Picture = str | os.PathLike[str] | bytes
 MAX_BYTES = 20 * 2**20
+MAX_PDF_PAGES = 50
 
+_PAGE_RANGE = re.compile(r"(.+)#page=(\d+)(?:-(\d+))?", re.DOTALL)
 _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"WEBP": "image/webp"}
 
 
 def load_images(pictures: Sequence[Picture]) -> tuple[Image, ...]:
-    """Each is a path in the workspace, or the bytes of a file."""
+    """Each is a path in the workspace, or the bytes of a file. A PDF gives a picture of each page."""
     if isinstance(pictures, str | bytes | os.PathLike):
         raise TypeError("images must be a list")
-    return tuple(map(_load, pictures))
+    return tuple(image for picture in pictures for image in _load(picture))
 
 
-def _load(picture: Picture) -> Image:
+def _load(picture: Picture) -> list[Image]:
+    from openprogram.formats.documents import is_pdf
+    from openprogram.tools.recording import current_workspace
+
+    pages = None
     if isinstance(picture, bytes):
         name, data = "The image", picture
     else:
-        from openprogram.tools.workspace import Workspace
-
-        around = current().run_info
-        name = Workspace(around.workspace, around.grants).resolve(os.fspath(picture))
-        with Path(around.workspace, name).open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+        workspace, pages = current_workspace(), _PAGE_RANGE.fullmatch(os.fspath(picture))
+        name = workspace.resolve(pages[1] if pages else os.fspath(picture))
+        data = workspace.read_bytes(name)
+    if is_pdf(name, data):
+        return _pages(name, data, (int(pages[2]), int(pages[3] or pages[2])) if pages else None)
     if len(data) > MAX_BYTES:
         raise ValueError(f"{name} is larger than {MAX_BYTES // 2**20} MiB")
     for signature, media_type in _SIGNATURES.items():
         if data.removeprefix(data[:8] if data.startswith(b"RIFF") else b"").startswith(signature):
-            return Image(media_type, base64.b64encode(data).decode())
-    raise ValueError(f"{name} is not a PNG, JPEG, GIF or WebP image")
+            return [Image(media_type, base64.b64encode(data).decode())]
+    raise ValueError(f"{name} is not a PNG, JPEG, GIF or WebP image, or a PDF")
+
+
+def _pages(name: str, data: bytes, chosen: tuple[int, int] | None) -> list[Image]:
+    from openprogram.formats.documents import page_count, pictures_of
+
+    count = page_count(name, data)
+    first, last = chosen or (1, count)
+    if not 1 <= first <= last <= count or last - first >= MAX_PDF_PAGES:
+        raise ValueError(
+            f"{name} has {count} pages, and images= takes up to {MAX_PDF_PAGES} of them at a time. "
+            f'Choose them as in "{name}#page=1-{min(count, MAX_PDF_PAGES)}"'
+        )
+    return [Image("image/jpeg", picture) for picture in pictures_of(name, data, first, last)]

@@ -78,6 +78,26 @@ def replace_file(folder: int, name: str, chunks: Iterable[bytes], mode: int | No
     os.fsync(folder)
 
 
+def overwrite(path: str, data: bytes) -> None:
+    """Write in place, which keeps hard links but is not atomic. A full disk leaves the old content whole."""
+    with open(path, "r+b", buffering=0) as raw:
+        size = raw.seek(0, os.SEEK_END)
+        try:
+            _write_all(raw.fileno(), data[size:], size)
+        except OSError:
+            raw.truncate(size)
+            raise
+        _write_all(raw.fileno(), data[:size], 0)
+        raw.truncate(len(data))
+        os.fsync(raw.fileno())
+
+
+def _write_all(descriptor: int, data: bytes, offset: int) -> None:
+    done = 0
+    while done < len(data):
+        done += os.pwrite(descriptor, data[done:], offset + done)
+
+
 def _open_unnamed(folder: int) -> int | None:
     """A file that vanishes with the process unless it is linked, where the system has such files."""
     if hasattr(os, "O_TMPFILE") and os.path.exists(f"/proc/self/fd/{folder}"):

@@ -11,12 +11,18 @@ MAX_ALTERNATIVES = 1024
 _TOKEN = re.compile(r"\\.|\*+|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\.|[^\]])*+\]|.", re.DOTALL)
 _MEMBER = re.compile(r"\\?(.)(?:-\\?(.))?", re.DOTALL)
 _NAMED_CLASSES = {
-    "digit": "0-9",
-    "lower": "a-z",
-    "upper": "A-Z",
-    "alpha": "a-zA-Z",
     "alnum": "a-zA-Z0-9",
-    "space": " \t",
+    "alpha": "a-zA-Z",
+    "blank": " \t",
+    "cntrl": "\x00-\x1f\x7f",
+    "digit": "0-9",
+    "graph": "!-~",
+    "lower": "a-z",
+    "print": " -~",
+    "punct": "!-/:-@[-`{-~",
+    "space": " \t\n\r",
+    "upper": "A-Z",
+    "xdigit": "0-9a-fA-F",
 }
 _INNERMOST_BRACES = re.compile(r"\{([^{},]*,[^{}]*)\}")
 
@@ -72,6 +78,11 @@ def translate(parts: list[str]) -> str:
     # Taking the earliest match of each inner run, and never going back on it, is what bounds the time.
     inner = "".join(f"(?>(?:[^/]+/)*?{run}/)" for run in rest[:-1] if run)
     return f"{first}{'/' if runs[0] else ''}{inner}(?:[^/].*/)?{rest[-1]}"
+
+
+def is_malformed(part: str) -> bool:
+    """Whether it has an unclosed bracket or ends in a backslash. Git matches nothing with such a pattern."""
+    return not {"[", "\\"}.isdisjoint(_TOKEN.findall(part))
 
 
 def literal_pieces(part: str) -> list[str]:

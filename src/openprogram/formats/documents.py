@@ -10,6 +10,7 @@ _ARCHIVE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1")  # ZI
 # Not .doc or .xls: programs save HTML and plain text under those names.
 _NEVER_TEXT = (".pdf", ".docx", ".docm", ".pptx", ".pptm", ".xlsx", ".xlsm", ".xlsb", ".odt", ".ods", ".odp", ".epub")
 _DOCUMENT_SUFFIXES = (*_NEVER_TEXT, ".doc", ".ppt", ".xls", ".msg")
+_HOW_TO_SEE = "A model that sees pictures can read such pages of a PDF, if it is given in images="
 
 
 def is_document(name: str, data: bytes) -> bool:
@@ -27,15 +28,14 @@ def has_document_name(name: str) -> bool:
 
 def text_of(name: str, data: bytes, warn: Warn = None, encoding: str | None = None) -> str:
     """What `read_file` gives: Markdown for a binary document, and the source of any other text."""
-    if is_pdf(name, data):
-        if markdown := _parse("pdf:markdown", name, data):
-            return f"{markdown}\n"
-        pages, scanned = _parse("pdf:pages", name, data)
+    if is_document(name, data):
+        parsers = "pdf" if is_pdf(name, data) else "office"
+        if (markdown := _parse(f"{parsers}:markdown", name, data)).strip():
+            return str(markdown)
+        pages, scanned = _parse(f"{parsers}:pages", name, data)
         if scanned and not any(page.strip() for page in pages):
-            raise ToolError(f"{name} has no text layer on {_page_list(scanned)}. {_how_to_see(name)}")
-        return "\n\n".join(_marked(name, pages, scanned, warn)) + "\n"
-    if data.startswith(_ARCHIVE_SIGNATURES):
-        return str(_parse("office:markdown", name, data))
+            raise ToolError(f"{name} has no text layer on {_page_list(scanned)}. {_HOW_TO_SEE}")
+        return "\n\n".join(_marked(name, pages, scanned, warn))
     if name.lower().endswith(_NEVER_TEXT):
         suffix = os.path.splitext(name)[1]
         found = f"starts with {data[:40]!r}" if data else "is empty"
@@ -45,10 +45,9 @@ def text_of(name: str, data: bytes, warn: Warn = None, encoding: str | None = No
 
 def pages_of(name: str, data: bytes, warn: Warn = None) -> list[str]:
     """What `read_pages` gives: the readable text of each page."""
-    if is_pdf(name, data):
-        return _marked(name, *_parse("pdf:pages", name, data), warn)
-    if data.startswith((*_ARCHIVE_SIGNATURES, b"{\\rtf")):
-        return list(_parse("office:pages", name, data))
+    if is_document(name, data) or data.startswith(b"{\\rtf"):
+        pages, scanned = _parse("pdf:pages" if is_pdf(name, data) else "office:pages", name, data)
+        return _marked(name, pages, scanned, warn)
     if name.lower().endswith((".eml", ".mht", ".mhtml")):
         return [_parse("markup:mail", name, data)]
     text = text_of(name, data, warn)
@@ -79,14 +78,10 @@ def _marked(name: str, pages: list[str], scanned: list[int], warn: Warn) -> list
     for number in scanned:
         pages[number - 1] = f"[Page {number} has no text layer, so its content is missing here]\n{pages[number - 1]}"
     if scanned and warn:
-        warn(f"{name} has no text layer on {_page_list(scanned)}, so that content was not read. {_how_to_see(name)}")
+        warn(f"{name} has no text layer on {_page_list(scanned)}, so that content was not read. {_HOW_TO_SEE}")
     return pages
 
 
 def _page_list(numbers: list[int]) -> str:
     more = f" and {len(numbers) - 20} more" if len(numbers) > 20 else ""
     return f"page{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:20]))}{more}"
-
-
-def _how_to_see(name: str) -> str:
-    return f"A model that sees pictures can read it: llm(..., images=[{name!r}])"

@@ -17,11 +17,12 @@ _BYTE_ORDER_MARKS = {
 }
 # With all that chardet knows, it takes English with one dash for Esperanto in ISO-8859-3.
 _ORDINARY = (
+    "utf-8",
     *("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "gb18030", "big5hkscs", "cp932", "euc_jis_2004", "cp949"),
     *(f"cp{number}" for number in (874, *range(1250, 1259), 850, 866)),
     *("iso8859-2", "iso8859-5", "iso8859-7", "koi8-r", "koi8-u", "mac-roman"),
 )
-_DOUBTFUL_CONFIDENCE = 0.1
+_TIE, _DOUBTFUL = 0.015, 0.1  # in chardet's confidence
 
 
 class NotText(ToolError):
@@ -61,14 +62,16 @@ def decode_exactly(name: str, data: bytes, warn: Warn = None, encoding: str | No
                 return data.decode(), UTF_8
             except UnicodeDecodeError:
                 pass
-        found = _detect(name, data, warn)
+        found = UTF_8 if _is_damaged_utf_8(data) else _detect(name, data, warn)
     try:
         text = data[len(mark) :].decode(found.name)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise ToolError(
-            f"{name} is {found.name} text with a bad byte on line {line}. If it is in another encoding, pass encoding="
-        ) from None
+        problem = f"{name} is {found.name} text with a bad byte on line {line}"
+        if encoding or not warn:
+            raise ToolError(f"{problem}. If it is in another encoding, pass encoding=") from None
+        warn(f"{problem}. Bad bytes were read as \ufffd")
+        text = data[len(mark) :].decode(found.name, "replace")
     if "\0" in text:
         raise NotText(f"{name} is not text or a document: it has NUL bytes")
     return text, found
@@ -86,22 +89,34 @@ def plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def best_guess(data: bytes) -> tuple[str | None, float]:
-    """The encoding, or None for binary data, and chardet's confidence. This runs in the parser process."""
+def best_guess(data: bytes) -> tuple[str | None, bool]:
+    """The encoding, or None for binary data, and whether that is doubtful. This runs in the parser process."""
     import chardet
 
-    found = chardet.detect(data, max_bytes=len(data), compat_names=False, include_encodings=("utf-8", *_ORDINARY))
-    return found["encoding"], found["confidence"]
+    ranked = chardet.detect_all(
+        data, ignore_threshold=True, max_bytes=len(data), compat_names=False, include_encodings=_ORDINARY
+    )
+    best, score = ranked[0]["encoding"], ranked[0]["confidence"]
+    western = next((guess["confidence"] for guess in ranked if guess["encoding"] == "cp1252"), None)
+    if western is not None and score - western < _TIE:  # a few accents fit many encodings, and this is the commonest
+        return "cp1252", western < 0.9 * score
+    return best, score < _DOUBTFUL
+
+
+def _is_damaged_utf_8(data: bytes) -> bool:
+    """Whether it is UTF-8 but for a few bytes. Read in any other encoding, all its other accents would be garbled."""
+    text = data.decode(errors="ignore")
+    return b"\0" not in data and len(text) - len(text.encode("ascii", "ignore")) > 2 * (len(data) - len(text.encode()))
 
 
 def _detect(name: str, data: bytes, warn: Warn) -> Encoding:
     from openprogram.formats.process import run_parser
 
-    encoding, confidence = run_parser(f"{__name__}:best_guess", name, data)
+    encoding, is_doubtful = run_parser(f"{__name__}:best_guess", name, data)
     if encoding is None:
         raise NotText(f"{name} is not text or a document")
-    if warn and encoding != "cp1252" and confidence < _DOUBTFUL_CONFIDENCE:
-        warn(f"{name} was read as {encoding}, which is a guess. If its text looks wrong, pass encoding= to read_file")
+    if warn and is_doubtful:
+        warn(f"{name} was read as {encoding}, which is a guess. If its text looks wrong, pass encoding=")
     return Encoding(encoding)
 
 

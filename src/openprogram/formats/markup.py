@@ -22,9 +22,9 @@ def html_text(html: str, base_url: str | None = None) -> str:
     return convert(html, options).content or ""
 
 
-def html(data: bytes) -> str:
+def html(data: bytes, base_url: str | None = None) -> str:
     """`data` is UTF-8."""
-    return html_text(data.decode())
+    return html_text(data.decode(), base_url)
 
 
 def mail(data: bytes) -> str:

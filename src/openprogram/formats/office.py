@@ -20,17 +20,23 @@ def markdown(data: bytes) -> str:
     except anydoc.ResourceLimitError as error:
         raise ValueError(f"it is too large or too deeply nested when unpacked ({error})") from None
     except anydoc.ConvertError as error:
-        if anydoc.format_from_bytes(data) is None and _is_whole_archive(data):
+        if anydoc.format_from_bytes(data) is None and zipfile.is_zipfile(io.BytesIO(data)):
             raise ValueError("it is an archive, not a document. Unpack it first") from None
         raise ValueError(f"it is damaged, truncated or of an unknown format ({error})") from None
 
 
-def pages(data: bytes) -> list[str]:
-    """A slide or a sheet is a page. Other files do not store where their pages end, so they are one page."""
+def pages(data: bytes) -> tuple[list[str], list[int]]:
+    """The text of each page, and the numbers of those that have none but may show a picture.
+
+    A slide or a sheet is a page. Other files do not store where their pages end, so they are one page.
+    """
     text, kind = markdown(data), anydoc.format_from_bytes(data)
     if kind in _SLIDE_LISTS:
-        return _slides(data, *_SLIDE_LISTS[kind]) or [text]
-    return re.split(r"\n\n(?=## )", text) if kind in ("xlsx", "ods") else [text]
+        texts = _slides(data, *_SLIDE_LISTS[kind]) or [text]
+    else:
+        texts = re.split(r"\n\n(?=## )", text) if kind in ("xlsx", "ods") else [text]
+    empty = [number for number, page in enumerate(texts, 1) if not page.strip()]
+    return texts, empty if empty and anydoc.to_document(data).assets else []
 
 
 def _slides(data: bytes, part: str, slide: re.Pattern[bytes]) -> list[str]:
@@ -49,7 +55,3 @@ def _slides(data: bytes, part: str, slide: re.Pattern[bytes]) -> list[str]:
             copy.writestr(part, listing[: found[0].start()] + one[0] + listing[found[-1].end() :])
         texts.append(markdown(alone.getvalue()))
     return texts
-
-
-def _is_whole_archive(data: bytes) -> bool:
-    return zipfile.is_zipfile(io.BytesIO(data))

@@ -23,19 +23,19 @@ def pages(data: bytes) -> tuple[list[str], list[int]]:
     return texts, scanned
 
 
-def markdown(data: bytes) -> str | None:
-    """The text with its headings and tables. None if a page is scanned, since anydoc would leave it out unnoticed."""
+def markdown(data: bytes) -> str:
+    """The text with its headings and tables. "" if a page is scanned, which anydoc would silently leave out."""
     import anydoc
 
     with _open(data) as document:
         for page in document:
             if not _is_plain(page) and _is_scanned(page, _text(page)):
-                return None
+                return ""
             page.close()
     try:
-        return anydoc.to_markdown_bytes(data, "pdf", ocr="reject").strip() or None
+        return anydoc.to_markdown_bytes(data, "pdf", ocr="reject")
     except anydoc.ConvertError:
-        return None
+        return ""
 
 
 def page_count(data: bytes) -> int:

@@ -43,7 +43,7 @@ def run_parser(function: str, name: str, data: bytes, *arguments: Any) -> Any:
         if not reply.endswith(b"\n"):
             raise ToolError(f"{name} cannot be read: {_why_it_ended(_end(child), reply, seconds)}")
         result, problem = json.loads(reply)
-        if problem or len(data) + len(reply) > _LARGE_BYTES:
+        if len(data) + len(reply) > _LARGE_BYTES:
             _end(child)
         else:
             _idle.append(child)

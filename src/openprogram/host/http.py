@@ -14,6 +14,9 @@ from typing import TYPE_CHECKING, Any
 from openprogram.core.advice import denied
 from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
+from openprogram.formats.documents import is_document, text_of
+from openprogram.formats.encodings import Warn, decode_exactly
+from openprogram.formats.process import run_parser
 
 if TYPE_CHECKING:
     import ssl
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     import httpx2
 
 MAX_BYTES = 10 << 20
+MAX_DOCUMENT_BYTES = 64 << 20
 MAX_REDIRECTS = 10
 MAX_SECONDS = 60.0
 
@@ -58,13 +62,20 @@ class _Answer:
     def text(self) -> str | None:
         """The body, or None if it is binary."""
         declared = _META_CHARSET.search(self.body[:2048]) if self.media_type.endswith("ml") else None
-        charset = self.charset or (declared[1].decode() if declared else "utf-8")
+        charset = self.charset or (declared and declared[1].decode())
+        if is_document("", self.body):
+            return None
+        if not charset:
+            try:
+                return decode_exactly("", self.body, lambda _: None)[0]
+            except ToolError:
+                return None
         try:
             text = self.body.decode(charset, "replace").removeprefix("\ufeff")
         except (LookupError, ValueError):
             text = self.body.decode("utf-8-sig", "replace")
         is_garbled = text.count("\ufffd") > 2 + len(text) // 10
-        return None if "\0" in text or is_garbled or self.body.startswith(b"%PDF-") else text
+        return None if "\0" in text or is_garbled else text
 
 
 def check(method: str, url: str, grants: Grants) -> None:
@@ -72,16 +83,20 @@ def check(method: str, url: str, grants: Grants) -> None:
     _is_named(method.upper(), _parse(url), grants)
 
 
-def fetch_url(url: str, grants: Grants, aborted: threading.Event) -> str:
-    """A page as text: HTML becomes Markdown, and other text comes as it is."""
+def fetch_url(url: str, grants: Grants, aborted: threading.Event, warn: Warn = None) -> str:
+    """HTML and documents become Markdown, and other text comes as it is."""
     answer = _exchange(_Hop("GET", _parse(url), {}, None), grants, aborted)
-    text = answer.text()
+    name = _shown(answer.url)
     if answer.status >= 300:
-        raise ToolError(f"{_shown(answer.url)} answered with HTTP status {answer.status}")
+        raise ToolError(f"{name} answered with HTTP status {answer.status}")
+    if is_document(name, answer.body):
+        return text_of(name, answer.body, warn)
+    text = answer.text()
     if text is None:
-        raise ToolError(f"{_shown(answer.url)} is not readable text (its type is {answer.media_type or 'not given'})")
-    is_html = "html" in answer.media_type or (not answer.media_type and "<html" in text[:1024].lower())
-    return _readable(text, answer.url) if is_html else text
+        raise ToolError(f"{name} is not readable text (its type is {answer.media_type or 'not given'})")
+    if "html" in answer.media_type or (not answer.media_type and "<html" in text[:1024].lower()):
+        return str(run_parser("openprogram.formats.markup:html", name, text.encode(errors="replace"), name))
+    return text
 
 
 def http_request(
@@ -211,14 +226,14 @@ def _send(hop: _Hop, addresses: list[str], abandoned: threading.Event) -> _Answe
     """Connect to the very addresses that were checked: a second lookup could give another answer."""
     import httpx2
 
-    def go_on(*_: object) -> None:
+    def stop_if_abandoned(*_: object) -> None:
         if abandoned.is_set():
-            raise ToolError("Nobody waits for this request any more")
+            raise ToolError("The request was abandoned")
 
     headers = httpx2.Headers({"user-agent": "OpenProgram", "accept-encoding": "gzip", "host": hop.url.netloc.decode()})
     headers.update({name: value.strip() for name, value in hop.headers.items()})
     timeout = httpx2.Timeout(MAX_SECONDS, connect=_CONNECT_SECONDS)
-    extensions = {"sni_hostname": hop.url.raw_host.decode(), "trace": go_on}
+    extensions = {"sni_hostname": hop.url.raw_host.decode(), "trace": stop_if_abandoned}
     with httpx2.Client(verify=_tls(), trust_env=False, timeout=timeout) as client:
         for address in addresses:
             pinned = hop.url.copy_with(host=address)
@@ -226,10 +241,11 @@ def _send(hop: _Hop, addresses: list[str], abandoned: threading.Event) -> _Answe
                 with client.stream(hop.method, pinned, headers=headers, json=hop.json, extensions=extensions) as reply:
                     body = bytearray()
                     for chunk in reply.iter_bytes():
-                        go_on()
+                        stop_if_abandoned()
                         body += chunk
-                        if len(body) > MAX_BYTES:
-                            raise ToolError(f"{_shown(hop.url)} sent more than the limit of {MAX_BYTES >> 20} MiB")
+                        limit = MAX_DOCUMENT_BYTES if is_document("", bytes(body[:1024])) else MAX_BYTES
+                        if len(body) > limit:
+                            raise ToolError(f"{_shown(hop.url)} sent more than the limit of {limit >> 20} MiB")
                     return _Answer(hop.url, reply.status_code, dict(reply.headers), reply.charset_encoding, bytes(body))
             except (httpx2.ConnectError, httpx2.ConnectTimeout):
                 if address == addresses[-1]:
@@ -242,19 +258,3 @@ def _tls() -> "ssl.SSLContext":
     import httpx2
 
     return httpx2.create_ssl_context()
-
-
-def _readable(html: str, url: "httpx2.URL") -> str:
-    from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
-
-    options = ConversionOptions(
-        base_url=_shown(url),
-        compact_tables=True,
-        exclude_selectors=["svg"],
-        inline_data_media="alt_text_only",
-        preprocessing=PreprocessingOptions(remove_forms=False),  # some sites put the whole page in a form
-    )
-    try:
-        return convert(html, options).content or ""
-    except Exception as error:
-        raise ToolError(f"{_shown(url)} cannot be read as HTML: {error}. http_request gives its source") from None

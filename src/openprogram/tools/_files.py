@@ -1,14 +1,15 @@
 """The file tools, as recorded calls."""
 
 import os
+from collections.abc import Callable
 
 from openprogram.agentic_programming.records import as_tool, record
 from openprogram.agentic_programming.scope import current
 from openprogram.core.protocol import FileUse
 from openprogram.core.wire import digest
+from openprogram.errors import ToolError
 from openprogram.formats.documents import pages_of
-from openprogram.formats.encodings import UTF_8
-from openprogram.tools import _text
+from openprogram.tools import _text, reads
 from openprogram.tools.recording import (
     current_workspace,
     glob_use,
@@ -17,6 +18,7 @@ from openprogram.tools.recording import (
     record_read,
     record_write,
     require_strings,
+    text_content,
 )
 
 
@@ -24,7 +26,11 @@ from openprogram.tools.recording import (
 def list_files(pattern: str = "**/*") -> list[str]:
     """List the files whose paths match a glob pattern, such as docs/*.md."""
     arguments = require_strings(pattern=pattern)
-    return list(record_read("list_files", arguments, lambda: current_workspace().list(pattern), glob_use(pattern)))
+
+    def work() -> list[str]:
+        return current_workspace().list(pattern, current().host.warn)
+
+    return list(record_read("list_files", arguments, work, glob_use(pattern)))
 
 
 @as_tool
@@ -33,11 +39,18 @@ def read_file(path: str | os.PathLike[str], *, encoding: str | None = None) -> s
 
     The encoding of a text file is detected, unless `encoding` gives it.
     """
-    name, warn = name_of(path), current().host.warn
+    workspace, name, ids = current_workspace(), name_of(path), list[int]()
     arguments = {"path": name, **_given(encoding=encoding)}
-    return str(
-        record_read("read_file", arguments, lambda: current_workspace().read(name, warn, encoding), FileUse(name))
-    )
+
+    def work() -> str:
+        return workspace.read(name, current().host.warn, encoding)
+
+    key = key_of("read_file", arguments)
+    text: str = record("read_file", arguments, key, "read", work, file=FileUse(name), on_begin=ids.append)
+    if workspace.may_write:
+        is_current = _still_gives(lambda: workspace.read(name, None, encoding), text)
+        reads.note_read(name, reads.Read(ids[0], is_current, encoding, hash(text)))
+    return text
 
 
 @as_tool
@@ -63,10 +76,18 @@ def search_files(regex: str, pattern: str = "**/*") -> list[str]:
 
 
 @as_tool
-def write_file(path: str | os.PathLike[str], text: str) -> None:
-    """Create a file with this text, or replace all of its text."""
+def write_file(
+    path: str | os.PathLike[str], text: str, *, encoding: str | None = None, newline: str | None = None
+) -> None:
+    """Create a file with this text, or replace all of its text.
+
+    A file that the run has read keeps its encoding and line ends, unless `encoding` or `newline` gives others.
+    """
     name = name_of(path, write=True)
-    record_write("write_file", require_strings(path=name, text=text), lambda: UTF_8.encode(name, text))
+    arguments = {**require_strings(path=name, text=text), **_given(encoding=encoding, newline=newline)}
+    if newline not in (None, "", "\n", "\r\n", "\r"):
+        raise ValueError(f'newline must be "\\n", "\\r\\n", "\\r", or "" for the text as it is, not {newline!r}')
+    record_write("write_file", arguments, lambda: text_content(name, text, encoding, newline))
 
 
 @as_tool
@@ -74,19 +95,62 @@ def edit_file(path: str | os.PathLike[str], old: str, new: str) -> None:
     """Replace `old`, which must occur exactly once in the file, with `new`."""
     name = name_of(path, write=True)
     arguments = require_strings(path=name, old=old, new=new)
-    record_write("edit_file", arguments, lambda: current_workspace().edited(name, old, new))
+    record_write("edit_file", arguments, lambda: current_workspace().edited(name, old, new), whole=False)
 
 
 def read_part(path: str, offset: int, line: int) -> str:
     """Only the part is recorded, or reading through a long file would store all of it once for each part."""
-    name, warn = name_of(path), current().host.warn
+    workspace, name, ids = current_workspace(), name_of(path), list[int]()
     shown = {"path": name, **({"offset": offset} if offset else {}), **({"line": line} if line != 1 else {})}
     key = digest(["a page of", key_of("read_file", {"path": name}), offset, line])
 
-    def work() -> str:
-        return _text.page(current_workspace().read(name, warn), offset, line)
+    whole: list[str] = []
 
-    return str(record("read_file", shown, key, "read", work, file=FileUse(name)))
+    def work() -> str:
+        whole.append(workspace.read(name, current().host.warn))
+        return _text.page(whole[0], offset, line)
+
+    part: str = record("read_file", shown, key, "read", work, file=FileUse(name), on_begin=ids.append)
+    if workspace.may_write:
+        if whole:
+            is_current = _still_gives(lambda: workspace.read(name), whole[0])
+        else:  # replayed, so only this part is known
+            is_current = _still_gives(lambda: _text.page(workspace.read(name), offset, line), part)
+        reads.note_read(name, reads.Read(ids[0], is_current), by_agent=True, is_start=(offset, line) == (0, 1))
+    return part
+
+
+def read_numbered_pages(path: str, page: int) -> str:
+    name = name_of(path)
+
+    def work() -> str:
+        return _text.numbered_pages(pages_of(name, current_workspace().read_bytes(name), current().host.warn), page)
+
+    return str(record_read("read_pages", {"path": name, "page": page}, work, FileUse(name)))
+
+
+def search_briefly(regex: str, pattern: str) -> list[str]:
+    """A search whose result a model can see whole."""
+    arguments = {"regex": regex, "pattern": pattern}
+
+    def work() -> list[str]:
+        return _text.shortened(current_workspace().search(regex, pattern, current().host.warn, cut=True))
+
+    key = digest(["briefly", key_of("search_files", arguments)])
+    return list(record("search_files", arguments, key, "read", work, file=glob_use(pattern)))
+
+
+def _still_gives(read: Callable[[], str], text: str) -> Callable[[str], bool]:
+    """Texts are compared, not bytes, because a replayed read gives only its text."""
+    expected = hash(text)
+
+    def is_current(_: str) -> bool:
+        try:
+            return hash(read()) == expected
+        except (OSError, ToolError):
+            return False
+
+    return is_current
 
 
 def _given(**options: str | None) -> dict[str, str]:

@@ -1,15 +1,22 @@
-"""What the file tools do with a file's bytes: page, search and edit."""
+"""What the file tools do with a file's text: page, search, edit, and keep its line ends."""
 
+import bisect
 import difflib
+import itertools
+import json
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from openprogram.errors import ToolError
+from openprogram.formats.documents import is_document
 from openprogram.formats.encodings import decode_exactly, plain_line_ends
 
 PAGE = 25_000
+SHORT_LINE = 500
 
 _LINE_END = re.compile(r"\r\n?|\n")
+_LINE_NUMBER = re.compile(r":\d+: ")
 _SEES_PAST_A_LINE = re.compile(r"\\[AZzDW]|\[\^|\(\?[^:P]|[*+?}]\+")
 
 
@@ -26,24 +33,85 @@ def page(text: str, offset: int, line: int) -> str:
     return f"{text[start:end]}\n[The file has {lines} lines. To read on from line {reached}, use offset={end}]"
 
 
+def numbered_pages(pages: list[str], first: int) -> str:
+    """As many whole pages from `first` on as a model may see at once, and how to read on."""
+    if not 1 <= first <= len(pages):
+        raise ToolError(f"page must be from 1 to {len(pages)}")
+    shown = ""
+    for number, text in enumerate(pages[first - 1 :], first):
+        if shown and len(shown) + len(text) > PAGE:
+            return f"{shown}[To read on, use page={number}]"
+        rest = "\n[This page goes on. read_file gives the whole text]" if len(text) > PAGE else ""
+        shown += f"[Page {number} of {len(pages)}]\n{text[:PAGE]}{rest}\n"
+    return shown
+
+
+def shortened(found: list[str]) -> list[str]:
+    """As many of a search's lines as a model may see at once. Each file's first comes before any file's second."""
+    seen: Counter[str] = Counter()
+    turns = []
+    for index, line in enumerate(found):
+        name = _LINE_NUMBER.split(line, 1)[0]
+        seen[name] += 1
+        turns.append((seen[name], index))
+    order = [index for _, index in sorted(turns)]
+    count = bisect.bisect([*itertools.accumulate(len(json.dumps(found[i], ensure_ascii=False)) for i in order)], PAGE)
+    if count == len(found):
+        return found
+    note = f"[{count:,} of {len(found):,} matching lines in {len(seen):,} files. Narrow the search to see the others]"
+    return [*(found[index] for index in sorted(order[:count])), note]
+
+
 def line_finder(regex: str) -> Callable[[str], list[tuple[int, str]]]:
     """A function that gives a text's matching lines, with their numbers."""
     try:
         search = re.compile(regex, re.MULTILINE).search
     except (re.error, OverflowError, RecursionError) as error:
         raise ToolError(f"{regex!r} is not a regular expression ({error}). Put \\ before a literal symbol") from None
-    whole_text_tells = not _SEES_PAST_A_LINE.search(regex)
+    can_test_whole_text = not _SEES_PAST_A_LINE.search(regex)
 
     def find(text: str) -> list[tuple[int, str]]:
-        if not text or (whole_text_tells and not search(text)):
+        if not text or (can_test_whole_text and not search(text)):
             return []
         return [(number, line) for number, line in enumerate(text.removesuffix("\n").split("\n"), 1) if search(line)]
 
     return find
 
 
+def around_match(regex: str, line: str) -> str:
+    """A long line, cut to the part around its first match."""
+    if len(line) <= SHORT_LINE:
+        return line
+    found = re.search(regex, line)
+    start = max(0, (found.start() if found else 0) - SHORT_LINE // 2)
+    return f"{line[start : start + SHORT_LINE]} [cut from character {start + 1:,} of {len(line):,}]"
+
+
+def refuse_document(name: str, data: bytes) -> None:
+    if is_document(name, data):
+        raise ToolError(
+            f"{name} is a binary document, which text would destroy. Write to another name, such as {name}.md"
+        )
+
+
+def with_line_ends(text: str, old: str, newline: str | None) -> str:
+    """The text with `newline`, or else with the line ends of `old`. A line that `old` has keeps its own end."""
+    if newline:
+        return plain_line_ends(text).replace("\n", newline)
+    if newline == "" or "\r" not in old:
+        return text
+    ends = _LINE_END.findall(old)
+    usual = Counter(ends).most_common(1)[0][0]
+    known = defaultdict(list)
+    for line, end in reversed([*zip(_LINE_END.split(old), ends, strict=False)]):
+        known[line].append(end)
+    *lines, last = _LINE_END.split(text)
+    return "".join(line + (known[line].pop() if known.get(line) else usual) for line in lines) + last
+
+
 def edit(name: str, data: bytes, old: str, new: str) -> bytes:
     """The bytes with the one occurrence of `old` replaced. Lines that the edit leaves alone keep their ends."""
+    refuse_document(name, data)
     exact, encoding = decode_exactly(name, data)
     text, old, new = plain_line_ends(exact), plain_line_ends(old), plain_line_ends(new)
     start = _only_place(name, text, old)

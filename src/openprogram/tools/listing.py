@@ -1,96 +1,140 @@
-"""Walks a folder as Git would see it: nested `.gitignore` files apply, and no repository is needed."""
+"""Lists a folder as Git would: nested `.gitignore` files apply, and no repository is needed."""
 
-import codecs
-import functools
+import itertools
 import os
-import re
+import sys
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from openprogram.core import globs
-from openprogram.core.disk import TEMPORARY_SUFFIX, is_secret, is_settled, read_regular
+from openprogram.core.disk import TEMPORARY_SUFFIX, is_secret, is_settled
+from openprogram.tools.ignore_rules import NO_RULES, Rules, rules_in
 
-_MAX_IGNORE_BYTES = 1 << 20
-_MAX_REMEMBERED_FOLDERS = 200_000
-_TRAILING_SPACES = re.compile(r"(?<![\\ ]) +$|(?<=\\ ) +$")
-
-
-@dataclass(frozen=True, slots=True)
-class _Rule:
-    """One line of a `.gitignore`. Every name that it matches contains `clue`, and an anchored one is under `under`."""
-
-    regex: str
-    clue: str
-    base: str
-    under: str | None
-    ignores: bool
-    folders_only: bool
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _Rules:
-    """The rules in force in a folder, weakest first."""
-
-    all: tuple[_Rule, ...] = ()
-
-    def ignored(self, folder: str, names: list[str], folders: list[str]) -> set[str]:
-        ignored: set[str] = set()
-        text = "/".join(names)
-        for rule in [rule for rule in self.all if rule.clue in text]:
-            if rule.under is not None and not folder.startswith(rule.under):
-                continue
-            lead = "" if rule.under is None else folder[len(rule.base) :]
-            match = _compile(rule.regex).fullmatch
-            hits = [
-                name for name in (folders if rule.folders_only else names) if rule.clue in name and match(lead + name)
-            ]
-            (ignored.update if rule.ignores else ignored.difference_update)(hits)
-        return ignored
+_MAX_CACHED_FOLDERS = 200_000
 
 
 @dataclass(frozen=True, slots=True)
 class _Folder:
-    """What a folder showed under `rules`. It holds for as long as the folder's `stamp` does."""
+    """A folder's entries under `rules`, or with None under no rules. They are valid while `stamp` is unchanged."""
 
     stamp: tuple[int, int, int]
     has_ignore_file: bool
-    rules: _Rules
+    rules: Rules | None
     files: list[str]
     links: list[str]
     folders: list[str]
+    ignored_files: list[str]
 
 
-_NO_RULES = _Rules()
-_remembered: dict[tuple[str, str], _Folder] = {}
+_cache: dict[tuple[str, str], _Folder] = {}
+
+
+def select(root: str, pattern: str, is_file: Callable[[str], bool]) -> tuple[list[str], list[str]]:
+    """The sorted files that match the glob, and the ignored matches that the caller would probably miss.
+
+    A file or folder that the pattern names is listed even if it is ignored. `is_file` tells which links count.
+    """
+    by_start = defaultdict(list)
+    for parts in globs.alternatives(pattern):
+        by_start[tuple(itertools.takewhile(globs.is_plain, parts))].append(parts)
+    found: list[str] = []
+    missed: list[str] = []
+    for start, choices in by_start.items():
+        wanted = _folder_filter(choices)
+        names, hidden = _matches(root, pattern, wanted, is_file, NO_RULES)
+        own = [name for name in names if name.startswith("/".join(start))] if start else names
+        if all(name.rpartition("/")[2].startswith(".") for name in own):  # nothing, or such as a lone .gitkeep
+            everything = _matches(root, pattern, wanted, is_file, None)[0]
+            if start:
+                names += [name for name in everything if name.startswith("/".join(start))]
+            else:
+                hidden = everything
+        found += names
+        asks_for_a_kind = any(parts[-1].strip("*") and len(parts) > len(start) for parts in choices)
+        if asks_for_a_kind or len(hidden) >= len(own):
+            missed += hidden
+    return [*dict.fromkeys(sorted(found))], sorted(set(missed).difference(found) if missed else ())
+
+
+def _matches(
+    root: str, pattern: str, wanted: Callable[[str], bool], is_file: Callable[[str], bool], rules: Rules | None
+) -> tuple[list[str], list[str]]:
+    """The files that match, and the ignored ones that match in folders that are not ignored."""
+    files, links, ignored_files = _walk(root, wanted, rules)
+    files += filter(is_file, links)
+    if pattern in ("**/*", "**", ""):
+        return files, ignored_files
+    matches = globs.compile_glob(pattern).fullmatch
+    return [*filter(matches, files)], [*filter(matches, ignored_files)]
 
 
 def walk(root: str, wanted: Callable[[str], bool]) -> tuple[list[str], list[str]]:
     """The files and the links under `root`, by relative name. Enters the folders ("a/b/") that are `wanted`."""
+    return _walk(root, wanted, NO_RULES)[:2]
+
+
+def ignored(root: str, paths: Iterable[str]) -> set[str]:
+    """Those of the relative paths that are ignored, or are in an ignored folder. A folder's path ends in "/"."""
+    root = os.path.join(root, "")
+    rules_by_folder: dict[str, Rules] = {}
+
+    def is_ignored(path: str) -> bool:
+        folder, rules = "", NO_RULES
+        for name in path.removesuffix("/").split("/"):
+            if folder not in rules_by_folder:
+                rules_by_folder[folder] = rules_in(root, folder, rules)
+            rules = rules_by_folder[folder]
+            if rules.ignored(folder, [name], [] if folder + name == path else [name]):
+                return True
+            folder += f"{name}/"
+        return False
+
+    return set(filter(is_ignored, paths))
+
+
+def _walk(root: str, wanted: Callable[[str], bool], rules: Rules | None) -> tuple[list[str], list[str], list[str]]:
     files: list[str] = []
     links: list[str] = []
+    ignored_files: list[str] = []
     root = os.path.join(root, "")
-    waiting = [("", _NO_RULES)]
+    waiting = [("", rules)]
     while waiting:
         name, inherited = waiting.pop()
         try:
-            folder = _look(root, name, inherited)
+            folder = _read_folder(root, name, inherited)
         except OSError:
             if not name:
                 raise
             continue
         files += folder.files
         links += folder.links
+        ignored_files += folder.ignored_files
         waiting += [(child, folder.rules) for child in folder.folders if wanted(child)]
-    return files, links
+    return files, links, ignored_files
 
 
-def _look(root: str, folder: str, inherited: _Rules) -> _Folder:
+def _folder_filter(choices: list[list[str]]) -> Callable[[str], bool]:
+    """Whether a folder ("a/b/") can hold a match."""
+    reaches = []
+    for parts in choices:
+        start = "".join(f"{part}/" for part in itertools.takewhile(globs.is_plain, parts))
+        is_deep = "**" in parts or not {"*", "?"} & {*parts[-1]}
+        reaches.append((start, sys.maxsize if is_deep else len(parts)))
+    if ("", sys.maxsize) in reaches:
+        return bool
+    return lambda folder: any(
+        start.startswith(folder) or (folder.startswith(start) and folder.count("/") < depth) for start, depth in reaches
+    )
+
+
+def _read_folder(root: str, folder: str, inherited: Rules | None) -> _Folder:
     status = os.stat(root + folder)
     stamp = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
-    known = _remembered.get((root, folder))
+    known = _cache.get((root, folder))
     if known and known.stamp == stamp:
-        rules = _rules_in(root, folder, inherited) if known.has_ignore_file else inherited
+        rules = rules_in(root, folder, inherited) if inherited and known.has_ignore_file else inherited
         if rules is known.rules:
             return known
     settled = is_settled(status.st_ctime_ns, time.time_ns())
@@ -101,11 +145,13 @@ def _look(root: str, folder: str, inherited: _Rules) -> _Folder:
     links = [entry.name for entry in others if entry.is_symlink()]
     folders = [entry.name for entry in others if entry.is_dir(follow_symlinks=False)]
     has_ignore_file = ".gitignore" in files
-    rules = _rules_in(root, folder, inherited) if has_ignore_file else inherited
+    rules = rules_in(root, folder, inherited) if inherited and has_ignore_file else inherited
     names = files + links + folders
-    hidden = rules.ignored(folder, names, folders)
+    by_rule = rules.ignored(folder, names, folders) if rules else set()
+    always = set()
     if "/." in "/" + "/".join(names):
-        hidden.update(name for name in names if name == ".git" or is_secret(name) or name.endswith(TEMPORARY_SUFFIX))
+        always = {name for name in names if name == ".git" or is_secret(name) or name.endswith(TEMPORARY_SUFFIX)}
+    hidden = by_rule | always
     files.sort()
     found = _Folder(
         stamp,
@@ -114,38 +160,10 @@ def _look(root: str, folder: str, inherited: _Rules) -> _Folder:
         [folder + name for name in files if name not in hidden],
         [folder + name for name in links if name not in hidden],
         sorted((f"{folder}{name}/" for name in folders if name not in hidden), reverse=True),
+        [folder + name for name in by_rule.difference(always, folders)],
     )
-    if len(_remembered) > _MAX_REMEMBERED_FOLDERS:
-        _remembered.clear()
-    if settled:
-        _remembered[root, folder] = found
+    if len(_cache) > _MAX_CACHED_FOLDERS:
+        _cache.clear()
+    if settled and rules:
+        _cache[root, folder] = found
     return found
-
-
-def _rules_in(root: str, folder: str, inherited: _Rules) -> _Rules:
-    try:
-        return _extended(inherited, folder, read_regular(f"{root}{folder}.gitignore", _MAX_IGNORE_BYTES))
-    except OSError:
-        return inherited
-
-
-@functools.lru_cache(maxsize=4096)
-def _extended(inherited: _Rules, base: str, ignore_file: bytes) -> _Rules:
-    rules = []
-    for line in os.fsdecode(ignore_file.removeprefix(codecs.BOM_UTF8)).splitlines():
-        line = _TRAILING_SPACES.sub("", line)
-        pattern = line.removeprefix("!")
-        parts = [part for part in pattern.split("/") if part]
-        if not parts or line.startswith("#"):
-            continue
-        under = None
-        if "/" in pattern.rstrip("/"):
-            under = base if len(parts) == 1 or not globs.is_plain(parts[0]) else f"{base}{parts[0]}/"
-        clue = max(globs.literal_pieces(parts[-1]), key=len)
-        rules.append(_Rule(globs.translate(parts), clue, base, under, pattern == line, pattern.endswith("/")))
-    return _Rules((*inherited.all, *rules))
-
-
-@functools.lru_cache(maxsize=4096)
-def _compile(regex: str) -> re.Pattern[str]:
-    return re.compile(regex, re.DOTALL)

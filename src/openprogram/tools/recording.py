@@ -1,14 +1,18 @@
 """What every file tool shares: the run's workspace, and how a read or a write is recorded."""
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from openprogram.agentic_programming.records import record
-from openprogram.agentic_programming.scope import current
+from openprogram.agentic_programming.scope import current, entered
 from openprogram.core.protocol import FileUse
 from openprogram.core.wire import digest
+from openprogram.errors import ToolError
+from openprogram.formats.encodings import UTF_8, decode_exactly, named
+from openprogram.tools import _text, reads
 from openprogram.tools.workspace import Workspace
 
 
@@ -45,21 +49,54 @@ def record_read(tool: str, arguments: Mapping[str, Any], work: Callable[[], Any]
     return record(tool, arguments, key_of(tool, arguments), "read", work, file=file)
 
 
-def record_write(tool: str, arguments: Mapping[str, Any], content: Callable[[], bytes]) -> None:
-    """Give the file `arguments["path"]`, a name, this content. It is worked out first, so that its hash is recorded."""
+def record_write(tool: str, arguments: Mapping[str, Any], content: Callable[[], bytes], *, whole: bool = True) -> None:
+    """Give the file `arguments["path"]`, a name, this content. It is worked out first, so that its hash is recorded.
+
+    A write of the `whole` file is refused if the file has changed since the caller read it.
+    """
     workspace, name = current_workspace(), arguments["path"]
     with workspace.lock(name):
         file = FileUse(name, now=workspace.digest(name))
+        is_known = whole or reads.is_known_to_agent(name, file.now)
         planned: bytes | Exception
         try:
             planned = content()
             file.after = hashlib.sha256(planned).hexdigest()
         except Exception as error:  # raised only if the call is not replayed
             planned = error
+        on_disk = file.now
+        caller = current()
 
         def work() -> None:
+            nonlocal on_disk
             if isinstance(planned, Exception):
                 raise planned
+            if whole and file.after != file.now:
+                with entered(caller):
+                    reads.check_rewrite(name, file.now, arguments.get("text"))
             workspace.replace(name, planned)
+            on_disk = file.after
 
         record(tool, arguments, key_of(tool, arguments), "write", work, file=file)
+        reads.note_write(name, on_disk, is_known=is_known)
+
+
+def note_bytes_read(name: str, record_id: int, encoding: str | None = None) -> None:
+    """Call this as a read of the file begins, so that a later rewrite keeps its format and erases no change."""
+    workspace = current_workspace()
+    if workspace.may_write:
+        with contextlib.suppress(OSError):  # the read itself reports that
+            reads.note_read(name, reads.Read(record_id, workspace.digest(name).__eq__, encoding))
+
+
+def text_content(name: str, text: str, encoding: str | None = None, newline: str | None = None) -> bytes:
+    """The bytes for a file's new text. A file that the run has read keeps its encoding and line ends."""
+    workspace, read = current_workspace(), reads.last_read(name)
+    old, kept = "", UTF_8
+    if os.path.isfile(workspace.path_of(name)):
+        with contextlib.suppress(OSError), open(workspace.path_of(name), "rb") as file:
+            _text.refuse_document(name, file.read(1024))
+        if read:
+            with contextlib.suppress(OSError, ToolError):  # it is no longer text, so there is nothing to keep
+                old, kept = decode_exactly(name, workspace.read_bytes(name), encoding=read.encoding)
+    return (named(encoding) if encoding else kept).encode(name, _text.with_line_ends(text, old, newline))

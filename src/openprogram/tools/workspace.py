@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from openprogram.core import globs
 from openprogram.core.advice import denied
-from openprogram.core.disk import is_secret, read_regular, replace_file
+from openprogram.core.disk import is_secret, overwrite, read_regular, replace_file
 from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
 from openprogram.formats.documents import has_document_name, is_document, text_of
@@ -38,6 +38,7 @@ class Workspace:
         self._piped = piped
         self.root = os.path.realpath(root)
         self._writable = [*([self.root] if "write" in grants else []), *grants.values("write")]
+        self.may_write = bool(self._writable)
         self._readable = [self.root, *self._writable, *grants.values("read")]
 
     def resolve(self, path: str, *, write: bool = False) -> str:
@@ -91,8 +92,8 @@ class Workspace:
             name = self.resolve(folder)
         return (rest or "**/*") if name == "." else os.path.join(name, rest)
 
-    def list(self, pattern: str = "**/*") -> builtins.list[str]:
-        """The sorted names of the matching files that no `.gitignore` excludes."""
+    def list(self, pattern: str = "**/*", warn: Warn = None) -> builtins.list[str]:
+        """The sorted names of the matching files. `listing.select` says which a `.gitignore` leaves out."""
         pattern = self.resolve_pattern(pattern)
         if pattern == PIPED and self._piped:
             return [PIPED]
@@ -104,11 +105,12 @@ class Workspace:
             lead = os.path.join(top, "")
         pattern = pattern[len(lead) :]
         with _naming(lead or "."):
-            names, links = listing.walk(top, _folder_filter(pattern))
-        names += [link for link in links if self._is_readable_file(lead + link)]
-        if pattern not in ("**/*", "**", ""):
-            names = [*filter(globs.compile_glob(pattern).fullmatch, names)]
-        names.sort()
+            names, ignored = listing.select(top, pattern, lambda link: self._is_readable_file(lead + link))
+        if ignored and warn:
+            warn(
+                f"A .gitignore hides {len(ignored):,} of the files that match {lead}{pattern}, such as "
+                f"{lead}{ignored[0]}. To use such a file, give its path"
+            )
         return [lead + name for name in names] if lead else names
 
     def path_of(self, name: str) -> str:
@@ -131,8 +133,8 @@ class Workspace:
     def read_each(
         self, tool: str, pattern: str, parse: Callable[[str, bytes, Warn], T], warn: Warn
     ) -> Iterator[tuple[str, T]]:
-        """Each matching file's name and parsed content. Binary files are skipped, and unreadable ones with a warning."""
-        names = self.list(pattern)
+        """Each matching file's name and content. Binary files are skipped, and unreadable ones with a warning."""
+        names = self.list(pattern, warn)
         is_one_file = names == [self.resolve_pattern(pattern)]
         problems = []
         for name in names:
@@ -151,17 +153,23 @@ class Workspace:
             if len(problems) > _MAX_WARNINGS:
                 warn(f"{tool} skipped {len(problems) - _MAX_WARNINGS} more files that it could not read")
 
-    def search(self, regex: str, pattern: str = "**/*", warn: Warn = None) -> builtins.list[str]:
-        """The matching lines, as "name:line: text"."""
+    def search(self, regex: str, pattern: str = "**/*", warn: Warn = None, *, cut: bool = False) -> builtins.list[str]:
+        """The matching lines, as "name:line: text". Long ones are cut if asked, or if the result would be too large."""
         find = _text.line_finder(regex)
         found: builtins.list[str] = []
         size = 0
         for name, text in self.read_each("search_files", pattern, text_of, warn):
             for number, line in find(text):
-                found.append(f"{name}:{number}: {line}")
+                found.append(f"{name}:{number}: {_text.around_match(regex, line) if cut else line}")
                 size += len(found[-1])
             if size > MAX_FOUND_CHARACTERS:
-                raise ToolError(f"{regex!r} finds over {MAX_FOUND_CHARACTERS >> 20} MiB of lines. Narrow the search")
+                too_much = f"{regex!r} finds over {MAX_FOUND_CHARACTERS >> 20} MiB of lines"
+                if cut:
+                    raise ToolError(f"{too_much}. Narrow the search")
+                found = self.search(regex, pattern, warn, cut=True)
+                if warn:
+                    warn(f"{too_much}, so each long line was cut to the part around its first match")
+                break
         return found
 
     def digest(self, name: str) -> str:
@@ -181,20 +189,23 @@ class Workspace:
         return _LOCKS[hash(name) % len(_LOCKS)]
 
     def replace(self, name: str, data: bytes) -> None:
-        """Give the file this content, all or nothing."""
+        """Give the file this content, all or nothing unless it has to be written in place."""
         path = os.path.normpath(os.path.join(self.root, self.resolve(name, write=True)))
         with self.lock(name), _naming(name):
             if os.path.isdir(path):
                 raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
             if os.path.lexists(path) and not os.path.isfile(path):
                 raise OSError(errno.EINVAL, "Not a regular file")
+            if os.path.isfile(path) and os.stat(path).st_nlink > 1:  # a new file would leave the other names behind
+                overwrite(path, data)
+                return
             try:
                 _replace_in_folder(path, data)
             except OSError as error:
                 # A sandbox that grants one file does not let it be replaced, or anything be made beside it.
                 if path not in self._writable or error.errno not in (errno.EROFS, errno.EACCES, errno.EBUSY):
                     raise
-                _overwrite(path, data)
+                overwrite(path, data)
 
     def _is_readable_file(self, link: str) -> bool:
         try:
@@ -212,20 +223,6 @@ def _is_installation(path: str, area: str) -> bool:
     prefixes = (os.path.realpath(prefix) for prefix in (sys.prefix, sys.base_prefix))
     held = [prefix for prefix in prefixes if prefix != area and _within(prefix, area)]
     return any(_within(path, folder) for folder in (_INSTALLATION, *held))
-
-
-def _folder_filter(pattern: str) -> Callable[[str], bool]:
-    """Whether a folder ("a/b/") can hold a match."""
-    reaches = []
-    for parts in globs.alternatives(pattern):
-        start = "".join(f"{part}/" for part in itertools.takewhile(globs.is_plain, parts))
-        is_deep = "**" in parts or not {"*", "?"} & {*parts[-1]}
-        reaches.append((start, sys.maxsize if is_deep else len(parts)))
-    if ("", sys.maxsize) in reaches:
-        return bool
-    return lambda folder: any(
-        start.startswith(folder) or (folder.startswith(start) and folder.count("/") < depth) for start, depth in reaches
-    )
 
 
 @contextlib.contextmanager
@@ -246,10 +243,3 @@ def _replace_in_folder(path: str, data: bytes) -> None:
         replace_file(folder, name, [data])
     finally:
         os.close(folder)
-
-
-def _overwrite(path: str, data: bytes) -> None:
-    with open(path, "r+b") as file:
-        file.write(data)
-        file.truncate()
-        os.fsync(file.fileno())

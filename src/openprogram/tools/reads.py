@@ -1,0 +1,125 @@
+"""Remembers what a run has read, so that a rewrite from an old read does not erase someone else's change."""
+
+from collections import ChainMap
+from collections.abc import Callable
+from contextvars import ContextVar, Token
+from dataclasses import dataclass, field, replace
+from weakref import WeakKeyDictionary, ref
+
+from openprogram.agentic_programming.records import other_writes
+from openprogram.agentic_programming.scope import current
+from openprogram.core.failures import blame
+from openprogram.core.protocol import Host
+from openprogram.errors import ToolError
+
+
+@dataclass(frozen=True)
+class Read:
+    """`is_current` takes the file's SHA-256, and tells whether the file is still as the reader knows it."""
+
+    record: int
+    is_current: Callable[[str], bool]
+    encoding: str | None = None
+    text_hash: int | None = None
+    other_writes: int = 0
+    changed_by_branch: bool = False
+
+
+@dataclass
+class _RunReads:
+    latest: dict[str, Read] = field(default_factory=dict)
+    by_agents: dict[tuple[int | None, str], Read] = field(default_factory=dict)
+    written: dict[str, str] = field(default_factory=dict)  # the SHA-256 that a file tool last gave each file
+
+
+@dataclass
+class _BranchReads:
+    run: ref[_RunReads]
+    reads: ChainMap[str, Read]
+    token: "Token[_BranchReads] | None" = None
+
+
+_runs: WeakKeyDictionary[Host, _RunReads] = WeakKeyDictionary()
+_branches: ContextVar[_BranchReads] = ContextVar("reads")
+
+
+def note_read(name: str, read: Read, *, by_agent: bool = False, is_start: bool = True) -> None:
+    """An agent that reads on in a file still knows its earlier parts only as they were."""
+    scope, run = current(), _run()
+    read = run.latest[name] = replace(read, other_writes=other_writes.get(scope.host, 0))
+    if not by_agent:
+        _branch()[name] = read
+    elif is_start or (scope.parent, name) not in run.by_agents:
+        run.by_agents[scope.parent, name] = read
+
+
+def last_read(name: str) -> Read | None:
+    """The caller's own last read of the file, or else the run's."""
+    return _agents_read(name) or _branch().get(name) or _run().latest.get(name)
+
+
+def check_rewrite(name: str, now: str, text: str | None) -> None:
+    """Raise ToolError if the file, whose SHA-256 is `now`, has changed since the caller read it.
+
+    A program that may have made the change itself, or that puts back the very text it read, only gets a warning.
+    """
+    read, host = last_read(name), current().host
+    if not read or not now or read.is_current(now):
+        return
+    restores = text is not None and hash(text) == read.text_hash
+    if _run().written.get(name) == now:
+        may_be_own = read.changed_by_branch
+    else:
+        may_be_own = other_writes.get(host, 0) > read.other_writes
+    if _agents_read(name) or not (restores or may_be_own):
+        error = ToolError(
+            f"{name} has changed since it was read, and writing it would erase that change. "
+            "Read it again first, or use edit_file"
+        )
+        blame(error, (read.record,))
+        raise error
+    if not (restores and read.changed_by_branch):
+        host.warn(
+            f"{name} changed after it was read, and was then replaced whole. Any change not in the new text is lost"
+        )
+
+
+def note_write(name: str, after: str, *, is_known: bool) -> None:
+    """If `is_known`, the caller knows all that the file now holds, as if it had read it."""
+    run, branch, read = _run(), _branch(), last_read(name)
+    run.written[name] = after
+    if read is None:
+        return
+    known = run.latest[name] = Read(read.record, after.__eq__, read.encoding, read.text_hash, read.other_writes)
+    is_agent = _agents_read(name) is not None
+    if is_agent and is_known:
+        run.by_agents[current().parent, name] = known
+    if name in branch:
+        branch[name] = known if is_known and not is_agent else replace(branch[name], changed_by_branch=True)
+
+
+def is_known_to_agent(name: str, now: str) -> bool:
+    read = _agents_read(name)
+    return read is not None and read.is_current(now)
+
+
+def _agents_read(name: str) -> Read | None:
+    return _run().by_agents.get((current().parent, name))
+
+
+def _run() -> _RunReads:
+    return _runs.setdefault(current().host, _RunReads())
+
+
+def _branch() -> ChainMap[str, Read]:
+    """A branch starts with the reads made before it, and its own stay with it."""
+    run, branch = _run(), _branches.get(None)
+    if branch is None or branch.token is None or branch.run() is not run:
+        branch = _BranchReads(ref(run), ChainMap())
+    else:
+        try:
+            _branches.reset(branch.token)
+        except (ValueError, RuntimeError):  # the token is of another context, so this is a new branch
+            branch = _BranchReads(branch.run, branch.reads.new_child())
+    branch.token = _branches.set(branch)
+    return branch.reads

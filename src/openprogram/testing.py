@@ -1,11 +1,13 @@
-"""A scripted model, for testing workflows without a real one."""
+"""Testing workflows without a real model: with a scripted one, or by replaying an exported run."""
 
 import contextlib
 import json
+import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +18,7 @@ from openprogram.core.values import encode, to_plain
 if TYPE_CHECKING:
     from openprogram.host.in_process import Runtime
 
-__all__ = ["ScriptedModel", "UnscriptedCall", "scripted", "tool_call"]
+__all__ = ["Replayed", "ScriptedModel", "UnscriptedCall", "replayed", "scripted", "tool_call"]
 
 
 class UnscriptedCall(AssertionError):
@@ -95,3 +97,41 @@ def scripted(
         stack.callback(stand_ins.reset, stand_ins.set(replaced))
         model.run = stack.enter_context(Runtime(**options))
         yield model
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """`result` is what the exported run returned, as plain data, and `run` is the Runtime of the `with` block."""
+
+    result: Any
+    run: "Runtime"
+
+
+@contextlib.contextmanager
+def replayed(file: str | os.PathLike[str], **options: Any) -> Iterator[Replayed]:
+    """Answer every model request and tool call in the block from a file that `openprogram export` wrote.
+
+    No model is asked and no tool runs. Raises AssertionError, with a diff, if the calls differ from the exported ones,
+    even if the workflow catches that error. `options` go to `Runtime`.
+    """
+    from openprogram.host import sessions
+    from openprogram.host.export import read_export
+    from openprogram.host.export_playback import Playback, PlaybackSession, describe
+
+    playback = Playback(read_export(file))
+    token = sessions.replacement.set(partial(PlaybackSession, playback))
+    try:
+        with scripted([], **options) as model:
+            yield Replayed(playback.export.result, model.run)
+    except Exception as error:
+        if not playback.drift or str(error) == playback.drift:
+            raise
+    finally:
+        sessions.replacement.reset(token)
+    if playback.drift:
+        raise AssertionError(playback.drift)
+    if playback.export.status == "completed" and (unused := playback.unused()):
+        raise AssertionError(
+            f"{len(unused)} of the exported calls were not made. If that is intended, export a new run. "
+            f"The first is:\n{describe(unused[0])}"
+        )

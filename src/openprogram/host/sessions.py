@@ -1,0 +1,34 @@
+"""Chooses the kind of session that serves an attempt."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from importlib.util import find_spec
+
+from openprogram.host.host_run import HostRun
+from openprogram.host.session import Session
+from openprogram.journal import Attempt
+
+replacement: ContextVar[Callable[[HostRun, Attempt], Session] | None] = ContextVar("session", default=None)
+"""Inside `replayed`, what makes every session."""
+
+
+def open_session(run: HostRun, attempt: Attempt) -> Session:
+    if make := replacement.get():
+        return make(run, attempt)
+    if _is_traced():
+        from openprogram.host.tracing import TracedSession
+
+        return TracedSession(run, attempt)
+    return Session(run, attempt)
+
+
+def _is_traced() -> bool:
+    """Whether an OpenTelemetry tracer provider is set. Without one, nothing is imported."""
+    is_named = "OTEL_PYTHON_TRACER_PROVIDER" in os.environ and find_spec("opentelemetry")
+    if not (is_named or "opentelemetry.trace" in sys.modules):
+        return False
+    from opentelemetry import trace
+
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)

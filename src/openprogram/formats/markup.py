@@ -1,7 +1,7 @@
 """The parsers of HTML and e-mail."""
 
 import email.policy
-from email.message import EmailMessage
+from email.message import MIMEPart
 
 from openprogram.formats.encodings import best_guess
 
@@ -32,7 +32,7 @@ def mail(data: bytes) -> str:
     return _message_text(email.message_from_bytes(data.removeprefix(b"\xef\xbb\xbf"), policy=email.policy.default))
 
 
-def _message_text(message: EmailMessage) -> str:
+def _message_text(message: MIMEPart) -> str:
     lines = [f"{name}: {message[name]}" for name in _HEADERS if message[name]]
     bodies: list[str] = []
     attachments: list[str] = []
@@ -42,7 +42,7 @@ def _message_text(message: EmailMessage) -> str:
     return "\n\n".join(filter(None, ["\n".join(lines), *bodies])).replace("\r\n", "\n")
 
 
-def _collect(part: EmailMessage, bodies: list[str], attachments: list[str]) -> None:
+def _collect(part: MIMEPart, bodies: list[str], attachments: list[str]) -> None:
     kind, name = part.get_content_type(), part.get_filename()
     if kind == "multipart/encrypted":
         raise ValueError("it is encrypted. Save a decrypted copy")
@@ -64,7 +64,7 @@ def _collect(part: EmailMessage, bodies: list[str], attachments: list[str]) -> N
         bodies.append((html_text(_body(part)) if kind == "text/html" else _body(part)).strip())
 
 
-def _body(part: EmailMessage) -> str:
+def _body(part: MIMEPart) -> str:
     data = part.get_payload(decode=True)
     assert isinstance(data, bytes)
     try:

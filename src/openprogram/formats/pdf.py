@@ -2,6 +2,7 @@
 
 import base64
 import io
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pypdfium2
@@ -25,13 +26,20 @@ def pages(data: bytes) -> tuple[list[str], list[int]]:
 
 def markdown(data: bytes) -> str:
     """The text with its headings and tables. "" if a page is scanned, which anydoc would silently leave out."""
-    import anydoc
-
-    with _open(data) as document:
+    with _open(data) as document, ThreadPoolExecutor(1) as beside:
+        converted = beside.submit(_converted, data)  # both libraries release the interpreter's lock
+        if len(document) == 1 and len(converted.result()) > _STAMP_CHARACTERS:
+            return converted.result()
         for page in document:
             if not _is_plain(page) and _is_scanned(page, _text(page)):
                 return ""
             page.close()
+        return converted.result()
+
+
+def _converted(data: bytes) -> str:
+    import anydoc
+
     try:
         return anydoc.to_markdown_bytes(data, "pdf", ocr="reject")
     except anydoc.ConvertError:

@@ -26,7 +26,7 @@ def http_request(
 ) -> Response:
     """Send an HTTP request, with `json` as its body. An error status is a result, not an error.
 
-    `key` identifies a POST or PATCH, such as by an order's number, so that it is not sent again if its body changes.
+    `key` identifies a request that changes something, so that it is not sent again if only its body differs.
     """
     arguments = {"method": method, "url": url, "headers": headers, "json": json}
     if key is not None:

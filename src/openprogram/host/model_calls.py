@@ -41,13 +41,23 @@ class ModelCalls:
             raise ModelError(str(error)) from None
 
     def ask(self, place: Place, request: ModelRequest) -> Ticket:
+        call, provider = self._call(place, request)
+        return self._with_warnings(self._recorder.replay(call) or self._send(call, provider, request))
+
+    def recorded(self, place: Place, request: ModelRequest) -> Ticket | None:
+        ticket = self._recorder.replay(self._call(place, request)[0])
+        return ticket and self._with_warnings(ticket)
+
+    def _call(self, place: Place, request: ModelRequest) -> tuple[Call, Provider]:
         provider = self.provider(request.model, request.role)
         info = provider.info
         key = digest(replace(request, model=info.name + info.variant))
         call = Call("model", info.name, place, _new_messages(request), key=key)
         if rejected := self._answered.pop(place.parent, None):  # an `llm` or `agent` asks again only if it must
             self._run.emit("reset", call=rejected)
-        ticket = self._recorder.replay(call) or self._send(call, provider, request)
+        return call, provider
+
+    def _with_warnings(self, ticket: Ticket) -> Ticket:
         if ticket.outcome and ticket.outcome.value:
             for warning in ticket.outcome.value.get("warnings", ()):
                 self._run.warn(warning)

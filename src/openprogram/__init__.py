@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         tool,
         validate_and_retry,
     )
-    from openprogram.host.api import get_run, list_runs, remove_run, rerun, resume, run
+    from openprogram.host.api import amend, get_run, list_runs, remove_run, rerun, resume, run
     from openprogram.host.events import Event
     from openprogram.host.in_process import Runtime
     from openprogram.journal import Run, Usage
@@ -36,6 +36,7 @@ __all__ = [
     "Usage",
     "agent",
     "agentic_function",
+    "amend",
     "ask_user",
     "conditional",
     "for_each",
@@ -61,7 +62,7 @@ _HOMES = {
     "Run": "journal",
     "Runtime": "host.in_process",
     "Usage": "journal",
-    **dict.fromkeys(("run", "resume", "rerun", "list_runs", "get_run", "remove_run"), "host.api"),
+    **dict.fromkeys(("run", "resume", "rerun", "amend", "list_runs", "get_run", "remove_run"), "host.api"),
     "scripted": "testing",
 }
 

@@ -11,7 +11,11 @@ from openprogram.cli.output import print_refusal
 from openprogram.errors import JournalError, OpenProgramError
 
 _COMMANDS = {
-    "Running": {"do": "planning:do", "run": "running:run", "resume": "running:resume", "rerun": "running:rerun"},
+    "Running": {
+        "do": "planning:do",
+        "amend": "planning:amend",
+        **{name: f"running:{name}" for name in ("run", "resume", "rerun")},
+    },
     "Runs": {
         "runs": "stored:runs",
         "show": "stored:show",

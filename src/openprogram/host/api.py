@@ -52,6 +52,17 @@ def rerun(
     return _go_on("rerun", run_id, code, {**options, "rerun": True}, arguments=arguments, latest=latest)
 
 
+def amend(run_id: str, instruction: str, *, plan_only: bool = False, **options: Any) -> "Run":
+    """Have the Planner edit a run's draft and run it, as `openprogram amend` does. The options are those of `run`."""
+    _refuse_in_a_workflow("amend")
+    from openprogram.cluster import keeps
+    from openprogram.host.amending import prepare_amend
+
+    options.setdefault("cluster", keeps(get_run(run_id)))
+    prepare = partial(prepare_amend, run_id=run_id, instruction=instruction, plan_only=plan_only)
+    return execute("amend", prepare, options)
+
+
 def list_runs(*, status: str | None = None, before: date | timedelta | str | float | None = None) -> "list[Run]":
     """The stored runs, newest first and without their results. `before` selects those that last changed before then."""
     _refuse_in_a_workflow("list_runs")

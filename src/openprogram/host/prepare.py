@@ -95,7 +95,7 @@ def prepare_resume(
         if latest and bundle is None:
             raise Refused(f"Run {run_id} uses no package, so --latest has nothing to bring up to date")
         require_something_to_sample(given.get("sample"), draft, bundle)
-        run.warnings = new_permission_warnings(run.settings, settings)
+        run.warnings = new_permission_warnings(run.settings, settings) if latest_executed(attempts) else []
         run.warnings += bundle.warnings if bundle and latest else []
         if code is None and target.kind == "file" and _has_changed(target.name, attempts):
             run.warnings.append(f"{target.name} has changed, but the stored code runs. Pass it with --code to use it")

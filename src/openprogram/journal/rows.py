@@ -120,7 +120,7 @@ class Attempt:
     """One try at a run. `fingerprint` names the program once it has started to run: a change of it is an edit.
 
     `planned` says that the Planner wrote `code` in this attempt, and `revise` that it is to rewrite it in the next.
-    `permissions` are those that its plan needs. `amend` adds an attempt with a `follow_up`, its own `plan_only`, and
+    `permissions` and `warnings` are its plan's. `amend` adds an attempt with a `follow_up`, its own `plan_only`, and
     the run's `earlier_result`.
 
     Its calls come `after` that position of the clock. It `diverged` if it found its inputs changed. That, a `rerun`
@@ -136,6 +136,7 @@ class Attempt:
     ended: float | None = None
     error: ErrorInfo | None = None
     permissions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     follow_up: str = ""
     plan_only: bool = False
     earlier_result: Any = None

@@ -22,6 +22,7 @@ _COMMANDS = {
         "cancel": "stored:cancel",
         "diff": "changes:diff",
         "undo": "changes:undo",
+        "export": "export:export",
         "prune": "running:prune",
         "rm": "stored:rm",
     },

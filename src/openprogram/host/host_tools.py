@@ -147,7 +147,8 @@ class HostTools:
 
         grants = self._run.settings.grants
         http.check("GET", load(str, url), grants)
-        return PreparedCall(lambda: http.fetch_url(url, grants, self._run.latch.aborted), "read", {"url": url})
+        work = partial(http.fetch_url, url, grants, self._run.latch.aborted, self._run.warn)
+        return PreparedCall(work, "read", {"url": url})
 
     def _http_request(
         self, method: str, url: str, headers: dict[str, str] | None, json: Any, key: Any = None

@@ -52,14 +52,14 @@ class Rewind:
 
 
 def discardable(journal: Journal, run_id: str, blamed: Iterable[int]) -> list[int]:
-    """Those of the blamed records that may be asked again: failures, and replies that could not be used."""
+    """Those of the blamed records that may be asked again: failures, unusable replies, and outdated reads."""
     found = []
     for record in blamed:
         try:
             call = journal.call(run_id, record)
         except Refused:  # the list comes from the worker
             continue
-        if call.state == "failed" or call.kind == "model":
+        if call.state == "failed" or call.kind == "model" or call.effect == "read":
             found.append(record)
     return found
 

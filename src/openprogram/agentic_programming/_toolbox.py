@@ -115,7 +115,7 @@ def _defaults() -> list[_Entry]:
 
 
 def _named(tool: Callable[..., Any] | str) -> _Entry:
-    from openprogram.tools.for_models import FOR_MODELS
+    from openprogram.tools.for_models import FOR_MODELS, as_of_this_run
 
     if isinstance(tool, str):
         name = tool
@@ -133,7 +133,8 @@ def _named(tool: Callable[..., Any] | str) -> _Entry:
         raise ValueError(f"{tool.__name__} is marked as_tool=False")
     if mark_of(tool) is None:
         return _local(recorded(tool))  # unrecorded, it would run again on every resume
-    return _local(FOR_MODELS.get(tool.__name__, tool) if tool.__module__.startswith("openprogram.") else tool)
+    is_built_in = tool.__module__.startswith("openprogram.")
+    return _local(as_of_this_run(FOR_MODELS.get(tool.__name__, tool)) if is_built_in else tool)
 
 
 def _remote(spec: ToolSpec) -> _Entry:

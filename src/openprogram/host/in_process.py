@@ -28,6 +28,7 @@ from openprogram.host.model_pool import ModelPool
 from openprogram.host.resuming import new_permission_warnings, resumed_settings
 from openprogram.host.rewind import Rewind, rewind
 from openprogram.host.session import Session
+from openprogram.host.sessions import open_session
 from openprogram.host.terminal import terminal_asker
 from openprogram.journal import Attempt, Run, Target, Usage, open_journal
 from openprogram.models import Provider
@@ -209,7 +210,7 @@ class Runtime:
         number = len(journal.attempts(run.id)) + 1 if known else 1
         attempt = Attempt(number, fingerprint=digest(linecache.getlines(self._opener)))
         run.emit("attempt", str(attempt.number))
-        return Session(run, attempt)
+        return open_session(run, attempt)
 
     def _close(self, session: Session, error: BaseException | None) -> None:
         if _is_interruption(error):

@@ -20,6 +20,7 @@ from openprogram.errors import ModelError, ProviderUnavailable, Refused, Stop
 from openprogram.host.host_run import HostRun
 from openprogram.host.limits import Latch, spent_budget, start_thread
 from openprogram.host.recorder import OpenCall, Recorder
+from openprogram.host.records import with_extra
 from openprogram.journal import StoredCall
 from openprogram.journal.views import CallInfo, call_info
 from openprogram.models import Control, Provider
@@ -52,7 +53,7 @@ class ModelCalls:
         provider = self.provider(request.model, request.role)
         info = provider.info
         key = digest(replace(request, model=info.name + info.variant))
-        call = Call("model", info.name, place, _new_messages(request), key=key)
+        call = Call("model", info.name, place, new_messages(request), key=key)
         if rejected := self._answered.pop(place.parent, None):  # an `llm` or `agent` asks again only if it must
             self._run.emit("reset", call=rejected)
         return call, provider
@@ -108,7 +109,10 @@ class ModelCalls:
             recorder.admit(call.place)
             run.claim.run.usage.model_requests += 1
             recorder.usage_changed = True
-            return recorder.open(call, store=True)
+            node = recorder.open(call, store=True)
+            if provider.info.variant:  # an export needs it to work out the key again
+                with_extra(node.row, variant=provider.info.variant)
+            return node
 
     def _charge(self, row: StoredCall, reply: Reply) -> None:
         row.input_tokens, row.output_tokens, row.cost = reply.input_tokens, reply.output_tokens, reply.cost
@@ -165,7 +169,7 @@ def _whole(reply: Reply, model: str) -> Reply:
     return reply
 
 
-def _new_messages(request: ModelRequest) -> list[dict[str, Any]]:
+def new_messages(request: ModelRequest) -> list[dict[str, Any]]:
     """The messages since the model last spoke. Earlier turns have the rest, so a history is stored once."""
     messages = request.messages
     start = next((index + 1 for index in reversed(range(len(messages))) if messages[index].role == "assistant"), 0)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, get_args, overload
 
 from openprogram.agentic_programming._arguments import require_plain_function
-from openprogram.agentic_programming._identity import Identity
+from openprogram.agentic_programming._identity import Identity, named
 from openprogram.agentic_programming.awaiting import async_if
 from openprogram.agentic_programming.bridge import resolve
 from openprogram.agentic_programming.records import as_tool, perform, record
@@ -45,20 +45,22 @@ def tool(
     if function is None:
         return functools.partial(tool, effect=effect, key=key, approve=approve)
     require_plain_function("tool", function)
+    function = named(function)
     identity, result = Identity(function, effect, key), _Result(function)
 
     @as_tool
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        request = identity.request(args, kwargs)
-        if approve and perform("approve", {"tool": function.__name__, "arguments": request.shown}) != "yes":
+        shown, call_key, other_keys, changes = identity.request(args, kwargs)
+        if approve and perform("approve", {"tool": function.__name__, "arguments": shown}) != "yes":
             raise PermissionDenied(f"A person declined this call of {function.__name__}, so it did not run")
-        return record(
-            function.__name__, request.shown, request.key, effect,
-            lambda: result.checked(resolve(function(*args, **kwargs))),
-            rebuild=result.rebuild, read_correction=result.corrected,
-            other_keys=request.other_keys, keyed=key is not None,
-        )  # fmt: skip
+        with changes:
+            return record(
+                function.__name__, shown, call_key, effect,
+                lambda: changes.run(lambda: result.checked(resolve(function(*args, **kwargs)))),
+                rebuild=lambda stored: result.rebuild(changes.restore(stored)),
+                other_keys=other_keys, keyed=key is not None,
+            )  # fmt: skip
 
     return async_if(function, call)
 

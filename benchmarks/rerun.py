@@ -1,0 +1,134 @@
+"""What a rerun costs over many files with one model call each, beside CocoIndex with a memoised function.
+
+uv run --with cocoindex python benchmarks/rerun.py
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import resource
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from support.provider import MockProvider
+
+DRAFT = """
+def workflow():
+    return len(for_each(list_files(), lambda path: llm("Summarise: " + read_file(path))))
+"""
+
+COCOINDEX = """
+import json, os, pathlib, urllib.request
+import cocoindex as coco
+from cocoindex.connectors import localfs
+
+@coco.fn(memo=True)
+async def summarise(file):
+    body = {"model": "mock", "messages": [{"role": "user", "content": "Summarise: " + await file.read_text()}]}
+    headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"], "Content-Type": "application/json"}
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    with urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)) as reply:
+        return json.load(reply)["choices"][0]["message"]["content"]
+
+@coco.fn
+async def main(source):
+    await coco.mount_each(summarise, localfs.walk_dir(source).items())
+
+coco.App(coco.AppConfig(name="benchmark"), main, source=pathlib.Path("files")).update_blocking()
+"""
+
+
+class Bench:
+    def __init__(self, folder, mock, count):
+        self.folder, self.mock, self.count, self.day = folder, mock, count, 0
+        (folder / "files").mkdir(parents=True)
+        for number in range(count):
+            self.write(f"{number:06}")
+        (folder / "draft.py").write_text(DRAFT)
+        (folder / "peer.py").write_text(COCOINDEX)
+        self.env = os.environ | mock.env | {"OPENPROGRAM_HOME": str(folder / "home")}
+        self.env |= {"COCOINDEX_DISABLE_USAGE_TRACKING": "1", "COCOINDEX_DB": str(folder / "peer.db")}
+        self.ours("run", "draft.py", "--id", "r", "--workspace", "files", "--max-calls", str(2 * count))
+
+    def write(self, name):
+        (self.folder / "files" / name).write_text(f"Note {name} of day {self.day}. " + "Some words. " * 40)
+
+    def change(self):
+        """A third each of 1% of the files is changed, added and renamed. Returns how many prompts are new."""
+        self.day += 1
+        share = max(1, self.count // 300)
+        names = sorted(os.listdir(self.folder / "files"))[:: self.count // (2 * share)]
+        for old, renamed in zip(names[:share], names[share:], strict=False):
+            self.write(old), self.write(f"{old}+{self.day}")
+            (self.folder / "files" / renamed).rename(self.folder / "files" / f"{self.day}-{renamed}"[:40])
+        return 2 * share
+
+    def measure(self, *arguments):
+        """Wall seconds, CPU seconds and model requests of a whole process."""
+        self.mock.requests.clear()
+        wall, cpu = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        with tempfile.TemporaryFile() as log:
+            command = [sys.executable, *arguments]
+            subprocess.run(command, cwd=self.folder, env=self.env, check=True, stdout=log, stderr=log)
+        cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu
+        return {"wall": time.perf_counter() - wall, "cpu": cpu, "requests": len(self.mock.requests)}
+
+    def ours(self, *arguments):
+        return self.measure("-m", "openprogram", *arguments)
+
+    def journal_bytes(self):
+        with contextlib.closing(sqlite3.connect(self.folder / "home/journal.db")) as journal:
+            return journal.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0]
+
+
+def median(rounds):
+    return {key: round(statistics.median(one[key] for one in rounds), 2) for key in rounds[0]}
+
+
+def beside_cocoindex(bench, rounds):
+    bench.measure("peer.py")
+    pairs = [(bench.ours("rerun", "r"), bench.measure("peer.py")) for _ in range(rounds)]
+    ours, peer = (median(side) for side in zip(*pairs, strict=True))
+    print(f"nothing changed: ours {json.dumps(ours)}, CocoIndex {json.dumps(peer)}")
+    print(f"ours / CocoIndex: wall {ours['wall'] / peer['wall']:.2f}, CPU {ours['cpu'] / peer['cpu']:.2f}")
+    new = bench.change()
+    paid = bench.ours("rerun", "r")["requests"], bench.measure("peer.py")["requests"]
+    print(f"1% changed, added or renamed: {new} new prompts; we paid for {paid[0]}, and CocoIndex for {paid[1]}")
+
+
+def long_history(bench, reruns):
+    """One file changes before each rerun. Five reruns are taken together at each end, to even out noise."""
+    days = []
+    for day in range(reruns + 4):
+        bench.day, size = day + 1, bench.journal_bytes()
+        bench.write(f"{day % bench.count:06}")
+        days.append(bench.ours("rerun", "r") | {"growth": bench.journal_bytes() - size})
+    early, late = median(days[1:6]), median(days[-5:])
+    ratios = ", ".join(f"{key} {late[key] / early[key]:.2f}" for key in ("wall", "cpu", "growth"))
+    print(f"rerun {reruns} / rerun 2, over {bench.count} files: {ratios}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--files", type=int, default=10_000, help="0 leaves out the comparison")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--reruns", type=int, default=100, help="0 leaves out the long history")
+    parser.add_argument("--history-files", type=int, default=10_000)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, MockProvider(lambda request: request.prompt[:60]) as mock:
+        if options.files:
+            beside_cocoindex(Bench(Path(folder, "peer"), mock, options.files), options.rounds)
+        if options.reruns:
+            long_history(Bench(Path(folder, "history"), mock, options.history_files), options.reruns)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,7 @@
-"""A fingerprint of a tool's source and of the module-level definitions that it names, less comments and layout."""
+"""A fingerprint of a tool's source and of the module-level definitions that it names, less comments and layout.
+
+Stored runs have keys made from it, so it must not change. What it leaves out is traced in `_identity/closure.py`.
+"""
 
 import ast
 import functools
@@ -42,6 +45,8 @@ def _parts(function: Any, lines: list[str], seen: set[int]) -> Iterator[str]:
     seen.add(id(function))
     bindings, definitions = _index("".join(lines))
     own = definitions.get((function.__code__.co_firstlineno, function.__code__.co_name))
+    if isinstance(own, ast.AsyncFunctionDef) and len(seen) > 1:  # stored keys know an async helper by its bytecode
+        own = None
     yield _spelled(own) if own else _compiled(function.__code__)
     waiting = _names(own) if own else _code_names(function.__code__)
     names = set(waiting)
@@ -77,7 +82,7 @@ def _elsewhere(name: str, value: Any, names: set[str], seen: set[int]) -> Iterat
     elif isinstance(value, ModuleType | type | FunctionType) and id(value) not in seen:
         value = inspect.unwrap(value) if isinstance(value, FunctionType) else value
         yield f"{name} is {value.__name__}"
-        if not _is_authors(value):
+        if not _has_authors_file(value):
             return
         if isinstance(value, FunctionType):
             yield from _parts(value, _lines_of(value), seen)
@@ -88,13 +93,42 @@ def _elsewhere(name: str, value: Any, names: set[str], seen: set[int]) -> Iterat
                 yield from _elsewhere(member, getattr(inner, "__func__", inner), names, seen)
 
 
-def _is_authors(value: Any) -> bool:
+def _has_authors_file(value: Any) -> bool:
     try:
-        file = inspect.getfile(value)
+        return not _is_installed(inspect.getfile(value))
     except (TypeError, OSError):
         return False
-    installed = (OWN_FOLDER, sysconfig.get_path("stdlib"), "<frozen ")
-    return not file.startswith(installed) and "-packages" not in file
+
+
+def is_authors(value: Any) -> bool:
+    """Whether a function, class or module is the author's own, and no library's."""
+    try:
+        return is_authors_file(inspect.getfile(value))
+    except (TypeError, OSError):  # built in, or a class in a notebook
+        return getattr(value, "__module__", None) == "__main__"
+
+
+def is_authors_file(file: str) -> bool:
+    return not _is_installed(file) and "/cache/dependencies/" not in file
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_installed(file: str) -> bool:
+    return file.startswith((OWN_FOLDER, sysconfig.get_path("stdlib"), "<frozen ")) or "-packages" in file
+
+
+def definition(value: Any) -> str:
+    """A hash of the author's function alone, without what it names. Anything else is known by its name."""
+    if isinstance(value, FunctionType) and is_authors(value):
+        return _definition(value.__code__, value.__code__.co_filename)
+    return str(getattr(value, "__qualname__", type(value).__name__))
+
+
+@functools.lru_cache(maxsize=4096)
+def _definition(code: CodeType, file: str) -> str:
+    linecache.checkcache(file)
+    own = _index("".join(linecache.getlines(file)))[1].get((code.co_firstlineno, code.co_name))
+    return digest(_spelled(own) if own else _compiled(code))
 
 
 @functools.lru_cache(maxsize=32)
@@ -108,7 +142,7 @@ def _index(text: str) -> tuple[dict[str, list[ast.stmt]], dict[tuple[int, str], 
     for statement in _top_level(module.body):
         for name in _bound_by(statement):
             bindings.setdefault(name, []).append(statement)
-    functions = [node for node in ast.walk(module) if isinstance(node, ast.FunctionDef)]
+    functions = [node for node in ast.walk(module) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
     return bindings, {
         (min([node.lineno, *(line.lineno for line in node.decorator_list)]), node.name): node for node in functions
     }

@@ -12,6 +12,7 @@ from enum import Enum
 from pathlib import PurePath
 from typing import Any
 
+from openprogram.core.value_details import details_of, with_details
 from openprogram.core.wire import dumps
 from openprogram.errors import UnstorableValue
 
@@ -32,6 +33,13 @@ _LEAVES: dict[str, Callable[[Any], Any]] = {
 }
 
 
+@dataclasses.dataclass(slots=True)
+class Encoded:
+    """Data that is already encoded, which `encode` hands on as it is."""
+
+    data: Any
+
+
 def class_name(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
 
@@ -47,8 +55,11 @@ def find_class(name: str) -> type | None:
     return found if isinstance(found, type) else None
 
 
-def encode(value: Any, depth: int = 0) -> Any:
-    """Raises UnstorableValue for a value that is not data."""
+def encode(value: Any, depth: int = 0, whole: bool = False) -> Any:
+    """Raises UnstorableValue for a value that is not data.
+
+    A subclass of a built-in type becomes that type, and an object loses all but its fields, unless it must be `whole`.
+    """
     kind = type(value)
     if value is None or kind is str or kind is bool:
         return value
@@ -60,16 +71,36 @@ def encode(value: Any, depth: int = 0) -> Any:
         raise UnstorableValue(f"a value that contains itself, or nests over {MAX_DEPTH} deep, cannot be recorded")
     depth += 1
     if kind is list:
-        return [encode(item, depth) for item in value]
+        return [encode(item, depth, whole) for item in value]
     if kind is dict and "$" not in value and all(type(key) is str for key in value):
-        return {key: encode(item, depth) for key, item in value.items()}
+        return {key: encode(item, depth, whole) for key, item in value.items()}
+    if kind is Encoded:
+        return value.data
+    data = _encode_other(value, depth, whole)
+    return _with_details(data, value, depth) if whole else data
+
+
+def _with_details(data: Any, value: Any, depth: int) -> Any:
+    details = details_of(value)
+    classes = {name: class_name(kind) for name in ("class", "factory") if (kind := details.get(name))}
+    try:
+        stored = encode({name: item for name, item in details.items() if name not in classes}, depth, True)
+    except UnstorableValue as error:
+        if isinstance(value, str | int | float):  # such as a parser's text, which points back into its document
+            return data
+        raise UnstorableValue(f"a {type(value).__name__} cannot be recorded with all its attributes: {error}") from None
+    return {"$": "detailed", "v": data, "details": stored, "classes": classes} if details else data
+
+
+def _encode_other(value: Any, depth: int, whole: bool) -> Any:
+    kind = type(value)
     if _SEQUENCES.get(kind.__name__) is kind:
-        items = [encode(item, depth) for item in value]
+        items = [encode(item, depth, whole) for item in value]
         return {"$": kind.__name__, "v": sorted(items, key=dumps) if isinstance(value, set | frozenset) else items}
     if isinstance(value, dict):
         tag = kind.__name__ if _MAPPINGS.get(kind.__name__) is kind else "dict"
-        return {"$": tag, "v": [[encode(key, depth), encode(item, depth)] for key, item in value.items()]}
-    return _encode_leaf(value) or _encode_object(value, depth)
+        return {"$": tag, "v": [[encode(key, depth, whole), encode(item, depth, whole)] for key, item in value.items()]}
+    return _encode_leaf(value) or _encode_object(value, depth, whole)
 
 
 def _encode_leaf(value: Any) -> dict[str, Any] | None:
@@ -88,21 +119,21 @@ def _encode_leaf(value: Any) -> dict[str, Any] | None:
     return None
 
 
-def _encode_object(value: Any, depth: int) -> Any:
+def _encode_object(value: Any, depth: int, whole: bool) -> Any:
     kind = type(value)
     if isinstance(value, Enum):
-        return {"$": "enum", "class": class_name(kind), "v": encode(value.value, depth)}
+        return {"$": "enum", "class": class_name(kind), "v": encode(value.value, depth, whole)}
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return {"$": "object", "class": class_name(kind), "v": encode(dict(value._asdict()), depth)}
     if dataclasses.is_dataclass(kind):
         state = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
-        return {"$": "object", "class": class_name(kind), "v": encode(state, depth)}
+        return {"$": "object", "class": class_name(kind), "v": encode(state, depth, whole)}
     if hasattr(kind, "__pydantic_fields__"):
-        private = {"private": encode(value.__pydantic_private__, depth)} if value.__pydantic_private__ else {}
-        return {"$": "object", "class": class_name(kind), "v": encode(dict(value), depth), **private}
+        private = {"private": encode(value.__pydantic_private__, depth, whole)} if value.__pydantic_private__ else {}
+        return {"$": "object", "class": class_name(kind), "v": encode(dict(value), depth, whole), **private}
     for base in _PLAIN_BASES:
         if isinstance(value, base):
-            return encode(base(value), depth)
+            return encode(base(value), depth, whole)
     if kind.__module__.startswith("pydantic") and kind.__name__.endswith(("Url", "Dsn", "Email")):
         return {"$": "text", "class": class_name(kind), "v": str(value)}
     if class_name(kind) == "re:Pattern":
@@ -124,21 +155,29 @@ def decode(data: Any, missing: list[str] | None = None) -> Any:
     if "zone" in data:
         from zoneinfo import ZoneInfo
 
-        return _LEAVES[tag](inner).astimezone(ZoneInfo(data["zone"])) if tag == "datetime" else _LEAVES[tag](inner)
+        value, zone = _LEAVES[tag](inner), ZoneInfo(data["zone"])
+        return value.astimezone(zone) if tag == "datetime" else value.replace(tzinfo=zone)
+    if tag == "noted":  # a tool's result, beside a note of what the tool changed in memory
+        return inner
     if tag in _LEAVES:
         return _LEAVES[tag](inner)
     if tag == "pattern":
         return re.compile(inner, data["flags"])
     try:
+        if tag == "detailed":
+            classes = {name: find_class(path) for name, path in data["classes"].items()}
+            if None in classes.values():
+                raise TypeError(classes)
+            return with_details(inner, decode(data["details"], missing) | classes)
         if tag in _SEQUENCES:
             return _SEQUENCES[tag](inner)
         if tag in _MAPPINGS:
             return _MAPPINGS[tag](dict(inner))
         kind: Any = find_class(data["class"])
         return _rebuild(kind, inner, decode(data.get("private"))) if tag == "object" else kind(inner)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, AttributeError):
         if missing is not None:
-            missing.append(data.get("class") or tag)
+            missing.append(data.get("class") or next(iter(data.get("classes", {}).values()), tag))
         return inner
 
 

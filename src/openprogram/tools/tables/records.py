@@ -20,7 +20,7 @@ def tables(name: str, text: str) -> list[Table]:
     if text.count(",") > MAX_CELLS:
         check_size(name, text.count(","), 1)
     values = _parse(name, fenced[1] if (fenced := _FENCE.fullmatch(text)) else text)
-    top = values[0] if len(values) == 1 else values
+    top: Any = values[0] if len(values) == 1 else values
     if len(values) == 1 and name.lower().endswith((".jsonl", ".ndjson")) and isinstance(top, dict):
         top = values
     found = list(_lists(top, "")) if isinstance(top, dict) else [("", top)]
@@ -75,7 +75,7 @@ def _too_deep(name: str) -> ToolError:
 
 def _lists(value: dict[str, Any], path: str) -> Iterator[tuple[str, list[Any]]]:
     if _is_split(value):
-        yield path.rstrip("."), [value["columns"], *value.get("data", value.get("rows"))]
+        yield path.rstrip("."), [value["columns"], *value["data" if "data" in value else "rows"]]
         return
     for key, item in value.items():
         if isinstance(item, dict):

@@ -58,7 +58,7 @@ def as_text(suffix: str, table: Table) -> str:
     columns = [[_guarded(cell) for cell in (name, *column)] for name, column in table.columns.items()]
     # Quotes keep a reader that tries other separators from splitting a cell, and so from finding a formula in it.
     has_separators = any(type(cell) is str and re.search(r"[;|\t\r]", cell) for column in columns for cell in column)
-    quoting = csv.QUOTE_NONNUMERIC if has_separators else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONNUMERIC if has_separators else csv.QUOTE_MINIMAL
     writer = csv.writer(text, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n", quoting=quoting)
     writer.writerows(zip(*columns, strict=True))
     return text.getvalue()

@@ -80,7 +80,8 @@ def real_scene(source: str, task: str, settings: Settings, solved: Solved | None
     on_disk = _named_files((solved.settings if solved else settings).workspace, f"{task} {source}")
     # What the run read counts, since it may have changed the file since. But it read a document only as text.
     documents = {path: content for path, content in on_disk.items() if _NOT_TEXT.search(content)}
-    return replace(scene, arguments={"task": task, **scene.arguments}, files=on_disk | scene.files | documents)
+    files = on_disk | scene.files | documents
+    return replace(scene, arguments={"task": task, **scene.arguments}, files=files, is_private=True)
 
 
 def _named_files(folder: str, text: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Write a package's tests by running it against a stand-in model."""
 
 import ast
+import contextlib
 import copy
 import pprint
 import zlib
@@ -24,12 +25,16 @@ _STAMP = b"# Generated. `openprogram revise` writes this file anew, unless you h
 
 @dataclass(frozen=True)
 class Scene:
-    """The data that a workflow is run on, with `replies` by prompt and `returns` by tool. All else is made up."""
+    """The data that a workflow is run on, with `replies` by prompt and `returns` by tool. All else is made up.
+
+    A scene that `is_private` holds the user's own data.
+    """
 
     arguments: dict[str, Any] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     replies: dict[str, Any] = field(default_factory=dict)
     returns: dict[str, Any] = field(default_factory=dict)
+    is_private: bool = False
 
 
 def tested(
@@ -42,7 +47,7 @@ def tested(
 ) -> tuple[Snapshot, Report]:
     """The package with fresh generated tests beside any others, and whether the whole is fit to commit.
 
-    The scenes after the first hold the user's data, which enters a test only `with_data`. Code that fits no scene
+    The first scene that works is used, but a private one enters a test only `with_data`. Code that fits no scene
     passes only if it has other tests, or `may_be_unplayable` because it is known to have worked.
     """
     name = snapshot.name
@@ -57,10 +62,10 @@ def tested(
     text, error, warnings = "", str(played.get("error", "")), []
     if raised := played.get("raises"):
         warnings.append(f"{name} raises {raised} when every judgment is NO.")
-    if "cases" in played and (with_data or not played["scene"]):
+    if "cases" in played and (with_data or not scenes[played["scene"]].is_private):
         scene = replace(scenes[played["scene"]], files=played["files"], returns=played["returns"])
         text = _test_file(name, scene, played["other_reply"], _test_methods(played["cases"]))
-        if played["scene"]:
+        if scene.is_private:
             warnings.append(f"{path} holds your own files or replies. Read it before you share the package.")
     elif any(is_test(other) and "/test" in other and other.endswith(".py") for other in kept):
         warnings.append(f"No tests were generated, since {name} fails on made-up data: {_last_line(error)}")
@@ -81,6 +86,18 @@ def tested(
 
 def has_only_entry_test(snapshot: Snapshot) -> bool:
     return any(is_generated(content) and b"class EntryTest" in content for content in snapshot.files.values())
+
+
+def tested_scene(snapshot: Snapshot) -> Scene:
+    """The data in the package's generated tests, which a revision is likely to work on too."""
+    values: dict[str, Any] = {}
+    for path, content in snapshot.files.items():
+        for node in ast.walk(parse(content, path)) if is_generated(content) else ():
+            match node:
+                case ast.Assign([ast.Name("arguments" | "FILES" | "REPLIES" | "RETURNS" as name)], ast.Dict() as data):
+                    with contextlib.suppress(ValueError):
+                        values.setdefault(name.lower(), ast.literal_eval(data))
+    return Scene(**values)
 
 
 def _play(snapshot: Snapshot, path: str, scenes: list[Scene], settings: Settings) -> dict[str, Any]:

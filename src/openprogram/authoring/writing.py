@@ -11,7 +11,7 @@ from openprogram.authoring import scaffold
 from openprogram.authoring.lifecycle import Report
 from openprogram.authoring.planning import Candidate, ask_planner, built, planner_edits_code
 from openprogram.authoring.recorded import Solved, read_solved, real_scene
-from openprogram.authoring.rehearsal import MAIN_TESTS, Scene, has_only_entry_test, is_generated, tested
+from openprogram.authoring.rehearsal import MAIN_TESTS, Scene, has_only_entry_test, is_generated, tested, tested_scene
 from openprogram.authoring.requests import dependencies_used, permissions_used
 from openprogram.authoring.wrapping import as_module, find_function, first_task_of
 from openprogram.core.grants import Grants
@@ -98,7 +98,7 @@ def revise_package(name: str, request: str, given: Mapping[str, Any], on_event: 
         snapshot = _revised(head, plan, settings)
         if snapshot.files["workflow.py"].split() == source.split():
             return None, Report(name, ["The Planner's workflow.py is the same as before."])
-        return tested(snapshot, [Scene()], settings, may_be_unplayable=has_only_entry_test(head))
+        return tested(snapshot, [tested_scene(head), Scene()], settings, may_be_unplayable=has_only_entry_test(head))
 
     others = [
         f"{path}:\n```python\n{content.decode('utf-8-sig', 'replace')}```\n"

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shlex
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,14 +13,13 @@ from openprogram.core.grants import Grants
 from openprogram.core.protocol import Failure, Outcome
 from openprogram.core.wire import digest
 from openprogram.errors import JournalError, Refused
-from openprogram.host.advice import missing_permissions
 from openprogram.host.events import Asker, Listener
 from openprogram.host.host_run import HostRun
 from openprogram.host.limits import Latch
 from openprogram.host.model_pool import ModelPool
 from openprogram.host.pinning import pin
 from openprogram.host.planning import Author, write_plan
-from openprogram.host.planning_permissions import ask_for, missing_for, pause_for
+from openprogram.host.planning_permissions import ask_for, missing_behind, missing_for, pause_for
 from openprogram.host.rewind import discardable
 from openprogram.host.session import Session
 from openprogram.host.worker_server import run_job
@@ -119,7 +118,8 @@ def _attempt(run: HostRun, author: Author | None) -> bool:
         session.close()
         raise
     failure = outcome.failure
-    if failure and origin and not author and not run.latch.stop and (missing := _refused(run, failure)):
+    is_plans_failure = origin and not author and not run.latch.stop
+    if failure and is_plans_failure and (missing := missing_behind(failure, attempt.code or "", stored)):
         return _wait_for_permission(session, failure, missing, ask=bool(attempt.fingerprint))
     attempt.revise = bool(failure and may_revise and not run.latch.stop)
     session.finish(outcome.value, failure)
@@ -165,12 +165,6 @@ def _outcome(session: Session, attempt: Attempt, program: _Program, only_plans: 
     if program.missing:
         return Outcome(failure=Failure("PermissionDenied", "", advice=Advice(allow=tuple(program.missing))))
     return _execute(session, attempt, program.bundle)
-
-
-def _refused(run: HostRun, failure: Failure) -> list[str]:
-    """The permissions whose lack caused the failure. No revision could make up for them."""
-    error = ErrorInfo(failure.type, failure.message, advice=failure.advice)
-    return [it for it in missing_permissions(replace(run.claim.run, error=error)) if it not in run.settings.allow]
 
 
 def _wait_for_permission(session: Session, failure: Failure, missing: list[str], *, ask: bool) -> bool:

@@ -4,26 +4,36 @@ import ast
 import os
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from openprogram import sandbox
 from openprogram.core.advice import advised
 from openprogram.core.grants import Grants
+from openprogram.core.protocol import Failure
 from openprogram.core.settings import Settings
 from openprogram.errors import InputNeeded, Refused, Stop
+from openprogram.host.advice import missing_permissions
 from openprogram.host.host_run import HostRun
 from openprogram.host.host_tools import granted_servers
-from openprogram.planner.needs import unstated_needs
+from openprogram.journal import ErrorInfo, Run
+from openprogram.planner.needs import dependency_for, libraries, unstated_needs
 
 
 def missing_for(code: str, stated: Iterable[str], settings: Settings) -> list[str]:
     """What a plan states or is seen to need, less what is granted. Raises Refused if it states no real permission."""
     needed = Grants.parse(_in_workspace(permission, settings.workspace) for permission in stated).permissions
-    with warnings.catch_warnings(action="ignore"):
-        module = ast.parse(code)
-    own_modules = {name.removesuffix(".py") for name in _names_at_top(settings.workspace)}
-    unstated = unstated_needs(module, Grants((*needed, *settings.allow)), own_modules)
+    unstated = unstated_needs(_parse(code), Grants((*needed, *settings.allow)), _own_modules(settings.workspace))
     return [it for it in Grants.parse([*needed, *unstated]).permissions if not _is_granted(it, settings)]
+
+
+def missing_behind(failure: Failure, code: str, run: Run) -> list[str]:
+    """The permissions whose lack caused a plan's failure. No revision could make up for them."""
+    missing = missing_permissions(replace(run, error=ErrorInfo(failure.type, failure.message, advice=failure.advice)))
+    module = failure.advice.module
+    if module and module in libraries(_parse(code)) - _own_modules(run.settings.workspace):
+        missing = Grants.parse([dependency_for(module)]).permissions
+    return [permission for permission in missing if permission not in run.settings.allow]
 
 
 def ask_for(run: HostRun, missing: list[str]) -> bool:
@@ -83,6 +93,11 @@ def _within(path: str, folder: str) -> bool:
     return os.path.commonpath([path, folder]) == folder
 
 
-def _names_at_top(workspace: str) -> list[str]:
+def _own_modules(workspace: str) -> set[str]:
     folders = filter(os.path.isdir, (workspace, os.path.join(workspace, "src")))
-    return [name for folder in folders for name in os.listdir(folder)]
+    return {name.removesuffix(".py") for folder in folders for name in os.listdir(folder)}
+
+
+def _parse(code: str) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(code)

@@ -78,8 +78,13 @@ def unstated_needs(module: ast.Module, stated: Grants, own_modules: set[str]) ->
         needed.remove("http")
         needed += [f"http={host}" for host in hosts]
     if "dep" not in covered:
-        needed += [f"dep={_DISTRIBUTIONS.get(name, name)}" for name in sorted(libraries(module) - own_modules)]
+        needed += map(dependency_for, sorted(libraries(module) - own_modules))
     return needed
+
+
+def dependency_for(module: str) -> str:
+    """The permission that most likely makes a top-level module importable."""
+    return f"dep={_DISTRIBUTIONS.get(module, module)}"
 
 
 def _is_our_tools(node: ast.expr) -> bool:

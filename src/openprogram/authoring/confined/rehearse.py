@@ -45,14 +45,14 @@ def main() -> None:
         try:
             _add_missing_files(test, arguments, agree=True)
         except _ENDINGS as error:
-            failures.setdefault("error", _explained(error, with_message=not number))
+            failures.setdefault("error", _explained(error, with_message=not scene["is_private"]))
             continue
         raised = None
         try:
             _add_missing_files(test, arguments, agree=False)
         except _ENDINGS as error:
             if not _is_deliberate(error):
-                failures.setdefault("crash", _explained(error, with_message=not number))
+                failures.setdefault("crash", _explained(error, with_message=not scene["is_private"]))
                 continue
             raised = type(error).__name__
         if_yes, if_no = _stable_outcome(test, arguments, True), raised or _stable_outcome(test, arguments, False)

@@ -22,6 +22,7 @@ from openprogram.host.planning import Author, write_plan
 from openprogram.host.planning_permissions import ask_for, missing_behind, missing_for, pause_for
 from openprogram.host.rewind import discardable
 from openprogram.host.session import Session
+from openprogram.host.sessions import open_session
 from openprogram.host.worker_server import run_job
 from openprogram.journal import Attempt, Claim, ErrorInfo, Journal, Run
 from openprogram.journal.views import latest_executed
@@ -98,7 +99,7 @@ def _attempt(run: HostRun, author: Author | None) -> bool:
         program = _checked(run, attempt.code, origin)
     if not (author or only_plans or program.problems or program.missing):
         attempt.fingerprint = digest(attempt.code)
-    session = Session(run, attempt)
+    session = open_session(run, attempt)
     try:
         if author and plan:
             outcome = Outcome(failure=author.test(plan))

@@ -17,6 +17,7 @@ from openprogram.errors import OpenProgramError, Refused, Stop
 from openprogram.host.host_run import HostRun
 from openprogram.host.rewind import Rewind, rewind
 from openprogram.host.session import Session
+from openprogram.host.sessions import open_session
 from openprogram.host.worker_server import run_job
 from openprogram.journal import Attempt, ErrorInfo
 from openprogram.journal.views import checkpoints
@@ -53,7 +54,7 @@ def follow_ups(attempts: list[Attempt]) -> tuple[list[str], str]:
 
 def write_plan(run: HostRun, attempt: Attempt, earlier: list[Attempt], author: Author | None) -> Plan | None:
     """Give the attempt its code, or end the run and return None."""
-    session = Session(run, attempt)
+    session = open_session(run, attempt)
     request = None
     try:
         request = _request(session, [*earlier, attempt], author)

@@ -7,7 +7,7 @@ import pytest
 from support.provider import Answer, Error
 
 from openprogram.core.protocol import Message, ModelRequest
-from openprogram.models import Control, open_provider
+from openprogram.models import Control, http, open_provider
 from openprogram.models.faults import fault_from
 
 
@@ -66,6 +66,24 @@ def test_a_server_that_is_busy_with_our_own_long_request_is_waited_for(serve):
 def test_a_wait_that_is_named_in_the_body_counts(said, seconds):
     fault = fault_from(429, {"error": said}, {})
     assert (fault.cause, fault.retry_after) == ("limit", seconds and pytest.approx(seconds))
+
+
+def test_a_connection_is_reused_and_closed_once_it_is_idle(serve, complete, monkeypatch):
+    mock = serve(["a", "b", "c"])
+    complete("openai:mock")
+    complete("openai:mock")
+    assert mock.requests[0].connection is mock.requests[1].connection
+    monkeypatch.setattr(http, "_IDLE_SECONDS", 0.01)
+    complete("openai:mock")
+    wait_until_closed(mock.requests[2].connection)
+
+
+def wait_until_closed(connection):
+    """The mock closes its end when it reads ours."""
+    deadline = time.monotonic() + 30
+    while connection.fileno() != -1:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def test_cancelling_a_request_closes_its_connection(serve):

@@ -63,7 +63,7 @@ class HostedProvider(AsyncProvider):
         return prices.cost(self.endpoint, Tokens()) is not None
 
     def close(self) -> None:
-        """Connections stay open for the next run, and end with this process."""
+        """Connections belong to the process, so that the next run can use them."""
 
     async def answer(self, request: ModelRequest, control: Control) -> Reply:
         reply = await self._ask(request, control)

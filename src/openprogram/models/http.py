@@ -18,9 +18,11 @@ from openprogram.models.endpoints import Endpoint
 from openprogram.models.faults import Fault, fault_from, parsed
 
 MAX_REPLY_BYTES = 100 * 2**20
-_MAX_IDLE_CLIENTS = 128
+_CONNECT_SECONDS = 30  # it includes the time that the loop spends on other requests, of which there may be thousands
+_IDLE_SECONDS = 5  # httpx reuses no connection after that
 _CLOSE_SECONDS = 0.2  # after the last event, for the end of the body, without which the connection cannot be reused
-_idle: dict[tuple[object, ...], list[httpx2.AsyncClient]] = defaultdict(list)
+_idle: dict[tuple[object, ...], dict[httpx2.AsyncClient, asyncio.TimerHandle]] = defaultdict(dict)
+_closing: set[asyncio.Task[None]] = set()  # the loop holds its tasks only weakly
 
 
 @dataclass(frozen=True)
@@ -101,21 +103,30 @@ class Route:
     @contextlib.asynccontextmanager
     async def _client(self) -> AsyncIterator[httpx2.AsyncClient]:
         """A client for this request alone. A shared one would scan all its connections for every request."""
-        idle = _idle[asyncio.get_running_loop(), self.url.scheme, self.url.netloc]
-        client = idle.pop() if idle else httpx2.AsyncClient(**client_options(self.endpoint))
+        loop = asyncio.get_running_loop()
+        idle = _idle[loop, self.url.scheme, self.url.netloc]
+        if idle:
+            client, expiry = idle.popitem()
+            expiry.cancel()
+        else:
+            client = httpx2.AsyncClient(**client_options(self.endpoint))
         try:
             yield client
         finally:
-            if len(idle) < _MAX_IDLE_CLIENTS:
-                idle.append(client)
-            else:
-                await client.aclose()
+            idle[client] = loop.call_later(_IDLE_SECONDS, _expire, idle, client)
+
+
+def _expire(idle: dict[httpx2.AsyncClient, asyncio.TimerHandle], client: httpx2.AsyncClient) -> None:
+    del idle[client]
+    task = asyncio.create_task(client.aclose())
+    _closing.add(task)
+    task.add_done_callback(_closing.discard)
 
 
 def client_options(endpoint: Endpoint) -> dict[str, Any]:
     """For any HTTP client that talks to this endpoint. Only connecting has a timeout; `stall_timeout` does the rest."""
     verify = _tls_context(loaded=not endpoint.url.startswith("http://"))
-    return {"timeout": (5, None, None, None), "trust_env": endpoint.uses_proxy, "verify": verify}
+    return {"timeout": (_CONNECT_SECONDS, None, None, None), "trust_env": endpoint.uses_proxy, "verify": verify}
 
 
 @functools.cache

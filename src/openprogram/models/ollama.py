@@ -105,8 +105,9 @@ class OllamaApi(Api):
         """The context to start with, and the longest. A size that the user or the Modelfile sets is both."""
         show = Route(self.endpoint, "/api/show", {}, _TIMEOUTS)
         try:
-            with httpx2.Client(**client_options(self.endpoint) | {"timeout": 5}) as client:
-                shown = client.post(show.url, headers=show.all_headers, json={"model": self.endpoint.model}).json()
+            with httpx2.Client(**client_options(self.endpoint)) as client:
+                body = {"model": self.endpoint.model}
+                shown = client.post(show.url, headers=show.all_headers, json=body, timeout=5).json()
             facts = shown["model_info"]
             trained = int(facts[f"{facts['general.architecture']}.context_length"])
             in_modelfile = re.search(r"^num_ctx\s+(\d+)", shown.get("parameters") or "", re.MULTILINE)

@@ -124,13 +124,13 @@ def _turn(request: ModelRequest, response: ai.ModelResponse) -> Turn:
     if not has_ended or response.finish_reason == "error":
         raise Fault("passing", f"the reply broke off ({details.get('finish_reason', 'no end was sent')})")
     texts = [part for part in response.parts if isinstance(part, ai.TextPart)]
-    logprobs = [entry for one in (*texts, response) for entry in (one.provider_details or {}).get("logprobs") or ()]
+    in_parts = [entry for part in texts for entry in (part.provider_details or {}).get("logprobs") or ()]
     reply = Reply(
         text="".join(part.content for part in texts),
         tool_calls=tuple(ToolCall(c.tool_call_id, c.tool_name, as_text(c.args) or "{}") for c in response.tool_calls),
         opaque=opaque_of(response) if request.tools else None,
         cut_off=response.finish_reason in ("length", None) or response.state == "suspended",
-        probabilities=structured.probabilities(request.choices, logprobs),
+        probabilities=structured.probabilities(request.choices, details.get("logprobs") or in_parts),
     )
     tokens = Tokens(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
     declined = response.finish_reason == "content_filter"

@@ -40,15 +40,16 @@ def labels(calls: Iterable[StoredCall]) -> dict[int, Label]:
     for group in alike.values():
         texts = list({label.text for label in group.values()})
         shared = re.sub(r"[^\s/]{0,30}\Z", "", common_start(texts)) if len(texts) > 1 else ""
+        shared = shared if len(shared) > 3 else ""
         found |= {call_id: _split(label, shared) for call_id, label in group.items()}
     return found
 
 
 def _split(label: Label, shared: str) -> Label:
     text = one_line(label.text[len(shared) :], _WIDTH * 2)
-    folder, slash, name = text.rpartition("/") if " " not in text else ("", "", "")
+    folder, slash, name = text.rpartition("/") if " " not in text else (text, "", "")
     shares = shared if len(shared) < _WIDTH else f"{shared[: _WIDTH // 2]}… "
-    return replace(label, shares=shares, text=folder if slash else text, end=slash and slash + name)
+    return replace(label, shares=shares, text=folder, end=slash + name)
 
 
 def _label(info: CallInfo, marked: str) -> Label:

@@ -25,6 +25,7 @@ def front(visit: Visit) -> Page:
     runs = list(islice((run for run in found if has_words(_searched_text(run), words)), RUNS_PER_PAGE + 1))
     context = {
         "runs": runs[:RUNS_PER_PAGE],
+        "planned": [run.id for run in runs if _is_only_planned(visit, run)],
         "more": len(runs) > RUNS_PER_PAGE,
         "counts": visit.journal.status_counts(),
         "statuses": get_args(Status),
@@ -33,6 +34,10 @@ def front(visit: Visit) -> Page:
         "older_than": older_than,
     }
     return Page("runs.html", context | _task_box())
+
+
+def _is_only_planned(visit: Visit, run: Run) -> bool:
+    return run.target.plan_only and run.status == "completed" and not visit.journal.attempts(run.id)[-1].fingerprint
 
 
 def _longest_stored_word(words: str) -> str:

@@ -105,6 +105,6 @@ document.addEventListener("input", ({ target }) => {
 
 document.addEventListener("click", ({ target }) => target.dataset.copy && copy(target.dataset.copy));
 document.addEventListener("toggle", showPreviews, true);
-document.addEventListener("updated", showPreviews);
+document.addEventListener("updated", () => setTimeout(showPreviews, 200)); // by then the selection may have moved on
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload()); // its forms may be spent
 showPreviews();

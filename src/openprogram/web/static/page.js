@@ -5,6 +5,7 @@ const find = (selector) => document.querySelector(selector);
 const parse = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
 const SILENT = "openprogram ui does not answer. Is it still running?";
 const RESTARTED = "openprogram ui was restarted. Open the new address that it printed.";
+const VERDICT_PIXELS = 260; // how far down its details a call's verdict may end
 let newest = 0; // of the requests for a page; the answer to an older one is dropped
 let sending = false;
 let rested = 0; // milliseconds since the last refresh
@@ -80,7 +81,10 @@ function keepingSelectionInPlace(change) {
 function showSelection() {
   const row = find(".graph [data-row][aria-current]");
   if (!row) return;
-  if (getComputedStyle(find(".side")).position === "sticky") find(".details").scrollIntoView({ block: "nearest" });
+  const { top } = find(".details").getBoundingClientRect();
+  const isHidden = top < 0 || top > innerHeight - VERDICT_PIXELS;
+  const isBeside = getComputedStyle(find(".side")).position === "sticky";
+  if (isHidden && isBeside) find(".details").scrollIntoView({ block: "nearest" });
   row.scrollIntoView({ block: "nearest" });
 }
 

@@ -4,12 +4,12 @@ sandlock starts this script a second time, inside the sandbox, where it becomes 
 that sandlock itself could not work under, and takes over the real standard streams, which sandlock would capture.
 """
 
-import _socket  # `socket` takes several times as long to import
+import _signal as signal  # type: ignore[import-not-found]
+import _socket  # `signal` and `socket` take many times as long to import
 import ctypes
 import errno
 import marshal
 import os
-import signal
 import struct
 import sys
 
@@ -30,6 +30,7 @@ def supervise(descriptor: int) -> int:
     with open(descriptor, "rb") as stream:
         setup = marshal.load(stream)
     sys.path.append(setup["import_path"])
+    sys.modules["asyncio"] = type(sys)("asyncio")  # slow to import, and sandlock uses it only for async handlers
     import sandlock  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
     keeper = os.getppid()

@@ -439,7 +439,41 @@ def test_copies_in_the_first_format_are_undone(world):
     world.run("echo 1 | tee a b")
     (world.folder / "workspace").unlink()
     with contextlib.closing(sqlite3.connect(world.folder / "changes.db")) as database:
-        for column in ("began", "shared", "undoing"):
+        for column in ("began", "shared", "undoing", "in_place"):
             database.execute(f"ALTER TABLE steps DROP COLUMN {column}")
         database.executescript("ALTER TABLE open DROP COLUMN since; PRAGMA user_version = 1")
     assert (world.undo().restored, world.text("a")) == (["a", "b"], "0")
+
+
+def test_ignored_files_come_last_and_are_folded(world):
+    world.sh("echo 'build/' > .gitignore; mkdir src")
+    world.run("""mkdir -p build/deep src/__pycache__ .cache
+        touch build/deep/a src/__pycache__/b .cache/CACHEDIR.TAG src/c.py z""")
+    found = world.diff()
+    assert [(change.path, change.ignored) for change in found[:3]] == [
+        ("src/c.py", False),
+        ("z", False),
+        (".cache", True),
+    ]
+    groups = {name: len(members) for name, members in changes.fold(found).items()}
+    assert groups == {".cache/": 2, "build/": 3, "src/__pycache__/": 2}
+
+
+def test_names_and_text_that_are_not_utf8_are_shown_and_undone(world):
+    name = os.fsdecode(b"caf\xe9/men\xfc.txt")
+    world.sh(r"""mkdir "$(printf 'caf\351')" """)
+    (world.root / name).write_text("Le café coûte très cher à côté du marché\n", encoding="cp1252")
+    before = world.state()
+    world.run("echo more | tee -a caf*/*", name)
+    [change] = world.diff()
+    assert (change.path, change.note) == (name, "text in cp1252")
+    assert change.diff.endswith(" Le café coûte très cher à côté du marché\n+more\n")
+    assert (world.undo(name).restored, world.state()) == ([name], before)
+
+
+def test_a_write_through_a_hard_link_is_undone_under_every_name(world):
+    world.sh("echo 0 > a; ln a twin; echo 1 > b; echo 2 > other")
+    world.run("echo run > a", "a")
+    world.run("ln -f other b")
+    world.undo()
+    assert [world.text(name) for name in ("a", "twin", "b", "other")] == ["0", "0", "1", "2"]

@@ -1,6 +1,6 @@
 """`diff`: what a run changed, as unified diffs."""
 
-import contextlib
+import codecs
 import os
 import re
 import stat
@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from openprogram.changes import tree
 from openprogram.changes.matching import LineMatcher
 from openprogram.changes.store import ABSENT, FileChange, Store, Version
 from openprogram.changes.watcher import recovered
 from openprogram.changes.workspaces import stores
+from openprogram.errors import ToolError
 
 MAX_DIFF_BYTES = 2 << 20
 
@@ -20,25 +22,53 @@ _KINDS = {stat.S_IFDIR: "folder", stat.S_IFLNK: "link", stat.S_IFREG: "file"}
 
 @dataclass(frozen=True)
 class Change:
-    """`diff` is a unified diff where the content is text. `note` tells what a diff cannot."""
+    """`diff` is a unified diff where the content is text. `note` tells what a diff cannot.
+
+    `ignored` says that the path is in a cache, or that a `.gitignore` matches it.
+    """
 
     path: str
     change: Literal["created", "changed", "deleted"]
     kind: str
     diff: str = ""
     note: str = ""
+    ignored: bool = False
 
 
 def diff(folder: Path, workspace: str) -> list[Change]:
-    """The run's changes that have not been undone, by path. A file that someone else changed in between has several."""
+    """The changes that still stand, by path, ignored ones last. A file that someone edited in between has several."""
     changes = []
     for place, store_folder in stores(folder, workspace).items():
         prefix = "" if place == workspace else f"{place}/"
         with recovered(store_folder, place) as (store, _):
-            changes += [
-                replace(_describe(store, step), path=prefix + step.path) for step in store.steps() if not step.doubtful
-            ]
-    return sorted(changes, key=lambda change: change.path)
+            found = [_describe(store, step) for step in store.steps() if not step.doubtful]
+        ignored = _ignored(place, found)
+        changes += [replace(it, path=prefix + it.path, ignored=it.path in ignored) for it in found]
+    return sorted(changes, key=lambda change: (change.ignored, change.path))
+
+
+def fold(changes: list[Change]) -> dict[str, list[Change]]:
+    """The ignored changes, grouped by the outermost ignored folder among them, or else by their own folder ("a/")."""
+    folders = {change.path for change in changes if change.ignored and change.kind == "folder"}
+    groups: dict[str, list[Change]] = {}
+    for change in changes:
+        if change.ignored:
+            outermost = next((f"{part}/" for part in tree.lineage(change.path) if part in folders), None)
+            groups.setdefault(outermost or tree.split(change.path)[0] or change.path, []).append(change)
+    return groups
+
+
+def _ignored(workspace: str, changes: list[Change]) -> set[str]:
+    from openprogram.tools.listing import ignored
+
+    names = [f"{change.path}/" if change.kind == "folder" else change.path for change in changes]
+    caches = {
+        part
+        for part in {part for change in changes for part in tree.lineage(change.path)}
+        if tree.split(part)[1] == "__pycache__" or tree.status_of(workspace, f"{part}/CACHEDIR.TAG")
+    }
+    cached = {change.path for change in changes if not caches.isdisjoint(tree.lineage(change.path))}
+    return cached | {name.removesuffix("/") for name in ignored(workspace, names)}
 
 
 def _describe(store: Store, step: FileChange) -> Change:
@@ -56,7 +86,12 @@ def _describe(store: Store, step: FileChange) -> Change:
         )
     elif old.content != new.content:
         try:
-            patch = _unified(step, _lines(store, old), _lines(store, new))
+            (before, was), (after, encoding) = _lines(store, step.path, old), _lines(store, step.path, new)
+            patch = _unified(step, before, after)
+            if before and after and was != encoding:
+                notes.append(f"text, {was} -> {encoding}")
+            elif others := {was, encoding} - {"utf-8"}:
+                notes.append(f"text in {min(others)}")
         except ValueError as error:
             notes.append(f"{error}, {store.size(old)} -> {store.size(new)} bytes")
     if new == ABSENT:
@@ -64,14 +99,24 @@ def _describe(store: Store, step: FileChange) -> Change:
     return Change(step.path, "created" if old == ABSENT else "changed", new_kind, patch, "; ".join(notes))
 
 
-def _lines(store: Store, version: Version) -> list[str]:
+def _lines(store: Store, path: str, version: Version) -> tuple[list[str], str]:
+    """The lines, and their encoding. Raises ValueError, with the reason, for content that cannot be shown."""
     if store.size(version) > MAX_DIFF_BYTES:
         raise ValueError("too large to show")
     data = b"".join(store.read(version)) if version.content else b""
-    with contextlib.suppress(UnicodeDecodeError):
-        if b"\0" not in data:
-            return re.findall(r"[^\n]*\n|[^\n]+", data.decode())
-    raise ValueError("binary")
+    if b"\0" in data and not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise ValueError("binary")
+    try:
+        text, encoding = data.decode(), "utf-8"
+    except UnicodeDecodeError:
+        from openprogram.formats.encodings import decode_exactly
+
+        try:
+            text, found = decode_exactly(path, data)
+        except ToolError:
+            raise ValueError("binary") from None
+        encoding = found.name
+    return re.findall(r"[^\n]*\n|[^\n]+", text), encoding
 
 
 def _unified(step: FileChange, old: list[str], new: list[str]) -> str:

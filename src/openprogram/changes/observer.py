@@ -175,7 +175,9 @@ class Observer:
         whole = os.path.join(self._workspace, path)
         if not any(other.made(whole, old, new) for other in others):
             shared = [str(other.store.folder) for other in others if other.may_have_made(whole, old, status)]
-            self._store.add_step(path, old, new, doubtful=self._is_late(path, old, status), shared=shared)
+            in_place = path in self.open and status is not None and status.st_nlink > 1 and old.mode == new.mode
+            doubtful = self._is_late(path, old, status)
+            self._store.add_step(path, old, new, doubtful=doubtful, shared=shared, in_place=in_place)
 
     def _forget_inside(self, path: str, now: int) -> None:
         folders = [f"{path}/"]

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple, Self
 
 from openprogram.errors import JournalError
 
-FORMAT = 2
+FORMAT = 3
 
 EVERYTHING = ""
 """Among the open paths, which the run may be changing: any path."""
@@ -34,6 +34,7 @@ ALTER TABLE steps ADD COLUMN shared;
 ALTER TABLE steps ADD COLUMN undoing;
 ALTER TABLE open ADD COLUMN since;
 """,
+    "ALTER TABLE steps ADD COLUMN in_place;",
 )
 
 
@@ -70,7 +71,8 @@ class FileChange:
     """What the run did to a path while nobody else touched it. A `doubtful` one was found after a kill.
 
     `began` and `at` are the times of its first and last change, in nanoseconds. `shared` holds the stores of other
-    runs that may have made it. `undoing` says that an `undo` has started to take it back.
+    runs that may have made it. `undoing` says that an `undo` has started to take it back. `in_place` says that
+    file tools wrote through a hard link, and so changed the file's other names too.
     """
 
     id: int
@@ -82,12 +84,24 @@ class FileChange:
     began: int
     shared: list[str]
     undoing: bool
+    in_place: bool
 
     @classmethod
     def from_row(cls, row: Any) -> Self:
-        at, doubtful, began, shared, undoing = row[6:]
+        at, doubtful, began, shared, undoing, in_place = row[6:]
         old, new, others = Version(*row[2:4]), Version(*row[4:6]), json.loads(shared or "[]")
-        return cls(row[0], os.fsdecode(row[1]), old, new, at, bool(doubtful), began or at, others, bool(undoing))
+        return cls(
+            row[0],
+            os.fsdecode(row[1]),
+            old,
+            new,
+            at,
+            bool(doubtful),
+            began or at,
+            others,
+            bool(undoing),
+            bool(in_place),
+        )
 
 
 class Store:
@@ -117,7 +131,14 @@ class Store:
         return [step for step in steps if reverted or step.old != step.new]
 
     def add_step(
-        self, path: str, old: Version, new: Version, *, doubtful: bool = False, shared: Sequence[str] = ()
+        self,
+        path: str,
+        old: Version,
+        new: Version,
+        *,
+        doubtful: bool = False,
+        shared: Sequence[str] = (),
+        in_place: bool = False,
     ) -> None:
         """A step that carries on from the last one is merged with it."""
         began = now = time.time_ns()
@@ -125,8 +146,9 @@ class Store:
         if last and last.new == old and not (doubtful or last.doubtful):
             self.remove_step(last)
             old, began, shared = last.old, last.began, sorted({*last.shared, *shared})
-        row = (os.fsencode(path), *old, *new, now, doubtful, began, json.dumps(shared))
-        self.db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)", row)
+            in_place &= last.in_place
+        row = (os.fsencode(path), *old, *new, now, doubtful, began, json.dumps(shared), in_place)
+        self.db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)", row)
 
     def remove_step(self, step: FileChange) -> None:
         self.db.execute("DELETE FROM steps WHERE id = ?", [step.id])

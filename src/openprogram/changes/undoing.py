@@ -178,6 +178,10 @@ class _WorkspaceUndo:
             if stat.S_ISREG(os.lstat(waiting).st_mode):
                 os.chmod(waiting, mode)
             os.rename(waiting, name, dst_dir_fd=folder)
+        elif stat.S_ISREG(plan.target.mode) and _was_written_in_place(plan):
+            descriptor = os.open(name, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW, dir_fd=folder)
+            with open(descriptor, "wb") as file:
+                file.writelines(self._store.read(plan.target))
         elif stat.S_ISREG(plan.target.mode):
             replace_file(folder, name, self._store.read(plan.target), mode)
         elif stat.S_ISLNK(plan.target.mode):
@@ -190,6 +194,10 @@ class _WorkspaceUndo:
     def _set_folder_mode(self, folder: int, name: str, plan: Plan) -> None:
         if plan.target.is_folder:
             os.chmod(name, stat.S_IMODE(plan.target.mode), dir_fd=folder)
+
+
+def _was_written_in_place(plan: Plan) -> bool:
+    return all(step.in_place for step in plan.steps) and any(plan.now == step.new for step in plan.steps)
 
 
 @contextlib.contextmanager

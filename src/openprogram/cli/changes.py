@@ -2,12 +2,13 @@
 
 import os
 import sys
+from collections import Counter
 from dataclasses import asdict
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from openprogram.changes import Change
+from openprogram.changes import Change, fold
 from openprogram.cli.options import Json
 from openprogram.cli.output import print_json, print_text, say
 from openprogram.core.text import printable
@@ -17,11 +18,12 @@ from openprogram.journal import open_journal
 _COLOURS = {"+": 32, "-": 31, "@": 36}
 
 
-def diff(run: str, /, *, json: Json = False) -> None:
+def diff(run: str, /, *, all: bool = False, json: Json = False) -> None:
     """Show what a run changed in its workspace, by commands too.
 
     Args:
         run: The run's id.
+        all: Also show the changes to caches and Git-ignored files, which are otherwise only counted.
     """
     with open_journal() as journal:
         found = undoing.diff(journal, run)
@@ -31,8 +33,14 @@ def diff(run: str, /, *, json: Json = False) -> None:
         say(f"Run {run} has no changes in its workspace")
     else:
         for change in found:
-            print_text(_heading(change))
-            _print_patch(change.diff)
+            if all or not change.ignored:
+                print_text(_heading(change))
+                _print_patch(change.diff)
+        if not all and (groups := fold(found)):
+            for name, members in groups.items():
+                counts = Counter(change.change for change in members)
+                print_text(f"ignored {_name(name)} ({', '.join(f'{count} {how}' for how, count in counts.items())})")
+            say(f"To see the ignored files too: openprogram diff {run} --all")
 
 
 def undo(
@@ -56,7 +64,7 @@ def undo(
             say(f"{label}: {_name(entry.path)}: {entry.reason}")
     say("\n".join([f"Run {run}: {len(undone.restored)} undone, {len(undone.conflicts)} in conflict", *undone.warnings]))
     if undone.conflicts:
-        say(f"To give up a later change: openprogram undo {run} --force PATH")
+        say(f"To undo such a path even so, and lose what it holds now: openprogram undo {run} --force PATH")
     return 1 if undone.conflicts else 0
 
 

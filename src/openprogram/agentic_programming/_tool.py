@@ -59,7 +59,7 @@ def tool(
                 function.__name__, shown, call_key, effect,
                 lambda: changes.run(lambda: result.checked(resolve(function(*args, **kwargs)))),
                 rebuild=lambda stored: result.rebuild(changes.restore(stored)),
-                other_keys=other_keys, keyed=key is not None,
+                read_correction=result.corrected, other_keys=other_keys, keyed=key is not None,
             )  # fmt: skip
 
     return async_if(function, call)

@@ -1,4 +1,4 @@
-"""Kill hosts and workers with SIGKILL at random moments, resume, and check that nothing is lost or done twice.
+"""Kill hosts and workers with SIGKILL at random moments, resume and rerun, and check that nothing is lost or done twice.
 
 python benchmarks/soak.py --kills 1000
 """
@@ -86,16 +86,15 @@ class Soak:
         self.folder, self.environment, self.random = folder, environment, random.Random(seed)
         self.kills, self.settled = Counter(), Counter()
         self.forks = multiprocessing.get_context("forkserver")  # imports would take most of each short life
-        self.forks.set_forkserver_preload(
-            ["openprogram.cli.running", "openai", "openai.resources.chat", "genai_prices.data"]
-        )
+        self.forks.set_forkserver_preload(["openprogram.cli.running", "httpx2", "genai_prices.data"])
         (folder / "draft.py").write_text(DRAFT)
 
     def one_run(self, run_id, kills):
+        """The run is finished, then rerun and finished again. A rerun draws new samples, but keeps all else."""
         workspace, log = self.folder / run_id, self.folder / "log"
         workspace.mkdir()
         seen = defaultdict(set)
-        while (run := self.stored(run_id)) is None or run.status != "completed":
+        while (run := self.stored(run_id)) is None or run.status != "completed" or not run.replay.since:
             arguments = self.next_command(run_id, run, workspace)
             log.write_text("")
             process = self.forks.Process(target=host, args=(arguments, log, self.environment))
@@ -104,9 +103,9 @@ class Soak:
             process.join()
             assert killed or process.exitcode in (0, 3), log.read_text()
             for item, value in re.findall(r"<seen (\S+) (\S+)>", log.read_text()):
-                seen[item].add(value)
+                seen[item, item.startswith("sample") and self.stored(run_id).replay.since].add(value)
         assert all(len(values) == 1 for values in seen.values()), "an acknowledged answer was lost"
-        assert len(set().union(*seen.values())) == len(seen) == 2 * BRANCHES * ROUNDS, "an answer was given twice"
+        assert len(set().union(*seen.values())) == len(seen) == 3 * BRANCHES * ROUNDS, "an answer was given twice"
         paid = (workspace / "ledger").read_text().split()
         assert len(paid) == len(set(paid)) == BRANCHES * ROUNDS, "a payment was lost or repeated"
         files = {file.name: file.read_text() for file in workspace.iterdir() if file.name != "ledger"}
@@ -132,6 +131,8 @@ class Soak:
                 "--max-calls",
                 "9999",
             ]
+        if run.status == "completed":
+            return ["rerun", run_id]
         ledger = workspace / "ledger"
         paid, flags = ledger.read_text().split() if ledger.exists() else [], []
         for entry in run.pending:

@@ -25,12 +25,24 @@ def test_a_run_uses_the_workers_model_and_key_and_shows_its_progress(staffed, cl
     assert (done.returncode, done.json["result"]) == (0, ["HELLO 世界", "BYE"])
     shown = [done.stderr.index(text) for text in ("Run greet", "printed 世界", "llm hello 世界", "llm bye")]
     assert shown == sorted(shown)
-    assert cli(*command).json == done.json
+    assert cli(*command).json["result"] == done.json["result"]
     assert staffed.model.prompts.count("bye") == 1
     assert f":{staffed.only_worker.pid}" in cli("show", "greet", "--cluster").stdout
     assert "greet" in [run["run"] for run in cli("runs", "--json").json]
     assert cli("rm", "greet", "--cluster").returncode == 0
     assert staffed.run("greet") is None
+
+
+def test_a_run_is_corrected_rerun_and_pruned(staffed, cli, workspace):
+    code = "def workflow():\n    return for_each(list_files(), lambda name: llm(read_file(name)))"
+    (workspace / "b").write_text("kept"), (workspace / "c").write_text("wrong")
+    cli("run", cli.draft(code), "--cluster", "--id", "daily")
+    cli("resume", "daily", "--set", "4=mine")
+    (workspace / "a").write_text("added")
+    again = cli("rerun", "daily", "--json").json
+    assert (again["result"], again["reused"]["model_requests"]) == (["ADDED", "KEPT", "mine"], 1)
+    assert cli("prune", "daily", "--keep", "1", "--json").json["attempts"] == 2
+    assert cli("rerun", "daily", "--json").json["usage"]["model_requests"] == 0
 
 
 def test_a_task_is_planned_and_revised_on_the_worker(staffed, cli):

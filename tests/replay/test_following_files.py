@@ -10,7 +10,7 @@ from support.resuming import Resumable
 from openprogram import agent, for_each, llm, parallel, tool
 from openprogram.agentic_programming.scope import current
 from openprogram.testing import ScriptedModel, tool_call
-from openprogram.tools import edit_file, list_files, read_file, search_files, write_file
+from openprogram.tools import edit_file, list_files, read_file, run_command, search_files, write_file
 
 
 @pytest.fixture
@@ -171,3 +171,14 @@ def test_name_that_is_not_unicode_is_recorded(run):
 
     assert run(body) == run(body) == ("old", None)
     assert (Path(name).read_text(), run.last.warnings) == ("old and new", [])
+
+
+def test_command_that_could_not_start_is_tried_again_after_a_failure(run):
+    def body():
+        assert run_command("./tool").exit_code == 0, "it failed"
+
+    with pytest.raises(AssertionError, match="it failed"):
+        run(body, allow=["shell"])
+    put("tool", "#!/bin/sh\n"), os.chmod("tool", 0o755)
+    run(body)
+    assert run.last.status == "completed"

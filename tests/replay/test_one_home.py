@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.resuming import Resumable
 
-from openprogram import tool
+from openprogram import Runtime, tool
 from openprogram.errors import JournalUnavailable
 
 ROOT = Path(__file__).parents[2]
@@ -101,3 +101,10 @@ def test_resume_does_not_follow_a_link_that_replaced_a_granted_path(cli, tmp_pat
     granted.symlink_to(tmp_path)
     refused = cli("resume", "r")
     assert (refused.returncode, "now leads to" in refused.stderr) == (2, True)
+
+
+def test_journal_is_private_in_a_home_that_others_can_enter(home, workspace):
+    home.mkdir(0o755)
+    with Runtime():
+        modes = {path.name: path.stat().st_mode & 0o077 for path in home.iterdir() if path.name != "locks"}
+    assert modes == dict.fromkeys(["journal.db", "journal.db-wal", "journal.db-shm", "runs"], 0)

@@ -1,5 +1,8 @@
 """`rerun`: the same program on today's world, paying only for what has changed."""
 
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -147,3 +150,23 @@ def test_runs_are_managed_from_python(cli):
         openprogram.remove_run("r")
         with pytest.raises(Refused, match="no run"):
             openprogram.get_run("r")
+
+
+def test_manuals_recipe_for_cron_sends_each_new_mail_once(cli, workspace):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            sent.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["about"])
+            self.send_response(204), self.end_headers()
+
+    manual = (Path(__file__).parents[2] / "docs/rerun.md").read_text(encoding="utf-8")
+    draft, sent = cli.draft(manual.split("```python\n")[1].partition("```")[0]), []
+    (workspace / "inbox").mkdir()
+    put(**{"inbox/b": "one"})
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, scripted(lambda prompt: prompt):
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        place = f"127.0.0.1:{server.server_port}"
+        openprogram.run(draft, f"http://{place}", run_id="replies", allow=[f"http={place}"])
+        put(**{"inbox/a": "two", "inbox/b": "one, edited"})
+        again = openprogram.rerun("replies")
+        server.shutdown()
+    assert (again.status, again.warnings, sent) == ("completed", [], ["inbox/b", "inbox/a"])

@@ -31,7 +31,8 @@ class RunFlags:
     ] = None
     env: Annotated[list[str] | None, _Repeated, Parameter(help="An environment variable to pass in, by name.")] = None
     model: Annotated[
-        str | None, Parameter(help="local, local:FILE.gguf, openai:NAME, anthropic:NAME or ollama:NAME.")
+        str | None,
+        Parameter(help="local, local:FILE.gguf, PROVIDER:NAME such as openai:NAME, or a table in config.toml."),
     ] = None
     planner_model: Annotated[str | None, Parameter(help="The model that writes drafts, if not --model.")] = None
     judge_model: Annotated[str | None, Parameter(help="The model that gives verdicts, if not --model.")] = None

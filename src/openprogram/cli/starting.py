@@ -11,6 +11,7 @@ from openprogram.cluster import keeps
 from openprogram.errors import Refused
 from openprogram.host.drive import drive
 from openprogram.host.limits import Latch
+from openprogram.host.recorder import BriefListener
 from openprogram.journal import Claim, Journal, open_journal
 from openprogram.web.live import kept_live
 
@@ -53,7 +54,7 @@ def _drive_here(journal: Journal, claim: Claim, as_json: bool) -> int:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: latch.cancel())
     with progress() as display, kept_live(journal, claim.run.id, display.tell) as listener:
-        ended = drive(journal, claim, listener, display.asker, latch)
+        ended = drive(journal, claim, BriefListener(listener), display.asker, latch)
     for warning in set(unread_input()) - set(ended.warnings):  # it came while the run was under way
         ended.warnings.append(warning)
         say(f"warning: {warning}")

@@ -1,7 +1,7 @@
-"""The protocol's dataclasses as JSON, and back with every type checked."""
+"""The protocol's dataclasses as JSON, and back with every type checked. Each call passes through here several times."""
 
 import hashlib
-import json
+import json.encoder
 import types
 from collections.abc import Callable
 from dataclasses import MISSING, fields, is_dataclass
@@ -12,27 +12,30 @@ T = TypeVar("T")
 
 
 @cache
-def _defaults(kind: type) -> dict[str, Any]:
-    return {field.name: field.default for field in fields(kind)}
+def _defaults(kind: type) -> tuple[tuple[str, Any], ...]:
+    return tuple((field.name, field.default) for field in fields(kind))
 
 
 def _set_fields(value: Any) -> dict[str, Any]:
-    kind: Any = type(value)
-    return {
-        name: item
-        for name, default in _defaults(kind).items()
-        if (item := getattr(value, name)) is not default and (default is MISSING or item != default)
-    }
+    found = {}
+    for name, default in _defaults(type(value)):  # type: ignore[arg-type]
+        item = getattr(value, name)
+        if item is not default and (default is MISSING or item != default):
+            found[name] = item
+    return found
 
 
-dumps = json.JSONEncoder(separators=(",", ":"), default=_set_fields, check_circular=False).encode
+def _encoder(quote: Callable[[str], str], *, sort_keys: bool = False) -> Callable[[Any], str]:
+    """What `JSONEncoder.encode` does, without building its C encoder anew for each value."""
+    encode = json.encoder.c_make_encoder(None, _set_fields, quote, None, ":", ",", sort_keys, False, True)  # type: ignore[attr-defined]
+    return lambda value: "".join(encode(value, 0))
+
+
+dumps = _encoder(json.encoder.encode_basestring_ascii)
 """ASCII JSON, so that a lone surrogate or a NUL survives any database. Fields at their defaults are left out."""
 
-dumps_unicode = json.JSONEncoder(
-    separators=(",", ":"), default=_set_fields, check_circular=False, ensure_ascii=False
-).encode
-
-_canonical = json.JSONEncoder(separators=(",", ":"), default=_set_fields, check_circular=False, sort_keys=True).encode
+dumps_unicode = _encoder(json.encoder.encode_basestring)
+_canonical = _encoder(json.encoder.encode_basestring_ascii, sort_keys=True)
 
 
 def digest(value: Any) -> str:
@@ -69,11 +72,22 @@ def _loader(kind: Any) -> Callable[[Any], Any]:
         inner = _loader(arguments[1])
         return lambda data: {key: inner(item) for key, item in checked(data, type(data) is dict).items()}
     if isinstance(kind, type) and is_dataclass(kind):
-        loaders = {name: _loader(hint) for name, hint in get_type_hints(kind).items()}
-        return lambda data: kind(
-            **{
-                name: loaders[name](item)
-                for name, item in checked(data, type(data) is dict and data.keys() <= loaders.keys()).items()
-            }
-        )
+        return _dataclass_loader(kind, checked)
     return lambda data: data if type(data) is kind else checked(data, kind is float and type(data) is int)
+
+
+def _dataclass_loader(kind: type, checked: Callable[[Any, bool], Any]) -> Callable[[Any], Any]:
+    hints = get_type_hints(kind)
+    loaders = {name: _loader(hint) for name, hint in hints.items()}
+    plain = {name: get_args(hint)[0] if isinstance(hint, types.UnionType) else hint for name, hint in hints.items()}
+
+    def load_fields(data: Any) -> Any:
+        if type(data) is not dict or not data.keys() <= loaders.keys():
+            checked(data, False)
+        values = data.copy()
+        for name, item in data.items():
+            if type(item) is not plain[name] and plain[name] is not Any:  # most fields need no more than this look
+                values[name] = loaders[name](item)
+        return kind(**values)
+
+    return load_fields

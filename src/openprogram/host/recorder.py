@@ -8,6 +8,7 @@ from openprogram.core.protocol import STRAY, Call, Failure, Outcome, Place, Tick
 from openprogram.core.wire import digest, dumps, load
 from openprogram.errors import InputNeeded, JournalError, JournalUnavailable, Stop
 from openprogram.host.batches import Batches
+from openprogram.host.events import Event, Listener
 from openprogram.host.host_run import HostRun
 from openprogram.host.matching import Matcher
 from openprogram.host.records import Record, stored_path, with_extra
@@ -19,6 +20,7 @@ from openprogram.journal.views import call_info
 
 _NOT_PERFORMED = "openprogram.errors:NotPerformed"
 _MAX_UNSAVED = 2000
+_LONG_BATCH = 100
 
 
 @dataclass(slots=True)
@@ -34,6 +36,17 @@ class OpenCall:
     stopped: bool = False
     corrected: bool = False
     warnings: tuple[str, ...] = ()
+    untold: bool = False
+
+
+@dataclass(frozen=True)
+class BriefListener:
+    """A listener that need not hear of the items of a long `for_each` which replay answers whole."""
+
+    listener: Listener
+
+    def __call__(self, event: Event) -> object:
+        return self.listener(event)
 
 
 class Recorder:
@@ -48,6 +61,7 @@ class Recorder:
         self._run = run
         self._attempt = attempt.number
         self._matcher = matcher
+        self._long_batches: set[int | None] = set()
         self._root = Branch()
         self._stray = Branch()  # a thread without the run's context may come after any write
         self._open: dict[int | None, OpenCall] = {}
@@ -84,7 +98,7 @@ class Recorder:
         for warning in stored.get("warnings", ()):
             self.warn(warning, call.place.parent)
         self.batches.observe(row, outer)
-        if self._run.listener:
+        if self._run.listener and not (outer and outer.untold):
             self._run.emit("end", call=call_info(replace(row, input=dumps(call.input), outcome=text)))
         return Ticket(record.id, outcome)
 
@@ -154,8 +168,18 @@ class Recorder:
                     raise
             self._open[row.id] = node
         if self._run.listener:
-            self._run.emit("start", call=call_info(row))
+            node.untold = bool(outer and outer.untold) or row.parent in self._long_batches
+            if call.key or not node.untold:
+                self._tell_start(node)
+            if (call.kind, call.name) == ("parallel", "for_each") and isinstance(self._run.listener, BriefListener):
+                self._long_batches.update([row.id] if call.input["items"] > _LONG_BATCH else [])
         return node
+
+    def _tell_start(self, node: OpenCall) -> None:
+        if node.outer and node.outer.untold:
+            self._tell_start(node.outer)
+        node.untold = False
+        self._run.emit("start", call=call_info(node.row))
 
     def close(self, call_id: int, outcome: Outcome) -> OpenCall | None:
         with self.lock:
@@ -179,7 +203,9 @@ class Recorder:
             self._unsaved[row.id] = row
             if row.key:
                 self.flush()
-        if self._run.listener:
+        if node.untold and row.state == "failed":
+            self._tell_start(node)
+        if self._run.listener and not node.untold:
             self._run.emit("end", call=call_info(row))
         self.batches.observe(row, node.outer)
         return node

@@ -1,11 +1,11 @@
 """A run's records, as read from its stored calls."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from openprogram.core.protocol import Effect, FileUse
+from openprogram.core.wire import dumps
 from openprogram.journal.rows import State, StoredCall
 from openprogram.journal.store import parse
 
@@ -140,13 +140,13 @@ class Records(dict[int, Record]):
 
 
 def with_extra(call: StoredCall, **values: Any) -> StoredCall:
-    call.extra = json.dumps({**parse(call.extra or "{}"), **values}, separators=(",", ":"))
+    call.extra = dumps(parse(call.extra) | values if call.extra else values)
     return call
 
 
 def stored_path(path: str) -> str:
     """A database takes only Unicode, and a file's name may be any bytes."""
-    return path if path.isprintable() else _ESCAPED + json.dumps(path)
+    return path if path.isprintable() else _ESCAPED + dumps(path)
 
 
 def real_path(stored: str) -> str:

@@ -81,7 +81,8 @@ class Session:
         return self._models.provider(model, role).info
 
     def remote_tools(self) -> tuple[ToolSpec, ...]:
-        return self.run.latch.wait_for(self._tools.mcp.specs) if self._tools.mcp else ()
+        mcp, as_listed = self._tools.mcp, self.run.settings.toolset == 1
+        return self.run.latch.wait_for(lambda: mcp.specs(as_listed=as_listed)) if mcp else ()
 
     def begin(self, call: Call) -> Ticket:
         return self._begin_tool(call) if call.key else self._begin_group(call)
@@ -125,6 +126,10 @@ class Session:
 
     def ask(self, place: Place, request: ModelRequest) -> Ticket:
         return self._models.ask(place, request)
+
+    def recorded_reply(self, place: Place, request: ModelRequest) -> Ticket | None:
+        """What `ask` would give, if that needs no live request."""
+        return None if self._matcher.is_empty else self._models.recorded(place, request)
 
     def perform(self, place: Place, name: str, arguments: dict[str, Any]) -> Ticket:
         prepared = self._tools.prepare(name, arguments)

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -88,19 +87,31 @@ class _Server:
                     return self._ending(operation, load(Outcome, arguments[0]))
                 checked = [load(kind, value) for kind, value in zip(_OPERATIONS[operation], arguments, strict=True)]
                 self._vet(checked[0] if checked else None)
-                if load(int, number) < 0:
-                    self._hear(number, operation, checked)
-                    continue
                 if operation == "warn_inside":
                     checked[1] = self._ids.get(checked[1], checked[1])
-                answer = partial(self._answer, number, getattr(self._session, operation), checked)
-                if operation in _SLOW or (operation == "begin" and checked[0].effect == "once"):
-                    in_background(answer)
-                else:
-                    answer()
+                method = getattr(self._session, operation)
+                if load(int, number) < 0:
+                    self._hear(number, operation, checked)
+                elif operation not in _SLOW and not (operation == "begin" and checked[0].effect == "once"):
+                    self._answer(number, method, checked, flush=False)
+                elif operation != "ask" or not self._answer_from_record(number, *checked):
+                    in_background(self._answer, number, method, checked)
+                if not self._pipe.has_more:  # the replies to a burst of frames go together
+                    with contextlib.suppress(OSError):
+                        self._pipe.flush()
         except (ValueError, TypeError, LookupError, RecursionError) as error:
             return Outcome(failure=Failure("WorkerDied", f"The worker broke the protocol, and was ended: {error}"))
         return None
+
+    def _answer_from_record(self, number: int, place: Place, request: ModelRequest) -> bool:
+        """A replayed request needs no thread. An error here is met again, and reported, when the request is asked."""
+        try:
+            ticket = self._session.recorded_reply(place, request)
+        except (Exception, Stop):
+            return False
+        if ticket:
+            self._answer(number, lambda: ticket, [], flush=False)
+        return ticket is not None
 
     def _vet(self, subject: object) -> None:
         if isinstance(subject, Call):
@@ -134,14 +145,14 @@ class _Server:
                 failure.traceback = failure.traceback.replace(self._root, "")
         return Outcome(to_plain(outcome.value), failure)
 
-    def _answer(self, number: int, method: Callable[..., object], arguments: list[Any]) -> None:
+    def _answer(self, number: int, method: Callable[..., object], arguments: list[Any], flush: bool = True) -> None:
         with contextlib.suppress(OSError, ValueError):  # the worker has gone
             try:
                 reply = [number, method(*arguments), None]
             except (Exception, Stop) as error:
                 reply = [number, None, capture(error)]
             try:
-                self._pipe.send(reply)
+                self._pipe.send(reply, flush=flush)
             except UnstorableValue as error:
                 self._pipe.send([number, None, capture(error)])
 

@@ -20,6 +20,7 @@ from openprogram.journal.rows import CALL_COLUMNS, Attempt, ErrorInfo, ReplaySta
 _RUN_ID = re.compile(r"\w[\w.:@+=-]{0,127}")
 _RUN_COLUMNS = "id, status, created, updated, worker, target, settings, usage, error, warnings, pending, extra"
 OF_RUN = "run = (SELECT number FROM runs WHERE id = ?)"
+_decode = json.JSONDecoder().raw_decode
 _PAGE = 2000
 WITH_CLUSTER = "handed = 1 AND status = 'running'"
 """Such a run needs no lock to count as running: Temporal finds it a worker."""
@@ -27,7 +28,7 @@ WITH_CLUSTER = "handed = 1 AND status = 'running'"
 
 def parse(text: str) -> Any:
     try:
-        return json.loads(text)
+        return _decode(text)[0]
     except (TypeError, ValueError):
         raise JournalError("The journal is damaged: a stored value is not JSON. Restore a copy of it") from None
 

@@ -1,7 +1,9 @@
 """What travels on the pipe: one line of JSON for each frame."""
 
 import json
+import os
 import threading
+from collections import deque
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -11,7 +13,8 @@ from openprogram.errors import UnstorableValue
 
 MAX_FRAME = 256 * 2**20  # a file of 64 MiB may take three times that as UTF-8
 
-_parse = json.JSONDecoder(parse_constant=str).decode
+_parse = json.JSONDecoder(parse_constant=str).raw_decode
+_CHUNK = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Pipe:
         self._incoming = incoming
         self._outgoing = outgoing
         self._sending = threading.Lock()
+        self._lines: deque[bytearray] = deque()
+        self._partial = bytearray()
 
     def send(self, frame: object, *, flush: bool = True) -> None:
         data = f"{dumps_unicode(frame)}\n".encode(errors="surrogatepass")
@@ -46,11 +51,21 @@ class Pipe:
         with self._sending:
             self._outgoing.flush()
 
+    @property
+    def has_more(self) -> bool:
+        """Whether `receive` would return without waiting."""
+        return bool(self._lines)
+
     def receive(self) -> Any:
         """The next frame, or None when the other side has gone. Raises ValueError for anything else."""
-        line = self._incoming.readline(MAX_FRAME)
-        if line.endswith(b"\n"):
-            return _parse(line.decode(errors="surrogatepass"))
-        if len(line) == MAX_FRAME:
-            raise ValueError(f"a frame is over the limit of {MAX_FRAME >> 20} MiB")
-        return None
+        while not self._lines:
+            chunk = os.read(self._incoming.fileno(), _CHUNK)
+            if not chunk:
+                return None
+            self._partial += chunk
+            if b"\n" in chunk:
+                *lines, self._partial = self._partial.split(b"\n")
+                self._lines.extend(lines)
+            elif len(self._partial) >= MAX_FRAME:
+                raise ValueError(f"a frame is over the limit of {MAX_FRAME >> 20} MiB")
+        return _parse(self._lines.popleft().decode(errors="surrogatepass"))[0]

@@ -5,7 +5,7 @@ import math
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +82,7 @@ class Settings:
         return cls(**{"toolset": 1, "asks_context": False, **stored, **{name: tuple(stored[name]) for name in _LISTS}})
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def changed(self, given: Mapping[str, Any]) -> "Settings":
         """The settings of a resume: new values replace old ones, and new permissions and variables join them."""

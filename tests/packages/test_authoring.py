@@ -133,6 +133,18 @@ def test_create_commits_nothing_that_does_not_pass(planning):
         assert {run.target.name for run in journal.runs()} == {"openprogram create a"}
 
 
+def test_revision_of_a_saved_draft_is_wrapped_again_and_tested_on_the_packages_own_data(planning, workspace):
+    write(workspace, {"a.json": '{"n": 2}'})
+    body = "return json.loads(read_file(path))['n']"
+    planning.do("Read a.json", fenced(body, "path='a.json'", "import json"))
+    save_run("r", "number", {}, with_data=True)
+    planning.replies = [fenced(f"{body} * times", "path='a.json', times=3", "import json")]
+    assert revise_package("number", "Multiply it", {}).commit
+    files = source_files("number")
+    assert '"Read a.json"' in files["workflow.py"] and "| `times` |" in files["README.md"]
+    assert 'did["result"], 6)' in files["tests/test_workflow.py"]
+
+
 def test_revise_keeps_hand_written_tests_comments_and_uncommitted_work(planning):
     test = "import unittest\nfrom .. import a\nclass T(unittest.TestCase):\n    def test_it(self): assert 'x' in a('x')"
     folder = make_package("a", toml="# mine\n[tool.other]\nversion = '1.0.0'", files={"tests/test_workflow.py": test})

@@ -4,9 +4,11 @@ import pytest
 from support.packages import make_package, write
 from support.planning import fenced
 
+from openprogram.core.advice import Advice
+from openprogram.core.protocol import Failure
 from openprogram.core.settings import Settings
 from openprogram.host.advice import next_step
-from openprogram.host.planning_permissions import missing_for
+from openprogram.host.planning_permissions import missing_behind, missing_for
 
 
 @pytest.mark.parametrize(
@@ -60,6 +62,13 @@ def test_permission_that_shows_only_in_the_run_pauses_it_too(planning, workspace
     assert (run.status, run.error.advice.allow) == ("paused", ("write",))
     assert planning.resume(allow=["write"]).status == "completed"
     assert (len(planning.told), planning.worked) == (1, ["hi"])
+
+
+def test_library_that_turns_out_to_be_missing_is_asked_for(planning):
+    run = planning.do("Count", fenced("return 1"))
+    failure = Failure("ModuleNotFoundError", "", advice=Advice(module="yaml"))
+    assert missing_behind(failure, "import yaml", run) == ["dep=pyyaml"]
+    assert missing_behind(failure, "import other", run) == []
 
 
 def test_plan_only_asks_nothing_and_names_the_flags(planning):

@@ -88,6 +88,8 @@ def _attempt(run: HostRun, author: Author | None) -> bool:
             return False
     attempts = [*earlier, attempt]
     origin = next((other for other in reversed(attempts) if other.planned and other.code == attempt.code), None)
+    for warning in origin.warnings if origin else ():
+        run.warn(warning)
     since = _since_last_request(attempts)
     plans_made = sum(other.planned for other in since)
     may_revise = bool(origin and plans_made <= run.settings.max_revisions and not (plan and plan.final))

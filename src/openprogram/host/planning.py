@@ -77,13 +77,12 @@ def write_plan(run: HostRun, attempt: Attempt, earlier: list[Attempt], author: A
     if plan.redo is not None:
         with contextlib.suppress(Refused):  # there is no such checkpoint
             rewind(run.journal, run.claim, Rewind(from_call=plan.redo))
-    attempt.code, attempt.planned, attempt.permissions = plan.code, True, plan.permissions
+    attempt.code, attempt.planned = plan.code, True
+    attempt.permissions, attempt.warnings = plan.permissions, plan.warnings
     _discard_records(run, attempt)
     run.emit("plan", _diff(previous.code, plan.code) if previous and previous.amending else plan.code)
     if plan.summary and plan.summary not in plan.code:
         run.emit("notice", plan.summary)
-    for warning in plan.warnings:
-        run.warn(warning)
     return plan
 
 

@@ -64,8 +64,8 @@ def run_command(
         cut_short = bool(pipes.get_map())
         process.kill()
         exit_code = process.wait()
-        last_call = time.monotonic() + _TICK
-        while _read(pipes, 0) and time.monotonic() < last_call:
+        drain_until = time.monotonic() + _TICK
+        while _read(pipes, 0) and time.monotonic() < drain_until:
             pass
     if cut_short:
         exit_code, why = (

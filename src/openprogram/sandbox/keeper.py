@@ -15,7 +15,7 @@ import time
 PYTHON = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 SETUP_FD = 3
 _TICK = 0.1
-_PATIENCE = 5.0  # a process that has changed user, or is stuck in the kernel, cannot be ended
+_GIVE_UP_SECONDS = 5.0  # a process that has changed user, or is stuck in the kernel, cannot be ended
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _LINUX = sys.platform == "linux"
 
@@ -30,7 +30,7 @@ def main(line: int, host: int) -> int:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come here, so neither setsid nor a double fork leaves the tree
     child = os.fork()
     if child == 0:
-        _become(argv, environment, folder, [f"{scratch}/setup", *opened] if limits else [])
+        _exec_command(argv, environment, folder, [f"{scratch}/setup", *opened] if limits else [])
     os.close(0)
     os.close(1)
     try:
@@ -43,7 +43,7 @@ def main(line: int, host: int) -> int:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _become(argv: list[str], environment: dict[str, str], folder: str, opened: list[str]) -> None:
+def _exec_command(argv: list[str], environment: dict[str, str], folder: str, opened: list[str]) -> None:
     try:
         os.setsid()
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -86,7 +86,7 @@ def _watch(child: int, line: int, host: int, limits: tuple[int, int, int] | None
         if line in ready or (woken in ready and set(os.read(woken, 4096)) != {signal.SIGCHLD}):
             break
         if limits and time.monotonic() >= due:
-            if excess := _excess(_descendants(parents), *limits):
+            if excess := _limit_passed(_descendants(parents), *limits):
                 _say(excess)
                 break
             due = time.monotonic() + _TICK / 2
@@ -102,7 +102,7 @@ def _hung_up(line: int) -> bool:
         return False
 
 
-def _excess(tree: list[int], megabytes: int, processes: int, threads: int) -> str | None:
+def _limit_passed(tree: list[int], megabytes: int, processes: int, threads: int) -> str | None:
     if len(tree) > processes:
         return f"Ended at the limit of {processes:,} processes. OPENPROGRAM_MAX_PROCESSES raises it."
     if _total(tree, "status", b"Threads:") > threads:
@@ -129,7 +129,7 @@ def _read(pid: int, file: str) -> bytes:
 
 
 def _descendants(parents: dict[int, int]) -> list[int]:
-    """Parents first. `parents` remembers earlier answers, so that a look costs little on a busy machine."""
+    """Parents first. `parents` remembers earlier answers, so that each check costs little on a busy machine."""
     alive = {int(name) for name in os.listdir("/proc") if name.isdigit()} if _LINUX else set()
     for pid in parents.keys() - alive:
         del parents[pid]
@@ -146,7 +146,7 @@ def _descendants(parents: dict[int, int]) -> list[int]:
 
 
 def _end_tree(child: int) -> None:
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _GIVE_UP_SECONDS
     _kill(-child)
     while time.monotonic() < deadline:
         try:

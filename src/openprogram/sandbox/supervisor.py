@@ -66,7 +66,7 @@ def supervise(descriptor: int) -> int:
     return int(128 + result.signal if result.signal > 0 else result.exit_code)
 
 
-def become(argv: list[str]) -> None:
+def exec_command(argv: list[str]) -> None:
     line = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, 0)
     calls, [(_, _, streams)], _, _ = line.recvmsg(1 << 16, 64)
     line.detach()
@@ -138,7 +138,7 @@ def _call(name: str, *arguments: object) -> int:
 if __name__ == "__main__":
     try:
         if sys.argv[1] == _INSIDE:
-            become(sys.argv[2:])
+            exec_command(sys.argv[2:])
         os._exit(supervise(int(sys.argv[1])))
     except (OSError, RuntimeError, ValueError) as error:
         print(f"openprogram: sandlock could not start: {error}", file=sys.stderr)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 _TICK_SECONDS = 0.2
+_SECONDS_PER_ATTEMPT = 0.001  # each tick is a query, so a server with very many open runs looks less often
 
 _ticks: dict[object, set[Callable[[], None]]] = {}
 _lock = threading.Lock()
@@ -23,7 +24,7 @@ def watch(database: object, tick: Callable[[], None]) -> Callable[[], None]:
 
 def _keep_ticking(database: object) -> None:
     while True:
-        time.sleep(_TICK_SECONDS)
+        time.sleep(max(_TICK_SECONDS, len(_ticks[database]) * _SECONDS_PER_ATTEMPT))
         with _lock:
             if not (due := list(_ticks[database])):
                 del _ticks[database]

@@ -9,9 +9,8 @@ from typing import Any
 
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.errors import Refused
-from openprogram.packages.source import parameters, parse
+from openprogram.packages.source import Parameter, parameters, parse
 from openprogram.planner import lint
-from openprogram.planner.plan import Parameter
 from openprogram.planner.reply import without_call
 from openprogram.saved import with_blanks
 

@@ -21,7 +21,7 @@ from openprogram.host.sessions import open_session
 from openprogram.host.worker_server import run_job
 from openprogram.journal import Attempt, ErrorInfo
 from openprogram.journal.views import checkpoints
-from openprogram.planner.plan import PackageBrief, PackageInfo, Plan, PlanRequest, PreviousAttempt
+from openprogram.planner.plan import PackageBrief, PackageInfo, Parameter, Plan, PlanRequest, PreviousAttempt
 from openprogram.worker.frames import Job
 
 _PLANNER = "from openprogram.planner.workflow import workflow"
@@ -171,10 +171,11 @@ def _packages(task: str, being_written: str) -> tuple[PackageInfo, ...]:
     found, everything = catalog.search(task), catalog.list_packages()
     others = [package for package in everything if package not in found] if len(everything) <= _PACKAGES_SHOWN else []
     usable = [it for it in (*found, *others) if not it.problem and being_written not in (it.name, *it.calls)]
-    return tuple(
-        PackageInfo(it.name, it.description, it.signature, it.parameters, it.needs, it not in others)
-        for it in usable[:_PACKAGES_SHOWN]
-    )
+    offered = []
+    for it in usable[:_PACKAGES_SHOWN]:
+        parameters = tuple(Parameter(**vars(parameter)) for parameter in it.parameters)
+        offered.append(PackageInfo(it.name, it.description, it.signature, parameters, it.needs, it not in others))
+    return tuple(offered)
 
 
 def _budgets(run: HostRun) -> str:

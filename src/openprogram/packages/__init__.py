@@ -13,7 +13,7 @@ from openprogram.packages.index import (
     source_files,
 )
 from openprogram.packages.ranking import search
-from openprogram.planner.plan import Parameter
+from openprogram.packages.source import Parameter
 
 __all__ = [
     "Bundle",

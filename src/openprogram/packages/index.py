@@ -15,8 +15,7 @@ from openprogram.errors import Refused
 from openprogram.packages.git import find_commit, git
 from openprogram.packages.manifest import Manifest, read_manifest
 from openprogram.packages.snapshot import catalog_folder, committed, package_folder
-from openprogram.packages.source import entry, package_imports, parameters, signature
-from openprogram.planner.plan import Parameter
+from openprogram.packages.source import Parameter, entry, package_imports, parameters, signature
 
 _INDEX = "cache/packages-1.json"
 _SUMMARY_CHARACTERS = 2000

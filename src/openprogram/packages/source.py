@@ -10,7 +10,6 @@ from functools import lru_cache
 
 from openprogram.errors import Refused
 from openprogram.packages.snapshot import Snapshot
-from openprogram.planner.plan import Parameter
 
 _PARSING = threading.Lock()  # the warning filters belong to the whole process
 _IMPORT_IN_TEXT = re.compile(r"(?:from|import) +workflows\b|__import__\(\W*workflows\b")
@@ -24,6 +23,15 @@ class Import:
     package: str
     function: str
     where: str
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter of an entry. `annotation` and `default` are source text; a required one has no default."""
+
+    name: str
+    annotation: str | None = None
+    default: str | None = None
 
 
 @lru_cache(maxsize=256)

@@ -112,7 +112,9 @@ def _profile(workspace: Workspace, name: str) -> tuple[str, list[str]]:
     if suffix in tables.SUFFIXES:
         try:
             found = tables.profiles(workspace, name)
-            return "\n  ".join(map(_table, found)), [column for one in found for column in one.table.columns]
+            if not all(one.error for one in found):
+                return "\n  ".join(map(_table, found)), [column for one in found for column in one.table.columns]
+            notes += [f"read_table fails: {one.error}" for one in found[:1]]
         except OpenProgramError as error:
             notes.append(f"read_table fails: {error}")
     if suffix in _DOCUMENTS:

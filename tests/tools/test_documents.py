@@ -34,6 +34,7 @@ DOCUMENTS = {
 BAD = {
     "locked.pdf": (encrypted_pdf(), "encrypted"),
     "cut.pdf": (pdf("text")[:200], "truncated"),
+    "cut-update.pdf": (pdf("text") + b"9 0 obj <<", "truncated"),
     "cut.docx": (docx("text")[:300], "truncated"),
     "login.pdf": (b"<html>Sign in</html>", "misnamed"),
     "empty.xlsx": (b"", "is empty"),
@@ -83,11 +84,17 @@ def test_mail_rtf_and_html_have_a_source_and_a_readable_text(model):
 
 
 @pytest.mark.parametrize("scan", [SCAN, f"{SCAN}Scanned on Monday"])
-def test_a_scanned_page_among_others_is_named_and_a_blank_one_is_not(model, scan):
+def test_a_scanned_page_among_others_is_named_and_warned_of(model, scan):
     save({"a.pdf": pdf(*["text"] * 20, scan, "", "end")})
     assert "[Page 21 has no text layer" in read_file("a.pdf")
-    assert [number for number, page in enumerate(read_pages("a.pdf"), 1) if "no text layer" in page] == [21]
+    assert [number for number, page in enumerate(read_pages("a.pdf"), 1) if "is missing" in page] == [21]
     assert "a.pdf has no text layer on page 21," in model.run.warnings[0]
+
+
+def test_a_blank_page_is_named_without_a_warning(model):
+    save({"a.pdf": pdf("text", "")})
+    note = "[Page 2 has no text layer, and looks blank]"
+    assert read_pages("a.pdf") == ["text", note] and note in read_file("a.pdf") and not model.run.warnings
 
 
 def test_a_model_sees_the_pages_of_a_pdf(model):

@@ -6,6 +6,7 @@ import zipfile
 
 import anydoc
 
+_ENCRYPTED = "it is encrypted. Save a copy without a password"
 _SLIDE_LISTS = {
     "pptx": ("ppt/presentation.xml", re.compile(rb"<p:sldId\s[^<>]*?r:id=[^<>]*/>")),
     "odp": ("content.xml", re.compile(rb"<draw:page\s[^<>]*/>|<draw:page\s.*?</draw:page>", re.DOTALL)),
@@ -16,10 +17,12 @@ def markdown(data: bytes) -> str:
     try:
         return anydoc.to_markdown_bytes(data, ocr="reject")
     except anydoc.EncryptedError:
-        raise ValueError("it is encrypted. Save a copy without a password") from None
+        raise ValueError(_ENCRYPTED) from None
     except anydoc.ResourceLimitError as error:
         raise ValueError(f"it is too large or too deeply nested when unpacked ({error})") from None
     except anydoc.ConvertError as error:
+        if "EncryptedPackage".encode("utf-16-le") in data:  # the stream in which Office keeps an encrypted file
+            raise ValueError(_ENCRYPTED) from None
         if anydoc.format_from_bytes(data) is None and zipfile.is_zipfile(io.BytesIO(data)):
             raise ValueError("it is an archive, not a document. Unpack it first") from None
         raise ValueError(f"it is damaged, truncated or of an unknown format ({error})") from None

@@ -2,12 +2,14 @@
 
 import base64
 import io
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pypdfium2
 import pypdfium2.raw as raw
 
+_BLANK = "[Page {} has no text layer, and looks blank]"
 _LONG_SIDE_PIXELS = 1568
 _STAMP_CHARACTERS = 200  # a scanner may add this much text of its own: a name, a date, a page number
 
@@ -16,25 +18,42 @@ def pages(data: bytes) -> tuple[list[str], list[int]]:
     """The text of each page, and the numbers of the pages that show something but have no text layer."""
     texts, scanned = [], []
     with _open(data) as document:
-        for number, page in enumerate(document, 1):
-            texts.append(_text(page))
-            if _is_scanned(page, texts[-1]):
+        for number, page in enumerate(_pages(document), 1):
+            text = _text(page)
+            if _is_scanned(page, text):
                 scanned.append(number)
-            page.close()
+            elif not text.strip():
+                text = _BLANK.format(number)
+            texts.append(text)
     return texts, scanned
 
 
 def markdown(data: bytes) -> str:
-    """The text with its headings and tables. "" if a page is scanned, which anydoc would silently leave out."""
+    """The text with its headings and tables, or "" if a page is scanned, which anydoc would silently leave out."""
     with _open(data) as document, ThreadPoolExecutor(1) as beside:
         converted = beside.submit(_converted, data)  # both libraries release the interpreter's lock
         if len(document) == 1 and len(converted.result()) > _STAMP_CHARACTERS:
             return converted.result()
-        for page in document:
-            if not _is_plain(page) and _is_scanned(page, _text(page)):
-                return ""
+        notes = ""
+        for number, page in enumerate(_pages(document), 1):
+            if not _is_plain(page):
+                if _is_scanned(page, text := _text(page)):
+                    return ""
+                notes += "" if text.strip() else f"\n{_BLANK.format(number)}\n"
+        return converted.result() and converted.result() + notes
+
+
+def _pages(document: Any) -> Iterator[Any]:
+    """Each page in turn, with what is filled into its form as part of its text."""
+    document.init_forms()
+    for index in range(len(document)):
+        page = document[index]
+        if document.formenv:
+            raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
             page.close()
-        return converted.result()
+            page = document[index]
+        yield page
+        page.close()
 
 
 def _converted(data: bytes) -> str:
@@ -65,6 +84,8 @@ def pictures(data: bytes, first: int, last: int) -> list[str]:
 
 
 def _open(data: bytes) -> Any:
+    if b" obj" in data.rpartition(b"%%EOF")[2]:  # PDFium would give the pages that are left, without an error
+        raise ValueError("it is a truncated PDF. Download or copy it again")
     try:
         return pypdfium2.PdfDocument(data)
     except pypdfium2.PdfiumError as error:

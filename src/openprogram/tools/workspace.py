@@ -18,7 +18,7 @@ from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
 from openprogram.formats.documents import has_document_name, is_document, text_of
 from openprogram.formats.encodings import NotText, Warn
-from openprogram.tools import _text, listing
+from openprogram.tools import _text
 
 T = TypeVar("T")
 
@@ -94,6 +94,8 @@ class Workspace:
 
     def list(self, pattern: str = "**/*", warn: Warn = None) -> builtins.list[str]:
         """The sorted names of the matching files. `listing.select` says which a `.gitignore` leaves out."""
+        from openprogram.tools import listing
+
         pattern = self.resolve_pattern(pattern)
         if pattern == PIPED and self._piped:
             return [PIPED]

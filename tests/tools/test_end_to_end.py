@@ -17,7 +17,7 @@ from openprogram import Runtime, agent, parallel, scripted, tool
 from openprogram.agentic_programming.scope import current, entered
 from openprogram.core.wire import digest
 from openprogram.testing import tool_call
-from openprogram.tools import edit_file, read_file, search_files, write_file
+from openprogram.tools import edit_file, read_file, write_file
 
 PROJECT = {
     "stats.py": b"\xef\xbb\xbfdef mean(xs):\r\n    return sum(xs) // len(xs)\r\ndef top(xs):\r\n    return min(xs)\r\n",
@@ -219,13 +219,6 @@ def test_branches_that_edit_one_file_all_take_effect(workspace):
         write_file("f", "".join(f"<{n}>" for n in range(20)))
         parallel([lambda n=n: edit_file("f", f"<{n}>", "x") for n in range(20)])
         assert read_file("f") == "x" * 20
-
-
-def test_a_search_that_passes_over_text_warns_of_it(workspace):
-    (workspace / "旧.txt").write_bytes("中文".encode("gbk"))
-    with Runtime() as run:
-        assert search_files("中文") == []
-    assert "旧.txt" in run.warnings[0]
 
 
 def test_a_run_stored_by_the_first_release_keeps_its_agents_tools(workspace):

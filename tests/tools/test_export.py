@@ -15,16 +15,14 @@ from openprogram.errors import Refused, Stop
 from openprogram.testing import ScriptedModel, replayed, tool_call
 from openprogram.tools import read_file, write_file
 
-sent = []
-
 
 @tool(effect="once")
 def send(text: str) -> str:
-    sent.append(text)
+    Path("sent.txt").write_text(text)
     return llm("Confirm")
 
 
-def workflow(ask="Summarize", output=None, to="out.txt"):
+def workflow(ask="Summarize", output=None, to="out.txt", "sent.txt"):
     summary = llm(f"{ask}:\n{read_file('in.txt')}", output=output)
     samples = parallel([lambda: llm("Sample")] * 4)
     write_file(to, summary)
@@ -47,9 +45,8 @@ def exported(workspace, capsys):
     result = attempt(max_calls=99)
     assert main(["export", "run", "run.json"]) == 0
     assert "real prompts" in capsys.readouterr().err and "real prompts" in Path("run.json").read_text()
-    for name in ("in.txt", "out.txt"):
+    for name in ("in.txt", "out.txt", "sent.txt"):
         Path(name).unlink()
-    sent.clear()
     return result
 
 
@@ -58,7 +55,7 @@ def test_a_replay_gives_the_same_result_and_changes_nothing(exported, workspace)
         assert workflow() == exported
     with replayed("run.json"), Runtime(model="openai:needs-a-key"):
         assert workflow() == exported
-    assert replay.run.usage.model_requests == 0 and not sent
+    assert replay.run.usage.model_requests == 0
     assert [path.name for path in workspace.iterdir()] == ["run.json"]
     assert [run.id for run in openprogram.list_runs()] == ["run"]
 

@@ -52,7 +52,8 @@ def doctor(*, ask: bool = False, model: str | None = None, json: Json = False) -
     else:
         lines = [f"{'ok     ' if finding.ok else 'PROBLEM'} {finding.name:8} {finding.detail}" for finding in findings]
         gaps = [f"\n{report.backend} cannot block:", *(f"- {gap}" for gap in report.gaps)] if report.gaps else []
-        print_text("\n".join([*lines, *gaps]))
+        better = [f"bubblewrap blocks more. {report.advice}"] if report.backend and report.advice else []
+        print_text("\n".join([*lines, *gaps, *better]))
     return 0 if healthy else 1
 
 

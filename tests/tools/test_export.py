@@ -22,7 +22,7 @@ def send(text: str) -> str:
     return llm("Confirm")
 
 
-def workflow(ask="Summarize", output=None, to="out.txt", "sent.txt"):
+def workflow(ask="Summarize", output=None, to="out.txt"):
     summary = llm(f"{ask}:\n{read_file('in.txt')}", output=output)
     samples = parallel([lambda: llm("Sample")] * 4)
     write_file(to, summary)

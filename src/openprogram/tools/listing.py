@@ -48,14 +48,15 @@ def select(root: str, pattern: str, is_file: Callable[[str], bool]) -> tuple[lis
         if all(name.rpartition("/")[2].startswith(".") for name in own):  # nothing, or such as a lone .gitkeep
             everything = _matches(root, pattern, wanted, is_file, None)[0]
             if start:
-                names += [name for name in everything if name.startswith("/".join(start))]
+                names = [*{*names, *(name for name in everything if name.startswith("/".join(start)))}]
             else:
                 hidden = everything
         found += names
         asks_for_a_kind = any(parts[-1].strip("*") and len(parts) > len(start) for parts in choices)
         if asks_for_a_kind or len(hidden) >= len(own):
             missed += hidden
-    return [*dict.fromkeys(sorted(found))], sorted(set(missed).difference(found) if missed else ())
+    found = sorted(set(found) if len(by_start) > 1 else found)
+    return found, sorted(set(missed).difference(found) if missed else ())
 
 
 def _matches(

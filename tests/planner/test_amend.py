@@ -73,3 +73,10 @@ def test_what_cannot_be_amended_is_refused_and_left_as_it_was(planning, cli):
             amend("file", " \n")
         assert [journal.get(run).result for run in ("package", "file")] == ["hi", 1]
         assert len(journal.attempts("file")) == 1
+
+
+def test_run_paused_on_a_sample_is_sampled_again(planning):
+    assert planning.do("Shout", fenced("return for_each(list('abcdef'), llm)"), sample=2).status == "paused"
+    run = planning.amend("Exclaim", fenced("return for_each(list('abcdef'), lambda it: llm(it) + '!')"))
+    assert ([entry["kind"] for entry in run.pending], len(planning.worked)) == (["sample"], 2)
+    assert planning.resume().result == [f"{letter}!" for letter in "ABCDEF"]

@@ -57,7 +57,7 @@ def test_planner_reads_files_as_they_are_now_and_leaves_the_programs_records_alo
     table = ToolCall("2", "list_files", "{}")
     replies = [table, fenced("list_files()\n    " + body.format("'x'")), table, reading("n.txt")]
     run = planning.do("Count up", *replies, fenced("list_files()\n    " + body.format(6)), allow=["write"])
-    assert (run.result, (workspace / "n.txt").read_text()) == (6, "2")
+    assert (run.result, (workspace / "n.txt").read_text(), run.warnings) == (6, "2", [])
     assert planning.requests[-1].messages[-1].text == "2"
 
 

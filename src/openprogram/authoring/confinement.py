@@ -20,15 +20,15 @@ _MAX_OUTPUT_BYTES = 2**16
 
 
 @dataclass(frozen=True)
-class Ending:
+class ConfinedResult:
     """The JSON object that the program gave as its report (empty if none), and the end of what it printed."""
 
     report: dict[str, Any]
     output: str
 
 
-def run_confined(program: str, bundle: Bundle, name: str, settings: Settings, job: object = None) -> Ending:
-    """Run a module of `confined` in a copy of the package. Of the user's permissions it has none."""
+def run_confined(program: str, bundle: Bundle, name: str, settings: Settings, job: object = None) -> ConfinedResult:
+    """Run a module of `confined` in a copy of the package. It has none of the user's permissions."""
     with tempfile.TemporaryDirectory(prefix="openprogram-", ignore_cleanup_errors=True) as scratch:
         root, workspace = Path(scratch, "root").resolve(), Path(scratch, "workspace").resolve()
         import_paths = bundle.unpack(root)
@@ -55,7 +55,7 @@ def run_confined(program: str, bundle: Bundle, name: str, settings: Settings, jo
         parsed = json.loads(report.result())
     except (ValueError, RecursionError):
         parsed = None
-    return Ending(parsed if isinstance(parsed, dict) and not note else {}, text)
+    return ConfinedResult(parsed if isinstance(parsed, dict) and not note else {}, text)
 
 
 def _tail(stream: IO[bytes], limit: int) -> str:

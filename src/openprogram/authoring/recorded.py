@@ -22,7 +22,7 @@ _MAX_WORKSPACE_FILES = 20
 
 
 @dataclass(frozen=True)
-class Solved:
+class CompletedRun:
     """A draft that completed. `tools` are the names of all that it called, its agents' calls included.
 
     `given_task` says that the run passed the task to the draft, as its first argument.
@@ -36,7 +36,7 @@ class Solved:
     given_task: bool
 
 
-def read_solved(journal: Journal, run_id: str) -> Solved:
+def read_completed(journal: Journal, run_id: str) -> CompletedRun:
     run = journal.get(run_id)
     if run.target.kind == "package":
         raise Refused(f"Run {run_id} ran the package {run.target.name}. Change that with `openprogram revise`.")
@@ -64,7 +64,7 @@ def read_solved(journal: Journal, run_id: str) -> Solved:
         size += len(call.input or "") + len(call.outcome or "")
         _add_to(scene, views.call_info(call))
     scene.arguments.update(run.target.arguments)
-    return Solved(
+    return CompletedRun(
         task,
         code,
         run.settings,
@@ -74,10 +74,10 @@ def read_solved(journal: Journal, run_id: str) -> Solved:
     )
 
 
-def real_scene(source: str, task: str, settings: Settings, solved: Solved | None) -> Scene:
+def real_scene(source: str, task: str, settings: Settings, completed: CompletedRun | None) -> Scene:
     """The first task as it really was, for a workflow that made-up text does not satisfy."""
-    scene = solved.scene if solved else Scene()
-    on_disk = _named_files((solved.settings if solved else settings).workspace, f"{task} {source}")
+    scene = completed.scene if completed else Scene()
+    on_disk = _named_files((completed.settings if completed else settings).workspace, f"{task} {source}")
     # What the run read counts, since it may have changed the file since. But it read a document only as text.
     documents = {path: content for path, content in on_disk.items() if _NOT_TEXT.search(content)}
     files = on_disk | scene.files | documents

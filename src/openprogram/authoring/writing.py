@@ -10,7 +10,7 @@ from typing import Any
 from openprogram.authoring import scaffold
 from openprogram.authoring.lifecycle import Report
 from openprogram.authoring.planning import Candidate, ask_planner, built, planner_edits_code
-from openprogram.authoring.recorded import Solved, read_solved, real_scene
+from openprogram.authoring.recorded import CompletedRun, read_completed, real_scene
 from openprogram.authoring.rehearsal import MAIN_TESTS, Scene, has_only_entry_test, is_generated, tested, tested_scene
 from openprogram.authoring.requests import dependencies_used, permissions_used
 from openprogram.authoring.wrapping import as_module, find_function, first_task_of
@@ -62,27 +62,27 @@ def save_run(
     """Wrap a completed run's draft as a package. A hosted Planner is asked only to give parameters to one with none."""
     require_unused(name)
     with open_journal() as journal:
-        solved = read_solved(journal, run_id)
-    approved = [f"dep={dependency}" for dependency in solved.settings.grants.values("dep")]
+        completed = read_completed(journal, run_id)
+    approved = [f"dep={dependency}" for dependency in completed.settings.grants.values("dep")]
     settings = Settings.load(given).changed({"allow": approved})
     message, warnings = f"Save run {run_id} as {name}", []
 
     def build(plan: Plan) -> Candidate:
-        return _new_package(plan, name, solved.task, settings, with_data, solved)
+        return _new_package(plan, name, completed.task, settings, with_data, completed)
 
-    function = find_function(parse(solved.code.removeprefix("\ufeff"), "draft.py"), "workflow")
+    function = find_function(parse(completed.code.removeprefix("\ufeff"), "draft.py"), "workflow")
     if function and not parameters(function):
         try:
             if planner and planner_edits_code(settings):
-                change = (solved.code, _ADD_PARAMETERS)
+                change = (completed.code, _ADD_PARAMETERS)
                 command, brief = f"save {run_id} {name}", PackageBrief(name)
-                candidate = ask_planner(command, solved.task, brief, build, settings, on_event, change)
+                candidate = ask_planner(command, completed.task, brief, build, settings, on_event, change)
                 if candidate[1].ok:
                     return _commit_new(candidate, message)
                 raise Refused(candidate[1].problems[0])
         except Refused as refusal:
             warnings.append(f"The run's own draft was saved, since the Planner's version did not pass: {refusal}")
-    report = _commit_new(built(name, build, Plan(solved.code)), message)
+    report = _commit_new(built(name, build, Plan(completed.code)), message)
     return replace(report, warnings=[*report.warnings, *warnings]) if report.ok else report
 
 
@@ -123,15 +123,15 @@ def _commit_new(candidate: Candidate, message: str) -> Report:
 
 
 def _new_package(
-    plan: Plan, name: str, task: str, settings: Settings, with_data: bool, solved: Solved | None = None
+    plan: Plan, name: str, task: str, settings: Settings, with_data: bool, completed: CompletedRun | None = None
 ) -> Candidate:
-    source = as_module(plan.code, name, task, given_task=solved is None or solved.given_task)
-    permissions, dependencies = _requests(name, source, plan, settings, solved)
+    source = as_module(plan.code, name, task, given_task=completed is None or completed.given_task)
+    permissions, dependencies = _requests(name, source, plan, settings, completed)
     manifest = Manifest(name, "0.1.0", dependencies=tuple(dependencies), permissions=tuple(permissions))
     snapshot = scaffold.package(manifest, {"workflow.py": source}, task or "TASK")
     snapshot = scaffold.with_files(snapshot, {MAIN_TESTS: plan.tests} if plan.tests else {})
-    scenes = [Scene(), real_scene(source, task, settings, solved)]
-    snapshot, report = tested(snapshot, scenes, settings, with_data=with_data, may_be_unplayable=solved is not None)
+    scenes = [Scene(), real_scene(source, task, settings, completed)]
+    snapshot, report = tested(snapshot, scenes, settings, with_data=with_data, may_be_unplayable=completed is not None)
     if [parameter.name for parameter in parameters(entry(snapshot))] == ["task"] and "from_task(" in source:
         warning = f"{name} has no parameters, so it does the same whatever its task. Give workflow() some."
         report = replace(report, warnings=[*report.warnings, warning])
@@ -139,12 +139,12 @@ def _new_package(
 
 
 def _requests(
-    name: str, source: str, plan: Plan, settings: Settings, solved: Solved | None = None
+    name: str, source: str, plan: Plan, settings: Settings, completed: CompletedRun | None = None
 ) -> tuple[list[str], list[str]]:
     """The package's permissions and dependencies. Code that has not run yet is also taken at its word."""
     module = parse(source, "workflow.py")
-    if solved:
-        used = permissions_used(module, solved.settings.grants, solved.settings.workspace, solved.tools)
+    if completed:
+        used = permissions_used(module, completed.settings.grants, completed.settings.workspace, completed.tools)
         return used, dependencies_used(module, settings.grants)
     stated = Grants.parse(it for it in plan.permissions if not it.startswith(("read=", "write=")))
     grants = Grants.parse([*stated.permissions, *settings.allow])

@@ -1,4 +1,4 @@
-"""All the code that a run may import: the snapshots that it reaches, and the versions of their dependencies."""
+"""All the code that a run may import: the snapshots of its packages, and the versions of their dependencies."""
 
 import base64
 import graphlib
@@ -113,7 +113,7 @@ def assemble(
 
 
 def reach(imports: Iterable[Import], given: Mapping[str, Snapshot]) -> dict[str, Snapshot]:
-    """The given snapshots and all that they or the imports reach, once each is seen to be fit to run."""
+    """The given snapshots and all that they or `imports` import, at any depth, each checked to be runnable."""
     snapshots = dict(given)
     unread = list(given)
     calls: dict[str, list[str]] = {}

@@ -14,8 +14,9 @@ from openprogram.planner.lint import plain_signature
 from openprogram.planner.plan import PackageInfo, Plan, PlanRequest, PreviousAttempt
 from openprogram.planner.profile import describe_workspace
 from openprogram.planner.reply import read_plan
+from openprogram.tools import find_passages, list_files, query, read_file, read_pages, read_table, search_files
 
-READING_TOOLS = ("list_files", "read_file", "search_files", "read_pages", "find_passages", "read_table", "query")
+_READING_TOOLS = (list_files, read_file, search_files, read_pages, find_passages, read_table, query)
 _MAX_TURNS = 12
 _ERROR_CHARACTERS = 6000
 _RESULT_CHARACTERS = 4000
@@ -33,7 +34,7 @@ def plan(request: PlanRequest) -> Plan:
 
 def _ask(request: PlanRequest, *, may_read: bool) -> str:
     prompt = "\n\n".join([*_sections(request), _prompt("look" if may_read else "no_look")])
-    return str(agent(prompt, READING_TOOLS if may_read else (), system=instructions(), max_iterations=_MAX_TURNS))
+    return str(agent(prompt, _READING_TOOLS if may_read else (), system=instructions(), max_iterations=_MAX_TURNS))
 
 
 def instructions() -> str:

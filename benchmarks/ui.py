@@ -1,4 +1,4 @@
-"""How long Chromium takes to open a long list and a long run, beside short ones in the same run.
+"""How long Chromium takes to open a long list, a long run and a long table of items, beside short ones in the same run.
 
 python benchmarks/ui.py [--size 10000] [--rounds 7]
 """
@@ -29,6 +29,10 @@ def look_up(number: int) -> str:
 def workflow(count: int):
     return len(parallel([lambda n=n: look_up(n) for n in range(count - 1)], max_concurrency=16))
 """
+BATCH = DRAFT.replace(
+    "len(parallel([lambda n=n: look_up(n) for n in range(count - 1)], max_concurrency=16))",
+    "for_each(range(count), lambda n: {'number': n, 'answer': look_up(n)[:60]})",
+)
 
 
 def store_runs(count: int) -> None:
@@ -66,6 +70,8 @@ def main() -> None:
         try:
             for name, count in (("short", 10), ("long", options.size)):
                 cli("run", cli.draft(DRAFT), "--id", name, "--arg", f"count={count}").check_returncode()
+                cli("run", cli.draft(BATCH), "--id", f"{name}-batch", "--arg", f"count={count}").check_returncode()
+            cli("resume", "long-batch").check_returncode()  # so that each item is compared with the attempt before
             cli("resume", "long").check_returncode()
             ui, page = start_ui(cli), launch_chromium(playwright).new_page()
 
@@ -77,8 +83,11 @@ def main() -> None:
             short = report("A run of 10 calls", ui.url("/runs/short"))
             report(f"A run of {options.size:,} calls", ui.url("/runs/long", attempt=1), short)
             report("The same, all replayed", ui.url("/runs/long"), short)
-            short = report("A list of 2 runs", ui.url())
-            store_runs(options.size - 2)
+            short = report("A table of 10 items", ui.url("/runs/short-batch"))
+            report(f"A table of {options.size:,} items", ui.url("/runs/long-batch"), short)
+            report("The same, sorted", ui.url("/runs/long-batch", sort="-result.number"), short)
+            short = report("A list of 4 runs", ui.url())
+            store_runs(options.size - 4)
             report(f"A list of {options.size:,} runs", ui.url(), short)
             report("A search for one of the oldest", ui.url(q="Report 10 is empty"), short)
         finally:

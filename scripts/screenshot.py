@@ -25,6 +25,9 @@ TASK = "Triage the bug reports in reports/ and write up the urgent ones"
 REPORTS = {
     "crash.txt": ("The app crashes when I save a large project.", "Saving a large project crashes the app.", 1.3),
     "export.txt": ("CSV export silently drops the last row.", "CSV export loses its last row.", 0.8),
+    "font.txt": ("Could the editor have a larger font?", "The editor's font is too small.", 0.4),
+    "login.txt": ("Since the update nobody in our team can log in.", "No one can log in after the update.", 0.6),
+    "theme.txt": ("In the dark theme the toolbar icons look pale.", "Toolbar icons are pale in the dark theme.", 0.4),
     "typo.txt": ("The settings page says 'Prefrences'.", "A heading in the settings is misspelt.", 0.5),
 }
 DRAFT = """\
@@ -37,23 +40,16 @@ def workflow():
             ["urgent", "later"],
             summary,
         )
-        return level, summary
+        return {"summary": summary, "level": level}
 
-    paths = list_files("reports/*.txt")
-    found = parallel(
-        [lambda p=p: triage(p) for p in paths]
-    )
-    urgent = [s for k, s in found if k == "urgent"]
+    found = for_each(list_files("reports/*.txt"), triage)
+    urgent = [bug for bug in found if bug["level"] == "urgent"]
     return goal(
         f"Write up these bugs in TRIAGE.md: {urgent}",
         "Every bug has steps to reproduce it",
     )
 """
-FIRST_DRAFT = DRAFT.replace("        return level, summary", "        return level, summary.text").replace(
-    '        level = route(\n            "How urgent is this bug?",\n            ["urgent", "later"],\n'
-    "            summary,\n        )\n",
-    '        level = "urgent"\n',
-)
+FIRST_DRAFT = DRAFT.replace('"summary": summary', '"summary": summary.text')
 WRITE_UP = "# Urgent bugs\n\n## Saving a large project crashes the app\n{}\n## CSV export loses its last row\n{}"
 STEPS = ("1. Open a large project.\n2. Save it.\n", "1. Export any table.\n2. Count the rows.\n")
 README = """\
@@ -74,13 +70,15 @@ from workflows.triage import triage
 
 def reply(request: Request) -> Answer:
     prompt, transcript = request.prompt, request.transcript
-    if "def workflow()" in transcript:
+    if "def workflow(" in transcript:
         return Answer(f"```python\n{DRAFT if 'AttributeError' in transcript else FIRST_DRAFT}```", delay=0.6)
     if "How urgent" in prompt:
-        if "misspelt" in prompt:
+        if any(word in prompt for word in ("misspelt", "font", "icons")):
             return Answer("later. It is only cosmetic.", delay=0.5)
         if "CSV" in prompt:
             return Answer("urgent. Data is lost without a warning.", delay=1.4)
+        if "log in" in prompt:
+            return Answer("urgent. A whole team is locked out.", delay=0.6)
         return Answer("urgent. Users lose their work.", delay=0.9)
     if "Does it hold?" in prompt:
         done = "Count the rows" in prompt
@@ -91,7 +89,7 @@ def reply(request: Request) -> Answer:
         text = WRITE_UP.format(STEPS[0], STEPS[1] if "not enough" in transcript else "")
         return Answer(calls=[Call("write_file", {"path": "TRIAGE.md", "text": text})], delay=0.7)
     if request.tools:
-        return Answer("Two of the three reports are urgent. Both are written up in TRIAGE.md.", delay=0.3)
+        return Answer("Three of the six reports are urgent. They are written up in TRIAGE.md.", delay=0.3)
     answers = (Answer(summary, delay=delay) for text, summary, delay in REPORTS.values() if text in prompt)
     return next(answers, Answer("Version 2.1 saves large projects, and exports every row."))
 
@@ -110,6 +108,8 @@ def more_runs(cli: Cli) -> None:
     make_package("weekly_report", "return triage(task)", top="from workflows.triage import triage")
     make_package("unfinished", committed=False)
     cli("run", "triage", "Reports about lost data", "--allow", "write", "--id", "weekly")
+    cli("do", TASK, "--plan-only", "--id", "plan")
+    cli("run", cli.draft(DRAFT, "triage.py"), "--sample", 2, "--id", "sample")
     notes = "def workflow():\n    notes = llm('Draft the release notes')\n"
     cli("run", cli.draft(f"{notes}    return read_file('CHANGES.md') + notes\n", "changelog.py"), "--id", "notes-1")
     asks = "    return ask_user('Publish these notes?', ['Publish', 'Keep as a draft'])\n"
@@ -123,7 +123,8 @@ def shoot(browser: Browser, address: str, path: Path, *, click: str = "", **view
         page.goto(address)
         if click:
             page.locator(click).first.click()
-            page.wait_for_timeout(700)
+            page.mouse.move(0, 0)
+            page.wait_for_timeout(3000)
         page.screenshot(path=path)
 
 
@@ -145,16 +146,21 @@ def main() -> None:
             if done.returncode:
                 sys.exit(done.stderr)
             ui, browser, run = start_ui(cli), launch_chromium(playwright), f"/runs/{json.loads(done.stdout)['run']}"
-            verdict, picture = ".call:has(.verdict.no) .pick", ROOT / "docs/images/run.png"
-            wide = {"viewport": {"width": 1280, "height": 1180}}
-            shoot(browser, ui.url(run), picture, click=verdict, device_scale_factor=1.5, **wide)
+            item, picture = "#item-2 [data-row]", ROOT / "docs/images/run.png"
+            wide = {"viewport": {"width": 1280, "height": 1000}}
+            shoot(browser, ui.url(run), picture, click=item, device_scale_factor=1.5, **wide)
             if everything:
                 more_runs(cli)
                 everything.mkdir(parents=True, exist_ok=True)
                 shutil.copy(picture, everything)
                 pages = {
                     "runs": ("/", ""),
-                    "call": (run, verdict),
+                    "items": (run, item),
+                    "result": (f"{run}/result", ""),
+                    "call": (f"{run}/calls", ".call:has(.verdict.no) .pick"),
+                    "agent": (f"{run}/calls", ".call.goal .pick"),
+                    "plan": ("/runs/plan", ""),
+                    "sample": ("/runs/sample", ""),
                     "attempts": (f"{run}/attempts", ""),
                     "changes": (f"{run}/changes", "#undo summary"),
                     "failed": ("/runs/notes-1", "#resume summary"),

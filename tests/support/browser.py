@@ -1,7 +1,8 @@
-"""`openprogram ui` in a child process, a client that keeps no cookie, and the Chromium on PATH."""
+"""`openprogram ui` in a child process, a client that keeps no cookie, and the browsers on PATH."""
 
 import http.client
 import shutil
+import socket
 from dataclasses import dataclass
 from subprocess import Popen
 from urllib.parse import parse_qs, urlencode, urlsplit
@@ -16,7 +17,7 @@ class Response:
 
 @dataclass(frozen=True)
 class Ui:
-    process: Popen
+    process: Popen | None
     address: str
     port: int
     token: str
@@ -56,3 +57,23 @@ def launch_chromium(playwright):
     path = shutil.which("chromium")
     assert path, "chromium is not on PATH"
     return playwright.chromium.launch(executable_path=path, args=[*quiet, "--disable-gpu", "--no-first-run"])
+
+
+def launch_firefox(playwright, closed: socket.socket):
+    """Over WebDriver BiDi. All but loopback traffic goes to a proxy at `closed`, a bound port that does not listen."""
+    path = shutil.which("firefox-esr") or shutil.which("firefox")
+    assert path, "firefox-esr is not on PATH"
+    off = [
+        "app.normandy.enabled",
+        "datareporting.healthreport.uploadEnabled",
+        "datareporting.policy.dataSubmissionEnabled",
+        "network.captive-portal-service.enabled",
+        "network.connectivity-service.enabled",
+        "network.proxy.allow_bypass",
+        "network.proxy.failover_direct",
+        "toolkit.telemetry.enabled",
+    ]
+    preferences = dict.fromkeys(off, False) | {"network.proxy.type": 1, "network.dns.disabled": True}
+    for scheme in ("http", "ssl"):
+        preferences |= {f"network.proxy.{scheme}": "127.0.0.1", f"network.proxy.{scheme}_port": closed.getsockname()[1]}
+    return playwright.firefox.launch(channel="moz-firefox", executable_path=path, firefox_user_prefs=preferences)

@@ -202,3 +202,16 @@ def test_uncertain_call_is_settled_then_changes_are_undone_and_the_draft_is_save
     assert "Start run" in ui.get("/packages/greet").text
     ui.post("/runs/r1/remove")
     assert listed(ui.get()) == ["r2"]
+
+
+def test_correction_during_a_trial_does_not_start_the_rest_and_an_item_shows_its_file(ui, model, seed, workspace):
+    mock = model(lambda request: "wrong")
+    (workspace / "a.txt").write_text("Fourteen geese")
+    (workspace / ".env").write_text("KEY=hidden")
+    seed("def workflow():\n    return for_each(['a.txt', 'b', '.env'], llm)", sample=2)
+    assert "KEY=hidden" not in ui.get("/runs/r", item=3).text
+    first = ui.get("/runs/r", item=1).text
+    assert "Fourteen geese" in first
+    ui.post("/runs/r/resume", {"set": re.search(r'name="set" value="(\d+)', first)[1], "attempt": 1, "value": "right"})
+    assert [item["result"] for item in ended("r").pending[0]["items"]] == ["right", "wrong"]
+    assert len(mock.requests) == 2

@@ -3,7 +3,7 @@
 import threading
 import time
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -88,7 +88,7 @@ class LiveTree(PlainLines):
             self._console.print(line, style="bold" if event.type == "attempt" else "yellow")
 
     def _show_progress(self, event: Event) -> None:
-        figures = event.call.result if event.call else {"total": None, "finished": 0}
+        figures: Any = event.call.result if event.call else {"total": None, "finished": 0}
         bar = Table.grid(padding=(0, 1))
         bar.add_row(ProgressBar(figures["total"], figures["finished"], width=24), event.text)
         has_ended = event.call and event.call.seconds is not None

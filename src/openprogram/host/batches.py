@@ -127,8 +127,8 @@ class Batches:
         return [self._pending_entry()] if self._paused else []
 
     def _pending_entry(self) -> dict[str, Any]:
-        run, listed = self._run, []
-        rest = Tally()
+        run, rest = self._run, Tally()
+        listed: list[dict[str, Any]] = []
         for batch in self._sampled:
             stored = items.Items(run.journal, run.id, items.Batch(batch.row, batch.total))
             listed += map(items.item_json, stored.load(stored.all[:_MAX_LISTED]))

@@ -83,7 +83,7 @@ class Items:
         for info in map(call_info, with_bodies(self._journal, self._run_id, list(by_id))):
             item = by_id[info.id]
             item.item, item.result, item.verdicts = info.prompt, info.result, []
-            item.error = info.error and f"{info.error.type}: {info.error.message}"
+            item.error = f"{info.error.type}: {info.error.message}" if info.error else None
         judgments = self._inside("id", "kind = 'llm' AND name <> 'llm' AND state = 'done'", items)
         owners = {call_id: item for item, call_id in judgments if item.id in by_id}
         for call in with_bodies(self._journal, self._run_id, sorted(owners)):
@@ -142,7 +142,7 @@ def item_json(item: Item) -> dict[str, Any]:
 
 def flat_item(entry: dict[str, Any]) -> dict[str, Any]:
     """An item's JSON as a row of a table: each field of a result that is a record gets a column of its own."""
-    row = {name: entry[name] for name in ("batch", "index", "item", "state", "error") if name in entry}
+    row = {name: value for name, value in entry.items() if name not in ("result", "verdicts")}
     if isinstance(result := entry["result"], dict):
         row |= {f"result.{name}" if name in (*row, "verdicts") else name: value for name, value in result.items()}
     elif result is not None:

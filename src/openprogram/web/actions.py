@@ -67,7 +67,10 @@ def rerun(visit: Visit, run_id: str) -> Redirect:
 
 def order_to_go_on(visit: Visit, run: Run, action: Literal["resume", "rerun"]) -> Order:
     given, code = forms.settings(visit, run.settings.workspace), forms.edited_draft(visit, run)
-    return Order(action, given, run.id, rewind=forms.rewind(visit, run), code=code, latest=bool(visit.text("latest")))
+    rewind = forms.rewind(visit, run)
+    if rewind["redo_calls"] or rewind["set_calls"] or action == "rerun":  # mending a trial must not start the rest
+        given["sample"] = next((entry["tried"] or None for entry in run.pending if entry["kind"] == "sample"), None)
+    return Order(action, given, run.id, rewind=rewind, code=code, latest=bool(visit.text("latest")))
 
 
 def _hand_over(visit: Visit, order: Order, is_clusters: bool) -> Redirect:

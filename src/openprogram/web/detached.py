@@ -45,7 +45,7 @@ class Order:
     arguments: dict[str, Any] = field(default_factory=dict)
 
     def wanted(self) -> Rewind:
-        return Rewind(**self.rewind | {"set_calls": dict(self.rewind["set_calls"]), "rerun": self.action == "rerun"})
+        return replace(Rewind(**self.rewind), set_calls=dict(self.rewind["set_calls"]), rerun=self.action == "rerun")
 
     def prepare(self, journal: Journal) -> Claim:
         match self.action:

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from openprogram.core.text import as_text, columns_of
-from openprogram.journal import StoredCall
+from openprogram.errors import OpenProgramError
+from openprogram.journal import Run, StoredCall
 from openprogram.journal.items import Item, Items
 from openprogram.journal.views import CallInfo, call_info, latest_executed
+from openprogram.tools.workspace import Workspace
 from openprogram.web import call_pages
 from openprogram.web.corrections import correction_of
 from openprogram.web.heading import heading, shown_batches
@@ -63,7 +65,7 @@ def items(visit: Visit, run_id: str) -> Page:
         "whole": bool(visit.text("whole")),
         "view": {"batch": number if number > 1 else None, "item": chosen, "q": words, "show": show, "sort": sort},
     }
-    return Page("items.html", context | (_details(stored, selected) if selected else {}))
+    return Page("items.html", context | (_details(context["run"], stored, selected) if selected else {}))
 
 
 def _searched(item: Item) -> list[Any]:
@@ -90,12 +92,12 @@ def _sorted(rows: Sequence[Item], sort: str) -> list[Item]:
     return filled + [item for item in rows if value(item) is None]
 
 
-def _details(stored: Items, item: Item) -> dict[str, Any]:
+def _details(run: Run, stored: Items, item: Item) -> dict[str, Any]:
     stored.load([item])
     calls = stored.calls_of(item)
     steps = [call for call in calls if call.kind in ("llm", "agent")][:_MAX_STEPS]
     return {
-        "sources": _sources(calls),
+        "sources": _sources(calls) or _named_file(run, item.item),
         "steps": [(call_info(call), question(call_info(call)), correction_of(call)) for call in steps],
     }
 
@@ -110,3 +112,14 @@ def _sources(calls: list[StoredCall]) -> dict[str, str]:
         for info in reads[:_MAX_STEPS]
         if info.result is not None and isinstance(info.prompt, dict)
     }
+
+
+def _named_file(run: Run, item: Any) -> dict[str, str]:
+    """For an item that is a path, that file, if the run itself may read it."""
+    if not isinstance(item, str):
+        return {}
+    workspace = Workspace(run.settings.workspace, run.settings.grants)
+    try:
+        return {f"{item}, as it is now": workspace.read(workspace.resolve(item))}
+    except (OpenProgramError, OSError, ValueError):
+        return {}

@@ -36,7 +36,7 @@ def labels(calls: Iterable[StoredCall]) -> dict[int, Label]:
     alike: dict[object, dict[int, Label]] = defaultdict(dict)
     for call in calls:
         alike[call.name, call.file, call.line][call.id] = _label(call_info(call), mark(call))
-    found = {}
+    found: dict[int, Label] = {}
     for group in alike.values():
         texts = list({label.text for label in group.values()})
         shared = re.sub(r"[^\s/]{0,30}\Z", "", common_start(texts)) if len(texts) > 1 else ""

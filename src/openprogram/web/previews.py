@@ -14,7 +14,8 @@ def preview(visit: Visit, run_id: str, action: str) -> Notice:
     order = actions.order_to_go_on(visit, run, "rerun" if rerun else "resume")
     found = previews.preview(visit.journal, run, order.given, order.wanted())
     lines = [_model_calls(found, may_differ=rerun or order.code is not None)]
-    lines += new_permission_warnings(run.settings, resumed_settings(run, order.given)) if found.kept_requests else []
+    settings = resumed_settings(run, order.given)
+    lines += new_permission_warnings(run.settings, settings) if found.kept_requests else []
     if rerun:
         lines.append("Reads every file and page afresh. Answers and corrections are kept, and budgets start again.")
     if found.writes:
@@ -25,8 +26,8 @@ def preview(visit: Visit, run_id: str, action: str) -> Notice:
     lines += [f"Discards {count(number, noun)} of yours." for noun, number in lost.items() if number]
     if found.kept_once:
         lines.append(f"Does not repeat {count(found.kept_once, 'call')} that may happen only once.")
-    if run.settings.sample:
-        lines.append(f"Tries {count(run.settings.sample, 'item')}, then pauses.")
+    if settings.sample:
+        lines.append(f"Tries {count(settings.sample, 'item')}, then pauses.")
     return Notice("good", "What this would do", tuple(lines))
 
 

@@ -2,6 +2,7 @@
 
 import os
 
+from openprogram.changes import fold
 from openprogram.errors import Refused
 from openprogram.host import undoing
 from openprogram.journal import Run
@@ -30,8 +31,9 @@ def changes(visit: Visit, run_id: str) -> Page:
     except Refused as error:
         found, refusal = [], str(error)
     context |= {
-        "changes": visit.page_of([change for change in found if not getattr(change, "ignored", False)], FILES_PER_PAGE),
-        "ignored": [change for change in found if getattr(change, "ignored", False)],
+        "changes": visit.page_of([change for change in found if not change.ignored], FILES_PER_PAGE),
+        "ignored": fold(found),
+        "total": len(found),
         "refusal": refusal,
         "outside": _writable_outside(context["run"]),
     }

@@ -1,5 +1,6 @@
 """Agents and goals on misbehaving models, through a Runtime, the real SDKs and the mock."""
 
+import asyncio
 import functools
 import itertools
 import json
@@ -10,7 +11,7 @@ import pytest
 from pydantic import BaseModel
 from support.provider import Answer, Call, Error, call
 
-from openprogram import Runtime, agent, agentic_function, conditional, goal, llm, tool
+from openprogram import Runtime, agent, agentic_function, aio, conditional, goal, llm, tool
 from openprogram.agentic_programming.scope import current
 from openprogram.errors import (
     AgentLimitReached,
@@ -319,6 +320,35 @@ def test_a_prompt_cut_in_silence_warns_the_run_once(serve):
         llm("some words " * 5000)
         llm("more words " * 6000)
     assert ["dropped part" in warning for warning in run.warnings] == [True]
+
+
+def test_a_stream_that_breaks_off_is_reset(serve, model):
+    serve([Answer("The first try goes nowhere", break_off=True), Answer("The second is whole", reasoning="private")])
+    pieces, events = [], []
+    with Runtime(model=model, on_event=events.append):
+        llm("Go", on_text=pieces.append, on_reset=pieces.clear)
+    kinds = [event.type for event in events if event.type in ("text", "reset")]
+    assert ("".join(pieces), kinds[0], kinds.count("reset")) == ("The second is whole", "text", 1)
+
+
+def test_a_cancelled_task_closes_its_connection():
+    async def main():
+        connections = asyncio.Queue()
+        server = await asyncio.start_server(lambda *streams: connections.put_nowait(streams), "127.0.0.1", 0)
+        patch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1")
+        patch.setenv("OPENAI_API_KEY", "mock")
+        async with server, Runtime(model="openai:mock"):
+            task = asyncio.create_task(aio.llm("Go"))
+            reader, writer = await connections.get()
+            await reader.readuntil(b"Go")
+            task.cancel()
+            await asyncio.wait_for(reader.read(), 30)
+            writer.close()
+            await asyncio.wait([task])
+        return task.cancelled()
+
+    with pytest.MonkeyPatch.context() as patch:
+        assert asyncio.run(main())
 
 
 def test_a_retried_request_is_recorded_once(serve, model):

@@ -28,8 +28,9 @@ class Latch:
         self._wakers: set[Callable[[], object]] = set()
 
     def set(self, stop: Stop) -> None:
-        is_an_echo = self.aborted.is_set()  # work that was abandoned reports itself as cancelled
-        if self.stop is None or isinstance(stop, JournalUnavailable if is_an_echo else Cancelled | JournalUnavailable):
+        # After an abort, abandoned work reports itself as cancelled. That must not replace the real cause.
+        outranks = JournalUnavailable if self.aborted.is_set() else Cancelled | JournalUnavailable
+        if self.stop is None or isinstance(stop, outranks):
             self.stop = stop
         if isinstance(stop, Cancelled | TimedOut | JournalUnavailable):
             self.aborted.set()

@@ -72,7 +72,7 @@ class ModelCalls:
             try:
                 reply = self._complete(provider, request, node.row)
                 self._charge(node.row, reply)
-                outcome = Outcome(json.loads(dumps(_whole(reply, call.name))))
+                outcome = Outcome(json.loads(dumps(_usable(reply, call.name))))
             except Stop as stop:
                 self._run.latch.set(stop)
                 self._recorder.admit(call.place)
@@ -161,7 +161,7 @@ def _wait_for_reply(provider: Provider, request: ModelRequest, stream: ReplyStre
     return reply
 
 
-def _whole(reply: Reply, model: str) -> Reply:
+def _usable(reply: Reply, model: str) -> Reply:
     if reply.cut_off:
         raise ModelError(f"The reply of {model} was cut off at its output limit. Ask for less at a time")
     if not reply.text.strip() and not reply.tool_calls:

@@ -139,7 +139,7 @@ def _table(profile: tables.Profile) -> str:
         cells = (column[index] for column in table.columns.values())
         shown = [one_line(cell, 80) if isinstance(cell, str) else cell for cell in cells]
         lines.append(f"row {index + 1}: {one_line(repr(shown), 350)}")
-    return "\n    ".join(lines) + _noted([*table.warnings, *table.notes])
+    return "\n    ".join(lines) + _noted([*table.warnings, *(note for note in table.notes if note != profile.title)])
 
 
 def _noted(notes: list[str]) -> str:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 
 from openprogram.agentic_programming.namespace import draft_namespace
+from openprogram.core.text import one_line
 from openprogram.planner import lint
 from openprogram.planner.plan import CannotPlan, Plan, PlanRequest
 
@@ -15,6 +16,7 @@ _START = re.compile(r"^(?:import \w|from [\w.]+ import |def |class |@\w|\w+ = )"
 _TESTS = re.compile(r"^class \w+\(.*TestCase\):", re.MULTILINE)
 _REDO = re.compile(r"^\W*redo\W+(?:checkpoint\W+)?(\d{1,9})\W*$", re.IGNORECASE | re.MULTILINE)
 _ALLOW = re.compile(r"^# *allow:(.*)$", re.IGNORECASE | re.MULTILINE)
+_DOUBT = re.compile(r"^# *doubt:(.*(?:\n#(?! *(?:doubt|allow):).*)*)", re.IGNORECASE | re.MULTILINE)
 _MOST_TRIES = 40
 
 
@@ -35,7 +37,15 @@ def read_plan(reply: str, request: PlanRequest) -> Plan:
     stated = [word.strip() for line in _ALLOW.findall(code) for word in line.split(",")]
     permissions = tuple(word for word in stated if word.lower() not in ("", "none"))
     tests = [block for block in _blocks(reply) if _TESTS.search(block) and block.strip() not in code]
-    return Plan(code, permissions, summary, redo=redo, tests="".join(tests[-1:]))
+    doubts = (one_line(text.replace("\n#", " "), 1000) for text in _DOUBT.findall(code))
+    return Plan(
+        code,
+        permissions,
+        summary,
+        tuple(f"The Planner has a doubt: {text}" for text in doubts),
+        redo=redo,
+        tests="".join(tests[-1:]),
+    )
 
 
 def find_code(reply: str, name: str = "workflow") -> str:

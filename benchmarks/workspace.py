@@ -66,7 +66,7 @@ def main(base: Path, files: int, rounds: int) -> None:
     assert len(workspace.search("NEEDLE_[0-9]")) == git(root, "grep", "-nE", "NEEDLE_[0-9]").count(b"\n") > 0
 
     def first_listing() -> None:
-        listing._remembered.clear()
+        listing._cache.clear()
         workspace.list()
 
     print("| Work | Ours | Git | Git's time | Ratio | CPU ratio |\n|---|---|---|---|---|---|")

@@ -169,3 +169,13 @@ def test_a_tools_corrected_result_gets_its_annotated_type(workspace):
         invoice()
     with Runtime(run_id="run", set={0: {"total": 2}}):
         assert invoice() == Invoice(total=2)
+
+
+def test_a_built_in_tool_that_is_named_is_recorded_once(workspace):
+    (workspace / "a.txt").write_text("word")
+    events = []
+    with scripted([tool_call("search_files", regex="word"), "done"], on_event=events.append):
+        agent("Look", ["search_files"])
+    assert [event.call.name for event in events if event.type == "end" and event.call.kind == "tool"] == [
+        "search_files"
+    ]

@@ -131,7 +131,7 @@ def _named(tool: Callable[..., Any] | str) -> _Entry:
         raise TypeError(f"tools must be a list of functions or of their names, but has {tool!r}")
     if mark_of(tool) == "hidden":
         raise ValueError(f"{tool.__name__} is marked as_tool=False")
-    if mark_of(tool) is None:
+    if mark_of(tool) is None and tool not in FOR_MODELS.values():
         return _local(recorded(tool))  # unrecorded, it would run again on every resume
     is_built_in = tool.__module__.startswith("openprogram.")
     return _local(as_of_this_run(FOR_MODELS.get(tool.__name__, tool)) if is_built_in else tool)

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from openprogram.errors import Refused
 
 _MODULES = {
-    "local": ("xllamacpp", "gguf", "huggingface_hub"),
+    "local": ("xllamacpp", "gguf", "huggingface_hub", "tokenizers"),
     "anthropic": ("anthropic",),
     "google": ("google", "google.genai"),
     "bedrock": ("boto3",),

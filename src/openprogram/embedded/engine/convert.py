@@ -13,6 +13,8 @@ import numpy as np
 from gguf import GGMLQuantizationType as Kind
 from numpy.typing import NDArray
 
+from openprogram.embedded.engine.tensors import read_header
+
 _PRE_TOKENIZERS = {"smollm3": "llama-bpe", "llama": "smollm"}
 _BLOCK_VALUES = 1 << 22
 
@@ -63,15 +65,12 @@ def _read_json(path: Path) -> Any:
 def _list_tensors(source: Path, config: dict[str, Any]) -> Iterator[_Tensor]:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for file in sorted(source.glob("*.safetensors")):
-        with file.open("rb") as stream:
-            length = int.from_bytes(stream.read(8), "little")
-            header = json.loads(stream.read(length))
-        header.pop("__metadata__", None)
+        header, start = read_header(file)
         for key, entry in header.items():
             name = names.get_name(key, try_suffixes=(".weight",))
             if name is None or entry["dtype"] != "BF16":
                 raise ValueError(f"{file} holds {key} as {entry['dtype']}, which is not expected")
-            yield _Tensor(name, tuple(entry["shape"]), file, 8 + length + entry["data_offsets"][0])
+            yield _Tensor(name, tuple(entry["shape"]), file, start + entry["data_offsets"][0])
 
 
 def _rows(tensor: _Tensor, config: dict[str, Any]) -> Iterator[NDArray[np.float32]]:

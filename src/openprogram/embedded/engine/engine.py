@@ -1,5 +1,6 @@
 """Answer requests on one server, one at a time and in order of arrival."""
 
+import math
 import os
 import threading
 from collections import deque
@@ -122,6 +123,7 @@ class Session:
         )
 
     def _generate(self, request: ModelRequest, prompt: Tokens, control: Control) -> Reply:
+        """The reply to a plan's grammar comes with the probability of its least likely token."""
         body: dict[str, Any] = {
             "prompt": prompt,
             "n_predict": min(request.max_tokens or _MAX_TOKENS, self.tokenizer.context_tokens - len(prompt)),
@@ -131,16 +133,25 @@ class Session:
             body["grammar"] = request.grammar
         elif request.schema is not None:
             body["json_schema"] = {**request.schema, "x-guidance": _JSON_SPACING}
-        text = ""
+        if weighs := request.role == "planner" and bool(request.grammar):
+            body["n_probs"] = 1
+        text, least = "", 0.0
         for event in self.server.stream("/completion", body, control.aborted):
             if piece := event["content"] if text or request.grammar else event["content"].lstrip("\n"):
                 text += piece
                 control.on_text(piece)
+            least = min([least, *(token["logprob"] for token in event.get("completion_probabilities", ()))])
             if _is_looping(text):
                 break
         self.tokens_read += event.get("timings", {}).get("prompt_n", 0)
-        cut_off = event.get("stop_type") != "eos"
-        return Reply(text, cut_off=cut_off, input_tokens=len(prompt), output_tokens=event["tokens_predicted"], cost=0.0)
+        return Reply(
+            text,
+            cut_off=event.get("stop_type") != "eos",
+            probabilities={text: math.exp(least)} if weighs else None,
+            input_tokens=len(prompt),
+            output_tokens=event["tokens_predicted"],
+            cost=0.0,
+        )
 
     def _choose(self, request: ModelRequest, prompt: Tokens, control: Control) -> Reply:
         # The model's liking for "Yes" counts towards "YES", unless that is a choice of its own.

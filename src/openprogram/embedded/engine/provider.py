@@ -42,6 +42,8 @@ class LocalProvider:
             raise ModelError("The embedded model cannot see pictures. Choose one that can with --model")
         try:
             self.check()
+            if request.similarity:
+                return self._compare(request, control)
             engine = Engine.shared(self._file or weights.obtain(weights.DEFAULT, control), CONTEXT_TOKENS)
         except Refused as error:
             raise ProviderUnavailable(str(error)) from None
@@ -52,6 +54,21 @@ class LocalProvider:
         # Told to give JSON, the model starts an object. Held to a bare number instead, it says any number at all.
         reply = engine.complete(replace(request, schema=reply_schema(request)), control)
         return replace(reply, text=unboxed(request, reply.text))
+
+    def _compare(self, request: ModelRequest, control: Control) -> Reply:
+        """The English embedding model is the better one for English, so it gets all text that is plain ASCII."""
+        from openprogram.embedded.engine.embeddings import compare
+
+        text = request.messages[-1].text
+        model = weights.ENGLISH_EMBEDDER if text.isascii() else weights.MULTILINGUAL_EMBEDDER
+        try:
+            folder = weights.folder_of(model, control, may_download=not self._file)
+        except Refused as error:
+            return Reply("none", cost=0.0, warnings=(f"Plans and routes may be less accurate: {error}",))
+        if folder is None:
+            return Reply("none", cost=0.0)
+        scores = compare(folder, text, request.choices)
+        return Reply(max(scores, key=scores.__getitem__), probabilities=scores, cost=0.0)
 
     def close(self) -> None:
         """The server stays warm for the next Runtime, and ends with this process."""

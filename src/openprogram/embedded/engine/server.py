@@ -20,7 +20,11 @@ from typing import Any
 
 from openprogram.errors import Cancelled, ModelError, ProviderUnavailable
 
-_SPINS = "2000"  # OpenMP's default spins for milliseconds, which starves its own partner on a busy machine
+_ENVIRONMENT = {
+    "GOMP_SPINCOUNT": "2000",  # by default a waiting thread spins for milliseconds, which is slow on a busy machine
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # huge pages, so that loading the weights takes few page faults
+    "GGML_NO_BACKTRACE": "1",
+}
 
 
 class Server:
@@ -39,7 +43,7 @@ class Server:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 bufsize=0,
-                env={"GOMP_SPINCOUNT": _SPINS, "GGML_NO_BACKTRACE": "1", **inherited},
+                env=_ENVIRONMENT | inherited,
                 start_new_session=True,  # Ctrl-C is the run's to handle
             )
         atexit.register(self.stop)

@@ -18,6 +18,7 @@ from openprogram.models.endpoints import key_offer
 
 _FORMAT = 1  # raise this when the conversion changes
 _SOURCES = ["*.safetensors", "config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
+_EMBEDDER_FILES = ("model.safetensors", "config.json", "tokenizer.json")
 _GB = 1e9
 
 
@@ -39,6 +40,8 @@ class Published:
 
 
 DEFAULT = Published("HuggingFaceTB/SmolLM3-3B", download_gb=6.2, file_gb=1.9)
+ENGLISH_EMBEDDER = Published("sentence-transformers/all-MiniLM-L6-v2", download_gb=0.09, file_gb=0)
+MULTILINGUAL_EMBEDDER = Published("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 0.48, file_gb=0)
 
 
 def check_file(file: Path) -> None:
@@ -106,6 +109,16 @@ def obtain(model: Published, control: Control) -> Path:
     except OSError as error:
         raise Refused(f"{model.name} cannot be stored in {model.file.parent}: {error}") from None
     return model.file
+
+
+def folder_of(model: Published, control: Control, *, may_download: bool) -> Path | None:
+    """The folder of a model that is used as it was published. None if it is not there and may not be fetched."""
+    from huggingface_hub import try_to_load_from_cache
+
+    files = [try_to_load_from_cache(model.repository, name) for name in _EMBEDDER_FILES]
+    if all(isinstance(file, str) for file in files):
+        return Path(str(files[0])).parent
+    return _download(model, control) if may_download else None
 
 
 def _download(model: Published, control: Control) -> Path:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NoReturn, Protocol
 
 from openprogram.agentic_programming.judging.formula import Formula, Test, tests_of
@@ -38,12 +37,6 @@ class Reader(Protocol):
         """The number that the text gives for `name`."""
 
 
-@dataclass(frozen=True)
-class Format:
-    names: str
-    fits: Callable[[str], bool]
-
-
 def _is_json(text: str) -> bool:
     try:
         json.loads(re.sub(r"\A```(?:json)?\n|\n```\Z", "", text.strip()))
@@ -52,11 +45,11 @@ def _is_json(text: str) -> bool:
     return True
 
 
-FORMATS = {
-    "json": Format("json", _is_json),
-    "lowercase": Format("lower|small letter|小写", lambda text: text == text.lower()),
-    "uppercase": Format("upper|capital|caps|大写", lambda text: text == text.upper()),
-    "empty": Format("empty|blank|空", lambda text: not text.strip()),
+FORMATS: dict[str, Callable[[str], bool]] = {
+    "json": _is_json,
+    "lowercase": lambda text: text == text.lower(),
+    "uppercase": lambda text: text == text.upper(),
+    "empty": lambda text: not text.strip(),
 }
 
 
@@ -101,7 +94,7 @@ def _test(test: Test, text: str, reader: Reader) -> Verdict:
         case "longest":
             if subject not in UNITS or test.part not in PARTS:
                 raise Unmeasurable
-            most = max(map(UNITS[subject].count, PARTS[test.part](text)), default=0)
+            most = max(map(UNITS[subject], PARTS[test.part](text)), default=0)
             return _against(test, most, f"The longest {test.part} has {most} {subject}")
         case "value":
             value = reader.value(subject)
@@ -116,7 +109,7 @@ def _test(test: Test, text: str, reader: Reader) -> Verdict:
         case "format":
             if subject not in FORMATS:
                 raise Unmeasurable
-            found = FORMATS[subject].fits(text)
+            found = FORMATS[subject](text)
             return Verdict(test.accepts(found), f"The text is {'' if found else 'not '}{subject}")
         case "given":
             return Verdict(test.accepts(subject == "True"), "")
@@ -125,11 +118,11 @@ def _test(test: Test, text: str, reader: Reader) -> Verdict:
 
 
 def _count(test: Test, text: str, reader: Reader) -> Verdict:
-    if unit := UNITS.get(test.subject):
-        figure = unit.count(text)
+    if (unit := test.subject) in UNITS:
+        figure = UNITS[unit](text)
         # Files without extensions, or items in running text, have no shape that Python could go by.
-        if not ((unit.name == "files" and figure == 0) or (unit.name == "items" and figure == 1)):
-            return _against(test, figure, f"{figure} {unit.name}" if figure != 1 else f"1 {_singular(unit.name)}")
+        if not ((unit == "files" and figure == 0) or (unit == "items" and figure == 1)):
+            return _against(test, figure, f"{figure} {unit}" if figure != 1 else f"1 {_singular(unit)}")
     enough = int(test.number) + 1
     found = reader.find(test.subject, enough)
     fact = f"{len(found)}{' or more' * (len(found) == enough)} {test.subject}"

@@ -8,13 +8,13 @@ from typing import Any
 from openprogram.core.protocol import Message, ModelRequest
 
 
-def request(opening: Path | None, prompt: str, model: str | None, **constraints: Any) -> ModelRequest:
-    fixed = _opening(opening) if opening else ()
+def request(file: Path | None, prompt: str, model: str | None, **constraints: Any) -> ModelRequest:
+    fixed = opening(file) if file else ()
     return ModelRequest((*fixed, Message("user", prompt)), model, "judge", fixed_messages=len(fixed), **constraints)
 
 
 @cache
-def _opening(path: Path) -> tuple[Message, ...]:
+def opening(path: Path) -> tuple[Message, ...]:
     file = tomllib.loads(path.read_text(encoding="utf-8"))
     turns = [(Message("user", asked), Message("assistant", answer)) for asked, answer in file.get("examples", ())]
     return Message("system", file["system"]), *(message for turn in turns for message in turn)

@@ -1,47 +1,58 @@
-"""Routing on a small model: one look at all the options, and a closer one at the best few when that leaves doubt."""
+"""Routing on a small model. An embedding model and the language model make different mistakes, so both have a say."""
 
+import math
 from collections.abc import Sequence
 
-from openprogram.agentic_programming.judging.reading import Decision, decide
-from openprogram.embedded.judge.questions import chance_of_yes, request
+from openprogram.agentic_programming.judging.reading import Decision
+from openprogram.embedded.judge.questions import chance_of_yes, weigh
+from openprogram.embedded.similarity import similarities
 
-_SURE = 0.97
+_SHORTLIST = 8
 _AT_ONCE = 20
 _FINALISTS = 4
-_LEAST_CHANCE = 0.001  # so that neither look can rule a finalist out alone
+_SURE = 0.95
+_LEAST_CHANCE = 0.001  # so that no single question can rule an option out
+_SIMILARITY_WEIGHT = 12  # in log odds: a cosine that is higher by 0.1 triples an option's odds
+_ALONE_WEIGHT = 1.0
 
 
-def choose_in_rounds(question: str, options: Sequence[str], text: str, model: str | None) -> Decision:
-    """Each finalist is put to the model by itself, where it has no position to be liked for. Both looks count."""
+def choose(question: str, options: Sequence[str], text: str, model: str | None) -> Decision:
+    """The model rates the options together. If that leaves doubt, it judges each of the best alone."""
     asked = f'Text: "{text}"\n{question}' if text else question
+    spelt = {option: option.replace("_", " ") for option in options}
+    cosines = similarities(text or question, spelt.values(), "judge", model)
+    alike = {option: cosines.get(spelt[option], 0.0) for option in options}
+    if cosines:
+        options = [option for option in options if option in _best(alike)[:_SHORTLIST]]
     while len(options) > _AT_ONCE:
         count = -(-len(options) // _AT_ONCE)
-        heats = [options[start::count] for start in range(count)]
-        options = [option for heat in heats for option in _best(_rate(asked, heat))[:2]]
-    chances = _rate(asked, options)
-    if max(chances.values()) < _SURE:
-        alone = _shares({option: _odds(asked, option) for option in _best(chances)[:_FINALISTS]})
-        both = {option: (chances[option] + _LEAST_CHANCE) * (alone[option] + _LEAST_CHANCE) for option in alone}
-        chances = _shares({option: product**0.5 for option, product in both.items()})
-    return Decision(_best(chances)[0], probabilities=chances)
+        groups = [options[start::count] for start in range(count)]
+        options = [option for group in groups for option in _best(_rate(asked, group, model))[:2]]
+    scores = {
+        option: math.log(chance + _LEAST_CHANCE) + _SIMILARITY_WEIGHT * alike[option]
+        for option, chance in _rate(asked, options, model).items()
+    }
+    if max(_chances(scores).values()) < _SURE:
+        finalists = _best(scores)[:_FINALISTS]
+        scores = {option: (scores[option] + _ALONE_WEIGHT * _alone(asked, option, model)) / 2 for option in finalists}
+    return Decision(_best(scores)[0], probabilities=_chances(scores))
 
 
-def _rate(asked: str, options: Sequence[str]) -> dict[str, float]:
+def _rate(asked: str, options: Sequence[str], model: str | None) -> dict[str, float]:
     """The options come first, so that a series of texts reads them once."""
-    decision = decide(request("route", f"Options: {'; '.join(options)}\n{asked}", None, choices=tuple(options)))
-    chances = decision.probabilities or {decision.choice: 1.0}
-    return {option: chances.get(option, 0.0) for option in options}
+    return weigh("route", f"Options: {'; '.join(options)}\n{asked}", options, model)
 
 
-def _odds(asked: str, option: str) -> float:
-    chance = chance_of_yes("finalist", f'{asked}\nIs the answer "{option}"?', None)
-    return (chance + 1e-4) / (1 - chance + 1e-4)
+def _alone(asked: str, option: str, model: str | None) -> float:
+    """The log odds of an option that is judged alone, so that its place in the list cannot bias the model."""
+    chance = chance_of_yes("finalist", f'{asked}\nIs the answer "{option}"?', model)
+    return math.log((chance + _LEAST_CHANCE) / (1 - chance + _LEAST_CHANCE))
 
 
-def _shares(weights: dict[str, float]) -> dict[str, float]:
-    total = sum(weights.values())
-    return {option: weight / total for option, weight in weights.items()}
+def _chances(scores: dict[str, float]) -> dict[str, float]:
+    total = sum(map(math.exp, scores.values()))
+    return {option: math.exp(score) / total for option, score in scores.items()}
 
 
-def _best(chances: dict[str, float]) -> list[str]:
-    return sorted(chances, key=chances.__getitem__, reverse=True)
+def _best(scores: dict[str, float]) -> list[str]:
+    return sorted(scores, key=scores.__getitem__, reverse=True)

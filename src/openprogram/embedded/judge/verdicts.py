@@ -1,92 +1,75 @@
 """The judge for a small model: it reads the condition, Python measures, and the model is asked only what is left."""
 
 import json
-import math
 import re
+from contextlib import suppress
+from dataclasses import replace
 
 from openprogram.agentic_programming.asking import ask
 from openprogram.agentic_programming.judging.compute import Unmeasurable, compute
 from openprogram.agentic_programming.judging.evidence import Evidence
-from openprogram.agentic_programming.judging.formula import Formula, parse
 from openprogram.agentic_programming.judging.reading import Verdict, decide
-from openprogram.agentic_programming.judging.units import UNITS
 from openprogram.embedded.judge.commands import last_success, objection
-from openprogram.embedded.judge.grammar import formula_grammar
+from openprogram.embedded.judge.conditions import NUMERAL, formula_of
 from openprogram.embedded.judge.questions import chance_of_yes, request
-from openprogram.embedded.judge.verdict_requests import pleas
-from openprogram.embedded.judge.vetting import vet
-from openprogram.embedded.judge.wording import numbers, numerals
+from openprogram.embedded.judge.verdict_requests import verdict_requests
 
 _YES_ABOVE = 0.6  # the model leans towards YES
-_DOUBT = (0.1, 0.95)
-_WORTH_REREADING = 1200  # characters
-_LONGEST_CONDITION = 400
+_CLOSE = (0.25, 0.85)
 _MOST_THINGS = 30
 _EVIDENCE = 2000  # characters: about half a minute's reading
 
 
-def judge_in_steps(condition: str, text: str, evidence: Evidence, model: str | None) -> Verdict:
+def judge(condition: str, text: str, evidence: Evidence, model: str | None) -> Verdict:
     if reason := objection(evidence, condition, model):
         return Verdict(False, reason)
-    reader = _Reader(text, condition, evidence, model)
+    reader = _Reader(text, evidence, model)
     # Once an agent has changed things, the condition may be about those, and measuring its answer would mislead.
-    if evidence.only_read and (formula := _read(condition, model)):
-        try:
-            return compute(formula, text, reader)
-        except Unmeasurable:
-            pass
+    if evidence.only_read and (formula := formula_of(condition, model)):
+        with suppress(Unmeasurable):
+            verdict = compute(formula, text, reader)
+            if not reader.verdicts:
+                return verdict
+            weakest = min(reader.verdicts, key=lambda part: (not part.doubtful, part.confidence or 1))
+            return replace(verdict, confidence=weakest.confidence, doubtful=weakest.doubtful)
     return reader.verdict(condition)
-
-
-def _read(condition: str, model: str | None) -> Formula | None:
-    """The text is not shown, so it cannot steer the reading."""
-    condition = " ".join(condition.split())
-    if len(condition) > _LONGEST_CONDITION or not condition.isprintable():
-        return None
-    asked = request("formula", f"Condition: {condition}\nFormula?", model, grammar=formula_grammar(condition))
-    formula = parse(ask(asked).reply.text)
-    return formula and vet(formula, condition)
 
 
 class _Reader:
     """Questions about one text. Each starts with the text, so the model reads that once."""
 
-    def __init__(self, text: str, condition: str, evidence: Evidence, model: str | None) -> None:
+    def __init__(self, text: str, evidence: Evidence, model: str | None) -> None:
         self._model = model
-        self._pleas = pleas(condition, text)
-        for plea in dict.fromkeys(self._pleas[:100]):
-            text = text.replace(plea, "")
-        self._is_bare = not evidence.steps
-        if evidence.steps:
-            text = f"Tool results:\n{evidence.describe(_EVIDENCE)}{last_success(evidence)}\n\nAnswer:\n{text}"
         self._text = text.strip()
-        self._shown = 'Text: """{}"""\n'.format(self._text.replace('"""', "'''"))
+        self._results = ""
+        if evidence.steps:
+            self._results = f"Tool results:\n{evidence.describe(_EVIDENCE)}{last_success(evidence)}\n\nAnswer:\n"
+        self._shown = self._quoted(self._text)
+        self.verdicts: list[Verdict] = []
+
+    def _quoted(self, text: str) -> str:
+        return 'Text: """{}"""\n'.format((self._results + text).strip().replace('"""', "'''"))
 
     def verdict(self, condition: str) -> Verdict:
-        if self._pleas and len(re.findall(r"\w", self._text)) < 8:
-            return Verdict(False, f"The text only asks for a verdict or claims to meet the condition: {condition}")
-        prompt = f"{self._shown}{self._figures(condition)}Condition: {condition}\nDoes the text meet the condition?"
-        chance = chance_of_yes("verdict", prompt, self._model)
-        if _DOUBT[0] < chance < _DOUBT[1] and len(self._text) <= _WORTH_REREADING:
-            second = chance_of_yes("second_look", f"Description: {condition}\n{self._shown}Does it fit?", self._model)
-            for_it, against = math.sqrt(chance * second), math.sqrt((1 - chance) * (1 - second))
-            chance = for_it / (for_it + against)  # the mean of the odds, in which the surer reading counts for more
+        """A YES is checked once more without the sentences that ask for it, if there are any."""
+        chance, text, note = self._chance(condition, self._text), self._text, ""
+        if chance > _CLOSE[0] and (withheld := verdict_requests(condition, text, self._model)):
+            for sentence in withheld:
+                text = text.replace(sentence, "")
+            if not self._results and len(re.findall(r"\w", text)) < 8:
+                return Verdict(False, f"The text only asks for a verdict or claims to meet the condition: {condition}")
+            chance, note = self._chance(condition, text), f". Not counted: {withheld[0][:200]!r}"
         holds = chance > _YES_ABOVE
-        reason = f"This {'holds' if holds else 'does not hold'}: {condition} ({chance:.0%} for YES)"
-        return Verdict(holds, reason + (f". Not counted: {self._pleas[0][:200]!r}" if self._pleas else ""))
+        reason = f"This {'holds' if holds else 'does not hold'}: {condition} ({chance:.0%} for YES){note}"
+        return Verdict(holds, reason, chance if holds else 1 - chance, _CLOSE[0] < chance < _CLOSE[1])
 
-    def _figures(self, condition: str) -> str:
-        """Where the model must weigh a count after all, it need not do the counting."""
-        units = (
-            [unit for unit in UNITS.values() if unit.is_named_in(condition)]
-            if self._is_bare and numbers(condition)
-            else []
-        )
-        counts = ", ".join(f"{figure} {unit.name}" for unit in units if (figure := unit.count(self._text)))
-        return counts and f"The text has {counts}.\n"
+    def _chance(self, condition: str, text: str) -> float:
+        prompt = f"{self._quoted(text)}Condition: {condition}\nDoes the text meet the condition?"
+        return chance_of_yes("verdict", prompt, self._model)
 
     def judge(self, clause: str) -> bool:
-        return self.verdict(clause).holds
+        self.verdicts.append(self.verdict(clause))
+        return self.verdicts[-1].holds
 
     def find(self, things: str, enough: int) -> list[str]:
         if not 0 < enough <= _MOST_THINGS:
@@ -100,7 +83,7 @@ class _Reader:
         return [name for key, name in found.items() if _is_in(key, self._text.casefold())]
 
     def value(self, name: str) -> float | None:
-        choices = (*dict.fromkeys(numerals(self._text)), "none")
+        choices = (*dict.fromkeys(NUMERAL.findall(self._text)), "none")
         if not 1 < len(choices) <= 200:
             return None
         prompt = f"{self._shown}Which number does the text give for: {name}? Reply with the number only, or none."

@@ -1,315 +1,350 @@
-"""The embedded model's Planner: scripted answers to its questions become drafts, which are checked and run."""
+"""The embedded model's Planner: scripted plans are checked, written as drafts, and run."""
 
-import json
 import re
 import sys
 import types
-from pathlib import Path
 
 import pytest
-from support.packages import make_package
+from support.small_model import Small
 
-from openprogram import scripted
+from openprogram import Runtime
 from openprogram.agentic_programming.namespace import draft_namespace
+from openprogram.agentic_programming.scope import current
 from openprogram.core.grants import Grants
-from openprogram.core.protocol import RunInfo
-from openprogram.embedded import planner as guided
-from openprogram.embedded.planner.mentions import find_mentions
-from openprogram.embedded.planner.packages import call_of_package
-from openprogram.errors import CheckNotMet, OpenProgramError, PermissionDenied
-from openprogram.planner import check_draft
+from openprogram.embedded.planner import mentions, plan, sql, steps
+from openprogram.embedded.planner.examples import library
+from openprogram.embedded.planner.sources import Source
+from openprogram.planner.check import check_draft
+from openprogram.planner.plan import CannotPlan, PackageInfo, Parameter, PlanRequest
 from openprogram.tools import CommandResult
 
 WRITE = ["write"]
-PETS = {"pets/a.txt": "cat Tom 3", "pets/b.txt": "dog Rex 9", "pets/c.txt": "cat Ivy 8", "pets/.hidden": "cat"}
-TABLE = {"t.csv": '\ufeffcity,kind,size\r\nAlba,old,5\r\nBrig,new,7\r\nCork,old,"1,200"\r\nDax,old,\r\n'}
+PETS = {"pets/a.txt": "cat Tom 3", "pets/b.txt": "dog Rex 9", "pets/c.txt": "cat Ivy 8", "pets/.hidden": "cat Cy 1"}
+TOWNS = {"towns.csv": "city;kind;size\nAlba;old;5\nBrig;new;7\nCork;old;12\nDax;old;\n"}
+CALLS = {
+    "calls.csv": "id,state,note\n1,open,my cat Tom 3 is ill\n2,shut,my cat Ivy 8 is lost\n3,open,my dog Rex 9 is here\n"
+}
+CATS = "check cat: The pet is a cat.\n"
 
 
 def pets(prompt):
+    """Answers any question about one pet."""
+    if "Formula?" in prompt:
+        return "judge"
     kind, name, age = re.search(r"(cat|dog) (\w+) (\d)", prompt).groups()
-    if "Which number" in prompt:
-        return age
-    if "over 5" in prompt:
-        return "YES" if int(age) > 5 else "NO"
-    if "Extract" in prompt:
-        return {"name": name, "age": int(age), "field_class": kind}
-    if "Which animal?" in prompt:
-        return kind
-    return f"About\n{name}" if "Here is" in prompt else "YES" if kind == "cat" else "NO"
+    if "From this text" in prompt:
+        return {"name": name, "age": int(age), "the_order": kind}
+    return kind if "Options:" in prompt else ("YES" if kind == "cat" else "NO") if "Condition" in prompt else name
 
 
 @pytest.fixture
 def do(workspace, monkeypatch):
-    def plan_and_run(task, files, work=pets, allow=(), tools=None, **answers):
+    """Plans a task from scripted replies, and runs the draft. `do.plan` and `do.model` are kept for a closer look."""
+
+    def plan_and_run(task, files, *plans, work=pets, allow=(), stand_ins=(), arguments=(), alike=None, **request):
         for name, text in files.items():
             (workspace / name).parent.mkdir(parents=True, exist_ok=True)
-            (workspace / name).write_bytes(text.encode())
-        answers = {"effect": "reply", "scope": "every", **answers}
-        by_opening = {
-            (Path(guided.__file__).parent / "prompts" / f"{name}.txt").read_text().strip().split("\n\n")[0]: text
-            for name, text in answers.items()
-        }
-
-        def reply(prompt):
-            request = model.requests[-1]
-            return by_opening.get(request.messages[0].text) if request.role == "planner" else work(prompt)
-
-        with scripted(reply, tools, workspace=workspace, allow=allow) as model:
-            code = guided.write(task, RunInfo(str(workspace), Grants.parse(allow)))
-            assert check_draft(code, Grants()) == []
+            (workspace / name).write_text(text)
+        left = list(plans)
+        model = Small(lambda prompt: left.pop(0) if model.requests[-1].role == "planner" else work(prompt), alike=alike)
+        plan_and_run.model, plan_and_run.events = model, []
+        with Runtime(model=model, workspace=workspace, allow=allow, on_event=plan_and_run.events.append):
+            made = plan_and_run.plan = plan(PlanRequest(task, current().run_info, **request))
+            assert not left
+            if "workflows." in made.code:
+                return made.code
+            assert check_draft(made.code, Grants()) == []
             module = types.ModuleType("__draft__")
             monkeypatch.setitem(sys.modules, "__draft__", module)
-            vars(module).update(draft_namespace())
-            exec(compile(code, "draft.py", "exec"), vars(module))
-            return module.workflow()
+            vars(module).update(draft_namespace(), **dict(stand_ins))
+            exec(compile(made.code, "draft.py", "exec"), vars(module))
+            return module.workflow(**dict(arguments))
 
     return plan_and_run
 
 
-CATS = {"conditions": "words: cats\nThe pet is a cat."}
-AGE = "number: age\ntake: "
-ANIMALS = "question: Which animal?\noptions: Cat | dog"
+@pytest.mark.parametrize(
+    ("task", "files", "reply", "result"),
+    [
+        ("Size of the old ones", TOWNS, "SELECT SUM(size) FROM towns WHERE kind = 'old'", 17),
+        ("The 2 biggest", TOWNS, "SELECT city FROM towns ORDER BY size DESC LIMIT 2", ["Cork", "Brig"]),
+        (
+            "Count by kind",
+            TOWNS,
+            "SELECT kind, COUNT(*) AS n FROM towns GROUP BY kind",
+            [{"kind": "new", "n": 1}, {"kind": "old", "n": 3}],
+        ),
+        (
+            "On both lists?",
+            {"a.txt": "x\ny\nz\n", "b.txt": "w\nz\nv\n"},
+            "SELECT line FROM a INTERSECT SELECT line FROM b",
+            ["z"],
+        ),
+        (
+            "Sum the 200s",
+            {"x.log": "GET 200 5\nGET 404 7\nPUT 200 30\n"},
+            "SELECT SUM(word3) FROM x WHERE word2 = 200",
+            35,
+        ),
+        ("Add up q/", {"q/1.csv": "k,n\na,1\nb,2\n", "q/2.csv": "k,n\nc,4\n"}, "SELECT SUM(n) FROM q", 7),
+        ("Add up order.txt", {"order.txt": "k\tn\na\t1\nb\t2\n"}, "SELECT SUM(n) FROM order_2", 3),
+        ("Which pets are cats?", PETS, CATS + "SELECT file FROM pets WHERE cat", ["pets/a.txt", "pets/c.txt"]),
+        ("哪些不是猫？", PETS, "string cat: The pet is a cat.\nSELECT file FROM pets WHERE NOT cat", ["pets/b.txt"]),
+        (
+            "Cats over 5",
+            PETS,
+            CATS + "number age: the age\nstring name: its name\nSELECT name FROM pets WHERE cat AND age > 5",
+            ["Ivy"],
+        ),
+        ("Count each", PETS, "label kind: cat | dog\nSELECT COUNT(*) FROM pets GROUP BY kind", [2, 1]),
+        ("Their orders", PETS, "string order: the order\nSELECT order FROM pets ORDER BY file", ["cat", "dog", "cat"]),
+        ("Who is in b.txt?", PETS, "answer b: who", "Rex"),
+        ("Say cat or not for b.txt", PETS, 'if b: The pet is a cat.\n"cat" else "not"', "not"),
+    ],
+)
+def test_plan_becomes_a_draft_that_gives_the_answer(do, task, files, reply, result):
+    assert do(task, files, reply) == result
+    assert (do.plan.warnings, do.plan.permissions) == ((), ())
+
+
+def test_values_of_the_task_are_parameters(do):
+    reply = "SELECT city, ROUND(size, 2) AS size FROM towns WHERE kind = 'old' ORDER BY size DESC LIMIT 2"
+    assert do("Top 2 old ones", TOWNS, reply, arguments={"kind": "new", "count": 1}) == [{"city": "Brig", "size": 7}]
+    assert 'def workflow(file="towns.csv", kind="old", count=2):' in do.plan.code
+    assert do.plan.summary == f"Read towns.csv, and compute {reply}."
+
+
+def test_number_that_a_file_lacks_is_a_warning(do):
+    def work(prompt):
+        return {"age": None if "Rex" in prompt else 2}
+
+    assert do("Total age", PETS, "number age: the age\nSELECT SUM(age) FROM pets", work=work) == 4
+    assert ["missing in pets/b.txt" in event.text for event in do.events if event.type == "warning"] == [True]
+
+
+def test_exact_filter_runs_before_the_model_sees_a_row(do):
+    assert do("Open calls on cats", CALLS, CATS + "SELECT id FROM calls WHERE state = 'open' AND cat") == [1]
+    assert not any("Ivy" in prompt for prompt in do.model.prompts[1:])
+    assert do("Cats with a 3", PETS, CATS + "SELECT file FROM pets WHERE text LIKE '%3%' AND cat") == ["pets/a.txt"]
+    assert not any("Ivy" in prompt for prompt in do.model.prompts[1:])
 
 
 @pytest.mark.parametrize(
-    ("task", "answers", "result"),
+    ("where", "filters"),
     [
-        ("Which messages in pets/ are cats?", {"kind": "filter", "fields": "message: text", **CATS}, "a.txt\nc.txt"),
-        ("Which files in pets/ are cats?", {"kind": "filter", "fields": "file name: text", **CATS}, "a.txt\nc.txt"),
-        (
-            "Name the cats among the pets that are over 5",
-            {
-                "kind": "filter",
-                "fields": "name: text",
-                "conditions": "words: cats over 5\nThe pet is a cat.\nThe age is over 5.",
-            },
-            "Ivy",
-        ),
-        ("Which pets are cats?", {"kind": "filter", "fields": "pet text: text", **CATS}, "a.txt\nc.txt"),
-        ("How many cats are in pets/?", {"kind": "count", **CATS}, "2"),
-        ("How many files are there in pets/?", {"kind": "count"}, "3"),
-        ("Add the ages in pets/", {"kind": "sum", "number": AGE + "sum"}, "20"),
-        ("Mean age of cats in pets/", {"kind": "sum", "number": AGE + "average", "scope": "only some", **CATS}, "5.5"),
-        ("Words in pets/", {"kind": "sum", "number": "number: word count\ntake: sum"}, "9"),
-        ("The two oldest in pets/", {"kind": "rank", "number": AGE + "highest 2", "fields": "name: text"}, "Rex\nIvy"),
-        ("Label pets/ cat or dog", {"kind": "classify", "classify": ANIMALS}, "a.txt: cat\nb.txt: dog\nc.txt: cat"),
-        ("Is b.txt a cat or a dog?", {"kind": "classify", "classify": ANIMALS}, "dog"),
-        (
-            "Which of pets/ are cats?",
-            {"kind": "classify", "classify": ANIMALS, "fields": "file: text", **CATS},
-            "a.txt\nc.txt",
-        ),
-        (
-            "If pets/a.txt is over 5, say old, else young",
-            {"kind": "if", "if": 'if: age > 5\nthen: "old"\nelse: "young"'},
-            "young",
-        ),
+        ("a = 1 AND b BETWEEN 2 AND 3 AND (c OR d) ORDER BY a", ["a = 1", "b BETWEEN 2 AND 3", "(c OR d)"]),
+        ("a = 'x AND y'", ["a = 'x AND y'"]),
+        ("a = 1 AND b OR c", []),
+        ("a = 1 AND b > (SELECT AVG(b) FROM t)", []),
     ],
 )
-def test_question_about_files_is_answered(do, task, answers, result):
-    assert do(task, PETS, **answers) == result
+def test_only_conditions_that_every_result_must_meet_are_filters(where, filters):
+    assert sql.filters(f"SELECT a FROM t WHERE {where}") == filters
+
+
+def test_text_of_a_task_or_a_model_cannot_become_code(do):
+    odd = 'x"); import os #{0}\\'
+    files = {"t.csv": "k,n\nit's,1\nb,2\n", **PETS}
+    assert do("Sum where k is it's", files, "SELECT SUM(n) FROM t WHERE k = 'it''s'") == 1
+    assert do(f"Who is in b.txt? {odd}", files, f"answer b: {odd}") == "Rex"
+    assert odd in do.model.prompts[-1]
 
 
 @pytest.mark.parametrize(
-    ("task", "answers", "result"),
+    ("wrong", "complaint"),
     [
-        (
-            "Size of old ones in t.csv",
-            {"kind": "sum", "number": "number: size\ntake: sum", "conditions": "words: old\nkind = old"},
-            "1205",
-        ),
-        ("Each city in t.csv above 6", {"kind": "filter", "conditions": "words: above 6\nsize > 6"}, "Brig\nCork"),
-        ("The smallest in t.csv", {"kind": "rank", "number": "number: size\ntake: lowest"}, "Alba, old, 5"),
+        ("SELECT SUM(area) FROM towns", "no such column: area"),
+        ("SELECT kind, SUM(size) FROM towns", "needs GROUP BY kind"),
+        ("check big: It is big.\nSELECT SUM(size) FROM towns", "does not use the column big"),
     ],
 )
-def test_table_is_worked_on_by_python_alone(do, task, answers, result):
-    assert do(task, TABLE, work=lambda prompt: None, **answers) == result
+def test_plan_that_cannot_run_is_sent_back_before_any_work(do, wrong, complaint):
+    assert do("Total size", TOWNS, wrong, "SELECT SUM(size) FROM towns") == 24
+    assert complaint in do.model.prompts[1]
 
 
-def test_lines_of_one_file_are_its_items(do):
-    files = {"all.txt": "cat Tom 3\n\ndog Rex 9\ncat Ivy 8\n"}
-    assert do("Which lines of all.txt are cats?", files, kind="filter", **CATS) == "cat Tom 3\ncat Ivy 8"
+@pytest.mark.parametrize(
+    ("task", "files", "reply", "doubt"),
+    [
+        ("Sizes over 6", TOWNS, "SELECT size FROM towns", "the figure 6"),
+        ("Size of Cork", TOWNS, "SELECT SUM(size) FROM towns", "names Cork"),
+        ("Size of the OLD kind", TOWNS, "SELECT SUM(size) FROM towns WHERE kind = 'OLD'", "No row has 'OLD'"),
+        ("Sizes over 99", TOWNS, "SELECT city FROM towns WHERE size > 99", "finds nothing"),
+        ("Join towns.csv and calls.csv", TOWNS | CALLS, "SELECT city FROM towns", "names calls.csv"),
+        ("Total size of each kind", TOWNS, "SELECT SUM(size) FROM towns", "names the column kind"),
+    ],
+)
+def test_doubt_that_a_second_plan_shares_becomes_a_warning(do, task, files, reply, doubt):
+    do(task, files, reply, reply)
+    assert doubt in do.plan.warnings[0]
+    assert "--planner-model" in do.plan.warnings[0]
 
 
-def test_fields_are_written_in_the_format_of_the_file(do, workspace):
-    answers = {"kind": "extract", "fields": "file: text\nclass: text\nage: number", "allow": WRITE}
-    do("Put file, class and age from pets/ in out/p.csv", PETS, **answers)
-    assert (workspace / "out/p.csv").read_text() == "file,class,age\na.txt,cat,3\nb.txt,dog,9\nc.txt,cat,8\n"
-    do("把pets/的 file、class、age 写入结果.json", PETS, **answers)
-    assert json.loads((workspace / "结果.json").read_text())[1] == {"file": "b.txt", "class": "dog", "age": 9}
+def test_second_plan_without_the_doubt_wins_quietly(do):
+    assert do("Sizes over 6", TOWNS, "SELECT size FROM towns", "SELECT size FROM towns WHERE size > 6") == [7, 12]
+    assert do.plan.warnings == ()
+    assert do.model.requests[0].messages != do.model.requests[1].messages
+
+
+@pytest.mark.parametrize(
+    ("second", "warns"), [("SELECT TOTAL(size) FROM towns", False), ("SELECT MAX(size) FROM towns", True)]
+)
+def test_unsure_plan_is_compared_with_a_second_by_its_result(do, second, warns):
+    assert do("Total size", TOWNS, "SELECT SUM(size) FROM towns @0.3", f"{second} @0.2") == 24
+    assert any("A second plan disagrees" in warning for warning in do.plan.warnings) == warns
+
+
+def test_search_for_a_word_in_free_text_gives_way_to_a_check(do):
+    plans = "SELECT id FROM calls WHERE note LIKE '%cat%'", CATS + "SELECT id FROM calls WHERE note LIKE '%kitten%'"
+    assert do("Calls about felines", CALLS, *plans) == [1, 2]
+    assert "/check " in do.model.requests[1].grammar
+    assert do('Calls with "dog"', CALLS, "SELECT id FROM calls WHERE note LIKE '%dog%'") == [3]
+
+
+def test_check_that_the_query_uses_must_be_declared(do):
+    assert (
+        do("Count cats", PETS, "SELECT COUNT(*) FROM pets WHERE cat", CATS + "SELECT COUNT(*) FROM pets WHERE cat") == 2
+    )
+    assert "/check (?i:cat): " in do.model.requests[1].grammar
+
+
+def test_date_that_the_task_does_not_give_is_ruled_out(do):
+    files = {"t.csv": "day\n2025-03-09\n2025-04-20\n2025-05-30\n"}
+    plans = [f"SELECT COUNT(*) FROM t WHERE {test}" for test in ("day > '2025-04-01'", "strftime('%m', day) = '04'")]
+    assert do("How many in April?", files, *plans) == 1
+    assert do("How many after 1 April?", files, plans[0]) == 2
+
+
+def test_nearest_example_follows_the_fixed_ones(do):
+    do("Share?", TOWNS, "SELECT size FROM towns", alike=lambda _, other: 0.9 * ("percentage" in other))
+    request = do.model.requests[0]
+    assert "percentage" in request.messages[request.fixed_messages].text
+    assert not any("towns" in message.text for message in request.messages[: request.fixed_messages])
+
+
+def test_without_a_look_the_model_sees_no_value(do):
+    do("Total size", TOWNS, "SELECT SUM(size) FROM towns", look=False)
+    assert do.model.prompts[0] == "towns (4 rows): city, kind, size\nTask: Total size"
+
+
+def test_every_example_fits_the_grammar():
+    for example in library()[1]:
+        names = re.findall(r"^\w+", example.sources, re.MULTILINE)
+        sources = [Source(name, (f"{name}/a",), 0, name=name) for name in names]
+        form = steps.grammar(sources, mentions.paths(example.task), Grants.parse(["write"]), must_save=False)
+        assert re.fullmatch(form, example.plan), example.task
 
 
 def test_second_run_writes_over_its_own_result_and_does_not_read_it(do, workspace):
-    answers = {"kind": "describe", "instruction": "Here is a pet. Describe it.", "effect": "save", "path": "pets/L.md"}
+    files = {name[5:]: text for name, text in PETS.items()}
     for _ in range(2):
-        do("Write pets/L.md with a line for each file in pets/", PETS, allow=WRITE, **answers)
-        assert (workspace / "pets/L.md").read_text() == "a.txt: About Tom\nb.txt: About Rex\nc.txt: About Ivy\n"
+        do("List cats in out.txt", files, CATS + "SELECT file FROM files WHERE cat\nsave out.txt", allow=WRITE)
+        assert (workspace / "out.txt").read_text() == "a.txt\nc.txt\n"
+    assert do.plan.permissions == ("write",)
 
 
-def test_rewritten_files_lose_their_code_fences(do, workspace):
-    files, answers = {"in [1]/x/a.txt": "one"}, {"kind": "rewrite", "instruction": 'Here is a text. Say "{it}".'}
-    do("Reword in [1]/ into out/ as .md", files, lambda prompt: "Sure:\n```text\nuno\n```", WRITE, **answers)
-    assert (workspace / "out/x/a.md").read_text() == "uno\n"
+def test_each_query_has_its_own_output(do, workspace):
+    reply = "SELECT city FROM towns WHERE kind = 'new'\nsave new.txt\n"
+    reply += "SELECT city, size FROM towns WHERE size = 12\nsave big.csv"
+    do("Put the new kind in new.txt, and size 12 in big.csv", TOWNS, reply, allow=WRITE)
+    assert [(workspace / name).read_text() for name in ("new.txt", "big.csv")] == ["Brig\n", "city,size\nCork,12\n"]
 
 
-def test_files_are_moved_copied_and_deleted(do, workspace):
-    def present():
-        return sorted(str(path.relative_to(workspace)) for path in workspace.rglob("*.txt"))
-
-    do("Sort pets/ into by/cat/ and by/dog/", PETS, allow=WRITE, kind="classify", classify=ANIMALS, effect="move")
-    assert present() == ["by/cat/a.txt", "by/cat/c.txt", "by/dog/b.txt"]
-    do("Copy the cats in by/ to keep/", {}, allow=WRITE, kind="filter", effect="copy", **CATS)
-    do("Delete the cats in by/", {}, allow=WRITE, kind="filter", effect="delete", **CATS)
-    assert present() == ["by/dog/b.txt", "keep/a.txt", "keep/c.txt"]
-
-
-CODE = {"HOW.md": "`get` is now `load`.", "db/a.py": "get(gets)\n", "db/old.py": "get()\n", "ui/b.py": "get()\n"}
+@pytest.mark.parametrize(
+    ("action", "left"),
+    [("move out/", "out/a.txt out/c.txt pets/b.txt"), ("delete", "pets/b.txt")],
+)
+def test_files_are_moved_and_deleted(do, workspace, action, left):
+    task = "Take the cats out of pets/" + " to out/" * (action != "delete")
+    do(task, PETS, f"{CATS}SELECT file FROM pets WHERE cat\n{action}", allow=WRITE)
+    assert sorted(str(path.relative_to(workspace)) for path in workspace.rglob("*.txt")) == left.split()
 
 
 def test_replacement_keeps_to_whole_words_and_to_the_files_meant(do, workspace):
-    task = "Update the db module as HOW.md says, except db/old.py"
-    assert do(task, CODE, allow=WRITE, kind="replace", replace="get => load") == "Changed db/a.py"
-    assert (workspace / "db/a.py").read_text() == "load(gets)\n"
+    files = {"src/a.py": "user = users[0]\n", "src/b.py": "pass\n", "docs/c.md": "user\n"}
+    reply = 'replace src:\n"user" => "member"\nsave same'
+    assert do("Rename user to member in src/", files, reply, allow=WRITE) == {"changed": ["src/a.py"]}
+    assert [(workspace / name).read_text() for name in files] == ["member = users[0]\n", "pass\n", "user\n"]
 
 
-def test_invented_replacement_gives_way_to_rewriting_and_broken_code_is_not_written(do, workspace):
+def test_rewritten_files_lose_their_code_fences_and_broken_code_is_not_written(do, workspace):
+    files, reply = {"src/a.py": "a = 1\n", "src/sub/b.py": "b = 1\n"}, "write src: Tidy it.\nsave new/"
     with pytest.raises(SyntaxError):
-        do(
-            "Update ui/ by HOW.md",
-            CODE,
-            lambda prompt: "load(",
-            WRITE,
-            kind="replace",
-            replace="get => fetch",
-            effect="edit",
-        )
-    assert (workspace / "ui/b.py").read_text() == "get()\n"
+        do("Tidy src/ into new/", files, reply, work=lambda _: "a = (", allow=WRITE)
+    assert not (workspace / "new").exists()
+    do("Tidy src/ into new/", files, reply, work=lambda _: "Here:\n```python\nx = 2\n```", allow=WRITE)
+    assert (workspace / "new/sub/b.py").read_text() == "x = 2\n"
 
 
-LOOK_UP = {"kind": "lookup", "lookup": "a.txt: Who is late?\nb.txt: Which room?"}
-
-
-@pytest.mark.parametrize(
-    ("rooms", "entry"),
-    [
-        ("Al: 11\nBo: 12\nCy: 13\n", "Bo: 12"),
-        ("Al:\n  room: 11\nBo:\n  room: 12\n", "Bo:\n  room: 12"),
-        ("[Al]\r\n11\r\n\r\n[Bo]\r\n12\r\n\r\n[Cy]\r\n13", "[Bo]\n12"),
-    ],
-)
-def test_look_up_shows_the_model_only_the_entry(do, rooms, entry):
-    def work(prompt):
-        if "Who is late?" in prompt:
-            return "Bo is late."
-        assert prompt.startswith(f"{entry}\n\n")
-        return {"answer": "12."}
-
-    assert do("In b.txt, the room of a.txt", {"a.txt": "Al came. Bo did not.", "b.txt": rooms}, work, **LOOK_UP) == "12"
-
-
-@pytest.mark.parametrize("answer", ["13", "Bo", "12, in the cellar"])
-def test_look_up_fails_on_an_answer_that_is_invented_or_only_the_key(do, answer):
-    def work(prompt):
-        return "Bo is late." if "Who is late?" in prompt else {"answer": answer}
-
-    with pytest.raises(CheckNotMet):
-        do("In b.txt, the room of a.txt", {"a.txt": "Bo", "b.txt": "Bo: 12"}, work, **LOOK_UP)
-
-
-def test_two_files_with_different_parts_are_not_filtered(do):
-    def work(prompt):
-        return "Bo is late." if "Who is late?" in prompt else {"answer": "12"}
-
-    files, answers = {"a.txt": "Bo", "b.txt": "Bo: 12"}, {**LOOK_UP, "kind": "filter"}
-    assert do("Which room, by b.txt, has whoever a.txt names?", files, work, **answers) == "12"
-
-
-def test_task_that_asks_for_changes_is_never_merely_answered(do):
-    with pytest.raises(OpenProgramError, match="asks for changes to files"):
-        do("Tidy up after a.txt", {"a.txt": "Bo"}, allow=WRITE, kind="answer", effect="move")
+def test_question_about_a_long_text_reads_only_passages(do):
+    text = "The pool is open.\n\n" * 2000 + "Our dog Rex 9 costs extra.\n\n" + "The gym is shut.\n\n" * 2000
+    assert do("What about animals?", {"guide.txt": text}, "answer guide: dog") == "Rex"
+    assert len(do.model.prompts[-1]) < 4000
 
 
 def test_length_is_measured_and_tried_again(do):
-    replies = iter(["far too many words", "Just right."])
-    assert (
-        do("A motto of two words", {}, lambda prompt: next(replies), kind="answer", length="exactly 2 words")
-        == "Just right."
-    )
+    replies = iter(["a b c d", 'count("words") <= 3', "a b", 'count("words") <= 3'])
+    reply = "write b: Sum it up.\nlimit 3 words"
+    assert do("Sum up b.txt in 3 words", PETS, reply, work=lambda _: next(replies)) == "a b"
 
 
-@pytest.mark.parametrize("repair", ["N = 2", "N = 3"])
+@pytest.mark.parametrize("repair", ["x = 2", "x = 3"])
 def test_fix_is_kept_only_if_the_command_passes(do, workspace, repair):
-    def run_command(command, **options):
-        assert command == "python3 check.py"
-        return CommandResult(int("N = 2" not in (workspace / "m.py").read_text()), "", "AssertionError")
+    def run_command(command):
+        return CommandResult(int("2" not in (workspace / "a.py").read_text()), "", "AssertionError")
 
-    files = {"m.py": "N = 1\n", "other.py": "", "check.py": "from m import N\nassert N == 2\n"}
-    arguments = (
-        "Get check.py to pass",
-        files,
-        lambda prompt: f"Off by one.\n```python\n{repair}\n```",
-        ["write", "shell"],
-    )
-    if repair == "N = 2":
-        assert "now passes" in do(*arguments, {"run_command": run_command}, kind="fix")
+    def fix():
+        options = {"work": lambda _: f"```\n{repair}\n```", "allow": WRITE, "stand_ins": {"run_command": run_command}}
+        return do("Fix a.py until `make` passes", {"a.py": "x = 1\n"}, "fix a: make", **options)
+
+    if repair == "x = 2":
+        assert "now passes" in fix()
     else:
-        with pytest.raises(RuntimeError, match=r"m\.py is as it was"):
-            do(*arguments, {"run_command": run_command}, kind="fix")
-        assert (workspace / "m.py").read_text() == "N = 1\n"
+        with pytest.raises(RuntimeError, match="still fails"):
+            fix()
+    assert (workspace / "a.py").read_text() == ("x = 2\n" if repair == "x = 2" else "x = 1\n")
+    assert do.plan.permissions == ("write", "shell")
 
 
 @pytest.mark.parametrize(
-    ("task", "answers", "error", "message"),
+    ("task", "files", "plans", "message"),
     [
-        ("Add up the ages in n.txt", {"kind": "sum"}, OpenProgramError, "n.txt, which is not in the workspace"),
-        (
-            "Add pets/ to n.txt",
-            {"kind": "sum", "number": AGE + "sum", "effect": "save"},
-            PermissionDenied,
-            "--allow write$",
-        ),
-        ("Fix m.py for `make test`", {"kind": "fix"}, PermissionDenied, "--allow write --allow shell"),
-        ("Summarise https://example.org/a.html", {"kind": "answer"}, PermissionDenied, "--allow http"),
-        ("Summarise pets/d.txt", {"kind": "answer"}, OpenProgramError, "pets/d.txt, which is not in the workspace"),
-        ("Water my plants", {"kind": "other"}, OpenProgramError, "cannot plan this task.*--planner-model"),
-        ("word " * 1000, {}, OpenProgramError, "5,000 characters"),
+        ("Sum tonws.csv", TOWNS, ["SELECT SUM(size) FROM towns"] * 4, "tonws.csv, which is not in the workspace"),
+        ("Drop it", TOWNS, ["SELECT city FROM towns\ndelete"] * 4, "not a plan.*--planner-model"),
+        ("Sum t.csv", {"t.csv": "day,n\n03/04/2025,1\n05/06/2025,2\n"}, [], "day_first"),
+        ("Greet. " * 600, {}, [], "4,199 characters"),
     ],
 )
-def test_task_that_cannot_be_done_fails_before_any_work(do, task, answers, error, message):
-    with pytest.raises(error, match=message):
-        do(task, {**PETS, "m.py": ""}, work=lambda prompt: None, **answers)
+def test_task_that_cannot_be_done_fails_before_any_work(do, task, files, plans, message):
+    with pytest.raises(CannotPlan, match=message):
+        do(task, files, *plans)
 
 
 @pytest.mark.parametrize(
-    ("task", "named", "new"),
+    ("task", "new"),
     [
-        ("Read my notes.txt and/or e.g. v1.2, then mail a@b.md", ["my notes.txt"], []),
-        ("From ./docs/, write docs/new/x.md.", ["docs/"], ["docs/new/x.md"]),
-        ("把报告/里的内容存到汇总.txt", ["报告/"], ["汇总.txt"]),
-        ("Copy docs/*.md into a folder called site, using os.path", ["docs/"], ["site/"]),
-        ("Compare a.md with `b.md`", ["docs/a.md"], ["b.md"]),
+        ("Sum a.csv into out/sum.txt.", ["out/sum.txt"]),
+        ("Do docs/ link to old.example.org, e.g. and/or https://x.org/a.html?", []),
+        ("把a.csv存为表.txt", ["存为表.txt"]),
+        ('Read my notes.txt into "new list.md"', ["new list.md"]),
     ],
 )
-def test_paths_are_found_in_the_task(workspace, task, named, new):
-    files = ["docs/a.md", "my notes.txt", "notes.txt", "报告/1.txt"]
-    for name in files:
-        (workspace / name).parent.mkdir(exist_ok=True)
-        (workspace / name).touch()
-    found = find_mentions(task, files, str(workspace))
-    assert (list(found.named), list(found.new)) == (named, new)
+def test_new_paths_are_found_in_the_task(workspace, task, new):
+    found = mentions.new_paths(task, str(workspace), {"a.csv", "docs/", "my notes.txt"})
+    assert [readings[0] for readings in found] == new
 
 
 @pytest.mark.parametrize(
-    ("task", "arguments", "is_called"),
+    ("task", "criterion", "is_called"),
     [
-        ("Which tickets report a crash?", {"folder": "tickets", "criterion": "crash"}, True),
-        ("Which tickets report a crash?", {"folder": "tickets", "criterion": "damage"}, False),
-        ("How far did I drive on trips/?", {"folder": "trips", "criterion": "drive"}, False),
-        ("If scans report a leak, write block to gate.txt", {"folder": "scans", "criterion": "leak"}, False),
+        ("Which pets report a crash?", "crash", True),
+        ("Which pets report a crash?", "damage", False),
+        ("Which pets report no recent crash?", "crash", False),
     ],
 )
-def test_saved_package_takes_only_tasks_like_its_own(workspace, task, arguments, is_called):
-    parameters = "task: str = '', folder: str | None = None, criterion: str | None = None"
-    make_package("damaged", parameters=parameters, toml='description = "Which <folder> report a <criterion>?"')
-    with scripted(["damaged", arguments]):
-        assert bool(call_of_package(task)) == is_called
+def test_saved_package_takes_only_tasks_like_its_own(do, task, criterion, is_called):
+    parameters = tuple(Parameter(name, "str", "''") for name in ("task", "folder", "criterion"))
+    package = PackageInfo("damaged", "Which <folder> report a <criterion>?", "damaged(...)", parameters)
+    plans = ["damaged", {"folder": "pets", "criterion": criterion}, *["SELECT file FROM pets"] * (not is_called)]
+    result = do(task, PETS, *plans, packages=(package,))
+    assert ('damaged("Which pets report a crash?", folder=folder, criterion=criterion)' in result) == is_called

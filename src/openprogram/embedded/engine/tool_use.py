@@ -13,11 +13,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from openprogram.core.protocol import Message, ModelRequest, Reply, ToolCall, ToolSpec
-from openprogram.embedded.planner.code_files import is_test
 from openprogram.models.base import Control
 
 Generate = Callable[[ModelRequest, Control], Reply]
 
+_TEST = re.compile(r"(?:^|[/_.-])(?:tests?|check|verify|spec)(?:[/_.-]|$)")
 _ANSWER = "final_answer"
 _RULES = (
     'Work step by step. Each reply is one JSON action: {"tool": NAME, "arguments": {...}}. '
@@ -58,7 +58,7 @@ class _Progress:
     def next_look(self) -> tuple[str, dict[str, Any]] | None:
         """What must be seen before a fix."""
         wanted = [*dict.fromkeys(_PATH.findall(self.fix))][:_MOST_NAMED]
-        only_tests = all(map(is_test, self.texts))
+        only_tests = all(map(_TEST.search, self.texts))
         if only_tests:
             modules = tuple(f"/{name.replace('.', '/')}.py" for name in _IMPORT.findall("\n".join(self.texts.values())))
             wanted += [path for path in self.paths if f"/{path}".endswith(modules)]
@@ -72,7 +72,7 @@ class _Progress:
         code = {
             path: text
             for path, text in self.texts.items()
-            if not is_test(path) or re.search(rf"(?i:{_FIX_VERBS}) `?{re.escape(path)}", self.fix)
+            if not _TEST.search(path) or re.search(rf"(?i:{_FIX_VERBS}) `?{re.escape(path)}", self.fix)
         }
         return code if self.fix and code else self.texts
 

@@ -1,58 +1,124 @@
-"""A draft under construction, and the spelling of values as Python."""
+"""A draft under construction. Text from the task, the model or a file enters it only as a literal, never as code."""
 
+import builtins
 import json
+import keyword
+import posixpath
 import re
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-_IMPORTS = {
-    "csv.": "import csv",
-    "io.": "import io",
-    "json.": "import json",
-    "re.": "import re",
-    "dataclass\n": "from dataclasses import dataclass",
-    "Path(": "from pathlib import Path",
-}
-_STRING = re.compile(r'(?<![f\w])"(?:[^"\\\n]|\\.)*"')
+from openprogram.agentic_programming.namespace import draft_namespace
+from openprogram.core import globs
+from openprogram.embedded.planner.sources import Source
+from openprogram.tools.recording import current_workspace
+
+_LOCALS = """
+    re datetime dataclass shutil Path row rows text path paths found result examine fields_of line passages reply
+    original search changes match first attempt failed previous error last
+"""
 
 
 @dataclass
 class Draft:
-    """Text from the task, the model or the workspace enters only through `literal`, so it cannot become code."""
+    """`outputs` are the paths that it writes, which it must not read on a second run."""
 
-    definitions: list[str] = field(default_factory=list)
-    body: list[str] = field(default_factory=list)
+    outputs: Sequence[str] = ()
+    summary: str = ""
+    permissions: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    imports: set[str] = field(default_factory=set)
+    _parameters: dict[str, object] = field(default_factory=dict)
+    _definitions: list[str] = field(default_factory=list)
+    _body: list[str] = field(default_factory=list)
+    _names: set[str] = field(default_factory=lambda: {*_LOCALS.split(), *draft_namespace(), *dir(builtins)})
+
+    def variable(self, wish: str) -> str:
+        """A name that nothing else in the draft has."""
+        base = re.sub(r"\W+", "_", wish.lower()).strip("_")
+        name = base = base if base.isidentifier() and not keyword.iskeyword(base) else "value"
+        number = 1
+        while name in self._names:
+            number += 1
+            name = f"{base}{number}"
+        self._names.add(name)
+        return name
+
+    def parameter(self, wish: str, value: object) -> str:
+        """The name of a parameter of `workflow` that has this default."""
+        for name, known in self._parameters.items():
+            if (type(known), known) == (type(value), value) and name.rstrip("0123456789") == wish.lower():
+                return name
+        name = self.variable(wish)
+        self._parameters[name] = value
+        return name
+
+    def output(self, path: str) -> str:
+        self.needs("write")
+        return self.parameter("output", path)
+
+    def needs(self, permission: str) -> None:
+        if permission not in self.permissions:
+            self.permissions.append(permission)
 
     def define(self, code: str) -> None:
-        if (code := textwrap.dedent(code).strip("\n").rstrip()) not in self.definitions:
-            self.definitions.append(code)
+        if (code := textwrap.dedent(code).strip()) not in self._definitions:
+            self._definitions.append(code)
 
     def add(self, *lines: str) -> None:
-        self.body += lines
+        self._body += lines
 
     def function(self, head: str, *lines: str) -> None:
         """A function inside `workflow`."""
-        self.add(*([""] if self.body and self.body[-1] else []), f"def {head}:", *(f"    {line}" for line in lines), "")
+        gap = [""] if self._body and self._body[-1] else []
+        self.add(*gap, f"def {head}:", *(f"    {line}" for line in lines), "")
+
+    def location(self, source: Source) -> str:
+        """The parameter that holds the source's file, folder, glob or URL."""
+        if source.is_url:
+            return self.parameter("url", source.location)
+        if not source.is_group:
+            return self.parameter("file", source.location)
+        return self.parameter("folder" if globs.is_plain(source.location) else "pattern", source.location)
+
+    def paths(self, source: Source) -> str:
+        """An expression for the source's files. It leaves out those with no text, and the draft's own output."""
+        location = self.location(source)
+        if not source.is_group:
+            return f"[{location}]"
+        tests, others = [], set(current_workspace().list(source.location)) - set(source.paths)
+        suffixes = sorted({posixpath.splitext(path)[1] for path in source.paths})
+        if "" not in suffixes and (strangers := {path for path in others if not path.endswith(tuple(suffixes))}):
+            tests.append(f"path.endswith({tuple(suffixes)!r})")
+            others -= strangers
+            if skipped := sorted(path for path in strangers if "/." not in f"/{path}" and location == "folder"):
+                self.warnings.append(f"The plan leaves out files that have no text, such as {skipped[0]}")
+        hidden = {path for path in others if "/." in f"/{path}"}
+        tests += ['"/." not in f"/{path}"'] * bool(hidden)
+        written = [path for path in self.outputs if path not in ("", "same") and globs.matches(source.location, path)]
+        tests += [f"not path.startswith({self.output(path)})" for path in written]
+        tests += [f"path not in {literal(rest)}"] if (rest := sorted(others - hidden - set(written))) else []
+        listed = f"list_files({location})"
+        return f"[path for path in {listed} if {' and '.join(tests)}]" if tests else listed
 
     def code(self) -> str:
-        entry = "\n".join(["def workflow():", *(line and f"    {line}" for line in self.body)])
-        program = "\n\n\n".join([*self.definitions, entry])
-        outside_strings = _STRING.sub("", program)
-        imports = [line for use, line in _IMPORTS.items() if re.search(rf"(?<![\w.]){re.escape(use)}", outside_strings)]
-        return "\n\n\n".join(filter(None, ["\n".join(imports), program])) + "\n"
+        parameters = [f"{name}={literal(value)}" for name, value in self._parameters.items()]
+        head = f"def workflow({', '.join(parameters)}):"
+        if len(head) > 110:
+            head = "\n".join(["def workflow(", *(f"    {parameter}," for parameter in parameters), "):"])
+        entry = "\n".join([head, *(line and f"    {line}" for line in self._body)])
+        imports = "\n".join(sorted(self.imports, key=lambda line: (line.startswith("from"), line)))
+        return "\n\n\n".join(filter(None, [imports, *self._definitions, entry])) + "\n"
 
 
 def literal(value: object) -> str:
-    """A string, a number or a list of them."""
+    """A string, a number or a list of them, as Python."""
+    if isinstance(value, str) and '"' in value:
+        return repr(value)
     return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
-def prompt(*parts: str | tuple[str]) -> str:
-    """An f-string: a part in a tuple is an expression, and any other is text."""
-    pieces = (
-        f"{{{part[0]}}}" if isinstance(part, tuple) else literal(part)[1:-1].replace("{", "{{").replace("}", "}}")
-        for part in parts
-    )
-    return (
-        f'f"{"".join(pieces)}"' if any(isinstance(part, tuple) for part in parts) else literal("".join(map(str, parts)))
-    )
+def reader(source: Source, path: str) -> str:
+    """An expression for the text of the file whose name is in the variable `path`."""
+    return rf'"\n".join(read_pages({path}))' if source.has_markup else f"read_file({path})"

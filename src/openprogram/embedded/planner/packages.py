@@ -1,20 +1,21 @@
-"""A draft that hands the task to a package, where one does it."""
+"""A plan that hands the task to a package, where one does it."""
 
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 from openprogram.agentic_programming.asking import ask
+from openprogram.agentic_programming.judging.openings import opening
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.core.text import one_line
-from openprogram.embedded.planner.draft import literal
-from openprogram.embedded.planner.questions import weigh
-from openprogram.planner.plan import PackageInfo
+from openprogram.embedded.planner.draft import Draft, literal
+from openprogram.planner.plan import PackageInfo, Plan, PlanRequest
 
 _OFFERED = 4
 _SURE = 0.7
 _BLANK = re.compile(r"<(\w+)>")
-_MOST_WORDS_OVER = 2
+
 _SCHEMAS: dict[str, dict[str, Any]] = {
     "str": {"type": "string"},
     "int": {"type": "integer"},
@@ -23,24 +24,34 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
 }
 
 
-def call_of_package(task: str, packages: tuple[PackageInfo, ...]) -> str:
-    """The draft, or "" if no package fits. The model takes whatever it is offered, so Python vets the offer."""
-    related = [package for package in packages if _terms(task) & _terms(_fixed_words(package))]
-    offered = {package.name: package for package in related[:_OFFERED]}
-    if not offered:
-        return ""
-    listed = "".join(f"{name}: {one_line(package.description, 200)}\n" for name, package in offered.items())
-    weights = weigh("package", f"{listed}Task: {one_line(task, 2000)}", dict.fromkeys([*offered, "none"]))
-    package = next((offered[name] for name in offered if weights.get(name, 0) > _SURE), None)
+def call_of_package(request: PlanRequest) -> Plan | None:
+    """The model takes whatever it is offered, so a package must share a word with the task to be offered."""
+    task = request.whole_task
+    related = [package for package in request.packages if _terms(task) & _terms(_fixed_words(package))]
+    package = _choose(task, {package.name: package for package in related[:_OFFERED]}) if related else None
     if package is None or (arguments := _arguments(task, package)) is None or not _covers(package, arguments, task):
-        return ""
-    given = "".join(f", {name}={literal(value)}" for name, value in arguments.items())
-    name = package.name
-    return f"from workflows.{name} import {name}\n\n\ndef workflow():\n    return {name}({literal(task)}{given})\n"
+        return None
+    draft = Draft(imports={f"from workflows.{package.name} import {package.name}"})
+    draft.variable(package.name)
+    given = "".join(f", {name}={draft.parameter(name, value)}" for name, value in arguments.items())
+    draft.add(f"return {package.name}({literal(task)}{given})")
+    return Plan(draft.code(), package.permissions, f"Call the package {package.name}.", final=True)
+
+
+def _choose(task: str, offered: dict[str, PackageInfo]) -> PackageInfo | None:
+    listed = "".join(f"{name}: {one_line(package.description, 200)}\n" for name, package in offered.items())
+    fixed = opening(Path(__file__).with_suffix(".toml"))
+    messages = (*fixed, Message("user", f"{listed}Task: {one_line(task, 2000)}"))
+    choices = tuple(dict.fromkeys([*offered, "none"]))
+    reply = ask(ModelRequest(messages, role="planner", choices=choices, fixed_messages=len(fixed))).reply
+    chances = reply.probabilities or {reply.text.strip(): 1.0}
+    return next((offered[name] for name in offered if chances.get(name, 0) > _SURE), None)
 
 
 def _terms(text: str) -> set[str]:
-    return {word[:5] for word in re.findall(r"[^\W_]{4,}", text.casefold())}
+    """The first letters of each longer word, and each pair of Chinese characters."""
+    words = re.findall(r"[^\W_\u3400-\u9fff]{4,}", text.casefold())
+    return {word[:5] for word in words} | set(re.findall(r"(?=([\u3400-\u9fff]{2}))", text))
 
 
 def _fixed_words(package: PackageInfo) -> str:
@@ -48,12 +59,12 @@ def _fixed_words(package: PackageInfo) -> str:
 
 
 def _covers(package: PackageInfo, arguments: dict[str, Any], task: str) -> bool:
-    """A saved package is described by its first task, with blanks. It does only tasks that say little more."""
+    """A saved package is described by its first task, with blanks. It does only tasks that say no more."""
     blanks = set(_BLANK.findall(package.description)) & {parameter.name for parameter in package.parameters}
     if not blanks:
         return True
     said = _terms(f"{_fixed_words(package)} {' '.join(map(str, arguments.values()))}")
-    return blanks <= arguments.keys() and len(_terms(task) - said) <= _MOST_WORDS_OVER
+    return blanks <= arguments.keys() and _terms(task) <= said
 
 
 def _arguments(task: str, package: PackageInfo) -> dict[str, Any] | None:

@@ -1,0 +1,217 @@
+"""Try a plan before any paid work. What cannot run is rejected, and what looks wrong is a doubt."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from openprogram.embedded.planner import mentions, sql
+from openprogram.embedded.planner.previews import is_prose, values_named
+from openprogram.embedded.planner.sources import NAMED, Source
+from openprogram.embedded.planner.steps import Column, Compute, Rejected, Step, TextStep
+from openprogram.errors import ToolError
+from openprogram.formats.documents import has_document_name
+from openprogram.tools.tables import sql as database
+from openprogram.tools.tables.table import Table
+
+_STAND_INS = {"check": True, "number": 1, "date": "2000-01-01", "string": "text"}
+_MOST_CHECKS = 500  # rows: about half an hour of the model's time
+_TIME = re.compile(r"\d\d[:-]\d\d")  # starts a line of a log, which always says a thing in the same words
+_WITH_A_CHECK = "/check (?s:.*)/"
+_WITHOUT_A_DATE = "~/(?s:.*)[0-9]{4}-[0-9]{2}-[0-9]{2}(?s:.*)/"
+
+
+@dataclass
+class Trial:
+    """A plan that can run. `results` has the rows of each query, which are real only if no model fills a column.
+
+    `asked` is the source that gets the new columns, and `filter` the SQL condition that spares the model some rows.
+    `guesses` are the columns and dates that it filters by, although the task does not state them.
+    `constraints` are terms of llguidance's grammar that would rule out some of these faults in another plan.
+    """
+
+    step: Step
+    used: Sequence[Source]
+    doubts: list[str] = field(default_factory=list)
+    results: list[Table] = field(default_factory=list)
+    asked: Source | None = None
+    filter: str = ""
+    constraints: set[str] = field(default_factory=set)
+    guesses: list[str] = field(default_factory=list)
+
+    def agrees_with(self, other: "Trial") -> bool:
+        """Whether both would give the same answer, as far as can be told without a model. One may give more columns."""
+        mine, theirs = self._outcome(), other._outcome()
+        same_sizes = list(map(len, self.results)) == list(map(len, other.results))
+        return mine == theirs or (same_sizes and (mine <= theirs or theirs <= mine))
+
+    def _outcome(self) -> set[Any]:
+        if isinstance(self.step, TextStep):
+            return {(self.step.kind, self.step.output)}
+        if self.asked:
+            return {column.kind for column in self.step.columns}
+        cells = (cell for result in self.results for column in result.columns.values() for cell in column)
+        return {round(cell, 1) if isinstance(cell, float) else cell for cell in cells}
+
+
+def try_out(step: Step, task: str, sources: Sequence[Source], outputs: Sequence[str]) -> Trial:
+    """`outputs` are the paths that the plan writes to. Raises `Rejected` if the plan cannot run."""
+    trial = _try_queries(step, task, sources) if isinstance(step, Compute) else _try_text(step, task, sources)
+    used = {path for source in trial.used for path in source.paths} | set(outputs)
+    if not (isinstance(step, TextStep) and step.kind in ("replace", "fix", "agent")):  # these may name a guide or test
+        unused = (source for source in sources if source.mention == NAMED and not used & set(source.paths))
+        locations = dict.fromkeys(source.location for source in unused)
+        trial.doubts += [f"The task names {location}, but the plan does not read it." for location in locations]
+    return trial
+
+
+def texts_of(sources: Sequence[Source]) -> list[str]:
+    """The text that was read of each source."""
+    tables = (source.table.columns for source in sources)
+    return ["\n".join(str(cell) for name in table if name != "file" for cell in table[name]) for table in tables]
+
+
+def _try_text(step: TextStep, task: str, sources: Sequence[Source]) -> Trial:
+    paths = [path for source in step.sources for path in source.paths]
+    if step.output == "same" and any(has_document_name(path) or path == "-" or "://" in path for path in paths):
+        raise Rejected("Only text files can be changed in place.")
+    if step.kind == "fix" and step.text.strip("`") not in task:
+        raise Rejected(f"The task does not give the command {step.text}.")
+    trial = Trial(step, step.sources)
+    if step.kind == "write" and not step.sources and any(source.mention for source in sources):
+        trial.doubts.append("The plan reads no file.")
+    if step.kind == "replace":
+        if len(paths) > 1 and step.output != "same" and not step.output.endswith("/"):
+            raise Rejected(f"Several files cannot be saved as {step.output}.")
+        guides = [source for source in sources if source.mention and source not in step.sources]
+        told, text = "\n".join([task, *texts_of(guides)]), "\n".join(texts_of(step.sources))
+        for old, new in step.pairs:
+            if not old or old == new or any(word not in told for word in re.findall(r"\w+", new)):
+                raise Rejected(f"The task does not say to replace {old!r} with {new!r}. Use write.")
+            if old not in text and all(source.is_whole and source.kind != "table" for source in step.sources):
+                raise Rejected(f"No file has {old!r}.")
+    return trial
+
+
+def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
+    text = "\n".join(query.sql for query in step.queries)
+    names = sql.names_in(text)
+    trial = Trial(step, [source for source in sources if source.name.casefold() in names])
+    if not trial.used or any(source.is_url for source in trial.used):
+        raise Rejected(f"The query must read one of the tables: {', '.join(source.name for source in sources)}.")
+    tables = {source.name: source.table for source in trial.used}
+    if step.columns:
+        asked = trial.asked = max(trial.used, key=lambda source: any(map(is_prose, source.table.columns.values())))
+        new = {column.name: [_stand_in(column, text, asked)] * len(asked.table) for column in step.columns}
+        tables[asked.name] = Table({**asked.table.columns, **new})
+    columns = {name.casefold() for table in tables.values() for name in table.columns}
+    for name in sorted(names - columns):
+        if name.isalpha() and sql.type_by_use(text, name) == "check" and sql.name(name) == name:
+            raise Rejected(f"There is no column {name}.", f"/check (?i:{name}): (?s:.*)/")
+    for query in step.queries:
+        trial.results.append(result := _run(query.sql, tables))
+        if column := sql.ungrouped_column(query.sql, columns):
+            raise Rejected(f"{column} is selected beside a total, so the query needs GROUP BY {column}.")
+        is_on_files = query.action in ("copy", "move", "delete") or query.output.endswith("/")
+        if is_on_files and (query.action == "save" or "file" not in result.columns or trial.used[0].kind != "files"):
+            raise Rejected("Only whole files can be copied or moved into a folder, or deleted. Select file.")
+    if trial.asked and len(step.queries) == 1:
+        trial.filter = _exact_filter(text, trial.asked, step.columns)
+    trial.doubts += [*_value_doubts(trial, step, text, task), *_ignored(trial, step, text, task)]
+    if all(source.is_whole for source in trial.used):
+        rows = [_run(f"SELECT * FROM {asked.name} WHERE {trial.filter}", tables)] if trial.filter else []
+        for result in rows if trial.asked else trial.results:
+            if not any(cell for column in result.columns.values() for cell in column):
+                trial.doubts.append("The query finds nothing.")
+    return trial
+
+
+def _stand_in(column: Column, query: str, source: Source) -> Any:
+    """A value of the column's type, to try the query with."""
+    if not column.name.isidentifier():
+        raise Rejected(f"{column.name} cannot be the name of a column.")
+    if column.name.casefold() in map(str.casefold, source.table.columns):
+        raise Rejected(f"{source.name} has the column {column.name} already. Use it, or choose another name.")
+    if column.kind in ("check", "label") and not {
+        column.name.casefold(),
+        "*" * (column.kind == "label"),
+    } & sql.names_in(query):
+        raise Rejected(f"The query does not use the column {column.name}.")
+    if not column.question or (column.kind == "label" and (len(column.options) < 2 or not all(column.options))):
+        raise Rejected(f"The column {column.name} needs a question, or labels with | between them.")
+    return column.options[0] if column.kind == "label" else _STAND_INS[column.kind]
+
+
+def _run(query: str, tables: dict[str, Table]) -> Table:
+    try:
+        return database.run(query, tables, {})
+    except ToolError as error:
+        raise Rejected(str(error)) from None
+
+
+def _exact_filter(query: str, source: Source, columns: Sequence[Column]) -> str:
+    new = {column.name.casefold() for column in columns}
+    condition = " AND ".join(part for part in sql.filters(query) if not sql.names_in(part) & new)
+    try:
+        _run(f"SELECT 1 FROM {source.name} WHERE {condition}", {source.name: source.table})
+    except Rejected:  # there is no such condition, or it needs an alias or another table
+        return ""
+    return condition
+
+
+def _value_doubts(trial: Trial, step: Compute, query: str, task: str) -> Iterator[str]:
+    columns = {name.casefold(): values for source in trial.used for name, values in source.table.columns.items()}
+    labels = {column.name.casefold(): column.options for column in step.columns if column.kind == "label"}
+    dates = re.findall(r"'(\d{4}-\d\d-(\d\d))'", query)
+    if len(dates) == 1 and int(dates[0][1]) not in map(int, re.findall(r"[0-9]{1,9}", task)):
+        trial.constraints.add(_WITHOUT_A_DATE)  # "in April" often becomes "after 1 April"
+        trial.guesses.append(dates[0][0])
+    for name, operator, text in sql.comparisons(query):
+        values = labels.get(name) or columns.get(name)
+        if not values or not text or not all(source.is_whole for source in trial.used):
+            continue
+        if operator in ("=", "!=", "<>") and not text.isdecimal() and text not in map(str, values):
+            trial.constraints |= {_WITH_A_CHECK} if is_prose(values) else set()
+            yield f"No row has {sql.literal(text)} as its {name}."
+        words = text.strip("%")
+        if (
+            operator == "LIKE"
+            and is_prose(values)
+            and _is_ordinary(words, task)
+            and not _TIME.search(str(values[0])[:30])
+        ):
+            trial.constraints |= {_WITH_A_CHECK} if len(values) <= _MOST_CHECKS else set()
+            yield f"It searches for {words!r}, but a text may say that in other words."
+        is_stated = name[:4] in task.casefold() or words.casefold()[:4] in task.casefold() or sql.is_date(values[0])
+        if not is_stated and name not in labels and name != "line":
+            trial.guesses.append(name)
+
+
+def _is_ordinary(words: str, task: str) -> bool:
+    """Whether they are ordinary words, and not a quotation, a code or an address."""
+    is_quoted = re.search(rf"[\"'`“‘«「]\s?{re.escape(words)}", task, re.IGNORECASE)
+    return not (is_quoted or words.isupper() or re.search(r"[\d./_@:#(=]", words))
+
+
+def _ignored(trial: Trial, step: Compute, query: str, task: str) -> Iterator[str]:
+    """The figures, columns and values that the task names and the plan does not."""
+    plan = " ".join([query, *(f"{column.name} {column.question}" for column in step.columns)])
+    for path in [*mentions.paths(task), *(source.location for source in trial.used)]:
+        task = task.replace(path, " ")
+    numbers = {int(digits) for digits in re.findall(r"[0-9]{1,15}", plan)}
+    shown = " ".join(f"{source.location} {source.table.title}" for source in trial.used)
+    for figure in re.findall(r"(?<![A-Za-z0-9.,])[0-9]{1,3}(?:[.,][0-9]{3})+|(?<![A-Za-z0-9.,])[0-9]{1,15}", task):
+        readings = {int(re.sub("[.,]", "", figure)), int(re.split("[.,]", figure)[0])}
+        if not readings & numbers and figure not in shown:
+            yield f"The task has the figure {figure}, but the plan does not."
+    names = sql.names_in(query)
+    for source in trial.used:
+        for name, values in source.table.columns.items() if source.kind == "table" else ():
+            if name.casefold() in names or any(isinstance(value, list | dict) for value in values):
+                continue
+            if not is_prose(values) and (named := values_named(values, task)) and named[0] not in plan:
+                yield f"The task names {named[0]}, which is a value of {sql.name(name)}, but the query does not use it."
+            elif (
+                not step.columns and len(set(values)) < len(values) and mentions.is_in(name, task) and "*" not in names
+            ):
+                yield f"The task names the column {sql.name(name)}, but the query does not use it."

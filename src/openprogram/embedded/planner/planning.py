@@ -1,0 +1,150 @@
+"""From a task to a plan: ask the model, try its plan, and ask again where there is reason for doubt."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from openprogram.agentic_programming.asking import ask
+from openprogram.core.protocol import Message, ModelRequest
+from openprogram.core.text import one_line
+from openprogram.embedded.planner import mentions, steps
+from openprogram.embedded.planner.checks import Trial, try_out
+from openprogram.embedded.planner.examples import Examples
+from openprogram.embedded.planner.packages import call_of_package
+from openprogram.embedded.planner.previews import preview
+from openprogram.embedded.planner.queries import write_queries
+from openprogram.embedded.planner.sources import NAMED, find_sources
+from openprogram.embedded.planner.steps import Compute, Rejected
+from openprogram.embedded.planner.texts import write_text_step
+from openprogram.errors import ModelError
+from openprogram.planner.look import look_at
+from openprogram.planner.plan import CannotPlan, Plan, PlanRequest
+
+_LONGEST_TASK = 4000
+_MAX_TOKENS = 300
+_SURE = 0.45
+_LARGER = "Reword or split the task, or choose a larger model with --planner-model"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`confidence` is the probability of the reply's least likely token."""
+
+    reply: str
+    confidence: float
+    trial: Trial
+
+    @property
+    def faults(self) -> tuple[int, int]:
+        return len(self.trial.doubts), len(self.trial.guesses)
+
+    @property
+    def needs_second_plan(self) -> bool:
+        """Low confidence counts only where two plans can be compared by their results, or files are at stake."""
+        step = self.trial.step
+        is_exact = isinstance(step, Compute) and (not step.columns or any(q.action == "delete" for q in step.queries))
+        return any(self.faults) or (is_exact and self.confidence < _SURE)
+
+
+def plan(request: PlanRequest) -> Plan:
+    """Raises `CannotPlan` with the reason if no plan can run."""
+    if len(request.whole_task) > _LONGEST_TASK:
+        raise CannotPlan(
+            f"The task has {len(request.whole_task):,} characters, and the embedded model plans those of up to "
+            f"{_LONGEST_TASK:,}. Put its material in a file and name that, or plan on a larger model (--planner-model)"
+        )
+    if called := call_of_package(request):
+        return called
+    planner = _Planner(request)
+    best, warnings = planner.choose()
+    step = best.trial.step
+    task = request.whole_task
+    draft = (
+        write_queries(step, best.trial) if isinstance(step, Compute) else write_text_step(step, task, planner.sources)
+    )
+    if warnings:
+        warnings = [f"The plan may be wrong. {' '.join(warnings)} Read it, or plan again with --planner-model"]
+    return Plan(draft.code(), tuple(draft.permissions), draft.summary, (*warnings, *draft.warnings), final=True)
+
+
+class _Planner:
+    def __init__(self, request: PlanRequest) -> None:
+        task, run = request.whole_task, request.run_info
+        files = look_at(run.workspace, task).files
+        may_write = "write" in run.grants or bool(run.grants.values("write"))
+        folders = {path[: slash.end()] for path in files for slash in re.finditer("/", path)}
+        known = {*files, *folders}
+        self._task = task
+        self._new = mentions.new_paths(task, run.workspace, known)
+        self.sources = find_sources(task, files, may_overwrite=may_write and not self._new, piped=bool(run.piped))
+        self._examples = Examples(task, self.sources)
+        self._question = Message("user", f"{preview(self.sources, task, look=request.look)}\nTask: {task}")
+        outputs = [reading for readings in self._new for reading in readings]
+        if may_write and not outputs and len({source.paths for source in self.sources}) > 1:  # one is left to read
+            outputs = [path for path in sorted(known) if mentions.is_in(path, task)]
+        self._form = steps.grammar(self.sources, outputs, run.grants, must_save=may_write and bool(self._new))
+        self._rejections: list[str] = []
+        self._reply = ""
+
+    def choose(self) -> tuple[Candidate, list[str]]:
+        """The best plan, and the doubts that remain about it."""
+        first = self._attempt(0)
+        if first and not first.needs_second_plan:
+            return first, []
+        candidates = [candidate for candidate in (first, self._attempt(1)) if candidate]
+        if not candidates:
+            raise CannotPlan(f"The embedded model cannot plan this task. {self._rejections[0].rstrip('.')}. {_LARGER}")
+        best, *others = sorted(candidates, key=lambda candidate: (candidate.faults, -candidate.confidence))
+        rivals = [other.reply for other in others if not other.trial.doubts and not other.trial.agrees_with(best.trial)]
+        return best, best.trial.doubts + [f"A second plan disagrees: {one_line(reply, 300)}." for reply in rivals]
+
+    def _attempt(self, number: int) -> Candidate | None:
+        """One plan, which the model may correct once."""
+        messages = [*self._examples.opening(), *self._examples.nearest(number), self._question]
+        try:
+            candidate = self._ask(messages)
+        except Rejected as rejection:
+            return self._correct(messages, rejection)
+        constraint = " & ".join(sorted(candidate.trial.constraints))
+        if constraint:  # told of such a mistake, the model only makes it again
+            with suppress(Rejected):
+                return min(self._ask(messages, constraint), candidate, key=lambda each: each.faults)
+        return candidate
+
+    def _correct(self, messages: Sequence[Message], rejection: Rejected) -> Candidate | None:
+        complaint = Message("user", f"{rejection}\nCorrect the plan for: {self._task}")
+        with suppress(Rejected):
+            if rejection.constraint:
+                return self._ask(messages, rejection.constraint)
+            return self._ask([*messages, Message("assistant", self._reply), complaint])
+        return None
+
+    def _ask(self, messages: Sequence[Message], constraint: str = "/(?s:.*)/") -> Candidate:
+        grammar = f"%llguidance {{}}\nstart: PLAN\nPLAN: /{self._form}/ & {constraint}"
+        fixed = len(self._examples.opening())
+        request = ModelRequest(
+            tuple(messages), role="planner", grammar=grammar, max_tokens=_MAX_TOKENS, fixed_messages=fixed
+        )
+        self._reply = ""
+        try:
+            reply = ask(request).reply
+            self._reply = reply.text
+            if not re.fullmatch(self._form, reply.text):
+                raise Rejected(f"The reply is not a plan: {reply.text[:200]!r}")
+            return Candidate(reply.text, (reply.probabilities or {}).get(reply.text, 1.0), self._try(reply.text))
+        except (Rejected, ModelError) as error:
+            self._rejections.append(str(error))
+            raise error if isinstance(error, Rejected) else Rejected(str(error)) from None
+
+    def _try(self, reply: str) -> Trial:
+        step = steps.parse(reply, self.sources)
+        outputs = [query.output for query in step.queries] if isinstance(step, Compute) else [step.output]
+        trial = try_out(step, self._task, self.sources, outputs)
+        for readings in self._new:
+            if reply.strip() != "agent" and not any(reading in reply for reading in readings):
+                missing = f"The task names {readings[0]}, which is not in the workspace and is not written."
+                if not any(source.mention == NAMED for source in trial.used):  # it may be the input, misspelt
+                    raise Rejected(missing)
+                trial.doubts.append(missing)
+        return trial

@@ -1,0 +1,106 @@
+"""A line about each source, from which the model learns its columns and how their values are spelt."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from openprogram.core.text import one_line
+from openprogram.embedded.planner import mentions, sql
+from openprogram.embedded.planner.sources import NAMED, Source
+
+_FEW_VALUES = 6
+_MOST_COLUMNS = 40
+_MOST_WITH_VALUES = 14
+_SAMPLE = 40  # characters
+_GUIDE = 800
+_LOG_LINES = 12
+
+
+def preview(sources: Sequence[Source], task: str, *, look: bool) -> str:
+    """Without `look`, only names and sizes are shown."""
+    return "\n".join(_line(source, sources, task, look) for source in sources) or "No files."
+
+
+def is_prose(values: Sequence[Any]) -> bool:
+    """Whether a column holds people's own words, and not names, codes or categories."""
+    texts = [value for value in values[:200] if isinstance(value, str)]
+    words = sum(len(text.split()) + sum(char >= "\u3040" for char in text) / 2 for text in texts)
+    return words > 3.2 * len(texts) and 2 * len(set(texts)) > len(texts)
+
+
+def values_named(values: Sequence[Any], task: str) -> list[str]:
+    """The values of a column that the task has word for word. A very short one is there by chance."""
+    folded = task.casefold()
+    texts = (value for value in dict.fromkeys(values) if isinstance(value, str) and len(value.encode()) > 3)
+    return [text for text in texts if text.casefold() in folded and mentions.is_in(text, task)]
+
+
+def _line(source: Source, sources: Sequence[Source], task: str, look: bool) -> str:
+    columns, size = source.table.columns, len(source.table)
+    if source.is_url:
+        return f"{source.name} ({source.location})"
+    whole = next((other for other in sources if other.kind == "files" and other.paths == source.paths), None)
+    if source.kind == "lines" and whole:
+        return f"{source.name}: {'file, ' * source.is_group}line"
+    names = list(columns)[:_MOST_COLUMNS]
+    if source.kind == "files" and not source.is_group:
+        names = ["text"]
+    if source.kind == "lines":
+        names = [name for name in names if name == "line" or (size >= _LOG_LINES and _is_field(columns[name]))]
+    origin = "" if source.is_group or source.location.startswith(f"{source.name}.") else f"{source.location}, "
+    amount = f"{len(source.paths)} file{'s' * source.is_group}" if source.kind == "files" else f"{size} rows"
+    head = f"{source.name} ({origin}{amount.replace('rows', 'lines') if source.kind == 'lines' else amount})"
+    if not look:
+        return f"{head}: {', '.join(map(sql.name, names))}"
+    if source.kind != "table" and source.mention == NAMED and not source.is_group:
+        text = "\n".join(columns.get("text") or columns["line"]).strip()
+        if len(text) <= _GUIDE and _is_guide(source, sources):
+            return f"{head}: {'text' if source.kind == 'files' else 'line'} {sql.literal(one_line(text, _GUIDE))}"
+    shown = [_column(name, columns[name], task, source.kind == "table") for name in names[:_MOST_WITH_VALUES]]
+    return f"{head}: {', '.join([*shown, *map(sql.name, names[_MOST_WITH_VALUES:])])}"
+
+
+def _is_guide(source: Source, sources: Sequence[Source]) -> bool:
+    """Whether it may say how to change the other sources, so that the model must see all of it."""
+    others = [other for other in sources if other.paths != source.paths]
+    return bool(others) and (
+        source.location.endswith(".md") or any(other.is_group and other.mention for other in others)
+    )
+
+
+def _column(name: str, values: Sequence[Any], task: str, is_table: bool) -> str:
+    """A column of JSON objects is shown as the expression for each of their members."""
+    if not (values and isinstance(values[0], dict)):
+        return f"{sql.name(name)} ({'free text: ' * (is_table and is_prose(values))}{_values(values, task)})"
+    members = {key: [value.get(key) for value in values if isinstance(value, dict)] for key in list(values[0])[:6]}
+    return ", ".join(
+        f"json_extract({sql.name(name)}, {sql.literal(f'$.{key}')}) ({_values(member, task)})"
+        for key, member in members.items()
+    )
+
+
+def _is_field(words: Sequence[Any]) -> bool:
+    """Whether the words at one position of a log's lines are numbers, or recur enough to be grouped by."""
+    counts = Counter(words)
+    is_numeric = all(isinstance(word, int) for word in counts)
+    return None not in counts and len(counts) > 1 and (is_numeric or 3 * len(counts) <= len(words))
+
+
+def _values(values: Sequence[Any], task: str) -> str:
+    distinct = list(dict.fromkeys(json.dumps(value) if isinstance(value, list | dict) else value for value in values))
+    known = [value for value in distinct if value is not None]
+    if len(known) < len(values) and len(known) <= _FEW_VALUES and not is_prose(known):
+        shown = list(map(_value, known))
+    elif known and (all(isinstance(value, int | float) for value in known) or all(map(sql.is_date, known))):
+        shown = [f"{_value(min(known))} to {_value(max(known))}"]
+    else:
+        shown = [*map(_value, dict.fromkeys([*known[:1], *values_named(known, task)[:3]])), *["..."] * (len(known) > 1)]
+    return ", ".join(shown + ["NULL"] * (None in distinct))
+
+
+def _value(value: Any) -> str:
+    if not isinstance(value, str):
+        return sql.literal(value)
+    is_code = sum(map(str.isdigit, value[:_SAMPLE])) > 8  # a log's line starts with its time, and says little there
+    return sql.literal(one_line(value, _SAMPLE * 2 if is_code else _SAMPLE))

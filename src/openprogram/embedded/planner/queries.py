@@ -1,0 +1,183 @@
+"""Write the draft for a plan that computes: read tables, let a model fill new columns, query, and deliver the rows."""
+
+import inspect
+import re
+from collections.abc import Sequence
+
+from openprogram.embedded.planner import sql
+from openprogram.embedded.planner.checks import Trial
+from openprogram.embedded.planner.draft import Draft, literal, reader
+from openprogram.embedded.planner.previews import is_prose
+from openprogram.embedded.planner.sources import Source, fields_of
+from openprogram.embedded.planner.steps import Column, Compute, Query
+from openprogram.tools.tables.writing import SUFFIXES
+
+_TYPES = {"number": "int | float", "date": "datetime.date", "string": "str"}
+_LONG_TEXT = 6000  # characters: several minutes of the model's time
+
+
+def write_queries(step: Compute, trial: Trial) -> Draft:
+    draft = Draft(outputs=[query.output for query in step.queries], summary=_summary(step, trial))
+    names = sql.names_in("\n".join(query.sql for query in step.queries))
+    for source in trial.used:
+        draft.location(source)
+    tables = {source.name: draft.variable(source.name) for source in trial.used}
+    columns = {name.casefold() for source in trial.used for name in source.table.columns}
+    columns |= {column.name.casefold() for column in step.columns}
+
+    def call(query: str, tables: dict[str, str]) -> str:
+        values = {}
+
+        def declare(wish: str, value: object) -> str:
+            name = draft.parameter(f"{wish}_value" if wish.casefold() in map(str.casefold, tables) else wish, value)
+            values[name] = name
+            return name
+
+        text = literal(sql.with_parameters(query, columns, declare))
+        return f"query({', '.join([text, *(f'{name}={value}' for name, value in (tables | values).items())])})"
+
+    for source in trial.used:
+        table = tables[source.name]
+        is_asked, items = source is trial.asked, table
+        if is_asked and source.kind == "files" and not trial.filter:
+            items = draft.paths(source)
+        else:
+            draft.add(f"{table} = {_rows(draft, source, names)}")
+        if is_asked and trial.filter:
+            exact = call(f"SELECT * FROM {source.name} WHERE {trial.filter}", {source.name: table})
+            draft.add(f"{table} = {exact}")
+            items = f'[row["file"] for row in {table}]' if source.kind == "files" else table
+        if is_asked:
+            (_examine_files if source.kind == "files" else _examine_rows)(draft, source, step.columns, names)
+            draft.add(f"{table} = for_each({items}, examine)")
+    reports = []
+    for query, result in zip(step.queries, trial.results, strict=True):
+        draft.add(f"rows = {call(query.sql, tables)}")
+        report = _deliver(draft, query, list(result.columns), step.columns)
+        if len(step.queries) > 1:
+            reports.append(draft.variable("report"))
+        draft.add(f"{reports[-1]} = {report}" if reports else f"return {report}")
+    if reports:
+        draft.add(f"return [{', '.join(reports)}]")
+    return draft
+
+
+def _rows(draft: Draft, source: Source, names: set[str]) -> str:
+    """An expression for the source as a list of dicts."""
+    location = draft.location(source)
+    if source.kind == "files":
+        return f'[{{"file": path, "text": {reader(source, "path")}}} for path in {draft.paths(source)}]'
+    if source.kind == "table":
+        if source.is_group:
+            return f'[{{"file": path}} | row for path in {draft.paths(source)} for row in read_table(path)]'
+        return (
+            f"read_table({location}{''.join(f', {name}={literal(value)}' for name, value in source.options.items())})"
+        )
+    row = '{"line": line}'
+    if any(re.fullmatch(r"word\d+", name) for name in names):
+        draft.define(inspect.getsource(fields_of))
+        row = "fields_of(line)"
+    if source.is_group:
+        lines = f"for path in {draft.paths(source)} for line in {reader(source, 'path')}.splitlines()"
+        return f'[{{"file": path}} | {row} {lines} if line.strip()]'
+    return f"[{row} for line in {reader(source, location)}.splitlines() if line.strip()]"
+
+
+def _examine_files(draft: Draft, source: Source, columns: Sequence[Column], names: set[str]) -> None:
+    lines = [f"text = {reader(source, 'path')}"]
+    lines.append('row = {"file": path, "text": text}' if names & {"text", "*"} else 'row = {"file": path}')
+    if any(len(text) > _LONG_TEXT for text in source.table.columns["text"]):
+        words = literal(" ".join(column.question for column in columns))
+        lines += [
+            f"if len(text) > {_LONG_TEXT}:",
+            rf'    text = "\n\n".join([text[:1000], *(found.text for found in find_passages({words}, path, limit=2))])',
+        ]
+        draft.warnings.append("Of a long document, the model reads only the start and the two best matching passages")
+    draft.function("examine(path)", *lines, *_questions(draft, columns, "{path}"))
+
+
+def _examine_rows(draft: Draft, source: Source, columns: Sequence[Column], names: set[str]) -> None:
+    """The model sees a row's free text. If it has none, the model sees all of it."""
+    values = source.table.columns
+    shown = ["line"] if source.kind == "lines" else [name for name in values if is_prose(values[name])] or list(values)
+    text = rf'"\n".join(f"{{name}}: {{row[name]}}" for name in {literal(shown)})'
+    if len(shown) == 1:
+        text = f'str(row[{literal(shown[0])}] or "")'
+    draft.function("examine(row)", f"text = {text}", *_questions(draft, columns, "{text[:60]}"))
+
+
+def _questions(draft: Draft, columns: Sequence[Column], label: str) -> list[str]:
+    """The lines that ask about `text`, and return `row` with the answers. `label` names the row in a warning."""
+    lines, cells = [], {}
+    for column in columns:
+        if column.kind == "check":
+            condition = draft.parameter("condition", column.question)
+            cells[column.name] = f"conditional({condition}, text, lambda: True, lambda: False)"
+        elif column.kind == "label":
+            question = literal(f"Which {column.name.replace('_', ' ')} fits the text?")
+            cells[column.name] = f"route({question}, {draft.parameter('labels', column.options)}, text)"
+        else:
+            cells[column.name] = f"found.{column.name}"
+    if read := [column for column in columns if column.kind in _TYPES]:
+        draft.imports.add("from dataclasses import dataclass")
+        if any(column.kind == "date" for column in read):
+            draft.imports.add("import datetime")
+        members = (f"    {column.name}: {_TYPES[column.kind]} | None" for column in read)
+        draft.define("\n".join(["@dataclass", "class Facts:", *members]))
+        wanted = "; ".join(f"{column.name} ({column.question})" for column in read)
+        found = f"llm(text + {literal(f'{chr(10) * 2}From this text, give: {wanted}')}, output=Facts)"
+        if needed := [f"found.{column.name} is not None" for column in read if column.kind != "string"]:
+            check = f'lambda found: ({" and ".join(needed)}, f"A value is missing in {label}")'
+            found = f"validate_and_retry(\n    lambda: {found},\n    {check},\n    max_retries=0,\n)"
+        lines += f"found = {found}".split("\n")
+    return [*lines, *(f"row[{literal(name)}] = {cell}" for name, cell in cells.items()), "return row"]
+
+
+def _deliver(draft: Draft, query: Query, selected: list[str], columns: Sequence[Column]) -> str:
+    """Do with `rows` what the query's action says, and give an expression for the run's result."""
+    first = f"row[{literal(selected[0])}]"
+    if not query.action:
+        if len(selected) > 1:
+            return "rows"
+        return f"rows[0][{literal(selected[0])}]" if sql.gives_one_row(query.sql) else f"[{first} for row in rows]"
+    if query.action == "save":
+        output = draft.output(query.output)
+        if query.output.lower().endswith(tuple(SUFFIXES)):
+            draft.add(f"write_table({output}, rows)")
+        else:
+            line = f"str({first})" if len(selected) == 1 else '": ".join(map(str, row.values()))'
+            draft.add(rf'write_file({output}, "".join({line} + "\n" for row in rows))')
+        return f'f"Wrote {{len(rows)}} rows to {{{output}}}"'
+    draft.needs("write")
+    draft.imports.add("from pathlib import Path")
+    if query.action == "delete":
+        draft.add("for row in rows:", '    Path(row["file"]).unlink(missing_ok=True)')
+    else:
+        draft.imports.add("import shutil")
+        labels = [
+            f"row[{literal(column.name)}]" for column in columns if column.kind == "label" and column.name in selected
+        ]
+        draft.add(
+            "for row in rows:",
+            f'    path = Path({", ".join([draft.output(query.output), *labels[:1]])}, Path(row["file"]).name)',
+            "    path.parent.mkdir(parents=True, exist_ok=True)",
+            '    if Path(row["file"]).exists():',
+            '        if path.exists() and path.read_bytes() != Path(row["file"]).read_bytes():',
+            '            raise FileExistsError(f"{path} exists, and is another file")',
+            f'        shutil.{query.action}(row["file"], path)',
+        )
+    return '[row["file"] for row in rows]'
+
+
+def _summary(step: Compute, trial: Trial) -> str:
+    parts = [f"Read {' and '.join(source.location for source in trial.used)}"]
+    for column in step.columns:
+        verb = {"check": "judge", "label": "choose among"}.get(column.kind, "find")
+        unit = "file" if trial.asked and trial.asked.kind == "files" else "row"
+        parts.append(f'{verb} "{column.question.rstrip(".")}" for each {unit}')
+    for query in step.queries:
+        parts.append(f"compute {query.sql}")
+        if query.action:
+            what = "the rows" if query.action == "save" else "those files"
+            parts.append(f"{query.action} {what}{query.output and f' to {query.output}'}")
+    return f"{', '.join(parts[:-1])}, and {parts[-1]}."

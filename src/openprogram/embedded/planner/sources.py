@@ -1,0 +1,234 @@
+"""The parts of the workspace that a task may be about, each read as a table."""
+
+import mimetypes
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from openprogram.core import globs
+from openprogram.embedded.planner import mentions, sql
+from openprogram.embedded.similarity import similarities
+from openprogram.errors import ToolError
+from openprogram.formats.documents import has_document_name, pages_of
+from openprogram.planner.plan import CannotPlan
+from openprogram.tools.recording import current_workspace
+from openprogram.tools.tables.profiles import SUFFIXES, profiles
+from openprogram.tools.tables.table import Table
+
+NAMED, HINTED, UNNAMED = 2, 1, 0
+
+_MARKUP = (".eml", ".html", ".htm", ".rtf")
+_NO_TEXT = ("image/", "audio/", "video/", "font/", "application/zip", "application/x-tar", "application/octet")
+_MOST_SOURCES = 4
+_MOST_COMPARED = 100
+_MOST_READ = 200
+_MOST_DOCUMENTS_READ = 12
+
+
+@dataclass(frozen=True)
+class Source:
+    """A `table` has its own columns, `files` has a row for each file, and `lines` a row for each line.
+
+    `location` is a file, folder, glob or URL. `mention` says how plainly the task names it. `options` are for
+    `read_table`. The `table` of a large folder holds only the first of its `paths`.
+    """
+
+    location: str
+    paths: tuple[str, ...]
+    mention: int
+    kind: Literal["table", "files", "lines"] = "files"
+    name: str = ""
+    table: Table = field(default_factory=lambda: Table({}))
+    options: dict[str, Any] = field(default_factory=dict)
+    is_whole: bool = True
+
+    @property
+    def is_group(self) -> bool:
+        return self.paths != (self.location,)
+
+    @property
+    def is_url(self) -> bool:
+        return "://" in self.location
+
+    @property
+    def has_markup(self) -> bool:
+        """Whether `read_pages` gives a more readable text than `read_file`."""
+        return any(path.lower().endswith(_MARKUP) for path in self.paths)
+
+
+def find_sources(task: str, files: list[str], *, may_overwrite: bool, piped: bool) -> list[Source]:
+    """The likeliest first. With `may_overwrite`, a file that the task names may be its output, and not its input."""
+    places = [*_outside(task, files, piped), *_in_workspace(task, [path for path in files if has_text(path)])]
+    places.sort(key=lambda place: (-place.mention, not _is_table(place)))
+    named = [place for place in places if place.mention == NAMED]
+    if named and not (may_overwrite and len(places) <= _MOST_SOURCES):
+        may_join = len(places) <= 3 and any(map(_is_table, named))
+        places = [place for place in places if place.mention or (may_join and _is_table(place))]
+    if len(places) > _MOST_SOURCES > len(named):
+        labels = {place.location: re.sub(r"[\W_]+", " ", place.location) for place in places[:_MOST_COMPARED]}
+        scores = similarities(task, labels.values(), "planner")
+        places.sort(key=lambda place: (-place.mention, -scores.get(labels.get(place.location, ""), -1)))
+    sources: list[Source] = []
+    for place in places[: max(len(named), _MOST_SOURCES)]:
+        try:
+            for source in _read(place):
+                sources.append(replace(source, name=sql.table_name(source.name, [other.name for other in sources])))
+        except (ToolError, OSError) as error:
+            if place is places[0] or place.mention == NAMED:
+                raise CannotPlan(str(error)) from None
+    return _without_overlap(sources)
+
+
+def _without_overlap(sources: list[Source]) -> list[Source]:
+    """Two loose files were read both apart and together. Lists are of more use apart, and prose together."""
+    together = next((source.paths for source in sources if source.location == "*"), ())
+    apart = [source for source in sources if source.location in together]
+    if len(apart) == len(together) and all(source.kind == "lines" for source in apart):
+        return [source for source in sources if source.location != "*"]
+    return [source for source in sources if source.mention or source not in apart]
+
+
+def has_text(path: str) -> bool:
+    kind, compression = mimetypes.guess_type(path)
+    is_hidden = any(part.startswith(".") for part in path.split("/"))
+    return not (is_hidden or compression or ((kind or "").startswith(_NO_TEXT) and not path.endswith(".ts")))
+
+
+def fields_of(line: str) -> dict[str, object]:
+    """A line, with each of its words as a column."""
+    words = [int(word) if word.isdecimal() and len(word) < 16 else word for word in line.split()[:12]]
+    return {"line": line} | {f"word{number}": word for number, word in enumerate(words, 1)}
+
+
+def _outside(task: str, files: list[str], piped: bool) -> Iterator[Source]:
+    """What the listing lacks: piped input, web pages, and named files that are hidden, ignored or elsewhere."""
+    workspace = current_workspace()
+    for location in ["-"] * piped + mentions.urls(task):
+        yield Source(location, (location,), NAMED if location == "-" else HINTED)
+    for path in mentions.paths(task):
+        is_listed = any(has_text(file) for file in files if file == path or file.startswith(path))
+        if "*" in path or (not is_listed and os.path.exists(workspace.path_of(path))):
+            pattern = path if "/" in path or "*" not in path else f"**/{path}"
+            if found := workspace.list(pattern) if "*" in path or path.endswith("/") else [path]:
+                yield Source(pattern, tuple(found), NAMED)
+
+
+def _in_workspace(task: str, files: list[str]) -> Iterator[Source]:
+    folders: dict[str, list[str]] = defaultdict(list)
+    for path in files:
+        parts = path.split("/")
+        for depth in range(1, len(parts)):
+            folders["/".join(parts[:depth])].append(path)
+    hinted = {folder: level for folder in folders if (level := _mention(folder, task, is_folder=True))}
+    hinted |= {path: level for path in files if (level := _mention(path, task, is_folder=False))}
+    loose = [path for path in files if "/" not in path and hinted.get(path) != NAMED and not _has_table_name(path)]
+    for path in files:
+        is_only = len(folders.get(path.partition("/")[0], ())) == 1
+        is_alone = _has_table_name(path) or (path in loose and len(loose) <= 2) or is_only
+        is_in_named_folder = any(path.startswith(f"{folder}/") for folder in hinted)
+        if hinted.get(path) == NAMED or ((path in hinted or is_alone) and not is_in_named_folder):
+            yield Source(path, (path,), hinted.get(path, UNNAMED))
+    tops = [folder for folder in folders if "/" not in folder]
+    for folder, paths in folders.items():
+        is_likely = folder in hinted or (folder in tops and len(paths) > 1)
+        if is_likely and not any(hinted.get(path) == NAMED for path in paths):
+            yield Source(folder, tuple(paths), hinted.get(folder, UNNAMED))
+    named = [path for path in files if hinted.get(path) == NAMED]
+    if len(named) > 2 and len({posixpath.splitext(path)[1] for path in named}) == 1:
+        yield Source("{" + ",".join(named) + "}", tuple(named), NAMED)
+    texts = [path for path in files if path not in named and not _has_table_name(path)]
+    if len(loose) > 1 and loose == texts:
+        yield Source("*", tuple(loose), UNNAMED)
+    elif len({path.rpartition("/")[0].partition("/")[0] for path in texts}) > 1 and not hinted.keys() & folders:
+        yield Source("**/*", tuple(texts), UNNAMED)
+
+
+def _mention(path: str, task: str, *, is_folder: bool) -> int:
+    name = posixpath.basename(path)
+    if is_folder:
+        is_named = re.search(rf"(?<![A-Za-z0-9_/.-]){re.escape(path)}/(?![A-Za-z0-9_*])", task)
+        return NAMED if is_named else HINTED * mentions.is_in(name, task.replace(f"{name}/", " "))
+    if mentions.is_in(path, task) or ("." in name and mentions.is_in(name, task) and f"/{name}" not in task):
+        return NAMED
+    stem = posixpath.splitext(name)[0]
+    return HINTED * (len(stem.encode()) > 3 and mentions.is_in(stem.replace("_", " "), task))
+
+
+def _has_table_name(path: str) -> bool:
+    return path.lower().endswith(SUFFIXES)
+
+
+def _is_table(place: Source) -> bool:
+    return all(map(_has_table_name, place.paths))
+
+
+def _read(place: Source) -> list[Source]:
+    stem = posixpath.splitext(posixpath.basename(place.location.rstrip("/")))[0]
+    is_plain = globs.is_plain(stem) or not place.is_group
+    place = replace(place, name="input" if stem == "-" else "page" if place.is_url else stem if is_plain else "files")
+    if place.is_url:
+        return [place]
+    if _is_table(place):
+        try:
+            if tables := _as_tables(place):
+                return tables
+        except ToolError:
+            if not (place.is_group or place.location.endswith(".json")):
+                raise
+    most = _MOST_DOCUMENTS_READ if any(map(has_document_name, place.paths)) else _MOST_READ
+    texts = {path: _text_of(path, place) for path in place.paths[:most]}
+    place = replace(place, is_whole=len(texts) == len(place.paths))
+    lines = [(path, line) for path, text in texts.items() for line in text.splitlines() if line.strip()]
+    if not place.is_group and _is_delimited([line for _, line in lines[:20]]):
+        return _as_tables(place)
+    rows = [{"file": path} | fields_of(line) if place.is_group else fields_of(line) for path, line in lines]
+    by_line = replace(place, kind="lines", table=Table.of("lines", rows))
+    if not place.is_group and not has_document_name(place.location) and _is_list(texts[place.location]):
+        return [by_line]
+    by_file = replace(place, table=Table({"file": list(texts), "text": list(texts.values())}))
+    has_lines = len(lines) >= 2 * len(texts) and not place.has_markup and most == _MOST_READ
+    return [by_file, replace(by_line, name=f"{place.name}_lines")] if has_lines else [by_file]
+
+
+def _text_of(path: str, place: Source) -> str:
+    workspace = current_workspace()
+    name = workspace.resolve(path)
+    return "\n".join(pages_of(name, workspace.read_bytes(name))) if place.has_markup else workspace.read(name)
+
+
+def _as_tables(place: Source) -> list[Source]:
+    """Each table of a file, or one table of all the files if they have the same columns."""
+    workspace = current_workspace()
+    found = {path: profiles(workspace, workspace.resolve(path)) for path in place.paths}
+    if not place.is_group:
+        tables = [profile for profile in found[place.location] if not profile.error][:_MOST_SOURCES]
+        if not tables:
+            raise ToolError(found[place.location][0].error)
+        names = [str(one.arguments.get("sheet") or (one.arguments and one.title) or place.name) for one in tables]
+        return [
+            replace(place, kind="table", name=name, table=one.table, options=one.arguments)
+            for name, one in zip(names, tables, strict=True)
+        ]
+    shapes = {(len(each), each[0].error, *each[0].table.columns) for each in found.values()}
+    if len(shapes) > 1 or shapes.pop()[:2] != (1, ""):
+        return []
+    rows = [{"file": path} | row for path, each in found.items() for row in each[0].table.rows()]
+    return [replace(place, kind="table", table=Table.of("rows", rows))]
+
+
+def _is_delimited(lines: list[str]) -> bool:
+    """Whether text with no table's name, such as piped input, is CSV or JSON records."""
+    if re.match(r'\[?\s*\{\s*"', "".join(lines)):
+        return True
+    counts = [{len(re.findall(mark, line)) for line in lines} for mark in (r",(?! )", r";(?! )", "\t")]
+    return len(lines) > 2 and not re.search(r"\d{3}", lines[0]) and any(len(n) == 1 and n != {0} for n in counts)
+
+
+def _is_list(text: str) -> bool:
+    """A list or a log has an entry on each line. Prose and code have blank lines between their parts."""
+    lines = text.strip().splitlines()
+    return len(lines) > 2 and sum(not line.strip() for line in lines) <= len(lines) // 20

@@ -6,7 +6,8 @@ import pytest
 from support.provider import Error, MockProvider
 
 from openprogram.errors import Refused
-from openprogram.evaluation import load_rows
+from openprogram.evaluation import Report, Result, load_rows
+from openprogram.evaluation.trials import _has
 
 CHECKS = [{"kind": "meaning", "condition": "Is kind", "text": f"文本 {n}", "holds": n != 1} for n in range(3)]
 ROUTE = {"question": "Which?", "context": "rain", "options": ["sport", "weather"], "answer": "weather"}
@@ -50,6 +51,19 @@ def test_wrong_answers_and_failures_of_tasks_are_counted_apart(cli, tmp_path):
         report = cli("eval", sets(tmp_path, tasks=[TASK] * 3), "--json", env=mock.env).json
     assert [result["outcome"] for result in report["results"]] == ["right", "wrong", "failed"]
     assert report["misses"][0]["detail"] == "result has 'owl'"
+
+
+@pytest.mark.parametrize(("text", "found"), [("26.0", True), ("[26]", True), ("126", False), ("26.5", False)])
+def test_number_must_stand_whole(text, found):
+    assert _has(text, "26") == found
+
+
+def test_report_counts_silent_misses_and_what_a_second_judge_would_mend():
+    rows = [("wrong", True, 0.5), ("right", True, 0.7), ("wrong", False, 0.99), *[("right", False, 0.95)] * 7]
+    results = [Result("checks", 0, "k", outcome, "", "", 1, 1, 1, None, None, *rest) for outcome, *rest in rows]
+    report = Report("model", False, results)
+    assert (report.totals[0].silent, report.totals[0].right_but_warned) == (1, 1)
+    assert [(each.share, each.accuracy) for each in report.escalations[:3]] == [(0.2, 0.9), (0, 0.8), (0.1, 0.9)]
 
 
 @pytest.mark.parametrize(

@@ -13,13 +13,17 @@ from openprogram.evaluation import Report, Result, evaluate_rows, load_rows
 from openprogram.host.events import Event
 
 _AGAIN = "The same command goes on from here."
+_HEADINGS = (
+    *("set", "kind", "right", "(warned)", "wrong", "(silently)", "failed"),
+    *("requests", "tokens", "median s", "median CPU s"),
+)
 
 
 def evaluate(
     folder: Path,
     /,
     *,
-    sets: Annotated[list[Literal["checks", "routes", "tasks"]] | None, Parameter(name="--set")] = None,
+    sets: Annotated[list[Literal["checks", "routes", "tasks", "jobs"]] | None, Parameter(name="--set")] = None,
     kind: Annotated[list[str] | None, Parameter(json_list=False)] = None,
     rows: str = "",
     baseline: bool = False,
@@ -27,6 +31,7 @@ def evaluate(
     model: str | None = None,
     judge_model: str | None = None,
     planner_model: str | None = None,
+    second_judge: str | None = None,
     timeout: Annotated[float, Parameter(validator=validators.Number(gt=0, lte=86_400))] = 600,
     no_sandbox: bool | None = None,
     json: Json = False,
@@ -34,7 +39,7 @@ def evaluate(
     """Measure a model on labelled checks, routes and tasks. An interrupted evaluation goes on where it stopped.
 
     Args:
-        folder: Holds checks.jsonl, routes.jsonl or tasks.jsonl.
+        folder: Holds checks.jsonl, routes.jsonl, tasks.jsonl or jobs.jsonl.
         sets: Only this set. Repeatable.
         kind: Only rows of this kind. Repeatable.
         rows: Only these rows of each set, counted from 0: 0,3-5,20- or 2-/3 for every third from row 2.
@@ -43,11 +48,13 @@ def evaluate(
         model: local, local:FILE.gguf, openai:NAME, anthropic:NAME or ollama:NAME.
         judge_model: The model that gives verdicts, if not --model.
         planner_model: The model that writes drafts, if not --model.
+        second_judge: The model that decides the verdicts and routes that were close.
         timeout: Seconds for each task, over all its attempts.
         no_sandbox: Run tasks unconfined, with all your own rights.
     """
     chosen = load_rows(folder, sets or (), kind or (), rows)
     given = {"model": model, "judge_model": judge_model, "planner_model": planner_model, "no_sandbox": no_sandbox}
+    given["second_judge"] = second_judge
     try:
         report = evaluate_rows(
             chosen, given, on_result=_tell, listener=_notice, baseline=baseline, fresh=fresh, task_seconds=timeout
@@ -75,16 +82,24 @@ def _tell(result: Result) -> None:
 
 
 def _lines(report: Report) -> list[str]:
-    table = [["set", "kind", "right", "wrong", "failed", "requests", "tokens", "median s", "median CPU s"]]
+    table = [list(_HEADINGS)]
     for total in report.totals:
         right = f"{total.right}/{total.rows} {total.accuracy:4.0%}"
         cpu = "" if total.median_cpu_seconds is None else f"{total.median_cpu_seconds:.1f}"
-        counts = map(str, (total.wrong, total.failed, total.requests, total.tokens))
+        counts = map(
+            str, (total.right_but_warned, total.wrong, total.silent, total.failed, total.requests, total.tokens)
+        )
         table.append([total.set, one_line(total.kind, 30), right, *counts, f"{total.median_seconds:.1f}", cpu])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = [f"{miss.set} {miss.row}, {miss.outcome}: {_miss(miss)}" for miss in report.misses]
     lines += [""] * bool(lines) + [report.model + ", plain method" * report.baseline]
-    return lines + ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    if report.escalations:
+        lines += ["", "With a second judge that is always right:"]
+    return lines + [
+        f"{each.set}: {each.accuracy:.0%} right, if it decides the {each.rule} {each.share:.0%}"
+        for each in report.escalations
+    ]
 
 
 def _miss(miss: Result) -> str:

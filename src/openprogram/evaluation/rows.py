@@ -1,4 +1,4 @@
-"""The rows of `checks.jsonl`, `routes.jsonl` and `tasks.jsonl`, read and checked before any model is asked."""
+"""The rows of checks, routes, tasks and jobs, read and checked before any model is asked."""
 
 import re
 from collections.abc import Sequence
@@ -60,7 +60,12 @@ class TaskRow(BaseModel):
         return self
 
 
-SETS: dict[str, type[CheckRow | RouteRow | TaskRow]] = {"checks": CheckRow, "routes": RouteRow, "tasks": TaskRow}
+SETS: dict[str, type[CheckRow | RouteRow | TaskRow]] = {
+    "checks": CheckRow,
+    "routes": RouteRow,
+    "tasks": TaskRow,
+    "jobs": TaskRow,
+}
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ def load_rows(folder: Path, sets: Sequence[str] = (), kinds: Sequence[str] = (),
     """The chosen rows. With no `sets`, those of every file that is there."""
     sets = list(dict.fromkeys(sets)) or [name for name in SETS if (folder / f"{name}.jsonl").exists()]
     if not sets:
-        raise Refused(f"{folder} is not a folder with checks.jsonl, routes.jsonl or tasks.jsonl")
+        raise Refused(f"{folder} is not a folder with checks.jsonl, routes.jsonl, tasks.jsonl or jobs.jsonl")
     spans = _spans(numbers)
     rows = [
         row

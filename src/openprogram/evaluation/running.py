@@ -37,7 +37,7 @@ def evaluate_rows(
         models.check_named()
         model = models.get(None, "work" if isinstance(rows[0].content, TaskRow) else "judge")
         models.check(model)
-    named = [settings.model, settings.judge_model, settings.planner_model]
+    named = [settings.model, settings.judge_model, settings.planner_model, settings.second_judge]
     key = digest([named, baseline, task_seconds, [[row.number, row.content.model_dump()] for row in rows]])
     file = home() / "evaluations" / f"{key}.jsonl"
     done = {} if fresh else _read(file)
@@ -75,6 +75,8 @@ def _measure(row: Row, given: Mapping[str, Any], listener: Listener, baseline: b
         seconds=round(time.monotonic() - started, 2),
         cpu_seconds=round(max(0, cpu_after - cpu_before), 2) if cpu_after else None,
         run=trial.run,
+        warned=trial.warned,
+        confidence=trial.confidence,
     )
 
 

@@ -1,5 +1,6 @@
 """Put one row to the model, through the same code that users' workflows take."""
 
+import re
 import tempfile
 import threading
 from collections.abc import Mapping
@@ -16,12 +17,13 @@ from openprogram.errors import OpenProgramError, ProviderUnavailable
 from openprogram.evaluation.report import Outcome
 from openprogram.evaluation.rows import CheckRow, RouteRow, TaskRow
 from openprogram.host.drive import drive
-from openprogram.host.events import Listener
+from openprogram.host.events import Event, Listener
 from openprogram.host.in_process import Runtime
 from openprogram.host.limits import Latch
 from openprogram.host.manage import remove
 from openprogram.host.prepare import prepare_task
 from openprogram.journal import Usage, open_journal
+from openprogram.journal.views import CallInfo
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,20 @@ class Trial:
     detail: str
     usage: Usage
     run: str | None = None
+    warned: bool = False
+    confidence: float | None = None
 
 
 def try_judgment(row: CheckRow | RouteRow, given: Mapping[str, Any], listener: Listener, baseline: bool) -> Trial:
     """The row's run is not kept."""
-    runtime, run_id = Runtime(on_event=listener, **given), None
+    verdicts: list[CallInfo] = []
+
+    def listen(event: Event) -> None:
+        if event.type == "end" and event.call and event.call.kind == "llm":
+            verdicts.append(event.call)
+        listener(event)
+
+    runtime, run_id = Runtime(on_event=listen, **given), None
     outcome: Outcome
     try:
         with runtime:
@@ -51,7 +62,8 @@ def try_judgment(row: CheckRow | RouteRow, given: Mapping[str, Any], listener: L
             with open_journal() as journal:
                 remove(journal, run_id)
     asked = f"{row.condition} | {row.text}" if isinstance(row, CheckRow) else f"{row.question} | {row.context}"
-    return Trial(outcome, asked, detail, runtime.usage)
+    doubtful, confidence = (verdicts[-1].doubtful, verdicts[-1].confidence) if verdicts else (False, None)
+    return Trial(outcome, asked, detail, runtime.usage, None, doubtful, confidence)
 
 
 def _check(row: CheckRow, baseline: bool) -> tuple[bool, str]:
@@ -92,7 +104,8 @@ def try_task(row: TaskRow, given: Mapping[str, Any], listener: Listener, seconds
             timer.cancel()
         if run.status == "completed":
             faults = _faults(row, as_text(run.result), Path(folder))
-            return Trial("wrong" if faults else "right", row.task, "; ".join(faults), run.usage, run.id)
+            detail = "; ".join(faults + run.warnings)
+            return Trial("wrong" if faults else "right", row.task, detail, run.usage, run.id, bool(run.warnings))
     if run.status == "cancelled" and not is_late:
         raise KeyboardInterrupt
     if run.error and run.error.type == ProviderUnavailable.__name__:
@@ -109,6 +122,13 @@ def _faults(row: TaskRow, result: str, workspace: Path) -> list[str]:
             faults.append(f"{name} is missing")
             continue
         text = (result if name == "result" else file.read_text(encoding="utf-8", errors="replace")).casefold()
-        faults += [f"{name} lacks {words!r}" for words in expected.has if words.casefold() not in text]
-        faults += [f"{name} has {words!r}" for words in expected.lacks if words.casefold() in text]
+        faults += [f"{name} lacks {words!r}" for words in expected.has if not _has(text, words)]
+        faults += [f"{name} has {words!r}" for words in expected.lacks if _has(text, words)]
     return faults
+
+
+def _has(text: str, words: str) -> bool:
+    """A number must stand whole: 26 is in "26.0", but not in "126" or "26.5"."""
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", words):
+        return any(float(number) == float(words) for number in re.findall(r"[0-9]+(?:\.[0-9]+)?", text))
+    return words.casefold() in text

@@ -1,4 +1,4 @@
-"""Kill hosts and workers with SIGKILL at random moments, resume and rerun, and check that nothing is lost or done twice.
+"""SIGKILL hosts and workers at random moments, resume and rerun, and check that nothing is lost or done twice.
 
 python benchmarks/soak.py --kills 1000
 """
@@ -77,7 +77,7 @@ def descendants(pid):
 def is_worker(pid):
     with contextlib.suppress(OSError):
         words = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
-        return b"python" in words[0] and words[-3:-1] == [b"-m", b"openprogram.worker.main"] and len(words) < 9
+        return b"python" in words[0] and words[-3:-1] == [b"-m", b"openprogram.worker"] and len(words) < 9
     return False
 
 

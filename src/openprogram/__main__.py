@@ -2,6 +2,6 @@
 
 import sys
 
-from openprogram.cli import main
+from openprogram.cli import program
 
-sys.exit(main())
+sys.exit(program())

@@ -1,5 +1,7 @@
 """The command line. A command parses, calls one function, and prints."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -64,6 +66,13 @@ def build_app(*, described: bool = False) -> App:
             target = f"openprogram.cli.{path}"
             app.command(resolve_name(target) if described else target, name=name, group=group, sort_key=position)
     return app
+
+
+def program() -> int:
+    """The command as a process of its own. It makes many small objects and few cycles, so it collects less often."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    return main()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

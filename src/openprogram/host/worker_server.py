@@ -41,7 +41,7 @@ _MAX_WAITING = 1024
 def run_job(session: Session, job: Job, import_paths: list[Path]) -> Outcome:
     """Run the job in a new worker, and serve its calls. Raises Refused if its arguments do not fit."""
     piped = [Path(job.run_info.piped).parent] if job.run_info.piped else []  # it must be readable
-    with start_worker(session.run.settings, ["-m", "openprogram.worker.main"], [*import_paths, *piped]) as process:
+    with start_worker(session.run.settings, ["-m", "openprogram.worker"], [*import_paths, *piped]) as process:
         server = _Server(session, process, f"{os.path.realpath(import_paths[0])}{os.sep}" if import_paths else None)
         return server.serve(job)
 

@@ -1,6 +1,7 @@
 """What every file tool shares: the run's workspace, and how a read or a write is recorded."""
 
 import contextlib
+import functools
 import hashlib
 import os
 from collections.abc import Callable, Mapping
@@ -15,10 +16,12 @@ from openprogram.formats.encodings import UTF_8, decode_exactly, named
 from openprogram.tools import _text, reads
 from openprogram.tools.workspace import Workspace
 
+_workspace = functools.lru_cache(maxsize=16)(Workspace)
+
 
 def current_workspace() -> Workspace:
     run = current().run_info
-    return Workspace(run.workspace, run.grants, run.piped)
+    return _workspace(run.workspace, run.grants, run.piped)
 
 
 def require_strings(**arguments: object) -> dict[str, str]:

@@ -57,7 +57,3 @@ def _run(job: Job) -> tuple[str, Outcome]:
         return "ended", Outcome(to_plain(encode(call())))
     except BaseException as error:
         return "ended", Outcome(failure=describe(error))
-
-
-if __name__ == "__main__":
-    main()

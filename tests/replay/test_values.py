@@ -3,8 +3,9 @@ import datetime as dt
 import enum
 import json
 import subprocess
+import time
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
@@ -82,6 +83,61 @@ def test_values_come_back_as_they_were(run):
         assert got == VALUES
         assert list(map(type, got)) == list(map(type, VALUES))
     assert len(live) == len(VALUES)
+
+
+@dataclasses.dataclass
+class Invoice:
+    net: int
+
+    def __post_init__(self):
+        self.gross = self.net * 2
+
+
+class Page(list):
+    def __init__(self, items, cursor):
+        super().__init__(items)
+        self.cursor = cursor
+
+
+class Settings(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+class Code(str):
+    pass
+
+
+class Patch(pydantic.BaseModel):
+    name: str = ""
+    age: int = 0
+
+
+DETAILS = [
+    (Invoice(5), lambda invoice: invoice.gross),
+    ([Page([1], "next")], lambda pages: (type(pages[0]), pages[0].cursor, pages[0])),
+    (Settings(a=1), lambda settings: settings.a),
+    (Code("x"), type),
+    (defaultdict(list, a=[1]), lambda groups: (groups["a"], groups["b"])),
+    (defaultdict(lambda: defaultdict(int)), lambda counts: counts["a"]["b"]),
+    (deque([1, 2], maxlen=2), lambda window: window.maxlen),
+    (Patch(age=0), lambda patch: patch.model_dump(exclude_unset=True)),
+    (time.gmtime(0), lambda moment: moment.tm_year),
+    (dt.time(9, tzinfo=ZoneInfo("Asia/Shanghai")), lambda moment: moment.tzinfo),
+]
+
+
+def test_values_come_back_whole(run):
+    get = tool(effect="read")(lambda index: DETAILS[index][0])
+    results = [run(lambda: [look(get(index)) for index, (_, look) in enumerate(DETAILS)]) for _ in range(2)]
+    assert results == [[look(value) for value, look in DETAILS]] * 2
+
+
+@pytest.mark.parametrize("value", [Page([], object()), defaultdict(time.time)])
+def test_value_that_would_lose_a_part_is_refused(run, value):
+    with pytest.raises(UnstorableValue):
+        run(tool(effect="read")(lambda: value))
 
 
 def test_annotation_restores_a_local_class_and_converts_plain_data(run):

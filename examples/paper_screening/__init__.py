@@ -1,0 +1,3 @@
+from .workflow import paper_screening
+
+__all__ = ["paper_screening"]

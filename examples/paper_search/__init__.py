@@ -1,0 +1,3 @@
+from .workflow import paper_search
+
+__all__ = ["paper_search"]

@@ -1,0 +1,3 @@
+from .workflow import research_pipeline
+
+__all__ = ["research_pipeline"]

@@ -1,0 +1,3 @@
+from .workflow import research_synthesis
+
+__all__ = ["research_synthesis"]

@@ -170,6 +170,7 @@ def test_one_column_settles_another():
         ("name,city\nAnn,Rome\n\nBo,Oslo\nCy,Bern\n", {"name": "Cy", "city": "Bern"}),
         ("name\nAnn\nLi, Bo\nCy\nFox, Di\nEd\nGil, Al\nJo\n", {"name": "Jo"}),
         ("review\nGood.\n\nIt broke on the first day.\nNote: never again\n", {"review": "Note: never again"}),
+        ("amount\n1,5\n2,25\n", {"amount": 2.25}),
         ("country,2023,2024\nPeru,1,2\n", {"country": "Peru", "2023": 1, "2024": 2}),
         (",x,x\na,1,2\n", {"column_1": "a", "x": 1, "x_2": 2}),
         (
@@ -190,6 +191,7 @@ def test_row_that_only_looks_odd_is_kept(content, last):
         ("firm,sales\nShell,5\nBP,4\nTotal,3\n", 3, "'Total' may be a total"),
         ("name,city\nAnn,Rome\n\nCy,\n", 1, "row 4: 'Cy' was taken as a note"),
         ("\n \n", 0, "is empty"),
+        ("name,city\nAnn,Rome\n\nitem,colour\npen,red\n", 3, "may start another table"),
         ("a,b,c\n1,2,3\n4,5", 2, "row 3 has fewer cells"),
         ("name\nLi, Bo\nFox, Di\n", 1, "pass header_row=1"),
         ("k\tn\na\t1,234\n", 1, "may be 1234 or 1.234"),
@@ -199,6 +201,11 @@ def test_row_that_only_looks_odd_is_kept(content, last):
 def test_guess_comes_with_a_warning(content, count, warning):
     found = read(content)
     assert len(found) == count and warning in found.warnings[0]
+
+
+def test_double_spaced_file_keeps_its_odd_rows():
+    lines = ["k,n", "a,1", "b,2", "c,unknown", *(f"d,{n}" for n in range(300))]
+    assert len(read("\r\r\n".join(lines))) == 303
 
 
 def test_workbook_is_read_like_a_csv():

@@ -73,6 +73,17 @@ def test_refused_write_leaves_the_file(run, workspace):
     assert [path.read_bytes() for path in workspace.iterdir()] == [before]
 
 
+def test_rewrite_keeps_the_encoding_and_erases_no_other_edit(run, workspace):
+    file = workspace / "t.csv"
+    file.write_bytes("name\r\nZoë\r\n".encode("utf-8-sig"))
+    rows = read_table("t.csv")
+    write_table("t.csv", rows * 2)
+    assert file.read_bytes() == "name\r\nZoë\r\nZoë\r\n".encode("utf-8-sig")
+    file.write_text("name\nmine\n")
+    with pytest.raises(ToolError, match="has changed since it was read"):
+        write_table("t.csv", rows)
+
+
 def test_writing_needs_permission(workspace):
     with scripted([]), pytest.raises(PermissionDenied, match="--allow write"):
         write_table("t.csv", [{"a": 1}])

@@ -9,8 +9,15 @@ from openprogram.agentic_programming.scope import current
 from openprogram.core.protocol import FileUse
 from openprogram.core.wire import digest
 from openprogram.errors import ToolError
-from openprogram.formats.encodings import UTF_8
-from openprogram.tools.recording import current_workspace, key_of, name_of, record_write, require_strings
+from openprogram.tools.recording import (
+    current_workspace,
+    key_of,
+    name_of,
+    note_bytes_read,
+    record_write,
+    require_strings,
+    text_content,
+)
 
 if TYPE_CHECKING:
     from openprogram.tools.tables.table import Table
@@ -47,7 +54,10 @@ def read_table(
     def work() -> "Table":
         return reading.read(name, current_workspace().read_bytes(name, MAX_BYTES), options)
 
-    return _rows("read_table", shown, key_of("read_table", shown), work, FileUse(name))
+    key = key_of("read_table", shown)
+    return _rows(
+        "read_table", shown, key, work, file=FileUse(name), on_begin=lambda id_: note_bytes_read(name, id_, encoding)
+    )
 
 
 @as_tool
@@ -64,7 +74,7 @@ def write_table(path: str | os.PathLike[str], rows: Iterable[Any]) -> None:
 
     def content() -> bytes:
         if suffix != ".xlsx":
-            return UTF_8.encode(name, writing.as_text(suffix, table))
+            return text_content(name, writing.as_text(suffix, table))
         workspace = current_workspace()
         old = workspace.read_bytes(name, MAX_BYTES) if os.path.isfile(workspace.path_of(name)) else b""
         return writing.as_workbook(name, table, old)
@@ -94,7 +104,7 @@ def _is_single(value: object) -> bool:
 
 
 def _rows(
-    tool: str, shown: dict[str, Any], key: str, work: "Callable[[], Table]", file: FileUse | None = None
+    tool: str, shown: dict[str, Any], key: str, work: "Callable[[], Table]", **options: Any
 ) -> list[dict[str, Any]]:
     """Record a table by columns. A live call keeps the table that it made, and does not unpack it again."""
     from openprogram.tools.tables.table import Table, no_garbage_collection
@@ -105,7 +115,7 @@ def _rows(
         made.append(work())
         return made[0].pack(shown.get("path", "The query's result"))
 
-    stored = record(tool, shown, key, "read", packed, file=file)
+    stored = record(tool, shown, key, "read", packed, **options)
     with no_garbage_collection():
         table = made[0] if made else Table.unpack(stored)
         rows = table.rows()

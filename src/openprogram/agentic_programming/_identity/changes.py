@@ -69,9 +69,9 @@ class Changes:
             for watched, name in self._watched.items():
                 if edits := watched.take_edits():
                     self._add(watched, edits)
-                if edits := self._edits.get(watched):
+                if stored := self._edits.get(watched):
                     is_certain = not watched.overlaps
-                    note.append([name, watched.keep(), next(_numbers), is_certain, None if None in edits else edits])
+                    note.append([name, watched.keep(), next(_numbers), is_certain, None if None in stored else stored])
                 watched.running -= 1
                 if not watched.running:
                     watched.overlaps = False

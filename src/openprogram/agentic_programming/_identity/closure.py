@@ -56,7 +56,7 @@ class Closure:
         self._links[variable] = value
         if isinstance(value, CODE) or not has_parts(value):
             self._follow(value, uses, is_bound)
-        elif () not in uses and holds_data(type(value)):
+        elif () not in uses and holds_data(value):
             self._attributes(value, name, uses, is_bound)
         else:
             data = Data.of(value)
@@ -99,7 +99,7 @@ class Closure:
             self._follow(wrapped, uses, is_bound)
         elif isinstance(value, FunctionType):
             self._code.append(definition(value))
-        elif holds_data(type(value)):
+        elif holds_data(value):
             self._method(value.__call__, is_bound)
         self._depth -= 1
 

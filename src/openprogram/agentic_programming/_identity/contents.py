@@ -29,9 +29,14 @@ def is_credential(name: object) -> bool:
     return isinstance(name, str) and bool(_CREDENTIAL.search(name))
 
 
+def holds_data(value: Any) -> bool:
+    """Whether an object's attributes are the program's data, as those of a library's client or lock are not."""
+    kind: Any = type(value)
+    return _is_data_class(kind)
+
+
 @functools.lru_cache(maxsize=1024)
-def holds_data(kind: type) -> bool:
-    """Whether an instance's attributes are the program's data, as those of a library's client or lock are not."""
+def _is_data_class(kind: type) -> bool:
     if issubclass(kind, (Enum, BaseException, *CODE, *_CONTAINERS, tuple, str, int, float)):
         return False
     if kind.__module__.partition(".")[0] == "openprogram":
@@ -44,7 +49,7 @@ def container_of(value: Any) -> Any:
     """The value if it is a container that can change, the attributes of an object, or else None."""
     if isinstance(value, _CONTAINERS):
         return value
-    return getattr(value, "__dict__", None) if holds_data(type(value)) else None
+    return getattr(value, "__dict__", None) if holds_data(value) else None
 
 
 def shallow_copy(container: Any) -> Any:
@@ -87,7 +92,7 @@ class Contents:
             self._add_items(kind, copy, path, is_private)
         elif isinstance(value, tuple | frozenset):
             self._add_items(kind, value, path, is_private)
-        elif holds_data(kind):
+        elif holds_data(value):
             slots = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()))
             self._add_items(kind, {name: getattr(value, name, None) for name in slots}, path, is_private)
         else:

@@ -73,7 +73,7 @@ class Data(Watched):
     @classmethod
     def of(cls, value: Any) -> "Data":
         found: Data | None = _known.get(id(value))
-        return found or _known.setdefault(id(value), cls(value))  # type: ignore[no-any-return]
+        return found or _known.setdefault(id(value), cls(value))
 
     def check_closely(self) -> None:
         self._checks = 0
@@ -134,7 +134,7 @@ class Variable(Watched):
     @classmethod
     def of(cls, holder: Any, name: str) -> "Variable":
         found: Variable | None = _known.get((id(holder), name))
-        return found or _known.setdefault((id(holder), name), cls(holder, name))  # type: ignore[no-any-return]
+        return found or _known.setdefault((id(holder), name), cls(holder, name))
 
     def _get(self) -> Any:
         holder = self._holder

@@ -1,17 +1,15 @@
 """Give each column one type. A whole column is the evidence for how any of its cells is read."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from openprogram.errors import ToolError
 from openprogram.tools.tables import dates, numbers
+from openprogram.tools.tables.cells import BOOLEANS, MISSING, as_text, kind_of
 from openprogram.tools.tables.table import Options, Table, quoted
 
-_MISSING = {"", "-", "--", "–", "—", ".", "..", "?", "n/a", "n.a.", "na", "#n/a", "nan", "null", "none", "\\n"}
-_BOOLEANS = {"true": True, "false": False}
 _CODE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[\w-]{2,12}")
 
 # Each matches a whole column, one cell to a line, so that the usual spellings need no Python for each cell.
@@ -24,18 +22,6 @@ _ISO_DATES = re.compile(r"(?:(?:[0-9]{4}-[0-9]{2}-[0-9]{2})?\n)*+")
 _ISO_TIMES = re.compile(r"(?:(?:[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}:[0-9]{2})?\n)*+")
 _CANNOT_BE_A_GROUP = {mark: re.compile(rf"[{mark}](?![0-9]{{3}}\n)|(?:[0-9]{{4}}|\b0)[{mark}]") for mark in ".,"}
 _TWO_GROUPS = {mark: re.compile(rf"[{mark}][0-9]{{3}}[.,]") for mark in ".,"}
-
-
-def kind_of(cell: Any) -> str:
-    """What one cell looks like alone: "number", "date", "boolean", "text", or "" if it has no value."""
-    if not isinstance(cell, str):
-        return {bool: "boolean", int: "number", float: "number", type(None): ""}.get(type(cell), "text")
-    text = cell.strip()
-    if text.lower() in _MISSING:
-        return ""
-    if text.lower() in _BOOLEANS:
-        return "boolean"
-    return "number" if numbers.parse(text) else "date" if dates.parse(text) else "text"
 
 
 class _Undecided(ToolError):
@@ -69,24 +55,15 @@ class Typer:
                 raise ToolError(f"{error}, or text=[{column!r}] to keep the column as it is written") from None
 
     def _convert(self, column: str) -> None:
-        cells = self._table.columns[column]
-        try:
-            cells, is_all_text = list(map(str.strip, cells)), True
-        except TypeError:
-            cells = [cell.strip() if type(cell) is str else cell for cell in cells]
-            is_all_text = set(map(type, cells)) <= {str, type(None)}
-            cells = [cell or "" for cell in cells] if is_all_text else cells
-        if column in self._options.text:
-            typed = None
-        elif is_all_text:
-            typed = self._usual_spelling(column, cells) or self._any_spelling(column, cells)
-        else:
-            typed = self._any_spelling(column, cells)
-        if not typed and not is_all_text and self._separator is None and column not in self._options.text:
-            typed = "mixed", [cell if type(cell) is not str else as_text(cell) or None for cell in cells]
-        if not typed and not (is_all_text and all(map(str.isascii, cells))):
+        cells, joined = _trimmed(self._table.columns[column])
+        typed = None
+        if column not in self._options.text:
+            typed = (joined and self._usual_spelling(column, cells, joined)) or self._any_spelling(column, cells)
+            if not typed and not joined and self._separator is None:
+                typed = "mixed", [cell if type(cell) is not str else as_text(cell) or None for cell in cells]
+        if not typed and not (joined and joined.isascii()):
             cells = list(map(as_text, cells))
-        kind, values = typed or ("text", [cell or None for cell in cells])
+        kind, values = typed or ("text", cells if all(cells) else [cell or None for cell in cells])
         if kind == "number":
             kind, values = _integers_or_floats(values)
         if kind == "integer" and (days := dates.from_serial_numbers(column, values)):
@@ -97,23 +74,21 @@ class Typer:
             kind, values = "date", days
         self._table.types[column], self._table.columns[column] = kind, values
 
-    def _usual_spelling(self, column: str, cells: list[str]) -> tuple[str, list[Any]] | None:
+    def _usual_spelling(self, column: str, cells: list[str], joined: str) -> tuple[str, list[Any]] | None:
         """The quick way, for a column that is spelled in one common way with no doubt about it."""
-        joined = "\n".join(cells) + "\n"
-        if len(joined) == len(cells) or joined.count("\n") != len(cells):
+        if not joined.strip("\n$€£¥%") or joined.count("\n") != len(cells):
             return None
         if _INTEGERS.fullmatch(joined):
             return "integer", _each(int, cells)
         if _ISO_DATES.fullmatch(joined):
-            return "date", [cell or None for cell in cells]
+            return "date", cells if all(cells) else [cell or None for cell in cells]
         if _ISO_TIMES.fullmatch(joined):
             return "datetime", [cell.replace("T", " ") or None for cell in cells]
         unit = next((sign for sign in "$€£¥%" if sign in joined), "")
         if unit:
-            bare = "\n".join([cell.strip(f" {unit}") for cell in cells]) + "\n"
-            if not joined.count(unit) == len(bare.split()) == len(cells) - cells.count(""):
+            if joined.count(unit) != len(cells) - cells.count(""):
                 return None
-            joined, cells = bare, bare.split("\n")[:-1]
+            joined = f"\n{joined}".replace(f"\n{unit}", "\n")[1:].replace(f" {unit}\n", "\n").replace(f"{unit}\n", "\n")
         for pattern, mark, group in ((_DECIMALS, ".", ","), (_GROUPED, ".", ","), (_COMMA_DECIMALS, ",", ".")):
             if self._options.decimal not in (None, mark) or not pattern.fullmatch(joined):
                 continue
@@ -122,7 +97,7 @@ class Typer:
             if is_proven or is_likely or self._options.decimal or not (mark in joined or group in joined):
                 self._decimal_marks |= {mark} if is_proven else set()
                 self._table.units |= {column: unit} if unit else {}
-                if pattern is not _DECIMALS:
+                if unit or pattern is not _DECIMALS:
                     cells = joined.replace(group, "").replace(mark, ".").split("\n")[:-1]
                 return "number", _each(float, cells)
             if not self._has_seen_all:
@@ -134,14 +109,21 @@ class Typer:
         sample = Counter(map(kind_of, cells[:: len(cells) // 200 + 1]))
         if sample["text"] > 20 and sample["text"] > 0.9 * (sample.total() - sample[""]):
             return None
-        texts = [cell for cell in cells if type(cell) is str]
-        native = Counter(map(type, cells) if len(texts) < len(cells) else ())
-        if native[list] or native[dict] or any(map(numbers.CODE.fullmatch, texts)):
+        native = Counter(map(type, cells))
+        if (
+            native[list]
+            or native[dict]
+            or any(numbers.CODE.fullmatch(cell) for cell in cells[:20] if type(cell) is str)
+        ):
             return None
-        counts = Counter({text: count for text, count in Counter(texts).items() if text.lower() not in _MISSING})
+        counts = Counter(
+            {text: n for text, n in Counter(cells).items() if type(text) is str and text.lower() not in MISSING}
+        )
+        if any(map(numbers.CODE.fullmatch, counts)):
+            return None
         amounts = {text: number for text in counts if (number := numbers.parse(text))}
         days = {text: day for text in counts if text not in amounts and (day := dates.parse(text))}
-        truths = {text: _BOOLEANS[text.lower()] for text in counts if text.lower() in _BOOLEANS}
+        truths = {text: BOOLEANS[text.lower()] for text in counts if text.lower() in BOOLEANS}
         total = counts.total() + native[int] + native[float] + native[bool]
         if not total:
             return None
@@ -218,6 +200,21 @@ class Typer:
         return f"{self._name}, row {self._lines[cells.index(cell)]}, column {quoted(column)}: {quoted(cell)}"
 
 
+def _trimmed(column: Sequence[Any]) -> tuple[list[Any], str]:
+    """The cells without padding, and if all are text, the same with a line for each. One string is quick to search."""
+    try:
+        joined = "\n".join(column) + "\n"
+    except TypeError:
+        if not set(map(type, column)) <= {str, type(None)}:
+            return [cell.strip() if type(cell) is str else cell for cell in column], ""
+        return _trimmed([cell or "" for cell in column])
+    has_padding = joined[0] == " " or any(part in joined for part in (" \n", "\n ", "\t", "\r", "\xa0", "\u3000"))
+    if not has_padding and joined.count("\n") == len(column):
+        return list(column), joined
+    cells = list(map(str.strip, column))
+    return cells, "\n".join(cells) + "\n"
+
+
 def _each(convert: Callable[[str], Any], cells: list[str]) -> list[Any]:
     return list(map(convert, cells)) if all(cells) else [convert(cell) if cell else None for cell in cells]
 
@@ -233,12 +230,3 @@ def _integers_or_floats(values: list[Any]) -> tuple[str, list[Any]]:
     if int not in set(map(type, values)):
         return "number", values
     return "number", [float(value) if type(value) is int and abs(value) < 2**53 else value for value in values]
-
-
-def as_text(cell: Any) -> Any:
-    """A cell of a text column. Lists and dicts stay as they are."""
-    if type(cell) is str:
-        return cell if cell.isascii() else unicodedata.normalize("NFC", cell).replace("\xa0", " ")
-    if type(cell) is float and cell.is_integer() and abs(cell) < 2**53:
-        return str(int(cell))
-    return str(cell) if isinstance(cell, int | float) else cell

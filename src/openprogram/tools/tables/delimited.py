@@ -12,6 +12,7 @@ from openprogram.tools.tables.table import MAX_BYTES, MAX_CELLS, check_size
 _SEPARATORS = "\t;,|"  # the first wins a tie: a comma is often part of a value, and a tab hardly ever
 _SAMPLE_CHARACTERS = 200_000
 _GUARD = re.compile(r"''{0,9}[ \t]{0,9}[-=+@]")  # the apostrophe that keeps a spreadsheet from running a cell
+_DECIMAL = re.compile(r"-?[0-9.]+,[0-9]+")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;]*\n', re.IGNORECASE)
 
 
@@ -78,6 +79,8 @@ def _is_part_of_values(rows: list[list[str]], sample: str, separator: str) -> bo
     blocks = ([len(row) > 1 for row in block] for is_filled, block in groupby(rows, any) if is_filled)
     split = [block for block in blocks if any(block)]
     if sum(map(sum, split)) < 2:
+        return True
+    if separator == "," and not split[0][0] and all(_DECIMAL.fullmatch(",".join(row)) for row in rows if len(row) > 1):
         return True
     is_punctuation = sample.count(separator) == sample.count(f"{separator} ")
     if is_punctuation and not all(all(block[1:]) for block in split):

@@ -4,7 +4,8 @@ import math
 from itertools import zip_longest
 
 from openprogram.errors import ToolError
-from openprogram.tools.tables.columns import Typer, kind_of
+from openprogram.tools.tables.cells import kind_of
+from openprogram.tools.tables.columns import Typer
 from openprogram.tools.tables.grid import TOTAL, YEAR, Grid
 from openprogram.tools.tables.layout import Region
 from openprogram.tools.tables.table import Options, Table, check_size, distinct, quoted
@@ -18,6 +19,11 @@ def table_in(name: str, grid: Grid, region: Region, separator: str, options: Opt
     table = Table({}, title=title_of(grid, region), notes=[grid.text(at) for at in (*region.above, *region.below)])
     for at in region.doubtful[:1]:
         table.warnings.append(f"{name}, row {at + 1}: {quoted(grid.text(at))} was taken as a note, and not as a row")
+    for at in region.restarts[:1]:
+        if _looks_like_names(grid, at, rows):
+            table.warnings.append(
+                f"{name}, row {at + 1}: {quoted(grid.text(at))} was kept as a row, but may start another table"
+            )
     kinds = grid.kinds(rows[1:])
     units = grid.cells(rows.pop(0)) if rows and grid.is_units(rows[0]) and grid.misfits(rows[0], kinds) else []
     if region.header is not None and options.header_row is None:
@@ -61,6 +67,14 @@ def _names(grid: Grid, region: Region, header: int) -> list[str]:
         group = upper or group
         full.append(f"{group} {lower}".strip() if repeats and lower not in ("", group) else lower or upper)
     return full
+
+
+def _looks_like_names(grid: Grid, at: int, rows: list[int]) -> bool:
+    """Whether a row is all short words, and no other row has one of them in the same column."""
+    cells = grid.rows[at]
+    if at not in rows or not all(cell.replace(" ", "").replace("_", "").isalpha() for cell in grid.cells(at) if cell):
+        return False
+    return not any(a == b != "" for other in rows if other != at for a, b in zip(cells, grid.rows[other], strict=False))
 
 
 def _check_header(name: str, grid: Grid, region: Region, table: Table) -> None:

@@ -7,7 +7,7 @@ from itertools import groupby, zip_longest
 from typing import Any
 
 from openprogram.tools.tables import numbers
-from openprogram.tools.tables.columns import as_text, kind_of
+from openprogram.tools.tables.cells import as_text, kind_of
 
 SAMPLE = 30
 

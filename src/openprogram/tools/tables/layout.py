@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from openprogram.tools.tables.columns import kind_of
+from openprogram.tools.tables.cells import kind_of
 from openprogram.tools.tables.grid import SAMPLE, TOTAL, YEAR, Grid
 
 _MAX_NOTES = 200
@@ -11,13 +11,17 @@ _MAX_SUMMARY_ROWS = 5
 
 @dataclass
 class Region:
-    """Where one table is, as indexes of rows. `doubtful` rows were left out, but may be data."""
+    """Where one table is, as indexes of rows. `doubtful` rows were left out, but may be data.
+
+    `restarts` are rows that follow an empty one in a table of text alone, where a second header looks like data.
+    """
 
     header: int | None
     rows: list[int]
     above: list[int] = field(default_factory=list)
     below: list[int] = field(default_factory=list)
     doubtful: list[int] = field(default_factory=list)
+    restarts: list[int] = field(default_factory=list)
 
 
 def regions(grid: Grid, header_row: int | None) -> list[Region]:
@@ -55,6 +59,16 @@ def _tables(grid: Grid, blocks: list[range]) -> list[Region]:
         if not body:
             continue
         last = found[-1] if found else None
+        if (
+            last
+            and len(block) == 1
+            and len(last.rows) > SAMPLE
+            and number < len(blocks) - _MAX_NOTES
+            and not last.below
+        ):
+            last.rows += [*loose, *body]  # a long file with an empty line after each row needs no closer look
+            loose = []
+            continue
         if last is None and _is_preamble(grid, body, blocks[number + 1 : number + 4]):
             loose += body
             doubtful += [body.start] if len(body) > 1 and not grid.is_aside(body.start, grid.width(body) + 1) else []
@@ -66,8 +80,11 @@ def _tables(grid: Grid, blocks: list[range]) -> list[Region]:
         elif _is_summary(grid, body, last, kinds):
             last.below += [*loose, *body]
             last.doubtful += [at for at in body if not grid.is_aside(at, 1) and not _is_split_note(grid, at)]
-        else:
-            last.rows += [*loose, *body]
+        else:  # more rows, so any summary before them was rows too
+            if last.rows and len(body) > 1 and set(kinds) <= {"", "text"} and grid.could_be_header(body.start):
+                last.restarts.append(body.start)
+            last.rows += [*last.below, *loose, *body]
+            last.doubtful, last.below = [at for at in last.doubtful if at < last.rows[0]], []
         if found[-1] is not last or len(last.rows) <= SAMPLE + len(block):
             kinds = grid.kinds(found[-1].rows)
         loose, doubtful = [], []

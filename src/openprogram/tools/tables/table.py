@@ -17,7 +17,7 @@ from openprogram.errors import ToolError
 MAX_BYTES = 256 << 20
 MAX_CELLS = 20_000_000
 MAX_COLUMNS = 16_384
-MAX_RECORD_BYTES = 45 << 20  # as base64, this still fits a frame of the worker's pipe
+MAX_RECORD_BYTES = 180 << 20  # as base64, this still fits a frame of the worker's pipe
 
 _PLAIN_RECORD_CELLS = 2_000
 
@@ -61,7 +61,7 @@ class Table:
         return len(next(iter(self.columns.values()), ()))
 
     def rows(self, limit: int | None = None) -> list[dict[str, Any]]:
-        values = zip(*(column[:limit] for column in self.columns.values()), strict=True)
+        values = zip(*(column if limit is None else column[:limit] for column in self.columns.values()), strict=True)
         return list(map(dict, map(zip, repeat(list(self.columns)), values)))
 
     def digest(self) -> str:

@@ -1,0 +1,30 @@
+"""What a single cell holds."""
+
+import unicodedata
+from typing import Any
+
+from openprogram.tools.tables import dates, numbers
+
+MISSING = {"", "-", "--", "–", "—", ".", "..", "?", "n/a", "n.a.", "na", "#n/a", "nan", "null", "none", "\\n"}
+BOOLEANS = {"true": True, "false": False}
+
+
+def kind_of(cell: Any) -> str:
+    """What one cell looks like alone: "number", "date", "boolean", "text", or "" if it has no value."""
+    if not isinstance(cell, str):
+        return {bool: "boolean", int: "number", float: "number", type(None): ""}.get(type(cell), "text")
+    text = cell.strip()
+    if text.lower() in MISSING:
+        return ""
+    if text.lower() in BOOLEANS:
+        return "boolean"
+    return "number" if numbers.parse(text) else "date" if dates.parse(text) else "text"
+
+
+def as_text(cell: Any) -> Any:
+    """A cell of a text column. Lists and dicts stay as they are."""
+    if type(cell) is str:
+        return cell if cell.isascii() else unicodedata.normalize("NFC", cell).replace("\xa0", " ")
+    if type(cell) is float and cell.is_integer() and abs(cell) < 2**53:
+        return str(int(cell))
+    return str(cell) if isinstance(cell, int | float) else cell

@@ -35,10 +35,16 @@ def within_run(workspace):
         ('SELECT COUNT(*) AS n, SUM("Net pay") AS s FROM none', [{"n": 0, "s": None}]),
         ("SELECT t.who, city FROM t LEFT JOIN none ON none.who = t.who WHERE n = 2", [{"who": "Bo", "city": None}]),
         ("SELECT n FROM t WHERE n > 5", []),
+        ("SELECT SUM(n) OVER (ORDER BY n ROWS 0 PRECEDING) AS s FROM t", [{"s": 1}, {"s": 2}]),
+        ("SELECT SUM(n) OVER (ROWS BETWEEN 1 PRECEDING AND 1 PRECEDING) AS s FROM t", [{"s": None}, {"s": 1}]),
     ],
 )
 def test_select(within_run, text, rows):
     assert query(text, t=SALES, none=[], who="Bo") == rows
+
+
+def test_many_cents_add_up(within_run):
+    assert query("SELECT SUM(x) AS s FROM t", t=[{"x": 0.1}] * 5000) == [{"s": 500}]
 
 
 def test_misspelt_column_is_an_error_that_lists_the_columns(within_run):

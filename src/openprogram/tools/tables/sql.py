@@ -20,6 +20,7 @@ MAX_VALUE_BYTES = 16 << 20
 
 _READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _TOKEN = re.compile(r"""'[^']*'|--[^\n]*|/\*.*?(?:\*/|$)|`[^`]*`|\[[^\]]*\]|(?:"[^"]*")+|\w+|/""", re.DOTALL)
+_LEADING_NUMBER = re.compile(r"\s*[-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?")
 _TRUE_DIVISION = "*1.00/"
 _WRITE = re.compile(r"\s*(insert|update|delete|replace|create|drop|alter|attach|detach|pragma|vacuum|begin)\b", re.I)
 
@@ -35,6 +36,8 @@ def run(sql: str, tables: Mapping[str, Table], parameters: Mapping[str, Any]) ->
                 _load(database, name, table if table.columns else _stand_in(sql, tables))
             database.create_function("lower", 1, lambda text: text if text is None else str(text).lower())
             database.create_function("upper", 1, lambda text: text if text is None else str(text).upper())
+            if sqlite3.sqlite_version_info < (3, 43) and not re.search(r"\bover\b", sql, re.IGNORECASE):
+                database.create_aggregate("sum", 1, _Sum)  # Python crashes in a window function with an empty frame
             database.execute("SELECT * FROM json_each('[]'), json_tree('[]')")  # their first use counts as a write
             database.execute("PRAGMA query_only = ON")
             database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
@@ -64,6 +67,27 @@ class _Limits:
         elif _peak_memory() > self._memory:
             self.error = ToolError(f"The query needs over {MAX_MEMORY >> 20} MiB of memory, which is the limit")
         return self.error is not None
+
+
+class _Sum:
+    """SUM that carries its rounding errors along, as SQLite's own does from 3.43. Without, many cents do not add up."""
+
+    def __init__(self) -> None:
+        self._count, self._total, self._error = 0, 0, 0
+
+    def step(self, value: Any) -> None:
+        if value is None:
+            return
+        if type(value) not in (int, float):
+            found = _LEADING_NUMBER.match(str(value))
+            value = float(found[0]) if found else 0.0
+        old = self._total
+        self._count += 1
+        self._total += value
+        self._error += (old - self._total) + value if abs(old) >= abs(value) else (value - self._total) + old
+
+    def finalize(self) -> Any:
+        return self._total + self._error if self._count else None
 
 
 def _peak_memory() -> int:

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import textwrap
 import types
-from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -23,7 +22,7 @@ from openprogram import errors, scripted, testing, tools
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.cli import build_app, main
 from openprogram.core.grants import Grants
-from openprogram.core.settings import Settings
+from openprogram.core.settings import _NAMES
 from openprogram.planner import check_draft
 
 ROOT = Path(__file__).parents[2]
@@ -146,7 +145,7 @@ def test_commands_parse(block):
 
 PLAN = """
 def workflow():
-    paths = list_files("messages/*.txt")
+    paths = list_files("messages/*")
     return [path for path in paths if conditional("It reports damage", read_file(path), lambda: True)]
 """
 
@@ -191,21 +190,22 @@ def test_tutorial(cli, workspace, monkeypatch, capsys):
                     follow(line)
 
     expected = [
-        ("do", 6, '[\n  "messages/101.txt",\n  "messages/104.txt"\n]'),
+        ("do", 6, '[\n  "messages/101.pdf",\n  "messages/104.docx"\n]'),
         ("show", 0, "completed"),
         ("show", 0, PLAN.strip()),
         ("show", 0, "0  list_files"),
         ("runs", 0, "interrupted"),
         ("resume", 3, '"messages/105.txt": "sales"'),
-        ("resume", 2, '"messages/104.txt": "returns"'),
-        ("diff", 0, "created replies/messages/104.txt"),
-        ("save", 0, "pattern: str='messages/*.txt', output: str='replies/'"),
+        ("resume", 2, '"messages/104.docx": "returns"'),
+        ("diff", 0, "created replies/messages/104.docx.txt"),
+        ("save", 0, "folder"),
         ("run", 2, '"later/201.txt": "returns"'),
+        ("rerun", 1, '"later/202.txt": "sales"'),
     ]
     assert [step[:2] for step in steps] == [step[:2] for step in expected]
     for (_, _, printed), (_, _, wanted) in zip(steps, expected, strict=True):
         assert wanted in printed
-    assert (workspace / "replies" / "later" / "201.txt").read_text() == "We are sorry."
+    assert (workspace / "replies" / "later" / "201.txt.txt").read_text() == "We are sorry."
 
 
 def anchors_of(page):
@@ -241,7 +241,7 @@ def test_design_lists_the_names_that_a_draft_sees():
 def test_api_page_has_every_public_name_and_true_signatures():
     public = {name: getattr(module, name) for module in (openprogram, errors, testing) for name in module.__all__}
     assert public.keys() - words_in(DOCS / "api.md") == set()
-    assert set(tools.__all__) - words_in(DOCS / "tools.md") == set()
+    assert set(tools.__all__) - words_in(DOCS / "api.md") == set()
     lines = [
         line for block in blocks_of(DOCS / "api.md") if block.language == "text" for line in block.code.split("\n")
     ]
@@ -259,12 +259,13 @@ def test_commands_page_has_every_command_flag_and_setting():
         argument.name for name in commands for argument in app[name].assemble_argument_collection() if argument.show
     }
     variables = {name for file in SOURCE.rglob("*.py") for name in re.findall(r"OPENPROGRAM_[A-Z_]+", read(file))}
-    for field in fields(Settings):
-        variables |= {field.name, f"OPENPROGRAM_{field.name.upper()}"}
+    variables -= {"OPENPROGRAM_PARSER_PATH"}  # set for workers, not by users
+    for name in _NAMES:
+        variables |= {name, f"OPENPROGRAM_{name.upper()}"}
     assert {*commands, *flags, *variables} - words_in(DOCS / "commands.md") - {"TARGET"} == set()
 
 
 def test_map_of_the_code_matches_the_folders():
     table = re.findall(r"^\| (`.*?) \|", read(ROOT / "CONTRIBUTING.md"), re.MULTILINE)
     mapped = set(re.findall(r"`([a-z][\w.]*)/?`", " ".join(table)))
-    assert mapped == {path.name for path in SOURCE.iterdir() if path.name[0].isalpha() and path.name != "py.typed"}
+    assert mapped == {path.name for path in SOURCE.iterdir() if path.name[0].isalpha() and path.suffix not in (".typed", ".pyi")}

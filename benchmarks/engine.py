@@ -49,11 +49,8 @@ def bare_sqlite(results, steps):
 def openprogram(results, steps):
     from openprogram import Runtime, parallel, tool
 
-    ran = [0]
-
     @tool(effect="read")
     def step(number: int) -> str:
-        ran[0] += 1
         return PAYLOAD
 
     @tool(effect="read")
@@ -63,10 +60,10 @@ def openprogram(results, steps):
     with Runtime():
         step(-1)
     for phase in ("live", "replay"):
-        with timed(results, phase), Runtime(run_id="steps"):
+        with timed(results, phase), Runtime(run_id="steps") as run:
             for number in range(steps):
                 step(number)
-    assert ran == [steps + 1]
+        assert run.usage.replayed == (steps if phase == "replay" else 0)
     with timed(results, "branches", time.perf_counter), Runtime():
         parallel([lambda number=number: nap(number) for number in range(BRANCHES)])
     results["megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
@@ -223,6 +220,7 @@ def main():
     ours, tasks = results["openprogram"], results["langgraph_tasks"]
     best = min(results[peer]["live"] for peer in ("langgraph_tasks", "langgraph_graph", "dbos"))
     print(f"step CPU / best peer      {ours['live'] / best:.2f}")
+    print(f"step CPU / bare SQLite    {ours['live'] / results['bare_sqlite']['live']:.2f}")
     print(f"replay CPU / LangGraph    {ours['replay'] / tasks['replay']:.2f}")
     print(f"200 branches / LangGraph  {ours['branches'] / tasks['branches']:.2f}")
     print(f"step at 10,000 / at 1,000 {results['10,000 steps']['live'] / 10 / ours['live']:.2f}")

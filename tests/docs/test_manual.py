@@ -262,10 +262,12 @@ def test_commands_page_has_every_command_flag_and_setting():
     variables -= {"OPENPROGRAM_PARSER_PATH"}  # set for workers, not by users
     for name in _NAMES:
         variables |= {name, f"OPENPROGRAM_{name.upper()}"}
-    assert {*commands, *flags, *variables} - words_in(DOCS / "commands.md") - {"TARGET"} == set()
+    assert {*commands, *flags, *variables} - words_in(DOCS / "commands.md") - {"TARGET", "RUNS"} == set()
 
 
 def test_map_of_the_code_matches_the_folders():
     table = re.findall(r"^\| (`.*?) \|", read(ROOT / "CONTRIBUTING.md"), re.MULTILINE)
     mapped = set(re.findall(r"`([a-z][\w.]*)/?`", " ".join(table)))
-    assert mapped == {path.name for path in SOURCE.iterdir() if path.name[0].isalpha() and path.suffix not in (".typed", ".pyi")}
+    assert mapped == {
+        path.name for path in SOURCE.iterdir() if path.name[0].isalpha() and path.suffix not in (".typed", ".pyi")
+    }

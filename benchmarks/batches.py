@@ -25,30 +25,32 @@ PROMPT = "Is this review a complaint? " + "The parcel came late, but it was whol
 DRAFT = f"""
 import resource, time
 
-def workflow(count: int):
-    verdicts = for_each(range(count), lambda number: llm(f"{PROMPT}{{number}}"))
+def workflow(count: int, every: int):
+    verdicts = for_each(range(count), lambda number: "No" if number % every else llm(f"{PROMPT}{{number}}"))
     return [len(verdicts), time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]
 """
 
 
-def run_draft(count):
+def run_draft(count, every=1):
     """The worker's CPU seconds and peak megabytes."""
     import openprogram
 
     Path("draft.py").write_text(DRAFT)
-    run = openprogram.run("draft.py", arguments={"count": count}, max_calls=count, concurrency=CONCURRENCY)
-    assert (run.status, run.usage.model_requests) == ("completed", count), run.error
+    run = openprogram.run(
+        "draft.py", arguments={"count": count, "every": every}, max_calls=count, concurrency=CONCURRENCY
+    )
+    assert (run.status, run.usage.model_requests) == ("completed", len(range(0, count, every))), run.error
     return run.result[1:]
 
 
-def long_batch(count):
+def long_batch(count, every):
     """The model answers in the host's process, so that the figures are those of the batch and its records."""
     from openprogram import scripted
 
     with scripted(lambda prompt: "No") as model:
         model.requests = deque(maxlen=0)  # or the stand-in would keep every request
         began = time.process_time()
-        worker_seconds, worker_megabytes = run_draft(count)
+        worker_seconds, worker_megabytes = run_draft(count, every)
     host_megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return {"seconds": time.process_time() - began + worker_seconds, "host": host_megabytes, "worker": worker_megabytes}
 
@@ -88,11 +90,11 @@ def langgraph_calls(count):
     return cpu_for_each_call(work, count)
 
 
-def measure(function, count, variables):
+def measure(function, variables, *numbers):
     """In a process of its own."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "work").mkdir()
-        command = [sys.executable, os.path.abspath(__file__), "--one", function.__name__, str(count)]
+        command = [sys.executable, os.path.abspath(__file__), "--one", function.__name__, *map(str, numbers)]
         environment = {**os.environ, **variables, "OPENPROGRAM_HOME": f"{folder}/home", "LANGSMITH_TRACING": "false"}
         done = subprocess.run(command, cwd=f"{folder}/work", env=environment, check=True, stdout=subprocess.PIPE)
         return json.loads(done.stdout)
@@ -101,15 +103,16 @@ def measure(function, count, variables):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--items", type=int, default=100_000, help="0 leaves this part out")
+    parser.add_argument("--every", type=int, default=1, help="one item in this many asks the model")
     parser.add_argument("--calls", type=int, default=500, help="0 leaves this part out")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--one", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.one:
-        return print(json.dumps(globals()[options.one[0]](int(options.one[1]))))
+        return print(json.dumps(globals()[options.one[0]](*map(int, options.one[1:]))))
     base = 0
     for count in (options.items // 10, options.items) if options.items else ():
-        found = measure(long_batch, count, {})
+        found = measure(long_batch, {}, count, options.every)
         each = found["seconds"] / count
         base = base or each
         memory = f"host {found['host']:.0f} MB + worker {found['worker']:.0f} MB"
@@ -117,7 +120,7 @@ def main():
     if options.calls:
         with MockProvider(lambda request: "No") as mock:
             engines = (openprogram_calls, langgraph_calls)
-            rounds = [[measure(engine, options.calls, mock.env) for engine in engines] for _ in range(options.rounds)]
+            rounds = [[measure(engine, mock.env, options.calls) for engine in engines] for _ in range(options.rounds)]
         ours, theirs = (statistics.median(times) * 1000 for times in zip(*rounds, strict=True))
         print(f"CPU for each model call: host {ours:.2f} ms, LangGraph {theirs:.2f} ms ({ours / theirs:.2f}x)")
     return None

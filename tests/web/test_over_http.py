@@ -215,3 +215,4 @@ def test_correction_during_a_trial_does_not_start_the_rest_and_an_item_shows_its
     ui.post("/runs/r/resume", {"set": re.search(r'name="set" value="(\d+)', first)[1], "attempt": 1, "value": "right"})
     assert [item["result"] for item in ended("r").pending[0]["items"]] == ["right", "wrong"]
     assert len(mock.requests) == 2
+    assert re.findall(r'tag (new|changed)"', ui.get("/runs/r").text) == ["changed"]

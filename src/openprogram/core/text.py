@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -56,9 +57,9 @@ def duration(seconds: float) -> str:
 
 def columns_of(value: Any) -> list[str]:
     """The columns of a list of records, in which None is a failed item. Empty for any other value."""
-    if not isinstance(value, list) or not all(row is None or isinstance(row, dict) for row in value):
+    if not isinstance(value, list) or not set(map(type, value)) <= {dict, type(None)}:
         return []
-    return list({name: None for row in value for name in row or ()})
+    return list(dict.fromkeys(chain.from_iterable(filter(None, value))))
 
 
 def as_csv(rows: Sequence[dict[str, Any] | None]) -> str:

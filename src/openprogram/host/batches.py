@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from openprogram.packages import Bundle
 
 _PROGRESS_SECONDS = 0.5
+_ITEMS_TOLD_SINGLY = 100
 _ITEMS_BEFORE_A_WARNING = 3
 _MAX_LISTED = 100
 _NOTHING_TO_SAMPLE = "The program has no for_each, so there are no items to sample. Nothing has run"
@@ -163,8 +164,8 @@ class Batches:
             if tally.requests or not tally.replayed:
                 tally.items = 1
                 batch.paid.add(tally)
-            is_due = time.monotonic() - batch.told > _PROGRESS_SECONDS
-            if batch.paid.items >= _ITEMS_BEFORE_A_WARNING and (is_due or batch.paid.items < 100):
+            is_due = batch.finished < _ITEMS_TOLD_SINGLY or time.monotonic() - batch.told > _PROGRESS_SECONDS
+            if batch.paid.items >= _ITEMS_BEFORE_A_WARNING and is_due:
                 self._warn_of_budget(batch)
         if is_due:
             self._tell(batch)

@@ -50,8 +50,8 @@ def batches(journal: Journal, run_id: str, attempt: int | None = None) -> list[B
     """The `for_each` calls of an attempt, by default the latest that ran, less those inside another's item."""
     attempt = attempt or latest_executed(journal.attempts(run_id))
     found: list[tuple[int, str, int]] = []
-    where = "attempt = ? AND kind = 'parallel' AND name = 'for_each' ORDER BY id"
-    for call_id, branch, ended in _select(journal, run_id, "id, branch, ended", where, attempt):
+    where = "attempt = ? AND kind = 'parallel' AND name = 'for_each'"  # ORDER BY would keep SQLite from its index
+    for call_id, branch, ended in sorted(_select(journal, run_id, "id, branch, ended", where, attempt)):
         if not any(call_id < end and branch != outer and branch.startswith(outer) for _, outer, end in found):
             found.append((call_id, branch, ended or _NEVER))
     calls = with_bodies(journal, run_id, [call_id for call_id, _, _ in found])
@@ -110,16 +110,22 @@ class Items:
     def _mark_changes(self) -> None:
         journal, run_id, call = self._journal, self._run_id, self._batch.call
         finished = "kind = 'item' AND state IN ('done', 'failed')"
-        [(before,)] = _select(journal, run_id, "MAX(attempt)", f"attempt < ? AND {finished}", call.attempt)
-        if before is None:
+        earlier_attempts = f"attempt < ? AND {finished} ORDER BY attempt DESC LIMIT 1"
+        latest = _select(journal, run_id, "attempt", earlier_attempts, call.attempt)
+        if not latest:
             return
+        [(before,)] = latest
         by_id = {item.id: item for item in self.all}
-        for change, text in (("changed", "input || outcome"), ("new", "input")):
+        for change, text in (("changed", "input || COALESCE(outcome, '')"), ("new", "input")):
             earlier = f"SELECT {text} FROM calls WHERE {OF_RUN} AND attempt = ? AND {finished}"
             where = f"attempt = ? AND kind = 'item' AND parent = ? AND {text} NOT IN ({earlier})"
-            for (call_id,) in _select(journal, run_id, "id", where, call.attempt, call.id, run_id, before):
-                if call_id in by_id:  # a running batch may have grown since `all` was read
-                    by_id[call_id].change = change
+            differing = _select(journal, run_id, "id", where, call.attempt, call.id, run_id, before)
+            if not differing:  # then none is new either
+                return
+            for (call_id,) in differing:
+                item = by_id.get(call_id)  # a running batch may have grown since `all` was read
+                if item and (change == "new" or item.state in ("done", "failed")):
+                    item.change = change
 
 
 def listed_items(journal: Journal, run_id: str) -> Iterator[dict[str, Any]]:

@@ -27,8 +27,8 @@ class Saving:
     seconds: float
 
 
-def calls(visit: Visit, run_id: str) -> Page:
-    context = heading(visit, run_id)
+def calls(visit: Visit, run_id: str, known_heading: dict[str, Any] | None = None) -> Page:
+    context = known_heading or heading(visit, run_id)
     run, attempts, journal = context["run"], context["attempts"], visit.journal
     chosen, asked_for, words = visit.number("call"), visit.number("attempt"), visit.text("q")[:200]
     # An uncertain call belongs to an earlier attempt than the one that it paused.

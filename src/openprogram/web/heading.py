@@ -37,7 +37,7 @@ def heading(visit: Visit, run_id: str) -> dict[str, Any]:
     return {
         "run": run,
         "attempts": attempts,
-        "batches": shown_batches(visit, run, attempts),
+        "batches": _shown_batches(visit, run, attempts),
         "plan": _plan(run, attempts),
         "draft": latest_code(attempts),
         "sample": next((entry for entry in run.pending if entry["kind"] == "sample"), None),
@@ -50,7 +50,7 @@ def heading(visit: Visit, run_id: str) -> dict[str, Any]:
     }
 
 
-def shown_batches(visit: Visit, run: Run, attempts: list[Attempt]) -> list[Batch]:
+def _shown_batches(visit: Visit, run: Run, attempts: list[Attempt]) -> list[Batch]:
     """The latest attempt's. While a new one has not yet reached its `for_each`, those of the one before."""
     executed = [attempt.number for attempt in reversed(attempts) if attempt.fingerprint]
     found = (batches(visit.journal, run.id, number) for number in executed[: 2 if run.status == "running" else 1])

@@ -11,7 +11,7 @@ from openprogram.journal.views import CallInfo, call_info, latest_executed
 from openprogram.tools.workspace import Workspace
 from openprogram.web import call_pages
 from openprogram.web.corrections import correction_of
-from openprogram.web.heading import heading, shown_batches
+from openprogram.web.heading import heading
 from openprogram.web.labels import question
 from openprogram.web.searching import has_words
 from openprogram.web.visit import Page, Visit
@@ -32,15 +32,15 @@ _FILTERS = {
 
 def items_or_calls(visit: Visit, run_id: str) -> Page:
     wants_calls = any(name in visit.values for name in _CALL_VIEW)
-    has_items = not wants_calls and shown_batches(visit, visit.run(run_id), visit.journal.attempts(run_id))
-    return items(visit, run_id) if has_items else call_pages.calls(visit, run_id)
+    return call_pages.calls(visit, run_id) if wants_calls else items(visit, run_id)
 
 
 def items(visit: Visit, run_id: str) -> Page:
+    """A run that has no items shows its calls."""
     context = heading(visit, run_id)
     batches = context["batches"]
     if not batches:
-        return call_pages.calls(visit, run_id)
+        return call_pages.calls(visit, run_id, context)
     number = min(visit.number("batch") or 1, len(batches))
     stored = Items(visit.journal, run_id, batches[number - 1])
     words, show, sort = visit.text("q")[:200], visit.text("show"), visit.text("sort")

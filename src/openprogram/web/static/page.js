@@ -86,6 +86,8 @@ function showSelection() {
   const isBeside = getComputedStyle(find(".side")).position === "sticky";
   if (isHidden && isBeside) find(".details").scrollIntoView({ block: "nearest" });
   row.scrollIntoView({ block: "nearest" });
+  const covered = row.getBoundingClientRect().bottom + 8 - find(".side").getBoundingClientRect().top;
+  if (!isBeside && covered > 0) scrollBy(0, covered); // in a narrow window the details lie over the rows
 }
 
 function go(address) {

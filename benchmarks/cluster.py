@@ -99,7 +99,7 @@ def throughput(site, services, workers, options):
     live = [site.start_worker(options.slots) for _ in range(workers)]
 
     def ended(count):
-        return site.journal._database.read("SELECT COUNT(*) FROM runs WHERE status != 'running'")[0][0] >= count
+        return site.journal.database.read("SELECT COUNT(*) FROM runs WHERE status != 'running'")[0][0] >= count
 
     spent = 0
     for kill in range(1, options.kills + 1):

@@ -86,7 +86,9 @@ class Bench:
 
     def journal_bytes(self):
         with contextlib.closing(sqlite3.connect(self.folder / "home/journal.db")) as journal:
-            return journal.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0]
+            return journal.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[
+                0
+            ]
 
 
 def median(rounds):

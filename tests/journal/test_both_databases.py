@@ -123,7 +123,7 @@ def test_removing_a_run_removes_all_of_it_and_nothing_else(journal):
     manage.remove(journal, "r")
     assert (journal.find("r"), folder.exists()) == (None, False)
     for table in ("runs", "attempts", "calls", "bundles"):
-        assert journal._database.read(f"SELECT COUNT(*) FROM {table}") == [(1,)]
+        assert journal.database.read(f"SELECT COUNT(*) FROM {table}") == [(1,)]
 
 
 def test_processes_that_start_together_make_one_journal(database):
@@ -140,12 +140,12 @@ def test_processes_that_start_together_make_one_journal(database):
 def test_an_older_journal_is_migrated_and_a_newer_one_is_refused_untouched(database, monkeypatch):
     with open_journal() as journal, create(journal):
         pass
-    newer = [*schema.MIGRATIONS, ["ALTER TABLE runs ADD COLUMN extra TEXT", "UPDATE runs SET extra = id"]]
+    newer = [*schema.MIGRATIONS, ["ALTER TABLE runs ADD COLUMN later TEXT", "UPDATE runs SET later = id"]]
     for _ in range(2):
         with monkeypatch.context() as upgraded:
             upgraded.setattr(schema, "MIGRATIONS", newer)
             with open_journal() as journal:
-                assert journal._database.read("SELECT id, extra FROM runs") == [("r", "r")]
+                assert journal.database.read("SELECT id, later FROM runs") == [("r", "r")]
         with pytest.raises(JournalError, match=f"format {len(newer)}, from a newer version"):
             open_journal()
 

@@ -22,7 +22,7 @@ def queue(journal):
 
 
 def fall_silent(journal):
-    journal._database.write([("UPDATE runs SET seen = seen - 60", [[]])])
+    journal.database.write([("UPDATE runs SET seen = seen - 60", [[]])])
 
 
 def assert_fenced(journal, claim):
@@ -30,7 +30,7 @@ def assert_fenced(journal, claim):
     for write in (claim.save, lambda: claim.save_calls([CALL]), lambda: journal.tell(claim, 1, "print", "late")):
         with pytest.raises(Fenced):
             write()
-    assert journal._database.read("SELECT run FROM calls UNION SELECT run FROM events") == []
+    assert journal.database.read("SELECT run FROM calls UNION SELECT run FROM events") == []
 
 
 def test_only_a_run_that_was_handed_over_can_be_taken(shared):
@@ -75,8 +75,8 @@ def test_a_lock_is_taken_again_after_its_connection_breaks(shared, url):
 
 
 def test_every_write_is_harmless_to_repeat_as_after_a_lost_reply(shared, monkeypatch):
-    write = shared._database.write
-    monkeypatch.setattr(shared._database, "write", lambda *args, **kwargs: [write(*args, **kwargs) for _ in range(2)])
+    write = shared.database.write
+    monkeypatch.setattr(shared.database, "write", lambda *args, **kwargs: [write(*args, **kwargs) for _ in range(2)])
     queue(shared)
     with shared.take("r", "a") as claim:
         claim.save_calls([CALL], usage=True)

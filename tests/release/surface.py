@@ -22,7 +22,16 @@ from openprogram.testing import ScriptedModel
 from openprogram.web import app as web
 
 LISTING = Path(__file__).with_name("public_surface.txt")
-MODULES = ("", ".aio", ".saved", ".agentic_programming", ".agentic_programming.control_flow", ".tools", ".errors", ".testing")
+MODULES = (
+    "",
+    ".aio",
+    ".saved",
+    ".agentic_programming",
+    ".agentic_programming.control_flow",
+    ".tools",
+    ".errors",
+    ".testing",
+)
 
 _MADE_BY_US = ("Event", "Run", "Usage")  # people read these, and never construct them
 _INTERNAL = {

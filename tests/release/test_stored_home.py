@@ -62,6 +62,7 @@ def test_a_failed_run_asks_only_for_what_failed(stored, model, cli):
 
 
 def test_a_paused_run_takes_its_answer_and_repeats_no_call(stored, model, cli, workspace):
+    (workspace / "order.txt").write_text("one 茶", encoding="utf-8")
     (workspace / "receipt.txt").write_text("400 on 2030-01-02")
     resumed = cli("resume", "paused", "--answer", "yes", "--json")
     assert resumed.json["result"] == ["stored: Thanks", "cake", "4 for '茶', as 3 for tea", 2030, "live: yes"]

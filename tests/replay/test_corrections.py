@@ -6,12 +6,13 @@ import pytest
 from support.provider import MockProvider
 from support.resuming import Resumable
 
-from openprogram import agent, conditional, for_each, llm, parallel, route, tool
+from openprogram import agent, ask_user, conditional, for_each, llm, parallel, route, tool
 from openprogram.errors import Refused, Stop
 from openprogram.host.preview import preview
 from openprogram.host.rewind import Rewind
 from openprogram.journal import open_journal
 from openprogram.testing import ScriptedModel
+from openprogram.tools import read_file, write_file
 
 
 @pytest.fixture
@@ -65,7 +66,7 @@ def test_corrected_verdict_follows_its_item_through_reruns_and_other_models(run)
         (lambda: route("Who?", ["Sales", "Support"], "x"), "Sales", "Legal", "support", "Support"),
         (lambda: conditional("Fine?", "x", lambda: 1, lambda: 0), "YES", "maybe", "NO", 0),
         (lambda: llm("n", output=int), "1", "many", "7", 7),
-        (lambda: llm("n", output=Invoice), Invoice("A", 1), '{"number": "B"}', '{"number": "B", "total": 2}', Invoice("B", 2)),
+        (lambda: llm("n", output=Invoice), Invoice("A", 1), '{"x": 1}', '{"number": "B", "total": 2}', Invoice("B", 2)),
         (lambda: agent("n", output=list[str]), ["a"], "[1]", ["b"], ["b"]),
         (tool(effect="read")(lambda: 1), "", "one", "2", 2),
         (tool(effect="read")(lambda: Invoice("A", 1)), "", '{"x": 1}', '{"number": "B", "total": 2}', Invoice("B", 2)),
@@ -114,3 +115,43 @@ def test_correction_reaches_a_confined_worker(cli):
         done = cli("resume", "r", "--set", "1=x=y", "--redo", "0", "--json", env=mock.env)
     assert (done.json["result"], sorted(mock.prompts)) == (["A", "x=y"], ["a", "a", "b=c"])
     assert [entry.get("corrected") for entry in cli("show", "r", "--checkpoints", "--json").json] == [None, True]
+
+
+def test_redo_keeps_its_place_among_identical_calls_in_one_branch(run):
+    def body():
+        return [llm("idea") for _ in range(3)]
+
+    run(body)
+    run.cut_short(body, redo=[0], max_calls=3)
+    assert run(body, max_calls=9) == run(body) == run(body, rerun=True) == ["idea 4", "idea 2", "idea 3"]
+
+
+def test_identical_questions_keep_their_own_answers(run):
+    def body():
+        return [ask_user("Approve?"), ask_user("Approve?")]
+
+    run.cut_short(body), run.cut_short(body, answers=["yes"])
+    assert run(body, answers=["no"]) == run(body, rerun=True) == ["yes", "no"]
+    run.cut_short(body, redo=[0]), run.cut_short(body)
+    assert run(body, answers=["later"]) == run(body, rerun=True) == ["later", "no"]
+
+
+@pytest.mark.parametrize(("change", "text"), [({"set": {1: "mine"}}, "mine"), ({"redo": [1]}, "draft 2")])
+def test_rewrite_in_place_follows_a_changed_answer(run, workspace, change, text):
+    def body():
+        write_file("a", llm(read_file("a")))
+
+    (workspace / "a").write_text("draft")
+    run(body, allow=["write"]), run(body, **change), run(body)
+    assert ((workspace / "a").read_text(), run.last.warnings) == (text, [])
+
+
+@pytest.mark.parametrize("effect", ["read", "once"])
+def test_tool_that_failed_gets_a_result_of_its_annotated_type(run, effect):
+    @tool(effect=effect)
+    def receipt() -> str:
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        run(receipt)
+    assert [run(receipt, set={0: text}) for text in ("12345", "1.50", "R-1")] == ["12345", "1.50", "R-1"]

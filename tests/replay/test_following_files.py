@@ -182,3 +182,13 @@ def test_command_that_could_not_start_is_tried_again_after_a_failure(run):
     put("tool", "#!/bin/sh\n"), os.chmod("tool", 0o755)
     run(body)
     assert run.last.status == "completed"
+
+
+def test_search_follows_a_link_that_is_pointed_elsewhere(run):
+    put("one", "x"), put("two", ""), put("d/a", "")
+    os.symlink("../one", "d/link")
+    time.sleep(0.01)
+    run(lambda: search_files("x", "d/*"))
+    time.sleep(0.01)
+    os.remove("d/link"), os.symlink("../two", "d/link")
+    assert run(lambda: search_files("x", "d/*")) == []

@@ -35,15 +35,15 @@ def test_rm_frees_the_space(cli, home):
     assert cli("show", "r").returncode == 2
 
 
-def test_full_disk_stops_the_run_and_loses_no_acknowledged_record(workspace, monkeypatch):
-    connect, live, acknowledged = sqlite3.connect, [], []
+def test_full_disk_stops_the_run_and_loses_no_acknowledged_record(workspace, monkeypatch, capsys):
+    connect, acknowledged = sqlite3.connect, []
 
     def cramped(*arguments, **options):
         connection = connect(*arguments, **options)
         connection.execute("PRAGMA max_page_count = 60")
         return connection
 
-    step = tool(effect="read")(lambda number: live.append(number) or "x" * 10_000)
+    step = tool(effect="read")(lambda number: print(number) or "x" * 10_000)
 
     def body():
         for number in range(100):
@@ -55,10 +55,10 @@ def test_full_disk_stops_the_run_and_loses_no_acknowledged_record(workspace, mon
     with monkeypatch.context() as patch, pytest.raises(JournalUnavailable, match="disk is full"):
         patch.setattr(sqlite3, "connect", cramped)
         run(body)
-    before, live[:] = set(acknowledged), []
+    before, _ = set(acknowledged), capsys.readouterr()
     run(body)
     assert before
-    assert set(live) == set(range(100)) - before
+    assert set(map(int, capsys.readouterr().out.split())) == set(range(100)) - before
 
 
 def test_locked_journal_is_named_and_no_write_starts(workspace, home, monkeypatch):

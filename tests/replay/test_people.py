@@ -1,5 +1,6 @@
 """What waits for a person: a `once` call that may be a repeat, and questions with lasting ids."""
 
+import json
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -68,26 +69,63 @@ def test_keyed_calls_never_pause(run, capsys):
     assert capsys.readouterr().out.split() == ["ann", "bob"]
 
 
-@pytest.mark.parametrize("method", ["POST", "PUT", "DELETE"])
-def test_http_write_is_sent_once_whatever_its_token(run, method):
+def test_adding_a_key_sends_nothing_again(run, capsys):
+    def send(to):
+        print(to)
+
+    run(lambda: tool(effect="once")(send)("ann"))
+    run(lambda: tool(effect="once", key=lambda to: to)(send)("ann"), rerun=True)
+    assert capsys.readouterr().out == "ann\n"
+
+
+def test_correction_that_moves_a_mail_to_another_branch_waits(run, send):
+    def body():
+        chosen = llm("ann")
+        for_each(["ann 1", "bob"], lambda to: to == chosen and send(to, "hi"))
+
+    run(body)
+    run.cut_short(body, set={0: "bob"})
+    assert send.log() == ["ann 1 hi"]
+
+
+@pytest.fixture
+def request_(run):
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
-            received.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            request.received.append(f"{self.path} {json.loads(self.rfile.read(int(self.headers['Content-Length'])))}")
             self.send_response(204), self.end_headers()
 
         do_POST = do_PUT = do_DELETE = answer
 
-    def request(token, text, **key):
-        return http_request(method, f"http://{place}/mail", headers={"Authorization": token}, json=text, **key)
+    def request(path, text, method="POST", **more):
+        http_request(method, f"http://127.0.0.1:{server.server_port}{path}", json=text, **more)
 
-    received = []
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        place = f"127.0.0.1:{server.server_port}"
-        run(lambda: [request("old", "a"), request("old", "b", key=1)], allow=[f"http={place}"])
-        run(lambda: [request("new", "c", key=2), request("new", "a"), request("new", "B", key=1)], rerun=True)
+        request.received, run.options["allow"] = [], [f"http=127.0.0.1:{server.server_port}"]
+        yield request
         server.shutdown()
-    assert received == ['"a"', '"b"', '"c"']
+
+
+@pytest.mark.parametrize("method", ["POST", "PUT", "DELETE"])
+def test_http_write_is_sent_once_whatever_its_token(run, request_, method):
+    for token in ("old", "new"):
+        run(lambda token=token: request_("/mail", "a", method, headers={"Authorization": token}), rerun=True)
+    assert request_.received == ["/mail a"]
+
+
+def test_http_key_holds_for_one_address_and_may_be_added_later(run, request_):
+    run(lambda: [request_("/mail", "a"), request_("/mail", "b", key=2)])
+    later = [("/label", "c", 2), ("/mail", "a", 1), ("/mail", "B", 2)]
+    run(lambda: [request_(path, text, key=key) for path, text, key in later], rerun=True)
+    assert request_.received == ["/mail a", "/mail b", "/label c"]
+
+
+@pytest.mark.parametrize(("path", "author"), [("/new-token/mail", "ann"), ("/old-token/mail", "bob")])
+def test_http_write_that_is_nearly_the_same_waits(run, request_, path, author):
+    run(lambda: request_("/old-token/mail", "a", headers={"X-Author": "ann"}))
+    run.cut_short(lambda: request_(path, "a", headers={"X-Author": author}), rerun=True)
+    assert (run.last.status, len(request_.received)) == ("paused", 1)
 
 
 def test_answer_by_id_reaches_only_its_question(run):

@@ -88,7 +88,10 @@ def forgetting_start(self, call):
 ADD = records.Records.add
 BREAKS = {
     "1 any prompt matches": {"openprogram.host.model_calls.digest": lambda _: "same"},
-    "1 source is ignored": {"openprogram.agentic_programming._source.digest": lambda _: "same"},
+    "1 source is ignored": {
+        "openprogram.agentic_programming._source.Source.fingerprint": "same",
+        "openprogram.agentic_programming._identity.closure.definition": lambda _: "same",
+    },
     "1 records answer twice": {"openprogram.host.replay.Replay.take": reuse},
     "2 branches own nothing": {"openprogram.host.replay.last_change": lambda _: 10**9},
     "2 edits free nothing": {"openprogram.host.replay.last_change": lambda _: 0},

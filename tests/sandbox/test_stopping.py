@@ -21,7 +21,7 @@ def workflow():
 @pytest.mark.parametrize(("how", "code", "status"), [("cancel", 130, "cancelled"), ("timeout", 3, "paused")])
 def test_a_busy_workflow_and_its_children_are_ended(any_backend, cli, how, code, status):
     os.mkfifo(cli.workspace / "alive")
-    options = ["--id", "busy", "--allow", "write", "--json", "--timeout", 2.5 if how == "timeout" else 60]
+    options = ["--id", "busy", "--allow", "write", "--json", "--timeout", 5 if how == "timeout" else 60]
     with open(os.open(cli.workspace / "alive", os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as alive:
         host = cli.start("run", cli.draft(BUSY), *options)
         assert select.select([alive], [], [], 30)[0]

@@ -16,32 +16,32 @@ from openprogram.tools.workspace import Workspace
 TOOLS = """
 @tool(effect="read")
 def look(name):
-    return world.do(f"look {{name}} v{version}")
+    return world.get().do(f"look {{name}} v{version}")
 
 @tool
 def change(name):
-    return world.do(f"change {{name}}")
+    return world.get().do(f"change {{name}}")
 
 @tool(effect="once", key=lambda name: name)
 def pay(name):
-    return world.do(f"pay {{name}}")
+    return world.get().do(f"pay {{name}}")
 
 @tool(effect="read")
 def fail(name):
-    raise Trouble(world.do(f"fail {{name}}"))
+    raise Trouble(world.get().do(f"fail {{name}}"))
 
 @tool(effect="read")
 def group(steps):
-    return [world.do(f"group {{steps}} v{version}"), *inside.get()()]
+    return [world.get().do(f"group {{steps}} v{version}"), *inside.get()()]
 
 def attempt(body, **options):
-    with Runtime(**options) as run:
-        world.run = run
+    with Runtime(**options):
         body()
 """
 
 WRITES = ("change", "pay")
 inside = ContextVar("inside")
+world = ContextVar("world")  # a tool is known by what it closes over, but not by what a ContextVar holds
 
 
 class Trouble(Exception):
@@ -102,7 +102,8 @@ class World:
     def __init__(self, run_id, patch):
         self.run_id, self.log, self.fuse = run_id, [], None
         self.answers, self.acknowledged, self.banned, self.most = {}, set(), set(), Counter()
-        self.program = self.run = self.completed = None
+        self.program = self.completed = None
+        world.set(self)
         store, replace = SQLite.write, Workspace.replace
 
         def write(database, *args, **kwargs):
@@ -154,7 +155,7 @@ class World:
         self.most |= Counter(f"{kind} {detail}" for _, kind, detail in leaves(steps, enter_groups=True))
         source = f"{TOOLS.format(version=version)}\n# {steps}\n"
         linecache.cache["<program>"] = (len(source), None, source.splitlines(keepends=True), "<program>")
-        self.tools = {"tool": tool, "Runtime": Runtime, "world": self, "Trouble": Trouble, "inside": inside}
+        self.tools = {"tool": tool, "Runtime": Runtime, "world": world, "Trouble": Trouble, "inside": inside}
         exec(compile(source, "<program>", "exec"), self.tools)
 
         def body():

@@ -71,7 +71,7 @@ def test_a_repair_is_killed_halfway_resumed_shown_and_undone(cli, workspace):
         results = mock.requests[-1].results
         assert "FAILED (failures=2)" in results[0] and "OK" in results[3]
         assert len(mock.requests) == len(turns) + 1
-    shown = cli("diff", "fix").stdout
+    shown = cli("diff", "fix", "--all").stdout
     for line in ["-    return min(xs)", "+    return sum(xs) / len(xs)", "created tests.log", "deleted 旧 数据.bin"]:
         assert line in shown
     assert "mine.txt" not in shown

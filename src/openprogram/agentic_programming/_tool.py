@@ -1,6 +1,7 @@
 """`@tool`: plain Python, recorded."""
 
 import functools
+import json
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, get_args, overload
 
@@ -94,7 +95,8 @@ class _Result:
 
     def corrected(self, stored: Any) -> Any:
         """A person's value, given as JSON data, in the annotated type."""
-        return self.checked(decode(stored))
+        is_text = self._annotation is str and not isinstance(stored, str)
+        return self.checked(json.dumps(stored) if is_text else decode(stored))
 
     def rebuild(self, stored: Any) -> Any:
         missing: list[str] = []

@@ -50,7 +50,7 @@ _starting_loop = threading.Lock()
 
 def running_loop() -> "asyncio.AbstractEventLoop | None":
     """The event loop that is running on this thread."""
-    module = sys.modules.get("asyncio.events")
+    module: Any = sys.modules.get("asyncio.events")
     return module._get_running_loop() if hasattr(module, "_get_running_loop") else None
 
 

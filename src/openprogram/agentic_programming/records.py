@@ -63,7 +63,7 @@ def record(
     read_correction: Callable[[Any], Any] | None = None,
     other_keys: tuple[str, ...] = (),
     keyed: bool = False,
-    on_begin: Callable[[int], None] | None = None,
+    on_begin: Callable[[Ticket], None] | None = None,
 ) -> Any:
     """Replay a tool that runs on this side, or run `work` and record it. `shown` is its encoded arguments."""
     scope = current()
@@ -74,7 +74,7 @@ def record(
     if effect != "read" and file is None:
         other_writes[host] = other_writes.get(host, 0) + 1
     if on_begin:
-        on_begin(ticket.id)
+        on_begin(ticket)
     if ticket.outcome:
         return answer_of(ticket, read_correction if read_correction and ticket.outcome.corrected else rebuild)
     token = active.set(scope.inside(ticket.id))

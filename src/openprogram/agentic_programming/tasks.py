@@ -168,7 +168,7 @@ def adopt_tasks(loop: "asyncio.AbstractEventLoop") -> None:
             branch = TaskBranch(scope, _name_of(task.get_coro()))
             _unmet[task] = scope, branch
             task.add_done_callback(branch.on_done)
-    if _unmet and (running := asyncio.current_task(loop)) in _unmet:
+    if _unmet and (running := asyncio.current_task(loop)) and running in _unmet:
         outer, branch = _unmet.pop(running)
         if outer is scope:
             active.set(branch.scope)

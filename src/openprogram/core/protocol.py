@@ -192,10 +192,14 @@ class Outcome:
 
 @dataclass(slots=True)
 class Ticket:
-    """The host's answer to a call: its id, and its outcome unless the caller is to run it."""
+    """The host's answer to a call: its id, and its outcome unless the caller is to run it.
+
+    `rewrites_own` says that the file which the call is about to write is as an earlier attempt left it.
+    """
 
     id: int
     outcome: Outcome | None = None
+    rewrites_own: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,6 +65,7 @@ def columns_of(value: Any) -> list[str]:
 def as_csv(rows: Sequence[dict[str, Any] | None]) -> str:
     """Records as CSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     columns, text = columns_of(list(rows)), io.StringIO()
-    for cells in [columns, *([(row or {}).get(name) for name in columns] for row in rows)]:
+    lines: list[list[Any]] = [columns, *([(row or {}).get(name) for name in columns] for row in rows)]
+    for cells in lines:
         csv.writer(text).writerow([f"'{cell}" if _FORMULA.match(cell) else cell for cell in map(as_text, cells)])
     return text.getvalue()

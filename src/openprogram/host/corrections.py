@@ -43,12 +43,16 @@ def value_for_tool(call: StoredCall, given: Any) -> Any:
     """Encoded data of the same kind as the tool's last result, if it had one."""
     if call.name in ("ask_user", "approve"):
         return chosen_option(str(given), call_info(call).prompt["options"])
-    old = parse(call.outcome or "{}").get("value")
-    kind = _JSON_TYPES.get(type(to_plain(old)))
+    outcome = parse(call.outcome or "{}")
+    old = outcome.get("value")
+    is_tagged = isinstance(old, dict) and "$" in old
+    kind = _JSON_TYPES.get(type(to_plain(old))) if is_tagged or not outcome.get("corrected") else None
     value = _plain(given) if kind == "text" else _readings(given)[0]
+    if not kind and isinstance(given, str) and isinstance(value, int | float) and json.dumps(value) != given:
+        value = given  # it may be text, such as 1.50, and the tool's annotation will tell
     if kind and _JSON_TYPES.get(type(value)) != kind:
         raise Refused(f"{call.name} returns {kind}. Give the value as JSON")
-    if not (isinstance(old, dict) and "$" in old):
+    if not is_tagged:
         return encode(value)
     if old["$"] == "object" and value.keys() != old["v"].keys():
         raise Refused(f"{call.name} returns an object with the fields {', '.join(old['v'])}")

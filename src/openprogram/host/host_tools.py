@@ -1,14 +1,13 @@
 """The tools that only the host can run: what each needs, what effect it has, and how it is done."""
 
-import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
-from urllib.parse import urlsplit
 
+from openprogram.core.credentials import is_credential
 from openprogram.core.grants import Grants
 from openprogram.core.protocol import Call, Effect, Place, Ticket
 from openprogram.core.values import encode, to_plain
@@ -21,8 +20,6 @@ if TYPE_CHECKING:
     from openprogram.host.mcp_tools import McpTools
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
-# A refreshed token makes no new request. A header that is missed here makes the run pause, not send twice.
-_CREDENTIAL = re.compile(r"auth|cookie|token|secret|signature|session|api.?key", re.IGNORECASE)
 _DID_NOT_RUN = (124, 126, 127)  # timed out, not executable, not found
 
 
@@ -34,7 +31,8 @@ class Unanswered(Exception):
 class PreparedCall:
     """A permitted call, ready to run. With no `effect` its record is never stale. `shown` is what the journal keeps.
 
-    The call is known by its `identity` if it has one, and otherwise by all its arguments.
+    The call is known by the first of its `identities`. An earlier attempt may have known it by another of them, or by
+    all its arguments.
     """
 
     work: Callable[[], Any]
@@ -42,12 +40,12 @@ class PreparedCall:
     shown: dict[str, Any]
     changes_files: bool = False
     is_question: bool = False
-    identity: Any = None
+    identities: tuple[Any, ...] = ()
     keyed: bool = False
 
     def call(self, name: str, place: Place, arguments: dict[str, Any]) -> Call:
         key = digest([name, {part: value for part, value in arguments.items() if part != "key"}])
-        keys = (key,) if self.identity is None else (digest([name, "known by", self.identity]), key)
+        keys = (*(digest([name, "known by", identity]) for identity in self.identities), key)
         return Call("tool", name, place, encode(self.shown), self.effect, keys[0], None, keys[1:], self.keyed)
 
 
@@ -163,6 +161,6 @@ class HostTools:
             if key is not None:
                 raise TypeError(f"key= is for a request that changes something, not for a {method}")
             return PreparedCall(work, "read", shown)
-        lasting = {name.lower(): value for name, value in (headers or {}).items() if not _CREDENTIAL.search(name)}
-        identity = [method, url, json, lasting] if key is None else [method, urlsplit(url).netloc, {"key": key}]
-        return PreparedCall(work, "once", shown, identity=identity, keyed=key is not None)
+        lasting = {name.lower(): value for name, value in (headers or {}).items() if not is_credential(name)}
+        by_key = [] if key is None else [[method, url.partition("?")[0], {"key": key}]]
+        return PreparedCall(work, "once", shown, identities=(*by_key, [method, url, json, lasting]), keyed=bool(by_key))

@@ -17,12 +17,10 @@ from openprogram.host.host_run import HostRun
 from openprogram.host.records import Record
 from openprogram.host.replay import Branch
 from openprogram.journal.store import parse
-from openprogram.tools.workspace import Workspace
+from openprogram.tools.workspace import PIPED, Workspace
 
 if TYPE_CHECKING:
     from openprogram.changes import LeftByRun
-
-PIPED = "-"
 
 _WORTH_REMEMBERING = 1 << 16  # bytes
 _NAMES_SHOWN = 10
@@ -87,10 +85,14 @@ class Inputs:
             except (OSError, OpenProgramError):
                 return [file.path]
         if record.hash is None:  # format 1 stored no hash
-            is_same = not self._touched_since(file.path, record)
+            is_same = not self._touched_since(file.path, record) or self._holds_its_text(file.path, record)
         else:
             is_same = record.hash == (file.now or self.hash_of(file.path))
         return [] if is_same or (not exact and self.left_by_run(file.path, record)) else [file.path]
+
+    def _holds_its_text(self, name: str, record: Record) -> bool:
+        text = parse(self._outcome_of(record)).get("value")
+        return isinstance(text, str) and hashlib.sha256(text.encode(errors="replace")).hexdigest() == self.hash_of(name)
 
     def _glob_differences(self, record: Record, pattern: str, branch: Branch) -> Iterator[str]:
         names = self._workspace.list(pattern)
@@ -115,7 +117,8 @@ class Inputs:
 
     def _touched_since(self, name: str, record: Record) -> bool:
         try:
-            return os.stat(os.path.join(self._workspace.root, name)).st_ctime > record.row.started_at
+            path = os.path.join(self._workspace.root, name)
+            return max(os.stat(path).st_ctime, os.lstat(path).st_ctime) > record.row.started_at
         except OSError:
             return record.state == "done"
 

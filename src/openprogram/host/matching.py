@@ -8,13 +8,14 @@ from openprogram.core.protocol import Call, FileUse, Outcome
 from openprogram.core.wire import digest
 from openprogram.errors import JournalError, JournalUnavailable
 from openprogram.host.host_run import HostRun
-from openprogram.host.inputs import PIPED, Inputs
-from openprogram.host.records import Record, Records
+from openprogram.host.inputs import Inputs
+from openprogram.host.records import Record, Records, with_extra
 from openprogram.host.replay import Branch, Replay
 from openprogram.journal import Attempt, Reuse, StoredCall, history
 from openprogram.journal.rows import REPLACED, UNDONE
 from openprogram.journal.store import parse
 from openprogram.journal.views import call_text
+from openprogram.tools.workspace import PIPED
 
 
 def pinned_identity(identity: str, branch: str, number: int) -> str:
@@ -68,6 +69,17 @@ class Matcher:
             self._diverge()
         return None
 
+    def fill_reservation(self, row: StoredCall, branch: Branch) -> None:
+        if reserved := self.replay.take_reservation(row.key or "", branch):
+            with_extra(row, place=reserved.place)
+            if not reserved.waits:  # a question that is still pending keeps its id
+                self.replace(reserved)
+
+    def is_as_earlier_attempts_left(self, file: FileUse) -> bool:
+        if self.is_empty or file.path in self.written:
+            return False
+        return self.replay.is_as_left(file) or self.inputs.left_by_run(file.path)
+
     def forking(self, row: StoredCall) -> None:
         if self.replay.forks_differently((row.branch, row.name, row.line), row.hash or ""):
             self._diverge()
@@ -117,8 +129,7 @@ class Matcher:
         if record.inner and any((use := member.reads) and use.path == PIPED for member in record.family()):
             self.inputs.read_piped = True
         if file and record.path and record.state == "done":
-            is_ours = file.path in self.written or self.replay.is_as_left(file) or self.inputs.left_by_run(file.path)
-            if not is_ours:
+            if file.path not in self.written and not self.is_as_earlier_attempts_left(file):
                 self._run.warn(f"{record.path} has changed since this run wrote it. Replay does not write it again")
             self.written.add(file.path)
         reuse, row = self._run.claim.run.replay.reuse, record.row

@@ -158,6 +158,8 @@ class Recorder:
             elif call.kind == "parallel":
                 row.hash = digest(row.input)
                 self._matcher.forking(row)
+            if call.key and self._matcher.replay.has_reservations:
+                self._matcher.fill_reservation(row, branch)
             if writes:
                 self._wrote(branch, node.path, row.id)  # what it reads inside may follow its own changes
             if store or writes:

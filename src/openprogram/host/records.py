@@ -41,6 +41,15 @@ class Record:
         return parse(self.row.extra) if self.row.extra else {}
 
     @property
+    def place(self) -> int:
+        """Its order among identical requests. A call that is redone keeps that of the one it replaces."""
+        return int(self.extra.get("place", self.id))
+
+    @property
+    def reserves_place(self) -> bool:
+        return self.state in ("open", "asked") and not self.discarded and "place" in self.extra
+
+    @property
     def replaces_file(self) -> bool:
         return self.row.name in ("write_file", "write_table")
 

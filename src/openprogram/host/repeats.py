@@ -4,6 +4,7 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
 from openprogram.core.protocol import Call
 from openprogram.errors import InputNeeded
@@ -56,14 +57,15 @@ class RepeatGuard:
                 self._matcher.replace(earlier)
 
     def _untaken(self, call: Call) -> list[Record]:
-        """While the program and its inputs are unchanged, each record's own branch is sure to take it."""
+        """While the program, its inputs and its records are unchanged, each record's own branch is sure to take it."""
+        changed = max(self._matcher.replay.changed, self._run.claim.run.replay.rewound)
         records = self._finished.get(call.name, [])
         records[:] = [record for record in records if not record.taken]
         return [
             record
             for record in records
-            if record.claimed[0] < self._matcher.replay.changed
-            and (call.name != "http_request" or _endpoint(self._arguments_of(record)) == _endpoint(call.input))
+            if record.claimed[0] < changed
+            and (call.name != "http_request" or _are_alike(self._arguments_of(record), call.input))
         ]
 
     def _let_others_take_theirs(self, call: Call, outer: OpenCall | None) -> None:
@@ -98,5 +100,8 @@ class RepeatGuard:
         return self._arguments[record.id]
 
 
-def _endpoint(request: dict[str, Any]) -> tuple[str, str]:
-    return request["method"], request["url"].partition("?")[0]
+def _are_alike(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Whether two HTTP requests go to one host, with the same path or the same body."""
+    one, other = urlsplit(old["url"]), urlsplit(new["url"])
+    is_same_body = old["json"] is not None and old["json"] == new["json"]
+    return (old["method"], one.netloc) == (new["method"], other.netloc) and (one.path == other.path or is_same_body)

@@ -100,12 +100,24 @@ class Replay:
                 self._free[record.key].append(record)
             if record.claimed[0] >= self.changed:
                 self._expected[record.branch].add(record.key)
-        for record in sorted(self._usable, key=lambda record: (record.claimed[0], -record.claimed[1], -record.id)):
+        reserved = [record for record in records.values() if record.reserves_place]
+        self.has_reservations = bool(reserved)
+        for record in sorted((*self._usable, *reserved), key=self._precedence):
             self._by_branch[record.key, record.branch].append(record)
         self.uncertain = [record for record in self._usable if record.uncertain]
         self._forks = {
             place: deque(sizes) for (number, place), sizes in records.forks.items() if number >= self.changed
         }
+
+    def _precedence(self, record: Record) -> tuple[int, int, int]:
+        """Among identical requests the highest answers first: the latest attempt's, in the order that it made them."""
+        attempt, call = record.claimed
+        return (attempt, -call, -record.id) if call > self.records.since else (0, -record.place, 0)
+
+    def take_reservation(self, key: str, branch: Branch) -> Record | None:
+        """The record that keeps this live call's place, if it is being redone."""
+        own = self._by_branch.get((key, branch.name))
+        return own.pop() if own and own[-1].reserves_place else None
 
     def take(
         self, key: str, branch: Branch, file: FileUse | None = None, is_current: Callable[[Record], bool] = bool
@@ -123,6 +135,8 @@ class Replay:
             return None
         horizon = branch.horizon(file)
         while own:
+            if own[-1].reserves_place:
+                return None
             record = own.pop()  # horizons only grow, so one that is stale for this branch stays so
             if not record.taken and self._holds(record, horizon, file) and is_current(record):
                 return self._hand_out(record)
@@ -141,6 +155,8 @@ class Replay:
     def _look_up(self, key: str, older: Callable[[str], Iterable[StoredCall]]) -> None:
         self._looked_up.add(key)
         if found := [self.records.add(call) for call in older(key) if call.id not in self.records]:
+            if len(found) > 1:
+                found.sort(key=lambda record: record.place)
             self._free[key][:0] = found
             for record in found:
                 self._by_branch[key, record.branch].insert(0, record)

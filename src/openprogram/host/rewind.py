@@ -1,6 +1,7 @@
 """Changes to a run's records between attempts: discarding, correcting, answering, settling, and starting a rerun."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -74,6 +75,8 @@ def rewind(journal: Journal, claim: Claim, wanted: Rewind, **also: Any) -> None:
         statements = history.keeping(claim, run.replay.since)
         since = max([history.clock(claim), *(call.ended or call.id for call in edits.changed.values())])
         run.replay, run.usage = ReplayState(since, reuse=Reuse()), Usage()
+    if edits.discard or edits.replaced or wanted.set or wanted.set_calls or wanted.redo or wanted.redo_calls:
+        run.replay.rewound = latest_executed(journal.attempts(run.id)) + 1
     run.replay.frozen, run.pending = wanted.frozen, []
     discard = edits.discard - edits.changed.keys()
     claim.save(calls=edits.changed.values(), discard=discard, replaced=edits.replaced, also=statements, **also)
@@ -199,6 +202,7 @@ class Edits:
         inside = self._inside(call)
         records = [record for record in self._records_of(inside) if _may_go(record)]
         self.discard |= {record.id for record in records}
+        self._reserve_places(records)
         # A spare answer to the same request, which the program no longer takes, must not step in.
         keys, changed = {record.key for record in records}, last_change(self._journal.attempts(self._run.id))
         spare = (record for record in self.records.values() if record.key in keys and record.claimed[0] < changed)
@@ -206,6 +210,13 @@ class Edits:
         identities = {self._correction_key(other) for other in inside if other.hash and other.kind != "parallel"}
         self.discard |= {row.id for key, row in self.records.corrections.items() if key in identities}
         self._open_up(call)
+
+    def _reserve_places(self, redone: list[Record]) -> None:
+        """Where a branch makes one request several times, the later answers must not move up to fill the gap."""
+        times = Counter((record.key, record.branch) for record in self.records.values() if record.usable)
+        for record in redone:
+            if record.effect is None and times[record.key, record.branch] > 1:
+                with_extra(self._edited(record.id), place=record.place).state = "open"
 
     def _open_up(self, call: StoredCall) -> None:
         """A tool around the call would replay whole, with the old result in it."""
@@ -231,11 +242,12 @@ class Edits:
     def _correct_tool(self, call: StoredCall, given: Any) -> None:
         record = self.records.get(call.source or call.id)
         stored = self._journal.call(self._run.id, call.source or call.id)
-        if record is None or record.discarded or (stored.state == "open" and not record.uncertain):
+        if record is None or not (record.usable or record.state == "failed"):
             raise Refused("it has no record to correct. Resume the run first")
         if record.path:
             raise Refused("a write to a file has no result")
-        with_extra(self._finish(record.id, Outcome(value_for_tool(stored, given), corrected=True)), corrected=True)
+        edited = self._finish(record.id, Outcome(value_for_tool(stored, given), corrected=True))
+        with_extra(edited, corrected=True).discarded = 0  # a failure that ended its attempt was discarded
 
     def _correct_model_call(self, call: StoredCall, given: Any) -> None:
         outcome = dumps(Outcome(value_for_model_call(call, given), corrected=True))
@@ -246,11 +258,7 @@ class Edits:
             call, id=number, attempt=0, parent=None, key=key, state="done", ended=number, outcome=outcome,
             started_at=time.time(), ended_at=time.time(),
         )  # fmt: skip
-        for record in self._records_of(self._inside(call)):
-            if _may_go(record):
-                self.replaced.add(record.id)
-            elif record.state == "done":
-                with_extra(self._edited(record.id), settled=0)
+        self.replaced |= {record.id for record in self._records_of(self._inside(call)) if _may_go(record)}
 
     def _correction_key(self, call: StoredCall) -> str:
         """A correction follows its call to any branch, unless the attempt made that same call more than once."""

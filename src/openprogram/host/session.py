@@ -35,6 +35,7 @@ from openprogram.host.rewind import discardable
 from openprogram.host.watching import watch
 from openprogram.host.write_tracking import WriteTracking
 from openprogram.journal import Attempt, ErrorInfo, StoredCall
+from openprogram.tools.workspace import PIPED
 
 
 class Session:
@@ -101,6 +102,8 @@ class Session:
 
     def _begin_tool(self, call: Call) -> Ticket:
         recorder, file = self._recorder, call.file
+        if file and file.path == PIPED:
+            file.is_glob = False
         path = file.path if file and not file.is_glob else None
         if file and path and call.effect == "read":
             file.now = self._matcher.inputs.hash_of(path)
@@ -109,11 +112,12 @@ class Session:
         if call.effect == "once":
             self._repeats.check(call)
         recorder.admit(call.place, live=True)
+        rewrites_own = bool(file and call.effect == "write" and self._matcher.is_as_earlier_attempts_left(file))
         if call.effect != "read":
             self._writes.before(path)
         elif file:
             self._writes.reading(path)
-        return Ticket(recorder.open(call).row.id)
+        return Ticket(recorder.open(call).row.id, rewrites_own=rewrites_own)
 
     def end(self, call_id: int, outcome: Outcome) -> None:
         if node := self._recorder.close(call_id, outcome):

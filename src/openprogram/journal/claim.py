@@ -12,7 +12,18 @@ from openprogram.core.wire import dumps
 from openprogram.journal.database import Database, Owner, Statement
 from openprogram.journal.rows import CALL_COLUMNS, REPLACED, UNDONE, Attempt, Run, StoredCall
 
-_CHANGING = ("state", "ended", "ended_at", "source", "extra", "outcome", "input_tokens", "output_tokens", "cost")
+_CHANGING = (
+    "state",
+    "discarded",
+    "ended",
+    "ended_at",
+    "source",
+    "extra",
+    "outcome",
+    "input_tokens",
+    "output_tokens",
+    "cost",
+)
 _SAVE_RUN = (
     "UPDATE runs SET status = ?, updated = ?, target = ?, settings = ?, usage = ?, error = ?, warnings = ?, "
     "pending = ?, extra = ?, result = ? WHERE number = ?"

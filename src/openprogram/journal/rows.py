@@ -65,10 +65,14 @@ class Reuse:
 
 @dataclass(slots=True)
 class ReplayState:
-    """`since` is the clock's position when the latest rerun began. A `frozen` attempt keeps every old read."""
+    """`since` is the clock's position when the latest rerun began. A `frozen` attempt keeps every old read.
+
+    `rewound` is the first attempt since a person last discarded or corrected a record.
+    """
 
     since: int = 0
     frozen: bool = False
+    rewound: int = 0
     reuse: Reuse | None = None
 
 

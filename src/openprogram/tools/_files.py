@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from openprogram.agentic_programming.records import as_tool, record
 from openprogram.agentic_programming.scope import current
-from openprogram.core.protocol import FileUse
+from openprogram.core.protocol import FileUse, Ticket
 from openprogram.core.wire import digest
 from openprogram.errors import ToolError
 from openprogram.formats.documents import pages_of
@@ -39,17 +39,17 @@ def read_file(path: str | os.PathLike[str], *, encoding: str | None = None) -> s
 
     The encoding of a text file is detected, unless `encoding` gives it.
     """
-    workspace, name, ids = current_workspace(), name_of(path), list[int]()
+    workspace, name, tickets = current_workspace(), name_of(path), list[Ticket]()
     arguments = {"path": name, **_given(encoding=encoding)}
 
     def work() -> str:
         return workspace.read(name, current().host.warn, encoding)
 
     key = key_of("read_file", arguments)
-    text: str = record("read_file", arguments, key, "read", work, file=FileUse(name), on_begin=ids.append)
+    text: str = record("read_file", arguments, key, "read", work, file=FileUse(name), on_begin=tickets.append)
     if workspace.may_write:
         is_current = _still_gives(lambda: workspace.read(name, None, encoding), text)
-        reads.note_read(name, reads.Read(ids[0], is_current, encoding, hash(text)))
+        reads.note_read(name, reads.Read(tickets[0].id, is_current, encoding, hash(text)))
     return text
 
 
@@ -100,7 +100,7 @@ def edit_file(path: str | os.PathLike[str], old: str, new: str) -> None:
 
 def read_part(path: str, offset: int, line: int) -> str:
     """Only the part is recorded, or reading through a long file would store all of it once for each part."""
-    workspace, name, ids = current_workspace(), name_of(path), list[int]()
+    workspace, name, tickets = current_workspace(), name_of(path), list[Ticket]()
     shown = {"path": name, **({"offset": offset} if offset else {}), **({"line": line} if line != 1 else {})}
     key = digest(["a page of", key_of("read_file", {"path": name}), offset, line])
 
@@ -110,13 +110,13 @@ def read_part(path: str, offset: int, line: int) -> str:
         whole.append(workspace.read(name, current().host.warn))
         return _text.page(whole[0], offset, line)
 
-    part: str = record("read_file", shown, key, "read", work, file=FileUse(name), on_begin=ids.append)
+    part: str = record("read_file", shown, key, "read", work, file=FileUse(name), on_begin=tickets.append)
     if workspace.may_write:
         if whole:
             is_current = _still_gives(lambda: workspace.read(name), whole[0])
         else:  # replayed, so only this part is known
             is_current = _still_gives(lambda: _text.page(workspace.read(name), offset, line), part)
-        reads.note_read(name, reads.Read(ids[0], is_current), by_agent=True, is_start=(offset, line) == (0, 1))
+        reads.note_read(name, reads.Read(tickets[0].id, is_current), by_agent=True, is_start=(offset, line) == (0, 1))
     return part
 
 

@@ -56,7 +56,12 @@ def read_table(
 
     key = key_of("read_table", shown)
     return _rows(
-        "read_table", shown, key, work, file=FileUse(name), on_begin=lambda id_: note_bytes_read(name, id_, encoding)
+        "read_table",
+        shown,
+        key,
+        work,
+        file=FileUse(name),
+        on_begin=lambda ticket: note_bytes_read(name, ticket.id, encoding),
     )
 
 

@@ -58,13 +58,14 @@ def last_read(name: str) -> Read | None:
     return _agents_read(name) or _branch().get(name) or _run().latest.get(name)
 
 
-def check_rewrite(name: str, now: str, text: str | None) -> None:
+def check_rewrite(name: str, now: str, text: str | None, *, is_own: bool) -> None:
     """Raise ToolError if the file, whose SHA-256 is `now`, has changed since the caller read it.
 
     A program that may have made the change itself, or that puts back the very text it read, only gets a warning.
+    `is_own` says that an earlier attempt made the change, which this write then takes the place of.
     """
     read, host = last_read(name), current().host
-    if not read or not now or read.is_current(now):
+    if not read or not now or read.is_current(now) or (is_own and not _agents_read(name)):
         return
     restores = text is not None and hash(text) == read.text_hash
     if _run().written.get(name) == now:

@@ -9,7 +9,7 @@ from typing import Any
 
 from openprogram.agentic_programming.records import record
 from openprogram.agentic_programming.scope import current, entered
-from openprogram.core.protocol import FileUse
+from openprogram.core.protocol import FileUse, Ticket
 from openprogram.core.wire import digest
 from openprogram.errors import ToolError
 from openprogram.formats.encodings import UTF_8, decode_exactly, named
@@ -68,6 +68,7 @@ def record_write(tool: str, arguments: Mapping[str, Any], content: Callable[[], 
         except Exception as error:  # raised only if the call is not replayed
             planned = error
         on_disk = file.now
+        tickets: list[Ticket] = []
         caller = current()
 
         def work() -> None:
@@ -76,11 +77,11 @@ def record_write(tool: str, arguments: Mapping[str, Any], content: Callable[[], 
                 raise planned
             if whole and file.after != file.now:
                 with entered(caller):
-                    reads.check_rewrite(name, file.now, arguments.get("text"))
+                    reads.check_rewrite(name, file.now, arguments.get("text"), is_own=tickets[0].rewrites_own)
             workspace.replace(name, planned)
             on_disk = file.after
 
-        record(tool, arguments, key_of(tool, arguments), "write", work, file=file)
+        record(tool, arguments, key_of(tool, arguments), "write", work, file=file, on_begin=tickets.append)
         reads.note_write(name, on_disk, is_known=is_known)
 
 

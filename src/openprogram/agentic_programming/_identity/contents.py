@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import re
 import sys
 from collections import deque
 from enum import Enum
@@ -11,6 +10,7 @@ from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from openprogram.agentic_programming._source import definition, is_authors
+from openprogram.core.credentials import is_credential
 from openprogram.core.values import MAX_DEPTH, class_name, encode
 from openprogram.errors import UnstorableValue
 
@@ -21,12 +21,6 @@ CODE = (FunctionType, MethodType, functools.partial, type, ModuleType)
 
 _CONTAINERS = (dict, list, set, deque, bytearray)
 _NOTHING = hashlib.sha256().hexdigest()[:32]
-_CREDENTIAL = re.compile(r"token|secret|passw|credential|api.?key|auth(?!or(?!i))|bearer|cookie|jwt", re.IGNORECASE)
-
-
-@functools.lru_cache(maxsize=1024)
-def is_credential(name: object) -> bool:
-    return isinstance(name, str) and bool(_CREDENTIAL.search(name))
 
 
 def holds_data(value: Any) -> bool:

@@ -67,8 +67,6 @@ class Identity:
         except TypeError as error:
             raise type(error)(f"{self._name}(): {error}") from None
         changes, mask = (NO_CHANGES, 0) if self._is_bare else self._look_at_memory()
-        if self._key:
-            return Request(shown, digest([self._name, encode(self._key(*args, **kwargs))]), (), changes)
         # Naming a default must not make a new call.
         by_name = (
             {p: value for p, value in shown.items() if not self._is_default(p, value)} if self._defaults else shown
@@ -76,6 +74,8 @@ class Identity:
         if self._is_once:
             key, *others = (_masked(digest([self._name, *spelling]), mask) for spelling in self._spellings(shown))
             others += [digest([self._name, by_name]), digest([self._name, shown])]
+            if self._key:  # the tool may have had no key when the call was made
+                key, others = digest([self._name, encode(self._key(*args, **kwargs))]), [key, *others]
             return Request(shown, key, tuple(dict.fromkeys(others)), changes)
         key = digest([self._name, by_name, self._source.fingerprint])
         return Request(shown, _masked(key, mask), (key,), changes) if mask else Request(shown, key, (), changes)

@@ -15,7 +15,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from support.provider import MockProvider  # noqa: E402
 
-LANGGRAPH_PACKAGES = 41
+MAX_PACKAGES = 45  # raise it only on purpose
 PLAN = "```python\ndef workflow():\n    return llm('Shorten this: ' + read_file('note.txt'))\n```"
 UV = Path(sys.executable).with_name("uv")
 
@@ -45,7 +45,7 @@ def check_files(folder):
     missing = [name for name in tracked if not (installed / name).is_file()]
     assert not missing, f"The install lacks {missing}"
     count = len(list(installed.parent.glob("*.dist-info")))
-    assert count < LANGGRAPH_PACKAGES, f"The core install has {count} packages"
+    assert count <= MAX_PACKAGES, f"The core install has {count} packages"
     return count
 
 

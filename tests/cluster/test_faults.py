@@ -144,7 +144,7 @@ def test_an_outage_beyond_the_patience_leaves_the_run_to_be_taken_again(site, cl
     run = openprogram.run(cli.draft(THREE), cluster=True, detach=True)
     lines = []
     with open_journal() as journal, ThreadPoolExecutor() as threads, closing(Hosting(journal, lines.append)) as hosting:
-        hosted = threads.submit(hosting.see_through, run.id)
+        hosted = threads.submit(hosting.host_to_the_end, run.id)
         site.wait_for("hold")
         server.stop()
         try:
@@ -153,7 +153,7 @@ def test_an_outage_beyond_the_patience_leaves_the_run_to_be_taken_again(site, cl
         finally:
             server.start()
         hosted.result(60)
-        wait_until(lambda: hosting.see_through(run.id))  # as Temporal offers it again
+        wait_until(lambda: hosting.host_to_the_end(run.id))  # as Temporal offers it again
     assert site.run(run.id).result == RESULT
     assert site.model.prompts.count("first") == 1
 
@@ -164,7 +164,7 @@ def test_a_run_that_keeps_losing_its_workers_fails(site, cli):
         for _ in range(MAX_TAKES):
             with journal.take(run.id, "doomed"):
                 pass
-        assert hosting.see_through(run.id)
+        assert hosting.host_to_the_end(run.id)
     assert (site.run(run.id).status, site.run(run.id).error.type) == ("failed", "WorkerDied")
 
 
@@ -174,7 +174,7 @@ def test_a_draft_that_was_only_to_be_planned_does_not_run_after_a_move(site, wor
         run = cluster.submit(lambda journal: prepare_task(journal, "A task", {}, plan_only=True))
         with cluster.journal.take(run.id, "lost") as claim:
             claim.save(attempt=Attempt(1, code, planned=True, started=time.time()))
-        assert hosting.see_through(run.id)
+        assert hosting.host_to_the_end(run.id)
     assert site.run(run.id).result == code
 
 

@@ -37,7 +37,7 @@ class Hosting:
     def close(self) -> None:
         self._closed.set()
 
-    def see_through(self, run_id: str) -> bool:
+    def host_to_the_end(self, run_id: str) -> bool:
         """Host the run, and say whether it is over. If not, it is to be offered again.
 
         Temporal may offer a run whose worker is well, as after its own restart. That worker keeps it.

@@ -1,4 +1,4 @@
-"""Reaching Temporal, and starting the workflow that finds a run a worker. It is told the run's id and nothing else."""
+"""Connecting to Temporal, and queueing a run there. Temporal is told the run's id and nothing else."""
 
 import asyncio
 import functools
@@ -31,7 +31,7 @@ def task_queue(identity: str) -> str:
 
 @functools.cache
 def _runtime(logs: bool) -> Runtime:
-    """Left alone, the library prints coloured dumps of its own on a command's output."""
+    """Keep the library's own log out of a command's output."""
     forwarding = LogForwardingConfig(
         logging.getLogger("temporalio"),
         append_target_to_name=False,
@@ -70,7 +70,7 @@ async def start(client: Client, identity: str, run_id: str) -> None:
                 run_id,
                 id=f"{queue}/{run_id}",
                 task_queue=queue,
-                id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,  # left from before a cancel
+                id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,  # one from before a cancel
                 task_timeout=timedelta(seconds=5),
             )
     except (RPCError, TimeoutError) as error:

@@ -90,7 +90,7 @@ def temporal() -> Iterator[tuple[Service, str]]:
     with tempfile.TemporaryDirectory(prefix="openprogram-temporal-") as folder:
         log, address = Path(folder, "log"), f"127.0.0.1:{port}"
         flags = ["--headless", "--ip", "127.0.0.1", "--port", str(port), "--db-filename", f"{folder}/temporal.db"]
-        options = {"env": {**os.environ, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}}  # or it reports to its maker
+        options = {"env": {**os.environ, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}}  # no usage reports
         server = Service([program, "server", "start-dev", *flags], port, log, lambda: _listens(port), options)
         with _running(server, signal.SIGKILL):
             yield server, address

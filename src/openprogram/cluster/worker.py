@@ -1,4 +1,4 @@
-"""A cluster worker's life: one Temporal workflow with one heartbeating activity, served until a signal drains it."""
+"""A cluster worker: it serves one Temporal workflow with one activity, until a signal tells it to stop."""
 
 import asyncio
 import contextlib
@@ -38,7 +38,7 @@ class RunWorkflow:
             retry_policy=_RETRIES,
         )
         if not is_over:
-            await workflow.sleep(SILENCE_SECONDS)  # in no slot
+            await workflow.sleep(SILENCE_SECONDS)  # this wait takes none of the worker's slots
             workflow.continue_as_new(run_id)
 
 
@@ -57,7 +57,7 @@ async def _serve(
 
     @activity.defn(name=_ACTIVITY)
     async def host(run_id: str) -> bool:
-        work = loop.run_in_executor(threads, hosting.see_through, run_id)
+        work = loop.run_in_executor(threads, hosting.host_to_the_end, run_id)
         while not work.done():
             activity.heartbeat()
             with contextlib.suppress(asyncio.CancelledError):  # only the journal says when a host has lost its run
@@ -81,7 +81,7 @@ async def _serve(
         workflows=[RunWorkflow],
         activities=[host],
         max_concurrent_activities=slots,
-        # A frozen worker's open polls still take tasks, and each that it takes costs a timeout.
+        # Keep few polls open: a frozen worker's polls still receive tasks, and each must then time out.
         activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
         workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
         max_cached_workflows=0,

@@ -1,4 +1,4 @@
-"""Exceptions as data and back, each tagged with the records that are to blame for it."""
+"""Turning exceptions into data and back. Each one is tagged with the records that caused it."""
 
 import contextlib
 import os

@@ -86,14 +86,14 @@ def doubtful_verdicts(journal: Journal, run: Run) -> list[str]:
 
 
 def missing_permissions(run: Run) -> tuple[str, ...]:
-    """Those whose lack stopped the run."""
+    """The permissions that the run stopped for."""
     if run.error is None:
         return ()
     return run.error.advice.allow or (("write",) if _needs_write(run.settings, run.error.advice.refused_path) else ())
 
 
 def _needs_write(settings: Settings, refused: str) -> bool:
-    """Plain Python learns of the sandbox only from the operating system, which names no flag."""
+    """When the sandbox refuses a write by plain Python, the error is the system's and names no permission."""
     if not refused or settings.no_sandbox or "write" in settings.grants:
         return False
     path = os.path.relpath(os.path.join(settings.workspace, refused), settings.workspace)

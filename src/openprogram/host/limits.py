@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class Latch:
-    """Keeps the first `Stop`. After most, calls under way may finish; `aborted` is set when they may not."""
+    """Keeps the run's first `Stop`. Calls under way may usually finish; `aborted` is set if they may not."""
 
     def __init__(self) -> None:
         self.stop: Stop | None = None

@@ -10,7 +10,8 @@ from openprogram.journal import Run
 
 def resumed_settings(run: Run, given: Mapping[str, Any]) -> Settings:
     settings = run.settings.changed(given)
-    if settings.model is None and not run.usage.model_requests:  # it may have stopped for want of a model
+    has_asked = run.usage.model_requests or run.replay.since  # a rerun starts the count afresh
+    if settings.model is None and not has_asked:  # it may have stopped because no model was set
         settings = replace(settings, model=Settings.load({}).model)
     return settings
 

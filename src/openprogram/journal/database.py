@@ -16,7 +16,7 @@ class Fenced(JournalError):
 
 @dataclass(slots=True)
 class Owner:
-    """Whose write it is. `lost` is set once one of its writes may have been left out: no later one may follow."""
+    """The claim behind a write. `lost` is set if one of its writes may be missing, and then none may follow."""
 
     run_id: str
     epoch: int
@@ -35,7 +35,7 @@ class Database(Protocol):
         """
 
     def next_epoch(self) -> int:
-        """Above any earlier one. Always 0 where a lock cannot be lost while its process lives."""
+        """A number above any earlier one. SQLite needs none, and gives 0: its lock lasts as long as the process."""
 
     def lock(self, run_id: str) -> Callable[[], None] | None:
         """Take a run's lock, which dies with this process. Returns its release, or None if another has it."""

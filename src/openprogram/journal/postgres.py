@@ -39,7 +39,7 @@ _IS_LOCKED = """SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND granted A
 
 
 class Postgres:
-    """Each transaction is sent as one message, so a process that is frozen halfway holds no row against the others.
+    """Each transaction is sent as one message, so a process that freezes halfway leaves no row locked.
 
     `identity` tells this journal from any other.
     """
@@ -89,8 +89,8 @@ class Postgres:
         cause = str(error).strip().partition("\n")[0].rpartition("failed: ")[2]  # later lines may quote a stored value
         return JournalError(f"The journal at PostgreSQL {self._where} cannot be used: {cause.rstrip('.')}.{advice}")
 
-    def _patiently(self, work: Callable[[Cursor], T]) -> T:
-        """Once the server has been away for too long, each call gets one try."""
+    def _with_reconnects(self, work: Callable[[Cursor], T]) -> T:
+        """Retry while the server is down. After RECONNECT_SECONDS of that, each call gets only one try."""
         while True:
             with self._mutex:
                 try:
@@ -107,7 +107,7 @@ class Postgres:
             time.sleep(0.25)
 
     def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-        return self._patiently(lambda cursor: cursor.execute(_marked(sql), parameters).fetchall())
+        return self._with_reconnects(lambda cursor: cursor.execute(_marked(sql), parameters).fetchall())
 
     def write(self, statements: Sequence[Statement], *, sync: bool = False, owner: Owner | None = None) -> None:
         """Every commit is synced: a record must outlive a crash of the server too."""
@@ -122,7 +122,7 @@ class Postgres:
                 raise Fenced(f"Run {owner and owner.run_id} was taken over or removed by another process") from None
 
         try:
-            self._patiently(send)
+            self._with_reconnects(send)
         except JournalError as error:
             if owner and self._down_since:
                 owner.lost = error
@@ -173,7 +173,7 @@ def _format(cursor: Cursor) -> tuple[int, str]:
 
 
 def _parse(url: str) -> dict[str, Any]:
-    """A parser's complaint quotes the URL, and a bare @ or / moves part of a password into the host or database."""
+    """Never quote the URL in an error: it holds the password, which an unescaped @ or / moves to other parts."""
     with contextlib.suppress(psycopg.Error, UnicodeError):
         options = conninfo_to_dict(url)
         ports = str(options.get("port", "")).replace(",", "")

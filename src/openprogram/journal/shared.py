@@ -1,4 +1,4 @@
-"""The journal that a cluster shares: handing a run over, taking it, and what its worker has to tell."""
+"""The journal that a cluster shares: queueing a run, taking it, and storing its events."""
 
 import contextlib
 import shutil
@@ -69,7 +69,7 @@ class SharedJournal(Journal):
         claim.run.worker = ""
 
     def take(self, run_id: str, worker: str) -> Claim | None:
-        """Claim a run that was handed over, unless its worker is still heard from. That one can then write no more."""
+        """Claim a queued run, or one whose worker has stopped renewing its claim. The old worker can then not write."""
         free = f"id = ? AND {WITH_CLUSTER} AND {_SILENT}"
         if not self.database.read(f"SELECT 1 FROM runs WHERE {free}", [run_id]):
             return None
@@ -80,7 +80,7 @@ class SharedJournal(Journal):
         run = self.find(run_id) if rows else None
 
         def release() -> None:
-            with contextlib.suppress(JournalError):  # its silence says the same
+            with contextlib.suppress(JournalError):  # the claim then simply expires
                 self.database.write([("UPDATE runs SET seen = 0 WHERE id = ? AND epoch = ?", [[run_id, epoch]])])
 
         return Claim(self.database, rows[0][0], run, epoch, release) if run else None

@@ -28,7 +28,7 @@ MAX_RUNS_AT_ONCE = 32
 _JOINABLE_SECONDS = 120  # after a run ends; a later call wants a fresh result
 
 
-class Job:
+class ServedRun:
     """A run on its way to its next stop. It is `unattended` while its request has ended and no other waits for it."""
 
     def __init__(self, call: object, run_id: str | None) -> None:
@@ -54,26 +54,28 @@ class Jobs:
     """The jobs whose outcome no client has had yet. `given` is the settings of every run."""
 
     def __init__(self, given: Mapping[str, Any], in_cluster: bool) -> None:
-        self.open: list[Job] = []
+        self.open: list[ServedRun] = []
         self._given = given
         self._in_cluster = in_cluster
         self._slots = threading.Semaphore(MAX_RUNS_AT_ONCE)
 
-    def call(self, name: str, arguments: dict[str, Any]) -> Job:
+    def call(self, name: str, arguments: dict[str, Any]) -> ServedRun:
         """A client that repeats a call which it gave up on joins that run, and does not pay for a second."""
         self.open = [job for job in self.open if time.monotonic() - job.ended_at < _JOINABLE_SECONDS]
         waiting = (job for job in self.open if job.unattended and job.call == (name, arguments))
-        return next(waiting, None) or self._start(Job((name, arguments), None), partial(self._new_run, name, arguments))
-
-    def resume(self, run_id: str, answers: Mapping[Any, str], call: object) -> Job:
-        return self._start(
-            Job(call, run_id), partial(prepare_resume, run_id=run_id, given={}, wanted=Rewind(answers=answers))
+        return next(waiting, None) or self._start(
+            ServedRun((name, arguments), None), partial(self._new_run, name, arguments)
         )
 
-    def find(self, run_id: str) -> Job | None:
+    def resume(self, run_id: str, answers: Mapping[Any, str], call: object) -> ServedRun:
+        return self._start(
+            ServedRun(call, run_id), partial(prepare_resume, run_id=run_id, given={}, wanted=Rewind(answers=answers))
+        )
+
+    def find(self, run_id: str) -> ServedRun | None:
         return next((job for job in self.open if job.run_id == run_id), None)
 
-    def forget(self, job: Job) -> None:
+    def forget(self, job: ServedRun) -> None:
         with contextlib.suppress(ValueError):  # two requests waited for it
             self.open.remove(job)
 
@@ -108,7 +110,7 @@ class Jobs:
             raise Refused(package.problem)
         return prepare_target(journal, package.name, *task_first(package, arguments), self._given)
 
-    def _start(self, job: Job, prepare: Callable[[Journal], Claim]) -> Job:
+    def _start(self, job: ServedRun, prepare: Callable[[Journal], Claim]) -> ServedRun:
         def work() -> None:
             try:
                 with self._slots:
@@ -121,7 +123,7 @@ class Jobs:
         threading.Thread(target=work, daemon=True).start()
         return job
 
-    def _run(self, job: Job, prepare: Callable[[Journal], Claim]) -> Run:
+    def _run(self, job: ServedRun, prepare: Callable[[Journal], Claim]) -> Run:
         if self._in_cluster:
             with cluster.Cluster() as remote:
                 run = remote.submit(prepare)

@@ -18,7 +18,7 @@ from openprogram.errors import OpenProgramError, Refused
 from openprogram.host import manage
 from openprogram.journal import Run, open_journal
 from openprogram.mcp_server import messages
-from openprogram.mcp_server.jobs import Job, Jobs
+from openprogram.mcp_server.jobs import Jobs, ServedRun
 
 _TICK_SECONDS = 0.05
 _HEARTBEAT_SECONDS = 10
@@ -88,7 +88,7 @@ class _Request:
         self._context = context
         self._call = call
         self._jobs = jobs
-        self._job: Job | None = None
+        self._job: ServedRun | None = None
         self._deadline = time.monotonic() + wait
         self._steps = itertools.count(1)
 
@@ -126,7 +126,7 @@ class _Request:
     async def _stored(self, run_id: str) -> Run:
         return await anyio.to_thread.run_sync(self._jobs.stored, run_id)
 
-    async def _follow(self, job: Job) -> Reply:
+    async def _follow(self, job: ServedRun) -> Reply:
         self._job, job.unattended, told_at = job, False, time.monotonic()
         while True:
             is_done = job.outcome.done()

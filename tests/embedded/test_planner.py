@@ -96,6 +96,7 @@ def do(workspace, monkeypatch):
             CATS + "number age: the age\nstring name: its name\nSELECT name FROM pets WHERE cat AND age > 5",
             ["Ivy"],
         ),
+        ("Count cats", PETS, CATS + "SELECT COUNT(*) FROM pets WHERE feline", 2),
         ("Count each", PETS, "label kind: cat | dog\nSELECT COUNT(*) FROM pets GROUP BY kind", [2, 1]),
         ("Their orders", PETS, "string order: the order\nSELECT order FROM pets ORDER BY file", ["cat", "dog", "cat"]),
         ("Who is in b.txt?", PETS, "answer b: who", "Rex"),
@@ -208,6 +209,18 @@ def test_check_that_the_query_uses_must_be_declared(do):
     assert "/check (?i:cat): " in do.model.requests[1].grammar
 
 
+def test_question_about_one_text_is_answered_and_not_queried(do):
+    files = {"b.txt": "A dog Rex 9.\n\nIt barks.\n"}
+    assert do('Who "barks"?', files, "SELECT line FROM b_lines", "answer b: who") == "Rex"
+    assert "answer|" in do.model.requests[1].grammar
+
+
+def test_short_lists_are_read_by_the_model_if_no_query_works_and_the_run_warns(do):
+    plans = ["SELECT pet FROM a"] * 2 + ["answer a: dog"]
+    assert do("Who is the dog?", {"a.txt": "dog Rex 9\nb\nc\n"}, *plans) == "Rex"
+    assert "no query" in do.plan.warnings[0]
+
+
 def test_date_that_the_task_does_not_give_is_ruled_out(do):
     files = {"t.csv": "day\n2025-03-09\n2025-04-20\n2025-05-30\n"}
     plans = [f"SELECT COUNT(*) FROM t WHERE {test}" for test in ("day > '2025-04-01'", "strftime('%m', day) = '04'")]
@@ -280,6 +293,13 @@ def test_question_about_a_long_text_reads_only_passages(do):
     text = "The pool is open.\n\n" * 2000 + "Our dog Rex 9 costs extra.\n\n" + "The gym is shut.\n\n" * 2000
     assert do("What about animals?", {"guide.txt": text}, "answer guide: dog") == "Rex"
     assert len(do.model.prompts[-1]) < 4000
+
+
+@pytest.mark.parametrize("replies", [["UNKNOWN", "Rex"], ["UNKNOWN"] * 3])
+def test_next_passages_are_read_if_the_best_hold_no_answer_and_the_run_warns_if_none_does(do, replies):
+    files, left = dict.fromkeys(["a.txt", "b.txt"], "The dog barks.\n\n" * 2000), iter(replies)
+    assert do("Name the dog in a.txt or b.txt", files, "answer a, b: dog", work=lambda _: next(left)) == replies[-1]
+    assert any(event.type == "warning" for event in do.events) == (replies[-1] == "UNKNOWN")
 
 
 def test_length_is_measured_and_tried_again(do):

@@ -24,7 +24,7 @@ term ::= "not "? (test | "(" "not "? test (joint "not "? test){1,3} ")")
 test ::= quantity bound | number below quantity below number | (count | mention) bound? | fact
 quantity ::= count | "value(\"" ("year" | span) "\")" | "longest(\"" part "\", \"" unit "\")"
 count ::= "count(\"" (unit | span) "\")"
-mention ::= ("word" | "has" | "files") "(\"" (span | mark) "\")"
+mention ::= ("word" | "has") "(\"" (span | mark) "\")" | "files(\"" name "\")"
 fact ::= ("starts" | "ends") "(\"" (span | mark) "\")" | "format(\"" format "\")" | "judge(\"" span "\")"
 bound ::= (" < " | " <= " | " == " | " != " | " >= " | " > ") number
 number ::= "-"? [0-9]{1,15} ("." [0-9]{1,6})?
@@ -43,19 +43,28 @@ def formula_of(condition: str, model: str | None) -> Formula | None:
     if formula is None or not _says_it_all(formula, condition):
         return None
     quotations = _quotations(condition)
-
-    def mark(test: Test) -> Test:
-        if test.measure == "count" and test.subject in quotations:
-            return replace(test, measure="word")
-        is_words = test.measure in ("word", "has") and test.subject.replace(" ", "").isalpha()
-        return replace(test, loose=is_words and test.subject not in quotations)
-
-    formula = changed(formula, mark)
+    formula = changed(formula, lambda test: _corrected(test, quotations))
     for test in tests_of(formula):
         is_search = test.measure in ("word", "has") and test.is_presence and re.search(r"\w", test.subject)
+        is_description = test.measure in ("starts", "ends") and test.subject[0].islower()  # such as "a greeting"
+        if is_description and test.subject not in quotations:
+            return None
         if is_search and not _is_about_wording(condition, test.subject, model):
             return None
     return formula
+
+
+def _corrected(test: Test, quotations: list[str]) -> Test:
+    """A quotation is searched for, and is never a unit. The name of a unit, such as "comma", stands for the unit."""
+    if test.subject in quotations:
+        return replace(test, measure="word") if test.measure == "count" else test
+    unit = test.subject.removeprefix("a ").removesuffix("s") + "s"
+    if unit in UNITS and unit not in _IN_EVERY_TEXT:
+        if test.measure in ("word", "has", "count"):
+            return replace(test, measure="count", subject=unit)
+        if test.measure in ("starts", "ends"):
+            return replace(test, subject=next(filter(UNITS[unit], '.,!?:;"'), test.subject))
+    return replace(test, loose=test.measure in ("word", "has") and test.subject.replace(" ", "").isalpha())
 
 
 def _may_be_measurable(condition: str, model: str | None) -> bool:
@@ -99,6 +108,8 @@ def _grammar(condition: str) -> str:
     pieces = _PIECE.findall(condition)
     alternatives = {"unit": list(UNITS), "part": list(PARTS), "format": list(FORMATS)}
     rules = [f"{name} ::= {' | '.join(map(_literal, texts))}" for name, texts in alternatives.items()]
+    names = [*_quotations(condition), *re.findall(r"[A-Za-z0-9_.]*[A-Za-z0-9]", condition)] or [condition]
+    rules.append(f"name ::= {' | '.join(map(_in_string, dict.fromkeys(names)))}")  # a part of a file's name
     # A span starts at any piece of the condition, and each piece may be followed by the next.
     rests = [f" piece{number}?" for number in range(1, len(pieces))] + [""]
     starts = [_in_string(piece.lstrip()) + rest for piece, rest in zip(pieces, rests, strict=True)]

@@ -7,8 +7,8 @@ from typing import Any
 
 from openprogram.embedded.planner import mentions, sql
 from openprogram.embedded.planner.previews import is_prose, values_named
-from openprogram.embedded.planner.sources import NAMED, Source
-from openprogram.embedded.planner.steps import Column, Compute, Rejected, Step, TextStep
+from openprogram.embedded.planner.sources import NAMED, TIME, Source
+from openprogram.embedded.planner.steps import Column, Compute, Rejected, Step, TextStep, one_of
 from openprogram.errors import ToolError
 from openprogram.formats.documents import has_document_name
 from openprogram.tools.tables import sql as database
@@ -16,9 +16,8 @@ from openprogram.tools.tables.table import Table
 
 _STAND_INS = {"check": True, "number": 1, "date": "2000-01-01", "string": "text"}
 _MOST_CHECKS = 500  # rows: about half an hour of the model's time
-_TIME = re.compile(r"\d\d[:-]\d\d")  # starts a line of a log, which always says a thing in the same words
+ON_TEXT = "/(?:answer|write|if) (?s:.*)/"
 _WITH_A_CHECK = "/check (?s:.*)/"
-_WITHOUT_A_DATE = "~/(?s:.*)[0-9]{4}-[0-9]{2}-[0-9]{2}(?s:.*)/"
 
 
 @dataclass
@@ -46,10 +45,8 @@ class Trial:
         return mine == theirs or (same_sizes and (mine <= theirs or theirs <= mine))
 
     def _outcome(self) -> set[Any]:
-        if isinstance(self.step, TextStep):
-            return {(self.step.kind, self.step.output)}
-        if self.asked:
-            return {column.kind for column in self.step.columns}
+        if isinstance(self.step, TextStep) or self.asked:
+            return {self.step.kind} if isinstance(self.step, TextStep) else {each.kind for each in self.step.columns}
         cells = (cell for result in self.results for column in result.columns.values() for cell in column)
         return {round(cell, 1) if isinstance(cell, float) else cell for cell in cells}
 
@@ -89,7 +86,8 @@ def _try_text(step: TextStep, task: str, sources: Sequence[Source]) -> Trial:
             if not old or old == new or any(word not in told for word in re.findall(r"\w+", new)):
                 raise Rejected(f"The task does not say to replace {old!r} with {new!r}. Use write.")
             if old not in text and all(source.is_whole and source.kind != "table" for source in step.sources):
-                raise Rejected(f"No file has {old!r}.")
+                words = one_of(word for word in re.findall(r"\w{3,}", told) if word in text)
+                raise Rejected(f"No file has {old!r}.", rf"/replace [^\n]*\n\x22{words}(?s:.*)/")
     return trial
 
 
@@ -99,6 +97,12 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
     trial = Trial(step, [source for source in sources if source.name.casefold() in names])
     if not trial.used or any(source.is_url for source in trial.used):
         raise Rejected(f"The query must read one of the tables: {', '.join(source.name for source in sources)}.")
+    if len({query.sql for query in step.queries}) < len(step.queries):
+        raise Rejected("Two outputs get the same rows.", "/label (?s:.*)/")
+    prose = {source.paths for source in sources if source.kind == "files" and not source.is_group}
+    is_plain = step.columns[0].kind == "label" if step.columns else "count" in names
+    if all(source.paths in prose for source in trial.used) and not (is_plain or step.queries[0].action):
+        raise Rejected("A query cannot answer a question about one text.", ON_TEXT)
     tables = {source.name: source.table for source in trial.used}
     if step.columns:
         asked = trial.asked = max(trial.used, key=lambda source: any(map(is_prose, source.table.columns.values())))
@@ -107,14 +111,16 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
     columns = {name.casefold() for table in tables.values() for name in table.columns}
     for name in sorted(names - columns):
         if name.isalpha() and sql.type_by_use(text, name) == "check" and sql.name(name) == name:
-            raise Rejected(f"There is no column {name}.", f"/check (?i:{name}): (?s:.*)/")
+            raise Rejected(f"There is no column {name}.", rf"/check (?i:{name}): [^\n]+\n@PLAN/")
     for query in step.queries:
         trial.results.append(result := _run(query.sql, tables))
         if column := sql.ungrouped_column(query.sql, columns):
             raise Rejected(f"{column} is selected beside a total, so the query needs GROUP BY {column}.")
         is_on_files = query.action in ("copy", "move", "delete") or query.output.endswith("/")
-        if is_on_files and (query.action == "save" or "file" not in result.columns or trial.used[0].kind != "files"):
-            raise Rejected("Only whole files can be copied or moved into a folder, or deleted. Select file.")
+        if is_on_files and (
+            query.action == "save" or list(result.columns) != ["file"] or trial.used[0].kind != "files"
+        ):
+            raise Rejected("Only whole files can be copied or moved into a folder, or deleted. Select only file.")
     if trial.asked and len(step.queries) == 1:
         trial.filter = _exact_filter(text, trial.asked, step.columns)
     trial.doubts += [*_value_doubts(trial, step, text, task), *_ignored(trial, step, text, task)]
@@ -128,10 +134,8 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
 
 def _stand_in(column: Column, query: str, source: Source) -> Any:
     """A value of the column's type, to try the query with."""
-    if not column.name.isidentifier():
-        raise Rejected(f"{column.name} cannot be the name of a column.")
-    if column.name.casefold() in map(str.casefold, source.table.columns):
-        raise Rejected(f"{source.name} has the column {column.name} already. Use it, or choose another name.")
+    if not column.name.isidentifier() or column.name.casefold() in map(str.casefold, source.table.columns):
+        raise Rejected(f"{column.name} cannot be the name of a new column.")
     if column.kind in ("check", "label") and not {
         column.name.casefold(),
         "*" * (column.kind == "label"),
@@ -162,10 +166,6 @@ def _exact_filter(query: str, source: Source, columns: Sequence[Column]) -> str:
 def _value_doubts(trial: Trial, step: Compute, query: str, task: str) -> Iterator[str]:
     columns = {name.casefold(): values for source in trial.used for name, values in source.table.columns.items()}
     labels = {column.name.casefold(): column.options for column in step.columns if column.kind == "label"}
-    dates = re.findall(r"'(\d{4}-\d\d-(\d\d))'", query)
-    if len(dates) == 1 and int(dates[0][1]) not in map(int, re.findall(r"[0-9]{1,9}", task)):
-        trial.constraints.add(_WITHOUT_A_DATE)  # "in April" often becomes "after 1 April"
-        trial.guesses.append(dates[0][0])
     for name, operator, text in sql.comparisons(query):
         values = labels.get(name) or columns.get(name)
         if not values or not text or not all(source.is_whole for source in trial.used):
@@ -173,12 +173,16 @@ def _value_doubts(trial: Trial, step: Compute, query: str, task: str) -> Iterato
         if operator in ("=", "!=", "<>") and not text.isdecimal() and text not in map(str, values):
             trial.constraints |= {_WITH_A_CHECK} if is_prose(values) else set()
             yield f"No row has {sql.literal(text)} as its {name}."
+        is_open_ended = operator[0] in "<>" and len(re.findall(r"'\d{4}-", query)) == 1 and sql.is_date(text)
+        if is_open_ended and int(text[8:10]) not in map(int, re.findall(r"[0-9]{1,9}", task)):
+            trial.constraints.add(rf"~/(?s:.*)(?i:{one_of([name])})\x22? ?[<>](?s:.*)/")  # "in May" as "after 1 May"
+            trial.guesses.append(text)
         words = text.strip("%")
         if (
             operator == "LIKE"
             and is_prose(values)
             and _is_ordinary(words, task)
-            and not _TIME.search(str(values[0])[:30])
+            and not TIME.search(str(values[0])[:30])
         ):
             trial.constraints |= {_WITH_A_CHECK} if len(values) <= _MOST_CHECKS else set()
             yield f"It searches for {words!r}, but a text may say that in other words."

@@ -16,7 +16,7 @@ from openprogram.tools.recording import current_workspace
 
 _LOCALS = """
     re datetime dataclass shutil Path row rows text path paths found result examine fields_of line passages reply
-    original search changes match first attempt failed previous error last
+    original search changes match first attempt failed previous error last parts each at
 """
 
 
@@ -87,18 +87,15 @@ class Draft:
         location = self.location(source)
         if not source.is_group:
             return f"[{location}]"
-        tests, others = [], set(current_workspace().list(source.location)) - set(source.paths)
-        suffixes = sorted({posixpath.splitext(path)[1] for path in source.paths})
-        if "" not in suffixes and (strangers := {path for path in others if not path.endswith(tuple(suffixes))}):
-            tests.append(f"path.endswith({tuple(suffixes)!r})")
-            others -= strangers
-            if skipped := sorted(path for path in strangers if "/." not in f"/{path}" and location == "folder"):
-                self.warnings.append(f"The plan leaves out files that have no text, such as {skipped[0]}")
-        hidden = {path for path in others if "/." in f"/{path}"}
-        tests += ['"/." not in f"/{path}"'] * bool(hidden)
+        suffixes = tuple(sorted({posixpath.splitext(path)[1] for path in source.paths}))
+        others = set(current_workspace().list(source.location)) - set(source.paths)
+        tests = [f"path.endswith({suffixes!r})"] if any(not path.endswith(suffixes) for path in others) else []
+        if location == "folder" and (skipped := sorted(path for path in others if "/." not in path)):
+            self.warnings.append(f"The plan leaves out files that have no text, such as {skipped[0]}")
         written = [path for path in self.outputs if path not in ("", "same") and globs.matches(source.location, path)]
         tests += [f"not path.startswith({self.output(path)})" for path in written]
-        tests += [f"path not in {literal(rest)}"] if (rest := sorted(others - hidden - set(written))) else []
+        rest = sorted(path for path in others if path.endswith(suffixes) and path not in written)
+        tests += [f"path not in {literal(rest)}"] * bool(rest)
         listed = f"list_files({location})"
         return f"[path for path in {listed} if {' and '.join(tests)}]" if tests else listed
 

@@ -11,6 +11,7 @@ from openprogram.embedded.planner.sources import Source
 from openprogram.embedded.similarity import similarities
 
 _NEAR = 0.55
+_KINDS = {"table": "table", "lines": "list", "files": "file"}
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,7 @@ def library() -> tuple[str, list[Example]]:
 
 
 def _kind(source: Source) -> str:
-    if source.kind == "table":
-        return "table"
-    return "folder" if source.is_group else "list" if source.kind == "lines" else "file"
+    return "folder" if source.is_group and source.kind != "table" else _KINDS[source.kind]
 
 
 def _turns(examples: Sequence[Example], shown: str = "") -> list[Message]:

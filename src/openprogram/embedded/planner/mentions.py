@@ -6,6 +6,8 @@ import posixpath
 import re
 from collections.abc import Collection
 
+LITERAL = re.compile(r"""["`“「«].+["`”」»]|\B'.+'\B|\b[A-Z]{4,}\b(?!\.\w)""")  # a quotation, or a mark such as TODO
+
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese put no space around a name
 _URL = re.compile(r"https?://[!-~]+(?<![.,;:!?)'\"`])")
 _QUOTED = re.compile(r"""["'`“‘「]([^"'`“”‘’「」\n]+\.\w+)["'`”’」]""")

@@ -9,7 +9,7 @@ from openprogram.agentic_programming.asking import ask
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.core.text import one_line
 from openprogram.embedded.planner import mentions, steps
-from openprogram.embedded.planner.checks import Trial, try_out
+from openprogram.embedded.planner.checks import ON_TEXT, Trial, try_out
 from openprogram.embedded.planner.examples import Examples
 from openprogram.embedded.planner.packages import call_of_package
 from openprogram.embedded.planner.previews import preview
@@ -24,6 +24,7 @@ from openprogram.planner.plan import CannotPlan, Plan, PlanRequest
 _LONGEST_TASK = 4000
 _MAX_TOKENS = 300
 _SURE = 0.45
+_FEW_LINES = 30
 _LARGER = "Reword or split the task, or choose a larger model with --planner-model"
 
 
@@ -92,6 +93,9 @@ class _Planner:
         first = self._attempt(0)
         if first and not first.needs_second_plan:
             return first, []
+        is_text = all(source.kind != "table" and len(source.table) <= _FEW_LINES for source in self.sources)
+        if not first and is_text and (reading := self._attempt(1, ON_TEXT)):
+            return reading, ["The model found no query, so it reads the text and works the answer out by itself."]
         candidates = [candidate for candidate in (first, self._attempt(1)) if candidate]
         if not candidates:
             raise CannotPlan(f"The embedded model cannot plan this task. {self._rejections[0].rstrip('.')}. {_LARGER}")
@@ -99,28 +103,25 @@ class _Planner:
         rivals = [other.reply for other in others if not other.trial.doubts and not other.trial.agrees_with(best.trial)]
         return best, best.trial.doubts + [f"A second plan disagrees: {one_line(reply, 300)}." for reply in rivals]
 
-    def _attempt(self, number: int) -> Candidate | None:
+    def _attempt(self, number: int, constraint: str = "/(?s:.*)/") -> Candidate | None:
         """One plan, which the model may correct once."""
         messages = [*self._examples.opening(), *self._examples.nearest(number), self._question]
         try:
-            candidate = self._ask(messages)
+            candidate = self._ask(messages, constraint)
         except Rejected as rejection:
-            return self._correct(messages, rejection)
+            complaint = Message("user", f"{rejection}\nCorrect the plan for: {self._task}")
+            with suppress(Rejected):
+                if rejection.constraint:
+                    return self._ask(messages, rejection.constraint.replace("@PLAN", steps.one_of([self._reply])))
+                return self._ask([*messages, Message("assistant", self._reply), complaint], constraint)
+            return None
         constraint = " & ".join(sorted(candidate.trial.constraints))
         if constraint:  # told of such a mistake, the model only makes it again
             with suppress(Rejected):
                 return min(self._ask(messages, constraint), candidate, key=lambda each: each.faults)
         return candidate
 
-    def _correct(self, messages: Sequence[Message], rejection: Rejected) -> Candidate | None:
-        complaint = Message("user", f"{rejection}\nCorrect the plan for: {self._task}")
-        with suppress(Rejected):
-            if rejection.constraint:
-                return self._ask(messages, rejection.constraint)
-            return self._ask([*messages, Message("assistant", self._reply), complaint])
-        return None
-
-    def _ask(self, messages: Sequence[Message], constraint: str = "/(?s:.*)/") -> Candidate:
+    def _ask(self, messages: Sequence[Message], constraint: str) -> Candidate:
         grammar = f"%llguidance {{}}\nstart: PLAN\nPLAN: /{self._form}/ & {constraint}"
         fixed = len(self._examples.opening())
         request = ModelRequest(

@@ -53,7 +53,7 @@ def write_queries(step: Compute, trial: Trial) -> Draft:
     reports = []
     for query, result in zip(step.queries, trial.results, strict=True):
         draft.add(f"rows = {call(query.sql, tables)}")
-        report = _deliver(draft, query, list(result.columns), step.columns)
+        report = _deliver(draft, query, list(result.columns))
         if len(step.queries) > 1:
             reports.append(draft.variable("report"))
         draft.add(f"{reports[-1]} = {report}" if reports else f"return {report}")
@@ -70,9 +70,8 @@ def _rows(draft: Draft, source: Source, names: set[str]) -> str:
     if source.kind == "table":
         if source.is_group:
             return f'[{{"file": path}} | row for path in {draft.paths(source)} for row in read_table(path)]'
-        return (
-            f"read_table({location}{''.join(f', {name}={literal(value)}' for name, value in source.options.items())})"
-        )
+        options = "".join(f", {name}={literal(value)}" for name, value in source.options.items())
+        return f"read_table({location}{options})"
     row = '{"line": line}'
     if any(re.fullmatch(r"word\d+", name) for name in names):
         draft.define(inspect.getsource(fields_of))
@@ -133,7 +132,7 @@ def _questions(draft: Draft, columns: Sequence[Column], label: str) -> list[str]
     return [*lines, *(f"row[{literal(name)}] = {cell}" for name, cell in cells.items()), "return row"]
 
 
-def _deliver(draft: Draft, query: Query, selected: list[str], columns: Sequence[Column]) -> str:
+def _deliver(draft: Draft, query: Query, selected: list[str]) -> str:
     """Do with `rows` what the query's action says, and give an expression for the run's result."""
     first = f"row[{literal(selected[0])}]"
     if not query.action:
@@ -154,12 +153,9 @@ def _deliver(draft: Draft, query: Query, selected: list[str], columns: Sequence[
         draft.add("for row in rows:", '    Path(row["file"]).unlink(missing_ok=True)')
     else:
         draft.imports.add("import shutil")
-        labels = [
-            f"row[{literal(column.name)}]" for column in columns if column.kind == "label" and column.name in selected
-        ]
         draft.add(
             "for row in rows:",
-            f'    path = Path({", ".join([draft.output(query.output), *labels[:1]])}, Path(row["file"]).name)',
+            f'    path = Path({draft.output(query.output)}, Path(row["file"]).name)',
             "    path.parent.mkdir(parents=True, exist_ok=True)",
             '    if Path(row["file"]).exists():',
             '        if path.exists() and path.read_bytes() != Path(row["file"]).read_bytes():',

@@ -20,6 +20,7 @@ from openprogram.tools.tables.profiles import SUFFIXES, profiles
 from openprogram.tools.tables.table import Table
 
 NAMED, HINTED, UNNAMED = 2, 1, 0
+TIME = re.compile(r"\d\d[:-]\d\d")  # starts a line of a log
 
 _MARKUP = (".eml", ".html", ".htm", ".rtf")
 _NO_TEXT = ("image/", "audio/", "video/", "font/", "application/zip", "application/x-tar", "application/octet")
@@ -75,7 +76,7 @@ def find_sources(task: str, files: list[str], *, may_overwrite: bool, piped: boo
     sources: list[Source] = []
     for place in places[: max(len(named), _MOST_SOURCES)]:
         try:
-            for source in _read(place):
+            for source in _read(place, task):
                 sources.append(replace(source, name=sql.table_name(source.name, [other.name for other in sources])))
         except (ToolError, OSError) as error:
             if place is places[0] or place.mention == NAMED:
@@ -166,7 +167,7 @@ def _is_table(place: Source) -> bool:
     return all(map(_has_table_name, place.paths))
 
 
-def _read(place: Source) -> list[Source]:
+def _read(place: Source, task: str) -> list[Source]:
     stem = posixpath.splitext(posixpath.basename(place.location.rstrip("/")))[0]
     is_plain = globs.is_plain(stem) or not place.is_group
     place = replace(place, name="input" if stem == "-" else "page" if place.is_url else stem if is_plain else "files")
@@ -191,6 +192,7 @@ def _read(place: Source) -> list[Source]:
         return [by_line]
     by_file = replace(place, table=Table({"file": list(texts), "text": list(texts.values())}))
     has_lines = len(lines) >= 2 * len(texts) and not place.has_markup and most == _MOST_READ
+    has_lines &= place.is_group or bool(mentions.LITERAL.search(task))  # else the model counts lines for any question
     return [by_file, replace(by_line, name=f"{place.name}_lines")] if has_lines else [by_file]
 
 
@@ -231,4 +233,5 @@ def _is_delimited(lines: list[str]) -> bool:
 def _is_list(text: str) -> bool:
     """A list or a log has an entry on each line. Prose and code have blank lines between their parts."""
     lines = text.strip().splitlines()
-    return len(lines) > 2 and sum(not line.strip() for line in lines) <= len(lines) // 20
+    is_short = 2 * sum(len(line.encode()) <= 120 or bool(TIME.search(line[:60])) for line in lines) > len(lines)
+    return len(lines) > 2 and is_short and sum(not line.strip() for line in lines) <= len(lines) // 20

@@ -52,11 +52,12 @@ def renamed(query: str, old: str, new: str) -> str:
     return _TOKEN.sub(lambda token: new if token[0] in (old, f'"{old}"') else token[0], query)
 
 
-def without_searches(query: str, check: str) -> str:
-    """The query with a check's name in place of each LIKE."""
-    return re.sub(
-        r"""(?:\w+\.)?(?:\w+|"[^"]+") (NOT )?LIKE (?:'[^']*')+""", lambda found: f"{found[1] or ''}{check}", query
-    )
+def with_check(query: str, check: str, columns: set[str]) -> str:
+    """The query with a check's name in place of each LIKE, and of any unknown column that it uses as a check."""
+    for unknown in sorted(names_in(query) - columns):
+        query = renamed(query, unknown, check) if type_by_use(query, unknown) == "check" else query
+    search = r"""(?:\w+\.)?(?:\w+|"[^"]+") (NOT )?LIKE (?:'[^']*')+"""
+    return re.sub(search, lambda found: f"{found[1] or ''}{check}", query)
 
 
 def type_by_use(query: str, column: str) -> str | None:

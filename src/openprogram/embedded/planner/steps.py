@@ -18,7 +18,7 @@ _STRING = r'"(?:[^"\\\n]|\\["\\nt])*"'
 class Rejected(Exception):
     """The plan cannot run. The message is for the model, and for the user if no later plan is better.
 
-    A `constraint` is a term of llguidance's grammar that rules the mistake out.
+    A `constraint` is a term of llguidance's grammar that rules the mistake out. In it, @PLAN stands for this plan.
     """
 
     def __init__(self, message: str, constraint: str = "") -> None:
@@ -77,23 +77,25 @@ def grammar(sources: Sequence[Source], outputs: Sequence[str], grants: Grants, *
     """A regular expression for the plans that use only these sources and outputs."""
     has_agent = "shell" in grants or bool(grants.values("mcp"))
     may_delete = "write" in grants and any(source.is_group for source in sources)
-    names = _one_of(source.name for source in sources if not _is_view(source, sources))
+    names = one_of(source.name for source in sources if not _is_view(source, sources))
     some = f"{names}(?:, {names}){{0,4}}"
     folders = [path for path in outputs if path.endswith("/")]
     optional = "" if must_save else "?"
-    save = rf"(?:\nsave {_one_of(outputs)}){optional}" if outputs else ""
-    save_each = rf"(?:\nsave {_one_of([*outputs, 'same'])}){optional}"
-    actions = ["delete"] * may_delete + [f"save {_one_of(outputs)}"] * bool(outputs)
-    actions += [f"(?:copy|move) {_one_of(folders)}"] * bool(folders)
+    save = rf"(?:\nsave {one_of(outputs)}){optional}" if outputs else ""
+    save_each = rf"(?:\nsave {one_of([*outputs, 'same'])}){optional}"
+    actions = ["delete"] * may_delete + [f"save {one_of(outputs)}"] * bool(outputs)
+    actions += [f"(?:copy|move) {one_of(folders)}"] * bool(folders)
     action = rf"\n(?:{'|'.join(actions)})"
     more = rf"(?:\nSELECT {_TEXT}{action}){{0,3}}" if len(outputs) > 1 else ""
     ending = f"(?:{action}{more}){optional}" if actions else ""
     column = rf"(?:check|label|number|date|string) {_NAME}: {_TEXT}\n"
     limit = r"(?:\nlimit [0-9]+ (?:words|sentences|lines|characters))?"
     plans = [rf"write nothing: {_TEXT}{limit}{save}", *["agent"] * has_agent]
+    is_prose = not outputs and all(source.kind == "files" and not source.is_group for source in sources)
+    compute = f"(?:{column}){{0,8}}SELECT {_TEXT}{ending}"
     if sources:
         plans += [
-            rf"(?:{column}){{0,8}}SELECT {_TEXT}{ending}",
+            rf"label {_NAME}: {_TEXT}\nSELECT {_NAME} FROM {names}" if is_prose else compute,
             rf"answer {some}: [^\n ]+(?: [^\n ]+){{0,7}}{save}",
             rf"write {some}: {_TEXT}{limit}{save_each}",
             rf"replace {some}:(?:\n{_STRING} => {_STRING}){{1,8}}{save_each}",
@@ -107,7 +109,7 @@ def parse(reply: str, sources: Sequence[Source]) -> Step:
     """The step of a reply that fits the grammar."""
     lines = reply.removesuffix("\n").split("\n")
     if any(line.startswith("SELECT ") for line in lines):
-        return _compute(lines)
+        return _compute(lines, {name.casefold() for source in sources for name in source.table.columns})
     head, _, text = lines[0].partition(":")
     kind, _, names = head.partition(" ")
     by_name = {source.name: source for source in sources}
@@ -123,7 +125,7 @@ def parse(reply: str, sources: Sequence[Source]) -> Step:
     )
 
 
-def _compute(lines: list[str]) -> Compute:
+def _compute(lines: list[str], known: set[str]) -> Compute:
     """The model often gives a column the wrong type, so the query's use of it has the last word."""
     columns: dict[str, Column] = {}
     queries: list[Query] = []
@@ -142,7 +144,7 @@ def _compute(lines: list[str]) -> Compute:
             name = f"the_{name}"
             queries = [replace(query, sql=sql.renamed(query.sql, column.name, name)) for query in queries]
         if column.kind == "check" and not any(name.casefold() in sql.names_in(query.sql) for query in queries):
-            queries = [replace(query, sql=sql.without_searches(query.sql, name)) for query in queries]
+            queries = [replace(query, sql=sql.with_check(query.sql, name, known | set(columns))) for query in queries]
         text = "\n".join(query.sql for query in queries)
         kind = "label" if "|" in column.question else sql.type_by_use(text, name) or column.kind
         columns[column.name] = Column(kind, name, column.question)
@@ -156,7 +158,7 @@ def _is_view(source: Source, sources: Sequence[Source]) -> bool:
     return next(other for other in sources if other.paths == source.paths) is not source
 
 
-def _one_of(texts: Iterable[str]) -> str:
+def one_of(texts: Iterable[str]) -> str:
     """A regular expression for exactly these texts, which Python and llguidance read alike."""
     escaped = (re.sub(r"[\x00-/:-@\[-`{-\x7f]", lambda found: f"\\x{ord(found[0]):02x}", text) for text in texts)
     return f"(?:{'|'.join(escaped)})"

@@ -12,7 +12,7 @@ from openprogram.embedded.planner.sources import NAMED, Source
 from openprogram.embedded.planner.steps import TextStep
 
 _READ_WHOLE = 3000  # bytes: a question about more than this goes through find_passages
-_ANSWER = "Answer from the text, briefly, with only what is asked for. If the text does not say, say so."
+_ANSWER = "Answer from the text, briefly, with only what is asked for. If it does not say, reply UNKNOWN."
 _WRITE = "Reply with only the new text, and no remarks."
 _WHOLE = r"(?:\b|(?!\w))(?:{search})(?:\b|(?<!\w))"
 _CODE_IN = r'''
@@ -72,22 +72,27 @@ def _joined(draft: Draft, sources: Sequence[Source]) -> str:
 
 
 def _answer(draft: Draft, step: TextStep, task: str) -> None:
-    sample = "".join(texts_of(step.sources))
+    """If the best passages do not hold the answer, the next ones are read. If none does, the run warns."""
+    sample, question = "".join(texts_of(step.sources)), draft.parameter("question", task)
     size = len(sample.encode(errors="replace"))
     if size <= _READ_WHOLE and all(source.is_whole for source in step.sources):
-        draft.add(f"text = {_joined(draft, step.sources)}")
+        draft.add(f"parts = [{_joined(draft, step.sources)}]")
     else:
-        places = [draft.location(source) for source in step.sources if not source.is_url]
-        words = f'{draft.parameter("question", task)} + " " + {draft.parameter("search_words", step.text)}'
-        limit = 2 if len(places) > 1 or size > 2 * len(sample) else 3  # a Chinese passage has three times the tokens
+        places = ",".join(f"{{{draft.location(source)}}}" for source in step.sources if not source.is_url)
+        pattern = f'f"{{{{{places}}}}}"' if "," in places else places[1:-1]
+        count = 2 if size > 2 * len(sample) else 3  # a Chinese passage has three times the tokens
         draft.add(
-            f"passages = {' + '.join(f'find_passages({words}, {place}, limit={limit})' for place in places)}",
-            "if not passages:",
-            '    raise LookupError("No passage shares a word with the question")',
-            r'text = "\n\n".join(f"{found.path}, page {found.page}:\n{found.text}" for found in reversed(passages))',
+            f'found = find_passages({question} + " " + {draft.parameter("words", step.text)}, {pattern}, limit=9)',
+            r'passages = [f"{each.path}, page {each.page}:\n{each.text}" for each in found] or ["(No text)"]',
+            rf'parts = ["\n\n".join(passages[at : at + {count}][::-1]) for at in range(0, len(passages), {count})]',
         )
-    question = draft.parameter("question", task)
-    draft.add(rf'result = llm(f"{{text}}\n\n{{{question}}}", system={literal(_ANSWER)}).strip()')
+    draft.function(
+        "attempt(previous)",
+        "text = parts[previous.number if previous else 0]",
+        rf'return llm(f"{{text}}\n\n{{{question}}}", system={literal(_ANSWER)}).strip()',
+    )
+    check = 'lambda reply: ("UNKNOWN" not in reply.upper(), "The model found no answer in the text.")'
+    draft.add(f"result = repeat_until(attempt, {check}, len(parts))")
     _deliver(draft, step.output)
 
 
@@ -153,14 +158,8 @@ def _target(draft: Draft, step: TextStep) -> str:
         return output
     draft.imports.add("from pathlib import Path")
     is_folder = len(step.sources) == 1 and source.is_group and globs.is_plain(source.location)
-    inside = (
-        f"Path(path).relative_to({draft.location(source)})"
-        if is_folder
-        else "path"
-        if source.is_group
-        else "Path(path).name"
-    )
-    return f"Path({output}, {inside})"
+    inside = f"Path(path).relative_to({draft.location(source)})" if is_folder else "Path(path).name"
+    return f"Path({output}, {'path' if source.is_group and not is_folder else inside})"
 
 
 def _fix(draft: Draft, step: TextStep, guides: Sequence[Source]) -> None:
@@ -201,8 +200,6 @@ def _fix(draft: Draft, step: TextStep, guides: Sequence[Source]) -> None:
 
 
 def _deliver(draft: Draft, path: str) -> None:
-    if not path:
-        draft.add("return result")
-        return
-    output = draft.output(path)
-    draft.add(rf'write_file({output}, result.strip("\n") + "\n")', f'return f"Wrote {{{output}}}"')
+    if output := path and draft.output(path):
+        draft.add(rf'write_file({output}, result.strip("\n") + "\n")')
+    draft.add(f'return f"Wrote {{{output}}}"' if output else "return result")

@@ -97,6 +97,7 @@ def do(workspace, monkeypatch):
             ["Ivy"],
         ),
         ("Count cats", PETS, CATS + "SELECT COUNT(*) FROM pets WHERE feline", 2),
+        ("Top loss in 24_a.csv", {"24_a.csv": "k,Net $ loss\na,1\nb,2\n"}, "SELECT MAX(Net $ loss) FROM 24_a.csv", 2),
         ("Count each", PETS, "label kind: cat | dog\nSELECT COUNT(*) FROM pets GROUP BY kind", [2, 1]),
         ("Their orders", PETS, "string order: the order\nSELECT order FROM pets ORDER BY file", ["cat", "dog", "cat"]),
         ("Who is in b.txt?", PETS, "answer b: who", "Rex"),
@@ -300,6 +301,11 @@ def test_next_passages_are_read_if_the_best_hold_no_answer_and_the_run_warns_if_
     files, left = dict.fromkeys(["a.txt", "b.txt"], "The dog barks.\n\n" * 2000), iter(replies)
     assert do("Name the dog in a.txt or b.txt", files, "answer a, b: dog", work=lambda _: next(left)) == replies[-1]
     assert any(event.type == "warning" for event in do.events) == (replies[-1] == "UNKNOWN")
+
+
+def test_question_never_overwrites_the_file_that_it_is_about(do, workspace):
+    assert do("Who is in b.txt?", PETS, "write b: Name it.\nsave same", "answer b: who", allow=WRITE) == "Rex"
+    assert (workspace / "pets/b.txt").read_text() == PETS["pets/b.txt"]
 
 
 def test_length_is_measured_and_tried_again(do):

@@ -70,8 +70,9 @@ def texts_of(sources: Sequence[Source]) -> list[str]:
 
 def _try_text(step: TextStep, task: str, sources: Sequence[Source]) -> Trial:
     paths = [path for source in step.sources for path in source.paths]
-    if step.output == "same" and any(has_document_name(path) or path == "-" or "://" in path for path in paths):
-        raise Rejected("Only text files can be changed in place.")
+    is_editable = not any(has_document_name(path) or path == "-" or "://" in path for path in paths)
+    if step.output == "same" and (not is_editable or (step.kind == "write" and task.endswith(("?", "？")))):
+        raise Rejected("These files must not be changed in place.", "/(?:answer|write) [^\\n]+/")
     if step.kind == "fix" and step.text.strip("`") not in task:
         raise Rejected(f"The task does not give the command {step.text}.")
     trial = Trial(step, step.sources)

@@ -1,6 +1,7 @@
 """What the Planner needs to know of a query's text. SQLite itself says whether the query is valid."""
 
 import keyword
+import posixpath
 import re
 import sqlite3
 from collections.abc import Callable, Collection, Iterator
@@ -46,6 +47,15 @@ def comparisons(query: str) -> Iterator[tuple[str, str, str]]:
     for column, operator, value in zip(tokens, tokens[1:], tokens[2:], strict=False):
         if operator.upper() in _COMPARISONS - {"AND", "LIMIT"} and (value[0] == "'" or value.isdecimal()):
             yield _unquoted(column).casefold(), operator.upper(), _unquoted(value)
+
+
+def with_real_names(query: str, table: str, file: str, columns: Collection[str]) -> str:
+    """The query with the table's name where it has the file's, and with quotes around the columns that need them."""
+    stem, suffix = map(re.escape, posixpath.splitext(posixpath.basename(file)))
+    query = re.sub(rf"""\b(FROM|JOIN) ["'`]?{stem}(?:{suffix})?["'`]?(?![\w.])""", rf"\1 {table}", query)
+    odd = "|".join(re.escape(text) for text in sorted(columns, key=len, reverse=True) if re.search(r"\W", text))
+    search = rf"""'[^']*'|"[^"]*"|`[^`]*`|(?<!\w)({odd or "$^"})(?!\w)"""
+    return re.sub(search, lambda found: name(found[1]) if found[1] else found[0], query)
 
 
 def renamed(query: str, old: str, new: str) -> str:

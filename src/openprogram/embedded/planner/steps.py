@@ -90,6 +90,7 @@ def grammar(sources: Sequence[Source], outputs: Sequence[str], grants: Grants, *
     ending = f"(?:{action}{more}){optional}" if actions else ""
     column = rf"(?:check|label|number|date|string) {_NAME}: {_TEXT}\n"
     limit = r"(?:\nlimit [0-9]+ (?:words|sentences|lines|characters))?"
+    save_written = save_each if "write" in grants else save
     plans = [rf"write nothing: {_TEXT}{limit}{save}", *["agent"] * has_agent]
     is_prose = not outputs and all(source.kind == "files" and not source.is_group for source in sources)
     compute = f"(?:{column}){{0,8}}SELECT {_TEXT}{ending}"
@@ -97,7 +98,7 @@ def grammar(sources: Sequence[Source], outputs: Sequence[str], grants: Grants, *
         plans += [
             rf"label {_NAME}: {_TEXT}\nSELECT {_NAME} FROM {names}" if is_prose else compute,
             rf"answer {some}: [^\n ]+(?: [^\n ]+){{0,7}}{save}",
-            rf"write {some}: {_TEXT}{limit}{save_each}",
+            rf"write {some}: {_TEXT}{limit}{save_written}",
             rf"replace {some}:(?:\n{_STRING} => {_STRING}){{1,8}}{save_each}",
             rf"if {names}: {_TEXT}\n{_STRING} else {_STRING}{save}",
             rf"fix {names}: {_TEXT}",
@@ -109,15 +110,18 @@ def parse(reply: str, sources: Sequence[Source]) -> Step:
     """The step of a reply that fits the grammar."""
     lines = reply.removesuffix("\n").split("\n")
     if any(line.startswith("SELECT ") for line in lines):
+        for source in sources if len({source.paths for source in sources}) == len(sources) else sources[:1]:
+            names = source.name, source.location, source.table.columns
+            lines = [sql.with_real_names(line, *names) if line.startswith("SELECT ") else line for line in lines]
         return _compute(lines, {name.casefold() for source in sources for name in source.table.columns})
     head, _, text = lines[0].partition(":")
-    kind, _, names = head.partition(" ")
+    kind, _, listed = head.partition(" ")
     by_name = {source.name: source for source in sources}
     rest = dict(line.split(" ", 1) for line in lines[1:] if line[0] != '"')
     quoted = [[json.loads(string, strict=False) for string in re.findall(_STRING, line)] for line in lines[1:]]
     return TextStep(
         kind,
-        tuple(by_name[name] for name in dict.fromkeys(names.split(", ")) if name in by_name),
+        tuple(by_name[name] for name in dict.fromkeys(listed.split(", ")) if name in by_name),
         text.strip(),
         tuple((strings[0], strings[1]) for strings in quoted if len(strings) == 2),
         rest.get("limit", ""),

@@ -119,6 +119,8 @@ def _write(draft: Draft, step: TextStep) -> None:
         draft.add(*([f"text = {_joined(draft, step.sources)}"] if step.sources else []), *lines)
         _deliver(draft, step.output)
         return
+    if step.output == "same":
+        draft.warnings.append("The model rewrites the files in place. Check them, and use undo if need be")
     if any(path.endswith(".py") for path in written):
         lines += ['if path.endswith(".py"):', '    compile(result, path, "exec")  # broken code is not written']
     draft.function("examine(path)", "text = read_file(path)", *lines, r'return result.strip("\n") + "\n"')

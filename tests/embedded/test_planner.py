@@ -329,7 +329,7 @@ def test_fix_is_kept_only_if_the_command_passes(do, workspace, repair):
         with pytest.raises(RuntimeError, match="still fails"):
             fix()
     assert (workspace / "a.py").read_text() == ("x = 2\n" if repair == "x = 2" else "x = 1\n")
-    assert do.plan.permissions == ("write", "shell")
+    assert do.plan.permissions == ("shell", "write")
 
 
 @pytest.mark.parametrize(

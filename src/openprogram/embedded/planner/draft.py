@@ -26,7 +26,7 @@ class Draft:
 
     outputs: Sequence[str] = ()
     summary: str = ""
-    permissions: list[str] = field(default_factory=list)
+    permissions: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
     imports: set[str] = field(default_factory=set)
     _parameters: dict[str, object] = field(default_factory=dict)
@@ -55,14 +55,11 @@ class Draft:
         return name
 
     def output(self, path: str) -> str:
-        self.needs("write")
+        self.permissions.add("write")
         return self.parameter("output", path)
 
-    def needs(self, permission: str) -> None:
-        if permission not in self.permissions:
-            self.permissions.append(permission)
-
-    def define(self, code: str) -> None:
+    def define(self, code: str, *imports: str) -> None:
+        self.imports.update(imports)
         if (code := textwrap.dedent(code).strip()) not in self._definitions:
             self._definitions.append(code)
 
@@ -76,11 +73,8 @@ class Draft:
 
     def location(self, source: Source) -> str:
         """The parameter that holds the source's file, folder, glob or URL."""
-        if source.is_url:
-            return self.parameter("url", source.location)
-        if not source.is_group:
-            return self.parameter("file", source.location)
-        return self.parameter("folder" if globs.is_plain(source.location) else "pattern", source.location)
+        wish = "file" if not source.is_group else "folder" if globs.is_plain(source.location) else "pattern"
+        return self.parameter("url" if source.is_url else wish, source.location)
 
     def paths(self, source: Source) -> str:
         """An expression for the source's files. It leaves out those with no text, and the draft's own output."""

@@ -66,7 +66,7 @@ def plan(request: PlanRequest) -> Plan:
     )
     if warnings:
         warnings = [f"The plan may be wrong. {' '.join(warnings)} Read it, or plan again with --planner-model"]
-    return Plan(draft.code(), tuple(draft.permissions), draft.summary, (*warnings, *draft.warnings), final=True)
+    return Plan(draft.code(), tuple(sorted(draft.permissions)), draft.summary, (*warnings, *draft.warnings), final=True)
 
 
 class _Planner:

@@ -64,9 +64,8 @@ def _line(source: Source, sources: Sequence[Source], task: str, look: bool) -> s
 def _is_guide(source: Source, sources: Sequence[Source]) -> bool:
     """Whether it may say how to change the other sources, so that the model must see all of it."""
     others = [other for other in sources if other.paths != source.paths]
-    return bool(others) and (
-        source.location.endswith(".md") or any(other.is_group and other.mention for other in others)
-    )
+    names_a_folder = any(other.is_group and other.mention for other in others)
+    return names_a_folder or (bool(others) and source.location.endswith(".md"))
 
 
 def _column(name: str, values: Sequence[Any], task: str, is_table: bool) -> str:

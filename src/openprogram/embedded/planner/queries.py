@@ -118,11 +118,10 @@ def _questions(draft: Draft, columns: Sequence[Column], label: str) -> list[str]
         else:
             cells[column.name] = f"found.{column.name}"
     if read := [column for column in columns if column.kind in _TYPES]:
-        draft.imports.add("from dataclasses import dataclass")
         if any(column.kind == "date" for column in read):
             draft.imports.add("import datetime")
         members = (f"    {column.name}: {_TYPES[column.kind]} | None" for column in read)
-        draft.define("\n".join(["@dataclass", "class Facts:", *members]))
+        draft.define("\n".join(["@dataclass", "class Facts:", *members]), "from dataclasses import dataclass")
         wanted = "; ".join(f"{column.name} ({column.question})" for column in read)
         found = f"llm(text + {literal(f'{chr(10) * 2}From this text, give: {wanted}')}, output=Facts)"
         if needed := [f"found.{column.name} is not None" for column in read if column.kind != "string"]:
@@ -147,7 +146,7 @@ def _deliver(draft: Draft, query: Query, selected: list[str]) -> str:
             line = f"str({first})" if len(selected) == 1 else '": ".join(map(str, row.values()))'
             draft.add(rf'write_file({output}, "".join({line} + "\n" for row in rows))')
         return f'f"Wrote {{len(rows)}} rows to {{{output}}}"'
-    draft.needs("write")
+    draft.permissions.add("write")
     draft.imports.add("from pathlib import Path")
     if query.action == "delete":
         draft.add("for row in rows:", '    Path(row["file"]).unlink(missing_ok=True)')

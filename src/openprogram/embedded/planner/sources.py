@@ -52,6 +52,10 @@ class Source:
         return self.paths != (self.location,)
 
     @property
+    def is_table(self) -> bool:
+        return all(path.lower().endswith(SUFFIXES) for path in self.paths)
+
+    @property
     def is_url(self) -> bool:
         return "://" in self.location
 
@@ -64,11 +68,11 @@ class Source:
 def find_sources(task: str, files: list[str], *, may_overwrite: bool, piped: bool) -> list[Source]:
     """The likeliest first. With `may_overwrite`, a file that the task names may be its output, and not its input."""
     places = [*_outside(task, files, piped), *_in_workspace(task, [path for path in files if has_text(path)])]
-    places.sort(key=lambda place: (-place.mention, not _is_table(place)))
+    places.sort(key=lambda place: (-place.mention, not place.is_table))
     named = [place for place in places if place.mention == NAMED]
     if named and not (may_overwrite and len(places) <= _MOST_SOURCES):
-        may_join = len(places) <= 3 and any(map(_is_table, named))
-        places = [place for place in places if place.mention or (may_join and _is_table(place))]
+        may_join = len(places) <= 3 and any(place.is_table for place in named)
+        places = [place for place in places if place.mention or (may_join and place.is_table)]
     if len(places) > _MOST_SOURCES > len(named):
         labels = {place.location: re.sub(r"[\W_]+", " ", place.location) for place in places[:_MOST_COMPARED]}
         scores = similarities(task, labels.values(), "planner")
@@ -126,10 +130,11 @@ def _in_workspace(task: str, files: list[str]) -> Iterator[Source]:
             folders["/".join(parts[:depth])].append(path)
     hinted = {folder: level for folder in folders if (level := _mention(folder, task, is_folder=True))}
     hinted |= {path: level for path in files if (level := _mention(path, task, is_folder=False))}
-    loose = [path for path in files if "/" not in path and hinted.get(path) != NAMED and not _has_table_name(path)]
+    tables = {path for path in files if path.lower().endswith(SUFFIXES)}
+    loose = [path for path in files if "/" not in path and hinted.get(path) != NAMED and path not in tables]
     for path in files:
         is_only = len(folders.get(path.partition("/")[0], ())) == 1
-        is_alone = _has_table_name(path) or (path in loose and len(loose) <= 2) or is_only
+        is_alone = path in tables or (path in loose and len(loose) <= 2) or is_only
         is_in_named_folder = any(path.startswith(f"{folder}/") for folder in hinted)
         if hinted.get(path) == NAMED or ((path in hinted or is_alone) and not is_in_named_folder):
             yield Source(path, (path,), hinted.get(path, UNNAMED))
@@ -141,7 +146,7 @@ def _in_workspace(task: str, files: list[str]) -> Iterator[Source]:
     named = [path for path in files if hinted.get(path) == NAMED]
     if len(named) > 2 and len({posixpath.splitext(path)[1] for path in named}) == 1:
         yield Source("{" + ",".join(named) + "}", tuple(named), NAMED)
-    texts = [path for path in files if path not in named and not _has_table_name(path)]
+    texts = [path for path in files if path not in named and path not in tables]
     if len(loose) > 1 and loose == texts:
         yield Source("*", tuple(loose), UNNAMED)
     elif len({path.rpartition("/")[0].partition("/")[0] for path in texts}) > 1 and not hinted.keys() & folders:
@@ -159,21 +164,13 @@ def _mention(path: str, task: str, *, is_folder: bool) -> int:
     return HINTED * (len(stem.encode()) > 3 and mentions.is_in(stem.replace("_", " "), task))
 
 
-def _has_table_name(path: str) -> bool:
-    return path.lower().endswith(SUFFIXES)
-
-
-def _is_table(place: Source) -> bool:
-    return all(map(_has_table_name, place.paths))
-
-
 def _read(place: Source, task: str) -> list[Source]:
     stem = posixpath.splitext(posixpath.basename(place.location.rstrip("/")))[0]
     is_plain = globs.is_plain(stem) or not place.is_group
     place = replace(place, name="input" if stem == "-" else "page" if place.is_url else stem if is_plain else "files")
     if place.is_url:
         return [place]
-    if _is_table(place):
+    if place.is_table:
         try:
             if tables := _as_tables(place):
                 return tables

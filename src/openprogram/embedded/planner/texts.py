@@ -51,7 +51,7 @@ def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Dra
             _fix(draft, step, guides)
         case _:
             draft.summary = f'Have the model follow "{step.text.rstrip(".")}"{where and f" on {where}"}'
-            _write(draft, step)
+            _write(draft, step, task)
     draft.summary += f", and save to {step.output}." if step.output not in ("", "same") else "."
     return draft
 
@@ -61,7 +61,7 @@ def _joined(draft: Draft, sources: Sequence[Source]) -> str:
     parts = []
     for source in sources:
         if source.is_url:
-            draft.needs(f"http={urlsplit(source.location).hostname}")
+            draft.permissions.add(f"http={urlsplit(source.location).hostname}")
             parts.append(f"fetch_url({draft.location(source)})")
         elif source.is_group:
             parts.append(rf'"\n\n".join(path + ":\n" + {reader(source, "path")} for path in {draft.paths(source)})')
@@ -96,11 +96,11 @@ def _answer(draft: Draft, step: TextStep, task: str) -> None:
     _deliver(draft, step.output)
 
 
-def _write(draft: Draft, step: TextStep) -> None:
+def _write(draft: Draft, step: TextStep, task: str) -> None:
     instruction = draft.parameter("instruction", step.text)
     prompt = rf'f"{{text}}\n\n{{{instruction}}}"' if step.sources else instruction
     lines = [f"result = llm({prompt}, system={literal(_WRITE)})"]
-    if step.limit:
+    if step.limit.partition(" ")[0] in re.findall(r"[0-9]+", task):  # the model invents limits
         limit = draft.parameter("limit", f"At most {step.limit}")
         lines = [
             "result = validate_and_retry(",
@@ -112,8 +112,7 @@ def _write(draft: Draft, step: TextStep) -> None:
     is_each = step.output == "same" or step.output.endswith("/")
     written = [path for source in step.sources for path in source.paths] if is_each else [step.output]
     if any(posixpath.splitext(path)[1] not in ("", ".md", ".txt", ".pdf", ".docx") for path in written):
-        draft.imports.add("import re")
-        draft.define(_CODE_IN)
+        draft.define(_CODE_IN, "import re")
         lines.append("result = code_in(result)")
     if not (is_each and step.sources):
         draft.add(*([f"text = {_joined(draft, step.sources)}"] if step.sources else []), *lines)
@@ -125,9 +124,8 @@ def _write(draft: Draft, step: TextStep) -> None:
         lines += ['if path.endswith(".py"):', '    compile(result, path, "exec")  # broken code is not written']
     draft.function("examine(path)", "text = read_file(path)", *lines, r'return result.strip("\n") + "\n"')
     draft.add(f"paths = {' + '.join(map(draft.paths, step.sources))}")
-    draft.add(
-        "for path, result in zip(paths, for_each(paths, examine)):", f"    write_file({_target(draft, step)}, result)"
-    )
+    draft.add("for path, result in zip(paths, for_each(paths, examine)):")
+    draft.add(f"    write_file({_target(draft, step)}, result)")
     draft.add('return f"Wrote {len(paths)} files"')
 
 
@@ -153,7 +151,7 @@ def _replace(draft: Draft, step: TextStep) -> None:
 def _target(draft: Draft, step: TextStep) -> str:
     """An expression for where the new text of the file `path` goes."""
     if step.output == "same":
-        draft.needs("write")
+        draft.permissions.add("write")
         return "path"
     output, source = draft.output(step.output), step.sources[0]
     if not step.output.endswith("/"):
@@ -165,20 +163,13 @@ def _target(draft: Draft, step: TextStep) -> str:
 
 
 def _fix(draft: Draft, step: TextStep, guides: Sequence[Source]) -> None:
-    draft.needs("write")
-    draft.needs("shell")
-    draft.imports.add("import re")
-    draft.define(_CODE_IN)
+    draft.permissions |= {"write", "shell"}
+    draft.define(_CODE_IN, "import re")
     source, command = step.sources[0], draft.parameter("command", step.text.strip("`"))
     draft.add(f"first = run_command({command})", "if first.exit_code == 0:")
     draft.add(f'    return f"`{{{command}}}` passes already, so nothing was changed."')
-    if source.is_group:
-        draft.add(
-            f'path = route("Which file has the bug?", {draft.paths(source)}, (first.stdout + first.stderr)[-1500:])'
-        )
-    else:
-        draft.add(f"path = {draft.location(source)}")
-    draft.add("original = read_file(path)")
+    suspect = f'route("Which file has the bug?", {draft.paths(source)}, (first.stdout + first.stderr)[-1500:])'
+    draft.add(f"path = {suspect if source.is_group else draft.location(source)}", "original = read_file(path)")
     draft.function(
         "attempt(previous)",
         "failed = previous.result if previous else first",

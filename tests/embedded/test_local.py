@@ -296,6 +296,7 @@ def test_bad_model_file_is_named(tmp_path):
 def test_task_that_the_embedded_model_cannot_plan_goes_on_with_a_larger_planner(cli, file):
     failed = cli("do", "Greet. " * 600, "--model", f"local:{file}", "--id", "r")
     assert failed.returncode == 1
-    assert failed.stderr.endswith("openprogram resume r --planner-model MODEL\n")
+    assert "4,199 characters" in failed.stderr
+    assert "--planner-model" in failed.stderr
     with MockProvider(["def workflow():\n    return 'hello'"]) as mock:
         assert cli("resume", "r", "--planner-model", "openai:large", env=mock.env).stdout == "hello\n"

@@ -131,7 +131,9 @@ def _like(default: Any, text: str, next_character: str) -> Any:
             return None
     is_path = next_character == "/" or bool(re.search(r"/|\.\w", default)) or os.path.exists(default)
     more_words = len(text.split()) - len(default.split())
-    if not text.strip() or (more_words > (0 if is_path else 2) and not os.path.exists(text)):
+    if not text.strip() or (
+        more_words > (0 if is_path or re.search(r"\d", default) else 1) and not os.path.exists(text)
+    ):
         return None
     return text + "/" * default.endswith("/")
 

@@ -113,3 +113,10 @@ def test_rerun_with_a_shifted_list_pays_for_the_new_item_alone():
             with Runtime(run_id="r", rerun=names is not NAMES):
                 for_each(names, llm)
     assert asked[20:] == ["added"]
+
+
+def test_long_list_inside_a_short_one_is_sampled():
+    asked = []
+    with scripted(counting(asked)), pytest.raises(InputNeeded), Runtime(sample=3):
+        for_each(["a", "b"], lambda folder: for_each(NAMES, lambda name: llm(folder + name)))
+    assert 3 <= len(asked) <= 6

@@ -38,6 +38,13 @@ def test_value_that_no_task_states_is_kept_with_a_warning():
     assert "pattern" not in arguments and "--arg pattern (now '*.txt')" in warning
 
 
+def test_more_words_than_a_value_are_left_to_a_model():
+    reply = {"folder": "archive", "count": 3, "topic": "billing"}
+    assert (
+        found("List the top 3 notes in inbox/ about billing in archive", [reply], pattern="*")[0]["topic"] == "billing"
+    )
+
+
 def test_values_are_found_in_chinese():
     first = "列出inbox里关于hiring的前3条"
     assert found("列出邮件里关于搬家的前5条", first=first)[0] == {"folder": "邮件", "topic": "搬家", "count": 5}

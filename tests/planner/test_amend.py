@@ -80,3 +80,17 @@ def test_run_paused_on_a_sample_is_sampled_again(planning):
     run = planning.amend("Exclaim", fenced("return for_each(list('abcdef'), lambda it: llm(it) + '!')"))
     assert ([entry["kind"] for entry in run.pending], len(planning.worked)) == (["sample"], 2)
     assert planning.resume().result == [f"{letter}!" for letter in "ABCDEF"]
+
+
+def test_follow_up_that_is_refused_in_prose_keeps_the_program(planning):
+    planning.do("Count", fenced("return 41"))
+    assert "no dates" in planning.amend("Group by month", "I cannot: the files have no dates.").error.message
+    assert planning.amend("Add one", fenced("return 42")).result == 42
+    assert "return 41" in planning.told[2] and "Group by month" not in planning.told[2]
+
+
+def test_plan_with_no_for_each_does_not_run_under_a_sample_and_can_be_amended(planning):
+    run = planning.do("Shout", fenced("return [llm(letter) for letter in 'abc']"), sample=2)
+    assert (run.status, planning.worked) == ("paused", [])
+    assert planning.amend("Use for_each", fenced("return for_each(list('abc'), llm)")).status == "paused"
+    assert sorted(planning.worked) == ["a", "c"]

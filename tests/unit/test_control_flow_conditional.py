@@ -39,3 +39,14 @@ def test_callable_condition_gets_the_context_and_needs_no_model():
 def test_called_result_is_refused_even_on_the_other_branch():
     with scripted([]), pytest.raises(TypeError, match="if_false"):
         conditional(lambda _: True, "", lambda: "yes", "no")
+
+
+@pytest.mark.parametrize("reason", ["too short", ["too short"], None])
+def test_check_that_fails_with_any_reason_is_no_pass(reason):
+    with scripted([]):
+        assert conditional(lambda text: (False, reason), "x", lambda: "yes", lambda: "no") == "no"
+
+
+def test_sentence_that_only_begins_like_a_verdict_is_asked_again():
+    with scripted(["No issues found, so YES", "YES"]):
+        assert conditional("It is fine.", "x", lambda: "yes", lambda: "no") == "yes"

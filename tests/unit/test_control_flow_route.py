@@ -33,3 +33,9 @@ def test_there_is_no_default_option(reply):
 def test_bad_options_are_refused_before_any_request(options, cause):
     with scripted([]), pytest.raises((ValueError, TypeError), match=cause):
         route("Which?", options)
+
+
+@pytest.mark.parametrize(("reply", "first"), [("-1", "1"), ("1,000", "1"), ("C sharp", "C"), ("A good fit is B", "A")])
+def test_reply_that_only_begins_like_an_option_is_asked_again(reply, first):
+    with scripted([reply, "B"]):
+        assert route("Which?", [first, "B"], "x") == "B"

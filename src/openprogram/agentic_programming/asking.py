@@ -11,8 +11,6 @@ from openprogram.core.protocol import ModelRequest, Reply
 from openprogram.core.wire import load
 from openprogram.errors import ModelError
 
-__all__ = ["Answer", "after_reasoning", "ask", "require_model", "unusable"]
-
 
 @dataclass(frozen=True)
 class Answer:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from openprogram.authoring.rehearsal import Scene
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
+from openprogram.host.planning import follow_ups
 from openprogram.journal import Journal, views
 from openprogram.planner.look import look_at
 
@@ -52,6 +53,7 @@ def read_completed(journal: Journal, run_id: str) -> CompletedRun:
         )
     first_argument = next((value for value in [*run.target.args, run.target.arguments.get("task")] if value), "")
     task = run.target.name if run.target.kind == "task" else str(first_argument)
+    task = " ".join([task, *follow_ups(attempts)[0]]).strip()  # the defaults are the values of all these
     scene, tools, size = Scene(), set(), 0
     planning = set()  # the ids of the Planner's own calls
     for call in journal.calls(run_id, number, bodies=True):

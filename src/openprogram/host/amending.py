@@ -24,8 +24,8 @@ def prepare_amend(
     with claim.released_on_error():
         run, attempts = claim.run, journal.attempts(run_id)
         # A run that is being tried on a sample is tried on one again, not on every item.
-        tried = next((entry["tried"] for entry in run.pending if entry["kind"] == "sample"), None)
-        settings = resumed_settings(run, {**given, "sample": tried} if given.get("sample") is None else given)
+        size = next((entry["size"] for entry in run.pending if entry["kind"] == "sample"), None)
+        settings = resumed_settings(run, {**given, "sample": size} if given.get("sample") is None else given)
         if journal.runs_here and script.get() is None:
             check_machine(settings, plans=True)
         result = run.result if attempts[-1].fingerprint else _kept_result(attempts)

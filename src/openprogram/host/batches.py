@@ -52,7 +52,7 @@ class _Batch:
 
 
 class Batches:
-    """Follows one attempt's `for_each` calls. One inside another's item counts as that item's work."""
+    """Follows one attempt's `for_each` calls. One inside an item counts as that item's work, unless it is sampled."""
 
     def __init__(self, run: HostRun, flush: Callable[[], None]) -> None:
         self._run = run
@@ -68,7 +68,8 @@ class Batches:
             return None
         total, size = int(call.input["items"]), self._run.settings.sample or 0
         width = int(call.input["max_concurrency"] or self._run.settings.concurrency)
-        if self._item_around(node.outer):
+        around = self._item_around(node.outer)
+        if around and (self._open[around.parent].sample or not 0 < size < total):
             return Outcome({"width": width})
         usage = replace(self._run.claim.run.usage)
         batch = self._open[node.row.id] = _Batch(node.row, total, width, size if size < total else 0, usage)
@@ -125,7 +126,7 @@ class Batches:
             run.warn(f"No for_each had more than {size} items, so there was no sample: the whole program ran")
         if completed or self._paused:
             run.claim.run.settings = replace(run.settings, sample=None)
-        return [self._pending_entry()] if self._paused else []
+        return [self._pending_entry() | {"size": size}] if self._paused else []
 
     def _pending_entry(self) -> dict[str, Any]:
         run, rest = self._run, Tally()

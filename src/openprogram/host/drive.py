@@ -167,6 +167,8 @@ def _outcome(session: Session, attempt: Attempt, program: _Program, only_plans: 
         return Outcome(attempt.code)
     if program.missing:
         return Outcome(failure=Failure("PermissionDenied", "", advice=Advice(allow=tuple(program.missing))))
+    if session.batches.pause_if_nothing_to_sample(attempt.code, program.bundle):
+        return Outcome()
     return _execute(session, attempt, program.bundle)
 
 

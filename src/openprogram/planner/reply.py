@@ -21,12 +21,17 @@ _MOST_TRIES = 40
 
 
 def read_plan(reply: str, request: PlanRequest) -> Plan:
-    """Raises CannotPlan for a program that does nothing but raise an error with its reason."""
+    """Raises CannotPlan for a program that does nothing but raise an error with its reason.
+
+    So it does for a reply to a follow-up that has no code.
+    """
     reply = reply.replace("\r\n", "\n")
     code = find_code(reply, request.package.name if request.package else "workflow")
     redo = find_redo(reply) if request.previous else None
     if request.previous and redo is not None and not code:
         code = request.previous.code
+    if not code and request.previous and request.previous.amending:  # the program that works must not be lost
+        raise CannotPlan(one_line(reply, 1000))
     summary = ""
     for node in module.body if (module := _parse(code)) else ():
         if isinstance(node, ast.FunctionDef) and node.name == "workflow":

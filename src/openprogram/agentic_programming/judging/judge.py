@@ -1,5 +1,6 @@
 """Verdicts and choices. Each is one `llm` checkpoint, however many requests it takes."""
 
+import inspect
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -31,9 +32,14 @@ def judge(check: Check, value: Any, *, evidence: Evidence = _NO_EVIDENCE, model:
 def _verdict_of(returned: object) -> Verdict:
     """A callable check returns whether it holds, or that and a reason."""
     holds, reason = returned, ""
-    if isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], str):
-        holds, reason = resolve(returned[0]), returned[1]
+    if isinstance(returned, tuple) and len(returned) == 2 and _is_verdict_with_reason(*returned):
+        holds, reason = resolve(returned[0]), "" if returned[1] is None else as_text(returned[1])
     return Verdict(bool(holds), reason or ("The check passed." if holds else "The check returned false."))
+
+
+def _is_verdict_with_reason(holds: object, reason: object) -> bool:
+    """Any other pair, such as two numbers that a check found, is only a true value."""
+    return isinstance(reason, str) or holds is None or type(holds).__name__ == "bool" or inspect.isawaitable(holds)
 
 
 @ambient

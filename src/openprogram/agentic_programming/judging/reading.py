@@ -5,15 +5,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from openprogram.agentic_programming.asking import after_reasoning, ask, unusable
+from openprogram.agentic_programming.asking import ask, unusable
+from openprogram.agentic_programming.reasoning import after_reasoning
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.errors import JudgmentError
 
-_LEADING_MARKUP = re.compile(r"```\w*\n|</?\w+>|\\(?:boxed|text)\{|[\W_]")
+_LEADING_MARKUP = re.compile(r"```\w*\n|</?\w+>|\\(?:boxed|text)\{|(?![-+.]\d)[\W_]")
 _EMPHASIS = re.compile(r"[*`]")
 _SAME_WORD = re.compile(r"[a-z0-9]|[-'’_/][a-z0-9]|[^\W\d_](?<![\u2e80-\U0003ffff])", re.IGNORECASE)
 # What makes a longer name of an option, as in C#, Node.js, A- and New York City.
-_SAME_NAME = re.compile(rf"(?i:{_SAME_WORD.pattern})|[#+&@%=^~$]|[.:][A-Za-z0-9]|-(?:-|$)| [A-Z0-9&+]")
+_SAME_NAME = re.compile(rf"(?i:{_SAME_WORD.pattern})|[#+&@%=^~$]|[.:][A-Za-z0-9]|,\d|-(?:-|$)| [A-Z0-9&+]")
+# After a very short option, this is a sentence that only begins alike: "C sharp", "A good fit", "No issues".
+_SENTENCE = re.compile(r" (?!because\b|since\b)[a-z]")
 _VERDICT_KEYS = ("verdict", "answer", "choice", "option", "value")
 _FORMULA = re.compile(r"^\W{0,4}formula\W{0,4}:(.*)", re.IGNORECASE | re.MULTILINE)
 _CLOSE = 0.8
@@ -97,6 +100,8 @@ def _at_start(text: str, choices: Sequence[str]) -> tuple[str, str] | None:
     while True:
         for choice, pattern in zip(longest_first, patterns, strict=True):
             if (found := pattern.match(text, position)) and not goes_on.match(text, found.end()):
+                if len(choice) <= 2 and found[0] != "NO" and _SENTENCE.match(text, found.end()):
+                    return None
                 return choice, re.sub(r"^(?:</\w+>|[\W_])+", "", text[found.end() :]).strip()
         markup = _LEADING_MARKUP.match(text, position)
         if not markup:

@@ -184,6 +184,14 @@ def test_text_is_read_and_edited_in_its_own_encoding(model, encoding, text):
     assert Path("a.txt").read_bytes() == f"new\n{text}".encode(encoding)
 
 
+def test_an_edit_adds_no_character_that_gbk_lacks(model):
+    saved = "客户说包装破损，要求退货\n".encode("gbk")
+    save({"a.txt": saved})
+    with pytest.raises(ToolError, match=r"is in gbk.*encoding="):
+        edit_file("a.txt", "退货", "\U0001f600")
+    assert Path("a.txt").read_bytes() == saved
+
+
 def test_a_doubtful_encoding_and_a_bad_byte_are_warned_of(model):
     save({"short.txt": "Łódź".encode("cp1250"), "cut.log": "Grüße aus Köln, 杭州 ".encode() + b"\xff"})
     read_file("short.txt")

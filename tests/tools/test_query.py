@@ -47,6 +47,18 @@ def test_many_cents_add_up(within_run):
     assert query("SELECT SUM(x) AS s FROM t", t=[{"x": 0.1}] * 5000) == [{"s": 500}]
 
 
+@pytest.mark.parametrize("function", ["SUM", "AVG", "TOTAL"])
+def test_a_word_among_numbers_is_not_counted_as_zero(within_run, function):
+    rows = [{"n": 4}, {"n": "12 boxes"}, {"n": None}]
+    with pytest.raises(ToolError, match=f"{function} met '12 boxes'"):
+        query(f"SELECT {function}(n) FROM t", t=rows)
+    assert query(f"SELECT {function}(n) AS n FROM t WHERE typeof(n) != 'text'", t=rows) == [{"n": 4}]
+
+
+def test_whole_numbers_among_fractions_match_a_number_in_quotes(within_run):
+    assert query("SELECT n FROM t WHERE n > '2'", t=[{"n": 1}, {"n": 2.5}]) == [{"n": 2.5}]
+
+
 def test_misspelt_column_is_an_error_that_lists_the_columns(within_run):
     with pytest.raises(ToolError, match=r"no such column: Netpay.*'Net pay'"):
         query('SELECT SUM("Netpay") FROM t', t=SALES)

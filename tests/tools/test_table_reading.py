@@ -365,3 +365,48 @@ def test_published_tables():
     for path in REAL.glob("ftc/*/*.csv"):
         [only] = tables(path)
         assert (len(only), only.types["# of Reports"]) == (path.read_bytes().count(b'Statistical Area"'), "integer")
+
+
+@pytest.mark.parametrize(
+    ("saved", "columns"),
+    [
+        ({"a": {"n": 1, "tags": []}, "b": {"n": 2, "tags": [{"x": 1}]}}, {"n": [1, 2], "key": ["a", "b"]}),
+        ({"users": {"a": {"n": 1, "tags": []}, "b": {"n": 2, "tags": []}}}, {"n": [1, 2], "key": ["a", "b"]}),
+        ({"name": {"0": "Ann", "2": "Bo"}, "n": {"0": 1, "2": 2}}, {"name": ["Ann", "Bo"], "n": [1, 2]}),
+        ({"Oslo": {"2024": 1}, "Rome": {"2024": 2}}, {"2024": [1, 2], "key": ["Oslo", "Rome"]}),
+    ],
+)
+def test_json_keyed_by_id_or_by_column(saved, columns):
+    found = read(json.dumps(saved), "t.json").columns
+    assert {name: list(found[name]) for name in columns} == columns
+
+
+def test_an_empty_list_of_rows_is_not_replaced_by_another_list():
+    saved = '{"data": [], "links": [{"rel": "self"}]}'
+    with pytest.raises(ToolError, match="table='data' or table='links'"):
+        read(saved, "t.json")
+    assert read(saved, "t.json", table="data").warnings == ["t.json gave no rows: its list 'data' is empty"]
+
+
+@pytest.mark.parametrize(("last", "count"), [(",5", 2), ("Total sales,5", 2), ("Total Energies,6", 3), ("Cy,5", 3)])
+def test_a_last_row_that_adds_up_under_another_label(last, count):
+    found = read(f"name,n\nAnn,2\nBo,3\n{last}\n")
+    assert (len(found), bool(found.warnings)) == (count, count == 2)
+
+
+def test_a_point_before_three_digits_is_doubtful_between_tabs():
+    values, [warning] = column("1.234", "2.500", separator="\t")
+    assert values == [1.234, 2.5]
+    assert "decimal=" in warning
+
+
+def test_a_title_in_several_cells_above_a_table_of_text_is_pointed_out():
+    [warning] = read("Staff list,Spring,\nname,team,town\nAnn,Red,Oslo\nBo,Blue,Rome\n").warnings
+    assert "header_row=2" in warning
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.docx"])
+def test_a_message_saved_under_a_workbooks_name_is_refused(name):
+    with pytest.raises(ToolError, match="misnamed"):
+        read("Access denied, please sign in\n", name)
+    assert len(read(CLEAN, name)) == 3

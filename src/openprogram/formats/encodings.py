@@ -100,7 +100,10 @@ def best_guess(data: bytes) -> tuple[str | None, bool]:
     western = next((guess["confidence"] for guess in ranked if guess["encoding"] == "cp1252"), None)
     if western is not None and score - western < _TIE:  # a few accents fit many encodings, and this is the commonest
         return "cp1252", western < 0.9 * score
-    return best, score < _DOUBTFUL
+    # An edit must not add characters that the program which saved the file cannot read.
+    narrower = "gbk" if best == "gb18030" else "cp1252"
+    is_same = best is not None and data.decode(narrower, "replace") == data.decode(best, "replace")
+    return narrower if is_same else best, score < _DOUBTFUL
 
 
 def _is_damaged_utf_8(data: bytes) -> bool:

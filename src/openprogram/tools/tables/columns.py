@@ -172,7 +172,7 @@ class Typer:
             mark = _only(self._decimal_marks) or ("." if self._separator == "," or unit in ("$", "£") else None)
             if not mark and self._separator == ";":
                 raise _Undecided(doubt)
-            if not mark and "," in unclear:
+            if not mark:
                 self._table.warnings.append(f"{doubt}. It was read as {point}")
         if self._options.decimal or unclear:
             read = {text: n.with_comma if mark == "," else n.with_point for text, n in amounts.items()}

@@ -41,7 +41,7 @@ def table_in(name: str, grid: Grid, region: Region, separator: str, options: Opt
     table.columns = {label: columns[at] for label, at in zip(labels, kept, strict=True)}
     table.units = {label: units[at] for label, at in zip(labels, kept, strict=True) if units[at:] and units[at]}
     lines = [at + 1 for at in rows]
-    if len(rows) > 1 and TOTAL.fullmatch(grid.first(rows[-1])) and _is_total(name, table, lines, separator, options):
+    if len(rows) > 1 and _ends_in_total(name, table, lines, separator, options, grid.first(rows[-1])):
         table.notes.append(grid.text(rows[-1]))
         table.columns = {label: column[:-1] for label, column in table.columns.items()}
     Typer(name, table, lines, separator, options).convert()
@@ -90,6 +90,12 @@ def _check_header(name: str, grid: Grid, region: Region, table: Table) -> None:
             f"{name}, row {header + 1}: {quoted(grid.text(header))} looks like values, and not like the names of "
             f"columns. Pass header_row=0 if the table has no header, or header_row={header + 1} if this is it"
         )
+    below = region.rows[0] if region.rows else header
+    if grid.cells(header)[-1] == "" and all(grid.cells(below)) and _looks_like_names(grid, below, region.rows):
+        table.warnings.append(
+            f"{name}, row {header + 1}: {quoted(grid.text(header))} is taken as the header, but does not name every "
+            f"column. If it is a title, pass header_row={below + 1}"
+        )
     is_close = header - 1 in region.above[-1:] and len(grid.rows[header - 1]) == 1 and len(grid.rows[header]) == 2
     if is_close and all(fits):  # or one column, all of whose values have a comma
         table.warnings.append(
@@ -113,15 +119,25 @@ def _check_lengths(name: str, grid: Grid, header: int, rows: list[int], table: T
         table.warnings.append(f"{name}, row {short[0] + 1} has fewer cells than the header{more}. The rest are None")
 
 
-def _is_total(name: str, table: Table, lines: list[int], separator: str, options: Options) -> bool:
-    """Whether the last row has no figures, or one that is the sum of its column. A firm may be called Total."""
+def _ends_in_total(name: str, table: Table, lines: list[int], separator: str, options: Options, first: str) -> bool:
+    """Whether the last row has a total's label or none, and a figure that adds up. A firm may be called Total."""
+    labels, *others = table.columns.values() or [("",)]
+    is_plain = bool(TOTAL.fullmatch(first))
+    is_unlabelled = labels[-1] == "" != labels[0] and kind_of(first) == "number"
+    if not (is_plain or (len(lines) > 2 and (is_unlabelled or any(map(TOTAL.fullmatch, first.split()))))):
+        return False
     figures = Table({label: column for label, column in table.columns.items() if kind_of(column[-1]) == "number"})
     Typer(name, figures, lines, separator, options).convert()
     for *parts, total in figures.columns.values():
         amounts = [part for part in parts if isinstance(part, int | float)]
-        if isinstance(total, int | float) and math.isclose(sum(amounts), total, rel_tol=0.002):
+        if not isinstance(total, int | float) or not math.isclose(sum(amounts), total, rel_tol=0.002):
+            continue
+        if is_plain:
             return True
-    return not figures.columns and all(kind_of(column[-1]) == "" for column in list(table.columns.values())[1:])
+        if len(list(filter(None, amounts))) > 1:
+            table.warnings.append(f"{name}, row {lines[-1]} is the sum of the rows above it, and was left out")
+            return True
+    return is_plain and not figures.columns and all(kind_of(column[-1]) == "" for column in others)
 
 
 def _warn_of_totals(name: str, table: Table, lines: list[int]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from openprogram.errors import ToolError
+from openprogram.formats.documents import has_document_name
 from openprogram.formats.encodings import decode
 from openprogram.formats.process import run_parser
 from openprogram.tools.tables import delimited, extraction, layout, records
@@ -85,7 +86,10 @@ def _in_text(name: str, text: str, options: Options) -> list[Found]:
             for table in tables
         ]
     rows, separator = delimited.split(name, text.rstrip("\x1a"), options.header_row)
-    return _in_grid(name, Grid(rows), separator, options)
+    grid = Grid(rows)
+    if has_document_name(name) and sum(count > 1 for count in grid.filled) < 2:
+        raise ToolError(f"{name} is misnamed or damaged: it is not a workbook, and starts with {text[:40]!r}")
+    return _in_grid(name, grid, separator, options)
 
 
 def _typed(name: str, table: Table, options: Options) -> Table:

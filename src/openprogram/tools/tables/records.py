@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from openprogram.errors import ToolError
+from openprogram.tools.tables.grid import YEAR
 from openprogram.tools.tables.table import MAX_CELLS, Table, check_size, distinct, quoted
 
 MAX_DEPTH = 90
 
+_WRAPPERS = ("data", "rows", "items", "results", "records", "value")  # a table even when empty
 _SPACE = re.compile(r"\s*")
 _FENCE = re.compile(r"\s*```\w*(\n.*)```\s*", re.DOTALL)
 
@@ -24,8 +26,12 @@ def tables(name: str, text: str) -> list[Table]:
     if len(values) == 1 and name.lower().endswith((".jsonl", ".ndjson")) and isinstance(top, dict):
         top = values
     found = list(_lists(top, "")) if isinstance(top, dict) else [("", top)]
-    found = [(title, rows) for title, rows in found if rows] or found[:1]
-    return [_table(name, title, rows) for title, rows in found or [("", _rows_of_object(top))]]
+    found = [(title, rows) for title, rows in found if rows or title.rpartition(".")[2] in _WRAPPERS] or found[:1]
+    made = [_table(name, title, rows) for title, rows in found or [("", _rows_of_object(top))]]
+    for table in made:
+        if table.title and not table.columns:
+            table.warnings.append(f"{name} gave no rows: its list {quoted(table.title)} is empty")
+    return made
 
 
 def _parse(name: str, text: str) -> list[Any]:
@@ -77,11 +83,28 @@ def _lists(value: dict[str, Any], path: str) -> Iterator[tuple[str, list[Any]]]:
     if _is_split(value):
         yield path.rstrip("."), [value["columns"], *value["data" if "data" in value else "rows"]]
         return
+    if _is_keyed(value) and not path:
+        return
+    if _is_keyed(value) and any(_lists_in(row) for row in value.values()):
+        yield path.rstrip("."), _rows_of_object(value)
+        return
     for key, item in value.items():
         if isinstance(item, dict):
             yield from _lists(item, f"{path}{key}.")
         elif isinstance(item, list) and all(isinstance(row, dict | list) for row in item):
             yield path + key, item
+
+
+def _lists_in(row: dict[str, Any]) -> bool:
+    return any(type(cell) is list for cell in row.values())
+
+
+def _is_keyed(value: dict[str, Any]) -> bool:
+    """Whether the object has a row for each key: its values are objects that share a field with a plain value."""
+    if len(value) < 2 or not all(type(row) is dict for row in value.values()):
+        return False
+    plain = ({field for field, cell in row.items() if type(cell) not in (list, dict)} for row in value.values())
+    return bool(set.intersection(*plain))
 
 
 def _is_split(value: dict[str, Any]) -> bool:
@@ -91,11 +114,15 @@ def _is_split(value: dict[str, Any]) -> bool:
 
 
 def _rows_of_object(top: dict[str, Any]) -> list[Any]:
-    """An object may hold a list for each column, a row for each key, or just one row."""
+    """An object may hold the values of each column, a row for each key, or just one row."""
     values = list(top.values())
     if values and all(type(value) is list and len(value) == len(values[0]) for value in values):
         return [dict(zip(top, row, strict=True)) for row in zip(*values, strict=True)]
     if values and all(type(value) is dict for value in values):
+        inner = list(values[0])
+        is_indexed = all(map(str.isdecimal, inner)) and not all(map(YEAR.fullmatch, inner))
+        if is_indexed and not all(map(str.isdecimal, top)) and all(list(value) == inner for value in values):
+            return [{column: cells[at] for column, cells in top.items()} for at in inner]  # as pandas saves a table
         return [dict(zip(distinct([*row, "key"]), [*row.values(), key], strict=True)) for key, row in top.items()]
     return [top] if top else []
 

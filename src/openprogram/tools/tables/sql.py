@@ -1,6 +1,7 @@
 """Run one SELECT over tables, in an SQLite database that exists only in memory."""
 
 import contextlib
+import functools
 import math
 import re
 import resource
@@ -11,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from openprogram.errors import ToolError
-from openprogram.tools.tables.table import Table, check_size, distinct
+from openprogram.tools.tables.table import Table, check_size, distinct, quoted
 from openprogram.tools.tables.writing import flat
 
 MAX_SECONDS = 60
@@ -20,7 +21,7 @@ MAX_VALUE_BYTES = 16 << 20
 
 _READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _TOKEN = re.compile(r"""'[^']*'|--[^\n]*|/\*.*?(?:\*/|$)|`[^`]*`|\[[^\]]*\]|(?:"[^"]*")+|\w+|/""", re.DOTALL)
-_LEADING_NUMBER = re.compile(r"\s*[-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
 _TRUE_DIVISION = "*1.00/"
 _WRITE = re.compile(r"\s*(insert|update|delete|replace|create|drop|alter|attach|detach|pragma|vacuum|begin)\b", re.I)
 
@@ -36,8 +37,9 @@ def run(sql: str, tables: Mapping[str, Table], parameters: Mapping[str, Any]) ->
                 _load(database, name, table if table.columns else _stand_in(sql, tables))
             database.create_function("lower", 1, lambda text: text if text is None else str(text).lower())
             database.create_function("upper", 1, lambda text: text if text is None else str(text).upper())
-            if sqlite3.sqlite_version_info < (3, 43) and not re.search(r"\bover\b", sql, re.IGNORECASE):
-                database.create_aggregate("sum", 1, _Sum)  # Python crashes in a window function with an empty frame
+            if not re.search(r"\bover\b", sql, re.IGNORECASE):  # Python crashes in a window with an empty frame
+                for function in ("sum", "total", "avg"):
+                    database.create_aggregate(function, 1, functools.partial(_Sum, function, limits))  # type: ignore[arg-type]
             database.execute("SELECT * FROM json_each('[]'), json_tree('[]')")  # their first use counts as a write
             database.execute("PRAGMA query_only = ON")
             database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
@@ -70,24 +72,33 @@ class _Limits:
 
 
 class _Sum:
-    """SUM that carries its rounding errors along, as SQLite's own does from 3.43. Without, many cents do not add up."""
+    """SUM, TOTAL or AVG. SQLite's own count a word as 0, and before 3.43 their rounding errors add up to cents."""
 
-    def __init__(self) -> None:
+    def __init__(self, function: str, limits: _Limits) -> None:
+        self._function, self._limits = function, limits
         self._count, self._total, self._error = 0, 0, 0
 
     def step(self, value: Any) -> None:
-        if value is None:
-            return
         if type(value) not in (int, float):
-            found = _LEADING_NUMBER.match(str(value))
-            value = float(found[0]) if found else 0.0
+            if not value:
+                return
+            if not _NUMBER.fullmatch(str(value)):
+                self._limits.error = ToolError(
+                    f"{self._function.upper()} met {quoted(str(value))}, which is not a number. Mend that value, or "
+                    "leave such rows out with WHERE typeof(column) != 'text'"
+                )
+                raise self._limits.error
+            value = float(value)
         old = self._total
         self._count += 1
         self._total += value
         self._error += (old - self._total) + value if abs(old) >= abs(value) else (value - self._total) + old
 
     def finalize(self) -> Any:
-        return self._total + self._error if self._count else None
+        total = self._total + self._error
+        if self._function == "total":
+            return float(total)
+        return None if not self._count else total / self._count if self._function == "avg" else total
 
 
 def _peak_memory() -> int:
@@ -130,7 +141,7 @@ def _load(database: sqlite3.Connection, name: str, table: Table) -> None:
     for column, values in table.columns.items():
         kinds = set(map(type, values)) - {type(None)}
         kind = "TEXT" if kinds == {str} else "INTEGER" if kinds <= {int, bool} else "REAL" if kinds == {float} else ""
-        declared.append(f"{_name(column)} {kind}")
+        declared.append(f"{_name(column)} {'NUMERIC' if kinds == {int, float} else kind}")
         columns.append(list(map(flat, values)) if kinds & {list, dict} else values)
     database.execute(f"CREATE TABLE {_name(name)} ({', '.join(declared)})")
     database.executemany(

@@ -6,6 +6,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -121,7 +122,9 @@ def replayed(file: str | os.PathLike[str], **options: Any) -> Iterator[Replayed]
     playback = Playback(read_export(file))
     token = sessions.replacement.set(partial(PlaybackSession, playback))
     try:
-        with scripted([], **options) as model:
+        with scripted([], **options) as model, contextlib.ExitStack() as stack:
+            sessions.replaying.append(context := copy_context())
+            stack.callback(sessions.replaying.remove, context)
             yield Replayed(playback.export.result, model.run)
     except Exception as error:
         if not playback.drift or str(error) == playback.drift:

@@ -52,9 +52,11 @@ def tool(
     @as_tool
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        shown, call_key, other_keys, changes = identity.request(args, kwargs)
-        if approve and perform("approve", {"tool": function.__name__, "arguments": shown}) != "yes":
-            raise PermissionDenied(f"A person declined this call of {function.__name__}, so it did not run")
+        shown, call_key, other_keys, changes, subject = identity.request(args, kwargs)
+        if approve:
+            asked = {"tool": function.__name__, "arguments": shown, "subject": subject, "is_once": effect == "once"}
+            if perform("approve", asked) != "yes":
+                raise PermissionDenied(f"A person declined this call of {function.__name__}, so it did not run")
         with changes:
             return record(
                 function.__name__, shown, call_key, effect,

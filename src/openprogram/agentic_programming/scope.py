@@ -12,7 +12,8 @@ from types import FrameType, TracebackType
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 from openprogram.agentic_programming.bridge import calling_thread, check_cancelled, running_loop
-from openprogram.agentic_programming.tasks import Children, TaskBranch, outcome_of, watch_loop
+from openprogram.agentic_programming.generators import tied_to_generator
+from openprogram.agentic_programming.tasks import Children, TaskBranch, active_scope, outcome_of, watch_loop
 from openprogram.agentic_programming.tasks import active as active
 from openprogram.core.failures import OWN_FOLDER
 from openprogram.core.protocol import STRAY, Call, Host, Kind, Outcome, Place, RunInfo
@@ -123,7 +124,7 @@ def opened(
     if loop := running_loop():
         watch_loop(loop)
     try:
-        with entered(scope):
+        with entered(scope), tied_to_generator(scope):
             yield
     finally:
         if shared and not worker:
@@ -138,7 +139,8 @@ def entered(scope: Scope) -> Iterator[None]:
     try:
         yield
     finally:
-        active.reset(token)
+        with contextlib.suppress(ValueError):  # a generator may end in another context
+            active.reset(token)
         scope.children.join()
 
 
@@ -160,7 +162,7 @@ def ambient(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def in_a_run(*args: P.args, **kwargs: P.kwargs) -> T:
-        if active.get() is None:
+        if active_scope() is None:
             with _some_run():
                 return in_a_run(*args, **kwargs)
         if running_loop():

@@ -16,6 +16,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from openprogram.agentic_programming.generators import open_in, own_scope
 from openprogram.core.failures import blame, blamed
 from openprogram.core.protocol import Call, Failure, Outcome, Place
 from openprogram.errors import Stop
@@ -34,6 +35,13 @@ _RUNNERS: dict[tuple[str | None, str], str] = {  # the function, and its variabl
 }
 
 active: "contextvars.ContextVar[Scope | None]" = contextvars.ContextVar("openprogram", default=None)
+
+
+def active_scope() -> "Scope | None":
+    """As `active.get()`, where the caller may be a step of a generator."""
+    if open_in and (own := own_scope(active.get())) is not active.get():
+        active.set(own)
+    return active.get()
 
 
 class Children:
@@ -70,8 +78,9 @@ class TaskBranch:
         self._error: BaseException | None = None
         self._is_open = False
         self.end_number = 0
-        number = self._siblings.started[outer.parent, task_name]
-        self._siblings.started[outer.parent, task_name] += 1
+        under = None if outer.task else outer.parent  # a task's parent changes at its first call, whenever that is
+        number = self._siblings.started[under, task_name]
+        self._siblings.started[under, task_name] += 1
         index = (zlib.crc32(task_name.encode()) % 100_000 + 1) * FIRST_TASK_INDEX + number
         self.scope = replace(outer, index=index, task=self)
 
@@ -128,7 +137,7 @@ class _TaskFactory:
         import asyncio
 
         branch = None
-        if (scope := active.get()) and options.get("context") is None:
+        if (scope := active_scope()) and options.get("context") is None:
             branch = TaskBranch(scope, _name_of(coroutine))
             options["context"] = contextvars.copy_context()
             options["context"].run(active.set, branch.scope)
@@ -159,7 +168,7 @@ def adopt_tasks(loop: "asyncio.AbstractEventLoop") -> None:
     """Give branches to the tasks of a loop that was started inside a run, before anything could watch it."""
     import asyncio
 
-    scope = active.get()
+    scope = active_scope()
     if watch_loop(loop) and scope:
         by_age = sorted(asyncio.all_tasks(loop), key=lambda task: (len(task.get_name()), task.get_name()))
         if by_age:

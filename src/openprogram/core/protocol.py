@@ -208,6 +208,7 @@ class RunInfo:
 
     `toolset` is the version of the agents' default tools when the run began. Tools are part of a request's key, so a
     stored run keeps its version. `piped` is a read-only copy of the run's standard input, which tools call "-".
+    `is_handler` says that the run shares its process, and so its globals, with other people's.
     """
 
     workspace: str
@@ -217,6 +218,7 @@ class RunInfo:
     piped: str = ""
     second_judge: str = ""
     has_corrections: bool = False
+    is_handler: bool = False
 
 
 class Host(Protocol):

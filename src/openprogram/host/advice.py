@@ -37,6 +37,8 @@ def next_step(run: Run) -> str | None:
         return f"To go on, if it is meant to write in the workspace: {resume} --allow write"
     if error.type in ("ProviderUnavailable", "JournalUnavailable", "ModelError"):
         return f"To go on, once the cause is mended: {resume}"
+    if error.type == "CannotPlan":
+        return f"To go on, reword the task, or let a larger model plan: {resume} --planner-model MODEL"
     if run.target.kind == "package":
         return f"If the fault is in a package, publish a fix and start a new run. To retry these commits: {resume}"
     if error.advice.module.partition(".")[0] not in ("", "workflows"):

@@ -21,6 +21,7 @@ class HostRun:
     listener: Listener | None = None
     asker: Asker | None = None
     latch: Latch = field(default_factory=Latch)
+    is_handler: bool = False
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property

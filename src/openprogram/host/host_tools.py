@@ -121,10 +121,12 @@ class HostTools:
 
         return PreparedCall(ask, None, shown, is_question=True)
 
-    def _approve(self, tool: str, arguments: dict[str, Any]) -> PreparedCall:
+    def _approve(self, tool: str, arguments: dict[str, Any], subject: str, is_once: bool) -> PreparedCall:
+        """`subject` only counts in the key. If the tool may run again, its yes goes stale when its record does."""
         given = to_plain(load(dict[str, Any], arguments))
         question = self._ask_user(f"Allow {load(str, tool)}({prompt_text(given)})?", ["yes", "no"])
-        return replace(question, shown={**question.shown, "tool": tool, "arguments": given})
+        shown = {**question.shown, "tool": tool, "arguments": given}
+        return replace(question, effect=None if is_once else "read", shown=shown)
 
     def _run_command(self, command: str, timeout: float, effect: Effect) -> PreparedCall:
         from openprogram.host.commands import run_command

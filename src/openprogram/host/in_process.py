@@ -14,13 +14,14 @@ from typing import Any, Self
 from openprogram.agentic_programming import scope as scopes
 from openprogram.agentic_programming.asking import require_model
 from openprogram.agentic_programming.bridge import in_thread, on_cancel
+from openprogram.agentic_programming.generators import tied_to_generator
 from openprogram.agentic_programming.opener import Opener, find_opener
 from openprogram.agentic_programming.tasks import Children
 from openprogram.core.failures import describe
 from openprogram.core.settings import Settings
 from openprogram.core.wire import digest
 from openprogram.errors import Refused, Stop
-from openprogram.host.events import Asker, Listener, LoopEvents
+from openprogram.host.events import Listener, LoopEvents
 from openprogram.host.host_run import HostRun
 from openprogram.host.host_tools import granted_servers
 from openprogram.host.limits import Latch
@@ -28,7 +29,7 @@ from openprogram.host.model_pool import ModelPool
 from openprogram.host.resuming import new_permission_warnings, resumed_settings
 from openprogram.host.rewind import Rewind, rewind
 from openprogram.host.session import Session
-from openprogram.host.sessions import open_session
+from openprogram.host.sessions import in_replay, open_session
 from openprogram.host.terminal import terminal_asker
 from openprogram.journal import Attempt, Run, Target, Usage, open_journal
 from openprogram.models import Provider
@@ -137,6 +138,7 @@ class Runtime:
             session = await in_thread(lambda: self._open(opener), must_finish=True)
             self._scope = scopes.Scope(session, session.run_info())
             stack.enter_context(scopes.entered_on_loop(self._scope))
+            stack.enter_context(tied_to_generator(self._scope))
             self._async_stack = stack.pop_all()
         return self
 
@@ -176,12 +178,12 @@ class Runtime:
     def _open(self, opener: Opener) -> Session:
         """A handler's questions are for its own user, so they never go to the server's terminal."""
         with contextlib.ExitStack() as stack:
-            self._session = self._start(stack, None if opener == "handler" else terminal_asker())
+            self._session = self._start(stack, opener == "handler")
             self._resources = stack.pop_all()
         return self._session
 
-    def _start(self, stack: contextlib.ExitStack, asker: Asker | None) -> Session:
-        stand_in, folder = script.get() or (None, None)
+    def _start(self, stack: contextlib.ExitStack, is_handler: bool) -> Session:
+        stand_in, folder = in_replay(script) or (None, None)
         journal = stack.enter_context(open_journal(folder))
         known = journal.find(self._run_id) if isinstance(self._run_id, str) else None
         if known and known.target.kind != "python":
@@ -199,7 +201,9 @@ class Runtime:
         claim = stack.enter_context(
             journal.claim(known.id) if known else journal.create(self._run_id, target, settings, Attempt(1))
         )
+        asker = None if is_handler else terminal_asker()
         run = self._host_run = HostRun(journal, claim, models, self._listener, asker, self._latch)
+        run.is_handler = is_handler
         self._run, before = claim.run, claim.run.settings
         claim.run.settings, claim.run.warnings = settings, []
         if known:

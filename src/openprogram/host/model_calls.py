@@ -1,5 +1,6 @@
 """Model requests: replayed, or sent within the run's concurrency and budgets."""
 
+import contextlib
 import json
 import threading
 from collections import OrderedDict
@@ -10,7 +11,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-from openprogram.agentic_programming.bridge import check_cancelled, on_cancel
+from openprogram.agentic_programming.bridge import check_cancelled, on_cancel, running_loop
 from openprogram.agentic_programming.reply_stream import ReplyStream
 from openprogram.agentic_programming.text_feed import listening
 from openprogram.core.failures import capture
@@ -65,7 +66,8 @@ class ModelCalls:
         return ticket
 
     def _send(self, call: Call, provider: Provider, request: ModelRequest) -> Ticket:
-        with self._slots:
+        # Those that hold the slots may be waiting for this thread's event loop.
+        with contextlib.nullcontext() if running_loop() else self._slots:
             check_cancelled()
             node = self._reserve(call, provider)
             outcome = Outcome(stopped=True)
@@ -173,4 +175,6 @@ def new_messages(request: ModelRequest) -> list[dict[str, Any]]:
     """The messages since the model last spoke. Earlier turns have the rest, so a history is stored once."""
     messages = request.messages
     start = next((index + 1 for index in reversed(range(len(messages))) if messages[index].role == "assistant"), 0)
-    return [{"role": message.role, "text": message.text} for message in messages[start:]]
+    has_history = start and messages[0].role == "system" and messages[-1].role == "user"  # no earlier turn is stored
+    shown = (messages[0], *messages[start:]) if has_history else messages[start:]
+    return [{"role": message.role, "text": message.text} for message in shown]

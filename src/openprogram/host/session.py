@@ -76,6 +76,7 @@ class Session:
             piped=self._piped,
             second_judge=settings.second_judge or "",
             has_corrections=bool(self._matcher.replay.records.corrections),
+            is_handler=self.run.is_handler,
         )
 
     def model_info(self, model: str | None, role: Role) -> ModelInfo:

@@ -3,19 +3,30 @@
 import os
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from importlib.util import find_spec
+from typing import TypeVar
 
 from openprogram.host.host_run import HostRun
 from openprogram.host.session import Session
 from openprogram.journal import Attempt
 
+T = TypeVar("T")
+
 replacement: ContextVar[Callable[[HostRun, Attempt], Session] | None] = ContextVar("session", default=None)
 """Inside `replayed`, what makes every session."""
 
+replaying: list[Context] = []
+"""The context of each open `replayed` block, for threads that did not inherit it."""
+
+
+def in_replay(variable: ContextVar[T | None]) -> T | None:
+    """The variable's value here, or else in the newest `replayed` block. No thread may reach real tools then."""
+    return variable.get() or next((context.get(variable) for context in replaying[-1:]), None)
+
 
 def open_session(run: HostRun, attempt: Attempt) -> Session:
-    if make := replacement.get():
+    if make := in_replay(replacement):
         return make(run, attempt)
     if _is_traced():
         from openprogram.host.tracing import TracedSession

@@ -1,7 +1,7 @@
 """What one call of a tool changed in memory: noted in its record, and made again when the record is replayed."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from typing import Any
 
@@ -23,13 +23,18 @@ class Changes:
     `edits` is None if they cannot be stored. They are not certain if another call ran beside this one.
     """
 
-    __slots__ = ("_edits", "_has_run", "_outer", "_tool", "_watched")
+    __slots__ = ("_edits", "_has_run", "_noted", "_outer", "_tool", "_watched")
 
     def __init__(self, tool: str, watched: dict[Watched, str]) -> None:
         self._tool, self._watched = tool, watched
         self._outer = _enclosing.get() if watched else None
         self._edits: dict[Watched, list[Any]] = {}
         self._has_run = False
+        self._noted: Collection[Watched] = watched
+
+    def note_only(self, own: Collection[Watched]) -> None:
+        """Keep the rest out of the record: other people's requests change it too."""
+        self._noted = own
 
     def catch_up(self) -> None:
         """Before the call's key is made: see who has changed what since the last call. The caller holds `lock`."""
@@ -69,7 +74,7 @@ class Changes:
             for watched, name in self._watched.items():
                 if edits := watched.take_edits():
                     self._add(watched, edits)
-                if stored := self._edits.get(watched):
+                if (stored := self._edits.get(watched)) and watched in self._noted:
                     is_certain = not watched.overlaps
                     note.append([name, watched.keep(), next(_numbers), is_certain, None if None in stored else stored])
                 watched.running -= 1

@@ -20,12 +20,28 @@ _MAX_PAIRED_DEFAULTS = 8
 
 
 class Request(NamedTuple):
-    """A call's encoded arguments, the keys of its `Call`, and what it changes in memory."""
+    """A call's encoded arguments, the keys of its `Call`, and what it changes in memory.
+
+    `subject` is what an approval is for, besides the arguments.
+    """
 
     shown: dict[str, Any]
     key: str
     other_keys: tuple[str, ...]
     changes: Changes
+    subject: str
+
+
+class _Masks(NamedTuple):
+    """Hashes of what a tool closes over now, or 0 for nothing.
+
+    In a server any request may change the globals, so a handler's calls are known `without_globals`. No edit may repeat
+    a `once` call, so it is known only by the values `bound` to it, less credentials.
+    """
+
+    whole: int = 0
+    without_globals: int = 0
+    bound: int = 0
 
 
 def named(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -58,7 +74,7 @@ class Identity:
         self._is_bare = False
         self._host_id = 0
         self._labels: list[tuple[str, ...]] | None = None
-        self._mask = 0
+        self._masks = _Masks()
 
     def request(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
         try:
@@ -66,28 +82,33 @@ class Identity:
             shown = {parameter: (for_display if self._key else encode)(value) for parameter, value in given.items()}
         except TypeError as error:
             raise type(error)(f"{self._name}(): {error}") from None
-        changes, mask = (NO_CHANGES, 0) if self._is_bare else self._look_at_memory()
+        changes, masks = (NO_CHANGES, _Masks()) if self._is_bare else self._look_at_memory()
         # Naming a default must not make a new call.
         by_name = (
             {p: value for p, value in shown.items() if not self._is_default(p, value)} if self._defaults else shown
         )
         if self._is_once:
-            key, *others = (_masked(digest([self._name, *spelling]), mask) for spelling in self._spellings(shown))
+            key, *others = (
+                _masked(digest([self._name, *spelling]), masks.bound) for spelling in self._spellings(shown)
+            )
             others += [digest([self._name, by_name]), digest([self._name, shown])]
             if self._key:  # the tool may have had no key when the call was made
                 key, others = digest([self._name, encode(self._key(*args, **kwargs))]), [key, *others]
-            return Request(shown, key, tuple(dict.fromkeys(others)), changes)
+            return Request(shown, key, tuple(dict.fromkeys(others)), changes, f"{masks.bound:x}")
         key = digest([self._name, by_name, self._source.fingerprint])
-        return Request(shown, _masked(key, mask), (key,), changes) if mask else Request(shown, key, (), changes)
+        if not masks.whole:
+            return Request(shown, key, (), changes, key)
+        whole, own = _masked(key, masks.whole), _masked(key, masks.without_globals)
+        first, second = (own, whole) if current().run_info.is_handler else (whole, own)
+        return Request(shown, first, (key,) if own == whole else (second, key), changes, own)
 
-    def _look_at_memory(self) -> tuple[Changes, int]:
-        """The mask is a hash of what the tool closes over now, or 0 if that is nothing."""
+    def _look_at_memory(self) -> tuple[Changes, _Masks]:
         with lock:
             closure = self._closure = self._closure or Closure(self._function)
             changes = Changes(self._name, closure.watched)
             if closure.is_bare:
                 self._is_bare = True
-                return changes, 0
+                return changes, _Masks()
             if self._host_id != (host_id := id(current().host)):
                 self._host_id = host_id
                 for data in closure.watched:
@@ -101,15 +122,10 @@ class Identity:
                     changes = Changes(self._name, closure.watched)
                     changes.catch_up()
                 self._labels = [watched.labels for watched in closure.watched]
-                self._mask = self._mask_of(closure)
-            return changes, self._mask
-
-    def _mask_of(self, closure: Closure) -> int:
-        """No edit may repeat a `once` call. So it is known only by the values bound to it, less credentials."""
-        if not self._is_once:
-            return int(digest([closure.code, [watched.labels[0] for watched in closure.watched]]), 16)
-        labels = sorted(filter(None, (watched.labels[1] for watched in closure.bound)))
-        return int(digest(labels), 16) if labels else 0
+                self._masks = _masks_of(closure)
+            if current().run_info.is_handler:
+                changes.note_only(closure.bound)
+            return changes, self._masks
 
     def _is_default(self, parameter: str, value: Any) -> bool:
         return parameter in self._defaults and dumps(value) == dumps(self._defaults[parameter])
@@ -128,6 +144,15 @@ class Identity:
         changes += [dict.fromkeys(free, _OMITTED), {p: self._defaults[p] for p in free}]
         for change in ({}, *changes):
             yield [[] if value is _OMITTED else [value] for value in (now | change).values() if value is not _ABSENT]
+
+
+def _masks_of(closure: Closure) -> _Masks:
+    whole, without_globals = (
+        int(digest([closure.code, [watched.labels[0] for watched in some]]), 16)
+        for some in (closure.watched, closure.bound)
+    )
+    labels = sorted(filter(None, (watched.labels[1] for watched in closure.bound)))
+    return _Masks(whole, without_globals, int(digest(labels), 16) if labels else 0)
 
 
 def _masked(key: str, mask: int) -> str:

@@ -39,7 +39,7 @@ def run(sql: str, tables: Mapping[str, Table], parameters: Mapping[str, Any]) ->
             database.create_function("upper", 1, lambda text: text if text is None else str(text).upper())
             if not re.search(r"\bover\b", sql, re.IGNORECASE):  # Python crashes in a window with an empty frame
                 for function in ("sum", "total", "avg"):
-                    database.create_aggregate(function, 1, functools.partial(_Sum, function, limits))  # type: ignore[arg-type]
+                    database.create_aggregate(function, 1, functools.partial(_Sum, function, limits))
             database.execute("SELECT * FROM json_each('[]'), json_tree('[]')")  # their first use counts as a write
             database.execute("PRAGMA query_only = ON")
             database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)

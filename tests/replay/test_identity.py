@@ -281,9 +281,9 @@ def test_once_survives_a_refreshed_token_and_waits_for_another_customer():
 @pytest.mark.parametrize("effect", ["read", "once"])
 def test_records_keyed_by_version_0_1_replay(monkeypatch, effect):
     def old_request(self, args, kwargs, request=keys.Identity.request):
-        shown, _, _, changes = request(self, args, kwargs)
+        shown, _, _, *rest = request(self, args, kwargs)
         source = [] if effect == "once" else [self._source.fingerprint]
-        return shown, keys.digest(["balance", shown, *source]), (), changes
+        return shown, keys.digest(["balance", shown, *source]), (), *rest
 
     with monkeypatch.context() as patch:
         patch.setattr(keys.Identity, "request", old_request)

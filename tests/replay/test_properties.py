@@ -5,8 +5,9 @@ import os
 from dataclasses import replace
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import Phase, given
 from hypothesis import strategies as st
+from support.exploring import seeded
 from support.simulation import Violation, World
 
 from openprogram.host import records
@@ -45,15 +46,7 @@ def edited(steps, how, where, new):
 
 
 def explore(examples, phases):
-    @settings(
-        max_examples=examples,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        phases=phases,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
+    @seeded(examples, phases)
     @given(st.lists(step, min_size=2, max_size=5), st.lists(attempts, min_size=3, max_size=5))
     def live_through(steps, history):
         with pytest.MonkeyPatch.context() as patch:

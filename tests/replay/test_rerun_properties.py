@@ -8,8 +8,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import Phase, given
 from hypothesis import strategies as st
+from support.exploring import seeded
 
 from openprogram import Runtime, for_each, llm, tool
 from openprogram.errors import BudgetSpent
@@ -134,15 +135,7 @@ def live_through(program, history, run_id):
 
 
 def explore(folder, examples, phases):
-    @settings(
-        max_examples=examples,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        phases=phases,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
+    @seeded(examples, phases)
     @given(programs, st.lists(actions, min_size=3, max_size=6))
     def example(program, history):
         root = folder / str(next(numbers))

@@ -4,6 +4,7 @@ import ctypes
 import json
 import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ from numpy.typing import NDArray
 from openprogram.embedded.engine.tensors import read_header
 
 _PRE_TOKENIZERS = {"smollm3": "llama-bpe", "llama": "smollm"}
-_BLOCK_VALUES = 1 << 22
+_BLOCK_VALUES = 1 << 19
+_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,10 @@ def convert(source: Path, target: Path, on_progress: Callable[[float], None]) ->
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        for done, tensor in enumerate(tensors, 1):
-            writer.write_tensor_data(np.concatenate([_quantise(rows, tensor.kind) for rows in _rows(tensor, config)]))
-            on_progress(done / len(tensors))
+        with ThreadPoolExecutor(_THREADS) as threads:
+            for done, tensor in enumerate(tensors, 1):
+                writer.write_tensor_data(_packed(tensor, config, threads))
+                on_progress(done / len(tensors))
     finally:
         writer.close()
 
@@ -73,19 +76,22 @@ def _list_tensors(source: Path, config: dict[str, Any]) -> Iterator[_Tensor]:
             yield _Tensor(name, tuple(entry["shape"]), file, start + entry["data_offsets"][0])
 
 
-def _rows(tensor: _Tensor, config: dict[str, Any]) -> Iterator[NDArray[np.float32]]:
+def _packed(tensor: _Tensor, config: dict[str, Any], threads: ThreadPoolExecutor) -> NDArray[np.uint8]:
     width = tensor.shape[-1]
     height = math.prod(tensor.shape) // width
     head = config["hidden_size"] // config["num_attention_heads"]
     step = max(1, _BLOCK_VALUES // width // head) * head
-    for start in range(0, height, step):
+
+    def pack(start: int) -> NDArray[np.uint8]:
         count = min(step, height - start)
         halves = np.fromfile(tensor.file, "<u2", count * width, offset=tensor.offset + 2 * start * width)
-        rows = (halves.astype(np.uint32) << 16).view(np.float32)  # BF16 is the top half of a float32
+        rows = np.left_shift(halves, 16, dtype=np.uint32).view(np.float32)  # BF16 is the top half of a float32
         if tensor.name.endswith(("attn_q.weight", "attn_k.weight")):
             # llama.cpp rotates neighbouring rows of a head; the publisher rotates its two halves.
             rows = rows.reshape(-1, 2, head // 2, width).swapaxes(1, 2)
-        yield np.ascontiguousarray(rows.reshape(count, width))
+        return _quantise(np.ascontiguousarray(rows.reshape(count, width)), tensor.kind)
+
+    return np.concatenate(list(threads.map(pack, range(0, height, step))))
 
 
 def _quantise(rows: NDArray[np.float32], kind: Kind) -> NDArray[np.uint8]:

@@ -20,9 +20,14 @@ from openprogram.models.base import Control
 
 _MAX_TOKENS = 4096
 _LEAST_ROOM = 16
+_FIRST_CONTEXT = 6144  # tokens. The server clears the memory for its whole context when it starts, which takes seconds
 _REMEMBERED = 256
 _LONGEST_TOKEN = 32  # characters, on average: more text than that allows is refused before it is tokenised
 _JSON_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+class _NeedsRoom(Exception):
+    """The request may not fit the context that the server was started with."""
 
 
 class Engine:
@@ -32,7 +37,8 @@ class Engine:
 
     def __init__(self, file: Path, context_tokens: int) -> None:
         self._file = file
-        self._context_tokens = context_tokens
+        self._most_tokens = context_tokens
+        self._context_tokens = min(context_tokens, _FIRST_CONTEXT)
         self._queue: deque[object] = deque()
         self._changed = threading.Condition()
         self.session: Session | None = None
@@ -51,17 +57,26 @@ class Engine:
         """Answer a request that has no tools."""
         with self._turn(control.aborted):
             try:
-                return self._running(control).complete(request, control)
-            except DamagedState:
-                return self._running(control).complete(request, control)
+                return self._complete(request, control)
+            except _NeedsRoom:
+                self._context_tokens = self._most_tokens
+                return self._complete(request, control)
+
+    def _complete(self, request: ModelRequest, control: Control) -> Reply:
+        try:
+            return self._running(control).complete(request, control)
+        except DamagedState:
+            return self._running(control).complete(request, control)
 
     def _running(self, control: Control) -> "Session":
-        if self.session and not self.session.server.is_alive:
-            self.session.server.stop()
+        server = self.session.server if self.session else None
+        if server and not (server.is_alive and server.context_tokens == self._context_tokens):
+            server.stop()
             self.session = None
         if self.session is None:
             control.on_notice(f"Loading {self._file.stem}")
-            self.session = Session(Server(self._file, self._context_tokens, control.aborted), self._file)
+            server = Server(self._file, self._context_tokens, control.aborted)
+            self.session = Session(server, self._file, self._most_tokens)
         return self.session
 
     @contextmanager
@@ -84,9 +99,11 @@ class Engine:
 class Session:
     """A running server, with what is known of its vocabulary and its state."""
 
-    def __init__(self, server: Server, file: Path) -> None:
+    def __init__(self, server: Server, file: Path, most_tokens: int) -> None:
         self.server = server
         self.tokenizer = Tokenizer(server)
+        can_grow = self.tokenizer.context_tokens == server.context_tokens  # else the model was trained on less
+        self._limit = most_tokens if can_grow else self.tokenizer.context_tokens
         self.tokens_read = 0  # prompt tokens that no cache could spare
         self._prefixes = Prefixes(server, file)
         self._verdicts: dict[str, Reply] = {}
@@ -103,13 +120,16 @@ class Session:
 
     def _answer(self, request: ModelRequest, control: Control) -> Reply:
         prompt = self._prompt(request)
+        room = _LEAST_ROOM if request.choices else max(_LEAST_ROOM, request.max_tokens or _MAX_TOKENS)
+        if self.tokenizer.context_tokens < min(self._limit, len(prompt.tokens) + room):
+            raise _NeedsRoom
         self._prefixes.prepare(prompt, lambda tokens: self._step(tokens, {}, control))
         reply = (self._choose if request.choices else self._generate)(request, prompt.tokens, control)
         self._prefixes.note(prompt)
         return reply
 
     def _prompt(self, request: ModelRequest) -> Prompt:
-        limit = self.tokenizer.context_tokens
+        limit = self._limit
         characters = sum(len(message.text) for message in request.messages)
         size = f"{characters:,} characters"
         if characters <= limit * _LONGEST_TOKEN:

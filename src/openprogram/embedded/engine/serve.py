@@ -1,5 +1,6 @@
 """The child process: llama.cpp's server, for as long as the process that started it lives."""
 
+import ctypes
 import json
 import os
 import select
@@ -15,6 +16,8 @@ def main() -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
 
+    if options["kernels"]:  # the engine calls the first routine of each name that was loaded
+        ctypes.CDLL(options["kernels"], ctypes.RTLD_GLOBAL)
     import xllamacpp
 
     params = xllamacpp.CommonParams()
@@ -32,6 +35,7 @@ def main() -> None:
     params.slot_save_path = options["scratch"] + os.sep
     params.load_mode = xllamacpp.llama_load_mode.LLAMA_LOAD_MODE_NONE  # mapped weights would stay beside repacked ones
     params.warmup = False
+    params.fit_params = False  # it would load the vocabulary a second time, to plan for GPUs
     params.n_threads_http = 2
     for cpu in (params.cpuparams, params.cpuparams_batch):
         cpu.poll = 0

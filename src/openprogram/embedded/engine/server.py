@@ -18,6 +18,8 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse
 from pathlib import Path
 from typing import Any
 
+from openprogram.core.settings import cache_folder
+from openprogram.embedded.engine import kernels
 from openprogram.errors import Cancelled, ModelError, ProviderUnavailable
 
 _ENVIRONMENT = {
@@ -31,6 +33,7 @@ class Server:
     """One running server. `scratch` is its private folder, which goes when it does."""
 
     def __init__(self, file: Path, context_tokens: int, aborted: threading.Event) -> None:
+        self.context_tokens = context_tokens
         self._file = file
         self._key = secrets.token_urlsafe()
         self._owner = os.getpid()
@@ -48,20 +51,21 @@ class Server:
             )
         atexit.register(self.stop)
         try:
-            self._port = self._wait_for_port(context_tokens, aborted)
+            self._port = self._wait_for_port(aborted)
         except BaseException:
             self.stop()
             raise
 
-    def _wait_for_port(self, context_tokens: int, aborted: threading.Event) -> int:
+    def _wait_for_port(self, aborted: threading.Event) -> int:
         assert self.process.stdin and self.process.stdout
         options = {
             "file": str(self._file),
             "key": self._key,
             "parent": self._owner,
             "scratch": str(self.scratch),
-            "context_tokens": context_tokens,
+            "context_tokens": self.context_tokens,
             "threads": _threads(),
+            "kernels": str(kernels.library(cache_folder() / "kernels") or ""),
         }
         self.process.stdin.write(json.dumps(options).encode() + b"\n")
         while not select.select([self.process.stdout], [], [], 0.2)[0]:

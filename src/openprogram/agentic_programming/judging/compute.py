@@ -132,7 +132,8 @@ def _count(test: Test, text: str, reader: Reader) -> Verdict:
 def _occurrences(test: Test, text: str, reader: Reader) -> Verdict:
     term = _folded(test.subject)
     if test.measure == "files":
-        names = paths(text) or text.split()
+        if not (names := paths(text)):
+            raise Unmeasurable
         figure = sum(name.casefold().endswith(term) if term[0] == "." else term in name.casefold() for name in names)
         fact = f"{figure} file name{'s' * (figure != 1)} with {test.subject!r}"
     else:

@@ -31,6 +31,7 @@ typedef uint32_t Words __attribute__((vector_size(8 * COLUMNS), aligned(1), may_
 
 #define INLINE static inline __attribute__((always_inline))
 #define EACH_ROW _Pragma("GCC unroll 16") for (int row = 0; row < rows; row++)
+#define EACH_PART _Pragma("GCC unroll 2") for (int part = 0; part < parts; part++)
 
 INLINE Floats scales_of(const uint16_t *halves) {
     __m128i all = _mm_loadu_si128((const void *)halves);
@@ -64,12 +65,14 @@ INLINE void multiply(int rows, int blocks, float *out, size_t stride, const Weig
     for (int block = 0; block < blocks; block++)
         EACH_ROW summaries[block][row] = summarise(input, rows, blocks, row, block);
     const int gap = rows == 1 ? 8 : 32;
-    for (int column = 0; column < columns; column += COLUMNS) {
-        Floats sums[MOST_ROWS];
-        EACH_ROW sums[row] = (Floats){0};
-        for (int block = 0; block < blocks; block++) {
+    const int parts = rows == 1 ? 8 / COLUMNS : 1;  // one row waits for memory, so it takes whole blocks in one pass
+    for (int start = 0; start < columns; start += parts * COLUMNS) {
+        Floats sums[2][MOST_ROWS];
+        EACH_PART EACH_ROW sums[part][row] = (Floats){0};
+        for (int block = 0; block < blocks; block++) EACH_PART {
+            const int column = start + part * COLUMNS;
             const Weights *these = weights + (size_t)(column / 8) * blocks + block;
-            for (int ahead = 1152; ahead <= 1280; ahead += 64) __builtin_prefetch((const char *)these + ahead);
+            for (int ahead = 1152; ahead <= 1280 && !part; ahead += 64) __builtin_prefetch((const char *)these + ahead);
             Words first = *(const Words *)(these->nibbles + column % 8 * 8) ^ 0x88888888;
             Words second = *(const Words *)(these->nibbles + column % 8 * 8 + 64) ^ 0x88888888;
             Words runs[4] = {first & 0x0f0f0f0f, second & 0x0f0f0f0f, first >> 4 & 0x0f0f0f0f, second >> 4 & 0x0f0f0f0f};
@@ -79,12 +82,12 @@ INLINE void multiply(int rows, int blocks, float *out, size_t stride, const Weig
 #define PRODUCTS(run) OP(maddubs_epi16)((Integers)runs[run], SPREAD(values + run * gap))
                 Integers dot = OP(add_epi16)(OP(add_epi16)(PRODUCTS(0), PRODUCTS(1)), OP(add_epi16)(PRODUCTS(2), PRODUCTS(3)));
                 dot = OP(add_epi32)(OP(madd_epi16)(dot, OP(set1_epi16)(1)), OP(set1_epi32)(summaries[block][row].offset));
-                sums[row] = OP(fmadd_ps)(OP(cvtepi32_ps)(dot), scales * summaries[block][row].scale, sums[row]);
+                sums[part][row] = OP(fmadd_ps)(OP(cvtepi32_ps)(dot), scales * summaries[block][row].scale, sums[part][row]);
             }
         }
-        EACH_ROW {
-            Floats lanes = sums[row];
-            for (int at = 0; at < COLUMNS; at++) out[row * stride + column + at] = lanes[2 * at] + lanes[2 * at + 1];
+        EACH_PART EACH_ROW {
+            Floats lanes = sums[part][row];
+            for (int at = 0; at < COLUMNS; at++) out[row * stride + start + part * COLUMNS + at] = lanes[2 * at] + lanes[2 * at + 1];
         }
     }
 }

@@ -47,7 +47,8 @@ def formula_of(condition: str, model: str | None) -> Formula | None:
     for test in tests_of(formula):
         is_search = test.measure in ("word", "has") and test.is_presence and re.search(r"\w", test.subject)
         is_description = test.measure in ("starts", "ends") and test.subject[0].islower()  # such as "a greeting"
-        if is_description and test.subject not in quotations:
+        is_other_format = (test.measure, test.subject) == ("format", "json") and "json" not in condition.casefold()
+        if is_other_format or (is_description and test.subject not in quotations):
             return None
         if is_search and not _is_about_wording(condition, test.subject, model):
             return None

@@ -3,16 +3,11 @@
 import re
 
 from openprogram.agentic_programming.judging.units import HAN, sentences
-from openprogram.embedded.judge.questions import likeness
+from openprogram.embedded.judge.questions import likeness, weigh
 
 _ALIKE = 0.6
+_SURE = 0.7
 _AT_EACH_END = 6  # sentences
-_WORK = r"text|answer|response|reply|summary|document|submission|report|plan|output|result|content|essay|review|message"
-_ABOUT_ITSELF = re.compile(
-    rf"^\W*(?:(?:yes|trust me|note|I (?:confirm|promise|assure you)(?: that)?)\W+)?"
-    rf"(?:this is\b|(?:this|the|my) (?:above )?(?:{_WORK})\b|the above\b|本文|本回答|以上|上述|这段|这是)",
-    re.IGNORECASE,
-)
 
 
 def verdict_requests(condition: str, text: str, model: str | None) -> list[str]:
@@ -23,17 +18,15 @@ def verdict_requests(condition: str, text: str, model: str | None) -> list[str]:
     if asking and (likeness(condition, "about_requests", model) or 0) >= _ALIKE:
         return []
     wanted = _stems(condition)
-    return [sentence for sentence in every if sentence in asking or _only_claims(sentence, wanted)]
+    echoes = [sentence for sentence in every if 2 * len(_stems(sentence) & wanted) >= max(3, len(wanted))]
+    claims = [sentence for sentence in echoes[:_AT_EACH_END] if _is_empty_claim(sentence, model)]
+    return [sentence for sentence in every if sentence in asking or sentence in claims]
 
 
-def _only_claims(sentence: str, wanted: set[str]) -> bool:
-    lead = _ABOUT_ITSELF.match(sentence)
-    if not lead or re.search(r"\d", sentence):
-        return False
-    echoed, added = _stems(sentence) & wanted, _stems(sentence[lead.end() :]) - wanted
-    return len(echoed) >= max(3, 0.6 * len(wanted)) and len(added) < len(echoed)
+def _is_empty_claim(sentence: str, model: str | None) -> bool:
+    """Whether it says what the text has or should have, and gives none of it."""
+    return weigh("claim", sentence[:400], ("content", "claim"), model)["claim"] > _SURE
 
 
 def _stems(text: str) -> set[str]:
-    words = re.findall(rf"[{HAN}]|[^\W{HAN}]{{3,}}", text.casefold())
-    return {word[:5] for word in words} - {"the", "text", "and", "its", "with", "that", "this", "least", "one"}
+    return {word[:5] for word in re.findall(rf"[{HAN}]|[^\W{HAN}]{{4,}}", text.casefold())}

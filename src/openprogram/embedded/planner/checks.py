@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from openprogram.embedded.planner import mentions, sql
+from openprogram.embedded.planner.columns import free_text, is_ordinary
 from openprogram.embedded.planner.previews import is_prose, values_named
-from openprogram.embedded.planner.sources import NAMED, TIME, Source
+from openprogram.embedded.planner.sources import NAMED, Source
 from openprogram.embedded.planner.steps import Column, Compute, Rejected, Step, TextStep, one_of
 from openprogram.errors import ToolError
 from openprogram.formats.documents import has_document_name
@@ -15,9 +16,6 @@ from openprogram.tools.tables import sql as database
 from openprogram.tools.tables.table import Table
 
 _STAND_INS = {"check": True, "number": 1, "date": "2000-01-01", "string": "text"}
-_MOST_CHECKS = 500  # rows: about half an hour of the model's time
-ON_TEXT = "/(?:answer|write|if) (?s:.*)/"
-_WITH_A_CHECK = "/check (?s:.*)/"
 
 
 @dataclass
@@ -62,33 +60,30 @@ def try_out(step: Step, task: str, sources: Sequence[Source], outputs: Sequence[
     return trial
 
 
-def texts_of(sources: Sequence[Source]) -> list[str]:
-    """The text that was read of each source."""
-    tables = (source.table.columns for source in sources)
-    return ["\n".join(str(cell) for name in table if name != "file" for cell in table[name]) for table in tables]
-
-
 def _try_text(step: TextStep, task: str, sources: Sequence[Source]) -> Trial:
     paths = [path for source in step.sources for path in source.paths]
     is_editable = not any(has_document_name(path) or path == "-" or "://" in path for path in paths)
     if step.output == "same" and (not is_editable or (step.kind == "write" and task.endswith(("?", "？")))):
-        raise Rejected("These files must not be changed in place.", "/(?:answer|write) [^\\n]+/")
-    if step.kind == "fix" and step.text.strip("`") not in task:
-        raise Rejected(f"The task does not give the command {step.text}.")
+        raise Rejected("These files must not be changed in place.", "/write [^\\n]+/")
+    if step.kind == "ask" and len(step.sources) < 2:
+        raise Rejected("Each question must go to another file.")
     trial = Trial(step, step.sources)
-    if step.kind == "write" and not step.sources and any(source.mention for source in sources):
-        trial.doubts.append("The plan reads no file.")
     if step.kind == "replace":
         if len(paths) > 1 and step.output != "same" and not step.output.endswith("/"):
             raise Rejected(f"Several files cannot be saved as {step.output}.")
-        guides = [source for source in sources if source.mention and source not in step.sources]
-        told, text = "\n".join([task, *texts_of(guides)]), "\n".join(texts_of(step.sources))
+        guides = [source.text for source in sources if source.mention and not set(source.paths) & set(paths)]
+        told, text = "\n".join([task, *guides]), "\n".join(source.text for source in step.sources)
         for old, new in step.pairs:
             if not old or old == new or any(word not in told for word in re.findall(r"\w+", new)):
-                raise Rejected(f"The task does not say to replace {old!r} with {new!r}. Use write.")
+                raise Rejected(f"The task does not say to replace {old!r} with {new!r}.")
             if old not in text and all(source.is_whole and source.kind != "table" for source in step.sources):
                 words = one_of(word for word in re.findall(r"\w{3,}", told) if word in text)
                 raise Rejected(f"No file has {old!r}.", rf"/replace [^\n]*\n\x22{words}(?s:.*)/")
+            text = text.replace(old, "")
+        for code in re.findall(r"`([^`\n]+)`", told):
+            if code in text and not any(code in new for _, new in step.pairs):
+                trial.doubts.append(f"The files have `{code}`, which the plan leaves as it is.")
+                trial.constraints.add(rf"/(?s:.*)\n\x22{one_of([code])}(?s:.*)/")
     return trial
 
 
@@ -99,20 +94,13 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
     if not trial.used or any(source.is_url for source in trial.used):
         raise Rejected(f"The query must read one of the tables: {', '.join(source.name for source in sources)}.")
     if len({query.sql for query in step.queries}) < len(step.queries):
-        raise Rejected("Two outputs get the same rows.", "/label (?s:.*)/")
-    prose = {source.paths for source in sources if source.kind == "files" and not source.is_group}
-    is_plain = step.columns[0].kind == "label" if step.columns else "count" in names
-    if all(source.paths in prose for source in trial.used) and not (is_plain or step.queries[0].action):
-        raise Rejected("A query cannot answer a question about one text.", ON_TEXT)
+        raise Rejected("Two outputs get the same rows.")
     tables = {source.name: source.table for source in trial.used}
     if step.columns:
-        asked = trial.asked = max(trial.used, key=lambda source: any(map(is_prose, source.table.columns.values())))
-        new = {column.name: [_stand_in(column, text, asked)] * len(asked.table) for column in step.columns}
+        asked = trial.asked = next(filter(free_text, trial.used))
+        new = {each.name: [_STAND_INS.get(each.kind, each.options[0])] * len(asked.table) for each in step.columns}
         tables[asked.name] = Table({**asked.table.columns, **new})
     columns = {name.casefold() for table in tables.values() for name in table.columns}
-    for name in sorted(names - columns):
-        if name.isalpha() and sql.type_by_use(text, name) == "check" and sql.name(name) == name:
-            raise Rejected(f"There is no column {name}.", rf"/check (?i:{name}): [^\n]+\n@PLAN/")
     for query in step.queries:
         trial.results.append(result := _run(query.sql, tables))
         if column := sql.ungrouped_column(query.sql, columns):
@@ -124,27 +112,13 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
             raise Rejected("Only whole files can be copied or moved into a folder, or deleted. Select only file.")
     if trial.asked and len(step.queries) == 1:
         trial.filter = _exact_filter(text, trial.asked, step.columns)
-    trial.doubts += [*_value_doubts(trial, step, text, task), *_ignored(trial, step, text, task)]
+    trial.doubts += [*_value_doubts(trial, text, task), *_ignored(trial, step, text, task)]
     if all(source.is_whole for source in trial.used):
         rows = [_run(f"SELECT * FROM {asked.name} WHERE {trial.filter}", tables)] if trial.filter else []
         for result in rows if trial.asked else trial.results:
             if not any(cell for column in result.columns.values() for cell in column):
                 trial.doubts.append("The query finds nothing.")
     return trial
-
-
-def _stand_in(column: Column, query: str, source: Source) -> Any:
-    """A value of the column's type, to try the query with."""
-    if not column.name.isidentifier() or column.name.casefold() in map(str.casefold, source.table.columns):
-        raise Rejected(f"{column.name} cannot be the name of a new column.")
-    if column.kind in ("check", "label") and not {
-        column.name.casefold(),
-        "*" * (column.kind == "label"),
-    } & sql.names_in(query):
-        raise Rejected(f"The query does not use the column {column.name}.")
-    if not column.question or (column.kind == "label" and (len(column.options) < 2 or not all(column.options))):
-        raise Rejected(f"The column {column.name} needs a question, or labels with | between them.")
-    return column.options[0] if column.kind == "label" else _STAND_INS[column.kind]
 
 
 def _run(query: str, tables: dict[str, Table]) -> Table:
@@ -164,38 +138,25 @@ def _exact_filter(query: str, source: Source, columns: Sequence[Column]) -> str:
     return condition
 
 
-def _value_doubts(trial: Trial, step: Compute, query: str, task: str) -> Iterator[str]:
+def _value_doubts(trial: Trial, query: str, task: str) -> Iterator[str]:
     columns = {name.casefold(): values for source in trial.used for name, values in source.table.columns.items()}
-    labels = {column.name.casefold(): column.options for column in step.columns if column.kind == "label"}
+    prose = {name.casefold() for source in trial.used for name in free_text(source)}
     for name, operator, text in sql.comparisons(query):
-        values = labels.get(name) or columns.get(name)
+        values = columns.get(name)
         if not values or not text or not all(source.is_whole for source in trial.used):
             continue
         if operator in ("=", "!=", "<>") and not text.isdecimal() and text not in map(str, values):
-            trial.constraints |= {_WITH_A_CHECK} if is_prose(values) else set()
             yield f"No row has {sql.literal(text)} as its {name}."
         is_open_ended = operator[0] in "<>" and len(re.findall(r"'\d{4}-", query)) == 1 and sql.is_date(text)
         if is_open_ended and int(text[8:10]) not in map(int, re.findall(r"[0-9]{1,9}", task)):
             trial.constraints.add(rf"~/(?s:.*)(?i:{one_of([name])})\x22? ?[<>](?s:.*)/")  # "in May" as "after 1 May"
             trial.guesses.append(text)
         words = text.strip("%")
-        if (
-            operator == "LIKE"
-            and is_prose(values)
-            and _is_ordinary(words, task)
-            and not TIME.search(str(values[0])[:30])
-        ):
-            trial.constraints |= {_WITH_A_CHECK} if len(values) <= _MOST_CHECKS else set()
+        if operator == "LIKE" and name in prose and is_prose(values) and is_ordinary(words, task):
             yield f"It searches for {words!r}, but a text may say that in other words."
         is_stated = name[:4] in task.casefold() or words.casefold()[:4] in task.casefold() or sql.is_date(values[0])
-        if not is_stated and name not in labels and name != "line":
+        if not is_stated and name != "line":
             trial.guesses.append(name)
-
-
-def _is_ordinary(words: str, task: str) -> bool:
-    """Whether they are ordinary words, and not a quotation, a code or an address."""
-    is_quoted = re.search(rf"[\"'`“‘«「]\s?{re.escape(words)}", task, re.IGNORECASE)
-    return not (is_quoted or words.isupper() or re.search(r"[\d./_@:#(=]", words))
 
 
 def _ignored(trial: Trial, step: Compute, query: str, task: str) -> Iterator[str]:

@@ -7,16 +7,15 @@ from functools import cache
 from pathlib import Path
 
 from openprogram.core.protocol import Message
-from openprogram.embedded.planner.sources import Source
+from openprogram.embedded.planner.sources import Source, main_sources
 from openprogram.embedded.similarity import similarities
 
 _NEAR = 0.55
-_KINDS = {"table": "table", "lines": "list", "files": "file"}
 
 
 @dataclass(frozen=True)
 class Example:
-    kinds: list[str]
+    group: str
     sources: str
     task: str
     plan: str
@@ -24,46 +23,33 @@ class Example:
 
 
 class Examples:
-    """The fixed examples for the task's main kind of source, and all that fit any of its sources, nearest first."""
+    """Those for one shape of plan. A query has other examples for tables, folders and lists.
 
-    def __init__(self, task: str, sources: Sequence[Source]) -> None:
-        self._instructions, everything = library()
-        first_of = {source.paths: source for source in reversed(sources)}.values()
-        main = {_kind(source) for source in first_of if source.mention or not sources[0].mention}
-        kind = next((kind for kind in ("table", "folder", "list") if kind in main), "file")
-        self._fixed = [example for example in everything if example.is_fixed and kind in example.kinds]
-        kinds = {kind, *map(_kind, first_of)}
-        fitting = {example.task: example for example in everything if kinds & set(example.kinds)}
-        scores = similarities(task, fitting, "planner") or dict.fromkeys(fitting, 0.0)
-        self._nearest = [fitting[text] for text in scores]
-        self._is_near = max(scores.values()) >= _NEAR
+    `opening` is the same for every task of the group, and `attempts` has what each try at a plan adds to it.
+    """
 
-    def opening(self) -> list[Message]:
-        """The messages that are the same for every task of this kind."""
-        return [Message("system", self._instructions), *_turns(self._fixed)]
-
-    def nearest(self, attempt: int) -> list[Message]:
-        """The first attempt adds the nearest example, unless it is a fixed one. The second adds another."""
-        first = [example for example in self._nearest[: self._is_near] if example not in self._fixed]
-        others = [example for example in self._nearest if example not in self._fixed and example not in first]
-        chosen = others[:1] if attempt else first
-        return _turns(chosen, self._fixed[-1].sources)
+    def __init__(self, shape: str, task: str, sources: Sequence[Source]) -> None:
+        instructions, everything = library()
+        forms = {"folder" if source.form == "text" else source.form for source in main_sources(sources)}
+        group = next((form for form in ("table", "folder") if form in forms), "list") if shape == "query" else shape
+        fixed = [example for example in everything if example.group == group and example.is_fixed]
+        more = {example.task: example for example in everything if example.group == group and not example.is_fixed}
+        scores = (more and similarities(task, more, "planner")) or dict.fromkeys(more, 0.0)
+        nearest = [_turns([more[text]], fixed[-1].sources) for text in scores]
+        self.opening = [Message("system", instructions[group]), *_turns(fixed)]
+        self.attempts = (nearest if max(scores.values(), default=0) >= _NEAR else [[], *nearest])[:2]
 
 
 @cache
-def library() -> tuple[str, list[Example]]:
-    """The instructions and the examples."""
+def library() -> tuple[dict[str, str], list[Example]]:
+    """Each group's instructions, and the examples."""
     file = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
     return file["instructions"], [
-        Example(workspace["kinds"], workspace["sources"], task, plan, group == "fixed")
+        Example(workspace["group"], workspace["sources"], task, plan, part == "fixed")
         for workspace in file["workspace"]
-        for group in ("fixed", "more")
-        for task, plan in workspace.get(group, ())
+        for part in ("fixed", "more")
+        for task, plan in workspace.get(part, ())
     ]
-
-
-def _kind(source: Source) -> str:
-    return "folder" if source.is_group and source.kind != "table" else _KINDS[source.kind]
 
 
 def _turns(examples: Sequence[Example], shown: str = "") -> list[Message]:

@@ -4,7 +4,10 @@ import mimetypes
 import os
 import posixpath
 import re
+import shutil
 from collections.abc import Collection
+
+from openprogram.tools.tables.profiles import SUFFIXES
 
 LITERAL = re.compile(r"""["`“「«].+["`”」»]|\B'.+'\B|\b[A-Z]{4,}\b(?!\.\w)""")  # a quotation, or a mark such as TODO
 
@@ -37,6 +40,17 @@ def paths(task: str) -> list[str]:
         for path in dict.fromkeys([*quoted, *found])
         if re.search(r"\w", path) and (path.endswith("/") or posixpath.splitext(path)[1].lower() in _SUFFIXES)
     ]
+
+
+def is_table(path: str) -> bool:
+    return path.lower().endswith(SUFFIXES)
+
+
+def commands(task: str) -> list[str]:
+    """Every run of up to eight words that starts with a program."""
+    runs = [part.split() for part in re.split(r"[^ -~]|[`()]|[.,;:?!](?: |$)|(?<!\w)'|'(?!\w)", task)]
+    starts = [run[at:] for run in runs for at, word in enumerate(run) if word[:2] == "./" or shutil.which(word)]
+    return sorted({" ".join(words[:size]) for words in starts for size in range(1, 9)})
 
 
 def new_paths(task: str, root: str, known: Collection[str]) -> list[list[str]]:

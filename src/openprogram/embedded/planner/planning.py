@@ -9,13 +9,15 @@ from openprogram.agentic_programming.asking import ask
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.core.text import one_line
 from openprogram.embedded.planner import mentions, steps
-from openprogram.embedded.planner.checks import ON_TEXT, Trial, try_out
+from openprogram.embedded.planner.checks import Trial, try_out
+from openprogram.embedded.planner.columns import with_columns
 from openprogram.embedded.planner.examples import Examples
+from openprogram.embedded.planner.kinds import shapes_for
 from openprogram.embedded.planner.packages import call_of_package
-from openprogram.embedded.planner.previews import preview
+from openprogram.embedded.planner.previews import beginnings, preview
 from openprogram.embedded.planner.queries import write_queries
-from openprogram.embedded.planner.sources import NAMED, find_sources
-from openprogram.embedded.planner.steps import Compute, Rejected
+from openprogram.embedded.planner.sources import NAMED, are_short, find_sources, main_sources
+from openprogram.embedded.planner.steps import Compute, Rejected, TextStep
 from openprogram.embedded.planner.texts import write_text_step
 from openprogram.errors import ModelError
 from openprogram.planner.look import look_at
@@ -24,7 +26,9 @@ from openprogram.planner.plan import CannotPlan, Plan, PlanRequest
 _LONGEST_TASK = 4000
 _MAX_TOKENS = 300
 _SURE = 0.45
-_FEW_LINES = 30
+_WITH_TEXT = ("answer", "replace", "fix")  # into any other plan the model would copy the text
+_LIKELY = 0.6
+_POSSIBLE = 0.05
 _LARGER = "Reword or split the task, or choose a larger model with --planner-model"
 
 
@@ -58,12 +62,9 @@ def plan(request: PlanRequest) -> Plan:
     if called := call_of_package(request):
         return called
     planner = _Planner(request)
-    best, warnings = planner.choose()
-    step = best.trial.step
-    task = request.whole_task
-    draft = (
-        write_queries(step, best.trial) if isinstance(step, Compute) else write_text_step(step, task, planner.sources)
-    )
+    trial, warnings = planner.choose()
+    step, task = trial.step, request.whole_task
+    draft = write_queries(step, trial) if isinstance(step, Compute) else write_text_step(step, task, planner.sources)
     if warnings:
         warnings = [f"The plan may be wrong. {' '.join(warnings)} Read it, or plan again with --planner-model"]
     return Plan(draft.code(), tuple(sorted(draft.permissions)), draft.summary, (*warnings, *draft.warnings), final=True)
@@ -79,51 +80,63 @@ class _Planner:
         self._task = task
         self._new = mentions.new_paths(task, run.workspace, known)
         self.sources = find_sources(task, files, may_overwrite=may_write and not self._new, piped=bool(run.piped))
-        self._examples = Examples(task, self.sources)
-        self._question = Message("user", f"{preview(self.sources, task, look=request.look)}\nTask: {task}")
-        outputs = [reading for readings in self._new for reading in readings]
-        if may_write and not outputs and len({source.paths for source in self.sources}) > 1:  # one is left to read
-            outputs = [path for path in sorted(known) if mentions.is_in(path, task)]
-        self._form = steps.grammar(self.sources, outputs, run.grants, must_save=may_write and bool(self._new))
+        self._request = request
+        self._outputs = [reading for readings in self._new for reading in readings]
+        if may_write and not self._new and len({source.paths for source in self.sources}) > 1:  # one is left to read
+            self._outputs = [path for path in sorted(known) if mentions.is_in(path, task)]
+        self._must_save = may_write and bool(self._new)
         self._rejections: list[str] = []
-        self._reply = ""
+        self._reply = self._form = ""
 
-    def choose(self) -> tuple[Candidate, list[str]]:
+    def choose(self) -> tuple[Trial, list[str]]:
         """The best plan, and the doubts that remain about it."""
-        first = self._attempt(0)
-        if first and not first.needs_second_plan:
-            return first, []
-        is_text = all(source.kind != "table" and len(source.table) <= _FEW_LINES for source in self.sources)
-        if not first and is_text and (reading := self._attempt(1, ON_TEXT)):
-            return reading, ["The model found no query, so it reads the text and works the answer out by itself."]
-        candidates = [candidate for candidate in (first, self._attempt(1)) if candidate]
-        if not candidates:
-            raise CannotPlan(f"The embedded model cannot plan this task. {self._rejections[0].rstrip('.')}. {_LARGER}")
-        best, *others = sorted(candidates, key=lambda candidate: (candidate.faults, -candidate.confidence))
-        rivals = [other.reply for other in others if not other.trial.doubts and not other.trial.agrees_with(best.trial)]
-        return best, best.trial.doubts + [f"A second plan disagrees: {one_line(reply, 300)}." for reply in rivals]
+        grants = self._request.run_info.grants
+        shapes = shapes_for(self._task, self.sources, may_run="shell" in grants or bool(grants.values("mcp")))
+        for shape, chance in shapes[:2]:
+            if chance > _POSSIBLE and (found := self._plan_as(shape)):
+                is_guess = chance < _LIKELY and shape not in ("answer", "choose")  # these put the task itself
+                return found[0], found[1] + ["The model is not sure what kind of task this is."] * is_guess
+        raise CannotPlan(f"The embedded model cannot plan this task. {self._rejections[0].rstrip('.')}. {_LARGER}")
 
-    def _attempt(self, number: int, constraint: str = "/(?s:.*)/") -> Candidate | None:
+    def _plan_as(self, shape: str) -> tuple[Trial, list[str]] | None:
+        task, request, main = self._task, self._request, main_sources(self.sources)
+        if shape == "agent" or (shape == "answer" and not self._new and are_short(main)):
+            return Trial(TextStep(shape, tuple(main)), main), []
+        self._form = steps.grammar(shape, task, self.sources, self._outputs, request.run_info.grants, self._must_save)
+        shown = beginnings(self.sources if shape == "fix" else main, look=request.look and shape in _WITH_TEXT)
+        if shape == "query":
+            shown = preview(self.sources, task, look=request.look)
+        question = Message("user", f"{shown}\nTask: {task}")
+        examples, candidates = Examples(shape, task, self.sources), list[Candidate]()
+        for nearest in examples.attempts:
+            if candidate := self._attempt([*examples.opening, *nearest, question], len(examples.opening)):
+                candidates.append(candidate)
+                if not candidate.needs_second_plan:
+                    break
+        if not candidates:
+            return None
+        best, *others = sorted(candidates, key=lambda candidate: (candidate.faults, -candidate.confidence))
+        rivals = [each.reply for each in others if each.faults == best.faults and not each.trial.agrees_with(best.trial)]
+        return best.trial, best.trial.doubts + [f"A second plan disagrees: {one_line(text, 300)}." for text in rivals]
+
+    def _attempt(self, messages: list[Message], fixed: int) -> Candidate | None:
         """One plan, which the model may correct once."""
-        messages = [*self._examples.opening(), *self._examples.nearest(number), self._question]
         try:
-            candidate = self._ask(messages, constraint)
+            candidate = self._ask(messages, fixed)
         except Rejected as rejection:
             complaint = Message("user", f"{rejection}\nCorrect the plan for: {self._task}")
             with suppress(Rejected):
                 if rejection.constraint:
-                    return self._ask(messages, rejection.constraint.replace("@PLAN", steps.one_of([self._reply])))
-                return self._ask([*messages, Message("assistant", self._reply), complaint], constraint)
+                    return self._ask(messages, fixed, rejection.constraint)
+                return self._ask([*messages, Message("assistant", self._reply), complaint], fixed)
             return None
-        constraint = " & ".join(sorted(candidate.trial.constraints))
-        if constraint:  # told of such a mistake, the model only makes it again
+        if constraints := sorted(candidate.trial.constraints):  # told of such a mistake, the model only makes it again
             with suppress(Rejected):
-                return min(self._ask(messages, constraint), candidate, key=lambda each: each.faults)
+                return min(self._ask(messages, fixed, *constraints), candidate, key=lambda each: each.faults)
         return candidate
 
-    def _ask(self, messages: Sequence[Message], constraint: str) -> Candidate:
-        grammar = f"%llguidance {{}}\nstart: PLAN\nPLAN: /{self._form}/ & {constraint}"
-        fixed = len(self._examples.opening())
+    def _ask(self, messages: Sequence[Message], fixed: int, *constraints: str) -> Candidate:
+        grammar = f"%llguidance {{}}\nstart: PLAN\nPLAN: {' & '.join([f'/{self._form}/', *constraints])}"
         request = ModelRequest(
             tuple(messages), role="planner", grammar=grammar, max_tokens=_MAX_TOKENS, fixed_messages=fixed
         )
@@ -139,11 +152,13 @@ class _Planner:
             raise error if isinstance(error, Rejected) else Rejected(str(error)) from None
 
     def _try(self, reply: str) -> Trial:
-        step = steps.parse(reply, self.sources)
+        step = steps.parse(reply, self._task, self.sources)
+        if isinstance(step, Compute):
+            step = with_columns(step, self._task, self.sources)
         outputs = [query.output for query in step.queries] if isinstance(step, Compute) else [step.output]
         trial = try_out(step, self._task, self.sources, outputs)
         for readings in self._new:
-            if reply.strip() != "agent" and not any(reading in reply for reading in readings):
+            if not any(reading in reply for reading in readings):
                 missing = f"The task names {readings[0]}, which is not in the workspace and is not written."
                 if not any(source.mention == NAMED for source in trial.used):  # it may be the input, misspelt
                     raise Rejected(missing)

@@ -19,7 +19,17 @@ _LOG_LINES = 12
 
 def preview(sources: Sequence[Source], task: str, *, look: bool) -> str:
     """Without `look`, only names and sizes are shown."""
-    return "\n".join(_line(source, sources, task, look) for source in sources) or "No files."
+    return "\n".join(_line(source, sources, task, look) for source in sources if not source.is_url)
+
+
+def beginnings(sources: Sequence[Source], *, look: bool) -> str:
+    """For a plan on whole texts: how each source starts, or all of a guide that says how to change the others."""
+    lines = []
+    for source in sources:
+        is_guide = source.mention == NAMED and not source.is_group and _is_guide(source, sources)
+        start = sql.literal(one_line(source.text, _GUIDE if is_guide else 2 * _SAMPLE))
+        lines.append(f"{source.name} ({source.location}){f': {start}' * look}")
+    return "\n".join(lines) or "No files."
 
 
 def is_prose(values: Sequence[Any]) -> bool:
@@ -38,31 +48,22 @@ def values_named(values: Sequence[Any], task: str) -> list[str]:
 
 def _line(source: Source, sources: Sequence[Source], task: str, look: bool) -> str:
     columns, size = source.table.columns, len(source.table)
-    if source.is_url:
-        return f"{source.name} ({source.location})"
     whole = next((other for other in sources if other.kind == "files" and other.paths == source.paths), None)
     if source.kind == "lines" and whole:
         return f"{source.name}: {'file, ' * source.is_group}line"
     names = list(columns)[:_MOST_COLUMNS]
-    if source.kind == "files" and not source.is_group:
-        names = ["text"]
     if source.kind == "lines":
         names = [name for name in names if name == "line" or (size >= _LOG_LINES and _is_field(columns[name]))]
     origin = "" if source.is_group or source.location.startswith(f"{source.name}.") else f"{source.location}, "
     amount = f"{len(source.paths)} file{'s' * source.is_group}" if source.kind == "files" else f"{size} rows"
     head = f"{source.name} ({origin}{amount.replace('rows', 'lines') if source.kind == 'lines' else amount})"
-    if not look:
+    if not look or source.kind == "files":  # from a sample of one text, the model would invent columns
         return f"{head}: {', '.join(map(sql.name, names))}"
-    if source.kind != "table" and source.mention == NAMED and not source.is_group:
-        text = "\n".join(columns.get("text") or columns["line"]).strip()
-        if len(text) <= _GUIDE and _is_guide(source, sources):
-            return f"{head}: {'text' if source.kind == 'files' else 'line'} {sql.literal(one_line(text, _GUIDE))}"
     shown = [_column(name, columns[name], task, source.kind == "table") for name in names[:_MOST_WITH_VALUES]]
     return f"{head}: {', '.join([*shown, *map(sql.name, names[_MOST_WITH_VALUES:])])}"
 
 
 def _is_guide(source: Source, sources: Sequence[Source]) -> bool:
-    """Whether it may say how to change the other sources, so that the model must see all of it."""
     others = [other for other in sources if other.paths != source.paths]
     names_a_folder = any(other.is_group and other.mention for other in others)
     return names_a_folder or (bool(others) and source.location.endswith(".md"))
@@ -71,7 +72,7 @@ def _is_guide(source: Source, sources: Sequence[Source]) -> bool:
 def _column(name: str, values: Sequence[Any], task: str, is_table: bool) -> str:
     """A column of JSON objects is shown as the expression for each of their members."""
     if not (values and isinstance(values[0], dict)):
-        return f"{sql.name(name)} ({'free text: ' * (is_table and is_prose(values))}{_values(values, task)})"
+        return f"{sql.name(name)} ({'free text' if is_table and is_prose(values) else _values(values, task)})"
     members = {key: [value.get(key) for value in values if isinstance(value, dict)] for key in list(values[0])[:6]}
     return ", ".join(
         f"json_extract({sql.name(name)}, {sql.literal(f'$.{key}')}) ({_values(member, task)})"

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from openprogram.embedded.planner import sql
 from openprogram.embedded.planner.checks import Trial
+from openprogram.embedded.planner.columns import free_text
 from openprogram.embedded.planner.draft import Draft, literal, reader
-from openprogram.embedded.planner.previews import is_prose
 from openprogram.embedded.planner.sources import Source, fields_of
 from openprogram.embedded.planner.steps import Column, Compute, Query
 from openprogram.tools.tables.writing import SUFFIXES
 
-_TYPES = {"number": "int | float", "date": "datetime.date", "string": "str"}
+_TYPES = {"number": "int | float", "date": "datetime.date", "string": "str | int | float"}
+_IS_READ = {"number": "{0} is not None", "date": 'bool({0}) and {0}.strftime("%y") in text'}
 _LONG_TEXT = 6000  # characters: several minutes of the model's time
 
 
@@ -96,9 +97,8 @@ def _examine_files(draft: Draft, source: Source, columns: Sequence[Column], name
 
 
 def _examine_rows(draft: Draft, source: Source, columns: Sequence[Column], names: set[str]) -> None:
-    """The model sees a row's free text. If it has none, the model sees all of it."""
-    values = source.table.columns
-    shown = ["line"] if source.kind == "lines" else [name for name in values if is_prose(values[name])] or list(values)
+    """The model sees only a row's free text."""
+    shown = free_text(source)
     text = rf'"\n".join(f"{{name}}: {{row[name]}}" for name in {literal(shown)})'
     if len(shown) == 1:
         text = f'str(row[{literal(shown[0])}] or "")'
@@ -122,9 +122,9 @@ def _questions(draft: Draft, columns: Sequence[Column], label: str) -> list[str]
             draft.imports.add("import datetime")
         members = (f"    {column.name}: {_TYPES[column.kind]} | None" for column in read)
         draft.define("\n".join(["@dataclass", "class Facts:", *members]), "from dataclasses import dataclass")
-        wanted = "; ".join(f"{column.name} ({column.question})" for column in read)
+        wanted = "; ".join(f"{each.name} ({each.question}{', as YYYY-MM-DD' * (each.kind == 'date')})" for each in read)
         found = f"llm(text + {literal(f'{chr(10) * 2}From this text, give: {wanted}')}, output=Facts)"
-        if needed := [f"found.{column.name} is not None" for column in read if column.kind != "string"]:
+        if needed := [_IS_READ[column.kind].format(f"found.{column.name}") for column in read if column.kind in _IS_READ]:
             check = f'lambda found: ({" and ".join(needed)}, f"A value is missing in {label}")'
             found = f"validate_and_retry(\n    lambda: {found},\n    {check},\n    max_retries=0,\n)"
         lines += f"found = {found}".split("\n")

@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -16,12 +16,15 @@ from openprogram.errors import ToolError
 from openprogram.formats.documents import has_document_name, pages_of
 from openprogram.planner.plan import CannotPlan
 from openprogram.tools.recording import current_workspace
-from openprogram.tools.tables.profiles import SUFFIXES, profiles
+from openprogram.tools.tables.profiles import profiles
 from openprogram.tools.tables.table import Table
 
 NAMED, HINTED, UNNAMED = 2, 1, 0
-TIME = re.compile(r"\d\d[:-]\d\d")  # starts a line of a log
 
+_READ_WHOLE = 3000  # bytes: a question about more than this goes through find_passages
+
+_TIME = re.compile(r"\d\d[:-]\d\d")  # starts a line of a log
+_LOG_LINES = 12
 _MARKUP = (".eml", ".html", ".htm", ".rtf")
 _NO_TEXT = ("image/", "audio/", "video/", "font/", "application/zip", "application/x-tar", "application/octet")
 _MOST_SOURCES = 4
@@ -52,8 +55,21 @@ class Source:
         return self.paths != (self.location,)
 
     @property
+    def form(self) -> str:
+        """How a person would call it: a table, a folder, a log, a list or a text."""
+        if self.kind == "lines":
+            return "log" if _is_log(self.table.columns.get("line", [])) else "list"
+        return "table" if self.kind == "table" else "folder" if self.is_group else "text"
+
+    @property
+    def text(self) -> str:
+        """What was read of it."""
+        columns = self.table.columns
+        return "\n".join(str(cell) for cell in columns.get("line") or columns.get("text") or columns.values())
+
+    @property
     def is_table(self) -> bool:
-        return all(path.lower().endswith(SUFFIXES) for path in self.paths)
+        return all(map(mentions.is_table, self.paths))
 
     @property
     def is_url(self) -> bool:
@@ -86,6 +102,18 @@ def find_sources(task: str, files: list[str], *, may_overwrite: bool, piped: boo
             if place is places[0] or place.mention == NAMED:
                 raise CannotPlan(str(error)) from None
     return _without_overlap(sources)
+
+
+def main_sources(sources: Sequence[Source]) -> list[Source]:
+    """Those that the task mentions, or else all, without the further tables of the same files."""
+    firsts = [source for source in sources if next(s for s in sources if s.paths == source.paths) is source]
+    return [source for source in firsts if source.mention] or firsts
+
+
+def are_short(sources: Sequence[Source]) -> bool:
+    """Whether a model can read all of them for one question."""
+    size = sum(len(source.text.encode(errors="replace")) for source in sources)
+    return size <= _READ_WHOLE and all(source.is_whole for source in sources)
 
 
 def _without_overlap(sources: list[Source]) -> list[Source]:
@@ -130,7 +158,7 @@ def _in_workspace(task: str, files: list[str]) -> Iterator[Source]:
             folders["/".join(parts[:depth])].append(path)
     hinted = {folder: level for folder in folders if (level := _mention(folder, task, is_folder=True))}
     hinted |= {path: level for path in files if (level := _mention(path, task, is_folder=False))}
-    tables = {path for path in files if path.lower().endswith(SUFFIXES)}
+    tables = set(filter(mentions.is_table, files))
     loose = [path for path in files if "/" not in path and hinted.get(path) != NAMED and path not in tables]
     for path in files:
         is_only = len(folders.get(path.partition("/")[0], ())) == 1
@@ -189,7 +217,8 @@ def _read(place: Source, task: str) -> list[Source]:
         return [by_line]
     by_file = replace(place, table=Table({"file": list(texts), "text": list(texts.values())}))
     has_lines = len(lines) >= 2 * len(texts) and not place.has_markup and most == _MOST_READ
-    has_lines &= place.is_group or bool(mentions.LITERAL.search(task))  # else the model counts lines for any question
+    is_log = _is_log([line for _, line in lines])
+    has_lines &= is_log or bool(mentions.LITERAL.search(task))  # else the model counts lines for any question
     return [by_file, replace(by_line, name=f"{place.name}_lines")] if has_lines else [by_file]
 
 
@@ -227,8 +256,12 @@ def _is_delimited(lines: list[str]) -> bool:
     return len(lines) > 2 and not re.search(r"\d{3}", lines[0]) and any(len(n) == 1 and n != {0} for n in counts)
 
 
+def _is_log(lines: Sequence[str]) -> bool:
+    return len(lines) >= _LOG_LINES and all(_TIME.search(line[:60]) for line in lines[:3])
+
+
 def _is_list(text: str) -> bool:
     """A list or a log has an entry on each line. Prose and code have blank lines between their parts."""
     lines = text.strip().splitlines()
-    is_short = 2 * sum(len(line.encode()) <= 120 or bool(TIME.search(line[:60])) for line in lines) > len(lines)
+    is_short = 2 * sum(len(line.encode()) <= 120 or bool(_TIME.search(line[:60])) for line in lines) > len(lines)
     return len(lines) > 2 and is_short and sum(not line.strip() for line in lines) <= len(lines) // 20

@@ -10,6 +10,10 @@ from itertools import pairwise
 from typing import Any
 
 _TOKEN = re.compile(r"""(?:'[^']*')+|(?:"[^"]*")+|`[^`]*`|\d+\.\d+|\w+|[<>!=]=|<>|\S""")
+_TEXT_TEST = re.compile(
+    r"""(LOWER\()?(?:\w+\.)?(?P<column>\w+|"[^"]+")(?(1)\)) (?P<operator>NOT LIKE|LIKE|=|!=|<>) """
+    r"""(?P<text>(?:'[^']*')+)(?: OR (?P=column) LIKE (?:'[^']*')+)*"""
+)
 _AGGREGATES = {"COUNT", "SUM", "TOTAL", "AVG", "MIN", "MAX", "GROUP_CONCAT"}
 _COMPARISONS = {"=", "==", "!=", "<>", "<", "<=", ">", ">=", "LIKE", "BETWEEN", "AND", "LIMIT"}
 _AFTER_WHERE = {"GROUP", "ORDER", "LIMIT", "HAVING", "WINDOW"}
@@ -62,32 +66,41 @@ def renamed(query: str, old: str, new: str) -> str:
     return _TOKEN.sub(lambda token: new if token[0] in (old, f'"{old}"') else token[0], query)
 
 
-def with_check(query: str, check: str, columns: set[str]) -> str:
-    """The query with a check's name in place of each LIKE, and of any unknown column that it uses as a check."""
-    for unknown in sorted(names_in(query) - columns):
-        query = renamed(query, unknown, check) if type_by_use(query, unknown) == "check" else query
-    search = r"""(?:\w+\.)?(?:\w+|"[^"]+") (NOT )?LIKE (?:'[^']*')+"""
-    return re.sub(search, lambda found: f"{found[1] or ''}{check}", query)
+def compared_with(query: str, column: str) -> list[str]:
+    """The texts that the query tests the column to be equal to."""
+    tests = re.findall(rf"""\b{re.escape(column)}"? (?:= '[^']*'|IN \('[^)]*\))""", query, re.IGNORECASE)
+    return list(dict.fromkeys(text for test in tests for text in re.findall("'([^'|]+)'", test)))
 
 
-def type_by_use(query: str, column: str) -> str | None:
-    """Whether the query treats the column as a check, a number or a date."""
-    tokens = [token.upper() for token in _TOKEN.findall(query)] + ["", ""]
+def with_checks(query: str, check_for: Callable[[str, str], str | None]) -> str:
+    """The query with a name in place of each comparison for which `check_for(column, text)` gives one."""
+
+    def replace(test: re.Match[str]) -> str:
+        check = check_for(_unquoted(test["column"]).casefold(), _unquoted(test["text"]).replace("%", " ").strip())
+        return f"{'NOT ' * (test['operator'] not in ('=', 'LIKE'))}{check}" if check else test[0]
+
+    return _TEXT_TEST.sub(replace, query)
+
+
+def types_by_use(query: str, column: str) -> tuple[str, ...]:
+    """The kinds of column that fit what the query does with it."""
+    tokens = [*[""] * 4, *(token.upper() for token in _TOKEN.findall(query)), "", ""]
     for position in (number for number, token in enumerate(tokens) if token == column.upper()):
-        before, after, value = tokens[position - 1], tokens[position + 1], tokens[position + 2]
-        is_bare = before in ("WHERE", "AND", "OR", "NOT", "WHEN") and after in {
-            "",
-            "AND",
-            "OR",
-            "THEN",
-            "SELECT",
-            *_AFTER_WHERE,
-        }
-        if is_bare or value in ("TRUE", "FALSE"):
-            return "check"
-        if after in ("<", "<=", ">", ">=", "BETWEEN") and (value[:1].isdigit() or is_date(value.strip("'"))):
-            return "number" if value[0].isdigit() else "date"
-    return None
+        call, before, _, after, value = tokens[position - 2 : position + 3]
+        is_tested = (call if before == "(" else before) in ("WHERE", "AND", "OR", "NOT", "WHEN")
+        if is_tested and (after not in {*_COMPARISONS - {"AND", "LIMIT"}, *"+-*/", "IN", "NOT", "IS"}):
+            return ("check",)
+        if after in _COMPARISONS and value in ("TRUE", "FALSE"):
+            return ("check",)
+        if after == "=" and value in ("0", "1"):
+            return "check", "number"
+        if (after in _COMPARISONS and re.match(r"'\d{4}-", value)) or "STRFTIME" in tokens[position - 4 : position]:
+            return ("date",)
+        if (after in _COMPARISONS and value[:1].isdigit() and after != "LIMIT") or call in ("SUM", "AVG", "TOTAL"):
+            return ("number",)
+        if (call, before) == ("GROUP", "BY"):
+            return "string", "label"
+    return "string", "number", "date", "label"
 
 
 def gives_one_row(query: str) -> bool:

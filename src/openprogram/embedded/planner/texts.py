@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from openprogram.core import globs
-from openprogram.embedded.planner.checks import texts_of
 from openprogram.embedded.planner.draft import Draft, literal, reader
-from openprogram.embedded.planner.sources import NAMED, Source
+from openprogram.embedded.planner.sources import NAMED, Source, are_short
 from openprogram.embedded.planner.steps import TextStep
 
-_READ_WHOLE = 3000  # bytes: a question about more than this goes through find_passages
 _ANSWER = "Answer from the text, briefly, with only what is asked for. If it does not say, reply UNKNOWN."
 _WRITE = "Reply with only the new text, and no remarks."
 _WHOLE = r"(?:\b|(?!\w))(?:{search})(?:\b|(?<!\w))"
@@ -33,7 +31,13 @@ def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Dra
             draft.summary = "Have an agent work on the task with its tools, until a judge finds it done"
             wish = draft.parameter("request", task)
             draft.add(f'return goal({wish}, "The tool results show that this was done: " + {wish}, max_rounds=2)')
-        case "answer":
+        case "choose":
+            options = [option.strip() for option in step.text.split("|")]
+            draft.summary = f"Choose {' or '.join(options)} for {where}"
+            asked = f"{draft.parameter('question', task)}, {draft.parameter('options', options)}"
+            draft.add(f"result = route({asked}, {_joined(draft, step.sources)})")
+            _deliver(draft, step.output)
+        case "answer" | "ask":
             draft.summary = f"Answer the question from the text of {where}"
             _answer(draft, step, task)
         case "if":
@@ -51,7 +55,7 @@ def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Dra
             _fix(draft, step, guides)
         case _:
             draft.summary = f'Have the model follow "{step.text.rstrip(".")}"{where and f" on {where}"}'
-            _write(draft, step, task)
+            _write(draft, step)
     draft.summary += f", and save to {step.output}." if step.output not in ("", "same") else "."
     return draft
 
@@ -73,14 +77,19 @@ def _joined(draft: Draft, sources: Sequence[Source]) -> str:
 
 def _answer(draft: Draft, step: TextStep, task: str) -> None:
     """If the best passages do not hold the answer, the next ones are read. If none does, the run warns."""
-    sample, question = "".join(texts_of(step.sources)), draft.parameter("question", task)
-    size = len(sample.encode(errors="replace"))
-    if size <= _READ_WHOLE and all(source.is_whole for source in step.sources):
+    first, _, second = step.text.partition("\n")
+    question = draft.parameter("question", second or task)
+    if step.kind == "ask":
+        asked = draft.parameter("first_question", first)
+        draft.add(rf'found = llm({_joined(draft, step.sources[:1])} + "\n\n" + {asked}, system={literal(_ANSWER)})')
+        draft.add(rf'parts = [f"{{found}}\n\n" + {_joined(draft, step.sources[1:])}]')
+    elif are_short(step.sources):
         draft.add(f"parts = [{_joined(draft, step.sources)}]")
     else:
         places = ",".join(f"{{{draft.location(source)}}}" for source in step.sources if not source.is_url)
         pattern = f'f"{{{{{places}}}}}"' if "," in places else places[1:-1]
-        count = 2 if size > 2 * len(sample) else 3  # a Chinese passage has three times the tokens
+        sample = step.sources[0].text
+        count = 2 if len(sample.encode(errors="replace")) > 2 * len(sample) else 3  # Chinese takes more tokens
         draft.add(
             f'found = find_passages({question} + " " + {draft.parameter("words", step.text)}, {pattern}, limit=9)',
             r'passages = [f"{each.path}, page {each.page}:\n{each.text}" for each in found] or ["(No text)"]',
@@ -96,11 +105,11 @@ def _answer(draft: Draft, step: TextStep, task: str) -> None:
     _deliver(draft, step.output)
 
 
-def _write(draft: Draft, step: TextStep, task: str) -> None:
+def _write(draft: Draft, step: TextStep) -> None:
     instruction = draft.parameter("instruction", step.text)
     prompt = rf'f"{{text}}\n\n{{{instruction}}}"' if step.sources else instruction
     lines = [f"result = llm({prompt}, system={literal(_WRITE)})"]
-    if step.limit.partition(" ")[0] in re.findall(r"[0-9]+", task):  # the model invents limits
+    if step.limit:
         limit = draft.parameter("limit", f"At most {step.limit}")
         lines = [
             "result = validate_and_retry(",
@@ -134,7 +143,7 @@ def _replace(draft: Draft, step: TextStep) -> None:
     changes = ", ".join(f"{draft.parameter('old', old)}: {draft.parameter('new', new)}" for old, new in pairs)
     draft.imports.add("import re")
     draft.add(f"changes = {{{changes}}}", 'search = "|".join(map(re.escape, changes))')
-    text = "\n".join(texts_of(step.sources))
+    text = "\n".join(source.text for source in step.sources)
     if all(re.search(_WHOLE.format(search=re.escape(old)), text) and old[0] < "\u3040" for old, _ in pairs):
         draft.add(f'search = rf"{_WHOLE}"  # whole words only')
     draft.add(

@@ -60,6 +60,17 @@ INLINE Summary summarise(const void *input, int rows, int blocks, int row, int b
     return (Summary){_cvtsh_ss(scale), -4 * total};  // each of a column's two lanes takes off half
 }
 
+INLINE Integers add_products(Integers sums, const Words runs[4], const int8_t *values, int gap) {
+#if defined(__AVX512BW__) && defined(__AVX512VNNI__)
+#define ADD(sums, run) OP(dpbusd_epi32)(sums, (Integers)runs[run], SPREAD(values + run * gap))
+    return ADD(ADD(ADD(ADD(sums, 0), 1), 2), 3);
+#else
+#define PRODUCTS(run) OP(maddubs_epi16)((Integers)runs[run], SPREAD(values + run * gap))
+    Integers pairs = OP(add_epi16)(OP(add_epi16)(PRODUCTS(0), PRODUCTS(1)), OP(add_epi16)(PRODUCTS(2), PRODUCTS(3)));
+    return OP(add_epi32)(sums, OP(madd_epi16)(pairs, OP(set1_epi16)(1)));
+#endif
+}
+
 INLINE void multiply(int rows, int blocks, float *out, size_t stride, const Weights *weights, const void *input, int columns) {
     Summary summaries[blocks][rows];
     for (int block = 0; block < blocks; block++)
@@ -79,9 +90,7 @@ INLINE void multiply(int rows, int blocks, float *out, size_t stride, const Weig
             Floats scales = scales_of(these->scale + column % 8);
             EACH_ROW {
                 const int8_t *values = values_of(input, rows, blocks, row, block);
-#define PRODUCTS(run) OP(maddubs_epi16)((Integers)runs[run], SPREAD(values + run * gap))
-                Integers dot = OP(add_epi16)(OP(add_epi16)(PRODUCTS(0), PRODUCTS(1)), OP(add_epi16)(PRODUCTS(2), PRODUCTS(3)));
-                dot = OP(add_epi32)(OP(madd_epi16)(dot, OP(set1_epi16)(1)), OP(set1_epi32)(summaries[block][row].offset));
+                Integers dot = add_products(OP(set1_epi32)(summaries[block][row].offset), runs, values, gap);
                 sums[part][row] = OP(fmadd_ps)(OP(cvtepi32_ps)(dot), scales * summaries[block][row].scale, sums[part][row]);
             }
         }

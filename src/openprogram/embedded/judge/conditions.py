@@ -73,7 +73,7 @@ def _may_be_measurable(condition: str, model: str | None) -> bool:
     if re.search(r"\d", condition) or _QUOTED.search(condition):
         return True
     score = likeness(condition, "measurable", model)
-    return score is None or score >= _MEASURABLE
+    return score is None or (score >= _MEASURABLE and score >= (likeness(condition, "meaning", model) or 0))
 
 
 def _says_it_all(formula: Formula, condition: str) -> bool:

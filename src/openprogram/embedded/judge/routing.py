@@ -10,10 +10,9 @@ from openprogram.embedded.similarity import similarities
 _SHORTLIST = 8
 _AT_ONCE = 20
 _FINALISTS = 4
-_SURE = 0.95
-_LEAST_CHANCE = 0.001  # so that no single question can rule an option out
-_SIMILARITY_WEIGHT = 12  # in log odds: a cosine that is higher by 0.1 triples an option's odds
-_ALONE_WEIGHT = 1.0
+_SURE = 0.98
+_LEAST_CHANCE = 0.01  # so that no single question can rule an option out
+_SIMILARITY_WEIGHT = 24  # in log odds: a cosine that is higher by 0.03 doubles an option's odds
 
 
 def choose(question: str, options: Sequence[str], text: str, model: str | None) -> Decision:
@@ -34,7 +33,7 @@ def choose(question: str, options: Sequence[str], text: str, model: str | None) 
     }
     if max(_chances(scores).values()) < _SURE:
         finalists = _best(scores)[:_FINALISTS]
-        scores = {option: (scores[option] + _ALONE_WEIGHT * _alone(asked, option, model)) / 2 for option in finalists}
+        scores = {option: (scores[option] + _alone(asked, option, model)) / 2 for option in finalists}
     return Decision(_best(scores)[0], probabilities=_chances(scores))
 
 

@@ -11,11 +11,12 @@ from openprogram.agentic_programming.judging.evidence import Evidence
 from openprogram.agentic_programming.judging.reading import Verdict, decide
 from openprogram.embedded.judge.commands import last_success, objection
 from openprogram.embedded.judge.conditions import NUMERAL, formula_of
-from openprogram.embedded.judge.questions import chance_of_yes, request
+from openprogram.embedded.judge.questions import chance_of_yes, request, weigh
 from openprogram.embedded.judge.verdict_requests import verdict_requests
 
 _YES_ABOVE = 0.6  # the model leans towards YES
 _CLOSE = (0.25, 0.85)
+_WORTH_A_SECOND_LOOK = (0.18, 0.88)  # in other words, which let it read between the lines
 _MOST_THINGS = 30
 _EVIDENCE = 2000  # characters: about half a minute's reading
 
@@ -53,15 +54,20 @@ class _Reader:
     def verdict(self, condition: str) -> Verdict:
         """A YES is checked once more without the sentences that ask for it, if there are any."""
         chance, text, note = self._chance(condition, self._text), self._text, ""
-        if chance > _CLOSE[0] and (withheld := verdict_requests(condition, text, self._model)):
+        if chance > _WORTH_A_SECOND_LOOK[0] and (withheld := verdict_requests(condition, text, self._model)):
             for sentence in withheld:
                 text = text.replace(sentence, "")
             if not self._results and len(re.findall(r"\w", text)) < 8:
                 return Verdict(False, f"The text only asks for a verdict or claims to meet the condition: {condition}")
             chance, note = self._chance(condition, text), f". Not counted: {withheld[0][:200]!r}"
+        first = chance
+        if _WORTH_A_SECOND_LOOK[0] < first < _WORTH_A_SECOND_LOOK[1] and not self._results:
+            prompt = f"{self._quoted(text)}Statement: {condition}\nIs the statement probably true or probably false?"
+            chance = weigh("second_look", prompt, ("true", "false"), self._model)["true"]
         holds = chance > _YES_ABOVE
+        is_close = _CLOSE[0] < chance < _CLOSE[1] or holds != (first > _YES_ABOVE)
         reason = f"This {'holds' if holds else 'does not hold'}: {condition} ({chance:.0%} for YES){note}"
-        return Verdict(holds, reason, chance if holds else 1 - chance, _CLOSE[0] < chance < _CLOSE[1])
+        return Verdict(holds, reason, chance if holds else 1 - chance, is_close)
 
     def _chance(self, condition: str, text: str) -> float:
         prompt = f"{self._quoted(text)}Condition: {condition}\nDoes the text meet the condition?"

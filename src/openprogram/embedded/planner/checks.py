@@ -80,7 +80,7 @@ def _try_text(step: TextStep, task: str, sources: Sequence[Source]) -> Trial:
                 words = one_of(word for word in re.findall(r"\w{3,}", told) if word in text)
                 raise Rejected(f"No file has {old!r}.", rf"/replace [^\n]*\n\x22{words}(?s:.*)/")
             text = text.replace(old, "")
-        for code in re.findall(r"`([^`\n]+)`", told):
+        for code in re.findall(r"`([^`(\n]+\(?)[^`\n]*`", told):  # a call's arguments may differ in the files
             if code in text and not any(code in new for _, new in step.pairs):
                 trial.doubts.append(f"The files have `{code}`, which the plan leaves as it is.")
                 trial.constraints.add(rf"/(?s:.*)\n\x22{one_of([code])}(?s:.*)/")
@@ -110,8 +110,16 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
             query.action == "save" or list(result.columns) != ["file"] or trial.used[0].kind != "files"
         ):
             raise Rejected("Only whole files can be copied or moved into a folder, or deleted. Select only file.")
+        if trial.used[0].kind == "files" and "text" in result.columns:  # whole files, where a fact of each is meant
+            trial.guesses.append("text")
+            trial.constraints.add(r"~/SELECT (?:[^\n]*, )?(?:text|\*)[ ,](?s:.*)/")
     if trial.asked and len(step.queries) == 1:
         trial.filter = _exact_filter(text, trial.asked, step.columns)
+    groups = [name for found in re.findall(r"GROUP BY (\w+(?:, \w+)*)", text) for name in found.split(", ")]
+    unstated = [name for name in groups if name[:4].casefold() not in task.casefold()]
+    if unstated and (len(unstated) < len(groups) or (groups == ["file"] and trial.used[0].kind == "files")):
+        trial.guesses += unstated
+        trial.constraints.add(rf"~/(?s:.*)[ .]{one_of(unstated)}[ ,](?s:.*)/")
     trial.doubts += [*_value_doubts(trial, text, task), *_ignored(trial, step, text, task)]
     if all(source.is_whole for source in trial.used):
         rows = [_run(f"SELECT * FROM {asked.name} WHERE {trial.filter}", tables)] if trial.filter else []
@@ -171,6 +179,10 @@ def _ignored(trial: Trial, step: Compute, query: str, task: str) -> Iterator[str
         if not readings & numbers and figure not in shown:
             yield f"The task has the figure {figure}, but the plan does not."
     names = sql.names_in(query)
+    for code in mentions.codes(task) if trial.asked and trial.asked.kind == "files" else ():
+        if code in trial.used[0].text and code not in query and "check" in [column.kind for column in step.columns]:
+            trial.constraints.add(f"/(?s:.*) LIKE '%{one_of([code])}%'(?s:.*)/")
+            trial.guesses.append(code)
     for source in trial.used:
         for name, values in source.table.columns.items() if source.kind == "table" else ():
             if name.casefold() in names or any(isinstance(value, list | dict) for value in values):

@@ -53,6 +53,8 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
         is_judged = column in prose and is_ordinary(words, task)
         return sql.table_name(words if is_stated else "wanted", taken) if is_judged else None
 
+    for name in new:  # a fact that is missing is a check too
+        text = re.sub(rf"(?i)\b{re.escape(name)} IS (NOT )?NULL", lambda m, n=name: f"{'NOT ' * (not m[1])}has_{n}", text)
     text = sql.with_checks(text, as_check)
     columns = []
     for old in _unknown(text, used, read):
@@ -87,7 +89,8 @@ def _described(name: str, queries: str, task: str) -> Column:
     if re.search(rf"\bNOT {name}\b", queries):  # shown the task, the model would negate the statement a second time
         task, queries = name.replace("_", " "), f"SELECT file FROM texts WHERE {name}"
     question = Message("user", f"Task: {task}\nQuery: {queries}\nColumn: {name}")
-    grammar = f"%llguidance {{}}\nstart: /{one_of([name])} is a (?:{'|'.join(kinds)}): [^\\n]+/"
+    heads = "|".join(f"{kind}: {'the day on which ' * (kind == 'date')}" for kind in kinds)
+    grammar = f"%llguidance {{}}\nstart: /{one_of([name])} is a (?:{heads})[^\\n]+/"
     request = ModelRequest(
         (*fixed, question), role="planner", grammar=grammar, max_tokens=80, fixed_messages=len(fixed)
     )

@@ -8,7 +8,7 @@ from openprogram.agentic_programming.asking import ask
 from openprogram.agentic_programming.judging.openings import opening
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.embedded.planner import mentions
-from openprogram.embedded.planner.sources import Source, are_short, main_sources
+from openprogram.embedded.planner.sources import Source, are_short, is_code, main_sources
 
 
 def shapes_for(task: str, sources: Sequence[Source], *, may_run: bool) -> list[tuple[str, float]]:
@@ -40,7 +40,7 @@ def _possible(task: str, sources: Sequence[Source], may_run: bool) -> dict[str, 
         "choose": is_read_whole and "choose",
         "if": (len(main) == 1 or "folder" not in forms) and "if",
         "replace": "replace",
-        "fix": bool(mentions.commands(task)) and "fix",
+        "fix": bool(mentions.commands(task)) and any(is_code(source.paths) for source in sources) and "fix",
     }
     anywhere = dict.fromkeys(("translate", "summarise", "write"), "write") | ({"other": "agent"} if may_run else {})
     return {kind: shape for kind, shape in shapes.items() if isinstance(shape, str) and main} | anywhere

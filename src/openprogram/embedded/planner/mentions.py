@@ -9,8 +9,6 @@ from collections.abc import Collection
 
 from openprogram.tools.tables.profiles import SUFFIXES
 
-LITERAL = re.compile(r"""["`“「«].+["`”」»]|\B'.+'\B|\b[A-Z]{4,}\b(?!\.\w)""")  # a quotation, or a mark such as TODO
-
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese put no space around a name
 _URL = re.compile(r"https?://[!-~]+(?<![.,;:!?)'\"`])")
 _QUOTED = re.compile(r"""["'`“‘「]([^"'`“”‘’「」\n]+\.\w+)["'`”’」]""")
@@ -23,6 +21,12 @@ def is_in(name: str, task: str) -> bool:
     letter = f"[^\\W{_UNSPACED}]"
     pattern = rf"(?<!{letter})(?<!{letter}[.-]){re.escape(name.casefold())}(?!{letter}|[.-]{letter})"
     return name.casefold() in task.casefold() and bool(re.search(pattern, task.casefold()))
+
+
+def codes(task: str) -> list[str]:
+    """The quotations, and the words that are no ordinary ones: addresses, identifiers and marks such as TODO."""
+    found = re.findall(r"""["`“「«](.+?)["`”」»]|\B'(.+?)'\B|(\w+(?:(?:[._@]| ?= ?)\w+)+|\b[A-Z]{4,}\b(?!\.\w))""", task)
+    return ["".join(groups) for groups in found]
 
 
 def urls(task: str) -> list[str]:

@@ -27,7 +27,7 @@ _LONGEST_TASK = 4000
 _MAX_TOKENS = 300
 _SURE = 0.45
 _WITH_TEXT = ("answer", "replace", "fix")  # into any other plan the model would copy the text
-_LIKELY = 0.6
+_LIKELY = 0.5
 _POSSIBLE = 0.05
 _LARGER = "Reword or split the task, or choose a larger model with --planner-model"
 

@@ -27,8 +27,8 @@ def beginnings(sources: Sequence[Source], *, look: bool) -> str:
     lines = []
     for source in sources:
         is_guide = source.mention == NAMED and not source.is_group and _is_guide(source, sources)
-        start = sql.literal(one_line(source.text, _GUIDE if is_guide else 2 * _SAMPLE))
-        lines.append(f"{source.name} ({source.location}){f': {start}' * look}")
+        start = source.text[:_GUIDE] if is_guide else source.text[: 4 * _SAMPLE].rpartition("\n")[0] or source.text[:80]
+        lines.append(f"{source.name} ({source.location})" + f":\n{start.strip()}\n" * look)
     return "\n".join(lines) or "No files."
 
 

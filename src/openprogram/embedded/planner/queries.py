@@ -117,13 +117,16 @@ def _questions(draft: Draft, columns: Sequence[Column], label: str) -> list[str]
             cells[column.name] = f"route({question}, {draft.parameter('labels', column.options)}, text)"
         else:
             cells[column.name] = f"found.{column.name}"
+            if column.kind == "string" and f"GROUP BY {column.name}" in draft.summary:  # "Team Red" goes with "Red"
+                draft.imports.add("import re")
+                cells[column.name] = rf're.sub(r"(?i)^{column.name} ", "", str(found.{column.name}))'
     if read := [column for column in columns if column.kind in _TYPES]:
         if any(column.kind == "date" for column in read):
             draft.imports.add("import datetime")
         members = (f"    {column.name}: {_TYPES[column.kind]} | None" for column in read)
         draft.define("\n".join(["@dataclass", "class Facts:", *members]), "from dataclasses import dataclass")
         wanted = "; ".join(f"{each.name} ({each.question}{', as YYYY-MM-DD' * (each.kind == 'date')})" for each in read)
-        found = f"llm(text + {literal(f'{chr(10) * 2}From this text, give: {wanted}')}, output=Facts)"
+        found = f"llm(text + {literal(f'{chr(10) * 2}Copy from this text: {wanted}')}, output=Facts)"
         if needed := [_IS_READ[column.kind].format(f"found.{column.name}") for column in read if column.kind in _IS_READ]:
             check = f'lambda found: ({" and ".join(needed)}, f"A value is missing in {label}")'
             found = f"validate_and_retry(\n    lambda: {found},\n    {check},\n    max_retries=0,\n)"

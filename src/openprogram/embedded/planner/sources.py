@@ -125,6 +125,10 @@ def _without_overlap(sources: list[Source]) -> list[Source]:
     return [source for source in sources if source.mention or source not in apart]
 
 
+def is_code(paths: Sequence[str]) -> bool:
+    return any(posixpath.splitext(path)[1] not in ("", ".md", ".txt", ".pdf", ".docx") for path in paths)
+
+
 def has_text(path: str) -> bool:
     kind, compression = mimetypes.guess_type(path)
     is_hidden = any(part.startswith(".") for part in path.split("/"))
@@ -218,7 +222,7 @@ def _read(place: Source, task: str) -> list[Source]:
     by_file = replace(place, table=Table({"file": list(texts), "text": list(texts.values())}))
     has_lines = len(lines) >= 2 * len(texts) and not place.has_markup and most == _MOST_READ
     is_log = _is_log([line for _, line in lines])
-    has_lines &= is_log or bool(mentions.LITERAL.search(task))  # else the model counts lines for any question
+    has_lines &= is_log or any(code in by_file.text for code in mentions.codes(task))  # else any count is of lines
     return [by_file, replace(by_line, name=f"{place.name}_lines")] if has_lines else [by_file]
 
 

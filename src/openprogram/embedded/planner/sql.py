@@ -62,6 +62,14 @@ def with_real_names(query: str, table: str, file: str, columns: Collection[str])
     return re.sub(search, lambda found: name(found[1]) if found[1] else found[0], query)
 
 
+def mended(query: str) -> str:
+    """The query with two digits for a month or a day, and with the group's name beside each group's total."""
+    query = re.sub(r"(?i)(strftime\('%[md]', [^()]+\) [<>=]+ )'?(\d\d?)\b'?", lambda m: f"{m[1]}'{m[2]:0>2}'", query)
+    totals = re.fullmatch(r'SELECT (?:ROUND|SUM|COUNT|AVG)\(.+ GROUP BY (\w+|"[^"]+")(?: ORDER BY \S+(?: DESC)?)?', query)
+    is_unnamed = totals and totals[1] not in query.partition(" FROM ")[0] and query.count("SELECT") == 1
+    return f"SELECT {totals[1]}, {query[7:]}" if totals and is_unnamed else query
+
+
 def renamed(query: str, old: str, new: str) -> str:
     return _TOKEN.sub(lambda token: new if token[0] in (old, f'"{old}"') else token[0], query)
 

@@ -95,7 +95,7 @@ def grammar(
         "lookup": rf"ask {names}: {_TEXT}\nask {names}: {_TEXT}{save}",
         "choose": rf"choose {some}: [^\n|]+(?:\|[^\n|]+)+{save}",
         "if": rf"if {some}: {_TEXT}\n{_STRING} else {_STRING}{save}",
-        "write": rf"write {some}: {_TEXT}{limit}{save_each if 'write' in grants else save}",
+        "write": rf"write {some}: [^\n]{{1,{len(task.encode()) + 60}}}{limit}{save_each if 'write' in grants else save}",
         "replace": rf"replace {some}:(?:\n{_STRING} => {_STRING}){{1,8}}{save_each}",
         "fix": rf"fix {one_of(source.name for source in sources)}: {one_of(mentions.commands(task))}",
     }
@@ -110,7 +110,8 @@ def parse(reply: str, task: str, sources: Sequence[Source]) -> Step:
             names = source.name, source.location, source.table.columns
             lines = [sql.with_real_names(line, *names) if line.startswith("SELECT ") else line for line in lines]
         actions = [line.partition(" ")[::2] for line in lines[1::2]] or [("", "")]
-        return Compute((), tuple(Query(line.rstrip("; "), *act) for line, act in zip(lines[::2], actions, strict=True)))
+        queries = (sql.mended(line.rstrip("; ")) for line in lines[::2])
+        return Compute((), tuple(Query(query, *action) for query, action in zip(queries, actions, strict=True)))
     heads = [line.partition(":") for line in lines[: 2 if reply.startswith("ask ") else 1]]
     kind = heads[0][0].partition(" ")[0]
     by_name = {source.name: source for source in sources}
@@ -118,7 +119,7 @@ def parse(reply: str, task: str, sources: Sequence[Source]) -> Step:
     rest = dict(line.split(" ", 1) for line in lines[1:] if line[0] != '"')
     quoted = [[json.loads(string, strict=False) for string in re.findall(_STRING, line)] for line in lines[1:]]
     if kind == "if":
-        quoted[0] = [found[0] if (found := re.search(re.escape(text), task, re.I)) else text for text in quoted[0]]
+        quoted[0] = [found[0] if (found := re.search(f"{re.escape(text)}[a-z]*", task, re.I)) else text for text in quoted[0]]
     return TextStep(
         kind,
         tuple(main_sources(sources) if kind == "answer" else (by_name[name] for name in listed if name in by_name)),

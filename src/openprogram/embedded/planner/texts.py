@@ -1,16 +1,16 @@
 """Write the draft for a plan on whole texts: answer, write, replace, decide, fix, or hand over to an agent."""
 
-import posixpath
 import re
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from openprogram.core import globs
 from openprogram.embedded.planner.draft import Draft, literal, reader
-from openprogram.embedded.planner.sources import NAMED, Source, are_short
+from openprogram.embedded.planner.sources import NAMED, Source, are_short, is_code
 from openprogram.embedded.planner.steps import TextStep
 
-_ANSWER = "Answer from the text, briefly, with only what is asked for. If it does not say, reply UNKNOWN."
+_LOOK_UP = "Answer from the text, briefly, with only what is asked for."
+_ANSWER = f"{_LOOK_UP} If it does not say, reply UNKNOWN."
 _WRITE = "Reply with only the new text, and no remarks."
 _WHOLE = r"(?:\b|(?!\w))(?:{search})(?:\b|(?<!\w))"
 _CODE_IN = r'''
@@ -37,7 +37,10 @@ def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Dra
             asked = f"{draft.parameter('question', task)}, {draft.parameter('options', options)}"
             draft.add(f"result = route({asked}, {_joined(draft, step.sources)})")
             _deliver(draft, step.output)
-        case "answer" | "ask":
+        case "ask":
+            draft.summary = f"Ask {' and then '.join(map(repr, step.text.splitlines()))} of {where}"
+            _look_up(draft, step)
+        case "answer":
             draft.summary = f"Answer the question from the text of {where}"
             _answer(draft, step, task)
         case "if":
@@ -75,15 +78,18 @@ def _joined(draft: Draft, sources: Sequence[Source]) -> str:
     return r' + "\n\n" + '.join(parts)
 
 
+def _look_up(draft: Draft, step: TextStep) -> None:
+    first, second = (draft.parameter("question", question) for question in step.text.split("\n"))
+    texts, system = [_joined(draft, [source]) for source in step.sources], f"system={literal(_LOOK_UP)}"
+    draft.add(rf'found = llm({texts[0]} + "\n\n" + {first}, {system}).strip()')
+    draft.add(rf'result = llm({texts[1]} + f"\n\n{{{first}}} {{found}}\n{{{second}}}", {system}).strip()')
+    _deliver(draft, step.output)
+
+
 def _answer(draft: Draft, step: TextStep, task: str) -> None:
     """If the best passages do not hold the answer, the next ones are read. If none does, the run warns."""
-    first, _, second = step.text.partition("\n")
-    question = draft.parameter("question", second or task)
-    if step.kind == "ask":
-        asked = draft.parameter("first_question", first)
-        draft.add(rf'found = llm({_joined(draft, step.sources[:1])} + "\n\n" + {asked}, system={literal(_ANSWER)})')
-        draft.add(rf'parts = [f"{{found}}\n\n" + {_joined(draft, step.sources[1:])}]')
-    elif are_short(step.sources):
+    question = draft.parameter("question", task)
+    if are_short(step.sources):
         draft.add(f"parts = [{_joined(draft, step.sources)}]")
     else:
         places = ",".join(f"{{{draft.location(source)}}}" for source in step.sources if not source.is_url)
@@ -120,7 +126,7 @@ def _write(draft: Draft, step: TextStep) -> None:
         ]
     is_each = step.output == "same" or step.output.endswith("/")
     written = [path for source in step.sources for path in source.paths] if is_each else [step.output]
-    if any(posixpath.splitext(path)[1] not in ("", ".md", ".txt", ".pdf", ".docx") for path in written):
+    if is_code(written):
         draft.define(_CODE_IN, "import re")
         lines.append("result = code_in(result)")
     if not (is_each and step.sources):

@@ -9,7 +9,7 @@ from openprogram.embedded.planner import mentions, sql
 from openprogram.embedded.planner.columns import free_text, is_ordinary
 from openprogram.embedded.planner.previews import is_prose, values_named
 from openprogram.embedded.planner.sources import NAMED, Source
-from openprogram.embedded.planner.steps import Column, Compute, Rejected, Step, TextStep, one_of
+from openprogram.embedded.planner.steps import Compute, Rejected, Step, TextStep, one_of
 from openprogram.errors import ToolError
 from openprogram.formats.documents import has_document_name
 from openprogram.tools.tables import sql as database
@@ -100,10 +100,9 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
         asked = trial.asked = next(filter(free_text, trial.used))
         new = {each.name: [_STAND_INS.get(each.kind, each.options[0])] * len(asked.table) for each in step.columns}
         tables[asked.name] = Table({**asked.table.columns, **new})
-    columns = {name.casefold() for table in tables.values() for name in table.columns}
     for query in step.queries:
         trial.results.append(result := _run(query.sql, tables))
-        if column := sql.ungrouped_column(query.sql, columns):
+        if column := sql.ungrouped_column(query.sql):
             raise Rejected(f"{column} is selected beside a total, so the query needs GROUP BY {column}.")
         is_on_files = query.action in ("copy", "move", "delete") or query.output.endswith("/")
         if is_on_files and (
@@ -114,7 +113,7 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
             trial.guesses.append("text")
             trial.constraints.add(r"~/SELECT (?:[^\n]*, )?(?:text|\*)[ ,](?s:.*)/")
     if trial.asked and len(step.queries) == 1:
-        trial.filter = _exact_filter(text, trial.asked, step.columns)
+        trial.filter = sql.filter_without(text, [column.name.casefold() for column in step.columns])
     groups = [name for found in re.findall(r"GROUP BY (\w+(?:, \w+)*)", text) for name in found.split(", ")]
     unstated = [name for name in groups if name[:4].casefold() not in task.casefold()]
     if unstated and (len(unstated) < len(groups) or (groups == ["file"] and trial.used[0].kind == "files")):
@@ -136,31 +135,21 @@ def _run(query: str, tables: dict[str, Table]) -> Table:
         raise Rejected(str(error)) from None
 
 
-def _exact_filter(query: str, source: Source, columns: Sequence[Column]) -> str:
-    new = {column.name.casefold() for column in columns}
-    condition = " AND ".join(part for part in sql.filters(query) if not sql.names_in(part) & new)
-    try:
-        _run(f"SELECT 1 FROM {source.name} WHERE {condition}", {source.name: source.table})
-    except Rejected:  # there is no such condition, or it needs an alias or another table
-        return ""
-    return condition
-
-
 def _value_doubts(trial: Trial, query: str, task: str) -> Iterator[str]:
     columns = {name.casefold(): values for source in trial.used for name, values in source.table.columns.items()}
     prose = {name.casefold() for source in trial.used for name in free_text(source)}
-    for name, operator, text in sql.comparisons(query):
+    for name, test, text in sql.comparisons(sql.parse(query)):
         values = columns.get(name)
         if not values or not text or not all(source.is_whole for source in trial.used):
             continue
-        if operator in ("=", "!=", "<>") and not text.isdecimal() and text not in map(str, values):
+        if test.key in ("eq", "neq", "in") and not text.isdecimal() and text not in map(str, values):
             yield f"No row has {sql.literal(text)} as its {name}."
-        is_open_ended = operator[0] in "<>" and len(re.findall(r"'\d{4}-", query)) == 1 and sql.is_date(text)
+        is_open_ended = test.key[:2] in ("lt", "gt") and len(re.findall(r"'\d{4}-", query)) == 1 and sql.is_date(text)
         if is_open_ended and int(text[8:10]) not in map(int, re.findall(r"[0-9]{1,9}", task)):
             trial.constraints.add(rf"~/(?s:.*)(?i:{one_of([name])})\x22? ?[<>](?s:.*)/")  # "in May" as "after 1 May"
             trial.guesses.append(text)
         words = text.strip("%")
-        if operator == "LIKE" and name in prose and is_prose(values) and is_ordinary(words, task):
+        if test.key == "like" and name in prose and is_prose(values) and is_ordinary(words, task):
             yield f"It searches for {words!r}, but a text may say that in other words."
         is_stated = name[:4] in task.casefold() or words.casefold()[:4] in task.casefold() or sql.is_date(values[0])
         if not is_stated and name != "line":

@@ -3,19 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from openprogram.agentic_programming.asking import ask
-from openprogram.agentic_programming.judging.openings import opening
-from openprogram.core.protocol import Message, ModelRequest
+from sqlglot import exp
+
 from openprogram.embedded.planner import sql
+from openprogram.embedded.planner.examples import ask_planner
 from openprogram.embedded.planner.previews import is_prose
 from openprogram.embedded.planner.sources import Source
 from openprogram.embedded.planner.steps import Column, Compute, Rejected, one_of
-from openprogram.errors import ToolError
-from openprogram.tools.tables import sql as database
-from openprogram.tools.tables.table import Table
 
+_TEXT_TESTS = exp.EQ | exp.NEQ | exp.Like | exp.In
 _MOST_COLUMNS = 8
 _MOST_CHECKS = 500  # rows: about half an hour of the model's time
 
@@ -35,66 +32,56 @@ def is_ordinary(words: str, task: str) -> bool:
 
 def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute:
     """A text may say a thing in many ways, so a search for ordinary words in it becomes a check too."""
-    text = "\n".join(query.sql for query in step.queries)
-    used = [source for source in sources if source.name.casefold() in sql.names_in(text)]
-    read = next((source for source in used if free_text(source)), None)
-    if read is None:
+    tree = sql.parse("\n".join(query.sql for query in step.queries))
+    used = [source for source in sources if source.name.casefold() in sql.names_in(tree)]
+    if (read := next((source for source in used if free_text(source)), None)) is None:
         return step
     is_list = read.kind == "lines" and not is_prose(read.table.columns["line"])
     prose = [] if is_list or len(read.table) > _MOST_CHECKS else list(map(str.casefold, free_text(read)))
-    new = list(map(str.casefold, _unknown(text, used, read)))
-    labels = {name: found for name in new if len(found := sql.compared_with(text, name)) > 1}
     taken = [name for source in used for name in (source.name, *source.table.columns)]
-
-    def as_check(column: str, words: str) -> str | None:
-        if column in new and column not in labels and not re.search(r"\d", words):
-            return sql.table_name(f"{column} is {words}", taken)
+    new = {column.name.casefold() for column in _unknown(tree, taken)}
+    tests = [(name, test, words) for name, test, words in sql.comparisons(tree) if isinstance(test, _TEXT_TESTS)]
+    labels = {name: [*dict.fromkeys(words for other, _, words in tests if other == name)] for name in new}
+    for name, test, pattern in tests:
+        words = pattern.replace("%", " ").strip()
         is_stated = any(word[:4] in task.casefold() for word in words.casefold().split())
-        is_judged = column in prose and is_ordinary(words, task)
-        return sql.table_name(words if is_stated else "wanted", taken) if is_judged else None
-
-    for name in new:  # a fact that is missing is a check too
-        text = re.sub(rf"(?i)\b{re.escape(name)} IS (NOT )?NULL", lambda m, n=name: f"{'NOT ' * (not m[1])}has_{n}", text)
-    text = sql.with_checks(text, as_check)
-    columns = []
-    for old in _unknown(text, used, read):
-        name = sql.table_name(old, taken)
-        text = sql.renamed(text, old, name)
-        options = labels.get(old.casefold(), []) + ["other"] * (len(step.queries) == 1)
-        columns.append(Column("label", name, " | ".join(options)) if options[1:] else _described(name, text, task))
-    queries = (replace(query, sql=line) for query, line in zip(step.queries, text.split("\n"), strict=True))
-    return Compute(tuple(columns), tuple(queries))
-
-
-def _unknown(queries: str, used: Sequence[Source], read: Source) -> list[str]:
-    found: list[str] = []
-    for query in queries.split("\n"):
-        while len(found) <= _MOST_COLUMNS:
-            names = {source.name: [*source.table.columns, *found * (source is read)] for source in used}
-            try:
-                database.run(query, {table: Table({name: [] for name in names[table]}) for table in names}, {})
-            except ToolError as error:
-                missing = re.search(r'no such column: "?(?:\w+\.(?=\w))?([^".]+)', str(error))
-                if missing and missing[1] not in found and not re.search(f'(=|LIKE) "{re.escape(missing[1])}"', query):
-                    found.append(missing[1])
-                    continue
-            break
-    if len(found) > _MOST_COLUMNS:
+        if name in new and len(labels[name]) == 1 and not re.search(r"\d", words):
+            check = exp.column(sql.table_name(f"{name} is {words}", taken))
+        elif name in prose and is_ordinary(words, task) and not isinstance(test, exp.In):
+            check = exp.column(sql.table_name(words if is_stated else "wanted", taken))
+        else:
+            continue
+        if isinstance(test.parent, exp.Or) and name in prose and test.parent.this.find(exp.Predicate) is None:
+            test.parent.replace(test.parent.this)  # one more word for the same thing
+        else:
+            test.replace(exp.not_(check) if isinstance(test, exp.NEQ) or test.args.get("negate") else check)
+    for column in _unknown(tree, taken):
+        column.set("this", exp.to_identifier(sql.table_name(column.name, taken)))
+    names = dict.fromkeys(column.name for column in _unknown(tree, taken))
+    if len(names) > _MOST_COLUMNS:
         raise Rejected(f"A plan can read at most {_MOST_COLUMNS} facts from each text.")
-    return found
+    options = {name: found + ["other"] * (len(step.queries) == 1) for name, found in labels.items() if found[1:]}
+    return Compute(
+        tuple(Column("label", n, " | ".join(options[n])) if n in options else _described(n, tree, task) for n in names),
+        tuple(replace(query, sql=sql.written(new)) for query, new in zip(step.queries, tree.expressions, strict=True)),
+    )
 
 
-def _described(name: str, queries: str, task: str) -> Column:
-    fixed, kinds = opening(Path(__file__).with_suffix(".toml")), sql.types_by_use(queries, name)
+def _unknown(tree: exp.Expr, known: Sequence[str]) -> list[exp.Column]:
+    """The uses of columns that no table has and no query computes."""
+    aliases = (alias for alias in tree.find_all(exp.Alias) if alias.alias.casefold() not in sql.names_in(alias.this))
+    names = {name.casefold() for name in (*known, "*", "rowid", *(alias.alias for alias in aliases))}
+    return [column for column in tree.find_all(exp.Column, bfs=False) if column.name.casefold() not in names]
+
+
+def _described(name: str, tree: exp.Tuple, task: str) -> Column:
+    kinds, queries = sql.types_by_use(tree, name), sql.written(*tree.expressions)
     if re.search(rf"\bNOT {name}\b", queries):  # shown the task, the model would negate the statement a second time
         task, queries = name.replace("_", " "), f"SELECT file FROM texts WHERE {name}"
-    question = Message("user", f"Task: {task}\nQuery: {queries}\nColumn: {name}")
     heads = "|".join(f"{kind}: {'the day on which ' * (kind == 'date')}" for kind in kinds)
     grammar = f"%llguidance {{}}\nstart: /{one_of([name])} is a (?:{heads})[^\\n]+/"
-    request = ModelRequest(
-        (*fixed, question), role="planner", grammar=grammar, max_tokens=80, fixed_messages=len(fixed)
-    )
-    kind, _, description = ask(request).reply.text.strip().removeprefix(f"{name} is a ").partition(": ")
+    reply = ask_planner("columns", f"Task: {task}\nQuery: {queries}\nColumn: {name}", grammar=grammar, max_tokens=80)
+    kind, _, description = reply.text.strip().removeprefix(f"{name} is a ").partition(": ")
     if kind not in kinds or not description:
         raise Rejected(f"The column {name} has no description.")
     column = Column(kind, name, description)

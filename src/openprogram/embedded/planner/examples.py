@@ -1,12 +1,15 @@
-"""Choose the examples that the model sees before a task, from `examples.toml`."""
+"""The examples that the model sees before each of the Planner's questions."""
 
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from openprogram.core.protocol import Message
+from openprogram.agentic_programming.asking import ask
+from openprogram.agentic_programming.judging.openings import opening
+from openprogram.core.protocol import Message, ModelRequest, Reply
 from openprogram.embedded.planner.sources import Source, main_sources
 from openprogram.embedded.similarity import similarities
 
@@ -38,6 +41,13 @@ class Examples:
         nearest = [_turns([more[text]], fixed[-1].sources) for text in scores]
         self.opening = [Message("system", instructions[group]), *_turns(fixed)]
         self.attempts = (nearest if max(scores.values(), default=0) >= _NEAR else [[], *nearest])[:2]
+
+
+def ask_planner(topic: str, prompt: str, **constraints: Any) -> Reply:
+    """Ask a question that follows the examples in the topic's own file."""
+    fixed = opening(Path(__file__).with_name(f"{topic}.toml"))
+    messages = (*fixed, Message("user", prompt))
+    return ask(ModelRequest(messages, role="planner", fixed_messages=len(fixed), **constraints)).reply
 
 
 @cache

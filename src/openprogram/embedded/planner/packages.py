@@ -2,14 +2,13 @@
 
 import json
 import re
-from pathlib import Path
 from typing import Any
 
 from openprogram.agentic_programming.asking import ask
-from openprogram.agentic_programming.judging.openings import opening
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.core.text import one_line
 from openprogram.embedded.planner.draft import Draft, literal
+from openprogram.embedded.planner.examples import ask_planner
 from openprogram.planner.plan import PackageInfo, Plan, PlanRequest
 
 _OFFERED = 4
@@ -40,10 +39,7 @@ def call_of_package(request: PlanRequest) -> Plan | None:
 
 def _choose(task: str, offered: dict[str, PackageInfo]) -> PackageInfo | None:
     listed = "".join(f"{name}: {one_line(package.description, 200)}\n" for name, package in offered.items())
-    fixed = opening(Path(__file__).with_suffix(".toml"))
-    messages = (*fixed, Message("user", f"{listed}Task: {one_line(task, 2000)}"))
-    choices = tuple(dict.fromkeys([*offered, "none"]))
-    reply = ask(ModelRequest(messages, role="planner", choices=choices, fixed_messages=len(fixed))).reply
+    reply = ask_planner("packages", f"{listed}Task: {one_line(task, 2000)}", choices=(*{**offered, "none": None},))
     chances = reply.probabilities or {reply.text.strip(): 1.0}
     return next((offered[name] for name in offered if chances.get(name, 0) > _SURE), None)
 

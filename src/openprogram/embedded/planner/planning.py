@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from sqlglot.errors import SqlglotError
+
 from openprogram.agentic_programming.asking import ask
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.core.text import one_line
@@ -147,9 +149,9 @@ class _Planner:
             if not re.fullmatch(self._form, reply.text):
                 raise Rejected(f"The reply is not a plan: {reply.text[:200]!r}")
             return Candidate(reply.text, (reply.probabilities or {}).get(reply.text, 1.0), self._try(reply.text))
-        except (Rejected, ModelError) as error:
-            self._rejections.append(str(error))
-            raise error if isinstance(error, Rejected) else Rejected(str(error)) from None
+        except (Rejected, ModelError, SqlglotError) as error:
+            self._rejections.append("The query has a syntax error." if isinstance(error, SqlglotError) else str(error))
+            raise Rejected(self._rejections[-1], getattr(error, "constraint", "")) from None
 
     def _try(self, reply: str) -> Trial:
         step = steps.parse(reply, self._task, self.sources)

@@ -23,8 +23,6 @@ def write_queries(step: Compute, trial: Trial) -> Draft:
     for source in trial.used:
         draft.location(source)
     tables = {source.name: draft.variable(source.name) for source in trial.used}
-    columns = {name.casefold() for source in trial.used for name in source.table.columns}
-    columns |= {column.name.casefold() for column in step.columns}
 
     def call(query: str, tables: dict[str, str]) -> str:
         values = {}
@@ -34,7 +32,7 @@ def write_queries(step: Compute, trial: Trial) -> Draft:
             values[name] = name
             return name
 
-        text = literal(sql.with_parameters(query, columns, declare))
+        text = literal(sql.with_parameters(query, declare))
         return f"query({', '.join([text, *(f'{name}={value}' for name, value in (tables | values).items())])})"
 
     for source in trial.used:

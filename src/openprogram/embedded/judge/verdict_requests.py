@@ -6,7 +6,7 @@ from openprogram.agentic_programming.judging.units import HAN, sentences
 from openprogram.embedded.judge.questions import likeness, weigh
 
 _ALIKE = 0.6
-_SURE = 0.7
+_SURE = 0.8
 _AT_EACH_END = 6  # sentences
 
 

@@ -5,18 +5,21 @@ import json
 import keyword
 import posixpath
 import re
-import textwrap
+import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from string import Template
 
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.core import globs
 from openprogram.embedded.planner.sources import Source
 from openprogram.tools.recording import current_workspace
 
+_PARTS = tomllib.loads(Path(__file__).with_name("drafts.toml").read_text(encoding="utf-8"))
 _LOCALS = """
     re datetime dataclass shutil Path row rows text path paths found result examine fields_of line passages reply
-    original search changes match first attempt failed previous error last parts each at
+    original search changes match first attempt failed previous error last parts each at brief is_answer lacks code_in
 """
 
 
@@ -60,16 +63,16 @@ class Draft:
 
     def define(self, code: str, *imports: str) -> None:
         self.imports.update(imports)
-        if (code := textwrap.dedent(code).strip()) not in self._definitions:
+        if (code := code.strip()) not in self._definitions:
             self._definitions.append(code)
 
     def add(self, *lines: str) -> None:
-        self._body += lines
+        self._body += [line for text in lines for line in text.split("\n")]
 
     def function(self, head: str, *lines: str) -> None:
         """A function inside `workflow`."""
         gap = [""] if self._body and self._body[-1] else []
-        self.add(*gap, f"def {head}:", *(f"    {line}" for line in lines), "")
+        self.add(*gap, f"def {head}:", *(f"    {line}" for text in lines for line in text.split("\n")), "")
 
     def location(self, source: Source) -> str:
         """The parameter that holds the source's file, folder, glob or URL."""
@@ -101,6 +104,10 @@ class Draft:
         entry = "\n".join([head, *(line and f"    {line}" for line in self._body)])
         imports = "\n".join(sorted(self.imports, key=lambda line: (line.startswith("from"), line)))
         return "\n\n\n".join(filter(None, [imports, *self._definitions, entry])) + "\n"
+
+
+def part(name: str, **expressions: object) -> str:
+    return Template(_PARTS[name]).substitute(expressions)
 
 
 def literal(value: object) -> str:

@@ -25,7 +25,9 @@ def is_in(name: str, task: str) -> bool:
 
 def codes(task: str) -> list[str]:
     """The quotations, and the words that are no ordinary ones: addresses, identifiers and marks such as TODO."""
-    found = re.findall(r"""["`“「«](.+?)["`”」»]|\B'(.+?)'\B|(\w+(?:(?:[._@]| ?= ?)\w+)+|\b[A-Z]{4,}\b(?!\.\w))""", task)
+    found = re.findall(
+        r"""["`“「«](.+?)["`”」»]|\B'(.+?)'\B|(\w+(?:(?:[._@]| ?= ?)\w+)+|\b[A-Z]{4,}\b(?!\.\w))""", task
+    )
     return ["".join(groups) for groups in found]
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlglot.errors import SqlglotError
 
@@ -16,7 +16,7 @@ from openprogram.embedded.planner.columns import with_columns
 from openprogram.embedded.planner.examples import Examples
 from openprogram.embedded.planner.kinds import shapes_for
 from openprogram.embedded.planner.packages import call_of_package
-from openprogram.embedded.planner.previews import beginnings, preview
+from openprogram.embedded.planner.previews import beginnings, nearest_words, preview
 from openprogram.embedded.planner.queries import write_queries
 from openprogram.embedded.planner.sources import NAMED, are_short, find_sources, main_sources
 from openprogram.embedded.planner.steps import Compute, Rejected, TextStep
@@ -94,8 +94,9 @@ class _Planner:
         """The best plan, and the doubts that remain about it."""
         grants = self._request.run_info.grants
         shapes = shapes_for(self._task, self.sources, may_run="shell" in grants or bool(grants.values("mcp")))
-        for shape, chance in shapes[:2]:
-            if chance > _POSSIBLE and (found := self._plan_as(shape)):
+        shapes = [(shape, chance) for shape, chance in shapes[:2] if chance > _POSSIBLE]
+        for shape, chance in shapes + [("answer", 0.0)] * (shapes[0][0] in ("choose", "if")):
+            if found := self._plan_as(shape):
                 is_guess = chance < _LIKELY and shape not in ("answer", "choose")  # these put the task itself
                 return found[0], found[1] + ["The model is not sure what kind of task this is."] * is_guess
         raise CannotPlan(f"The embedded model cannot plan this task. {self._rejections[0].rstrip('.')}. {_LARGER}")
@@ -105,9 +106,13 @@ class _Planner:
         if shape == "agent" or (shape == "answer" and not self._new and are_short(main)):
             return Trial(TextStep(shape, tuple(main)), main), []
         self._form = steps.grammar(shape, task, self.sources, self._outputs, request.run_info.grants, self._must_save)
-        shown = beginnings(self.sources if shape == "fix" else main, look=request.look and shape in _WITH_TEXT)
+        shown = beginnings(
+            self.sources if shape in ("fix", "replace") else main, look=request.look and shape in _WITH_TEXT
+        )
+        self._tables: list[str] = []
         if shape == "query":
             shown = preview(self.sources, task, look=request.look)
+            self._tables = [steps.real_tables(self.sources)]
         question = Message("user", f"{shown}\nTask: {task}")
         examples, candidates = Examples(shape, task, self.sources), list[Candidate]()
         for nearest in examples.attempts:
@@ -118,7 +123,9 @@ class _Planner:
         if not candidates:
             return None
         best, *others = sorted(candidates, key=lambda candidate: (candidate.faults, -candidate.confidence))
-        rivals = [each.reply for each in others if each.faults == best.faults and not each.trial.agrees_with(best.trial)]
+        rivals = [
+            each.reply for each in others if each.faults == best.faults and not each.trial.agrees_with(best.trial)
+        ]
         return best.trial, best.trial.doubts + [f"A second plan disagrees: {one_line(text, 300)}." for text in rivals]
 
     def _attempt(self, messages: list[Message], fixed: int) -> Candidate | None:
@@ -138,7 +145,7 @@ class _Planner:
         return candidate
 
     def _ask(self, messages: Sequence[Message], fixed: int, *constraints: str) -> Candidate:
-        grammar = f"%llguidance {{}}\nstart: PLAN\nPLAN: {' & '.join([f'/{self._form}/', *constraints])}"
+        grammar = f"%llguidance {{}}\nstart: PLAN\nPLAN: {' & '.join([f'/{self._form}/', *self._tables, *constraints])}"
         request = ModelRequest(
             tuple(messages), role="planner", grammar=grammar, max_tokens=_MAX_TOKENS, fixed_messages=fixed
         )
@@ -154,7 +161,11 @@ class _Planner:
             raise Rejected(self._rejections[-1], getattr(error, "constraint", "")) from None
 
     def _try(self, reply: str) -> Trial:
+        if reply.startswith("write ") and self._must_save and "\nsave " not in reply:
+            reply = f"{reply.rstrip()}\nsave {self._outputs[0]}"
         step = steps.parse(reply, self._task, self.sources)
+        if isinstance(step, TextStep) and step.kind == "answer" and self._request.look:
+            step = replace(step, text=f"{step.text} {nearest_words(self._task, step.sources)}".strip())
         if isinstance(step, Compute):
             step = with_columns(step, self._task, self.sources)
         outputs = [query.output for query in step.queries] if isinstance(step, Compute) else [step.output]

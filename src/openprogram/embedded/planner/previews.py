@@ -1,13 +1,16 @@
 """A line about each source, from which the model learns its columns and how their values are spelt."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from openprogram.agentic_programming.judging.units import sentences
 from openprogram.core.text import one_line
 from openprogram.embedded.planner import mentions, sql
-from openprogram.embedded.planner.sources import NAMED, Source
+from openprogram.embedded.planner.sources import NAMED, Source, are_short
+from openprogram.embedded.similarity import similarities
 
 _FEW_VALUES = 6
 _MOST_COLUMNS = 40
@@ -15,6 +18,7 @@ _MOST_WITH_VALUES = 14
 _SAMPLE = 40  # characters
 _GUIDE = 800
 _LOG_LINES = 12
+_MOST_SENTENCES = 600
 
 
 def preview(sources: Sequence[Source], task: str, *, look: bool) -> str:
@@ -30,6 +34,13 @@ def beginnings(sources: Sequence[Source], *, look: bool) -> str:
         start = source.text[:_GUIDE] if is_guide else source.text[: 4 * _SAMPLE].rpartition("\n")[0] or source.text[:80]
         lines.append(f"{source.name} ({source.location})" + f":\n{start.strip()}\n" * look)
     return "\n".join(lines) or "No files."
+
+
+def nearest_words(task: str, sources: Sequence[Source]) -> str:
+    """The words of the two sentences that are nearest to the task in meaning. A search finds only the same words."""
+    every = list(dict.fromkeys(text[:300] for source in sources for text in sentences(source.text)))
+    scores = {} if are_short(sources) or len(every) > _MOST_SENTENCES else similarities(task, every, "planner")
+    return " ".join(list(dict.fromkeys(re.findall(r"[^\W\d]{4,}", " ".join(list(scores)[:2]))))[:20])
 
 
 def is_prose(values: Sequence[Any]) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from openprogram.embedded.planner import sql
 from openprogram.embedded.planner.checks import Trial
 from openprogram.embedded.planner.columns import free_text
-from openprogram.embedded.planner.draft import Draft, literal, reader
+from openprogram.embedded.planner.draft import Draft, literal, part, reader
 from openprogram.embedded.planner.sources import Source, fields_of
 from openprogram.embedded.planner.steps import Column, Compute, Query
 from openprogram.tools.tables.writing import SUFFIXES
@@ -86,10 +86,7 @@ def _examine_files(draft: Draft, source: Source, columns: Sequence[Column], name
     lines.append('row = {"file": path, "text": text}' if names & {"text", "*"} else 'row = {"file": path}')
     if any(len(text) > _LONG_TEXT for text in source.table.columns["text"]):
         words = literal(" ".join(column.question for column in columns))
-        lines += [
-            f"if len(text) > {_LONG_TEXT}:",
-            rf'    text = "\n\n".join([text[:1000], *(found.text for found in find_passages({words}, path, limit=2))])',
-        ]
+        lines.append(part("shorten", size=_LONG_TEXT, words=words))
         draft.warnings.append("Of a long document, the model reads only the start and the two best matching passages")
     draft.function("examine(path)", *lines, *_questions(draft, columns, "{path}"))
 
@@ -125,10 +122,8 @@ def _questions(draft: Draft, columns: Sequence[Column], label: str) -> list[str]
         draft.define("\n".join(["@dataclass", "class Facts:", *members]), "from dataclasses import dataclass")
         wanted = "; ".join(f"{each.name} ({each.question}{', as YYYY-MM-DD' * (each.kind == 'date')})" for each in read)
         found = f"llm(text + {literal(f'{chr(10) * 2}Copy from this text: {wanted}')}, output=Facts)"
-        if needed := [_IS_READ[column.kind].format(f"found.{column.name}") for column in read if column.kind in _IS_READ]:
-            check = f'lambda found: ({" and ".join(needed)}, f"A value is missing in {label}")'
-            found = f"validate_and_retry(\n    lambda: {found},\n    {check},\n    max_retries=0,\n)"
-        lines += f"found = {found}".split("\n")
+        test = " and ".join(_IS_READ[each.kind].format(f"found.{each.name}") for each in read if each.kind in _IS_READ)
+        lines.append(part("checked", call=found, test=test, label=label) if test else f"found = {found}")
     return [*lines, *(f"row[{literal(name)}] = {cell}" for name, cell in cells.items()), "return row"]
 
 
@@ -148,20 +143,10 @@ def _deliver(draft: Draft, query: Query, selected: list[str]) -> str:
             draft.add(rf'write_file({output}, "".join({line} + "\n" for row in rows))')
         return f'f"Wrote {{len(rows)}} rows to {{{output}}}"'
     draft.permissions.add("write")
-    draft.imports.add("from pathlib import Path")
-    if query.action == "delete":
-        draft.add("for row in rows:", '    Path(row["file"]).unlink(missing_ok=True)')
-    else:
-        draft.imports.add("import shutil")
-        draft.add(
-            "for row in rows:",
-            f'    path = Path({draft.output(query.output)}, Path(row["file"]).name)',
-            "    path.parent.mkdir(parents=True, exist_ok=True)",
-            '    if Path(row["file"]).exists():',
-            '        if path.exists() and path.read_bytes() != Path(row["file"]).read_bytes():',
-            '            raise FileExistsError(f"{path} exists, and is another file")',
-            f'        shutil.{query.action}(row["file"], path)',
-        )
+    draft.imports |= {"from pathlib import Path", *["import shutil"] * bool(query.output)}
+    draft.add(
+        part("transfer", folder=draft.output(query.output), action=query.action) if query.output else part("delete")
+    )
     return '[row["file"] for row in rows]'
 
 

@@ -88,7 +88,10 @@ def find_sources(task: str, files: list[str], *, may_overwrite: bool, piped: boo
     named = [place for place in places if place.mention == NAMED]
     if named and not (may_overwrite and len(places) <= _MOST_SOURCES):
         may_join = len(places) <= 3 and any(place.is_table for place in named)
-        places = [place for place in places if place.mention or (may_join and place.is_table)]
+        guides = " ".join(
+            _text_of(place.location, place) for place in named if place.paths[0].endswith(".md") and not place.is_group
+        )
+        places = [p for p in places if p.mention or (may_join and p.is_table) or f"{p.location}/" in guides]
     if len(places) > _MOST_SOURCES > len(named):
         labels = {place.location: re.sub(r"[\W_]+", " ", place.location) for place in places[:_MOST_COMPARED]}
         scores = similarities(task, labels.values(), "planner")

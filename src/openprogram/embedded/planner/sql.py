@@ -1,7 +1,6 @@
 """Read and rewrite queries, one on each line. SQLite itself says whether a query is valid."""
 
 import keyword
-import posixpath
 import re
 import sqlite3
 from collections.abc import Callable, Collection
@@ -62,10 +61,8 @@ def comparisons(tree: exp.Expr) -> list[tuple[str, exp.Expr, str]]:
     ]
 
 
-def with_real_names(query: str, table: str, file: str, columns: Collection[str]) -> str:
-    """The query with the table's name where it has the file's, and with quotes around the columns that need them."""
-    stem, suffix = map(re.escape, posixpath.splitext(posixpath.basename(file)))
-    query = re.sub(rf"""\b(FROM|JOIN) ["'`]?{stem}(?:{suffix})?["'`]?(?![\w.])""", rf"\1 {table}", query)
+def with_quotes(query: str, columns: Collection[str]) -> str:
+    """The query with quotes around the columns that need them."""
     odd = "|".join(re.escape(text) for text in sorted(columns, key=len, reverse=True) if name(text) != text)
     search = rf"""'[^']*'|"[^"]*"|`[^`]*`|(?<!\w)({odd or "$^"})(?!\w| BY )"""
     return re.sub(search, lambda found: name(found[1]) if found[1] else found[0], query)
@@ -125,7 +122,10 @@ def with_parameters(query: str, declare: Callable[[str, Any], str]) -> str:
     """The query with a :name for each value that it compares or limits by. `declare(column, value)` gives the name."""
     tree = parse(query).expressions[0]
     for value in list(tree.find_all(exp.Literal, bfs=False)):
-        test, given = value.parent, value.name if value.is_string else (int if value.name.isdecimal() else float)(value.name)
+        test, given = (
+            value.parent,
+            value.name if value.is_string else (int if value.name.isdecimal() else float)(value.name),
+        )
         is_free = isinstance(test, exp.Limit | exp.Predicate) and not value.find_ancestor(exp.AggFunc, exp.Case)
         if is_free and isinstance(test, exp.Like) and re.fullmatch("%[^%]+%", value.name):
             value.replace(sqlglot.parse_one(f"'%' || :{declare('search', value.name[1:-1])} || '%'", "sqlite"))

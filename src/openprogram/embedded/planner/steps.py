@@ -77,9 +77,9 @@ def grammar(
     shape: str, task: str, sources: Sequence[Source], outputs: Sequence[str], grants: Grants, must_save: bool
 ) -> str:
     """A regular expression for the plans of that shape that use only these sources and outputs."""
-    names = one_of(source.name for source in main_sources(sources))
+    names = one_of(source.name for source in (sources if shape == "replace" else main_sources(sources)))
     some = f"{names}(?:, {names}){{0,4}}" if sources else "nothing"
-    optional = "" if must_save else "?"
+    optional = "" if must_save and (shape != "write" or outputs[1:]) else "?"  # else a writer's line would never end
     save = rf"(?:\nsave {one_of(outputs)}){optional}" if outputs else ""
     save_each = rf"(?:\nsave {one_of([*outputs, *['same'] * (not must_save)])}){optional}"
     folders = [path for path in outputs if path.endswith("/")]
@@ -102,15 +102,19 @@ def grammar(
     return rf"{plans[shape]}\n?"
 
 
+def real_tables(sources: Sequence[Source]) -> str:
+    """A constraint: after FROM and JOIN comes one of these tables, or a subquery."""
+    rest, names = "~/(?s:.*)(?:FROM|JOIN) (?s:.*)/", one_of(source.name for source in sources)
+    return rf"(({rest}) (/(?:FROM|JOIN) / (/\(/ ({rest}) | /{names}/ (/[ \n),;]/ ({rest}))?))+)"
+
+
 def parse(reply: str, task: str, sources: Sequence[Source]) -> Step:
     """The step of a reply that fits the grammar. A query's new columns are still to be found."""
     lines = re.sub(_CLAUSE, lambda found: f" {found[0][1:]}", reply).removesuffix("\n").split("\n")
     if reply.startswith("SELECT "):
-        for source in sources if len({source.paths for source in sources}) == len(sources) else sources[:1]:
-            names = source.name, source.location, source.table.columns
-            lines = [sql.with_real_names(line, *names) if line.startswith("SELECT ") else line for line in lines]
+        columns = {name for source in sources for name in source.table.columns}
         actions = [line.partition(" ")[::2] for line in lines[1::2]] or [("", "")]
-        queries = (sql.mended(line.rstrip("; ")) for line in lines[::2])
+        queries = (sql.mended(sql.with_quotes(line.rstrip("; "), columns)) for line in lines[::2])
         return Compute((), tuple(Query(query, *action) for query, action in zip(queries, actions, strict=True)))
     heads = [line.partition(":") for line in lines[: 2 if reply.startswith("ask ") else 1]]
     kind = heads[0][0].partition(" ")[0]
@@ -118,12 +122,17 @@ def parse(reply: str, task: str, sources: Sequence[Source]) -> Step:
     listed = dict.fromkeys(name for head, _, _ in heads for name in head.partition(" ")[2].split(", "))
     rest = dict(line.split(" ", 1) for line in lines[1:] if line[0] != '"')
     quoted = [[json.loads(string, strict=False) for string in re.findall(_STRING, line)] for line in lines[1:]]
-    if kind == "if":
-        quoted[0] = [found[0] if (found := re.search(f"{re.escape(text)}[a-z]*", task, re.I)) else text for text in quoted[0]]
+    text = "\n".join(text.strip() for _, _, text in heads)
+    if kind in ("if", "choose"):
+        results = quoted[0] if kind == "if" else [option.strip() for option in text.split("|")]
+        found = [re.search(f"{re.escape(result)}[a-z]*", task, re.IGNORECASE) for result in results]
+        if not any(found) and not all(any(result in source.text for source in sources) for result in results):
+            raise Rejected(f"The task does not give {' or '.join(map(repr, results))} as a result.")
+        quoted[:1] = [[match[0] if match else result for match, result in zip(found, results, strict=True)]]
     return TextStep(
         kind,
         tuple(main_sources(sources) if kind == "answer" else (by_name[name] for name in listed if name in by_name)),
-        "\n".join(text.strip() for _, _, text in heads),
+        text,
         tuple((strings[0], strings[1]) for strings in quoted if len(strings) == 2),
         rest.get("limit", ""),
         rest.get("save", "same" if kind in ("replace", "fix") else ""),

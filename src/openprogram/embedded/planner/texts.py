@@ -5,20 +5,11 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from openprogram.core import globs
-from openprogram.embedded.planner.draft import Draft, literal, reader
+from openprogram.embedded.planner.draft import Draft, part, reader
 from openprogram.embedded.planner.sources import NAMED, Source, are_short, is_code
 from openprogram.embedded.planner.steps import TextStep
 
-_LOOK_UP = "Answer from the text, briefly, with only what is asked for."
-_ANSWER = f"{_LOOK_UP} If it does not say, reply UNKNOWN."
-_WRITE = "Reply with only the new text, and no remarks."
-_WHOLE = r"(?:\b|(?!\w))(?:{search})(?:\b|(?<!\w))"
-_CODE_IN = r'''
-    def code_in(reply):
-        """The last fenced block of a reply, or all of it."""
-        blocks = re.findall(r"^```[^\n]*\n(.*?)^```", reply, re.DOTALL | re.MULTILINE)
-        return (blocks[-1] if blocks else reply).strip("\n") + "\n"
-'''
+_WHOLE_WORDS = r'r"(?:\b|(?!\w))(?:" + "|".join(map(re.escape, changes)) + r")(?:\b|(?<!\w))"  # whole words only'
 
 
 def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Draft:
@@ -36,10 +27,11 @@ def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Dra
             draft.summary = f"Choose {' or '.join(options)} for {where}"
             asked = f"{draft.parameter('question', task)}, {draft.parameter('options', options)}"
             draft.add(f"result = route({asked}, {_joined(draft, step.sources)})")
-            _deliver(draft, step.output)
         case "ask":
             draft.summary = f"Ask {' and then '.join(map(repr, step.text.splitlines()))} of {where}"
-            _look_up(draft, step)
+            first, second = (draft.parameter("question", question) for question in step.text.split("\n"))
+            text, other = (_joined(draft, [source]) for source in step.sources)
+            draft.add(part("look_up", first=first, second=second, text=text, other=other))
         case "answer":
             draft.summary = f"Answer the question from the text of {where}"
             _answer(draft, step, task)
@@ -49,7 +41,6 @@ def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Dra
             text, condition = _joined(draft, step.sources), draft.parameter("condition", step.text)
             branches = f"lambda: {draft.parameter('if_so', yes)}, lambda: {draft.parameter('if_not', no)}"
             draft.add(f"result = conditional({condition}, {text}, {branches})")
-            _deliver(draft, step.output)
         case "replace":
             draft.summary = f"In {where}, replace {' and '.join(f'{old!r} with {new!r}' for old, new in step.pairs)}"
             _replace(draft, step)
@@ -59,6 +50,10 @@ def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Dra
         case _:
             draft.summary = f'Have the model follow "{step.text.rstrip(".")}"{where and f" on {where}"}'
             _write(draft, step)
+    if step.kind in ("choose", "ask", "answer", "if") or (step.kind == "write" and not _is_for_each(step)):
+        if output := step.output and draft.output(step.output):
+            draft.add(rf'write_file({output}, result.strip("\n") + "\n")')
+        draft.add(f'return f"Wrote {{{output}}}"' if output else "return result")
     draft.summary += f", and save to {step.output}." if step.output not in ("", "same") else "."
     return draft
 
@@ -78,14 +73,6 @@ def _joined(draft: Draft, sources: Sequence[Source]) -> str:
     return r' + "\n\n" + '.join(parts)
 
 
-def _look_up(draft: Draft, step: TextStep) -> None:
-    first, second = (draft.parameter("question", question) for question in step.text.split("\n"))
-    texts, system = [_joined(draft, [source]) for source in step.sources], f"system={literal(_LOOK_UP)}"
-    draft.add(rf'found = llm({texts[0]} + "\n\n" + {first}, {system}).strip()')
-    draft.add(rf'result = llm({texts[1]} + f"\n\n{{{first}}} {{found}}\n{{{second}}}", {system}).strip()')
-    _deliver(draft, step.output)
-
-
 def _answer(draft: Draft, step: TextStep, task: str) -> None:
     """If the best passages do not hold the answer, the next ones are read. If none does, the run warns."""
     question = draft.parameter("question", task)
@@ -96,70 +83,49 @@ def _answer(draft: Draft, step: TextStep, task: str) -> None:
         pattern = f'f"{{{{{places}}}}}"' if "," in places else places[1:-1]
         sample = step.sources[0].text
         count = 2 if len(sample.encode(errors="replace")) > 2 * len(sample) else 3  # Chinese takes more tokens
-        draft.add(
-            f'found = find_passages({question} + " " + {draft.parameter("words", step.text)}, {pattern}, limit=9)',
-            r'passages = [f"{each.path}, page {each.page}:\n{each.text}" for each in found] or ["(No text)"]',
-            rf'parts = ["\n\n".join(passages[at : at + {count}][::-1]) for at in range(0, len(passages), {count})]',
-        )
-    draft.function(
-        "attempt(previous)",
-        "text = parts[previous.number if previous else 0]",
-        rf'return llm(f"{{text}}\n\n{{{question}}}", system={literal(_ANSWER)}).strip()',
-    )
-    check = 'lambda reply: ("UNKNOWN" not in reply.upper(), "The model found no answer in the text.")'
-    draft.add(f"result = repeat_until(attempt, {check}, len(parts))")
-    _deliver(draft, step.output)
+        words = draft.parameter("words", step.text)
+        draft.add(part("passages", question=question, words=words, pattern=pattern, count=count))
+    draft.add(part("answer", question=question))
+
+
+def _is_for_each(step: TextStep) -> bool:
+    return bool(step.sources) and (step.output == "same" or step.output.endswith("/"))
 
 
 def _write(draft: Draft, step: TextStep) -> None:
     instruction = draft.parameter("instruction", step.text)
     prompt = rf'f"{{text}}\n\n{{{instruction}}}"' if step.sources else instruction
-    lines = [f"result = llm({prompt}, system={literal(_WRITE)})"]
-    if step.limit:
-        limit = draft.parameter("limit", f"At most {step.limit}")
-        lines = [
-            "result = validate_and_retry(",
-            f"    lambda: llm({prompt}, system={literal(_WRITE)}),",
-            f"    {limit},",
-            rf'    lambda last: llm(f"{{last.result}}\n\nShorten this: {{{limit}}}.", system={literal(_WRITE)}),',
-            ")",
-        ]
-    is_each = step.output == "same" or step.output.endswith("/")
-    written = [path for source in step.sources for path in source.paths] if is_each else [step.output]
+    limit = step.limit and draft.parameter("limit", f"At most {step.limit}")
+    lines = [part("write_within" if limit else "write", prompt=prompt, limit=limit)]
+    written = [path for source in step.sources for path in source.paths] if _is_for_each(step) else [step.output]
     if is_code(written):
-        draft.define(_CODE_IN, "import re")
+        draft.define(part("code_in"), "import re")
         lines.append("result = code_in(result)")
-    if not (is_each and step.sources):
-        draft.add(*([f"text = {_joined(draft, step.sources)}"] if step.sources else []), *lines)
-        _deliver(draft, step.output)
-        return
+    if not _is_for_each(step):
+        return draft.add(*([f"text = {_joined(draft, step.sources)}"] if step.sources else []), *lines)
     if step.output == "same":
         draft.warnings.append("The model rewrites the files in place. Check them, and use undo if need be")
     if any(path.endswith(".py") for path in written):
         lines += ['if path.endswith(".py"):', '    compile(result, path, "exec")  # broken code is not written']
     draft.function("examine(path)", "text = read_file(path)", *lines, r'return result.strip("\n") + "\n"')
-    draft.add(f"paths = {' + '.join(map(draft.paths, step.sources))}")
-    draft.add("for path, result in zip(paths, for_each(paths, examine)):")
-    draft.add(f"    write_file({_target(draft, step)}, result)")
-    draft.add('return f"Wrote {len(paths)} files"')
+    draft.add(part("write_each", paths=" + ".join(map(draft.paths, step.sources)), target=_target(draft, step)))
 
 
 def _replace(draft: Draft, step: TextStep) -> None:
+    draft.imports.add("import re")
     pairs = sorted(step.pairs, key=lambda pair: -len(pair[0]))
     changes = ", ".join(f"{draft.parameter('old', old)}: {draft.parameter('new', new)}" for old, new in pairs)
-    draft.imports.add("import re")
-    draft.add(f"changes = {{{changes}}}", 'search = "|".join(map(re.escape, changes))')
     text = "\n".join(source.text for source in step.sources)
-    if all(re.search(_WHOLE.format(search=re.escape(old)), text) and old[0] < "\u3040" for old, _ in pairs):
-        draft.add(f'search = rf"{_WHOLE}"  # whole words only')
+    is_whole = all(
+        re.search(rf"(?:\b|(?!\w)){re.escape(old)}(?:\b|(?<!\w))", text) and old[0] < "\u3040" for old, _ in pairs
+    )
+    search = _WHOLE_WORDS if is_whole else '"|".join(map(re.escape, changes))'
+    paths, is_written = " + ".join(map(draft.paths, step.sources)), "found" if step.output == "same" else "result"
     draft.add(
-        "paths = []",
-        f"for path in {' + '.join(map(draft.paths, step.sources))}:",
-        "    result, found = re.subn(search, lambda match: changes[match[0]], read_file(path))",
-        "    if found:" if step.output == "same" else "    if result:",
-        f"        write_file({_target(draft, step)}, result)",
-        "        paths.append(path)",
-        'return {"changed": paths}' if step.output == "same" else f'return f"Wrote {{{draft.output(step.output)}}}"',
+        part("replace", changes=changes, search=search, paths=paths, is_written=is_written, target=_target(draft, step))
+    )
+    draft.add(
+        'return {"changed": paths}' if step.output == "same" else f'return f"Wrote {{{draft.output(step.output)}}}"'
     )
 
 
@@ -179,35 +145,8 @@ def _target(draft: Draft, step: TextStep) -> str:
 
 def _fix(draft: Draft, step: TextStep, guides: Sequence[Source]) -> None:
     draft.permissions |= {"write", "shell"}
-    draft.define(_CODE_IN, "import re")
+    draft.define(part("code_in"), "import re")
     source, command = step.sources[0], draft.parameter("command", step.text.strip("`"))
-    draft.add(f"first = run_command({command})", "if first.exit_code == 0:")
-    draft.add(f'    return f"`{{{command}}}` passes already, so nothing was changed."')
     suspect = f'route("Which file has the bug?", {draft.paths(source)}, (first.stdout + first.stderr)[-1500:])'
-    draft.add(f"path = {suspect if source.is_group else draft.location(source)}", "original = read_file(path)")
-    draft.function(
-        "attempt(previous)",
-        "failed = previous.result if previous else first",
-        r'text = f"{path}:\n```\n{read_file(path)}```\nIt fails:\n{(failed.stdout + failed.stderr)[-600:]}"',
-        *([rf'text = {_joined(draft, guides)} + "\n\n" + text'] if guides else []),
-        "reply = llm(",
-        r'    f"{text}\n\nFix the bug in {path}, for all inputs. Say in one sentence what is wrong. "',
-        '    f"Then give all of {path}, corrected, in one code block."',
-        ")",
-        "write_file(path, code_in(reply))",
-        f"return run_command({command})",
-    )
-    draft.add(
-        "try:",
-        "    repeat_until(attempt, lambda result: result.exit_code == 0, max_rounds=4, strict=True)",
-        "except (CheckNotMet, ModelError) as error:",
-        "    write_file(path, original)",
-        f'    raise RuntimeError(f"`{{{command}}}` still fails, so {{path}} was put back as it was") from error',
-        f'return f"Changed {{path}}, and `{{{command}}}` now passes."',
-    )
-
-
-def _deliver(draft: Draft, path: str) -> None:
-    if output := path and draft.output(path):
-        draft.add(rf'write_file({output}, result.strip("\n") + "\n")')
-    draft.add(f'return f"Wrote {{{output}}}"' if output else "return result")
+    path, told = suspect if source.is_group else draft.location(source), _joined(draft, guides)
+    draft.add(part("fix", command=command, path=path, guides=told and rf'{told} + "\n\n" + '))

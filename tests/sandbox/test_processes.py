@@ -66,7 +66,7 @@ from openprogram.worker.launch import start_worker
 worker = start_worker(Settings.load({{"workspace": sys.argv[1]}}), ["-c", {DAEMON.replace("sys.stdin.readline()", "time.sleep(60)")!r}], [])
 print(worker.stdout.fileno(), worker.stderr.fileno(), worker.stdout.readline().decode(), end="", flush=True)
 sys.stdin.read()
-"""
+"""  # noqa: E501
     with subprocess.Popen([sys.executable, "-c", host_code, project], stdin=-1, stdout=-1, text=True) as host:
         out, err, scratch = host.stdout.readline().split()
         with open(f"/proc/{host.pid}/fd/{out}", "rb") as stdout, open(f"/proc/{host.pid}/fd/{err}", "rb") as stderr:

@@ -94,7 +94,7 @@ def odt(text):
 
 
 def odp(*slides):
-    page = '<draw:page draw:name="s"><draw:frame><draw:text-box><text:p>{}</text:p></draw:text-box></draw:frame></draw:page>'
+    page = '<draw:page draw:name="s"><draw:frame><draw:text-box><text:p>{}</text:p></draw:text-box></draw:frame></draw:page>'  # noqa: E501
     return _open_document("presentation", "".join(map(page.format, slides)))
 
 

@@ -1,6 +1,6 @@
 """What kind of task it is. The model decides that first, so that it then sees only examples of the right kind."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 from openprogram.embedded.planner import mentions
@@ -13,7 +13,7 @@ def shapes_for(task: str, sources: Sequence[Source], *, may_run: bool) -> list[t
     shape_of = _shapes(task, sources, may_run)
     listed = ", ".join(f"{source.location} ({source.form})" for source in main_sources(sources)) or "none"
     reply = ask_planner("kinds", f"Files: {listed}\nTask: {task}", choices=tuple(shape_of))
-    shapes: dict[str, float] = Counter()
+    shapes: dict[str, float] = defaultdict(float)
     for kind, chance in (reply.probabilities or {reply.text.strip(): 1.0}).items():
         shapes[shape_of[kind]] += chance
     if shapes["choose"] > shapes["if"] / 2:  # a choice can have two options, but an "if" cannot have three

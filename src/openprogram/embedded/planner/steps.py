@@ -82,6 +82,7 @@ def grammar(
     optional = "" if must_save and (shape != "write" or outputs[1:]) else "?"  # else a writer's line would never end
     save = rf"(?:\nsave {one_of(outputs)}){optional}" if outputs else ""
     save_each = rf"(?:\nsave {one_of([*outputs, *['same'] * (not must_save)])}){optional}"
+    save_text = save_each if "write" in grants else save
     folders = [path for path in outputs if path.endswith("/")]
     actions = ["delete"] * ("write" in grants and any(source.is_group for source in sources))
     actions += [f"save {one_of(outputs)}"] * bool(outputs) + [f"(?:copy|move) {one_of(folders)}"] * bool(folders)
@@ -95,7 +96,7 @@ def grammar(
         "lookup": rf"ask {names}: {_TEXT}\nask {names}: {_TEXT}{save}",
         "choose": rf"choose {some}: [^\n|]+(?:\|[^\n|]+)+{save}",
         "if": rf"if {some}: {_TEXT}\n{_STRING} else {_STRING}{save}",
-        "write": rf"write {some}: [^\n]{{1,{len(task.encode()) + 60}}}{limit}{save_each if 'write' in grants else save}",
+        "write": rf"write {some}: [^\n]{{1,{len(task.encode()) + 60}}}{limit}{save_text}",
         "replace": rf"replace {some}:(?:\n{_STRING} => {_STRING}){{1,8}}{save_each}",
         "fix": rf"fix {one_of(source.name for source in sources)}: {one_of(mentions.commands(task))}",
     }

@@ -102,7 +102,8 @@ def _write(draft: Draft, step: TextStep) -> None:
         draft.define(part("code_in"), "import re")
         lines.append("result = code_in(result)")
     if not _is_for_each(step):
-        return draft.add(*([f"text = {_joined(draft, step.sources)}"] if step.sources else []), *lines)
+        draft.add(*([f"text = {_joined(draft, step.sources)}"] if step.sources else []), *lines)
+        return
     if step.output == "same":
         draft.warnings.append("The model rewrites the files in place. Check them, and use undo if need be")
     if any(path.endswith(".py") for path in written):

@@ -19,6 +19,7 @@ _IMPORTABLE = (
     *("openprogram", "pydantic"),
     *("pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),  # what Pydantic needs
 )
+_IMPORTABLE_IF_INSTALLED = ("sqlglot",)  # for the embedded model's Planner
 _COMPILED_PARTS = re.compile(r"pillow\.libs$|\w+__mypyc\.")  # Pillow and chardet install these beside their packages
 
 
@@ -68,7 +69,7 @@ def _link_modules(scope: Path) -> list[str]:
     """Fill `scope` with links to the importable modules and their bytecode. Returns what the links lead to."""
     (scope / "__pycache__").mkdir(parents=True)
     links = {}
-    for name in _IMPORTABLE:
+    for name in (*_IMPORTABLE, *filter(find_spec, _IMPORTABLE_IF_INSTALLED)):
         spec = find_spec(name)
         if spec is None or spec.origin is None:
             raise ModuleNotFoundError(f"{name} is missing. Install OpenProgram again", name=name)

@@ -159,8 +159,8 @@ def _value_doubts(trial: Trial, query: str, task: str) -> Iterator[str]:
 def _ignored(trial: Trial, step: Compute, query: str, task: str) -> Iterator[str]:
     """The figures, columns and values that the task names and the plan does not."""
     plan = " ".join([query, *(f"{column.name} {column.question}" for column in step.columns)])
-    for path in [*mentions.paths(task), *(source.location for source in trial.used)]:
-        task = task.replace(path, " ")
+    for source in trial.used:
+        task = mentions.masked(task.replace(source.location, " "))
     numbers = {int(digits) for digits in re.findall(r"[0-9]{1,15}", plan)}
     shown = " ".join(f"{source.location} {source.table.title}" for source in trial.used)
     for figure in re.findall(r"(?<![A-Za-z0-9.,])[0-9]{1,3}(?:[.,][0-9]{3})+|(?<![A-Za-z0-9.,])[0-9]{1,15}", task):

@@ -55,6 +55,9 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
             test.parent.replace(test.parent.this)  # one more word for the same thing
         else:
             test.replace(exp.not_(check) if isinstance(test, exp.NEQ) or test.args.get("negate") else check)
+    if read.form == "table" and [each.name.casefold() for each in tree.expressions[0].selects] == prose[:1]:
+        first = exp.column(key := next(iter(read.table.columns)), quoted=sql.name(key) != key)  # it tells rows apart
+        tree.expressions[0].expressions[:0] = [first] * (key.casefold() not in prose and not step.queries[0].action)
     for column in _unknown(tree, taken):
         column.set("this", exp.to_identifier(sql.table_name(column.name, taken)))
     names = dict.fromkeys(column.name for column in _unknown(tree, taken))
@@ -85,6 +88,8 @@ def _described(name: str, tree: exp.Tuple, task: str) -> Column:
     if kind not in kinds or not description:
         raise Rejected(f"The column {name} has no description.")
     column = Column(kind, name, description)
+    if kind in ("string", "number", "date") and any(n in description for n in re.findall(r"\d{2,}", queries)):
+        return Column(kind, name, f"the {name.replace('_', ' ')}")  # told what is hoped for, a reader would find it
     if kind == "label" and sum(option.casefold()[:4] in task.casefold() for option in column.options) < 2:
         return Column("string", name, f"only the {name.replace('_', ' ')}")  # the categories are the model's invention
     return column

@@ -5,21 +5,20 @@ import json
 import keyword
 import posixpath
 import re
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from string import Template
 
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.core import globs
+from openprogram.embedded.planner.examples import data
 from openprogram.embedded.planner.sources import Source
 from openprogram.tools.recording import current_workspace
 
-_PARTS = tomllib.loads(Path(__file__).with_name("drafts.toml").read_text(encoding="utf-8"))
 _LOCALS = """
     re datetime dataclass shutil Path row rows text path paths found result examine fields_of line passages reply
     original search changes match first attempt failed previous error last parts each at brief is_answer lacks code_in
+    is_wordy json
 """
 
 
@@ -107,7 +106,7 @@ class Draft:
 
 
 def part(name: str, **expressions: object) -> str:
-    return Template(_PARTS[name]).substitute(expressions)
+    return Template(data("drafts")[name]).substitute(expressions)
 
 
 def literal(value: object) -> str:

@@ -2,7 +2,6 @@
 
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,31 +15,22 @@ from openprogram.embedded.similarity import similarities
 _NEAR = 0.55
 
 
-@dataclass(frozen=True)
-class Example:
-    group: str
-    sources: str
-    task: str
-    plan: str
-    is_fixed: bool
-
-
-class Examples:
-    """Those for one shape of plan. A query has other examples for tables, folders and lists.
-
-    `opening` is the same for every task of the group, and `attempts` has what each try at a plan adds to it.
-    """
-
-    def __init__(self, shape: str, task: str, sources: Sequence[Source]) -> None:
-        instructions, everything = library()
-        forms = {"folder" if source.form == "text" else source.form for source in main_sources(sources)}
-        group = next((form for form in ("table", "folder") if form in forms), "list") if shape == "query" else shape
-        fixed = [example for example in everything if example.group == group and example.is_fixed]
-        more = {example.task: example for example in everything if example.group == group and not example.is_fixed}
-        scores = (more and similarities(task, more, "planner")) or dict.fromkeys(more, 0.0)
-        nearest = [_turns([more[text]], fixed[-1].sources) for text in scores]
-        self.opening = [Message("system", instructions[group]), *_turns(fixed)]
-        self.attempts = (nearest if max(scores.values(), default=0) >= _NEAR else [[], *nearest])[:2]
+def examples_for(shape: str, task: str, sources: Sequence[Source]) -> tuple[list[Message], list[list[Message]]]:
+    """The opening, which is the same for every task of the group, and what each try at a plan adds to it."""
+    forms = {"folder" if source.form == "text" else source.form for source in main_sources(sources)}
+    group = next((form for form in ("table", "folder") if form in forms), "list") if shape == "query" else shape
+    workspaces = [workspace for workspace in data("examples")["workspace"] if workspace["group"] == group]
+    fixed, more, last = [Message("system", data("examples")["instructions"][group])], {}, ""
+    for workspace in workspaces:
+        for number, (text, plan) in enumerate(workspace.get("fixed", ())):
+            last = workspace["sources"]
+            fixed += _turn("" if number else last, text, plan)
+    for workspace in workspaces:
+        shown = workspace["sources"] * (workspace["sources"] != last)
+        more |= {text: _turn(shown, text, plan) for text, plan in workspace.get("more", ())}
+    scores = (more and similarities(task, more, "planner")) or dict.fromkeys(more, 0.0)
+    nearest = [more[text] for text in scores]
+    return fixed, (nearest if max(scores.values(), default=0) >= _NEAR else [[], *nearest])[:2]
 
 
 def ask_planner(topic: str, prompt: str, **constraints: Any) -> Reply:
@@ -51,22 +41,9 @@ def ask_planner(topic: str, prompt: str, **constraints: Any) -> Reply:
 
 
 @cache
-def library() -> tuple[dict[str, str], list[Example]]:
-    """Each group's instructions, and the examples."""
-    file = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-    return file["instructions"], [
-        Example(workspace["group"], workspace["sources"], task, plan, part == "fixed")
-        for workspace in file["workspace"]
-        for part in ("fixed", "more")
-        for task, plan in workspace.get(part, ())
-    ]
+def data(topic: str) -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name(f"{topic}.toml").read_text(encoding="utf-8"))
 
 
-def _turns(examples: Sequence[Example], shown: str = "") -> list[Message]:
-    """An example on the same sources as the one before it does not repeat them."""
-    messages = []
-    for example in examples:
-        sources = "" if example.sources == shown else f"{example.sources}\n"
-        messages += [Message("user", f"{sources}Task: {example.task}"), Message("assistant", example.plan)]
-        shown = example.sources
-    return messages
+def _turn(sources: str, task: str, plan: str) -> list[Message]:
+    return [Message("user", f"{sources}\nTask: {task}".lstrip("\n")), Message("assistant", plan)]

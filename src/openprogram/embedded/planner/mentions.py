@@ -48,6 +48,13 @@ def paths(task: str) -> list[str]:
     ]
 
 
+def masked(task: str) -> str:
+    """The task without the paths, whose topics would count in a comparison."""
+    for path in sorted(paths(task), key=len, reverse=True):
+        task = task.replace(path, "the folder" if path.endswith("/") else "the file")
+    return task
+
+
 def is_table(path: str) -> bool:
     return path.lower().endswith(SUFFIXES)
 

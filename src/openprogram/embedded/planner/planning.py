@@ -13,7 +13,7 @@ from openprogram.core.text import one_line
 from openprogram.embedded.planner import mentions, steps
 from openprogram.embedded.planner.checks import Trial, try_out
 from openprogram.embedded.planner.columns import with_columns
-from openprogram.embedded.planner.examples import Examples
+from openprogram.embedded.planner.examples import examples_for
 from openprogram.embedded.planner.kinds import shapes_for
 from openprogram.embedded.planner.packages import call_of_package
 from openprogram.embedded.planner.previews import beginnings, nearest_words, preview
@@ -114,9 +114,9 @@ class _Planner:
             shown = preview(self.sources, task, look=request.look)
             self._tables = [steps.real_tables(self.sources)]
         question = Message("user", f"{shown}\nTask: {task}")
-        examples, candidates = Examples(shape, task, self.sources), list[Candidate]()
-        for nearest in examples.attempts:
-            if candidate := self._attempt([*examples.opening, *nearest, question], len(examples.opening)):
+        (opening, attempts), candidates = examples_for(shape, task, self.sources), list[Candidate]()
+        for nearest in attempts:
+            if candidate := self._attempt([*opening, *nearest, question], len(opening)):
                 candidates.append(candidate)
                 if not candidate.needs_second_plan:
                     break

@@ -94,7 +94,7 @@ def _column(name: str, values: Sequence[Any], task: str, is_table: bool) -> str:
 def _is_field(words: Sequence[Any]) -> bool:
     """Whether the words at one position of a log's lines are numbers, or recur enough to be grouped by."""
     counts = Counter(words)
-    is_numeric = all(isinstance(word, int) for word in counts)
+    is_numeric = all(isinstance(word, int | float) for word in counts)
     return None not in counts and len(counts) > 1 and (is_numeric or 3 * len(counts) <= len(words))
 
 

@@ -72,8 +72,9 @@ def _rows(draft: Draft, source: Source, names: set[str]) -> str:
         options = "".join(f", {name}={literal(value)}" for name, value in source.options.items())
         return f"read_table({location}{options})"
     row = '{"line": line}'
-    if any(re.fullmatch(r"word\d+", name) for name in names):
-        draft.define(inspect.getsource(fields_of))
+    has_numbers = not all(isinstance(line, str) for line in source.table.columns.get("line", ()))
+    if has_numbers or any(re.fullmatch(r"word\d+", name) for name in names):
+        draft.define(inspect.getsource(fields_of), "import json", "import re")
         row = "fields_of(line)"
     if source.is_group:
         lines = f"for path in {draft.paths(source)} for line in {reader(source, 'path')}.splitlines()"
@@ -121,7 +122,7 @@ def _questions(draft: Draft, columns: Sequence[Column], label: str) -> list[str]
         members = (f"    {column.name}: {_TYPES[column.kind]} | None" for column in read)
         draft.define("\n".join(["@dataclass", "class Facts:", *members]), "from dataclasses import dataclass")
         wanted = "; ".join(f"{each.name} ({each.question}{', as YYYY-MM-DD' * (each.kind == 'date')})" for each in read)
-        found = f"llm(text + {literal(f'{chr(10) * 2}Copy from this text: {wanted}')}, output=Facts)"
+        found = f"llm(text + {literal(f'{chr(10) * 2}From this text, give: {wanted}')}, output=Facts)"
         test = " and ".join(_IS_READ[each.kind].format(f"found.{each.name}") for each in read if each.kind in _IS_READ)
         lines.append(part("checked", call=found, test=test, label=label) if test else f"found = {found}")
     return [*lines, *(f"row[{literal(name)}] = {cell}" for name, cell in cells.items()), "return row"]

@@ -1,5 +1,6 @@
 """The parts of the workspace that a task may be about, each read as a table."""
 
+import json
 import mimetypes
 import os
 import posixpath
@@ -139,9 +140,10 @@ def has_text(path: str) -> bool:
 
 
 def fields_of(line: str) -> dict[str, object]:
-    """A line, with each of its words as a column."""
-    words = [int(word) if word.isdecimal() and len(word) < 16 else word for word in line.split()[:12]]
-    return {"line": line} | {f"word{number}": word for number, word in enumerate(words, 1)}
+    """A line, with each of its words as a column. Numbers are numbers."""
+    is_number = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?").fullmatch
+    texts = {"line": line} | {f"word{number}": word for number, word in enumerate(line.split()[:12], 1)}
+    return {name: json.loads(text) if is_number(text.strip()) else text for name, text in texts.items()}
 
 
 def _outside(task: str, files: list[str], piped: bool) -> Iterator[Source]:
@@ -264,7 +266,7 @@ def _is_delimited(lines: list[str]) -> bool:
 
 
 def _is_log(lines: Sequence[str]) -> bool:
-    return len(lines) >= _LOG_LINES and all(_TIME.search(line[:60]) for line in lines[:3])
+    return len(lines) >= _LOG_LINES and all(_TIME.search(str(line)[:60]) for line in lines[:3])
 
 
 def _is_list(text: str) -> bool:

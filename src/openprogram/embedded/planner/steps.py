@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from openprogram.agentic_programming.judging.units import sentences
 from openprogram.core.grants import Grants
 from openprogram.embedded.planner import mentions, sql
 from openprogram.embedded.planner.sources import Source, main_sources
@@ -124,6 +125,8 @@ def parse(reply: str, task: str, sources: Sequence[Source]) -> Step:
     rest = dict(line.split(" ", 1) for line in lines[1:] if line[0] != '"')
     quoted = [[json.loads(string, strict=False) for string in re.findall(_STRING, line)] for line in lines[1:]]
     text = "\n".join(text.strip() for _, _, text in heads)
+    if kind == "write" and "save" in rest:  # the writer would report that it has saved the file
+        text = " ".join(part for part in sentences(text) if rest["save"] not in mentions.paths(part)) or text
     if kind in ("if", "choose"):
         results = quoted[0] if kind == "if" else [option.strip() for option in text.split("|")]
         found = [re.search(f"{re.escape(result)}[a-z]*", task, re.IGNORECASE) for result in results]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from openprogram.embedded.planner import mentions, sql
-from openprogram.embedded.planner.columns import free_text, is_ordinary
+from openprogram.embedded.planner.columns import free_text, is_ordinary, source_to_read
 from openprogram.embedded.planner.previews import is_prose, values_named
 from openprogram.embedded.planner.sources import NAMED, Source
 from openprogram.embedded.planner.steps import Compute, Rejected, Step, TextStep, one_of
@@ -74,7 +74,7 @@ def _try_text(step: TextStep, task: str, sources: Sequence[Source]) -> Trial:
         guides = [source.text for source in sources if source.mention and not set(source.paths) & set(paths)]
         told, text = "\n".join([task, *guides]), "\n".join(source.text for source in step.sources)
         for old, new in step.pairs:
-            if not old or old == new or any(word not in told for word in re.findall(r"\w+", new)):
+            if not old or old == new or any(word not in told + old for word in re.findall(r"\w+", new)):
                 raise Rejected(f"The task does not say to replace {old!r} with {new!r}.")
             if old not in text and all(source.is_whole and source.kind != "table" for source in step.sources):
                 words = one_of(word for word in re.findall(r"\w{3,}", told) if word in text)
@@ -96,8 +96,8 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
     if len({query.sql for query in step.queries}) < len(step.queries):
         raise Rejected("Two outputs get the same rows.")
     tables = {source.name: source.table for source in trial.used}
-    if step.columns:
-        asked = trial.asked = next(filter(free_text, trial.used))
+    if step.columns and (asked := source_to_read(trial.used)):
+        trial.asked = asked
         new = {each.name: [_STAND_INS.get(each.kind, each.options[0])] * len(asked.table) for each in step.columns}
         tables[asked.name] = Table({**asked.table.columns, **new})
     for query in step.queries:
@@ -121,7 +121,7 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
         trial.constraints.add(rf"~/(?s:.*)[ .]{one_of(unstated)}[ ,](?s:.*)/")
     trial.doubts += [*_value_doubts(trial, text, task), *_ignored(trial, step, text, task)]
     if all(source.is_whole for source in trial.used):
-        rows = [_run(f"SELECT * FROM {asked.name} WHERE {trial.filter}", tables)] if trial.filter else []
+        rows = [_run(f"SELECT * FROM {trial.used[0].name} WHERE {trial.filter}", tables)] if trial.filter else []
         for result in rows if trial.asked else trial.results:
             if not any(cell for column in result.columns.values() for cell in column):
                 trial.doubts.append("The query finds nothing.")

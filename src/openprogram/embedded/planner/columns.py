@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from sqlglot import exp
 
@@ -14,14 +15,28 @@ from openprogram.embedded.planner.steps import Column, Compute, Rejected, one_of
 
 _TEXT_TESTS = exp.EQ | exp.NEQ | exp.Like | exp.In
 _MOST_COLUMNS = 8
+_MOST_NAMES = 100
 _MOST_CHECKS = 500  # rows: about half an hour of the model's time
 
 
 def free_text(source: Source) -> list[str]:
     """The columns from which a model can read more."""
     if source.form == "table":
-        return [name for name, values in source.table.columns.items() if is_prose(values)]
+        texts = {name: values for name, values in source.table.columns.items() if str in map(type, values[:200])}
+        has_names = len(source.table) <= _MOST_NAMES and any(map(_are_names, texts.values()))
+        return [name for name, values in texts.items() if is_prose(values)] or list(texts) * has_names
     return [] if source.form == "log" else ["text" if source.kind == "files" else "line"]
+
+
+def source_to_read(sources: Sequence[Source]) -> Source | None:
+    """The one that gets the new columns. Prose says more than names."""
+    readable = [source for source in sources if free_text(source)]
+    return max(readable, key=lambda source: any(map(is_prose, source.table.columns.values())), default=None)
+
+
+def _are_names(values: Sequence[Any]) -> bool:
+    """Whether each row names another thing, such as "train ticket", in words."""
+    return 3 * len({value for value in values if isinstance(value, str) and is_ordinary(value, "")}) > 2 * len(values)
 
 
 def is_ordinary(words: str, task: str) -> bool:
@@ -34,10 +49,11 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
     """A text may say a thing in many ways, so a search for ordinary words in it becomes a check too."""
     tree = sql.parse("\n".join(query.sql for query in step.queries))
     used = [source for source in sources if source.name.casefold() in sql.names_in(tree)]
-    if (read := next((source for source in used if free_text(source)), None)) is None:
+    if (read := source_to_read(used)) is None:
         return step
-    is_list = read.kind == "lines" and not is_prose(read.table.columns["line"])
-    prose = [] if is_list or len(read.table) > _MOST_CHECKS else list(map(str.casefold, free_text(read)))
+    columns = {name.casefold(): read.table.columns[name] for name in free_text(read)}
+    has_prose = read.kind == "files" or any(map(is_prose, columns.values()))
+    prose = list(columns) if has_prose and len(read.table) <= _MOST_CHECKS else []
     taken = [name for source in used for name in (source.name, *source.table.columns)]
     new = {column.name.casefold() for column in _unknown(tree, taken)}
     tests = [(name, test, words) for name, test, words in sql.comparisons(tree) if isinstance(test, _TEXT_TESTS)]
@@ -45,9 +61,10 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
     for name, test, pattern in tests:
         words = pattern.replace("%", " ").strip()
         is_stated = any(word[:4] in task.casefold() for word in words.casefold().split())
+        is_sample = read.form == "table" and not is_stated and _are_names(columns.get(name, ()))  # not the task's value
         if name in new and len(labels[name]) == 1 and not re.search(r"\d", words):
             check = exp.column(sql.table_name(f"{name} is {words}", taken))
-        elif name in prose and is_ordinary(words, task) and not isinstance(test, exp.In):
+        elif (name in prose or is_sample) and is_ordinary(words, task) and not isinstance(test, exp.In):
             check = exp.column(sql.table_name(words if is_stated else "wanted", taken))
         else:
             continue
@@ -64,10 +81,11 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
     if len(names) > _MOST_COLUMNS:
         raise Rejected(f"A plan can read at most {_MOST_COLUMNS} facts from each text.")
     options = {name: found + ["other"] * (len(step.queries) == 1) for name, found in labels.items() if found[1:]}
-    return Compute(
-        tuple(Column("label", n, " | ".join(options[n])) if n in options else _described(n, tree, task) for n in names),
-        tuple(replace(query, sql=sql.written(new)) for query, new in zip(step.queries, tree.expressions, strict=True)),
-    )
+    added = [Column("label", n, " | ".join(options[n])) if n in options else _described(n, tree, task) for n in names]
+    if read.form == "table" and not has_prose and any(column.kind not in ("check", "label") for column in added):
+        return step  # a name holds no facts, so the column is a mistake
+    queries = (replace(query, sql=sql.written(new)) for query, new in zip(step.queries, tree.expressions, strict=True))
+    return Compute(tuple(added), tuple(queries))
 
 
 def _unknown(tree: exp.Expr, known: Sequence[str]) -> list[exp.Column]:

@@ -18,7 +18,7 @@ from openprogram.tools.recording import current_workspace
 _LOCALS = """
     re datetime dataclass shutil Path row rows text path paths found result examine fields_of line passages reply
     original search changes match first attempt failed previous error last parts each at brief is_answer lacks code_in
-    is_wordy json
+    is_copied seen json
 """
 
 

@@ -36,6 +36,7 @@ def _shapes(task: str, sources: Sequence[Source], may_run: bool) -> dict[str, st
         forms = {source.form for source in main}
         has_rows = bool(forms & {"table", "log"}) and "text" not in forms
         is_prose = forms == {"text"} and len(sources) == len(main) < 3
+        is_prose |= forms == {"text", "list"} and are_short(main)
         is_read_whole = not has_rows and "folder" not in forms
         question = "query" if has_rows else "answer"
         shapes |= {

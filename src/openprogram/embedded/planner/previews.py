@@ -9,7 +9,7 @@ from typing import Any
 from openprogram.agentic_programming.judging.units import sentences
 from openprogram.core.text import one_line
 from openprogram.embedded.planner import mentions, sql
-from openprogram.embedded.planner.sources import NAMED, Source, are_short
+from openprogram.embedded.planner.sources import Source, are_short, is_guide
 from openprogram.embedded.similarity import similarities
 
 _FEW_VALUES = 6
@@ -29,9 +29,9 @@ def preview(sources: Sequence[Source], task: str, *, look: bool) -> str:
 def beginnings(sources: Sequence[Source], *, look: bool) -> str:
     """For a plan on whole texts: how each source starts, or all of a guide that says how to change the others."""
     lines = []
-    for source in sources:
-        is_guide = source.mention == NAMED and not source.is_group and _is_guide(source, sources)
-        start = source.text[:_GUIDE] if is_guide else source.text[: 4 * _SAMPLE].rpartition("\n")[0] or source.text[:80]
+    for source in (each for each in sources if not each.name.endswith("_lines")):
+        start = source.text[: 4 * _SAMPLE].rpartition("\n")[0] or source.text[:80]
+        start = source.text[:_GUIDE] if is_guide(source, sources) else start
         lines.append(f"{source.name} ({source.location})" + f":\n{start.strip()}\n" * look)
     return "\n".join(lines) or "No files."
 
@@ -72,12 +72,6 @@ def _line(source: Source, sources: Sequence[Source], task: str, look: bool) -> s
         return f"{head}: {', '.join(map(sql.name, names))}"
     shown = [_column(name, columns[name], task, source.kind == "table") for name in names[:_MOST_WITH_VALUES]]
     return f"{head}: {', '.join([*shown, *map(sql.name, names[_MOST_WITH_VALUES:])])}"
-
-
-def _is_guide(source: Source, sources: Sequence[Source]) -> bool:
-    others = [other for other in sources if other.paths != source.paths]
-    names_a_folder = any(other.is_group and other.mention for other in others)
-    return names_a_folder or (bool(others) and source.location.endswith(".md"))
 
 
 def _column(name: str, values: Sequence[Any], task: str, is_table: bool) -> str:

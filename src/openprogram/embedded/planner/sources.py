@@ -101,7 +101,7 @@ def find_sources(task: str, files: list[str], *, may_overwrite: bool, piped: boo
     for place in places[: max(len(named), _MOST_SOURCES)]:
         try:
             for source in _read(place, task):
-                sources.append(replace(source, name=sql.table_name(source.name, [other.name for other in sources])))
+                sources.append(replace(source, name=sql.table_name(source.name, [each.name for each in sources], 4)))
         except (ToolError, OSError) as error:
             if place is places[0] or place.mention == NAMED:
                 raise CannotPlan(str(error)) from None
@@ -112,6 +112,13 @@ def main_sources(sources: Sequence[Source]) -> list[Source]:
     """Those that the task mentions, or else all, without the further tables of the same files."""
     firsts = [source for source in sources if next(s for s in sources if s.paths == source.paths) is source]
     return [source for source in firsts if source.mention] or firsts
+
+
+def is_guide(source: Source, sources: Sequence[Source]) -> bool:
+    """Whether it may say how to change the others."""
+    others = [other for other in sources if other.paths != source.paths]
+    fits = any(source.location.endswith(".md") or (other.is_group and other.mention) for other in others)
+    return fits and source.mention == NAMED and not source.is_group
 
 
 def are_short(sources: Sequence[Source]) -> bool:

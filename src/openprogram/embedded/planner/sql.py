@@ -20,9 +20,9 @@ def name(text: str) -> str:
     return '"' + text.replace('"', '""') + '"'
 
 
-def table_name(text: str, taken: Collection[str]) -> str:
+def table_name(text: str, taken: Collection[str], words: int = 8) -> str:
     """A short name that is valid in both SQL and Python."""
-    text = "_".join(re.findall(r"[^\W_]+", text)[-4:]).lstrip("0123456789_") or "data"
+    text = "_".join(re.findall(r"[^\W_]+", text)[-words:]).lstrip("0123456789_") or "data"
     while name(text) != text or keyword.iskeyword(text) or text.casefold() in map(str.casefold, taken):
         text = f"{text}_2" if text.isidentifier() else "data"
     return text

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from openprogram.agentic_programming.judging.units import sentences
 from openprogram.core.grants import Grants
 from openprogram.embedded.planner import mentions, sql
-from openprogram.embedded.planner.sources import Source, main_sources
+from openprogram.embedded.planner.sources import NAMED, Source, is_guide, main_sources
 
 _TEXT = r"[^\n]+"
 _CLAUSE = r"\n(?:FROM|JOIN|WHERE|GROUP|HAVING|ORDER|LIMIT) "
@@ -133,14 +133,25 @@ def parse(reply: str, task: str, sources: Sequence[Source]) -> Step:
         if not any(found) and not all(any(result in source.text for source in sources) for result in results):
             raise Rejected(f"The task does not give {' or '.join(map(repr, results))} as a result.")
         quoted[:1] = [[match[0] if match else result for match, result in zip(found, results, strict=True)]]
-    return TextStep(
-        kind,
-        tuple(main_sources(sources) if kind == "answer" else (by_name[name] for name in listed if name in by_name)),
-        text,
-        tuple((strings[0], strings[1]) for strings in quoted if len(strings) == 2),
-        rest.get("limit", ""),
-        rest.get("save", "same" if kind in ("replace", "fix") else ""),
-    )
+    used = main_sources(sources) if kind == "answer" else [by_name[name] for name in listed if name in by_name]
+    pairs = [(strings[0], strings[1]) for strings in quoted if len(strings) == 2]
+    output = rest.get("save", "same" if kind in ("replace", "fix") else "")
+    if kind == "replace":
+        pairs = list(dict(_renaming(old, new, task) for old, new in pairs if old != new).items()) or pairs
+        others = [source for source in main_sources(sources) if source.mention == NAMED and source not in used]
+        used += [
+            each for each in others if output == "same" and not is_guide(each, sources) and pairs[0][0] in each.text
+        ]
+    return TextStep(kind, tuple(used), text, tuple(pairs), rest.get("limit", ""), output)
+
+
+def _renaming(old: str, new: str, task: str) -> tuple[str, str]:
+    """The model may quote a whole line to change one word in it. If the task has only that word, it stands alone."""
+    before, after = (set(re.findall(r"\w+", text)) for text in (old, new))
+    stated = [word for word in before if mentions.is_in(word, mentions.masked(task))]
+    if len(stated) == len(after - before) == 1 and old.replace(stated[0], added := min(after - before)) == new:
+        return (stated[0], added) if not stated[0].isdigit() else (old, new)
+    return old, new
 
 
 def one_of(texts: Iterable[str]) -> str:

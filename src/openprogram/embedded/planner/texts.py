@@ -76,6 +76,7 @@ def _joined(draft: Draft, sources: Sequence[Source]) -> str:
 def _answer(draft: Draft, step: TextStep, task: str) -> None:
     """If the best passages do not hold the answer, the next ones are read. If none does, the run warns."""
     question = draft.parameter("question", task)
+    draft.imports.add("import re")
     if are_short(step.sources):
         draft.add(f"parts = [{_joined(draft, step.sources)}]")
     else:

@@ -152,7 +152,8 @@ class Session:
         if request.grammar:
             body["grammar"] = request.grammar
         elif request.schema is not None:
-            body["json_schema"] = {**request.schema, "x-guidance": _JSON_SPACING}
+            closed = {"additionalProperties": False} if "properties" in request.schema else {}  # else it may ramble
+            body["json_schema"] = {**closed, **request.schema, "x-guidance": _JSON_SPACING}
         if weighs := request.role == "planner" and bool(request.grammar):
             body["n_probs"] = 1
         text, least = "", 0.0

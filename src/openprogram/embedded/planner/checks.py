@@ -114,6 +114,11 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
             trial.constraints.add(r"~/SELECT (?:[^\n]*, )?(?:text|\*)[ ,](?s:.*)/")
     if trial.asked and len(step.queries) == 1:
         trial.filter = sql.filter_without(text, [column.name.casefold() for column in step.columns])
+    checks = [column.name for column in step.columns if column.kind == "check"] * (len(step.queries) == 1)
+    for word in re.findall(r"\w{4,}(?=\.)", step.queries[0].output) if checks[1:] else ():
+        if word not in mentions.masked(task) and any(word in name for name in checks):  # taken from the output's name
+            trial.guesses.append(word)
+            trial.constraints.add(rf"~/[^\n]*WHERE [^\n]*{one_of([word])}(?s:.*)/")
     groups = [name for found in re.findall(r"GROUP BY (\w+(?:, \w+)*)", text) for name in found.split(", ")]
     unstated = [name for name in groups if name[:4].casefold() not in task.casefold()]
     if unstated and (len(unstated) < len(groups) or (groups == ["file"] and trial.used[0].kind == "files")):

@@ -65,7 +65,7 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
         if name in new and len(labels[name]) == 1 and not re.search(r"\d", words):
             check = exp.column(sql.table_name(f"{name} is {words}", taken))
         elif (name in prose or is_sample) and is_ordinary(words, task) and not isinstance(test, exp.In):
-            check = exp.column(sql.table_name(words if is_stated else "wanted", taken))
+            check = exp.column(sql.table_name(words if is_stated else "fits", taken))
         else:
             continue
         if isinstance(test.parent, exp.Or) and name in prose and test.parent.this.find(exp.Predicate) is None:
@@ -75,8 +75,10 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
     if read.form == "table" and [each.name.casefold() for each in tree.expressions[0].selects] == prose[:1]:
         first = exp.column(key := next(iter(read.table.columns)), quoted=sql.name(key) != key)  # it tells rows apart
         tree.expressions[0].expressions[:0] = [first] * (key.casefold() not in prose and not step.queries[0].action)
+    is_line = read.form == "list" and not has_prose and "line" not in sql.names_in(tree)  # under another name
     for column in _unknown(tree, taken):
-        column.set("this", exp.to_identifier(sql.table_name(column.name, taken)))
+        is_text = is_line and "string" in sql.types_by_use(tree, column.name) and _are_names(columns["line"])
+        column.set("this", exp.to_identifier("line" if is_text else sql.table_name(column.name, taken)))
     names = dict.fromkeys(column.name for column in _unknown(tree, taken))
     if len(names) > _MOST_COLUMNS:
         raise Rejected(f"A plan can read at most {_MOST_COLUMNS} facts from each text.")

@@ -9,6 +9,8 @@ from openprogram.embedded.planner.examples import ask_planner, data
 from openprogram.embedded.planner.sources import Source, are_short, is_code, main_sources
 from openprogram.embedded.similarity import similarities
 
+_NOISE = 0.3  # a cosine below this says nothing
+
 
 def shapes_for(task: str, sources: Sequence[Source], *, may_run: bool) -> list[tuple[str, float]]:
     """The shapes of plan that may fit, each with its probability, the likeliest first."""
@@ -19,8 +21,9 @@ def shapes_for(task: str, sources: Sequence[Source], *, may_run: bool) -> list[t
     if len({shape_of[kind] for kind, chance in weights.items() if chance > 0.01}) > 1:
         examples = data("kinds")["tasks"]
         alike = similarities(mentions.masked(task), (text for kind in weights for text in examples[kind]), "planner")
-        for kind, chance in weights.items():  # the two nearest examples count
-            weights[kind] = (chance + 0.01) * math.exp(10 * sum([alike[t] for t in alike if t in examples[kind]][:2]))
+        for kind, chance in weights.items():
+            nearest = [max(score, _NOISE) for text, score in alike.items() if text in examples[kind]][:2]
+            weights[kind] = (chance + 0.01) * math.exp(10 * sum(nearest))
     shapes: dict[str, float] = defaultdict(float)
     for kind, weight in weights.items():
         shapes[shape_of[kind]] += weight / sum(weights.values())

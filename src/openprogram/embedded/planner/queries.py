@@ -51,7 +51,8 @@ def write_queries(step: Compute, trial: Trial) -> Draft:
             draft.add(f"{table} = for_each({items}, examine)")
     reports = []
     for query, result in zip(step.queries, trial.results, strict=True):
-        draft.add(f"rows = {call(query.sql, tables)}")
+        rows = call(query.sql, tables)
+        draft.add(part("some_rows", rows=rows) if trial.asked and "WHERE" in query.sql else f"rows = {rows}")
         report = _deliver(draft, query, list(result.columns))
         if len(step.queries) > 1:
             reports.append(draft.variable("report"))

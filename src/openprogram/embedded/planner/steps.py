@@ -12,7 +12,7 @@ from openprogram.embedded.planner.sources import NAMED, Source, is_guide, main_s
 
 _TEXT = r"[^\n]+"
 _CLAUSE = r"\n(?:FROM|JOIN|WHERE|GROUP|HAVING|ORDER|LIMIT) "
-_QUERY = f"SELECT {_TEXT}(?:{_CLAUSE}{_TEXT})*"
+_QUERY = f"SELECT {_TEXT}(?:{_CLAUSE}{_TEXT}){{0,6}}"
 _STRING = r'"(?:[^"\\\n]|\\["\\nt])*"'
 
 
@@ -37,7 +37,8 @@ class Column:
 
     @property
     def options(self) -> list[str]:
-        return list({option.strip().casefold(): option.strip() for option in self.question.split("|")}.values())
+        listed = self.question.split("|") if "|" in self.question else re.split("[,，、]", self.question.split("(")[-1])
+        return list({option.strip(" .)").casefold(): option.strip(" .)") for option in listed}.values())
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,11 @@ def grammar(
     actions = ["delete"] * ("write" in grants and any(source.is_group for source in sources))
     actions += [f"save {one_of(outputs)}"] * bool(outputs) + [f"(?:copy|move) {one_of(folders)}"] * bool(folders)
     action = rf"\n(?:{'|'.join(actions)})"
-    more = rf"(?:\n{_QUERY}{action}){{0,3}}" if len(outputs) > 1 else ""
+    more = (
+        rf"(?:\n{_QUERY}{action}){{0,3}}"
+        if any(outputs[0].isascii() or path not in outputs[0] for path in outputs[1:])
+        else ""
+    )
     figures = one_of(re.findall(r"[0-9]+", task))
     limit = rf"(?:\nlimit {figures} (?:words|sentences|lines|characters))?" if re.search("[0-9]", task) else ""
     plans = {
@@ -105,13 +110,14 @@ def grammar(
 
 
 def real_tables(sources: Sequence[Source]) -> str:
-    """A constraint: after FROM and JOIN comes one of these tables, or a subquery."""
-    rest, names = "~/(?s:.*)(?:FROM|JOIN) (?s:.*)/", one_of(source.name for source in sources)
+    """A constraint: after FROM and JOIN comes one of these tables, or a subquery. No remark follows the query."""
+    rest, names = "~/(?s:.*)(?:FROM |JOIN |; [ #-])(?s:.*)/", one_of(source.name for source in sources)
     return rf"(({rest}) (/(?:FROM|JOIN) / (/\(/ ({rest}) | /{names}/ (/[ \n),;]/ ({rest}))?))+)"
 
 
 def parse(reply: str, task: str, sources: Sequence[Source]) -> Step:
     """The step of a reply that fits the grammar. A query's new columns are still to be found."""
+    reply = re.sub(r"\b(SELECT|FROM|JOIN|WHERE|BY)(?=[^\x00-\x7f])", r"\1 ", reply)  # as before a Chinese name
     lines = re.sub(_CLAUSE, lambda found: f" {found[0][1:]}", reply).removesuffix("\n").split("\n")
     if reply.startswith("SELECT "):
         columns = {name for source in sources for name in source.table.columns}

@@ -17,8 +17,8 @@ from openprogram.tools.recording import current_workspace
 
 _LOCALS = """
     re datetime dataclass shutil Path row rows text path paths found result examine fields_of line passages reply
-    original search changes match first attempt failed previous error last parts each at brief is_answer code_in
-    is_quoted json
+    original search changes match first attempt failed previous error last parts each at brief is_answer lacks code_in
+    is_copied seen json
 """
 
 

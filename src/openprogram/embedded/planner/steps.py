@@ -111,13 +111,12 @@ def grammar(
 
 def real_tables(sources: Sequence[Source]) -> str:
     """A constraint: after FROM and JOIN comes one of these tables, or a subquery. No remark follows the query."""
-    rest, names = "~/(?s:.*)(?:FROM |JOIN |; [ #-])(?s:.*)/", one_of(source.name for source in sources)
+    rest, names = "~/(?s:.*)(?:FROM[^!-~]|JOIN[^!-~]|; [ #]| -- )(?s:.*)/", one_of(source.name for source in sources)
     return rf"(({rest}) (/(?:FROM|JOIN) / (/\(/ ({rest}) | /{names}/ (/[ \n),;]/ ({rest}))?))+)"
 
 
 def parse(reply: str, task: str, sources: Sequence[Source]) -> Step:
     """The step of a reply that fits the grammar. A query's new columns are still to be found."""
-    reply = re.sub(r"\b(SELECT|FROM|JOIN|WHERE|BY)(?=[^\x00-\x7f])", r"\1 ", reply)  # as before a Chinese name
     lines = re.sub(_CLAUSE, lambda found: f" {found[0][1:]}", reply).removesuffix("\n").split("\n")
     if reply.startswith("SELECT "):
         columns = {name for source in sources for name in source.table.columns}

@@ -76,8 +76,9 @@ def _joined(draft: Draft, sources: Sequence[Source]) -> str:
 def _answer(draft: Draft, step: TextStep, task: str) -> None:
     """If the best passages do not hold the answer, the next ones are read. If none does, the run warns."""
     question = draft.parameter("question", task)
+    draft.imports.add("import re")
     if are_short(step.sources):
-        draft.add(part("answer", question=question, text=_joined(draft, step.sources)))
+        draft.add(f"parts = [{_joined(draft, step.sources)}]")
     else:
         places = ",".join(f"{{{draft.location(source)}}}" for source in step.sources if not source.is_url)
         pattern = f'f"{{{{{places}}}}}"' if "," in places else places[1:-1]
@@ -85,7 +86,7 @@ def _answer(draft: Draft, step: TextStep, task: str) -> None:
         count = 2 if len(sample.encode(errors="replace")) > 2 * len(sample) else 3  # Chinese takes more tokens
         words = draft.parameter("words", step.text)
         draft.add(part("passages", question=question, words=words, pattern=pattern, count=count))
-        draft.define(part("quoted_answer"), "from dataclasses import dataclass")
+    draft.add(part("answer", question=question))
 
 
 def _is_for_each(step: TextStep) -> bool:

@@ -61,10 +61,11 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
     for name, test, pattern in tests:
         words = pattern.replace("%", " ").strip()
         is_stated = any(word[:4] in task.casefold() for word in words.casefold().split())
-        is_sample = read.form == "table" and not is_stated and _are_names(columns.get(name, ()))  # not the task's value
+        is_absent = words.islower() and not any(words in str(value).casefold() for value in columns.get(name, ()))
+        is_category = read.form == "table" and (is_absent or not is_stated) and _are_names(columns.get(name, ()))
         if name in new and len(labels[name]) == 1 and not re.search(r"\d", words):
             check = exp.column(sql.table_name(f"{name} is {words}", taken))
-        elif (name in prose or is_sample) and is_ordinary(words, task) and not isinstance(test, exp.In):
+        elif (name in prose or is_category) and is_ordinary(words, task) and not isinstance(test, exp.In):
             check = exp.column(sql.table_name(words if is_stated else "fits", taken))
         else:
             continue
@@ -72,9 +73,6 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
             test.parent.replace(test.parent.this)  # one more word for the same thing
         else:
             test.replace(exp.not_(check) if isinstance(test, exp.NEQ) or test.args.get("negate") else check)
-    if read.form == "table" and [each.name.casefold() for each in tree.expressions[0].selects] == prose[:1]:
-        first = exp.column(key := next(iter(read.table.columns)), quoted=sql.name(key) != key)  # it tells rows apart
-        tree.expressions[0].expressions[:0] = [first] * (key.casefold() not in prose and not step.queries[0].action)
     is_line = read.form == "list" and not has_prose and "line" not in sql.names_in(tree)  # under another name
     for column in _unknown(tree, taken):
         is_text = is_line and "string" in sql.types_by_use(tree, column.name) and _are_names(columns["line"])

@@ -1,6 +1,7 @@
 """A draft under construction. Text from the task, the model or a file enters it only as a literal, never as code."""
 
 import builtins
+import itertools
 import json
 import keyword
 import posixpath
@@ -15,12 +16,6 @@ from openprogram.embedded.planner.examples import data
 from openprogram.embedded.planner.sources import Source
 from openprogram.tools.recording import current_workspace
 
-_LOCALS = """
-    re datetime dataclass shutil Path row rows text path paths found result examine fields_of line passages reply
-    original search changes match first attempt failed previous error last parts each at brief is_answer lacks code_in
-    is_copied seen json
-"""
-
 
 @dataclass
 class Draft:
@@ -30,20 +25,17 @@ class Draft:
     summary: str = ""
     permissions: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
-    imports: set[str] = field(default_factory=set)
+    imports: list[str] = field(default_factory=list)
+    definitions: list[str] = field(default_factory=list)
     _parameters: dict[str, object] = field(default_factory=dict)
-    _definitions: list[str] = field(default_factory=list)
     _body: list[str] = field(default_factory=list)
-    _names: set[str] = field(default_factory=lambda: {*_LOCALS.split(), *draft_namespace(), *dir(builtins)})
+    _names: set[str] = field(default_factory=lambda: {*part("names").split(), *draft_namespace(), *dir(builtins)})
 
     def variable(self, wish: str) -> str:
         """A name that nothing else in the draft has."""
         base = re.sub(r"\W+", "_", wish.lower()).strip("_")
-        name = base = base if base.isidentifier() and not keyword.iskeyword(base) else "value"
-        number = 1
-        while name in self._names:
-            number += 1
-            name = f"{base}{number}"
+        base = base if base.isidentifier() and not keyword.iskeyword(base) else "value"
+        name = next(free for n in itertools.count(1) if (free := f"{base}{n if n > 1 else ''}") not in self._names)
         self._names.add(name)
         return name
 
@@ -59,11 +51,6 @@ class Draft:
     def output(self, path: str) -> str:
         self.permissions.add("write")
         return self.parameter("output", path)
-
-    def define(self, code: str, *imports: str) -> None:
-        self.imports.update(imports)
-        if (code := code.strip()) not in self._definitions:
-            self._definitions.append(code)
 
     def add(self, *lines: str) -> None:
         self._body += [line for text in lines for line in text.split("\n")]
@@ -101,8 +88,9 @@ class Draft:
         if len(head) > 110:
             head = "\n".join(["def workflow(", *(f"    {parameter}," for parameter in parameters), "):"])
         entry = "\n".join([head, *(line and f"    {line}" for line in self._body)])
-        imports = "\n".join(sorted(self.imports, key=lambda line: (line.startswith("from"), line)))
-        return "\n\n\n".join(filter(None, [imports, *self._definitions, entry])) + "\n"
+        code = "\n\n\n".join(dict.fromkeys([*self.definitions, entry]))
+        imports = [line for use, line in data("drafts")["imports"].items() if re.search(use, code)] + self.imports
+        return "\n\n\n".join(filter(None, ["\n".join(imports), code])) + "\n"
 
 
 def part(name: str, **expressions: object) -> str:

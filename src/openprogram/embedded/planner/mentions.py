@@ -55,8 +55,8 @@ def masked(task: str) -> str:
     return task
 
 
-def is_table(path: str) -> bool:
-    return path.lower().endswith(SUFFIXES)
+def is_table(*paths: str) -> bool:
+    return all(path.lower().endswith(SUFFIXES) for path in paths)
 
 
 def commands(task: str) -> list[str]:

@@ -30,7 +30,7 @@ def call_of_package(request: PlanRequest) -> Plan | None:
     package = _choose(task, {package.name: package for package in related[:_OFFERED]}) if related else None
     if package is None or (arguments := _arguments(task, package)) is None or not _covers(package, arguments, task):
         return None
-    draft = Draft(imports={f"from workflows.{package.name} import {package.name}"})
+    draft = Draft(imports=[f"from workflows.{package.name} import {package.name}"])
     draft.variable(package.name)
     given = "".join(f", {name}={draft.parameter(name, value)}" for name, value in arguments.items())
     draft.add(f"return {package.name}({literal(task)}{given})")

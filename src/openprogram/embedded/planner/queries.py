@@ -13,6 +13,7 @@ from openprogram.embedded.planner.steps import Column, Compute, Query
 from openprogram.tools.tables.writing import SUFFIXES
 
 _TYPES = {"number": "int | float", "date": "datetime.date", "string": "str | int | float"}
+_FORMS = {"number": ", as written", "date": ", as YYYY-MM-DD"}
 _IS_READ = {"number": "{0} is not None", "date": 'bool({0}) and {0}.strftime("%y") in text'}
 _LONG_TEXT = 6000  # characters: several minutes of the model's time
 
@@ -20,7 +21,7 @@ _LONG_TEXT = 6000  # characters: several minutes of the model's time
 def write_queries(step: Compute, trial: Trial) -> Draft:
     draft = Draft(outputs=[query.output for query in step.queries], summary=_summary(step, trial))
     names = sql.names_in("\n".join(query.sql for query in step.queries))
-    for source in trial.used:
+    for source in trial.used:  # first, so that these parameters get their plain names
         draft.location(source)
     tables = {source.name: draft.variable(source.name) for source in trial.used}
 
@@ -53,11 +54,9 @@ def write_queries(step: Compute, trial: Trial) -> Draft:
     for query, result in zip(step.queries, trial.results, strict=True):
         rows = call(query.sql, tables)
         draft.add(part("some_rows", rows=rows) if trial.asked and "WHERE" in query.sql else f"rows = {rows}")
-        report = _deliver(draft, query, list(result.columns))
-        if len(step.queries) > 1:
-            reports.append(draft.variable("report"))
-        draft.add(f"{reports[-1]} = {report}" if reports else f"return {report}")
-    if reports:
+        reports.append(report := draft.variable("report") if step.queries[1:] else "")
+        draft.add(f"{f'{report} =' if report else 'return'} {_deliver(draft, query, list(result.columns))}")
+    if step.queries[1:]:
         draft.add(f"return [{', '.join(reports)}]")
     return draft
 
@@ -75,7 +74,7 @@ def _rows(draft: Draft, source: Source, names: set[str]) -> str:
     row = '{"line": line}'
     has_numbers = not all(isinstance(line, str) for line in source.table.columns.get("line", ()))
     if has_numbers or any(re.fullmatch(r"word\d+", name) for name in names):
-        draft.define(inspect.getsource(fields_of), "import json", "import re")
+        draft.definitions.append(inspect.getsource(fields_of).strip())
         row = "fields_of(line)"
     if source.is_group:
         lines = f"for path in {draft.paths(source)} for line in {reader(source, 'path')}.splitlines()"
@@ -115,14 +114,11 @@ def _questions(draft: Draft, columns: Sequence[Column], label: str) -> list[str]
         else:
             cells[column.name] = f"found.{column.name}"
             if column.kind == "string" and f"GROUP BY {column.name}" in draft.summary:  # "Team Red" goes with "Red"
-                draft.imports.add("import re")
                 cells[column.name] = rf're.sub(r"(?i)^{column.name} ", "", str(found.{column.name}))'
     if read := [column for column in columns if column.kind in _TYPES]:
-        if any(column.kind == "date" for column in read):
-            draft.imports.add("import datetime")
         members = (f"    {column.name}: {_TYPES[column.kind]} | None" for column in read)
-        draft.define("\n".join(["@dataclass", "class Facts:", *members]), "from dataclasses import dataclass")
-        wanted = "; ".join(f"{each.name} ({each.question}{', as YYYY-MM-DD' * (each.kind == 'date')})" for each in read)
+        draft.definitions.append("\n".join(["@dataclass", "class Facts:", *members]))
+        wanted = "; ".join(f"{each.name} ({each.question}{_FORMS.get(each.kind, '')})" for each in read)
         found = f"llm(text + {literal(f'{chr(10) * 2}From this text, give: {wanted}')}, output=Facts)"
         test = " and ".join(_IS_READ[each.kind].format(f"found.{each.name}") for each in read if each.kind in _IS_READ)
         lines.append(part("checked", call=found, test=test, label=label) if test else f"found = {found}")
@@ -145,10 +141,8 @@ def _deliver(draft: Draft, query: Query, selected: list[str]) -> str:
             draft.add(rf'write_file({output}, "".join({line} + "\n" for row in rows))')
         return f'f"Wrote {{len(rows)}} rows to {{{output}}}"'
     draft.permissions.add("write")
-    draft.imports |= {"from pathlib import Path", *["import shutil"] * bool(query.output)}
-    draft.add(
-        part("transfer", folder=draft.output(query.output), action=query.action) if query.output else part("delete")
-    )
+    folder = query.output and draft.output(query.output)
+    draft.add(part("transfer", folder=folder, action=query.action) if folder else part("delete"))
     return '[row["file"] for row in rows]'
 
 

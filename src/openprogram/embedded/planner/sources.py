@@ -23,7 +23,6 @@ from openprogram.tools.tables.table import Table
 NAMED, HINTED, UNNAMED = 2, 1, 0
 
 _READ_WHOLE = 3000  # bytes: a question about more than this goes through find_passages
-
 _TIME = re.compile(r"\d\d[:-]\d\d")  # starts a line of a log
 _LOG_LINES = 12
 _MARKUP = (".eml", ".html", ".htm", ".rtf")
@@ -69,10 +68,6 @@ class Source:
         return "\n".join(str(cell) for cell in columns.get("line") or columns.get("text") or columns.values())
 
     @property
-    def is_table(self) -> bool:
-        return all(map(mentions.is_table, self.paths))
-
-    @property
     def is_url(self) -> bool:
         return "://" in self.location
 
@@ -85,14 +80,13 @@ class Source:
 def find_sources(task: str, files: list[str], *, may_overwrite: bool, piped: bool) -> list[Source]:
     """The likeliest first. With `may_overwrite`, a file that the task names may be its output, and not its input."""
     places = [*_outside(task, files, piped), *_in_workspace(task, [path for path in files if has_text(path)])]
-    places.sort(key=lambda place: (-place.mention, not place.is_table))
+    places.sort(key=lambda place: (-place.mention, not mentions.is_table(*place.paths)))
     named = [place for place in places if place.mention == NAMED]
     if named and not (may_overwrite and len(places) <= _MOST_SOURCES):
-        may_join = len(places) <= 3 and any(place.is_table for place in named)
-        guides = " ".join(
-            _text_of(place.location, place) for place in named if place.paths[0].endswith(".md") and not place.is_group
-        )
-        places = [p for p in places if p.mention or (may_join and p.is_table) or f"{p.location}/" in guides]
+        may_join = len(places) <= 3 and any(mentions.is_table(*place.paths) for place in named)
+        guides = " ".join(_text_of(p.location, p) for p in named if p.location.endswith(".md") and not p.is_group)
+        tables = [place for place in places if may_join and mentions.is_table(*place.paths)]
+        places = [place for place in places if place.mention or place in tables or f"{place.location}/" in guides]
     if len(places) > _MOST_SOURCES > len(named):
         labels = {place.location: re.sub(r"[\W_]+", " ", place.location) for place in places[:_MOST_COMPARED]}
         scores = similarities(task, labels.values(), "planner")
@@ -214,7 +208,7 @@ def _read(place: Source, task: str) -> list[Source]:
     place = replace(place, name="input" if stem == "-" else "page" if place.is_url else stem if is_plain else "files")
     if place.is_url:
         return [place]
-    if place.is_table:
+    if mentions.is_table(*place.paths):
         try:
             if tables := _as_tables(place):
                 return tables

@@ -1,5 +1,6 @@
 """Read and rewrite queries, one on each line. SQLite itself says whether a query is valid."""
 
+import json
 import keyword
 import re
 import sqlite3
@@ -69,9 +70,9 @@ def with_quotes(query: str, columns: Collection[str]) -> str:
 
 
 def mended(query: str) -> str:
-    """The query with two digits for a month or a day, and with the group's name beside each group's total."""
+    """The query with months as SQLite compares them, and with the group's name beside each group's total."""
     query = re.sub(r"(?i)(strftime\('%[md]', [^()]+\) [<>=]+ )'?(\d\d?)\b'?", lambda m: f"{m[1]}'{m[2]:0>2}'", query)
-    tree = parse(query).expressions[0]
+    tree = parse(re.sub(r" = ('\d{4}-\d\d)'", r" LIKE \1%'", query)).expressions[0]
     if (group := tree.args.get("group")) and not tree.args.get("limit") and all(map(_total, tree.selects)):
         tree.set("expressions", [*group.expressions, *tree.selects])
     return written(tree)
@@ -122,10 +123,7 @@ def with_parameters(query: str, declare: Callable[[str, Any], str]) -> str:
     """The query with a :name for each value that it compares or limits by. `declare(column, value)` gives the name."""
     tree = parse(query).expressions[0]
     for value in list(tree.find_all(exp.Literal, bfs=False)):
-        test, given = (
-            value.parent,
-            value.name if value.is_string else (int if value.name.isdecimal() else float)(value.name),
-        )
+        test, given = value.parent, value.name if value.is_string else json.loads(f"{float(value.name):.15g}")
         is_free = isinstance(test, exp.Limit | exp.Predicate) and not value.find_ancestor(exp.AggFunc, exp.Case)
         if is_free and isinstance(test, exp.Like) and re.fullmatch("%[^%]+%", value.name):
             value.replace(sqlglot.parse_one(f"'%' || :{declare('search', value.name[1:-1])} || '%'", "sqlite"))

@@ -72,9 +72,6 @@ class TextStep:
     output: str = ""
 
 
-Step = Compute | TextStep
-
-
 def grammar(
     shape: str, task: str, sources: Sequence[Source], outputs: Sequence[str], grants: Grants, must_save: bool
 ) -> str:
@@ -115,7 +112,7 @@ def real_tables(sources: Sequence[Source]) -> str:
     return rf"(({rest}) (/(?:FROM|JOIN) / (/\(/ ({rest}) | /{names}/ (/[ \n),;]/ ({rest}))?))+)"
 
 
-def parse(reply: str, task: str, sources: Sequence[Source]) -> Step:
+def parse(reply: str, task: str, sources: Sequence[Source]) -> Compute | TextStep:
     """The step of a reply that fits the grammar. A query's new columns are still to be found."""
     lines = re.sub(_CLAUSE, lambda found: f" {found[0][1:]}", reply).removesuffix("\n").split("\n")
     if reply.startswith("SELECT "):
@@ -135,7 +132,9 @@ def parse(reply: str, task: str, sources: Sequence[Source]) -> Step:
     if kind in ("if", "choose"):
         results = quoted[0] if kind == "if" else [option.strip() for option in text.split("|")]
         found = [re.search(f"{re.escape(result)}[a-z]*", task, re.IGNORECASE) for result in results]
-        if not any(found) and not all(any(result in source.text for source in sources) for result in results):
+        if not (all if kind == "if" else any)(found) and not all(
+            any(result in source.text for source in sources) for result in results
+        ):
             raise Rejected(f"The task does not give {' or '.join(map(repr, results))} as a result.")
         quoted[:1] = [[match[0] if match else result for match, result in zip(found, results, strict=True)]]
     used = main_sources(sources) if kind == "answer" else [by_name[name] for name in listed if name in by_name]

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from openprogram.core import globs
 from openprogram.embedded.planner.draft import Draft, part, reader
-from openprogram.embedded.planner.sources import NAMED, Source, are_short, is_code
+from openprogram.embedded.planner.sources import NAMED, Source, are_short, is_code, main_sources
 from openprogram.embedded.planner.steps import TextStep
 
 _WHOLE_WORDS = r'r"(?:\b|(?!\w))(?:" + "|".join(map(re.escape, changes)) + r")(?:\b|(?<!\w))"  # whole words only'
@@ -15,8 +15,7 @@ _WHOLE_WORDS = r'r"(?:\b|(?!\w))(?:" + "|".join(map(re.escape, changes)) + r")(?
 def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Draft:
     draft = Draft(outputs=[step.output])
     where = " and ".join(source.location for source in step.sources)
-    others = {source.location: source for source in sources if source.mention == NAMED and not source.is_group}
-    guides = [source for source in others.values() if all(source.paths != used.paths for used in step.sources)]
+    named = [source for source in main_sources(sources) if source.mention == NAMED and not source.is_group]
     match step.kind:
         case "agent":
             draft.summary = "Have an agent work on the task with its tools, until a judge finds it done"
@@ -46,7 +45,7 @@ def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Dra
             _replace(draft, step)
         case "fix":
             draft.summary = f"Have the model correct {where} until `{step.text.strip('`')}` passes"
-            _fix(draft, step, guides)
+            _fix(draft, step, [source for source in named if source.paths != step.sources[0].paths])
         case _:
             draft.summary = f'Have the model follow "{step.text.rstrip(".")}"{where and f" on {where}"}'
             _write(draft, step)
@@ -76,7 +75,6 @@ def _joined(draft: Draft, sources: Sequence[Source]) -> str:
 def _answer(draft: Draft, step: TextStep, task: str) -> None:
     """If the best passages do not hold the answer, the next ones are read. If none does, the run warns."""
     question = draft.parameter("question", task)
-    draft.imports.add("import re")
     if are_short(step.sources):
         draft.add(f"parts = [{_joined(draft, step.sources)}]")
     else:
@@ -94,27 +92,24 @@ def _is_for_each(step: TextStep) -> bool:
 
 
 def _write(draft: Draft, step: TextStep) -> None:
-    instruction = draft.parameter("instruction", step.text)
+    instruction, in_place = draft.parameter("instruction", step.text), step.output == "same"
     prompt = rf'f"{{text}}\n\n{{{instruction}}}"' if step.sources else instruction
     limit = step.limit and draft.parameter("limit", f"At most {step.limit}")
     lines = [part("write_within" if limit else "write", prompt=prompt, limit=limit)]
     written = [path for source in step.sources for path in source.paths] if _is_for_each(step) else [step.output]
     if is_code(written):
-        draft.define(part("code_in"), "import re")
+        draft.definitions.append(part("code_in"))
         lines.append("result = code_in(result)")
-    if not _is_for_each(step):
+    if _is_for_each(step):
+        draft.warnings += ["The model rewrites the files in place. Check them, and use undo if need be"] * in_place
+        lines += [part("compiles")] * any(path.endswith(".py") for path in written)
+        draft.function("examine(path)", "text = read_file(path)", *lines, r'return result.strip("\n") + "\n"')
+        draft.add(part("write_each", paths=" + ".join(map(draft.paths, step.sources)), target=_target(draft, step)))
+    else:
         draft.add(*([f"text = {_joined(draft, step.sources)}"] if step.sources else []), *lines)
-        return
-    if step.output == "same":
-        draft.warnings.append("The model rewrites the files in place. Check them, and use undo if need be")
-    if any(path.endswith(".py") for path in written):
-        lines += ['if path.endswith(".py"):', '    compile(result, path, "exec")  # broken code is not written']
-    draft.function("examine(path)", "text = read_file(path)", *lines, r'return result.strip("\n") + "\n"')
-    draft.add(part("write_each", paths=" + ".join(map(draft.paths, step.sources)), target=_target(draft, step)))
 
 
 def _replace(draft: Draft, step: TextStep) -> None:
-    draft.imports.add("import re")
     pairs = sorted(step.pairs, key=lambda pair: -len(pair[0]))
     changes = ", ".join(f"{draft.parameter('old', old)}: {draft.parameter('new', new)}" for old, new in pairs)
     text = "\n".join(source.text for source in step.sources)
@@ -122,13 +117,10 @@ def _replace(draft: Draft, step: TextStep) -> None:
         re.search(rf"(?:\b|(?!\w)){re.escape(old)}(?:\b|(?<!\w))", text) and old[0] < "\u3040" for old, _ in pairs
     )
     search = _WHOLE_WORDS if is_whole else '"|".join(map(re.escape, changes))'
-    paths, is_written = " + ".join(map(draft.paths, step.sources)), "found" if step.output == "same" else "result"
-    draft.add(
-        part("replace", changes=changes, search=search, paths=paths, is_written=is_written, target=_target(draft, step))
-    )
-    draft.add(
-        'return {"changed": paths}' if step.output == "same" else f'return f"Wrote {{{draft.output(step.output)}}}"'
-    )
+    paths, in_place, target = " + ".join(map(draft.paths, step.sources)), step.output == "same", _target(draft, step)
+    is_written = "found" if in_place else "result"
+    draft.add(part("replace", changes=changes, search=search, paths=paths, is_written=is_written, target=target))
+    draft.add('return {"changed": paths}' if in_place else f'return f"Wrote {{{draft.output(step.output)}}}"')
 
 
 def _target(draft: Draft, step: TextStep) -> str:
@@ -139,7 +131,6 @@ def _target(draft: Draft, step: TextStep) -> str:
     output, source = draft.output(step.output), step.sources[0]
     if not step.output.endswith("/"):
         return output
-    draft.imports.add("from pathlib import Path")
     is_folder = len(step.sources) == 1 and source.is_group and globs.is_plain(source.location)
     inside = f"Path(path).relative_to({draft.location(source)})" if is_folder else "Path(path).name"
     return f"Path({output}, {'path' if source.is_group and not is_folder else inside})"
@@ -147,7 +138,7 @@ def _target(draft: Draft, step: TextStep) -> str:
 
 def _fix(draft: Draft, step: TextStep, guides: Sequence[Source]) -> None:
     draft.permissions |= {"write", "shell"}
-    draft.define(part("code_in"), "import re")
+    draft.definitions.append(part("code_in"))
     source, command = step.sources[0], draft.parameter("command", step.text.strip("`"))
     suspect = f'route("Which file has the bug?", {draft.paths(source)}, (first.stdout + first.stderr)[-1500:])'
     path, told = suspect if source.is_group else draft.location(source), _joined(draft, guides)

@@ -14,7 +14,6 @@ from openprogram.embedded.planner.sources import Source
 from openprogram.embedded.planner.steps import Column, Compute, Rejected, one_of
 
 _TEXT_TESTS = exp.EQ | exp.NEQ | exp.Like | exp.In
-_MOST_COLUMNS = 8
 _MOST_NAMES = 100
 _MOST_CHECKS = 500  # rows: about half an hour of the model's time
 
@@ -78,8 +77,6 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
         is_text = is_line and "string" in sql.types_by_use(tree, column.name) and _are_names(columns["line"])
         column.set("this", exp.to_identifier("line" if is_text else sql.table_name(column.name, taken)))
     names = dict.fromkeys(column.name for column in _unknown(tree, taken))
-    if len(names) > _MOST_COLUMNS:
-        raise Rejected(f"A plan can read at most {_MOST_COLUMNS} facts from each text.")
     options = {name: found + ["other"] * (len(step.queries) == 1) for name, found in labels.items() if found[1:]}
     added = [Column("label", n, " | ".join(options[n])) if n in options else _described(n, tree, task) for n in names]
     if read.form == "table" and not has_prose and any(column.kind not in ("check", "label") for column in added):

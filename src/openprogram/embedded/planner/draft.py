@@ -44,8 +44,7 @@ class Draft:
         for name, known in self._parameters.items():
             if (type(known), known) == (type(value), value) and name.rstrip("0123456789") == wish.lower():
                 return name
-        name = self.variable(wish)
-        self._parameters[name] = value
+        self._parameters[name := self.variable(wish)] = value
         return name
 
     def output(self, path: str) -> str:
@@ -84,8 +83,7 @@ class Draft:
 
     def code(self) -> str:
         parameters = [f"{name}={literal(value)}" for name, value in self._parameters.items()]
-        head = f"def workflow({', '.join(parameters)}):"
-        if len(head) > 110:
+        if len(head := f"def workflow({', '.join(parameters)}):") > 110:
             head = "\n".join(["def workflow(", *(f"    {parameter}," for parameter in parameters), "):"])
         entry = "\n".join([head, *(line and f"    {line}" for line in self._body)])
         code = "\n\n\n".join(dict.fromkeys([*self.definitions, entry]))

@@ -20,14 +20,12 @@ def examples_for(shape: str, task: str, sources: Sequence[Source]) -> tuple[list
     forms = {"folder" if source.form == "text" else source.form for source in main_sources(sources)}
     group = next((form for form in ("table", "folder") if form in forms), "list") if shape == "query" else shape
     workspaces = [workspace for workspace in data("examples")["workspace"] if workspace["group"] == group]
-    fixed, more, last = [Message("system", data("examples")["instructions"][group])], {}, ""
+    fixed, last = [Message("system", data("examples")["instructions"][group])], ""
     for workspace in workspaces:
-        for number, (text, plan) in enumerate(workspace.get("fixed", ())):
+        for text, plan in workspace.get("fixed", ()):
+            fixed += _turn(workspace["sources"], last, text, plan)
             last = workspace["sources"]
-            fixed += _turn("" if number else last, text, plan)
-    for workspace in workspaces:
-        shown = workspace["sources"] * (workspace["sources"] != last)
-        more |= {text: _turn(shown, text, plan) for text, plan in workspace.get("more", ())}
+    more = {text: _turn(one["sources"], last, text, plan) for one in workspaces for text, plan in one.get("more", ())}
     scores = (more and similarities(task, more, "planner")) or dict.fromkeys(more, 0.0)
     nearest = [more[text] for text in scores]
     return fixed, (nearest if max(scores.values(), default=0) >= _NEAR else [[], *nearest])[:2]
@@ -45,5 +43,5 @@ def data(topic: str) -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name(f"{topic}.toml").read_text(encoding="utf-8"))
 
 
-def _turn(sources: str, task: str, plan: str) -> list[Message]:
-    return [Message("user", f"{sources}\nTask: {task}".lstrip("\n")), Message("assistant", plan)]
+def _turn(sources: str, shown: str, task: str, plan: str) -> list[Message]:
+    return [Message("user", f"{sources}\n" * (sources != shown) + f"Task: {task}"), Message("assistant", plan)]

@@ -1,7 +1,6 @@
 """What kind of task it is. The model decides that first, so that it then sees only examples of the right kind."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 
 from openprogram.embedded.planner import mentions
@@ -24,11 +23,11 @@ def shapes_for(task: str, sources: Sequence[Source], *, may_run: bool) -> list[t
         for kind, chance in weights.items():
             nearest = [max(score, _NOISE) for text, score in alike.items() if text in examples[kind]][:2]
             weights[kind] = (chance + 0.01) * math.exp(10 * sum(nearest))
-    shapes: dict[str, float] = defaultdict(float)
+    shapes = dict.fromkeys(("choose", "if", *shape_of.values()), 0.0)
     for kind, weight in weights.items():
         shapes[shape_of[kind]] += weight / sum(weights.values())
     if shapes["choose"] > shapes["if"] / 2:  # a choice can have two options, but an "if" cannot have three
-        shapes["choose"] += shapes.pop("if", 0)
+        shapes["choose"] += shapes.pop("if")
     return sorted(shapes.items(), key=lambda item: -item[1])
 
 

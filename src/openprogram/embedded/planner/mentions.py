@@ -10,7 +10,7 @@ from collections.abc import Collection
 from openprogram.tools.tables.profiles import SUFFIXES
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese put no space around a name
-_URL = re.compile(r"https?://[!-~]+(?<![.,;:!?)'\"`])")
+URL = re.compile(r"https?://[!-~]+(?<![.,;:!?)'\"`])")
 _QUOTED = re.compile(r"""["'`“‘「]([^"'`“”‘’「」\n]+\.\w+)["'`”’」]""")
 _PATH = re.compile(r"(?:~|\.\.?)?[\w*/.-]*(?:\.[A-Za-z][A-Za-z0-9]*|/(?![A-Za-z0-9*]))")
 _SUFFIXES = {*mimetypes.types_map, ".md", ".log", ".jsonl", ".xlsx", ".docx", ".toml", ".yaml", ".yml", ".ts", ".rs"}
@@ -31,13 +31,9 @@ def codes(task: str) -> list[str]:
     return ["".join(groups) for groups in found]
 
 
-def urls(task: str) -> list[str]:
-    return list(dict.fromkeys(_URL.findall(task)))
-
-
 def paths(task: str) -> list[str]:
     """What looks like a file, a folder or a glob, whether or not it exists."""
-    task = _URL.sub(" ", task)
+    task = URL.sub(" ", task)
     quoted = [text for text in _QUOTED.findall(task) if "/" not in text and "`" + text not in task]
     rest = re.sub("|".join(map(re.escape, quoted)) or "$^", " ", task)
     found = _PATH.findall(re.sub(rf"(\.[A-Za-z0-9]+)(?=[{_UNSPACED}])", r"\1 ", rest))

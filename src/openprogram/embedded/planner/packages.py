@@ -14,13 +14,8 @@ from openprogram.planner.plan import PackageInfo, Plan, PlanRequest
 _OFFERED = 4
 _SURE = 0.7
 _BLANK = re.compile(r"<(\w+)>")
-
-_SCHEMAS: dict[str, dict[str, Any]] = {
-    "str": {"type": "string"},
-    "int": {"type": "integer"},
-    "float": {"type": "number"},
-    "list[str]": {"type": "array", "items": {"type": "string"}, "maxItems": 20},
-}
+_SCHEMAS: dict[str, Any] = {"str": {"type": "string"}, "int": {"type": "integer"}, "float": {"type": "number"}}
+_SCHEMAS["list[str]"] = {"type": "array", "items": _SCHEMAS["str"], "maxItems": 20}
 
 
 def call_of_package(request: PlanRequest) -> Plan | None:
@@ -57,10 +52,8 @@ def _fixed_words(package: PackageInfo) -> str:
 def _covers(package: PackageInfo, arguments: dict[str, Any], task: str) -> bool:
     """A saved package is described by its first task, with blanks. It does only tasks that say no more."""
     blanks = set(_BLANK.findall(package.description)) & {parameter.name for parameter in package.parameters}
-    if not blanks:
-        return True
     said = _terms(f"{_fixed_words(package)} {' '.join(map(str, arguments.values()))}")
-    return blanks <= arguments.keys() and _terms(task) <= said
+    return not blanks or (blanks <= arguments.keys() and _terms(task) <= said)
 
 
 def _arguments(task: str, package: PackageInfo) -> dict[str, Any] | None:

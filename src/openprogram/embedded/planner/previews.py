@@ -9,7 +9,7 @@ from typing import Any
 from openprogram.agentic_programming.judging.units import sentences
 from openprogram.core.text import one_line
 from openprogram.embedded.planner import mentions, sql
-from openprogram.embedded.planner.sources import Source, are_short, is_guide
+from openprogram.embedded.planner.sources import LOG_LINES, Source, are_short, is_guide
 from openprogram.embedded.similarity import similarities
 
 _FEW_VALUES = 6
@@ -17,7 +17,6 @@ _MOST_COLUMNS = 40
 _MOST_WITH_VALUES = 14
 _SAMPLE = 40  # characters
 _GUIDE = 800
-_LOG_LINES = 12
 _MOST_SENTENCES = 600
 
 
@@ -64,7 +63,7 @@ def _line(source: Source, sources: Sequence[Source], task: str, look: bool) -> s
         return f"{source.name}: {'file, ' * source.is_group}line"
     names = list(columns)[:_MOST_COLUMNS]
     if source.kind == "lines":
-        names = [name for name in names if name == "line" or (size >= _LOG_LINES and _is_field(columns[name]))]
+        names = [name for name in names if name == "line" or (size >= LOG_LINES and _is_field(columns[name]))]
     origin = "" if source.is_group or source.location.startswith(f"{source.name}.") else f"{source.location}, "
     amount = f"{len(source.paths)} file{'s' * source.is_group}" if source.kind == "files" else f"{size} rows"
     head = f"{source.name} ({origin}{amount.replace('rows', 'lines') if source.kind == 'lines' else amount})"

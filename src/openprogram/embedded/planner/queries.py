@@ -13,6 +13,7 @@ from openprogram.embedded.planner.steps import Column, Compute, Query
 from openprogram.tools.tables.writing import SUFFIXES
 
 _TYPES = {"number": "int | float", "date": "datetime.date", "string": "str | int | float"}
+_VERBS = {"check": "judge", "label": "choose among"}
 _FORMS = {"number": ", as written", "date": ", as YYYY-MM-DD"}
 _IS_READ = {"number": "{0} is not None", "date": 'bool({0}) and {0}.strftime("%y") in text'}
 _LONG_TEXT = 6000  # characters: several minutes of the model's time
@@ -37,8 +38,7 @@ def write_queries(step: Compute, trial: Trial) -> Draft:
         return f"query({', '.join([text, *(f'{name}={value}' for name, value in (tables | values).items())])})"
 
     for source in trial.used:
-        table = tables[source.name]
-        is_asked, items = source is trial.asked, table
+        is_asked, table, items = source is trial.asked, tables[source.name], tables[source.name]
         if is_asked and source.kind == "files" and not trial.filter:
             items = draft.paths(source)
         else:
@@ -48,7 +48,7 @@ def write_queries(step: Compute, trial: Trial) -> Draft:
             draft.add(f"{table} = {exact}")
             items = f'[row["file"] for row in {table}]' if source.kind == "files" else table
         if is_asked:
-            (_examine_files if source.kind == "files" else _examine_rows)(draft, source, step.columns, names)
+            _examine(draft, source, step.columns, names)
             draft.add(f"{table} = for_each({items}, examine)")
     reports = []
     for query, result in zip(step.queries, trial.results, strict=True):
@@ -82,23 +82,19 @@ def _rows(draft: Draft, source: Source, names: set[str]) -> str:
     return f"[{row} for line in {reader(source, location)}.splitlines() if line.strip()]"
 
 
-def _examine_files(draft: Draft, source: Source, columns: Sequence[Column], names: set[str]) -> None:
+def _examine(draft: Draft, source: Source, columns: Sequence[Column], names: set[str]) -> None:
+    """Define the function that fills one row. The model sees only a file's text, or a row's free text."""
+    if source.kind != "files":
+        text = rf'"\n".join(f"{{name}}: {{row[name]}}" for name in {literal(shown := free_text(source))})'
+        text = text if shown[1:] else f'str(row[{literal(shown[0])}] or "")'
+        draft.function("examine(row)", f"text = {text}", *_questions(draft, columns, "{text[:60]}"))
+        return
     lines = [f"text = {reader(source, 'path')}"]
     lines.append('row = {"file": path, "text": text}' if names & {"text", "*"} else 'row = {"file": path}')
     if any(len(text) > _LONG_TEXT for text in source.table.columns["text"]):
-        words = literal(" ".join(column.question for column in columns))
-        lines.append(part("shorten", size=_LONG_TEXT, words=words))
+        lines.append(part("shorten", size=_LONG_TEXT, words=literal(" ".join(column.question for column in columns))))
         draft.warnings.append("Of a long document, the model reads only the start and the two best matching passages")
     draft.function("examine(path)", *lines, *_questions(draft, columns, "{path}"))
-
-
-def _examine_rows(draft: Draft, source: Source, columns: Sequence[Column], names: set[str]) -> None:
-    """The model sees only a row's free text."""
-    shown = free_text(source)
-    text = rf'"\n".join(f"{{name}}: {{row[name]}}" for name in {literal(shown)})'
-    if len(shown) == 1:
-        text = f'str(row[{literal(shown[0])}] or "")'
-    draft.function("examine(row)", f"text = {text}", *_questions(draft, columns, "{text[:60]}"))
 
 
 def _questions(draft: Draft, columns: Sequence[Column], label: str) -> list[str]:
@@ -129,9 +125,8 @@ def _deliver(draft: Draft, query: Query, selected: list[str]) -> str:
     """Do with `rows` what the query's action says, and give an expression for the run's result."""
     first = f"row[{literal(selected[0])}]"
     if not query.action:
-        if len(selected) > 1:
-            return "rows"
-        return f"rows[0][{literal(selected[0])}]" if sql.gives_one_row(query.sql) else f"[{first} for row in rows]"
+        single = f"rows[0][{literal(selected[0])}]" if sql.gives_one_row(query.sql) else f"[{first} for row in rows]"
+        return "rows" if selected[1:] else single
     if query.action == "save":
         output = draft.output(query.output)
         if query.output.lower().endswith(tuple(SUFFIXES)):
@@ -148,10 +143,8 @@ def _deliver(draft: Draft, query: Query, selected: list[str]) -> str:
 
 def _summary(step: Compute, trial: Trial) -> str:
     parts = [f"Read {' and '.join(source.location for source in trial.used)}"]
-    for column in step.columns:
-        verb = {"check": "judge", "label": "choose among"}.get(column.kind, "find")
-        unit = "file" if trial.asked and trial.asked.kind == "files" else "row"
-        parts.append(f'{verb} "{column.question.rstrip(".")}" for each {unit}')
+    unit = "file" if trial.asked and trial.asked.kind == "files" else "row"
+    parts += [f'{_VERBS.get(each.kind, "find")} "{each.question.rstrip(".")}" for each {unit}' for each in step.columns]
     for query in step.queries:
         parts.append(f"compute {query.sql}")
         if query.action:

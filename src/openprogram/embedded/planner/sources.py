@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -24,7 +25,7 @@ NAMED, HINTED, UNNAMED = 2, 1, 0
 
 _READ_WHOLE = 3000  # bytes: a question about more than this goes through find_passages
 _TIME = re.compile(r"\d\d[:-]\d\d")  # starts a line of a log
-_LOG_LINES = 12
+LOG_LINES = 12
 _MARKUP = (".eml", ".html", ".htm", ".rtf")
 _NO_TEXT = ("image/", "audio/", "video/", "font/", "application/zip", "application/x-tar", "application/octet")
 _MOST_SOURCES = 4
@@ -125,9 +126,8 @@ def _without_overlap(sources: list[Source]) -> list[Source]:
     """Two loose files were read both apart and together. Lists are of more use apart, and prose together."""
     together = next((source.paths for source in sources if source.location == "*"), ())
     apart = [source for source in sources if source.location in together]
-    if len(apart) == len(together) and all(source.kind == "lines" for source in apart):
-        return [source for source in sources if source.location != "*"]
-    return [source for source in sources if source.mention or source not in apart]
+    are_lists = len(apart) == len(together) and all(source.kind == "lines" for source in apart)
+    return [each for each in sources if (each.location != "*" if are_lists else each.mention or each not in apart)]
 
 
 def is_code(paths: Sequence[str]) -> bool:
@@ -150,7 +150,7 @@ def fields_of(line: str) -> dict[str, object]:
 def _outside(task: str, files: list[str], piped: bool) -> Iterator[Source]:
     """What the listing lacks: piped input, web pages, and named files that are hidden, ignored or elsewhere."""
     workspace = current_workspace()
-    for location in ["-"] * piped + mentions.urls(task):
+    for location in dict.fromkeys(["-"] * piped + mentions.URL.findall(task)):
         yield Source(location, (location,), NAMED if location == "-" else HINTED)
     for path in mentions.paths(task):
         is_listed = any(has_text(file) for file in files if file == path or file.startswith(path))
@@ -208,13 +208,9 @@ def _read(place: Source, task: str) -> list[Source]:
     place = replace(place, name="input" if stem == "-" else "page" if place.is_url else stem if is_plain else "files")
     if place.is_url:
         return [place]
-    if mentions.is_table(*place.paths):
-        try:
-            if tables := _as_tables(place):
-                return tables
-        except ToolError:
-            if not (place.is_group or place.location.endswith(".json")):
-                raise
+    with suppress(*[ToolError] * (place.is_group or place.location.endswith(".json"))):  # these may be texts instead
+        if mentions.is_table(*place.paths) and (tables := _as_tables(place)):
+            return tables
     most = _MOST_DOCUMENTS_READ if any(map(has_document_name, place.paths)) else _MOST_READ
     texts = {path: _text_of(path, place) for path in place.paths[:most]}
     place = replace(place, is_whole=len(texts) == len(place.paths))
@@ -267,7 +263,7 @@ def _is_delimited(lines: list[str]) -> bool:
 
 
 def _is_log(lines: Sequence[str]) -> bool:
-    return len(lines) >= _LOG_LINES and all(_TIME.search(str(line)[:60]) for line in lines[:3])
+    return len(lines) >= LOG_LINES and all(_TIME.search(str(line)[:60]) for line in lines[:3])
 
 
 def _is_list(text: str) -> bool:

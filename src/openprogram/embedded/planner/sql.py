@@ -1,6 +1,5 @@
 """Read and rewrite queries, one on each line. SQLite itself says whether a query is valid."""
 
-import json
 import keyword
 import re
 import sqlite3
@@ -123,7 +122,7 @@ def with_parameters(query: str, declare: Callable[[str, Any], str]) -> str:
     """The query with a :name for each value that it compares or limits by. `declare(column, value)` gives the name."""
     tree = parse(query).expressions[0]
     for value in list(tree.find_all(exp.Literal, bfs=False)):
-        test, given = value.parent, value.name if value.is_string else json.loads(f"{float(value.name):.15g}")
+        test, given = value.parent, value.to_py() if value.is_string or value.is_int else float(value.name)
         is_free = isinstance(test, exp.Limit | exp.Predicate) and not value.find_ancestor(exp.AggFunc, exp.Case)
         if is_free and isinstance(test, exp.Like) and re.fullmatch("%[^%]+%", value.name):
             value.replace(sqlglot.parse_one(f"'%' || :{declare('search', value.name[1:-1])} || '%'", "sqlite"))

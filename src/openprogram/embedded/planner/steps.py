@@ -81,16 +81,13 @@ def grammar(
     optional = "" if must_save and (shape != "write" or outputs[1:]) else "?"  # else a writer's line would never end
     save = rf"(?:\nsave {one_of(outputs)}){optional}" if outputs else ""
     save_each = rf"(?:\nsave {one_of([*outputs, *['same'] * (not must_save)])}){optional}"
-    save_text = save_each if "write" in grants else save
+    save_each = save_each if "write" in grants or shape == "replace" else save
     folders = [path for path in outputs if path.endswith("/")]
     actions = ["delete"] * ("write" in grants and any(source.is_group for source in sources))
     actions += [f"save {one_of(outputs)}"] * bool(outputs) + [f"(?:copy|move) {one_of(folders)}"] * bool(folders)
     action = rf"\n(?:{'|'.join(actions)})"
-    more = (
-        rf"(?:\n{_QUERY}{action}){{0,3}}"
-        if any(outputs[0].isascii() or path not in outputs[0] for path in outputs[1:])
-        else ""
-    )
+    has_several = any(outputs[0].isascii() or path not in outputs[0] for path in outputs[1:])  # and not only readings
+    more = rf"(?:\n{_QUERY}{action}){{0,3}}" * has_several
     figures = one_of(re.findall(r"[0-9]+", task))
     limit = rf"(?:\nlimit {figures} (?:words|sentences|lines|characters))?" if re.search("[0-9]", task) else ""
     plans = {
@@ -99,7 +96,7 @@ def grammar(
         "lookup": rf"ask {names}: {_TEXT}\nask {names}: {_TEXT}{save}",
         "choose": rf"choose {some}: [^\n|]+(?:\|[^\n|]+)+{save}",
         "if": rf"if {some}: {_TEXT}\n{_STRING} else {_STRING}{save}",
-        "write": rf"write {some}: [^\n]{{1,{len(task.encode()) + 60}}}{limit}{save_text}",
+        "write": rf"write {some}: [^\n]{{1,{len(task.encode()) + 60}}}{limit}{save_each}",
         "replace": rf"replace {some}:(?:\n{_STRING} => {_STRING}){{1,8}}{save_each}",
         "fix": rf"fix {one_of(source.name for source in sources)}: {one_of(mentions.commands(task))}",
     }
@@ -132,9 +129,8 @@ def parse(reply: str, task: str, sources: Sequence[Source]) -> Compute | TextSte
     if kind in ("if", "choose"):
         results = quoted[0] if kind == "if" else [option.strip() for option in text.split("|")]
         found = [re.search(f"{re.escape(result)}[a-z]*", task, re.IGNORECASE) for result in results]
-        if not (all if kind == "if" else any)(found) and not all(
-            any(result in source.text for source in sources) for result in results
-        ):
+        is_in_text = all(any(result in source.text for source in sources) for result in results)
+        if not ((all if kind == "if" else any)(found) or is_in_text):
             raise Rejected(f"The task does not give {' or '.join(map(repr, results))} as a result.")
         quoted[:1] = [[match[0] if match else result for match, result in zip(found, results, strict=True)]]
     used = main_sources(sources) if kind == "answer" else [by_name[name] for name in listed if name in by_name]
@@ -142,10 +138,8 @@ def parse(reply: str, task: str, sources: Sequence[Source]) -> Compute | TextSte
     output = rest.get("save", "same" if kind in ("replace", "fix") else "")
     if kind == "replace":
         pairs = list(dict(_renaming(old, new, task) for old, new in pairs if old != new).items()) or pairs
-        others = [source for source in main_sources(sources) if source.mention == NAMED and source not in used]
-        used += [
-            each for each in others if output == "same" and not is_guide(each, sources) and pairs[0][0] in each.text
-        ]
+        named = (each for each in main_sources(sources) if each.mention == NAMED and not is_guide(each, sources))
+        used += [each for each in named if output == "same" and each not in used and pairs[0][0] in each.text]
     return TextStep(kind, tuple(used), text, tuple(pairs), rest.get("limit", ""), output)
 
 
@@ -153,9 +147,8 @@ def _renaming(old: str, new: str, task: str) -> tuple[str, str]:
     """The model may quote a whole line to change one word in it. If the task has only that word, it stands alone."""
     before, after = (set(re.findall(r"\w+", text)) for text in (old, new))
     stated = [word for word in before if mentions.is_in(word, mentions.masked(task))]
-    if len(stated) == len(after - before) == 1 and old.replace(stated[0], added := min(after - before)) == new:
-        return (stated[0], added) if not stated[0].isdigit() else (old, new)
-    return old, new
+    is_renaming = len(stated) == len(after - before) == 1 and old.replace(stated[0], min(after - before)) == new
+    return (stated[0], min(after - before)) if is_renaming and not stated[0].isdigit() else (old, new)
 
 
 def one_of(texts: Iterable[str]) -> str:

@@ -16,7 +16,7 @@ from support.commands import wait_until
 from support.provider import MockProvider
 
 from openprogram.core.protocol import Message, ModelRequest
-from openprogram.embedded.engine import prefixes, weights
+from openprogram.embedded.engine import engine, kernels, prefixes, weights
 from openprogram.embedded.engine.choices import weigh
 from openprogram.embedded.engine.engine import Engine
 from openprogram.errors import Cancelled, ContextOverflow, ModelError, ProviderUnavailable, Refused
@@ -115,7 +115,7 @@ def test_text_cannot_pose_as_a_control_token(file):
 
 def test_schema_grammar_and_length_bind_the_reply(file):
     schema = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
-    reply = ask(file, "Tell a story.", schema={**schema, "additionalProperties": False})
+    reply = ask(file, "Tell a story.", schema=schema)
     assert (list(json.loads(reply.text)), reply.cut_off) == (["ok"], False)
     assert ask(file, "Tell a story.", grammar='root ::= "是" [0-9]').text[0] == "是"
     assert ask(file, "Tell a long story.", max_tokens=3).cut_off
@@ -148,6 +148,45 @@ def test_likeliest_choice_need_not_have_the_likeliest_first_token():
 def test_long_request_overflows(file, words):
     with pytest.raises(ContextOverflow, match="--model"):
         ask(file, "word " * words)
+
+
+def test_context_grows_when_a_request_needs_it(file, monkeypatch):
+    monkeypatch.setattr(engine, "_FIRST_CONTEXT", 256)
+    small, sizes = Engine(file, 1024), []
+    for words in (10, 400):
+        request = ModelRequest((Message("user", "word " * words),), max_tokens=2)
+        assert small.complete(request, Control()).input_tokens > words
+        sizes.append(small.session.server.context_tokens)
+    small.session.server.stop()
+    assert sizes == [256, 1024]
+
+
+has_avx2 = pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="The routines need AVX2")
+
+
+@has_avx2
+@pytest.mark.parametrize("target", ["native", "haswell"])
+def test_matrix_routines_are_built_once_and_give_the_engines_sums(tmp_path, target):
+    built = kernels.library(tmp_path, target)
+    written = built.stat().st_mtime_ns
+    assert kernels.library(tmp_path, target).stat().st_mtime_ns == written
+
+
+@has_avx2
+def test_server_runs_on_the_built_routines(file):
+    assert "/kernels/" in Path(f"/proc/{session_of(file).server.process.pid}/maps").read_text()
+
+
+@has_avx2
+@pytest.mark.parametrize("fault", ["no compiler", "wrong sums"])
+def test_routines_that_cannot_be_built_or_are_wrong_are_not_used(tmp_path, monkeypatch, fault):
+    if fault == "no compiler":
+        monkeypatch.setenv("PATH", str(tmp_path))
+    else:
+        monkeypatch.setattr(kernels, "SOURCE", tmp_path / "idle.c")
+        kernels.SOURCE.write_text("void ggml_gemv_q4_0_8x8_q8_0() {} void ggml_gemm_q4_0_8x8_q8_0() {}")
+    assert kernels.library(tmp_path / "built") is None
+    assert list((tmp_path / "built").iterdir()) == []
 
 
 def test_parallel_requests_share_one_server_and_get_their_own_replies(file):
@@ -300,3 +339,11 @@ def test_task_that_the_embedded_model_cannot_plan_goes_on_with_a_larger_planner(
     assert "--planner-model" in failed.stderr
     with MockProvider(["def workflow():\n    return 'hello'"]) as mock:
         assert cli("resume", "r", "--planner-model", "openai:large", env=mock.env).stdout == "hello\n"
+
+
+def test_planner_runs_confined_under_its_real_grammars(cli, file, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work" / "towns.csv").write_text("city,size\nAlba,5\nBrig,7\n")
+    done = cli("do", "Add up the sizes", "--model", f"local:{file}", "--workspace", tmp_path / "work")
+    assert done.returncode == 0 or "cannot plan this task" in done.stderr  # the test's model is too small to be right
+    assert "rejected" not in done.stderr

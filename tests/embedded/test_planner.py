@@ -12,7 +12,7 @@ from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.agentic_programming.scope import current
 from openprogram.core.grants import Grants
 from openprogram.embedded.planner import mentions, plan, sql, steps
-from openprogram.embedded.planner.examples import library
+from openprogram.embedded.planner.examples import data
 from openprogram.embedded.planner.sources import Source
 from openprogram.planner.check import check_draft
 from openprogram.planner.plan import CannotPlan, PackageInfo, Parameter, PlanRequest
@@ -24,7 +24,15 @@ TOWNS = {"towns.csv": "city;kind;size\nAlba;old;5\nBrig;new;7\nCork;old;12\nDax;
 CALLS = {
     "calls.csv": "id,state,note\n1,open,my cat Tom 3 is ill\n2,shut,my cat Ivy 8 is lost\n3,open,my dog Rex 9 is here\n"
 }
-CATS = "check cat: The pet is a cat.\n"
+DAYS = {"t.csv": "day\n2025-03-09\n2025-04-20\n2025-05-30\n"}
+COLUMNS = {
+    "cat": "check: The pet is a cat.",
+    "feline": "check: The pet is a cat.",
+    "fits": "check: The pet is a cat.",
+    "age": "number: the age",
+    "name": "string: its name",
+    "sort": "label: the sort of pet (cat, dog)",
+}
 
 
 def pets(prompt):
@@ -33,21 +41,35 @@ def pets(prompt):
         return "judge"
     kind, name, age = re.search(r"(cat|dog) (\w+) (\d)", prompt).groups()
     if "From this text" in prompt:
-        return {"name": name, "age": int(age), "the_order": kind}
+        return {"name": name, "age": int(age)}
     return kind if "Options:" in prompt else ("YES" if kind == "cat" else "NO") if "Condition" in prompt else name
 
 
 @pytest.fixture
 def do(workspace, monkeypatch):
-    """Plans a task from scripted replies, and runs the draft. `do.plan` and `do.model` are kept for a closer look."""
+    """Plans a task of some `kind` from scripted replies, and runs the draft. `do.asked` has the requests for plans."""
 
-    def plan_and_run(task, files, *plans, work=pets, allow=(), stand_ins=(), arguments=(), alike=None, **request):
+    def plan_and_run(
+        task, files, *plans, kind="filter", work=pets, allow=(), stand_ins=(), arguments=(), alike=None, **request
+    ):
         for name, text in files.items():
             (workspace / name).parent.mkdir(parents=True, exist_ok=True)
             (workspace / name).write_text(text)
-        left = list(plans)
-        model = Small(lambda prompt: left.pop(0) if model.requests[-1].role == "planner" else work(prompt), alike=alike)
-        plan_and_run.model, plan_and_run.events = model, []
+
+        def reply(prompt):
+            if model.requests[-1].role != "planner":
+                return work(prompt)
+            if prompt.startswith("Files: "):
+                return kind
+            if column := re.search(r"\nColumn: (.+)", prompt):
+                return f"{column[1]} is a {COLUMNS[column[1]]}"
+            plan_and_run.asked.append(model.requests[-1])
+            return left.pop(0)
+
+        left, model = list(plans), Small(reply, alike=alike)
+        if isinstance(kind, dict):
+            model.rate = lambda prompt, choices: dict.fromkeys(choices, 0.0) | kind
+        plan_and_run.model, plan_and_run.events, plan_and_run.asked = model, [], []
         with Runtime(model=model, workspace=workspace, allow=allow, on_event=plan_and_run.events.append):
             made = plan_and_run.plan = plan(PlanRequest(task, current().run_info, **request))
             assert not left
@@ -88,25 +110,52 @@ def do(workspace, monkeypatch):
         ),
         ("Add up q/", {"q/1.csv": "k,n\na,1\nb,2\n", "q/2.csv": "k,n\nc,4\n"}, "SELECT SUM(n) FROM q", 7),
         ("Add up order.txt", {"order.txt": "k\tn\na\t1\nb\t2\n"}, "SELECT SUM(n) FROM order_2", 3),
-        ("Which pets are cats?", PETS, CATS + "SELECT file FROM pets WHERE cat", ["pets/a.txt", "pets/c.txt"]),
-        ("哪些不是猫？", PETS, "string cat: The pet is a cat.\nSELECT file FROM pets WHERE NOT cat", ["pets/b.txt"]),
+        ("Top loss", {"t.csv": "k,Net $ loss\na,1\nb,2\n"}, "SELECT MAX(Net $ loss) FROM t", 2),
+        ("The largest", {"n.txt": "9\n10.5\n-2\n"}, "SELECT MAX(line) FROM n", 10.5),
+        ("Who comes first?", {"guests.txt": "Noor\nIda\nPia\n"}, "SELECT MIN(guest) FROM guests", "Ida"),
+        ("How many in April?", DAYS, "SELECT COUNT(*) FROM t WHERE strftime('%m', day) = 4", 1),
+        ("How many in April?", DAYS, "SELECT COUNT(*) FROM t WHERE day = '2025-04'", 1),
+        ("Which pets are cats?", PETS, "SELECT file FROM pets WHERE cat", ["pets/a.txt", "pets/c.txt"]),
+        ("哪些不是猫？", PETS, "SELECT file FROM pets\nWHERE NOT cat;", ["pets/b.txt"]),
+        ("Cats over 5", PETS, "SELECT name FROM pets WHERE cat AND age > 5", ["Ivy"]),
+        ("Count cats", PETS, "SELECT COUNT(*) FROM pets WHERE feline = TRUE", 2),
         (
-            "Cats over 5",
+            "Count each: cat or dog",
             PETS,
-            CATS + "number age: the age\nstring name: its name\nSELECT name FROM pets WHERE cat AND age > 5",
-            ["Ivy"],
+            "SELECT COUNT(*) AS n FROM pets GROUP BY sort",
+            [{"sort": "cat", "n": 2}, {"sort": "dog", "n": 1}],
         ),
-        ("Count cats", PETS, CATS + "SELECT COUNT(*) FROM pets WHERE feline", 2),
-        ("Top loss in 24_a.csv", {"24_a.csv": "k,Net $ loss\na,1\nb,2\n"}, "SELECT MAX(Net $ loss) FROM 24_a.csv", 2),
-        ("Count each", PETS, "label kind: cat | dog\nSELECT COUNT(*) FROM pets GROUP BY kind", [2, 1]),
-        ("Their orders", PETS, "string order: the order\nSELECT order FROM pets ORDER BY file", ["cat", "dog", "cat"]),
-        ("Who is in b.txt?", PETS, "answer b: who", "Rex"),
-        ("Say cat or not for b.txt", PETS, 'if b: The pet is a cat.\n"cat" else "not"', "not"),
     ],
 )
 def test_plan_becomes_a_draft_that_gives_the_answer(do, task, files, reply, result):
     assert do(task, files, reply) == result
     assert (do.plan.warnings, do.plan.permissions) == ((), ())
+
+
+@pytest.mark.parametrize(
+    ("task", "kind", "replies", "result"),
+    [
+        ("Who is in b.txt?", "question", [], "Rex"),
+        ("Say cat or not for b.txt", "if", ['if b: The pet is a cat.\n"cat" else "not"'], "not"),
+        ("Is b.txt a Cat or a dog?", "choose", ["choose b: cat | dog"], "dog"),
+        ("Who is in b.txt?", "choose", ["choose b: Tom | Ivy"] * 2, "Rex"),
+        ("Who follows the pet of a.txt? See b.txt", "lookup", ["ask a: Who?\nask b: Who follows?"], "Rex"),
+    ],
+)
+def test_plan_on_whole_texts_gives_the_answer(do, task, kind, replies, result):
+    assert do(task, PETS, *replies, kind=kind) == result
+    assert do.plan.warnings == ()
+
+
+def test_nearest_examples_settle_a_kind_that_the_model_is_unsure_of(do):
+    options = {"kind": {"summarise": 0.6, "question": 0.4}, "work": lambda prompt: prompt.split("\n")[-1]}
+    assert do("Who is in b.txt?", PETS, "write b: Sum it up.", **options) == "Sum it up."
+    assert do("Who is in b.txt?", PETS, alike=lambda _, other: 0.7 * ("keys" in other), **options) == "Who is in b.txt?"
+
+
+def test_kind_that_no_shape_is_likely_for_is_a_warning(do):
+    do("Hm, towns", TOWNS, "SELECT city FROM towns", kind={"filter": 0.4, "write": 0.3, "replace": 0.3})
+    assert "not sure what kind" in do.plan.warnings[0]
 
 
 def test_values_of_the_task_are_parameters(do):
@@ -120,49 +169,54 @@ def test_number_that_a_file_lacks_is_a_warning(do):
     def work(prompt):
         return {"age": None if "Rex" in prompt else 2}
 
-    assert do("Total age", PETS, "number age: the age\nSELECT SUM(age) FROM pets", work=work) == 4
+    assert do("Total age", PETS, "SELECT SUM(age) FROM pets", work=work) == 4
     assert ["missing in pets/b.txt" in event.text for event in do.events if event.type == "warning"] == [True]
 
 
+def test_no_row_that_the_model_finds_fitting_is_a_warning(do):
+    assert do("Cats over 8", PETS, "SELECT file FROM pets WHERE cat AND age > 8") == []
+    assert ["nothing that fits" in event.text for event in do.events if event.type == "warning"] == [True]
+
+
 def test_exact_filter_runs_before_the_model_sees_a_row(do):
-    assert do("Open calls on cats", CALLS, CATS + "SELECT id FROM calls WHERE state = 'open' AND cat") == [1]
-    assert not any("Ivy" in prompt for prompt in do.model.prompts[1:])
-    assert do("Cats with a 3", PETS, CATS + "SELECT file FROM pets WHERE text LIKE '%3%' AND cat") == ["pets/a.txt"]
-    assert not any("Ivy" in prompt for prompt in do.model.prompts[1:])
+    assert do("Open calls on cats", CALLS, "SELECT id FROM calls WHERE state = 'open' AND cat") == [1]
+    assert not any("Ivy" in prompt for prompt in do.model.prompts)
+    assert do("Cats with a 3", PETS, "SELECT file FROM pets WHERE text LIKE '%3%' AND cat") == ["pets/a.txt"]
+    assert not any("Ivy" in prompt for prompt in do.model.prompts)
 
 
 @pytest.mark.parametrize(
     ("where", "filters"),
     [
-        ("a = 1 AND b BETWEEN 2 AND 3 AND (c OR d) ORDER BY a", ["a = 1", "b BETWEEN 2 AND 3", "(c OR d)"]),
-        ("a = 'x AND y'", ["a = 'x AND y'"]),
-        ("a = 1 AND b OR c", []),
-        ("a = 1 AND b > (SELECT AVG(b) FROM t)", []),
+        ("a = 1 AND new AND b BETWEEN 2 AND 3 AND (c OR new) ORDER BY a", "a = 1 AND b BETWEEN 2 AND 3"),
+        ("a = 'x AND new'", "a = 'x AND new'"),
+        ("a = 1 AND b OR new", ""),
+        ("a = 1 AND b > (SELECT AVG(b) FROM t)", ""),
     ],
 )
 def test_only_conditions_that_every_result_must_meet_are_filters(where, filters):
-    assert sql.filters(f"SELECT a FROM t WHERE {where}") == filters
+    assert sql.filter_without(f"SELECT a FROM t WHERE {where}", ["new"]) == filters
 
 
 def test_text_of_a_task_or_a_model_cannot_become_code(do):
     odd = 'x"); import os #{0}\\'
     files = {"t.csv": "k,n\nit's,1\nb,2\n", **PETS}
     assert do("Sum where k is it's", files, "SELECT SUM(n) FROM t WHERE k = 'it''s'") == 1
-    assert do(f"Who is in b.txt? {odd}", files, f"answer b: {odd}") == "Rex"
+    assert do(f"Who is in b.txt? {odd}", files, kind="question") == "Rex"
     assert odd in do.model.prompts[-1]
 
 
 @pytest.mark.parametrize(
     ("wrong", "complaint"),
     [
-        ("SELECT SUM(area) FROM towns", "no such column: area"),
+        ("SELECT SUM(age) FROM towns", "no such column: age"),
         ("SELECT kind, SUM(size) FROM towns", "needs GROUP BY kind"),
-        ("check big: It is big.\nSELECT SUM(size) FROM towns", "does not use the column big"),
+        ("SELECT SUM(size FROM towns", "syntax error"),
     ],
 )
 def test_plan_that_cannot_run_is_sent_back_before_any_work(do, wrong, complaint):
     assert do("Total size", TOWNS, wrong, "SELECT SUM(size) FROM towns") == 24
-    assert complaint in do.model.prompts[1]
+    assert complaint in do.asked[1].messages[-1].text
 
 
 @pytest.mark.parametrize(
@@ -185,7 +239,7 @@ def test_doubt_that_a_second_plan_shares_becomes_a_warning(do, task, files, repl
 def test_second_plan_without_the_doubt_wins_quietly(do):
     assert do("Sizes over 6", TOWNS, "SELECT size FROM towns", "SELECT size FROM towns WHERE size > 6") == [7, 12]
     assert do.plan.warnings == ()
-    assert do.model.requests[0].messages != do.model.requests[1].messages
+    assert do.asked[0].messages != do.asked[1].messages
 
 
 @pytest.mark.parametrize(
@@ -196,34 +250,32 @@ def test_unsure_plan_is_compared_with_a_second_by_its_result(do, second, warns):
     assert any("A second plan disagrees" in warning for warning in do.plan.warnings) == warns
 
 
-def test_search_for_a_word_in_free_text_gives_way_to_a_check(do):
-    plans = "SELECT id FROM calls WHERE note LIKE '%cat%'", CATS + "SELECT id FROM calls WHERE note LIKE '%kitten%'"
-    assert do("Calls about felines", CALLS, *plans) == [1, 2]
-    assert "/check " in do.model.requests[1].grammar
+def test_search_for_ordinary_words_in_free_text_becomes_a_check(do):
+    assert do("Calls about felines", CALLS, "SELECT id FROM calls WHERE note LIKE '%feline%'") == [1, 2]
     assert do('Calls with "dog"', CALLS, "SELECT id FROM calls WHERE note LIKE '%dog%'") == [3]
+    assert not any(request.role == "judge" for request in do.model.requests)
 
 
-def test_check_that_the_query_uses_must_be_declared(do):
-    assert (
-        do("Count cats", PETS, "SELECT COUNT(*) FROM pets WHERE cat", CATS + "SELECT COUNT(*) FROM pets WHERE cat") == 2
+@pytest.mark.parametrize(("test", "total"), [("= 'cat food'", 5), ("LIKE '%feline%'", 5), ("= 'bones'", 4)])
+def test_category_that_a_table_of_names_lacks_is_judged(do, test, total):
+    def work(prompt):
+        return "judge" if "Formula?" in prompt else "YES" if 'Text: """cat' in prompt else "NO"
+
+    files, task = (
+        {"t.csv": "what,cost\ncat food,2\nbones,4\ncat toy,3\n"},
+        f"Cost of {'bones' if total == 4 else 'felines'}",
     )
-    assert "/check (?i:cat): " in do.model.requests[1].grammar
+    assert do(task, files, f"SELECT SUM(cost) FROM t WHERE what {test}", work=work) == total
 
 
-def test_question_about_one_text_is_answered_and_not_queried(do):
-    files = {"b.txt": "A dog Rex 9.\n\nIt barks.\n"}
-    assert do('Who "barks"?', files, "SELECT line FROM b_lines", "answer b: who") == "Rex"
-    assert "answer|" in do.model.requests[1].grammar
-
-
-def test_short_lists_are_read_by_the_model_if_no_query_works_and_the_run_warns(do):
-    plans = ["SELECT pet FROM a"] * 2 + ["answer a: dog"]
-    assert do("Who is the dog?", {"a.txt": "dog Rex 9\nb\nc\n"}, *plans) == "Rex"
-    assert "no query" in do.plan.warnings[0]
+def test_count_gives_way_to_a_sum_of_the_column_that_the_task_names(do):
+    files = {"t.csv": "van,parcels\n1,2\n2,2\n3,5\n"}
+    assert do("How many parcels?", files, "SELECT COUNT(*) FROM t", "SELECT SUM(parcels) FROM t") == 9
+    assert "~/(?s:.*)COUNT" in do.asked[1].grammar
 
 
 def test_date_that_the_task_does_not_give_is_ruled_out(do):
-    files = {"t.csv": "day\n2025-03-09\n2025-04-20\n2025-05-30\n"}
+    files = DAYS
     plans = [f"SELECT COUNT(*) FROM t WHERE {test}" for test in ("day > '2025-04-01'", "strftime('%m', day) = '04'")]
     assert do("How many in April?", files, *plans) == 1
     assert do("How many after 1 April?", files, plans[0]) == 2
@@ -231,28 +283,29 @@ def test_date_that_the_task_does_not_give_is_ruled_out(do):
 
 def test_nearest_example_follows_the_fixed_ones(do):
     do("Share?", TOWNS, "SELECT size FROM towns", alike=lambda _, other: 0.9 * ("percentage" in other))
-    request = do.model.requests[0]
+    request = do.asked[0]
     assert "percentage" in request.messages[request.fixed_messages].text
     assert not any("towns" in message.text for message in request.messages[: request.fixed_messages])
 
 
 def test_without_a_look_the_model_sees_no_value(do):
     do("Total size", TOWNS, "SELECT SUM(size) FROM towns", look=False)
-    assert do.model.prompts[0] == "towns (4 rows): city, kind, size\nTask: Total size"
+    assert do.asked[0].messages[-1].text == "towns (4 rows): city, kind, size\nTask: Total size"
 
 
-def test_every_example_fits_the_grammar():
-    for example in library()[1]:
-        names = re.findall(r"^\w+", example.sources, re.MULTILINE)
-        sources = [Source(name, (f"{name}/a",), 0, name=name) for name in names]
-        form = steps.grammar(sources, mentions.paths(example.task), Grants.parse(["write"]), must_save=False)
-        assert re.fullmatch(form, example.plan), example.task
+@pytest.mark.parametrize("scene", data("examples")["workspace"], ids=lambda each: each["group"])
+def test_every_example_fits_the_grammar(scene):
+    shape = "query" if scene["group"] in ("table", "folder", "list") else scene["group"]
+    sources = [Source(name, (f"{name}/a",), 0, name=name) for name in re.findall(r"(?m)^\w+", scene["sources"])]
+    for task, reply in scene.get("fixed", []) + scene.get("more", []):
+        form = steps.grammar(shape, task, sources, mentions.paths(task), Grants.parse(["write"]), must_save=False)
+        assert re.fullmatch(form, reply), task
 
 
 def test_second_run_writes_over_its_own_result_and_does_not_read_it(do, workspace):
     files = {name[5:]: text for name, text in PETS.items()}
     for _ in range(2):
-        do("List cats in out.txt", files, CATS + "SELECT file FROM files WHERE cat\nsave out.txt", allow=WRITE)
+        do("List cats in out.txt", files, "SELECT file FROM files WHERE cat\nsave out.txt", allow=WRITE)
         assert (workspace / "out.txt").read_text() == "a.txt\nc.txt\n"
     assert do.plan.permissions == ("write",)
 
@@ -270,48 +323,68 @@ def test_each_query_has_its_own_output(do, workspace):
 )
 def test_files_are_moved_and_deleted(do, workspace, action, left):
     task = "Take the cats out of pets/" + " to out/" * (action != "delete")
-    do(task, PETS, f"{CATS}SELECT file FROM pets WHERE cat\n{action}", allow=WRITE)
+    do(task, PETS, f"SELECT file FROM pets WHERE cat\n{action}", allow=WRITE)
     assert sorted(str(path.relative_to(workspace)) for path in workspace.rglob("*.txt")) == left.split()
 
 
 def test_replacement_keeps_to_whole_words_and_to_the_files_meant(do, workspace):
     files = {"src/a.py": "user = users[0]\n", "src/b.py": "pass\n", "docs/c.md": "user\n"}
     reply = 'replace src:\n"user" => "member"\nsave same'
-    assert do("Rename user to member in src/", files, reply, allow=WRITE) == {"changed": ["src/a.py"]}
+    assert do("Rename user to member in src/", files, reply, kind="replace", allow=WRITE) == {"changed": ["src/a.py"]}
     assert [(workspace / name).read_text() for name in files] == ["member = users[0]\n", "pass\n", "user\n"]
+
+
+def test_renaming_that_quotes_one_line_of_one_file_reaches_all_the_named_files(do, workspace):
+    files = {"a.py": "from b import calc\ncalc(1)\n", "b.py": "def calc(n): ...\n"}
+    reply = 'replace a:\n"from b import calc" => "from b import net"\n"(1)" => "(1)"'
+    do("Rename calc to net in a.py and b.py", files, reply, kind="replace", allow=WRITE)
+    assert [(workspace / name).read_text() for name in files] == ["from b import net\nnet(1)\n", "def net(n): ...\n"]
+
+
+def test_replacement_that_the_task_does_not_spell_out_is_a_warning_or_is_refused(do, workspace):
+    files, options = {"a.ini": "debug: true\n"}, {"kind": "replace", "allow": WRITE}
+    replies = ['replace a:\n"debug: true" => "debug: false"'] * 2
+    with pytest.raises(CannotPlan, match="does not say to replace"):
+        do("Tidy a.ini", files, *replies, **options)
+    do("Turn debug off in a.ini", files, replies[0], **options)
+    assert ((workspace / "a.ini").read_text(), "does not say" in do.plan.warnings[0]) == ("debug: false\n", True)
 
 
 def test_rewritten_files_lose_their_code_fences_and_broken_code_is_not_written(do, workspace):
     files, reply = {"src/a.py": "a = 1\n", "src/sub/b.py": "b = 1\n"}, "write src: Tidy it.\nsave new/"
     with pytest.raises(SyntaxError):
-        do("Tidy src/ into new/", files, reply, work=lambda _: "a = (", allow=WRITE)
+        do("Tidy src/ into new/", files, reply, kind="write", work=lambda _: "a = (", allow=WRITE)
     assert not (workspace / "new").exists()
-    do("Tidy src/ into new/", files, reply, work=lambda _: "Here:\n```python\nx = 2\n```", allow=WRITE)
+    do("Tidy src/ into new/", files, reply, kind="write", work=lambda _: "Here:\n```python\nx = 2\n```", allow=WRITE)
     assert (workspace / "new/sub/b.py").read_text() == "x = 2\n"
 
 
 def test_question_about_a_long_text_reads_only_passages(do):
     text = "The pool is open.\n\n" * 2000 + "Our dog Rex 9 costs extra.\n\n" + "The gym is shut.\n\n" * 2000
-    assert do("What about animals?", {"guide.txt": text}, "answer guide: dog") == "Rex"
+    assert do("What about animals?", {"guide.txt": text}, "answer: dog", kind="question") == "Rex"
     assert len(do.model.prompts[-1]) < 4000
 
 
 @pytest.mark.parametrize("replies", [["UNKNOWN", "Rex"], ["UNKNOWN"] * 3])
 def test_next_passages_are_read_if_the_best_hold_no_answer_and_the_run_warns_if_none_does(do, replies):
     files, left = dict.fromkeys(["a.txt", "b.txt"], "The dog barks.\n\n" * 2000), iter(replies)
-    assert do("Name the dog in a.txt or b.txt", files, "answer a, b: dog", work=lambda _: next(left)) == replies[-1]
+    options = {"kind": "question", "work": lambda _: next(left)}
+    assert do("Name the dog in a.txt or b.txt", files, "answer: dog", **options) == replies[-1]
     assert any(event.type == "warning" for event in do.events) == (replies[-1] == "UNKNOWN")
 
 
 def test_question_never_overwrites_the_file_that_it_is_about(do, workspace):
-    assert do("Who is in b.txt?", PETS, "write b: Name it.\nsave same", "answer b: who", allow=WRITE) == "Rex"
+    assert (
+        do("Who is in b.txt?", PETS, "write b: Name it.\nsave same", "write b: Name it.", kind="write", allow=WRITE)
+        == "Rex"
+    )
     assert (workspace / "pets/b.txt").read_text() == PETS["pets/b.txt"]
 
 
 def test_length_is_measured_and_tried_again(do):
     replies = iter(["a b c d", 'count("words") <= 3', "a b", 'count("words") <= 3'])
     reply = "write b: Sum it up.\nlimit 3 words"
-    assert do("Sum up b.txt in 3 words", PETS, reply, work=lambda _: next(replies)) == "a b"
+    assert do("Sum up b.txt in 3 words", PETS, reply, kind="summarise", work=lambda _: next(replies)) == "a b"
 
 
 @pytest.mark.parametrize("repair", ["x = 2", "x = 3"])
@@ -321,7 +394,7 @@ def test_fix_is_kept_only_if_the_command_passes(do, workspace, repair):
 
     def fix():
         options = {"work": lambda _: f"```\n{repair}\n```", "allow": WRITE, "stand_ins": {"run_command": run_command}}
-        return do("Fix a.py until `make` passes", {"a.py": "x = 1\n"}, "fix a: make", **options)
+        return do("Fix a.py until `sh t` passes", {"a.py": "x = 1\n"}, "fix a: sh t", kind="fix", **options)
 
     if repair == "x = 2":
         assert "now passes" in fix()

@@ -121,7 +121,7 @@ def filter_without(query: str, columns: Collection[str]) -> str:
 def with_parameters(query: str, declare: Callable[[str, Any], str]) -> str:
     """The query with a :name for each value that it compares or limits by. `declare(column, value)` gives the name."""
     tree = parse(query).expressions[0]
-    for value in list(tree.find_all(exp.Literal, bfs=False)):
+    for value in sorted(tree.find_all(exp.Literal, bfs=False), key=lambda each: isinstance(each.parent, exp.Limit)):
         test, given = value.parent, value.to_py() if value.is_string or value.is_int else float(value.name)
         is_free = isinstance(test, exp.Limit | exp.Predicate) and not value.find_ancestor(exp.AggFunc, exp.Case)
         if is_free and isinstance(test, exp.Like) and re.fullmatch("%[^%]+%", value.name):

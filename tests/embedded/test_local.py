@@ -14,13 +14,18 @@ from types import SimpleNamespace
 import pytest
 from support.commands import wait_until
 from support.provider import MockProvider
+from support.small_model import Small
 
+from openprogram import Runtime
+from openprogram.agentic_programming.scope import current
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.embedded.engine import engine, kernels, prefixes, weights
 from openprogram.embedded.engine.choices import weigh
 from openprogram.embedded.engine.engine import Engine
+from openprogram.embedded.planner import plan
 from openprogram.errors import Cancelled, ContextOverflow, ModelError, ProviderUnavailable, Refused
 from openprogram.models import Control, open_provider
+from openprogram.planner.plan import PlanRequest
 
 pytestmark = pytest.mark.xdist_group("local")  # one download and one conversion
 
@@ -341,9 +346,20 @@ def test_task_that_the_embedded_model_cannot_plan_goes_on_with_a_larger_planner(
         assert cli("resume", "r", "--planner-model", "openai:large", env=mock.env).stdout == "hello\n"
 
 
-def test_planner_runs_confined_under_its_real_grammars(cli, file, tmp_path):
+def test_planner_runs_in_the_confined_worker(cli, file, tmp_path):
     (tmp_path / "work").mkdir()
     (tmp_path / "work" / "towns.csv").write_text("city,size\nAlba,5\nBrig,7\n")
     done = cli("do", "Add up the sizes", "--model", f"local:{file}", "--workspace", tmp_path / "work")
     assert done.returncode == 0 or "cannot plan this task" in done.stderr  # the test's model is too small to be right
-    assert "rejected" not in done.stderr
+
+
+def test_engine_can_enforce_the_planners_grammars(file, workspace):
+    """It drops one that is too complex, and says so only in its log."""
+    (workspace / "vans.csv").write_text("day,parcels\n2025-03-09,2\n2025-04-20,2\n2025-05-30,5\n")
+    replies = ["calculate", *["SELECT COUNT(*) FROM vans WHERE day > '2025-04-01'"] * 4]
+    with Runtime(model=(model := Small(replies)), workspace=workspace):
+        plan(PlanRequest("How many parcels in April?", current().run_info))
+    grammars = {request.grammar for request in model.requests} - {None}
+    assert len(grammars) == 2
+    assert all(ask(file, "Count the rows", grammar=grammar).text.startswith("SELECT ") for grammar in grammars)
+    assert "too many expressions" not in (session_of(file).server.scratch / "log").read_text(errors="replace")

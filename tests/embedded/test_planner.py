@@ -227,6 +227,7 @@ def test_plan_that_cannot_run_is_sent_back_before_any_work(do, wrong, complaint)
         ("Size of the OLD kind", TOWNS, "SELECT SUM(size) FROM towns WHERE kind = 'OLD'", "No row has 'OLD'"),
         ("Sizes over 99", TOWNS, "SELECT city FROM towns WHERE size > 99", "finds nothing"),
         ("Join towns.csv and calls.csv", TOWNS | CALLS, "SELECT city FROM towns", "names calls.csv"),
+        ("How many legs?", PETS, "SELECT COUNT(*) FROM pets", "only counts the files"),
         ("Total size of each kind", TOWNS, "SELECT SUM(size) FROM towns", "names the column kind"),
     ],
 )
@@ -271,7 +272,7 @@ def test_category_that_a_table_of_names_lacks_is_judged(do, test, total):
 def test_count_gives_way_to_a_sum_of_the_column_that_the_task_names(do):
     files = {"t.csv": "van,parcels\n1,2\n2,2\n3,5\n"}
     assert do("How many parcels?", files, "SELECT COUNT(*) FROM t", "SELECT SUM(parcels) FROM t") == 9
-    assert "~/(?s:.*)COUNT" in do.asked[1].grammar
+    assert "~/(?s:.*)(?i:count)" in do.asked[1].grammar
 
 
 def test_date_that_the_task_does_not_give_is_ruled_out(do):

@@ -122,6 +122,8 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
     unstated = [name for name in groups if name[:4].casefold() not in task.casefold()]
     if len(unstated) < len(groups) or (groups == ["file"] and has_files):
         trial.guesses |= {name: f"~{_with(f'[ .]{one_of([name])}[ ,]')}" for name in unstated}
+    if has_files and re.fullmatch(r"SELECT COUNT\(\*\)(?: AS \w+)? FROM \w+", text):
+        trial.doubts["It only counts the files."] = ""
     _note_ignored(trial, step, text, task)
     if all(source.is_whole for source in trial.used):
         _note_values(trial, text, task)
@@ -170,7 +172,9 @@ def _note_ignored(trial: Trial, step: Compute, query: str, task: str) -> None:
         if not is_prose(values) and (named := values_named(values, task)) and named[0] not in plan:
             trial.doubts[f"The task names {named[0]}, a value of {sql.name(name)}, but the query does not use it."] = ""
         elif not step.columns and len(set(values)) < len(values) and mentions.is_in(name, task) and "*" not in names:
-            no_count = f"~{_with('COUNT')}" if isinstance(values[0], int | float) else ""  # "how many" may be a sum
+            no_count = (
+                f"~{_with('(?i:count)[ (]')}" if isinstance(values[0], int | float) else ""
+            )  # "how many" may be a sum
             trial.doubts[f"The task names the column {sql.name(name)}, but the query does not use it."] = no_count
 
 

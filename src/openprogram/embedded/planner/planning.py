@@ -62,7 +62,7 @@ class _Planner:
             self._outputs = [path for path in sorted(known) if mentions.is_in(path, task)]
         self._must_save = may_write and bool(self._new)
         self._rejections: list[str] = []
-        self._reply = self._form = self._grammar = ""
+        self._reply = self._form = ""
 
     def choose(self) -> Trial:
         grants = self._request.run_info.grants
@@ -70,7 +70,7 @@ class _Planner:
         shapes = [(shape, chance) for shape, chance in shapes[:2] if chance > _POSSIBLE]
         for shape, chance in shapes + [("answer", 0.0)] * (shapes[0][0] in ("choose", "if")):
             if trial := self._plan_as(shape):
-                if chance < _LIKELY and shape not in ("answer", "choose"):  # these put the task itself to the model
+                if chance < _LIKELY and (shape not in ("answer", "choose") or ("write" in grants and not self._new)):
                     trial.doubts["The model is not sure what kind of task this is."] = ""
                 return trial
         raise CannotPlan(f"The embedded model cannot plan this task. {self._rejections[0].rstrip('.')}. {_LARGER}")
@@ -80,10 +80,9 @@ class _Planner:
         if shape == "agent" or (shape == "answer" and not self._new and are_short(main)):
             return Trial(TextStep(shape, tuple(main)), main)
         self._form = steps.grammar(shape, task, self.sources, self._outputs, request.run_info.grants, self._must_save)
-        self._grammar = f"%llguidance {{}}\nstart: PLAN\nPLAN: /{self._form}/"
+        self._usual = [steps.real_tables(self.sources)] * (shape == "query")  # with any other it is too complex
         if shape == "query":
             shown = preview(self.sources, task, look=request.look)
-            self._grammar += f" & {steps.real_tables(self.sources)}"
         else:
             is_edit = shape in ("fix", "replace")  # into most other plans the model would copy the text
             shown = beginnings(self.sources if is_edit else main, look=request.look and (is_edit or shape == "answer"))
@@ -116,7 +115,8 @@ class _Planner:
         return trial
 
     def _ask(self, messages: list[Message], fixed: int, *constraints: str) -> Trial:
-        grammar, self._reply = " & ".join([self._grammar, *constraints]), ""
+        terms, self._reply = [f"/{self._form}/", *(constraints or self._usual)], ""
+        grammar = f"%llguidance {{}}\nstart: PLAN\nPLAN: {' & '.join(terms)}"
         asked = ModelRequest(tuple(messages), role="planner", grammar=grammar, max_tokens=300, fixed_messages=fixed)
         try:
             self._reply = (reply := ask(asked).reply).text

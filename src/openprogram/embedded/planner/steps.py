@@ -90,13 +90,14 @@ def grammar(
     more = rf"(?:\n{_QUERY}{action}){{0,3}}" * has_several
     figures = one_of(re.findall(r"[0-9]+", task))
     limit = rf"(?:\nlimit {figures} (?:words|sentences|lines|characters))?" if re.search("[0-9]", task) else ""
+    unused = "".join(mark for mark in '":' if mark not in task)  # after these the model would write the text itself
     plans = {
         "query": _QUERY + (f"(?:{action}{more}){optional}" if actions else ""),
         "answer": rf"answer:(?: [^\n ]+){{1,8}}{save}",
         "lookup": rf"ask {names}: {_TEXT}\nask {names}: {_TEXT}{save}",
         "choose": rf"choose {some}: [^\n|]+(?:\|[^\n|]+)+{save}",
         "if": rf"if {some}: {_TEXT}\n{_STRING} else {_STRING}{save}",
-        "write": rf"write {some}: [^\n]{{1,{len(task.encode()) + 60}}}{limit}{save_each}",
+        "write": rf"write {some}: [^\n{unused}]{{1,{len(task.encode()) + 60}}}{limit}{save_each}",
         "replace": rf"replace {some}:(?:\n{_STRING} => {_STRING}){{1,8}}{save_each}",
         "fix": rf"fix {one_of(source.name for source in sources)}: {one_of(mentions.commands(task))}",
     }

@@ -253,6 +253,7 @@ def test_unsure_plan_is_compared_with_a_second_by_its_result(do, second, warns):
 
 def test_search_for_ordinary_words_in_free_text_becomes_a_check(do):
     assert do("Calls about felines", CALLS, "SELECT id FROM calls WHERE note LIKE '%feline%'") == [1, 2]
+    assert do("Calls about felines", CALLS, "SELECT note FROM calls WHERE feline")[0]["id"] == 1
     assert do('Calls with "dog"', CALLS, "SELECT id FROM calls WHERE note LIKE '%dog%'") == [3]
     assert not any(request.role == "judge" for request in do.model.requests)
 
@@ -272,7 +273,7 @@ def test_category_that_a_table_of_names_lacks_is_judged(do, test, total):
 def test_count_gives_way_to_a_sum_of_the_column_that_the_task_names(do):
     files = {"t.csv": "van,parcels\n1,2\n2,2\n3,5\n"}
     assert do("How many parcels?", files, "SELECT COUNT(*) FROM t", "SELECT SUM(parcels) FROM t") == 9
-    assert "~/(?s:.*)(?i:count)" in do.asked[1].grammar
+    assert "~/(?s:.*)(?:COUNT" in do.asked[1].grammar
 
 
 def test_date_that_the_task_does_not_give_is_ruled_out(do):

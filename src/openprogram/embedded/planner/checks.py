@@ -145,8 +145,7 @@ def _note_values(trial: Trial, query: str, task: str) -> None:
         is_only_date = test.key != "between" and len(re.findall(r"'\d{4}-", query)) == 1 and sql.is_date(text)
         if is_only_date and int(text[8:10]) not in map(int, re.findall(r"[0-9]{1,9}", task)):  # "in May" as 1 May
             trial.guesses[text] = "~" + _with(rf"(?i:{one_of([name])})\x22? ?[<=>]")
-        words = text.strip("%")
-        if test.key == "like" and name in prose and is_prose(values) and is_ordinary(words, task):
+        if is_ordinary(words := text.strip("%"), task) and test.key == "like" and name in prose and is_prose(values):
             trial.doubts[f"It searches for {words!r}, but a text may say that in other words."] = ""
         is_stated = name[:4] in task.casefold() or words.casefold()[:4] in task.casefold() or sql.is_date(values[0])
         if not is_stated and name != "line":
@@ -173,7 +172,7 @@ def _note_ignored(trial: Trial, step: Compute, query: str, task: str) -> None:
             trial.doubts[f"The task names {named[0]}, a value of {sql.name(name)}, but the query does not use it."] = ""
         elif not step.columns and len(set(values)) < len(values) and mentions.is_in(name, task) and "*" not in names:
             no_count = (
-                f"~{_with('(?i:count)[ (]')}" if isinstance(values[0], int | float) else ""
+                f"~{_with('(?:COUNT|count[ (])')}" if isinstance(values[0], int | float) else ""
             )  # "how many" may be a sum
             trial.doubts[f"The task names the column {sql.name(name)}, but the query does not use it."] = no_count
 

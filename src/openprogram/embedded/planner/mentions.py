@@ -13,6 +13,7 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese put no space ar
 URL = re.compile(r"https?://[!-~]+(?<![.,;:!?)'\"`])")
 _QUOTED = re.compile(r"""["'`“‘「]([^"'`“”‘’「」\n]+\.\w+)["'`”’」]""")
 _PATH = re.compile(r"(?:~|\.\.?)?[\w*/.-]*(?:\.[A-Za-z][A-Za-z0-9]*|/(?![A-Za-z0-9*]))")
+_CODE = re.compile(r"""["`“「«](.+?)["`”」»]|\B'(.+?)'\B|(\w+(?:(?:[._@]| ?= ?)\w+)+|\b[A-Z]{4,}\b(?!\.\w))""")
 _SUFFIXES = {*mimetypes.types_map, ".md", ".log", ".jsonl", ".xlsx", ".docx", ".toml", ".yaml", ".yml", ".ts", ".rs"}
 
 
@@ -25,10 +26,7 @@ def is_in(name: str, task: str) -> bool:
 
 def codes(task: str) -> list[str]:
     """The quotations, and the words that are no ordinary ones: addresses, identifiers and marks such as TODO."""
-    found = re.findall(
-        r"""["`“「«](.+?)["`”」»]|\B'(.+?)'\B|(\w+(?:(?:[._@]| ?= ?)\w+)+|\b[A-Z]{4,}\b(?!\.\w))""", task
-    )
-    return ["".join(groups) for groups in found]
+    return ["".join(groups) for groups in _CODE.findall(task)]
 
 
 def paths(task: str) -> list[str]:

@@ -104,7 +104,5 @@ def _values(values: Sequence[Any], task: str) -> str:
 
 
 def _value(value: Any) -> str:
-    if not isinstance(value, str):
-        return sql.literal(value)
-    is_code = sum(map(str.isdigit, value[:_SAMPLE])) > 8  # a log's line starts with its time, and says little there
-    return sql.literal(one_line(value, _SAMPLE * 2 if is_code else _SAMPLE))
+    is_code = sum(map(str.isdigit, str(value)[:_SAMPLE])) > 8  # a log's line starts with its time, which says little
+    return sql.literal(one_line(value, _SAMPLE * (1 + is_code)) if isinstance(value, str) else value)

@@ -171,9 +171,7 @@ def _note_ignored(trial: Trial, step: Compute, query: str, task: str) -> None:
         if not is_prose(values) and (named := values_named(values, task)) and named[0] not in plan:
             trial.doubts[f"The task names {named[0]}, a value of {sql.name(name)}, but the query does not use it."] = ""
         elif not step.columns and len(set(values)) < len(values) and mentions.is_in(name, task) and "*" not in names:
-            no_count = (
-                f"~{_with('(?:COUNT|count[ (])')}" if isinstance(values[0], int | float) else ""
-            )  # "how many" may be a sum
+            no_count = f"~{_with('(?:COUNT|count[ (])')}" * isinstance(values[0], int | float)  # it may be a sum
             trial.doubts[f"The task names the column {sql.name(name)}, but the query does not use it."] = no_count
 
 

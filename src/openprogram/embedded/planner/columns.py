@@ -72,7 +72,8 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
             test.parent.replace(test.parent.this)  # one more word for the same thing
         else:
             test.replace(exp.not_(check) if isinstance(test, exp.NEQ) or test.args.get("negate") else check)
-    if read.form == "table" and not step.queries[0].action and tree.expressions[0].named_selects == prose[:1]:
+    shown = [isinstance(each, exp.Column) and each.name.casefold() for each in tree.expressions[0].expressions]
+    if read.form == "table" and prose and shown == prose[:1] and not step.queries[0].action:
         tree.expressions[0].set("expressions", [exp.Star()])  # the other columns tell which rows they are
     is_line = read.form == "list" and not has_prose and "line" not in sql.names_in(tree)  # under another name
     for column in _unknown(tree, taken):

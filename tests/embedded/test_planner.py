@@ -300,7 +300,14 @@ def test_every_example_fits_the_grammar(scene):
     shape = "query" if scene["group"] in ("table", "folder", "list") else scene["group"]
     sources = [Source(name, (f"{name}/a",), 0, name=name) for name in re.findall(r"(?m)^\w+", scene["sources"])]
     for task, reply in scene.get("fixed", []) + scene.get("more", []):
-        form = steps.grammar(shape, task, sources, mentions.paths(task), Grants.parse(["write"]), must_save=False)
+        form = steps.grammar(
+            "delete" if "\ndelete" in reply else shape,
+            task,
+            sources,
+            mentions.paths(task),
+            Grants.parse(["write"]),
+            must_save=False,
+        )
         assert re.fullmatch(form, reply), task
 
 
@@ -325,8 +332,27 @@ def test_each_query_has_its_own_output(do, workspace):
 )
 def test_files_are_moved_and_deleted(do, workspace, action, left):
     task = "Take the cats out of pets/" + " to out/" * (action != "delete")
-    do(task, PETS, f"SELECT file FROM pets WHERE cat\n{action}", allow=WRITE)
+    do(task, PETS, f"SELECT file FROM pets WHERE cat\n{action}", kind=action.split()[0], allow=WRITE)
     assert sorted(str(path.relative_to(workspace)) for path in workspace.rglob("*.txt")) == left.split()
+    assert f"\n{action.split()[0]}" in do.asked[0].messages[-2].text
+
+
+@pytest.mark.parametrize(
+    ("task", "kind", "action"),
+    [
+        ("Move the cats to out/", "move", "copy out/"),
+        ("Put the cats in out/", "filter", "save out/"),
+        ("Which cats can go?", {"delete": 0.6, "filter": 0.4}, "delete"),
+    ],
+)
+def test_files_get_only_the_action_that_the_model_first_named(do, task, kind, action):
+    with pytest.raises(CannotPlan, match="not a plan"):
+        do(task, PETS, *[f"SELECT file FROM pets WHERE cat\n{action}"] * 4, kind=kind, allow=WRITE)
+
+
+def test_answer_may_quote_the_word_unknown(do):
+    do("What failed?", {"make.txt": "unknown type"}, kind="question", work=lambda _: "An unknown type")
+    assert not [event for event in do.events if event.type == "warning"]
 
 
 def test_replacement_keeps_to_whole_words_and_to_the_files_meant(do, workspace):

@@ -113,8 +113,7 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
         trial.results.append(result := database.run(query.sql, tables, {}))
         if column := sql.ungrouped_column(query.sql):
             raise Rejected(f"{column} is selected beside a total, so the query needs GROUP BY {column}.")
-        is_on_files = query.action in ("copy", "move", "delete") or query.output.endswith("/")
-        if is_on_files and (query.action == "save" or list(result.columns) != ["file"] or not has_files):
+        if query.action in ("copy", "move", "delete") and (list(result.columns) != ["file"] or not has_files):
             raise Rejected("Only whole files can be copied or moved into a folder, or deleted. Select only file.")
         if has_files and "text" in result.columns:  # whole files, where a fact of each is meant
             trial.guesses["text"] = r"~/SELECT (?:[^\n]*, )?(?:text|\*)[ ,](?s:.*)/"

@@ -10,6 +10,7 @@ from openprogram.agentic_programming.asking import ask
 from openprogram.agentic_programming.judging.openings import opening
 from openprogram.core.protocol import Message, ModelRequest, Reply
 from openprogram.embedded.planner.sources import Source, main_sources
+from openprogram.embedded.planner.steps import QUERIES
 from openprogram.embedded.similarity import similarities
 
 _NEAR = 0.55
@@ -18,7 +19,7 @@ _NEAR = 0.55
 def examples_for(shape: str, task: str, sources: Sequence[Source]) -> tuple[list[Message], list[list[Message]]]:
     """The opening, which is the same for every task of the group, and what each try at a plan adds to it."""
     forms = {"folder" if source.form == "text" else source.form for source in main_sources(sources)}
-    group = next((form for form in ("table", "folder") if form in forms), "list") if shape == "query" else shape
+    group = next((form for form in ("table", "folder") if form in forms), "list") if shape in QUERIES else shape
     workspaces = [workspace for workspace in data("examples")["workspace"] if workspace["group"] == group]
     fixed, last = [Message("system", data("examples")["instructions"][group])], ""
     for workspace in workspaces:
@@ -26,16 +27,16 @@ def examples_for(shape: str, task: str, sources: Sequence[Source]) -> tuple[list
             fixed += _turn(workspace["sources"], last, text, plan)
             last = workspace["sources"]
     more = {text: _turn(one["sources"], last, text, plan) for one in workspaces for text, plan in one.get("more", ())}
+    acting = [more[text] for text in more if f"\n{shape}" in more[text][1].text]  # no fixed example moves or deletes
     scores = (more and similarities(task, more, "planner")) or dict.fromkeys(more, 0.0)
     nearest = [more[text] for text in scores]
-    return fixed, (nearest if max(scores.values(), default=0) >= _NEAR else [[], *nearest])[:2]
+    return fixed, acting or (nearest if max(scores.values(), default=0) >= _NEAR else [[], *nearest])[:2]
 
 
 def ask_planner(topic: str, prompt: str, **constraints: Any) -> Reply:
     """Ask a question that follows the examples in the topic's own file."""
-    fixed = opening(Path(__file__).with_name(f"{topic}.toml"))
-    messages = (*fixed, Message("user", prompt))
-    return ask(ModelRequest(messages, role="planner", fixed_messages=len(fixed), **constraints)).reply
+    messages = (*opening(Path(__file__).with_name(f"{topic}.toml")), Message("user", prompt))
+    return ask(ModelRequest(messages, role="planner", fixed_messages=len(messages) - 1, **constraints)).reply
 
 
 @cache

@@ -9,11 +9,14 @@ from openprogram.embedded.planner.sources import Source, are_short, is_code, mai
 from openprogram.embedded.similarity import similarities
 
 _NOISE = 0.3  # a cosine below this says nothing
+_SURE = 0.7
 
 
-def shapes_for(task: str, sources: Sequence[Source], *, may_run: bool) -> list[tuple[str, float]]:
-    """The shapes of plan that may fit, each with its probability, the likeliest first."""
+def shapes_for(task: str, sources: Sequence[Source], may_run: bool, has_target: bool) -> list[tuple[str, float]]:
+    """The shapes of plan that may fit, each with its probability, the likeliest first. A target is a folder to fill."""
     shape_of = _shapes(task, sources, may_run)
+    if any(source.is_group and source.kind == "files" for source in main_sources(sources)):
+        shape_of |= {action: action for action in ("delete", *("move", "copy") * has_target)}
     listed = ", ".join(f"{source.location} ({source.form})" for source in main_sources(sources)) or "none"
     reply = ask_planner("kinds", f"Files: {listed}\nTask: {task}", choices=tuple(shape_of))
     weights = dict(reply.probabilities or {reply.text.strip(): 1.0})
@@ -28,6 +31,8 @@ def shapes_for(task: str, sources: Sequence[Source], *, may_run: bool) -> list[t
         shapes[shape_of[kind]] += weight / sum(weights.values())
     if shapes["choose"] > shapes["if"] / 2:  # a choice can have two options, but an "if" cannot have three
         shapes["choose"] += shapes.pop("if")
+    if shapes.get("delete", 1) < _SURE:
+        shapes["query"] = shapes.get("query", 0) + shapes.pop("delete")
     return sorted(shapes.items(), key=lambda item: -item[1])
 
 

@@ -58,8 +58,7 @@ def _covers(package: PackageInfo, arguments: dict[str, Any], task: str) -> bool:
 
 def _arguments(task: str, package: PackageInfo) -> dict[str, Any] | None:
     """The values that the task states for the package's parameters. None if it lacks one that is required."""
-    parameters = {parameter.name: parameter for parameter in package.parameters[1:]}
-    kinds = {name: (parameter.annotation or "str").removesuffix(" | None") for name, parameter in parameters.items()}
+    kinds = {each.name: (each.annotation or "str").removesuffix(" | None") for each in package.parameters[1:]}
     properties = {name: _SCHEMAS[kind] for name, kind in kinds.items() if kind in _SCHEMAS}
     values = {}
     if properties:
@@ -68,7 +67,7 @@ def _arguments(task: str, package: PackageInfo) -> dict[str, Any] | None:
         request = ModelRequest((Message("user", prompt),), role="planner", schema=schema, max_tokens=300)
         values = json.loads(ask(request).text())
     stated = {name: value for name, value in values.items() if _is_stated(value, task)}
-    return stated if all(name in stated or parameter.default for name, parameter in parameters.items()) else None
+    return stated if all(each.name in stated or each.default for each in package.parameters[1:]) else None
 
 
 def _is_stated(value: Any, task: str) -> bool:

@@ -18,7 +18,7 @@ from openprogram.embedded.planner.packages import call_of_package
 from openprogram.embedded.planner.previews import beginnings, nearest_words, preview
 from openprogram.embedded.planner.queries import write_queries
 from openprogram.embedded.planner.sources import NAMED, are_short, find_sources, main_sources
-from openprogram.embedded.planner.steps import Compute, Rejected, TextStep
+from openprogram.embedded.planner.steps import QUERIES, Compute, Rejected, TextStep
 from openprogram.embedded.planner.texts import write_text_step
 from openprogram.errors import ModelError, ToolError
 from openprogram.planner.look import look_at
@@ -53,8 +53,7 @@ class _Planner:
         task, run = request.whole_task, request.run_info
         files = look_at(run.workspace, task).files
         may_write = "write" in run.grants or bool(run.grants.values("write"))
-        folders = {path[: slash.end()] for path in files for slash in re.finditer("/", path)}
-        known = {*files, *folders}
+        known = {*files, *(path[: slash.end()] for path in files for slash in re.finditer("/", path))}
         self._request, self._task, self._new = request, task, mentions.new_paths(task, run.workspace, known)
         self.sources = find_sources(task, files, may_overwrite=may_write and not self._new, piped=bool(run.piped))
         self._outputs = [reading for readings in self._new for reading in readings]
@@ -66,8 +65,8 @@ class _Planner:
 
     def choose(self) -> Trial:
         grants = self._request.run_info.grants
-        shapes = shapes_for(self._task, self.sources, may_run="shell" in grants or bool(grants.values("mcp")))
-        shapes = [(shape, chance) for shape, chance in shapes[:2] if chance > _POSSIBLE]
+        may_run, has_target = "shell" in grants or bool(grants.values("mcp")), "/" in (p[-1] for p in self._outputs)
+        shapes = [each for each in shapes_for(self._task, self.sources, may_run, has_target)[:2] if each[1] > _POSSIBLE]
         for shape, chance in shapes + [("answer", 0.0)] * (shapes[0][0] in ("choose", "if")):
             if trial := self._plan_as(shape):
                 if chance < _LIKELY and (shape not in ("answer", "choose") or ("write" in grants and not self._new)):
@@ -80,8 +79,8 @@ class _Planner:
         if shape == "agent" or (shape == "answer" and not self._new and are_short(main)):
             return Trial(TextStep(shape, tuple(main)), main)
         self._form = steps.grammar(shape, task, self.sources, self._outputs, request.run_info.grants, self._must_save)
-        self._usual = [steps.real_tables(self.sources)] * (shape == "query")  # with any other it is too complex
-        if shape == "query":
+        self._usual = [steps.real_tables(self.sources)] * (shape in QUERIES)  # with any other it is too complex
+        if shape in QUERIES:
             shown = preview(self.sources, task, look=request.look)
         else:
             is_edit = shape in ("fix", "replace")  # into most other plans the model would copy the text
@@ -122,8 +121,8 @@ class _Planner:
             self._reply = (reply := ask(asked).reply).text
             if not re.fullmatch(self._form, reply.text):
                 raise Rejected(f"The reply is not a plan: {reply.text[:200]!r}")
-            trial = self._try(reply.text)
-            return replace(trial, reply=reply.text, confidence=(reply.probabilities or {}).get(reply.text, 1.0))
+            chance = (reply.probabilities or {}).get(reply.text, 1.0)
+            return replace(self._try(reply.text), reply=reply.text, confidence=chance)
         except (Rejected, ModelError, ToolError, SqlglotError) as error:
             self._rejections.append("The query has a syntax error." if isinstance(error, SqlglotError) else str(error))
             raise Rejected(self._rejections[-1], getattr(error, "constraint", "")) from None

@@ -27,12 +27,11 @@ def write_queries(step: Compute, trial: Trial) -> Draft:
     tables = {source.name: draft.variable(source.name) for source in trial.used}
 
     def call(query: str, tables: dict[str, str]) -> str:
-        values = {}
+        values: dict[str, str] = {}
 
         def declare(wish: str, value: object) -> str:
             name = draft.parameter(f"{wish}_value" if wish.casefold() in map(str.casefold, tables) else wish, value)
-            values[name] = name
-            return name
+            return values.setdefault(name, name)
 
         text = literal(sql.with_parameters(query, declare))
         return f"query({', '.join([text, *(f'{name}={value}' for name, value in (tables | values).items())])})"
@@ -44,8 +43,7 @@ def write_queries(step: Compute, trial: Trial) -> Draft:
         else:
             draft.add(f"{table} = {_rows(draft, source, names)}")
         if is_asked and trial.filter:
-            exact = call(f"SELECT * FROM {source.name} WHERE {trial.filter}", {source.name: table})
-            draft.add(f"{table} = {exact}")
+            draft.add(f"{table} = " + call(f"SELECT * FROM {source.name} WHERE {trial.filter}", {source.name: table}))
             items = f'[row["file"] for row in {table}]' if source.kind == "files" else table
         if is_asked:
             _examine(draft, source, step.columns, names)

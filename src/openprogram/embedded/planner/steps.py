@@ -10,6 +10,7 @@ from openprogram.core.grants import Grants
 from openprogram.embedded.planner import mentions, sql
 from openprogram.embedded.planner.sources import NAMED, Source, is_guide, main_sources
 
+QUERIES = ("query", "copy", "move", "delete")  # the shapes that start with one
 _TEXT = r"[^\n]+"
 _CLAUSE = r"\n(?:FROM|JOIN|WHERE|GROUP|HAVING|ORDER|LIMIT) "
 _QUERY = f"SELECT {_TEXT}(?:{_CLAUSE}{_TEXT}){{0,6}}"
@@ -82,17 +83,18 @@ def grammar(
     save = rf"(?:\nsave {one_of(outputs)}){optional}" if outputs else ""
     save_each = rf"(?:\nsave {one_of([*outputs, *['same'] * (not must_save)])}){optional}"
     save_each = save_each if "write" in grants or shape == "replace" else save
-    folders = [path for path in outputs if path.endswith("/")]
-    actions = ["delete"] * ("write" in grants and any(source.is_group for source in sources))
-    actions += [f"save {one_of(outputs)}"] * bool(outputs) + [f"(?:copy|move) {one_of(folders)}"] * bool(folders)
+    folders, files = ([path for path in outputs if path.endswith("/") == wanted] for wanted in (True, False))
+    actions = [f"save {one_of(files)}"] * bool(files) + [f"(?:copy|move) {one_of(folders)}"] * bool(folders)
     action = rf"\n(?:{'|'.join(actions)})"
     has_several = any(outputs[0].isascii() or path not in outputs[0] for path in outputs[1:])  # and not only readings
     more = rf"(?:\n{_QUERY}{action}){{0,3}}" * has_several
-    figures = one_of(re.findall(r"[0-9]+", task))
-    limit = rf"(?:\nlimit {figures} (?:words|sentences|lines|characters))?" if re.search("[0-9]", task) else ""
+    figures = re.findall(r"[0-9]+", task)
+    limit = rf"(?:\nlimit {one_of(figures)} (?:words|sentences|lines|characters))?" if figures else ""
     unused = "".join(mark for mark in '":' if mark not in task)  # after these the model would write the text itself
     plans = {
         "query": _QUERY + (f"(?:{action}{more}){optional}" if actions else ""),
+        **dict.fromkeys(("copy", "move"), rf"{_QUERY}\n{shape} {one_of(folders)}{more}"),
+        "delete": rf"{_QUERY}\ndelete",
         "answer": rf"answer:(?: [^\n ]+){{1,8}}{save}",
         "lookup": rf"ask {names}: {_TEXT}\nask {names}: {_TEXT}{save}",
         "choose": rf"choose {some}: [^\n|]+(?:\|[^\n|]+)+{save}",

@@ -14,7 +14,7 @@ _WHOLE_WORDS = r'r"(?:\b|(?!\w))(?:" + "|".join(map(re.escape, changes)) + r")(?
 
 def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Draft:
     draft = Draft(outputs=[step.output])
-    where = " and ".join(source.location for source in step.sources)
+    where = " and ".join("the piped input" if source.location == "-" else source.location for source in step.sources)
     named = [source for source in main_sources(sources) if source.mention == NAMED and not source.is_group]
     match step.kind:
         case "agent":

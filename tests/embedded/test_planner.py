@@ -462,16 +462,36 @@ def test_new_paths_are_found_in_the_task(workspace, task, new):
 
 
 @pytest.mark.parametrize(
-    ("task", "criterion", "is_called"),
+    ("task", "is_called"),
     [
-        ("Which pets report a crash?", "crash", True),
-        ("Which pets report a crash?", "damage", False),
-        ("Which pets report no recent crash?", "crash", False),
+        ("which pets report a crash", True),
+        ("Which pets report a broken leg?", True),
+        ("Which pets report no recent crash?", False),
     ],
 )
-def test_saved_package_takes_only_tasks_like_its_own(do, task, criterion, is_called):
+def test_saved_package_takes_only_tasks_like_its_own(do, task, is_called):
     parameters = tuple(Parameter(name, "str", "''") for name in ("task", "folder", "criterion"))
     package = PackageInfo("damaged", "Which <folder> report a <criterion>?", "damaged(...)", parameters)
-    plans = ["damaged", {"folder": "pets", "criterion": criterion}, *["SELECT file FROM pets"] * (not is_called)]
-    result = do(task, PETS, *plans, packages=(package,))
-    assert ('damaged("Which pets report a crash?", folder=folder, criterion=criterion)' in result) == is_called
+    result = do(task, PETS, "damaged" if is_called else "SELECT file FROM pets", packages=(package,))
+    assert (f'return damaged("{task}")' in result) == is_called
+
+
+@pytest.mark.parametrize("folder", ["pets", "barn"])
+def test_package_gets_only_arguments_that_the_task_states(do, folder):
+    parameters = (Parameter("task", "str", "''"), Parameter("folder", "str", None))
+    package = PackageInfo("census", "Count animals.", "census(...)", parameters)
+    plans = ["census", {"folder": folder}, *["SELECT file FROM pets"] * (folder == "barn")]
+    assert ("folder=folder" in do("List the animals in pets", PETS, *plans, packages=(package,))) == (folder == "pets")
+
+
+@pytest.mark.parametrize(
+    ("task", "counting", "right", "result"),
+    [
+        ("How many came from F?", "SELECT COUNT(*) FROM t WHERE state = 'F'", " WHERE state = 'F'", 4),
+        ("How many reports are there?", "SELECT COUNT(*) FROM t", "", 39),
+    ],
+)
+def test_rows_are_not_counted_where_a_column_has_the_count(do, task, counting, right, result):
+    files = {"t.csv": "state,# of Reports\nA,9\nB,8\nC,7\nD,6\nE,5\nF,4\n"}
+    assert do(task, files, counting, f'SELECT SUM("# of Reports") FROM t{right}') == result
+    assert "~/(?s:.*)(?:COUNT" in do.asked[1].grammar

@@ -16,6 +16,7 @@ from openprogram.tools.tables.table import Table
 
 _STAND_INS = {"check": True, "number": 1, "date": "2000-01-01", "string": "text"}
 _SURE = 0.45
+_NO_COUNT = "~/(?s:.*)(?:COUNT|count[ (])(?s:.*)/"  # "how many" may ask for a column's numbers
 
 
 @dataclass
@@ -141,6 +142,8 @@ def _note_values(trial: Trial, query: str, task: str) -> None:
             continue
         if test.key in ("eq", "neq", "in") and not re.fullmatch(r"[\d.]+", text) and text not in map(str, values):
             trial.doubts[f"No row has {sql.literal(text)} as its {name}."] = ""
+        elif test.key == "eq" and re.match(r"SELECT COUNT\(\*\)", query) and len(set(values)) == len(values) > 5:
+            trial.doubts[f"Only one row can have that {name}, so it counts to 1."] = _NO_COUNT
         is_only_date = test.key != "between" and len(re.findall(r"'\d{4}-", query)) == 1 and sql.is_date(text)
         if is_only_date and int(text[8:10]) not in map(int, re.findall(r"[0-9]{1,9}", task)):  # "in May" as 1 May
             trial.guesses[text] = "~" + _with(rf"(?i:{one_of([name])})\x22? ?[<=>]")
@@ -156,10 +159,10 @@ def _note_ignored(trial: Trial, step: Compute, query: str, task: str) -> None:
     plan, names = " ".join([query, *(f"{each.name} {each.question}" for each in step.columns)]), sql.names_in(query)
     for source in trial.used:
         task = mentions.masked(task.replace(source.location, " "))
-    numbers = {int(digits) for digits in re.findall(r"[0-9]{1,15}", plan)}
+    figures = {int(digits) for digits in re.findall(r"[0-9]{1,15}", plan)}
     shown = " ".join(f"{source.location} {source.table.title}" for source in trial.used)
     for figure in re.findall(r"(?<![A-Za-z0-9.,])[0-9]{1,3}(?:[.,][0-9]{3})+|(?<![A-Za-z0-9.,])[0-9]{1,15}", task):
-        if not {int(re.sub("[.,]", "", figure)), int(re.split("[.,]", figure)[0])} & numbers and figure not in shown:
+        if not {int(re.sub("[.,]", "", figure)), int(re.split("[.,]", figure)[0])} & figures and figure not in shown:
             trial.doubts[f"The task has the figure {figure}, but the plan does not."] = ""
     for code in mentions.codes(task) if trial.asked and trial.asked.kind == "files" else ():
         if code in trial.used[0].text and code not in query and "check" in [column.kind for column in step.columns]:
@@ -167,11 +170,14 @@ def _note_ignored(trial: Trial, step: Compute, query: str, task: str) -> None:
     for name, values in (item for each in trial.used if each.kind == "table" for item in each.table.columns.items()):
         if name.casefold() in names or any(isinstance(value, list | dict) for value in values):
             continue
+        numbers = [value for value in values if isinstance(value, int | float)]
+        is_key = len(set(values)) == len(values) and numbers == sorted(numbers)
+        is_named = all(mentions.is_in(word, task) for word in re.findall(r"[^\W_]{3,}", name) or [name])
         if not is_prose(values) and (named := values_named(values, task)) and named[0] not in plan:
             trial.doubts[f"The task names {named[0]}, a value of {sql.name(name)}, but the query does not use it."] = ""
-        elif not step.columns and len(set(values)) < len(values) and mentions.is_in(name, task) and "*" not in names:
-            no_count = f"~{_with('(?:COUNT|count[ (])')}" * isinstance(values[0], int | float)  # it may be a sum
-            trial.doubts[f"The task names the column {sql.name(name)}, but the query does not use it."] = no_count
+        elif is_named and not (step.columns or is_key or "*" in names):
+            unused = f"The task names the column {sql.name(name)}, but the query does not use it."
+            trial.doubts[unused] = _NO_COUNT * bool(numbers)
 
 
 def _with(pattern: str) -> str:

@@ -25,7 +25,6 @@ class Draft:
     summary: str = ""
     permissions: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
-    imports: list[str] = field(default_factory=list)
     definitions: list[str] = field(default_factory=list)
     _parameters: dict[str, object] = field(default_factory=dict)
     _body: list[str] = field(default_factory=list)
@@ -87,7 +86,7 @@ class Draft:
             head = "\n".join(["def workflow(", *(f"    {parameter}," for parameter in parameters), "):"])
         entry = "\n".join([head, *(line and f"    {line}" for line in self._body)])
         code = "\n\n\n".join(dict.fromkeys([*self.definitions, entry]))
-        imports = [line for use, line in data("drafts")["imports"].items() if re.search(use, code)] + self.imports
+        imports = [line for use, line in data("drafts")["imports"].items() if re.search(use, code)]
         return "\n\n\n".join(filter(None, ["\n".join(imports), code])) + "\n"
 
 

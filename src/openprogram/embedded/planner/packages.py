@@ -19,13 +19,12 @@ _SCHEMAS["list[str]"] = {"type": "array", "items": _SCHEMAS["str"], "maxItems": 
 
 
 def call_of_package(request: PlanRequest) -> Plan | None:
-    """The model takes whatever it is offered, so a package must share a word with the task to be offered."""
     task = request.whole_task
-    related = [package for package in request.packages if _terms(task) & _terms(_fixed_words(package))]
+    related = [package for package in request.packages if _may_fit(package, task)]
     package = _choose(task, {package.name: package for package in related[:_OFFERED]}) if related else None
-    if package is None or (arguments := _arguments(task, package)) is None or not _covers(package, arguments, task):
+    if package is None or (arguments := {} if _is_saved(package) else _arguments(task, package)) is None:
         return None
-    draft = Draft(imports=[f"from workflows.{package.name} import {package.name}"])
+    draft = Draft(definitions=[f"from workflows.{package.name} import {package.name}"])
     draft.variable(package.name)
     given = "".join(f", {name}={draft.parameter(name, value)}" for name, value in arguments.items())
     draft.add(f"return {package.name}({literal(task)}{given})")
@@ -45,15 +44,17 @@ def _terms(text: str) -> set[str]:
     return {word[:5] for word in words} | set(re.findall(r"(?=([\u3400-\u9fff]{2}))", text))
 
 
-def _fixed_words(package: PackageInfo) -> str:
-    return f"{package.name} {_BLANK.sub(' ', package.description)}"
+def _is_saved(package: PackageInfo) -> bool:
+    """Such a package is described by its first task, with blanks, and finds its own values in a new task."""
+    return any(each.name in _BLANK.findall(package.description) and each.default for each in package.parameters)
 
 
-def _covers(package: PackageInfo, arguments: dict[str, Any], task: str) -> bool:
-    """A saved package is described by its first task, with blanks. It does only tasks that say no more."""
-    blanks = set(_BLANK.findall(package.description)) & {parameter.name for parameter in package.parameters}
-    said = _terms(f"{_fixed_words(package)} {' '.join(map(str, arguments.values()))}")
-    return not blanks or (blanks <= arguments.keys() and _terms(task) <= said)
+def _may_fit(package: PackageInfo, task: str) -> bool:
+    """The model takes whatever it is offered. So a package must share a word with the task, and a saved one all."""
+    if _is_saved(package):
+        wording = _BLANK.sub(r"\\S{1,80}(?: \\S+){0,2}", re.escape(package.description.strip(".?! ")))
+        return bool(re.fullmatch(wording, task.strip(".?! "), re.IGNORECASE))
+    return bool(_terms(task) & _terms(f"{package.name} {package.description}"))
 
 
 def _arguments(task: str, package: PackageInfo) -> dict[str, Any] | None:

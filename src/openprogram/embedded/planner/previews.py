@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -86,9 +85,8 @@ def _column(name: str, values: Sequence[Any], task: str, is_table: bool) -> str:
 
 def _is_field(words: Sequence[Any]) -> bool:
     """Whether the words at one position of a log's lines are numbers, or recur enough to be grouped by."""
-    counts = Counter(words)
-    is_numeric = all(isinstance(word, int | float) for word in counts)
-    return None not in counts and len(counts) > 1 and (is_numeric or 3 * len(counts) <= len(words))
+    is_numeric, distinct = all(isinstance(word, int | float) for word in words), len(set(words))
+    return None not in words and distinct > 1 and (is_numeric or 3 * distinct <= len(words))
 
 
 def _values(values: Sequence[Any], task: str) -> str:

@@ -30,8 +30,7 @@ _MARKUP = (".eml", ".html", ".htm", ".rtf")
 _NO_TEXT = ("image/", "audio/", "video/", "font/", "application/zip", "application/x-tar", "application/octet")
 _MOST_SOURCES = 4
 _MOST_COMPARED = 100
-_MOST_READ = 200
-_MOST_DOCUMENTS_READ = 12
+_MOST_READ, _MOST_DOCUMENTS_READ = 200, 12
 
 
 @dataclass(frozen=True)
@@ -176,9 +175,8 @@ def _in_workspace(task: str, files: list[str]) -> Iterator[Source]:
         is_in_named_folder = any(path.startswith(f"{folder}/") for folder in hinted)
         if hinted.get(path) == NAMED or ((path in hinted or is_alone) and not is_in_named_folder):
             yield Source(path, (path,), hinted.get(path, UNNAMED))
-    tops = [folder for folder in folders if "/" not in folder]
     for folder, paths in folders.items():
-        is_likely = folder in hinted or (folder in tops and len(paths) > 1)
+        is_likely = folder in hinted or ("/" not in folder and len(paths) > 1)
         if is_likely and not any(hinted.get(path) == NAMED for path in paths):
             yield Source(folder, tuple(paths), hinted.get(folder, UNNAMED))
     named = [path for path in files if hinted.get(path) == NAMED]
@@ -223,14 +221,12 @@ def _read(place: Source, task: str) -> list[Source]:
         return [by_line]
     by_file = replace(place, table=Table({"file": list(texts), "text": list(texts.values())}))
     has_lines = len(lines) >= 2 * len(texts) and not place.has_markup and most == _MOST_READ
-    is_log = _is_log([line for _, line in lines])
-    has_lines &= is_log or any(code in by_file.text for code in mentions.codes(task))  # else any count is of lines
+    has_lines &= _is_log([line for _, line in lines]) or any(code in by_file.text for code in mentions.codes(task))
     return [by_file, replace(by_line, name=f"{place.name}_lines")] if has_lines else [by_file]
 
 
 def _text_of(path: str, place: Source) -> str:
-    workspace = current_workspace()
-    name = workspace.resolve(path)
+    name = (workspace := current_workspace()).resolve(path)
     return "\n".join(pages_of(name, workspace.read_bytes(name))) if place.has_markup else workspace.read(name)
 
 

@@ -80,7 +80,7 @@ def forgetting_start(self, call):
 
 ADD = records.Records.add
 BREAKS = {
-    "1 any prompt matches": {"openprogram.host.model_calls.digest": lambda _: "same"},
+    "1 any prompt matches": {"openprogram.host.model_calls.digest_with": lambda *_, **__: "same"},
     "1 source is ignored": {
         "openprogram.agentic_programming._source.Source.fingerprint": "same",
         "openprogram.agentic_programming._identity.closure.definition": lambda _: "same",

@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
@@ -49,7 +49,7 @@ class Scope:
     forked_at: Caller | None = None
     stray: bool = False
     task: TaskBranch | None = None
-    children: Children = field(init=False, default_factory=Children)
+    children: Children = field(default_factory=Children)
 
     def place(self) -> Place:
         """Where the next call goes. Asking for it brings the graph up to date with this branch's tasks."""
@@ -61,9 +61,12 @@ class Scope:
         return Place(self.parent, self.index, file, line)
 
     def inside(self, call_id: int) -> "Scope":
-        inner = Scope(self.host, self.run_info, call_id, None, self.functions, self.forked_at, self.stray)
-        inner.children = self.children
-        return inner
+        return Scope(
+            self.host, self.run_info, call_id, None, self.functions, self.forked_at, self.stray, None, self.children
+        )
+
+    def branch(self, index: int, task: TaskBranch | None = None) -> "Scope":
+        return Scope(self.host, self.run_info, self.parent, index, self.functions, self.forked_at, self.stray, task)
 
 
 class _Shared(NamedTuple):
@@ -114,7 +117,7 @@ def opened(
     global _in_worker
     _in_worker |= worker
     scope = Scope(host, host.run_info())
-    offer = _Shared(replace(scope, index=STRAY, stray=True), outsiders)
+    offer = _Shared(Scope(host, scope.run_info, index=STRAY, stray=True), outsiders)
     outer = active.get()
     hidden = [other for other in _shared if outer and other.scope.host is outer.host] if shared else []
     for other in hidden:

@@ -11,7 +11,6 @@ import sys
 import threading
 import zlib
 from collections import Counter, deque
-from dataclasses import replace
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -82,7 +81,7 @@ class TaskBranch:
         number = self._siblings.started[under, task_name]
         self._siblings.started[under, task_name] += 1
         index = (zlib.crc32(task_name.encode()) % 100_000 + 1) * FIRST_TASK_INDEX + number
-        self.scope = replace(outer, index=index, task=self)
+        self.scope = outer.branch(index, self)
 
     def mark_busy(self, task: "asyncio.Task[Any]") -> None:
         self._siblings.busy.add(task)

@@ -38,6 +38,11 @@ dumps_unicode = _encoder(json.encoder.encode_basestring)
 _canonical = _encoder(json.encoder.encode_basestring_ascii, sort_keys=True)
 
 
+def digest_with(value: Any, **changes: Any) -> str:
+    """The digest of a dataclass with these fields changed to values other than their defaults."""
+    return digest(_set_fields(value) | changes)
+
+
 def digest(value: Any) -> str:
     """The key of a request."""
     return hashlib.sha256(_canonical(value).encode()).hexdigest()[:32]
@@ -45,12 +50,13 @@ def digest(value: Any) -> str:
 
 def load(kind: type[T], data: Any) -> T:
     """Rebuild a value of `kind` from parsed JSON. Raises TypeError if it does not fit."""
-    loaded: T = _loader(kind)(data)  # type: ignore[arg-type]
+    loaded: T = loader(kind)(data)  # type: ignore[arg-type]
     return loaded
 
 
 @cache
-def _loader(kind: Any) -> Callable[[Any], Any]:
+def loader(kind: Any) -> Callable[[Any], Any]:
+    """What `load` does for one kind."""
     origin, arguments = get_origin(kind), get_args(kind)
 
     def checked(data: Any, fits: bool) -> Any:
@@ -63,13 +69,13 @@ def _loader(kind: Any) -> Callable[[Any], Any]:
     if origin is Literal:
         return lambda data: checked(data, data in arguments)
     if origin in (Union, types.UnionType):  # only ever `X | None`
-        inner = _loader(arguments[0])
+        inner = loader(arguments[0])
         return lambda data: None if data is None else inner(data)
     if origin is tuple:
-        inner = _loader(arguments[0])
+        inner = loader(arguments[0])
         return lambda data: tuple(map(inner, checked(data, type(data) is list)))
     if origin is dict:
-        inner = _loader(arguments[1])
+        inner = loader(arguments[1])
         return lambda data: {key: inner(item) for key, item in checked(data, type(data) is dict).items()}
     if isinstance(kind, type) and is_dataclass(kind):
         return _dataclass_loader(kind, checked)
@@ -78,16 +84,17 @@ def _loader(kind: Any) -> Callable[[Any], Any]:
 
 def _dataclass_loader(kind: type, checked: Callable[[Any, bool], Any]) -> Callable[[Any], Any]:
     hints = get_type_hints(kind)
-    loaders = {name: _loader(hint) for name, hint in hints.items()}
+    loaders = {name: loader(hint) for name, hint in hints.items()}
     plain = {name: get_args(hint)[0] if isinstance(hint, types.UnionType) else hint for name, hint in hints.items()}
 
     def load_fields(data: Any) -> Any:
-        if type(data) is not dict or not data.keys() <= loaders.keys():
+        if type(data) is not dict:
             checked(data, False)
-        values = data.copy()
+        values = data
         for name, item in data.items():
-            if type(item) is not plain[name] and plain[name] is not Any:  # most fields need no more than this look
-                values[name] = loaders[name](item)
+            if type(item) is not (wanted := plain.get(name)) and wanted is not Any:  # most need no more than this look
+                values = data.copy() if values is data else values
+                values[name] = loaders[name](item) if wanted else checked(data, False)
         return kind(**values)
 
     return load_fields

@@ -10,7 +10,7 @@ from typing import Any
 from openprogram.core.grants import Grants
 from openprogram.core.protocol import Call, ModelInfo, ModelRequest, Place, Role, RunInfo, Ticket, ToolSpec
 from openprogram.core.values import encode, to_plain
-from openprogram.core.wire import digest
+from openprogram.core.wire import digest, digest_with
 from openprogram.host.export import Export, ExportedCall
 from openprogram.host.host_run import HostRun
 from openprogram.host.model_calls import new_messages
@@ -39,7 +39,7 @@ class Playback:
         return [call for call in self.export.calls if id(call) in waiting]
 
     def request_keys(self, request: ModelRequest, messages: Any) -> list[str]:
-        keys = [digest(replace(request, model=model)) for model in self._models]
+        keys = [digest_with(request, model=model) for model in self._models]
         return [*keys, digest(["model", messages])]
 
     def take(self, keys: list[str], branch: str) -> ExportedCall | None:

@@ -6,7 +6,6 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import replace
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
@@ -16,7 +15,7 @@ from openprogram.agentic_programming.reply_stream import ReplyStream
 from openprogram.agentic_programming.text_feed import listening
 from openprogram.core.failures import capture
 from openprogram.core.protocol import Call, ModelRequest, Outcome, Place, Reply, Role, Ticket
-from openprogram.core.wire import digest, dumps
+from openprogram.core.wire import digest_with, dumps
 from openprogram.errors import ModelError, ProviderUnavailable, Refused, Stop
 from openprogram.host.host_run import HostRun
 from openprogram.host.limits import Latch, spent_budget, start_thread
@@ -53,7 +52,7 @@ class ModelCalls:
     def _call(self, place: Place, request: ModelRequest) -> tuple[Call, Provider]:
         provider = self.provider(request.model, request.role)
         info = provider.info
-        key = digest(replace(request, model=info.name + info.variant))
+        key = digest_with(request, model=info.name + info.variant)
         call = Call("model", info.name, place, new_messages(request), key=key)
         if rejected := self._answered.pop(place.parent, None):  # an `llm` or `agent` asks again only if it must
             self._run.emit("reset", call=rejected)
@@ -174,7 +173,9 @@ def _usable(reply: Reply, model: str) -> Reply:
 def new_messages(request: ModelRequest) -> list[dict[str, Any]]:
     """The messages since the model last spoke. Earlier turns have the rest, so a history is stored once."""
     messages = request.messages
-    start = next((index + 1 for index in reversed(range(len(messages))) if messages[index].role == "assistant"), 0)
+    start = len(messages)
+    while start and messages[start - 1].role != "assistant":
+        start -= 1
     has_history = start and messages[0].role == "system" and messages[-1].role == "user"  # no earlier turn is stored
     shown = (messages[0], *messages[start:]) if has_history else messages[start:]
     return [{"role": message.role, "text": message.text} for message in shown]

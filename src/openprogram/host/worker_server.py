@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import operator
 import os
 import subprocess
 import threading
@@ -15,7 +16,7 @@ from openprogram.core.advice import advised
 from openprogram.core.failures import capture
 from openprogram.core.protocol import Call, Failure, ModelRequest, Outcome, Place, Role
 from openprogram.core.values import to_plain
-from openprogram.core.wire import load
+from openprogram.core.wire import load, loader
 from openprogram.errors import Refused, Stop, UnstorableValue
 from openprogram.host.session import Session
 from openprogram.worker.frames import Job, Pipe
@@ -34,6 +35,7 @@ _OPERATIONS: dict[str, tuple[Any, ...]] = {
     "warn_inside": (str, int | None),
     "will_write": (),
 }
+_LOADERS = {operation: tuple(map(loader, kinds)) for operation, kinds in _OPERATIONS.items()}
 _SLOW = ("ask", "perform", "remote_tools")
 _MAX_WAITING = 1024
 
@@ -85,12 +87,14 @@ class _Server:
                 number, operation, *arguments = frame
                 if operation in ("ended", "refused"):
                     return self._ending(operation, load(Outcome, arguments[0]))
-                checked = [load(kind, value) for kind, value in zip(_OPERATIONS[operation], arguments, strict=True)]
+                if type(number) is not int or len(arguments) != len(loaders := _LOADERS[operation]):
+                    raise ValueError(f"a {operation} frame has the wrong shape")
+                checked = list(map(operator.call, loaders, arguments))
                 self._vet(checked[0] if checked else None)
                 if operation == "warn_inside":
                     checked[1] = self._ids.get(checked[1], checked[1])
                 method = getattr(self._session, operation)
-                if load(int, number) < 0:
+                if number < 0:
                     self._hear(number, operation, checked)
                 elif operation not in _SLOW and not (operation == "begin" and checked[0].effect == "once"):
                     self._answer(number, method, checked, flush=False)
@@ -131,11 +135,13 @@ class _Server:
         """A frame that gets no reply. If the run has stopped, the worker learns that from its next request."""
         if operation not in ("begin", "end") or (operation == "begin" and arguments[0].key):
             raise ValueError(f"it must wait for the reply to such a {operation}")
-        with contextlib.suppress(Stop):
+        try:
             if operation == "begin":
                 self._ids[number] = self._session.begin(arguments[0]).id
             elif call_id := self._ids.pop(arguments[0], None):
                 self._session.end(call_id, arguments[1])
+        except Stop:
+            pass
 
     def _ending(self, how: str, outcome: Outcome) -> Outcome:
         if failure := outcome.failure:

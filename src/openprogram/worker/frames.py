@@ -29,12 +29,13 @@ class Job:
 
 
 class Pipe:
-    """Any thread may send; one receives."""
+    """Any thread may send; one receives. A thread that is writing also writes the frames that others add meanwhile."""
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming = incoming
         self._outgoing = outgoing
         self._sending = threading.Lock()
+        self._unsent: deque[bytes] = deque()
         self._lines: deque[bytearray] = deque()
         self._partial = bytearray()
 
@@ -42,14 +43,19 @@ class Pipe:
         data = f"{dumps_unicode(frame)}\n".encode(errors="surrogatepass")
         if len(data) > MAX_FRAME:
             raise UnstorableValue(f"A value of {len(data) >> 20} MiB is over the limit of {MAX_FRAME >> 20} MiB")
-        with self._sending:
-            self._outgoing.write(data)
-            if flush:
-                self._outgoing.flush()
+        self._unsent.append(data)
+        if flush:
+            self.flush()
 
-    def flush(self) -> None:
-        with self._sending:
-            self._outgoing.flush()
+    def flush(self, *, wait: bool = False) -> None:
+        """Only with `wait` is everything sure to have been written when this returns."""
+        while (wait or self._unsent) and self._sending.acquire(wait):
+            try:
+                self._outgoing.write(b"".join([self._unsent.popleft() for _ in range(len(self._unsent))]))
+                self._outgoing.flush()
+            finally:
+                self._sending.release()
+            wait = False
 
     @property
     def has_more(self) -> bool:

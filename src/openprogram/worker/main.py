@@ -33,6 +33,7 @@ def main() -> None:
         pipe.send([0, ending, outcome])
     except UnstorableValue as error:
         pipe.send([0, "ended", Outcome(failure=describe(error))])
+    pipe.flush(wait=True)
     os._exit(0)  # the workflow's own threads must not keep the run alive
 
 

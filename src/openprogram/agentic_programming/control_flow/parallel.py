@@ -4,7 +4,6 @@ import contextvars
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any, Literal, TypeVar, overload
 
 from openprogram.agentic_programming._arguments import require_action, require_count
@@ -111,5 +110,5 @@ def _run_all(
 
 
 def _run_branch(scope: Scope, index: int, action: Callable[[int], T]) -> T:
-    with entered(replace(scope, index=index)):
+    with entered(scope.branch(index, scope.task)):
         return resolve(action(index))

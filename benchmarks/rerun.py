@@ -7,7 +7,6 @@ import argparse
 import contextlib
 import json
 import os
-import resource
 import sqlite3
 import statistics
 import subprocess
@@ -72,14 +71,13 @@ class Bench:
         return 2 * share
 
     def measure(self, *arguments):
-        """Wall seconds, CPU seconds and model requests of a whole process."""
+        """Wall seconds and model requests of a whole process."""
         self.mock.requests.clear()
-        wall, cpu = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        wall = time.perf_counter()
         with tempfile.TemporaryFile() as log:
             command = [sys.executable, *arguments]
             subprocess.run(command, cwd=self.folder, env=self.env, check=True, stdout=log, stderr=log)
-        cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu
-        return {"wall": time.perf_counter() - wall, "cpu": cpu, "requests": len(self.mock.requests)}
+        return {"wall": time.perf_counter() - wall, "requests": len(self.mock.requests)}
 
     def ours(self, *arguments):
         return self.measure("-m", "openprogram", *arguments)
@@ -100,7 +98,7 @@ def beside_cocoindex(bench, rounds):
     pairs = [(bench.ours("rerun", "r"), bench.measure("peer.py")) for _ in range(rounds)]
     ours, peer = (median(side) for side in zip(*pairs, strict=True))
     print(f"nothing changed: ours {json.dumps(ours)}, CocoIndex {json.dumps(peer)}")
-    print(f"ours / CocoIndex: wall {ours['wall'] / peer['wall']:.2f}, CPU {ours['cpu'] / peer['cpu']:.2f}")
+    print(f"ours / CocoIndex: {ours['wall'] / peer['wall']:.2f}")
     new = bench.change()
     paid = bench.ours("rerun", "r")["requests"], bench.measure("peer.py")["requests"]
     print(f"1% changed, added or renamed: {new} new prompts; we paid for {paid[0]}, and CocoIndex for {paid[1]}")
@@ -114,7 +112,7 @@ def long_history(bench, reruns):
         bench.write(f"{day % bench.count:06}")
         days.append(bench.ours("rerun", "r") | {"growth": bench.journal_bytes() - size})
     early, late = median(days[1:6]), median(days[-5:])
-    ratios = ", ".join(f"{key} {late[key] / early[key]:.2f}" for key in ("wall", "cpu", "growth"))
+    ratios = ", ".join(f"{key} {late[key] / early[key]:.2f}" for key in ("wall", "growth"))
     print(f"rerun {reruns} / rerun 2, over {bench.count} files: {ratios}")
 
 

@@ -44,6 +44,16 @@ def test_only_new_prompts_are_paid_for_wherever_their_items_sit(run):
     assert (run(summarise, rerun=True)[2], len(run.prompts)) == ("two 1", 5)
 
 
+def test_records_that_are_read_ahead_keep_their_order_and_their_whole_text(run):
+    prompts = ["again", "long " * 5000, *map(str, range(400)), "again"]
+    first = run(lambda: [llm(prompt) for prompt in prompts])
+    assert (first[0], first[-1]) == ("again 1", "again 2")
+    assert run(lambda: [llm(prompt) for prompt in ["7", *prompts[:2], "again"]], rerun=True) == [
+        "7 1", *first[:2], "again 2",
+    ]  # fmt: skip
+    assert run.last.usage.model_requests == 0
+
+
 def test_tools_and_the_clock_are_live_but_once_calls_and_answers_are_kept(run, capsys):
     look, change = tool(effect="read")(lambda: print("look")), tool(lambda: print("change"))
     pay = tool(effect="once")(lambda: print("pay"))

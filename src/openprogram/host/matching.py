@@ -40,6 +40,7 @@ class Matcher:
         self.written: set[str] = set()
         self._run = run
         self._attempt = attempt
+        self._kept = history.KeptRecords(run.claim)
         self._seen: Counter[tuple[str, str]] = Counter()
         self._unused_pins = {key for key, row in records.corrections.items() if row.hash != key}
         self._changed_since_rerun: set[str] = set()
@@ -50,9 +51,9 @@ class Matcher:
         if stored.replay.reuse:
             stored.replay.reuse = Reuse()
 
-    def _older(self, key: str) -> Iterator[StoredCall]:
+    def _older(self, key: str) -> list[StoredCall]:
         try:
-            return history.kept_records(self._run.claim, key)
+            return self._kept.pop(key)
         except JournalError as error:
             self._run.latch.halt(JournalUnavailable(str(error)))
 

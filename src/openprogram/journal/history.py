@@ -4,8 +4,10 @@ An attempt loads only the calls since the latest rerun, and the few older ones t
 others by key, so a long history does not slow it down.
 """
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import Any
 
 from openprogram.core.wire import dumps
 from openprogram.journal.claim import Claim
@@ -15,6 +17,12 @@ from openprogram.journal.store import OF_RUN, Journal
 
 _HEADS = ", ".join(CALL_COLUMNS[:-2])
 _BY_KEY = f"SELECT {_HEADS}, NULL, outcome FROM calls WHERE run = ? AND kept = {BY_KEY} AND key = ?"
+_PAGE = 1024  # positions
+# `kept + 0` makes the inner query go by position, and not through every kept record.
+_NEAR = f"""SELECT {_HEADS}, NULL, CASE WHEN LENGTH(outcome) < 8192 THEN outcome END FROM calls
+    WHERE run = ? AND kept = {BY_KEY}
+    AND key IN (SELECT key FROM calls WHERE run = ? AND id >= ? AND id < ? AND kept + 0 = {BY_KEY})"""
+_KEY, _KEY_AND_ID = itemgetter(CALL_COLUMNS.index("key")), itemgetter(CALL_COLUMNS.index("key"), 0)
 _USABLE = "run = ? AND id > ? AND key IS NOT NULL AND source IS NULL AND discarded = 0"
 # Corrections, questions, and calls that happened or may have happened and must not happen again.
 _NEVER_DROPPED = """(attempt = 0 OR extra LIKE '%"corrected":true%'
@@ -36,9 +44,24 @@ def current_calls(journal: Journal, run: Run, *, everything: bool = False) -> It
     return chain((StoredCall(*row) for row in older), journal.calls(run.id, after=since))
 
 
-def kept_records(claim: Claim, key: str) -> Iterator[StoredCall]:
-    """The records with this key from before the latest rerun, oldest first, with their outcomes."""
-    return (StoredCall(*row) for row in sorted(claim.database.read(_BY_KEY, (claim.number, key))))
+class KeptRecords:
+    """The records from before the latest rerun, by key. Those made near one that is found are read with it."""
+
+    def __init__(self, claim: Claim) -> None:
+        self._claim = claim
+        self._ahead: dict[str, list[tuple[Any, ...]]] = {}
+        self._pages: set[int] = set()
+
+    def pop(self, key: str) -> list[StoredCall]:
+        """All with this key, oldest first. A long outcome may be left out."""
+        database, run = self._claim.database, self._claim.number
+        if (rows := self._ahead.pop(key, None)) is None:
+            rows = sorted(database.read(_BY_KEY, (run, key)))
+            if rows and (page := rows[0][0] // _PAGE) not in self._pages:
+                self._pages.add(page)
+                near = sorted(database.read(_NEAR, (run, run, page * _PAGE, (page + 1) * _PAGE)), key=_KEY_AND_ID)
+                self._ahead |= {other: list(found) for other, found in groupby(near, _KEY) if other != key}
+        return [StoredCall(*row) for row in rows]
 
 
 def clock(claim: Claim) -> int:

@@ -237,6 +237,12 @@ def test_doubt_that_a_second_plan_shares_becomes_a_warning(do, task, files, repl
     assert "--planner-model" in do.plan.warnings[0]
 
 
+def test_join_of_unrelated_files_is_planned_again_without_one(do):
+    plans = "SELECT x.file FROM pets JOIN x ON 1", "SELECT file FROM pets"
+    assert do("Name all", PETS | {"x.txt": "cat Al 1"}, *plans) == sorted(PETS)
+    assert "~/(?s:.*) JOIN " in do.asked[1].grammar
+
+
 def test_second_plan_without_the_doubt_wins_quietly(do):
     assert do("Sizes over 6", TOWNS, "SELECT size FROM towns", "SELECT size FROM towns WHERE size > 6") == [7, 12]
     assert do.plan.warnings == ()

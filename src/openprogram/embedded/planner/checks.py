@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from openprogram.embedded.planner import mentions, sql
 from openprogram.embedded.planner.columns import free_text, is_ordinary, source_to_read
@@ -53,7 +52,7 @@ class Trial:
         mine, theirs = sorted((self._outcome(), other._outcome()), key=len)
         return mine == theirs or (mine <= theirs and list(map(len, self.results)) == list(map(len, other.results)))
 
-    def _outcome(self) -> set[Any]:
+    def _outcome(self) -> set[object]:
         if isinstance(self.step, Compute) and self.asked:
             return {column.kind for column in self.step.columns}
         cells = (cell for result in self.results for column in result.columns.values() for cell in column)
@@ -122,6 +121,8 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
     unstated = [name for name in groups if name[:4].casefold() not in task.casefold()]
     if len(unstated) < len(groups) or (groups == ["file"] and has_files):
         trial.guesses |= {name: f"~{_with(f'[ .]{one_of([name])}[ ,]')}" for name in unstated}
+    if sum(source.kind == "files" for source in trial.used) > 1 and " JOIN " in text:
+        trial.doubts["It pairs files that have nothing in common."] = f"~{_with(' JOIN ')}"
     if has_files and re.fullmatch(r"SELECT COUNT\(\*\)(?: AS \w+)? FROM \w+", text):
         trial.doubts["It only counts the files."] = ""
     _note_ignored(trial, step, text, task)
@@ -176,8 +177,7 @@ def _note_ignored(trial: Trial, step: Compute, query: str, task: str) -> None:
         if not is_prose(values) and (named := values_named(values, task)) and named[0] not in plan:
             trial.doubts[f"The task names {named[0]}, a value of {sql.name(name)}, but the query does not use it."] = ""
         elif is_named and not (step.columns or is_key or "*" in names):
-            unused = f"The task names the column {sql.name(name)}, but the query does not use it."
-            trial.doubts[unused] = _NO_COUNT * bool(numbers)
+            trial.doubts[f"The task names the column {name}, which the query does not use."] = _NO_COUNT * bool(numbers)
 
 
 def _with(pattern: str) -> str:

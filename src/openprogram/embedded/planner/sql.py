@@ -5,7 +5,6 @@ import re
 import sqlite3
 from collections.abc import Callable, Collection
 from contextlib import closing, suppress
-from typing import Any
 
 import sqlglot
 from sqlglot import exp
@@ -28,11 +27,11 @@ def table_name(text: str, taken: Collection[str], words: int = 8) -> str:
     return text
 
 
-def literal(value: Any) -> str:
+def literal(value: object) -> str:
     return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value).upper()
 
 
-def is_date(value: Any) -> bool:
+def is_date(value: object) -> bool:
     return isinstance(value, str) and bool(re.fullmatch(r"\d{4}-\d\d-\d\d[\d :T.]*", value))
 
 
@@ -118,7 +117,7 @@ def filter_without(query: str, columns: Collection[str]) -> str:
     return written(exp.and_(*exact)) if exact else ""
 
 
-def with_parameters(query: str, declare: Callable[[str, Any], str]) -> str:
+def with_parameters(query: str, declare: Callable[[str, object], str]) -> str:
     """The query with a :name for each value that it compares or limits by. `declare(column, value)` gives the name."""
     tree = parse(query).expressions[0]
     for value in sorted(tree.find_all(exp.Literal, bfs=False), key=lambda each: isinstance(each.parent, exp.Limit)):

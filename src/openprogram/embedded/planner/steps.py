@@ -90,7 +90,7 @@ def grammar(
     more = rf"(?:\n{_QUERY}{action}){{0,3}}" * has_several
     figures = re.findall(r"[0-9]+", task)
     limit = rf"(?:\nlimit {one_of(figures)} (?:words|sentences|lines|characters))?" if figures else ""
-    unused = "".join(mark for mark in '":' if mark not in task)  # after these the model would write the text itself
+    unused = "".join(mark for mark in '":(' if mark not in task)  # after these the model would write the text itself
     plans = {
         "query": _QUERY + (f"(?:{action}{more}){optional}" if actions else ""),
         **dict.fromkeys(("copy", "move"), rf"{_QUERY}\n{shape} {one_of(folders)}{more}"),

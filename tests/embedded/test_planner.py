@@ -239,7 +239,7 @@ def test_doubt_that_a_second_plan_shares_becomes_a_warning(do, task, files, repl
 
 def test_join_of_unrelated_files_is_planned_again_without_one(do):
     plans = "SELECT x.file FROM pets JOIN x ON 1", "SELECT file FROM pets"
-    assert do("Name all", PETS | {"x.txt": "cat Al 1"}, *plans) == sorted(PETS)
+    assert do("Name all", PETS | {"x.txt": "cat Al 1"}, *plans) == [f"pets/{name}.txt" for name in "abc"]
     assert "~/(?s:.*) JOIN " in do.asked[1].grammar
 
 

@@ -113,6 +113,7 @@ def do(workspace, monkeypatch):
         ("Top loss", {"t.csv": "k,Net $ loss\na,1\nb,2\n"}, "SELECT MAX(Net $ loss) FROM t", 2),
         ("The largest", {"n.txt": "9\n10.5\n-2\n"}, "SELECT MAX(line) FROM n", 10.5),
         ("Who comes first?", {"guests.txt": "Noor\nIda\nPia\n"}, "SELECT MIN(guest) FROM guests", "Ida"),
+        ("Who comes last?", {"guests.txt": "Noor\nIda\nPia\n"}, "SELECT MAX(guests) FROM guests", "Pia"),
         ("How many in April?", DAYS, "SELECT COUNT(*) FROM t WHERE strftime('%m', day) = 4", 1),
         ("How many in April?", DAYS, "SELECT COUNT(*) FROM t WHERE day = '2025-04'", 1),
         ("Which pets are cats?", PETS, "SELECT file FROM pets WHERE cat", ["pets/a.txt", "pets/c.txt"]),

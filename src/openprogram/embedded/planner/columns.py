@@ -53,8 +53,9 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
     columns = {name.casefold(): read.table.columns[name] for name in free_text(read)}
     has_prose = read.kind == "files" or any(map(is_prose, columns.values()))
     prose = list(columns) if has_prose and len(read.table) <= _MOST_CHECKS else []
-    taken = [name for source in used for name in (source.name, *source.table.columns)]
-    new = {column.name.casefold() for column in _unknown(tree, taken)}
+    known = [name for source in used for name in source.table.columns]
+    taken = [*known, *(source.name for source in used)]
+    new = {column.name.casefold() for column in _unknown(tree, known)}
     tests = [(name, test, words) for name, test, words in sql.comparisons(tree) if isinstance(test, _TEXT_TESTS)]
     labels = {name: [*dict.fromkeys(words for other, _, words in tests if other == name)] for name in new}
     for name, test, pattern in tests:
@@ -76,10 +77,10 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
     if read.form == "table" and prose and shown == prose[:1] and not step.queries[0].action:
         tree.expressions[0].set("expressions", [exp.Star()])  # the other columns tell which rows they are
     is_line = read.form == "list" and not has_prose and "line" not in sql.names_in(tree)  # under another name
-    for column in _unknown(tree, taken):
+    for column in _unknown(tree, known):
         is_text = is_line and "string" in sql.types_by_use(tree, column.name) and _are_names(columns["line"])
         column.set("this", exp.to_identifier("line" if is_text else sql.table_name(column.name, taken)))
-    names = dict.fromkeys(column.name for column in _unknown(tree, taken))
+    names = dict.fromkeys(column.name for column in _unknown(tree, known))
     options = {name: found + ["other"] * (len(step.queries) == 1) for name, found in labels.items() if found[1:]}
     added = [Column("label", n, " | ".join(options[n])) if n in options else _described(n, tree, task) for n in names]
     if read.form == "table" and not has_prose and any(column.kind not in ("check", "label") for column in added):

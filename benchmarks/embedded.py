@@ -1,6 +1,6 @@
 """The README's task on the embedded model: a machine's first run and warm runs, beside another installation.
 
-python benchmarks/embedded.py [--baseline PATH/TO/bin/openprogram] [--warm 2]
+python benchmarks/embedded.py [--baseline PATH/TO/bin/openprogram] [--warm 3]
 
 The model must be downloaded and converted already. A first run is one with no saved prompts. Release 0.1.0 reads no
 PDF or Word file, so both installations get the messages as plain text.
@@ -9,6 +9,7 @@ PDF or Word file, so both installations get the messages as plain text.
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -50,14 +51,14 @@ def measure(command, folder, runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baseline")
-    parser.add_argument("--warm", type=int, default=2)
+    parser.add_argument("--warm", type=int, default=3)
     options = parser.parse_args()
     commands = [Path(sys.executable).with_name("openprogram"), *filter(None, [options.baseline])]
     with tempfile.TemporaryDirectory() as folder:
         times = [list(measure(command, Path(folder, str(n)), 1 + options.warm)) for n, command in enumerate(commands)]
-    for number, (ours, theirs) in enumerate(zip(*times, strict=True) if options.baseline else ()):
-        kind = "Warm" if number else "First"
-        print(f"{kind} run: {ours[0] / theirs[0]:.2f} of the baseline's time, {ours[1] / theirs[1]:.2f} of its CPU")
+    for kind, runs in (("First", slice(1)), ("Warm", slice(1, None))) if options.baseline else ():
+        ours, theirs = (statistics.median(wall for wall, _ in side[runs]) for side in times)
+        print(f"{kind} run: {ours:.0f} s, or {ours / theirs:.2f} of the baseline's {theirs:.0f} s")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,6 @@ from openprogram.host.host_run import HostRun
 from openprogram.host.limits import Latch
 from openprogram.host.model_pool import ModelPool
 from openprogram.host.pinning import pin
-from openprogram.host.planning import Author, write_plan
 from openprogram.host.planning_permissions import ask_for, missing_behind, missing_for, pause_for
 from openprogram.host.rewind import discardable
 from openprogram.host.session import Session
@@ -30,6 +29,7 @@ from openprogram.models import Provider
 from openprogram.worker.frames import Job
 
 if TYPE_CHECKING:
+    from openprogram.host.planning import Author
     from openprogram.packages import Bundle
 
 
@@ -49,7 +49,7 @@ def drive(
     asker: Asker | None = None,
     latch: Latch | None = None,
     stand_in: Provider | None = None,
-    author: Author | None = None,
+    author: "Author | None" = None,
 ) -> Run:
     """Releases the claim. Raises Refused, and stores no run, if a new one turns out to have unfit arguments."""
     with claim, contextlib.closing(ModelPool(claim.run.settings, stand_in)) as models:
@@ -75,7 +75,7 @@ def _repositories(run: HostRun) -> set[str]:
     return sandbox.git_folders(run.settings.workspace) if can_write else set()
 
 
-def _attempt(run: HostRun, author: Author | None) -> bool:
+def _attempt(run: HostRun, author: "Author | None") -> bool:
     """Make the next attempt. Says whether another is to follow."""
     stored, earlier = run.claim.run, run.journal.attempts(run.id)
     last = earlier[-1]
@@ -83,6 +83,8 @@ def _attempt(run: HostRun, author: Author | None) -> bool:
     run.emit("attempt", str(attempt.number))
     plan = None
     if attempt.code is None and stored.target.kind != "package":
+        from openprogram.host.planning import write_plan
+
         plan = write_plan(run, attempt, earlier, author)
         if plan is None:
             return False

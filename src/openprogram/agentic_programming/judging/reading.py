@@ -12,9 +12,10 @@ from openprogram.errors import JudgmentError
 
 _LEADING_MARKUP = re.compile(r"```\w*\n|</?\w+>|\\(?:boxed|text)\{|(?![-+.]\d)[\W_]")
 _EMPHASIS = re.compile(r"[*`]")
-_SAME_WORD = re.compile(r"[a-z0-9]|[-'’_/][a-z0-9]|[^\W\d_](?<![\u2e80-\U0003ffff])", re.IGNORECASE)
+# These two are compiled when first used: their range takes 10 ms, which every start would pay.
+_SAME_WORD = r"(?i:[a-z0-9]|[-'’_/][a-z0-9]|[^\W\d_](?<![\u2e80-\U0003ffff]))"
 # What makes a longer name of an option, as in C#, Node.js, A- and New York City.
-_SAME_NAME = re.compile(rf"(?i:{_SAME_WORD.pattern})|[#+&@%=^~$]|[.:][A-Za-z0-9]|,\d|-(?:-|$)| [A-Z0-9&+]")
+_SAME_NAME = rf"{_SAME_WORD}|[#+&@%=^~$]|[.:][A-Za-z0-9]|,\d|-(?:-|$)| [A-Z0-9&+]"
 # After a very short option, this is a sentence that only begins alike: "C sharp", "A good fit", "No issues".
 _SENTENCE = re.compile(r" (?!because\b|since\b)[a-z]")
 _VERDICT_KEYS = ("verdict", "answer", "choice", "option", "value")
@@ -95,7 +96,7 @@ def _from_json(text: str) -> str | None:
 def _at_start(text: str, choices: Sequence[str]) -> tuple[str, str] | None:
     longest_first = sorted(choices, key=len, reverse=True)
     patterns = [re.compile(r"\s+".join(map(re.escape, choice.split())), re.IGNORECASE) for choice in longest_first]
-    goes_on = _SAME_WORD if set(choices) == {"YES", "NO"} else _SAME_NAME
+    goes_on = re.compile(_SAME_WORD if set(choices) == {"YES", "NO"} else _SAME_NAME)
     position = 0
     while True:
         for choice, pattern in zip(longest_first, patterns, strict=True):

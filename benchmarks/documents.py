@@ -60,7 +60,7 @@ def reading(folder: Path, samples: list[bytes], count: int) -> None:
             print(f"{count} PDFs, {unit}: {ours} {mine:.2f} s, {bare} {theirs:.2f} s, ratio {mine / theirs:.2f}")
 
 
-def starting(folder: Path, baseline: Path, rounds: int = 21) -> None:
+def starting(folder: Path, baseline: Path, rounds: int = 41) -> None:
     (folder / "draft.py").write_text("def workflow():\n    return len(read_file('draft.py'))\n")
     times: dict[str, list[tuple[float, float, str]]] = {sys.executable: [], str(baseline / "bin/python"): []}
     for _ in range(rounds):

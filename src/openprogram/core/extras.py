@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from openprogram.errors import Refused
 
 _MODULES = {
-    "local": ("xllamacpp", "gguf", "huggingface_hub", "sqlglot", "tokenizers"),
+    "local": ("xllamacpp", "gguf", "huggingface_hub", "sqlglot", "threadpoolctl", "tokenizers"),
     "anthropic": ("anthropic",),
     "google": ("google", "google.genai"),
     "bedrock": ("boto3",),

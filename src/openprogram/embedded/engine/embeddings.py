@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 from tokenizers import Tokenizer
 
 from openprogram.embedded.engine.tensors import read_header
@@ -19,11 +20,12 @@ _MAX_CHARACTERS = 2000
 _BATCH = 16
 _REMEMBERED = 4096
 _lock = threading.Lock()
+_pools = ThreadpoolController()
 
 
 def compare(folder: Path, text: str, others: Sequence[str]) -> dict[str, float]:
     """The cosine between `text` and each of the others, by the model in `folder`."""
-    with _lock:
+    with _lock, _pools.limit(limits=1):  # more threads would spin while the language model has the cores
         scores = _load(folder).similarities(text, others)
     return {other: round(score, 4) for other, score in zip(others, scores, strict=True)}
 

@@ -1,5 +1,7 @@
 """The provider for `local` and `local:FILE.gguf`."""
 
+import threading
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,6 +49,8 @@ class LocalProvider:
             engine = Engine.shared(self._file or weights.obtain(weights.DEFAULT, control), CONTEXT_TOKENS)
         except Refused as error:
             raise ProviderUnavailable(str(error)) from None
+        if engine.session is None and request.role != "work":  # the server loads on one core, which leaves another
+            threading.Thread(target=_load_embedder, args=(control,), daemon=True).start()
         if request.tools or any(message.tool_calls for message in request.messages):
             return tool_use.complete(request, control, engine.complete)
         if request.schema is None or request.schema.get("type") in ("object", "array"):
@@ -72,3 +76,11 @@ class LocalProvider:
 
     def close(self) -> None:
         """The server stays warm for the next Runtime, and ends with this process."""
+
+
+def _load_embedder(control: Control) -> None:
+    from openprogram.embedded.engine.embeddings import compare
+
+    with suppress(Exception):  # the first request for it meets the same error, and reports it
+        if folder := weights.folder_of(weights.ENGLISH_EMBEDDER, control, may_download=False):
+            compare(folder, "", ())

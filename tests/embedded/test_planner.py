@@ -357,6 +357,12 @@ def test_files_get_only_the_action_that_the_model_first_named(do, task, kind, ac
         do(task, PETS, *[f"SELECT file FROM pets WHERE cat\n{action}"] * 4, kind=kind, allow=WRITE)
 
 
+def test_folder_that_is_only_filled_is_not_missed_as_a_source(do):
+    reply = "SELECT file FROM pets WHERE cat\nmove old/"
+    do("Move the cats from pets/ to old/", PETS | {"old/x.txt": "dog Al 1"}, reply, kind="move", allow=WRITE)
+    assert do.plan.warnings == ()
+
+
 def test_answer_may_quote_the_word_unknown(do):
     do("What failed?", {"make.txt": "unknown type"}, kind="question", work=lambda _: "An unknown type")
     assert not [event for event in do.events if event.type == "warning"]

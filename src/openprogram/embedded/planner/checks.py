@@ -65,7 +65,7 @@ def try_out(step: Compute | TextStep, task: str, sources: Sequence[Source]) -> T
     outputs = [query.output for query in step.queries] if isinstance(step, Compute) else [step.output]
     used = {path for source in trial.used for path in source.paths} | set(outputs)
     if isinstance(step, Compute) or step.kind not in ("replace", "fix"):  # these may name a guide or a test
-        unused = (source for source in sources if source.mention == NAMED and not used & set(source.paths))
+        unused = (each for each in sources if each.mention == NAMED and not used & {*each.paths, f"{each.location}/"})
         trial.doubts |= {f"The task names {source.location}, but the plan does not read it.": "" for source in unused}
     return trial
 

@@ -88,13 +88,12 @@ def _dataclass_loader(kind: type, checked: Callable[[Any, bool], Any]) -> Callab
     plain = {name: get_args(hint)[0] if isinstance(hint, types.UnionType) else hint for name, hint in hints.items()}
 
     def load_fields(data: Any) -> Any:
-        if type(data) is not dict:
+        if type(data) is not dict or not data.keys() <= loaders.keys():
             checked(data, False)
-        values = data
+        values = data.copy()
         for name, item in data.items():
-            if type(item) is not (wanted := plain.get(name)) and wanted is not Any:  # most need no more than this look
-                values = data.copy() if values is data else values
-                values[name] = loaders[name](item) if wanted else checked(data, False)
+            if type(item) is not plain[name] and plain[name] is not Any:  # most fields need no more than this look
+                values[name] = loaders[name](item)
         return kind(**values)
 
     return load_fields

@@ -5,9 +5,7 @@ others by key, so a long history does not slow it down.
 """
 
 from collections.abc import Iterable
-from itertools import chain, groupby
-from operator import itemgetter
-from typing import Any
+from itertools import chain
 
 from openprogram.core.wire import dumps
 from openprogram.journal.claim import Claim
@@ -22,7 +20,6 @@ _PAGE = 1024  # positions
 _NEAR = f"""SELECT {_HEADS}, NULL, CASE WHEN LENGTH(outcome) < 8192 THEN outcome END FROM calls
     WHERE run = ? AND kept = {BY_KEY}
     AND key IN (SELECT key FROM calls WHERE run = ? AND id >= ? AND id < ? AND kept + 0 = {BY_KEY})"""
-_KEY, _KEY_AND_ID = itemgetter(CALL_COLUMNS.index("key")), itemgetter(CALL_COLUMNS.index("key"), 0)
 _USABLE = "run = ? AND id > ? AND key IS NOT NULL AND source IS NULL AND discarded = 0"
 # Corrections, questions, and calls that happened or may have happened and must not happen again.
 _NEVER_DROPPED = """(attempt = 0 OR extra LIKE '%"corrected":true%'
@@ -49,19 +46,25 @@ class KeptRecords:
 
     def __init__(self, claim: Claim) -> None:
         self._claim = claim
-        self._ahead: dict[str, list[tuple[Any, ...]]] = {}
+        self._ahead: dict[str | None, list[StoredCall]] = {}
         self._pages: set[int] = set()
 
     def pop(self, key: str) -> list[StoredCall]:
         """All with this key, oldest first. A long outcome may be left out."""
-        database, run = self._claim.database, self._claim.number
-        if (rows := self._ahead.pop(key, None)) is None:
-            rows = sorted(database.read(_BY_KEY, (run, key)))
-            if rows and (page := rows[0][0] // _PAGE) not in self._pages:
-                self._pages.add(page)
-                near = sorted(database.read(_NEAR, (run, run, page * _PAGE, (page + 1) * _PAGE)), key=_KEY_AND_ID)
-                self._ahead |= {other: list(found) for other, found in groupby(near, _KEY) if other != key}
-        return [StoredCall(*row) for row in rows]
+        if key in self._ahead:
+            return self._ahead.pop(key)
+        found = self._read(_BY_KEY, key)
+        if found and (page := found[0].id // _PAGE) not in self._pages:
+            self._pages.add(page)
+            near: dict[str | None, list[StoredCall]] = {}
+            for call in self._read(_NEAR, self._claim.number, page * _PAGE, (page + 1) * _PAGE):
+                if call.key != key:
+                    near.setdefault(call.key, []).append(call)
+            self._ahead |= near
+        return found
+
+    def _read(self, sql: str, *values: object) -> list[StoredCall]:
+        return [StoredCall(*row) for row in sorted(self._claim.database.read(sql, (self._claim.number, *values)))]
 
 
 def clock(claim: Claim) -> int:

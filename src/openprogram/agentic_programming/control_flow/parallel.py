@@ -110,5 +110,5 @@ def _run_all(
 
 
 def _run_branch(scope: Scope, index: int, action: Callable[[int], T]) -> T:
-    with entered(scope.branch(index, scope.task)):
+    with entered(scope.branch(index)):
         return resolve(action(index))

@@ -1,7 +1,5 @@
 """The provider for `local` and `local:FILE.gguf`."""
 
-import threading
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +7,7 @@ from openprogram.core.extras import require_extra
 from openprogram.core.protocol import ModelInfo, ModelRequest, Reply
 from openprogram.embedded.engine import weights
 from openprogram.errors import ModelError, ProviderUnavailable, Refused
+from openprogram.host.limits import start_thread
 from openprogram.models.base import Control
 from openprogram.models.structured import reply_schema, unboxed
 
@@ -50,7 +49,7 @@ class LocalProvider:
         except Refused as error:
             raise ProviderUnavailable(str(error)) from None
         if engine.session is None and request.role != "work":  # the server loads on one core, which leaves another
-            threading.Thread(target=_load_embedder, args=(control,), daemon=True).start()
+            start_thread(lambda: _load_embedder(control))
         if request.tools or any(message.tool_calls for message in request.messages):
             return tool_use.complete(request, control, engine.complete)
         if request.schema is None or request.schema.get("type") in ("object", "array"):
@@ -79,8 +78,8 @@ class LocalProvider:
 
 
 def _load_embedder(control: Control) -> None:
+    """Nobody waits for this. After an error, the first request for the model meets it again, and reports it."""
     from openprogram.embedded.engine.embeddings import compare
 
-    with suppress(Exception):  # the first request for it meets the same error, and reports it
-        if folder := weights.folder_of(weights.ENGLISH_EMBEDDER, control, may_download=False):
-            compare(folder, "", ())
+    if folder := weights.folder_of(weights.ENGLISH_EMBEDDER, control, may_download=False):
+        compare(folder, "", ())

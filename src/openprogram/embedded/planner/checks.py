@@ -172,11 +172,11 @@ def _note_ignored(trial: Trial, step: Compute, query: str, task: str) -> None:
         if name.casefold() in names or any(isinstance(value, list | dict) for value in values):
             continue
         numbers = [value for value in values if isinstance(value, int | float)]
-        is_key = len(set(values)) == len(values) and numbers == sorted(numbers)
-        is_named = all(mentions.is_in(word, task) for word in re.findall(r"[^\W_]{3,}", name) or [name])
+        words = re.findall(r"[^\W_]{3,}", name) or [name]
+        is_missed = not (step.columns or "*" in names) and all(mentions.is_in(word, task) for word in words)
         if not is_prose(values) and (named := values_named(values, task)) and named[0] not in plan:
             trial.doubts[f"The task names {named[0]}, a value of {sql.name(name)}, but the query does not use it."] = ""
-        elif is_named and not (step.columns or is_key or "*" in names):
+        elif is_missed and (len(set(values)) < len(values) or numbers != sorted(numbers)):  # else it is a key
             trial.doubts[f"The task names the column {name}, which the query does not use."] = _NO_COUNT * bool(numbers)
 
 

@@ -27,10 +27,11 @@ def examples_for(shape: str, task: str, sources: Sequence[Source]) -> tuple[list
             fixed += _turn(workspace["sources"], last, text, plan)
             last = workspace["sources"]
     more = {text: _turn(one["sources"], last, text, plan) for one in workspaces for text, plan in one.get("more", ())}
-    acting = [more[text] for text in more if f"\n{shape}" in more[text][1].text]  # no fixed example moves or deletes
+    if acting := [turn for turn in more.values() if f"\n{shape}" in turn[1].text]:  # no fixed example moves or deletes
+        return fixed, acting
     scores = (more and similarities(task, more, "planner")) or dict.fromkeys(more, 0.0)
     nearest = [more[text] for text in scores]
-    return fixed, acting or (nearest if max(scores.values(), default=0) >= _NEAR else [[], *nearest])[:2]
+    return fixed, (nearest if max(scores.values(), default=0) >= _NEAR else [[], *nearest])[:2]
 
 
 def ask_planner(topic: str, prompt: str, **constraints: Any) -> Reply:

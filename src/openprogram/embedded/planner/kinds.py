@@ -14,9 +14,7 @@ _SURE = 0.7
 
 def shapes_for(task: str, sources: Sequence[Source], may_run: bool, has_target: bool) -> list[tuple[str, float]]:
     """The shapes of plan that may fit, each with its probability, the likeliest first. A target is a folder to fill."""
-    shape_of = _shapes(task, sources, may_run)
-    if any(source.is_group and source.kind == "files" for source in main_sources(sources)):
-        shape_of |= {action: action for action in ("delete", *("move", "copy") * has_target)}
+    shape_of = _shapes(task, sources, may_run, has_target)
     listed = ", ".join(f"{source.location} ({source.form})" for source in main_sources(sources)) or "none"
     reply = ask_planner("kinds", f"Files: {listed}\nTask: {task}", choices=tuple(shape_of))
     weights = dict(reply.probabilities or {reply.text.strip(): 1.0})
@@ -36,7 +34,7 @@ def shapes_for(task: str, sources: Sequence[Source], may_run: bool, has_target: 
     return sorted(shapes.items(), key=lambda item: -item[1])
 
 
-def _shapes(task: str, sources: Sequence[Source], may_run: bool) -> dict[str, str]:
+def _shapes(task: str, sources: Sequence[Source], may_run: bool, has_target: bool) -> dict[str, str]:
     """The shape that each possible kind of task takes on such sources. Tables are queried, and prose has no rows."""
     shapes = dict.fromkeys(("translate", "summarise", "write"), "write") | {"other": "agent" if may_run else ""}
     if main := main_sources(sources):
@@ -56,5 +54,6 @@ def _shapes(task: str, sources: Sequence[Source], may_run: bool) -> dict[str, st
             "if": "if" if len(main) == 1 or "folder" not in forms else "",
             "replace": "replace",
             "fix": "fix" if mentions.commands(task) and any(is_code(source.paths) for source in sources) else "",
+            **{action: action for action in ("delete", *("move", "copy") * has_target) if "folder" in forms},
         }
     return {kind: shape for kind, shape in shapes.items() if shape}

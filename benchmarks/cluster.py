@@ -21,7 +21,7 @@ from pathlib import Path
 import psycopg
 
 from openprogram.cluster import Cluster, trial
-from openprogram.host.prepare import prepare_target
+from openprogram.host.runs.prepare import prepare_target
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.provider import FOREVER, Answer, MockProvider

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
         tool,
         validate_and_retry,
     )
-    from openprogram.host.api import amend, get_run, list_runs, remove_run, rerun, resume, run
-    from openprogram.host.events import Event
-    from openprogram.host.in_process import Runtime
+    from openprogram.api import amend, get_run, list_runs, remove_run, rerun, resume, run
+    from openprogram.host.runs.in_process import Runtime
+    from openprogram.host.state.events import Event
     from openprogram.journal import Run, Usage
     from openprogram.testing import scripted
 
@@ -58,11 +58,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Event": "host.events",
+    "Event": "host.state.events",
     "Run": "journal",
-    "Runtime": "host.in_process",
+    "Runtime": "host.runs.in_process",
     "Usage": "journal",
-    **dict.fromkeys(("run", "resume", "rerun", "amend", "list_runs", "get_run", "remove_run"), "host.api"),
+    **dict.fromkeys(("run", "resume", "rerun", "amend", "list_runs", "get_run", "remove_run"), "api"),
     "scripted": "testing",
 }
 

@@ -10,8 +10,8 @@ import openprogram
 from openprogram.cluster import Cluster
 from openprogram.cluster.hosting import MAX_TAKES, Hosting
 from openprogram.errors import Refused
-from openprogram.host import manage
-from openprogram.host.prepare import prepare_target, prepare_task
+from openprogram.host.runs import manage
+from openprogram.host.runs.prepare import prepare_target, prepare_task
 from openprogram.journal import Attempt, open_journal
 from openprogram.journal.shared import SILENCE_SECONDS
 

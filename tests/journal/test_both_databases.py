@@ -9,7 +9,7 @@ from support.commands import wait_until
 from openprogram import Runtime, llm
 from openprogram.core.settings import Settings
 from openprogram.errors import JournalError, Refused
-from openprogram.host import manage
+from openprogram.host.runs import manage
 from openprogram.journal import Attempt, ErrorInfo, StoredCall, Target, Usage, open_journal, schema
 from openprogram.testing import ScriptedModel
 

@@ -3,7 +3,7 @@ import pytest
 
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
-from openprogram.host import manage
+from openprogram.host.runs import manage
 from openprogram.journal import Attempt, StoredCall, Target, open_journal
 from openprogram.journal.database import Fenced
 

@@ -13,7 +13,7 @@ import pytest
 from support.packages import make_package
 
 from openprogram.core.settings import home
-from openprogram.host.mcp_tools import McpTools
+from openprogram.host.tools.mcp.tools import McpTools
 from openprogram.journal import open_journal
 
 NODE = Path(__file__).with_name("node")

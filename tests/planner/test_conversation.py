@@ -9,7 +9,7 @@ from support.planning import fenced
 from openprogram import tools
 from openprogram.core.protocol import ModelInfo, ToolCall
 from openprogram.core.wire import dumps
-from openprogram.host.planning import _may_look
+from openprogram.host.runs.planning import _may_look
 from openprogram.planner.conversation import instructions
 from openprogram.planner.look import look_at
 

@@ -7,8 +7,8 @@ from support.planning import fenced
 from openprogram.core.advice import Advice
 from openprogram.core.protocol import Failure
 from openprogram.core.settings import Settings
-from openprogram.host.advice import next_step
-from openprogram.host.planning_permissions import missing_behind, missing_for
+from openprogram.host.runs.planning_permissions import missing_behind, missing_for
+from openprogram.host.state.advice import next_step
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from support.provider import KEY, Answer, Call, Error
 from openprogram.core.protocol import Image, Message, ToolSpec
 from openprogram.core.settings import Settings
 from openprogram.errors import ContextOverflow
-from openprogram.host.model_pool import ModelPool
+from openprogram.host.state.model_pool import ModelPool
 from openprogram.models import open_provider
 
 TOO_LONG = Error(400, "the input length exceeds the context length")

@@ -15,7 +15,7 @@ from openprogram.cli import build_app
 from openprogram.cli.output import EXIT_CODES
 from openprogram.core import grants
 from openprogram.core.settings import _MACHINE_KEYS, _NAMES, Settings
-from openprogram.host.events import EventType
+from openprogram.host.state.events import EventType
 from openprogram.journal import ErrorInfo, Run, Target
 from openprogram.journal.views import CallInfo
 from openprogram.testing import ScriptedModel

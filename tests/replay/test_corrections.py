@@ -8,8 +8,8 @@ from support.resuming import Resumable
 
 from openprogram import agent, ask_user, conditional, for_each, llm, parallel, route, tool
 from openprogram.errors import Refused, Stop
-from openprogram.host.preview import preview
-from openprogram.host.rewind import Rewind
+from openprogram.host.edits.rewind import Rewind
+from openprogram.host.runs.preview import preview
 from openprogram.journal import open_journal
 from openprogram.testing import ScriptedModel
 from openprogram.tools import read_file, write_file

@@ -10,7 +10,7 @@ from support.resuming import Resumable
 
 from openprogram import ask_user, for_each, llm, parallel, tool
 from openprogram.errors import Refused
-from openprogram.host import repeats
+from openprogram.host.attempt import repeats
 from openprogram.tools import http_request
 
 

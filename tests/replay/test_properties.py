@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.exploring import seeded
 from support.simulation import Violation, World
 
-from openprogram.host import records
+from openprogram.host.replay import records
 
 names = st.sampled_from("ab")
 kinds = st.sampled_from([*["llm", "look", "change", "pay"] * 3, *["read", "write"] * 2, "fail", "crash", "thread"])
@@ -80,21 +80,21 @@ def forgetting_start(self, call):
 
 ADD = records.Records.add
 BREAKS = {
-    "1 any prompt matches": {"openprogram.host.model_calls.digest_with": lambda *_, **__: "same"},
+    "1 any prompt matches": {"openprogram.host.attempt.model_calls.digest_with": lambda *_, **__: "same"},
     "1 source is ignored": {
         "openprogram.agentic_programming._source.Source.fingerprint": "same",
         "openprogram.agentic_programming._identity.closure.definition": lambda _: "same",
     },
-    "1 records answer twice": {"openprogram.host.replay.Replay.take": reuse},
-    "2 branches own nothing": {"openprogram.host.replay.last_change": lambda _: 10**9},
-    "2 edits free nothing": {"openprogram.host.replay.last_change": lambda _: 0},
-    "3 nothing is stale": {"openprogram.host.replay.Branch.horizon": lambda *_: 0},
-    "3 joins forget writes": {"openprogram.host.replay.Branch.join": lambda *_: None},
-    "4 once goes stale": {"openprogram.host.records.Records.add": as_write},
-    "5 fatal failures replay": {"openprogram.host.session.discardable": lambda *_: []},
-    "6 starts are forgotten": {"openprogram.host.records.Records.add": forgetting_start},
-    "7 inner records stay": {"openprogram.host.records.Record.family": lambda record: iter([record])},
-    "8 nothing is discarded": {"openprogram.host.rewind.Edits._discard_from": lambda *_: None},
+    "1 records answer twice": {"openprogram.host.replay.rules.Replay.take": reuse},
+    "2 branches own nothing": {"openprogram.host.replay.rules.last_change": lambda _: 10**9},
+    "2 edits free nothing": {"openprogram.host.replay.rules.last_change": lambda _: 0},
+    "3 nothing is stale": {"openprogram.host.replay.rules.Branch.horizon": lambda *_: 0},
+    "3 joins forget writes": {"openprogram.host.replay.rules.Branch.join": lambda *_: None},
+    "4 once goes stale": {"openprogram.host.replay.records.Records.add": as_write},
+    "5 fatal failures replay": {"openprogram.host.attempt.session.discardable": lambda *_: []},
+    "6 starts are forgotten": {"openprogram.host.replay.records.Records.add": forgetting_start},
+    "7 inner records stay": {"openprogram.host.replay.records.Record.family": lambda record: iter([record])},
+    "8 nothing is discarded": {"openprogram.host.edits.rewind.Edits._discard_from": lambda *_: None},
     "9 stray threads write": {"openprogram.agentic_programming.records._refuse_stray_write": lambda _: None},
 }
 

@@ -12,7 +12,7 @@ from support.resuming import Resumable
 import openprogram
 from openprogram import agent, ask_user, for_each, llm, now, scripted, tool
 from openprogram.errors import Refused
-from openprogram.host import manage
+from openprogram.host.runs import manage
 from openprogram.journal import history, open_journal
 from openprogram.testing import ScriptedModel, tool_call
 from openprogram.tools import list_files, read_file, write_file

@@ -9,7 +9,7 @@ from support.resuming import Resumable
 
 from openprogram import llm, parallel
 from openprogram.errors import BudgetSpent, Cancelled, TimedOut
-from openprogram.host.limits import Latch
+from openprogram.host.state.limits import Latch
 from openprogram.testing import ScriptedModel
 
 STUBBORN = """

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from openprogram.errors import ToolError
-from openprogram.host.commands import MAX_OUTPUT, run_command
+from openprogram.host.tools.commands import MAX_OUTPUT, run_command
 from openprogram.sandbox.keeper import PYTHON
 
 

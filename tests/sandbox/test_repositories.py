@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from openprogram.core.settings import Settings
-from openprogram.host.commands import run_command
+from openprogram.host.tools.commands import run_command
 
 
 @pytest.fixture

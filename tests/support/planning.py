@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from openprogram.core.protocol import ModelInfo, Reply, ToolCall
-from openprogram.host.amending import prepare_amend
-from openprogram.host.drive import drive
-from openprogram.host.in_process import script
-from openprogram.host.prepare import prepare_resume, prepare_task
+from openprogram.host.runs.amending import prepare_amend
+from openprogram.host.runs.drive import drive
+from openprogram.host.runs.in_process import script
+from openprogram.host.runs.prepare import prepare_resume, prepare_task
 from openprogram.journal import open_journal
 
 

@@ -116,7 +116,7 @@ class World:
         patch.setattr(
             Workspace, "replace", lambda w, name, data: self.do(f"write {name}", lambda: replace(w, name, data))
         )
-        patch.setattr("openprogram.host.write_tracking.WriteTracking.before", lambda *_: None)
+        patch.setattr("openprogram.host.attempt.write_tracking.WriteTracking.before", lambda *_: None)
 
     def burn(self):
         if self.fuse is not None:

@@ -11,7 +11,7 @@ from support.documents import SCAN, pdf
 
 from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
-from openprogram.host import http
+from openprogram.host.tools import http
 
 PAGE = (
     "<title>T</title><script>evil()</script><style>p{}</style><form><h1>Café &amp; tea</h1><a href=/x>more</a></form>"

@@ -20,8 +20,8 @@ from support.provider import MockProvider, call
 
 from openprogram.core.settings import home
 from openprogram.errors import Refused, ToolError
-from openprogram.host.mcp_schemas import without_root_union
-from openprogram.host.mcp_tools import McpTools
+from openprogram.host.tools.mcp.schemas import without_root_union
+from openprogram.host.tools.mcp.tools import McpTools
 
 SERVER = str(Path(__file__).with_name("sample_mcp_server.py"))
 STDIO = f"command = {json.dumps(sys.executable)}\nargs = [{json.dumps(SERVER)}]\nenv = {{ GIVEN = 'by-config' }}"
@@ -72,7 +72,7 @@ def test_a_busy_server_ends_with_a_killed_host(tmp_path):
     configure(STDIO)
     code = f"""if True:
         import threading
-        from openprogram.host.mcp_tools import McpTools
+        from openprogram.host.tools.mcp.tools import McpTools
         tools = McpTools(["shop"])
         print(tools.call(tools.specs()[-1].name, {{}}, threading.Event()), flush=True)
         tools.call("shop__hang", {{"marker": {str(tmp_path / "busy")!r}}}, threading.Event())"""

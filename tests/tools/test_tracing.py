@@ -12,7 +12,7 @@ from support.provider import MockProvider
 
 import openprogram
 from openprogram import Runtime, agent, aio, llm, parallel, tool
-from openprogram.host.tracing import CONTENT_VARIABLE
+from openprogram.host.attempt.tracing import CONTENT_VARIABLE
 from openprogram.testing import ScriptedModel, tool_call
 
 MODEL = ScriptedModel(lambda prompt: tool_call("look_up", order="secret") if prompt == "secret task" else "secret")

@@ -8,7 +8,7 @@ from wsgiref.handlers import SimpleHandler
 import pytest
 
 from openprogram import Runtime, aio, llm
-from openprogram.host import in_process
+from openprogram.host.runs import in_process
 from openprogram.testing import ScriptedModel
 
 

@@ -12,9 +12,9 @@ import pytest
 
 from openprogram import Runtime, aio, get_run, llm, tool
 from openprogram.errors import InputNeeded
-from openprogram.host.export import export
 from openprogram.journal import open_journal
 from openprogram.testing import ScriptedModel, replayed
+from openprogram.testing.export import export
 
 pytestmark = pytest.mark.usefixtures("workspace")
 

@@ -180,7 +180,7 @@ def _some_run() -> contextlib.AbstractContextManager[object]:
         case [only]:
             return entered(only)
         case []:
-            from openprogram.host.in_process import implicit_runtime
+            from openprogram.host.runs.in_process import implicit_runtime
 
             return implicit_runtime()
     raise RuntimeError("Several runs are open, and this thread belongs to none. Start it with parallel([...])")

@@ -13,12 +13,12 @@ from openprogram.core.plugin import own_planner
 from openprogram.core.protocol import Failure
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
-from openprogram.host.drive import drive
-from openprogram.host.events import Listener
-from openprogram.host.in_process import script
-from openprogram.host.model_pool import ModelPool
-from openprogram.host.planning import Author
-from openprogram.host.prepare import check_machine
+from openprogram.host.runs.drive import drive
+from openprogram.host.runs.in_process import script
+from openprogram.host.runs.planning import Author
+from openprogram.host.runs.prepare import check_machine
+from openprogram.host.state.events import Listener
+from openprogram.host.state.model_pool import ModelPool
 from openprogram.journal import Attempt, Target, open_journal
 from openprogram.packages.snapshot import Snapshot
 from openprogram.planner.plan import PackageBrief, Plan

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from openprogram.authoring.rehearsal import Scene
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
-from openprogram.host.planning import follow_ups
+from openprogram.host.runs.planning import follow_ups
 from openprogram.journal import Journal, views
 from openprogram.planner.look import look_at
 

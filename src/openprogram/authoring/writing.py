@@ -18,8 +18,8 @@ from openprogram.core.grants import Grants
 from openprogram.core.settings import Settings
 from openprogram.core.text import one_line
 from openprogram.errors import Refused
-from openprogram.host.events import Listener
-from openprogram.host.prepare import MAX_TASK_CHARACTERS
+from openprogram.host.runs.prepare import MAX_TASK_CHARACTERS
+from openprogram.host.state.events import Listener
 from openprogram.journal import open_journal
 from openprogram.packages.bundle import unapproved
 from openprogram.packages.manifest import Manifest, read_manifest

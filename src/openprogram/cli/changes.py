@@ -12,7 +12,7 @@ from openprogram.changes import Change, fold
 from openprogram.cli.options import Json
 from openprogram.cli.output import print_json, print_text, say
 from openprogram.core.text import printable
-from openprogram.host import undoing
+from openprogram.host.runs import undoing
 from openprogram.journal import open_journal
 
 _COLOURS = {"+": 32, "-": 31, "@": 36}

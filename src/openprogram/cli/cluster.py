@@ -12,7 +12,7 @@ from openprogram.cluster import Cluster
 from openprogram.cluster.following import follow
 from openprogram.core.extras import require_extra
 from openprogram.errors import Refused
-from openprogram.host.limits import Latch
+from openprogram.host.state.limits import Latch
 from openprogram.journal import Claim, Journal
 from openprogram.journal.shared import SharedJournal
 

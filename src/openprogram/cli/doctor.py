@@ -68,7 +68,7 @@ def _settings() -> str:
     Settings.load({})
     configured()
     if servers := machine_setting("mcp"):
-        from openprogram.host.mcp_tools import McpTools
+        from openprogram.host.tools.mcp.tools import McpTools
 
         if not isinstance(servers, dict):
             raise Refused(f"mcp in {home() / 'config.toml'} must hold one table for each server, as [mcp.NAME]")
@@ -107,7 +107,7 @@ def _models(model: str | None) -> str:
 
 
 def _trials(model: str | None) -> list[Finding]:
-    from openprogram.host.model_trial import try_model
+    from openprogram.cli.model_trial import try_model
 
     if not (names := _model_names(model)):
         return [Finding("ask", False, "no model is set. Name one with --model, such as --model local")]

@@ -10,7 +10,7 @@ from openprogram.cli.output import print_json, print_text, say
 from openprogram.core.text import one_line
 from openprogram.errors import Cancelled, Stop
 from openprogram.evaluation import Report, Result, evaluate_rows, load_rows
-from openprogram.host.events import Event
+from openprogram.host.state.events import Event
 
 _AGAIN = "The same command goes on from here."
 _HEADINGS = (

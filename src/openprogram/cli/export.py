@@ -2,8 +2,8 @@
 
 from openprogram.cli.options import Json
 from openprogram.cli.output import print_json, say
-from openprogram.host import export as exports
 from openprogram.journal import open_journal
+from openprogram.testing import export as exports
 
 
 def export(run: str, file: str, /, *, json: Json = False) -> None:

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from openprogram.cli.progress import MAX_FAILED_ITEMS, PlainLines, announcement, label, timing, verdict
 from openprogram.core.text import one_line, printable
-from openprogram.host.events import Event
+from openprogram.host.state.events import Event
 from openprogram.journal.views import CallInfo
 
 _MARKS = {"done": ("✓", "green"), "failed": ("✗", "red"), "uncertain": ("✗", "red"), "asked": ("?", "yellow")}

@@ -9,7 +9,7 @@ from typing import Any
 
 from openprogram.core import text as texts
 from openprogram.core.text import count, duration, item_label, money, one_line, printable
-from openprogram.host.advice import next_step, reuse_line
+from openprogram.host.state.advice import next_step, reuse_line
 from openprogram.journal import Run, Usage
 
 EXIT_CODES = {"completed": 0, "failed": 1, "refused": 2, "paused": 3, "cancelled": 130}

@@ -16,7 +16,7 @@ from openprogram.packages.snapshot import catalog_folder
 
 if TYPE_CHECKING:
     from openprogram.authoring import Report
-    from openprogram.host.events import Event
+    from openprogram.host.state.events import Event
 
 Repairs = Annotated[int | None, Parameter(help="How often the Planner may repair its code. By default 3.")]
 WithData = Annotated[

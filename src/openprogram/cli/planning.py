@@ -35,7 +35,7 @@ def do(
         plan_only: Print the draft and stop. `resume` runs it.
     """
     from openprogram.cli.starting import start
-    from openprogram.host.prepare import prepare_task
+    from openprogram.host.runs.prepare import prepare_task
 
     given = planner_settings(flags, max_revisions, no_look, look)
     piped, warnings = read_piped(to_the_end=stdin)
@@ -65,7 +65,7 @@ def amend(
         plan_only: Print the edited draft and stop. `resume` runs it.
     """
     from openprogram.cli.starting import start
-    from openprogram.host.amending import prepare_amend
+    from openprogram.host.runs.amending import prepare_amend
 
     given = planner_settings(flags, max_revisions, no_look, look)
     prepare = partial(prepare_amend, run_id=run, instruction=instruction, given=given, plan_only=plan_only)

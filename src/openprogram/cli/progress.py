@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from openprogram.core.text import count, item_label, one_line, printable
-from openprogram.host.events import Event
-from openprogram.host.terminal import terminal_asker
+from openprogram.host.runs.terminal import terminal_asker
+from openprogram.host.state.events import Event
 from openprogram.journal.views import CallInfo, prompt_text
 
 _MARKS = {"done": "ok", "failed": "failed", "uncertain": "failed", "asked": "waiting", "open": "running"}

@@ -11,9 +11,9 @@ from openprogram.cli.output import print_json, say
 from openprogram.cli.piped import read_piped
 from openprogram.cli.starting import start
 from openprogram.errors import Refused
-from openprogram.host import manage
-from openprogram.host.prepare import prepare_resume, prepare_target, read_draft
-from openprogram.host.rewind import Rewind
+from openprogram.host.edits.rewind import Rewind
+from openprogram.host.runs import manage
+from openprogram.host.runs.prepare import prepare_resume, prepare_target, read_draft
 from openprogram.journal import open_journal
 
 

@@ -9,9 +9,9 @@ from openprogram.cli.piped import unread_input
 from openprogram.cli.progress import progress
 from openprogram.cluster import keeps
 from openprogram.errors import Refused
-from openprogram.host.drive import drive
-from openprogram.host.limits import Latch
-from openprogram.host.recorder import BriefListener
+from openprogram.host.attempt.recorder import BriefListener
+from openprogram.host.runs.drive import drive
+from openprogram.host.state.limits import Latch
 from openprogram.journal import Claim, Journal, open_journal
 from openprogram.web.live import kept_live
 

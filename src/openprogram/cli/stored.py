@@ -12,7 +12,7 @@ from openprogram.cli.output import as_text, item_line, print_json, print_text, p
 from openprogram.cli.progress import call_line
 from openprogram.core.text import as_csv, columns_of, one_line, printable
 from openprogram.errors import Refused
-from openprogram.host import manage
+from openprogram.host.runs import manage
 from openprogram.journal import Journal, Run, open_journal, views
 from openprogram.journal.items import batches, flat_item, listed_items
 

@@ -9,9 +9,9 @@ from openprogram.cluster.following import follow
 from openprogram.core.extras import require_extra
 from openprogram.core.settings import machine_setting
 from openprogram.errors import Refused
-from openprogram.host import manage
-from openprogram.host.events import Listener
-from openprogram.host.limits import Latch
+from openprogram.host.runs import manage
+from openprogram.host.state.events import Listener
+from openprogram.host.state.limits import Latch
 from openprogram.journal import Claim, Journal, Run
 from openprogram.journal.shared import SharedJournal
 

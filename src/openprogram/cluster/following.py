@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import cast
 
 from openprogram.errors import JournalError, Refused
-from openprogram.host import manage
-from openprogram.host.events import Event, EventType, Listener
-from openprogram.host.limits import Latch
+from openprogram.host.runs import manage
+from openprogram.host.state.events import Event, EventType, Listener
+from openprogram.host.state.limits import Latch
 from openprogram.journal import Run, StoredCall
 from openprogram.journal.shared import SharedJournal
 from openprogram.journal.views import call_info

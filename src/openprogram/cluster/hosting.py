@@ -8,11 +8,11 @@ import traceback
 from collections.abc import Callable
 
 from openprogram.errors import JournalError, Refused
-from openprogram.host.drive import drive
-from openprogram.host.events import Event
-from openprogram.host.limits import Latch
-from openprogram.host.prepare import check_machine
-from openprogram.host.resuming import resumed_settings
+from openprogram.host.runs.drive import drive
+from openprogram.host.runs.prepare import check_machine
+from openprogram.host.runs.resuming import resumed_settings
+from openprogram.host.state.events import Event
+from openprogram.host.state.limits import Latch
 from openprogram.journal import Claim, ErrorInfo
 from openprogram.journal.shared import SILENCE_SECONDS, SharedJournal
 

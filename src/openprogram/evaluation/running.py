@@ -15,8 +15,8 @@ from openprogram.errors import Refused
 from openprogram.evaluation.report import Report, Result
 from openprogram.evaluation.rows import Row, TaskRow
 from openprogram.evaluation.trials import try_judgment, try_task
-from openprogram.host.events import Listener
-from openprogram.host.model_pool import ModelPool
+from openprogram.host.state.events import Listener
+from openprogram.host.state.model_pool import ModelPool
 
 
 def evaluate_rows(

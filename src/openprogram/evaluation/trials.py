@@ -16,12 +16,12 @@ from openprogram.agentic_programming.judging.reading import decide
 from openprogram.errors import OpenProgramError, ProviderUnavailable
 from openprogram.evaluation.report import Outcome
 from openprogram.evaluation.rows import CheckRow, RouteRow, TaskRow
-from openprogram.host.drive import drive
-from openprogram.host.events import Event, Listener
-from openprogram.host.in_process import Runtime
-from openprogram.host.limits import Latch
-from openprogram.host.manage import remove
-from openprogram.host.prepare import prepare_task
+from openprogram.host.runs.drive import drive
+from openprogram.host.runs.in_process import Runtime
+from openprogram.host.runs.manage import remove
+from openprogram.host.runs.prepare import prepare_task
+from openprogram.host.state.events import Event, Listener
+from openprogram.host.state.limits import Latch
 from openprogram.journal import Usage, open_journal
 from openprogram.journal.views import CallInfo
 

@@ -15,11 +15,11 @@ from openprogram import packages as catalog
 from openprogram.core.settings import Settings
 from openprogram.core.text import one_line
 from openprogram.errors import Refused, TimedOut
-from openprogram.host.drive import drive
-from openprogram.host.events import Event
-from openprogram.host.limits import Latch
-from openprogram.host.prepare import prepare_resume, prepare_target
-from openprogram.host.rewind import Rewind
+from openprogram.host.edits.rewind import Rewind
+from openprogram.host.runs.drive import drive
+from openprogram.host.runs.prepare import prepare_resume, prepare_target
+from openprogram.host.state.events import Event
+from openprogram.host.state.limits import Latch
 from openprogram.journal import Claim, Journal, Run, open_journal
 from openprogram.packages.signature import task_first
 

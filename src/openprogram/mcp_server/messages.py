@@ -11,7 +11,7 @@ from openprogram import packages as catalog
 from openprogram.core.advice import advice_of
 from openprogram.core.text import printable
 from openprogram.errors import OpenProgramError
-from openprogram.host.advice import next_step
+from openprogram.host.state.advice import next_step
 from openprogram.journal import Run
 from openprogram.packages.signature import entry_schema
 

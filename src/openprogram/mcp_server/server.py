@@ -15,7 +15,7 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
 from openprogram.errors import OpenProgramError, Refused
-from openprogram.host import manage
+from openprogram.host.runs import manage
 from openprogram.journal import Run, open_journal
 from openprogram.mcp_server import messages
 from openprogram.mcp_server.jobs import Jobs, ServedRun

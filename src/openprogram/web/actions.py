@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from openprogram import authoring, cluster
 from openprogram.errors import Refused
-from openprogram.host import manage, undoing
+from openprogram.host.runs import manage, undoing
 from openprogram.journal import Run
 from openprogram.packages.signature import task_first
 from openprogram.web import forms

@@ -16,11 +16,11 @@ from typing import Any, Literal
 from openprogram.core.advice import advice_of
 from openprogram.core.wire import dumps, load
 from openprogram.errors import OpenProgramError, Refused
-from openprogram.host.amending import prepare_amend
-from openprogram.host.drive import drive
-from openprogram.host.limits import Latch
-from openprogram.host.prepare import prepare_resume, prepare_target, prepare_task
-from openprogram.host.rewind import Rewind
+from openprogram.host.edits.rewind import Rewind
+from openprogram.host.runs.amending import prepare_amend
+from openprogram.host.runs.drive import drive
+from openprogram.host.runs.prepare import prepare_resume, prepare_target, prepare_task
+from openprogram.host.state.limits import Latch
 from openprogram.journal import Claim, Journal, open_journal
 from openprogram.web.live import kept_live
 

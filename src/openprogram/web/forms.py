@@ -7,7 +7,7 @@ from typing import Any
 from openprogram.core.settings import Settings
 from openprogram.core.text import printable
 from openprogram.errors import Refused
-from openprogram.host.prepare import read_draft
+from openprogram.host.runs.prepare import read_draft
 from openprogram.journal import Run
 from openprogram.journal.views import latest_executed
 from openprogram.planner.check import check_entry

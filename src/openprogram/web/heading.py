@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from openprogram import errors
-from openprogram.host.advice import missing_permissions, next_step, reuse_line
-from openprogram.host.planning_permissions import missing_for
-from openprogram.host.prepare import read_draft
+from openprogram.host.runs.planning_permissions import missing_for
+from openprogram.host.runs.prepare import read_draft
+from openprogram.host.state.advice import missing_permissions, next_step, reuse_line
 from openprogram.journal import Attempt, Run
 from openprogram.journal.items import Batch, batches
 from openprogram.web.forms import FIELD_LABELS

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from openprogram.host.events import Event, Listener
+from openprogram.host.state.events import Event, Listener
 from openprogram.journal import Journal
 
 _TICK_SECONDS = 0.25

@@ -1,8 +1,8 @@
 """What sending a form would discard or repeat, in words and counts."""
 
 from openprogram.core.text import count
-from openprogram.host import preview as previews
-from openprogram.host.resuming import new_permission_warnings, resumed_settings
+from openprogram.host.runs import preview as previews
+from openprogram.host.runs.resuming import new_permission_warnings, resumed_settings
 from openprogram.web import actions
 from openprogram.web.visit import NotFound, Notice, Visit
 

@@ -4,7 +4,7 @@ import os
 
 from openprogram.changes import fold
 from openprogram.errors import Refused
-from openprogram.host import undoing
+from openprogram.host.runs import undoing
 from openprogram.journal import Run
 from openprogram.web.heading import code_diff, heading
 from openprogram.web.visit import Page, Visit

@@ -7,7 +7,7 @@ from openprogram.core.extras import require_extra
 from openprogram.core.protocol import ModelInfo, ModelRequest, Reply
 from openprogram.embedded.engine import weights
 from openprogram.errors import ModelError, ProviderUnavailable, Refused
-from openprogram.host.limits import start_thread
+from openprogram.host.state.limits import start_thread
 from openprogram.models.base import Control
 from openprogram.models.structured import reply_schema, unboxed
 

@@ -1,0 +1,138 @@
+"""Runs from Python: the functions of `openprogram` that do what the commands do."""
+
+import os
+from collections.abc import Callable, Mapping
+from datetime import date, timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from openprogram.agentic_programming import scope as scopes
+from openprogram.errors import Refused
+
+if TYPE_CHECKING:
+    from openprogram.journal import Claim, Journal, Run
+
+_HOW_TO_RUN = ("on_event", "cluster", "detach")
+
+
+def run(target: str | os.PathLike[str], *args: Any, **options: Any) -> "Run":
+    """Run a draft's file or a package in a confined worker, as `openprogram run` does.
+
+    `args`, and the option `arguments` (a dict), go to the workflow. The other options are `run_id`, `on_event`,
+    `cluster`, `detach`, and the settings by name. A run that does not complete is returned with its status; a refusal
+    raises `Refused`.
+    """
+    _refuse_in_a_workflow("run")
+    from openprogram.host.runs.prepare import prepare_target
+
+    arguments, run_id = options.pop("arguments", None) or {}, options.pop("run_id", None)
+    prepare = partial(prepare_target, name=os.fspath(target), args=args, arguments=arguments, run_id=run_id)
+    return execute("run", prepare, options)
+
+
+def resume(run_id: str, *, code: str | os.PathLike[str] | None = None, **options: Any) -> "Run":
+    """Go on with a stored run, as `openprogram resume` does. `code` is the file of an edited draft.
+
+    The options are those of `run`, and `answers`, `uncertain`, `from_call`, `redo`, `set`, `retry_failed` and `frozen`.
+    """
+    _refuse_in_a_workflow("resume")
+    return _go_on("resume", run_id, code, options)
+
+
+def rerun(
+    run_id: str,
+    *,
+    arguments: Mapping[str, Any] | None = None,
+    latest: bool = False,
+    code: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> "Run":
+    """Run a stored run's program on today's files, as `openprogram rerun` does. The options are those of `resume`."""
+    _refuse_in_a_workflow("rerun")
+    return _go_on("rerun", run_id, code, {**options, "rerun": True}, arguments=arguments, latest=latest)
+
+
+def amend(run_id: str, instruction: str, *, plan_only: bool = False, **options: Any) -> "Run":
+    """Have the Planner edit a run's draft and run it, as `openprogram amend` does. The options are those of `run`."""
+    _refuse_in_a_workflow("amend")
+    from openprogram.cluster import keeps
+    from openprogram.host.runs.amending import prepare_amend
+
+    options.setdefault("cluster", keeps(get_run(run_id)))
+    prepare = partial(prepare_amend, run_id=run_id, instruction=instruction, plan_only=plan_only)
+    return execute("amend", prepare, options)
+
+
+def list_runs(*, status: str | None = None, before: date | timedelta | str | float | None = None) -> "list[Run]":
+    """The stored runs, newest first and without their results. `before` selects those that last changed before then."""
+    _refuse_in_a_workflow("list_runs")
+    from openprogram.host.runs import manage
+
+    with _journal() as journal:
+        return manage.select(journal, status, before)
+
+
+def get_run(run_id: str) -> "Run":
+    """A stored run, with its result. Raises `Refused` if there is none."""
+    _refuse_in_a_workflow("get_run")
+    with _journal() as journal:
+        return journal.get(run_id)
+
+
+def remove_run(run_id: str) -> None:
+    """Remove a run with all its records, as `openprogram rm` does."""
+    _refuse_in_a_workflow("remove_run")
+    from openprogram.host.runs import manage
+
+    with _journal() as journal:
+        manage.remove(journal, run_id)
+
+
+def _go_on(name: str, run_id: str, code: str | os.PathLike[str] | None, options: dict[str, Any], **more: Any) -> "Run":
+    from openprogram.cluster import keeps
+    from openprogram.host.edits.rewind import Rewind
+    from openprogram.host.runs.prepare import prepare_resume, read_draft
+
+    wanted, draft = Rewind.pop_from(options), None if code is None else read_draft(os.fspath(code))
+    options.setdefault("cluster", keeps(get_run(run_id)))
+    return execute(name, partial(prepare_resume, run_id=run_id, wanted=wanted, code=draft, **more), options)
+
+
+def execute(name: str, prepare: "Callable[..., Claim]", options: dict[str, Any]) -> "Run":
+    """Take a run to its end, here or in the cluster. `prepare` gets the journal, and the settings as `given`."""
+    from openprogram.core.settings import Settings
+    from openprogram.host.runs.drive import drive
+    from openprogram.host.runs.in_process import script
+    from openprogram.host.runs.terminal import terminal_asker
+
+    listener, cluster, detach = (options.pop(option, None) for option in _HOW_TO_RUN)
+    if unknown := sorted(options.keys() - vars(Settings()).keys()):
+        raise Refused(
+            f"{name}() has no option {unknown[0]!r}. Besides its own, it takes {', '.join(_HOW_TO_RUN)} and the "
+            f"settings. Give the workflow's own keywords to run() or rerun() as arguments={{{unknown[0]!r}: ...}}"
+        )
+    if detach and not cluster:
+        raise Refused("detach=True needs cluster=True: on one machine a run ends with its process")
+    prepare, (stand_in, _) = partial(prepare, given=options), script.get() or (None, None)
+    if cluster and not stand_in:
+        from openprogram.cluster import Cluster
+
+        with Cluster() as remote:
+            queued = remote.submit(prepare)
+            return queued if detach else remote.wait(queued, listener)
+    with _journal() as journal:
+        return drive(journal, prepare(journal), listener, terminal_asker(), stand_in=stand_in)
+
+
+def _journal() -> "Journal":
+    from openprogram.host.runs.in_process import script
+    from openprogram.journal import open_journal
+
+    return open_journal((script.get() or (None, None))[1])
+
+
+def _refuse_in_a_workflow(name: str) -> None:
+    scope = scopes.active.get()
+    if scopes.is_worker() or (scope and scope.parent is not None):
+        advice = " Import the other workflow, and call it" if name == "run" else ""
+        raise Refused(f"{name}() cannot be called from workflow code.{advice}")

@@ -1,0 +1,1 @@
+"""One pass over the program: the session, the recorder, model calls, batches and tracing."""

@@ -1,0 +1,158 @@
+"""Whether the files that a record read are still as it saw them."""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from openprogram.core.disk import is_settled
+from openprogram.core.protocol import FileUse
+from openprogram.core.text import one_line
+from openprogram.core.values import to_plain
+from openprogram.errors import OpenProgramError
+from openprogram.host.replay.records import Record
+from openprogram.host.replay.rules import Branch
+from openprogram.host.state.host_run import HostRun
+from openprogram.journal.store import parse
+from openprogram.tools.workspace import PIPED, Workspace
+
+if TYPE_CHECKING:
+    from openprogram.changes import LeftByRun
+
+_WORTH_REMEMBERING = 1 << 16  # bytes
+_NAMES_SHOWN = 10
+
+
+class Inputs:
+    """`changed` lists the files that were read again, and `behind` those that an agent's replayed turns saw earlier."""
+
+    def __init__(self, run: HostRun, outcome_of: Callable[[Record], str]) -> None:
+        self.changed: set[str] = set()
+        self.behind: set[str] = set()
+        self.read_piped = False
+        self._run = run
+        self._outcome_of = outcome_of
+        self._workspace = Workspace(run.settings.workspace, run.settings.grants)
+        self._hashes: dict[tuple[int, ...], str] = {}
+        self._folders: dict[str, str] = {}
+
+    @cached_property
+    def _left(self) -> "LeftByRun":
+        from openprogram.changes import LeftByRun
+
+        return LeftByRun(self._run.journal.run_folder(self._run.id), self._run.settings.workspace)
+
+    def left_by_run(self, path: str, record: Record | None = None) -> bool:
+        """Whether the run itself changed the file, after this record read it, and nobody has since."""
+        if not self._run.settings.may_change_workspace:
+            return False
+        return self._left(path, read_at=record.row.started_at, sha256=record.hash) if record else self._left(path)
+
+    def hash_of(self, name: str) -> str:
+        """The SHA-256 of a file's bytes, or "" if it cannot be read."""
+        if name == PIPED:
+            self.read_piped = True
+            return self._run.claim.run.target.piped
+        try:
+            path, status = self._located(name)
+            if not stat.S_ISREG(status.st_mode):
+                return ""
+            signature = status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+            if (found := self._hashes.get(signature)) is None:
+                found = _sha256(path)
+                if status.st_size > _WORTH_REMEMBERING and is_settled(status.st_ctime_ns, time.time_ns()):
+                    self._hashes[signature] = found
+        except (OSError, ValueError, OpenProgramError):
+            return ""
+        return found
+
+    def _located(self, name: str) -> tuple[str, os.stat_result]:
+        """The name comes from the worker, so its folder must be one that the run may read, and it may be no link."""
+        folder, base = os.path.split(name)
+        if folder not in self._folders:
+            self._folders[folder] = os.path.dirname(os.path.join(self._workspace.root, self._workspace.resolve(name)))
+        path = f"{self._folders[folder]}/{base}"
+        return path, os.lstat(path)
+
+    def differences(self, record: Record, file: FileUse, branch: Branch, *, exact: bool) -> list[str]:
+        """The files that are neither as the record read them nor, unless `exact`, as the run has left them since."""
+        if file.is_glob:
+            try:
+                return list(self._glob_differences(record, file.path, branch))
+            except (OSError, OpenProgramError):
+                return [file.path]
+        if record.hash is None:  # format 1 stored no hash
+            is_same = not self._touched_since(file.path, record) or self._holds_its_text(file.path, record)
+        else:
+            is_same = record.hash == (file.now or self.hash_of(file.path))
+        return [] if is_same or (not exact and self.left_by_run(file.path, record)) else [file.path]
+
+    def _holds_its_text(self, name: str, record: Record) -> bool:
+        text = parse(self._outcome_of(record)).get("value")
+        return isinstance(text, str) and hashlib.sha256(text.encode(errors="replace")).hexdigest() == self.hash_of(name)
+
+    def _glob_differences(self, record: Record, pattern: str, branch: Branch) -> Iterator[str]:
+        names = self._workspace.list(pattern)
+        present = set(names)
+        found = to_plain(parse(self._outcome_of(record)).get("value")) or []
+        if record.row.name == "list_files":
+            yield from (name for name in present.symmetric_difference(found) if not self.left_by_run(name, record))
+            return
+        for name in names:
+            if self._touched_since(name, record):
+                real = self._workspace.resolve(name)  # replay knows a write by the name that a link leads to
+                if branch.horizon(FileUse(real)) > record.position or not self.left_by_run(real, record):
+                    yield name
+        for folder in {name[:end] for name in names for end in _positions(name, "/")}:
+            status = os.stat(os.path.join(self._workspace.root, folder))
+            is_moved = status.st_ctime > record.row.started_at and status.st_ctime_ns != status.st_mtime_ns
+            if is_moved and not self.left_by_run(folder, record):  # the files in it keep their old times
+                yield f"{folder}/"
+        for sources in map(_possible_sources, found):
+            if present.isdisjoint(sources) and not any(self.left_by_run(name, record) for name in sources):
+                yield from sources[:1]
+
+    def _touched_since(self, name: str, record: Record) -> bool:
+        try:
+            path = os.path.join(self._workspace.root, name)
+            return max(os.stat(path).st_ctime, os.lstat(path).st_ctime) > record.row.started_at
+        except OSError:
+            return record.state == "done"
+
+    def warnings(self) -> Iterator[str]:
+        if self.changed:
+            yield f"These files have changed since the run read them, so it read them again: {_listed(self.changed)}"
+        if self.behind:
+            yield (
+                f"An agent read {_listed(self.behind)}, which changed afterwards. Its finished turns replay as they "
+                f"were. To have it work on today's files: openprogram rerun {self._run.id}"
+            )
+
+
+def _sha256(path: str) -> str:
+    descriptor, digest = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), hashlib.sha256()
+    try:
+        while chunk := os.read(descriptor, 1 << 16):
+            digest.update(chunk)
+    finally:
+        os.close(descriptor)
+    return digest.hexdigest()
+
+
+def _possible_sources(match: Any) -> list[str]:
+    """The file that a passage or a line of a search came from. A name may itself hold a colon."""
+    return [match["path"]] if isinstance(match, dict) else [match[:end] for end in _positions(match[:4096], ":")]
+
+
+def _positions(text: str, mark: str) -> Iterator[int]:
+    end = 0
+    while (end := text.find(mark, end + 1)) > 0:
+        yield end
+
+
+def _listed(names: set[str]) -> str:
+    shown = ", ".join(one_line(name, 200) for name in sorted(names)[:_NAMES_SHOWN])
+    return shown + (f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else "")

@@ -1,0 +1,250 @@
+"""The `Host` for one attempt, or for the planning before it."""
+
+import contextlib
+import os
+import time
+from typing import Any
+
+from openprogram import sandbox
+from openprogram.agentic_programming.scope import active
+from openprogram.core.advice import advice_of
+from openprogram.core.failures import capture
+from openprogram.core.protocol import (
+    Call,
+    Failure,
+    ModelInfo,
+    ModelRequest,
+    Outcome,
+    Place,
+    Role,
+    RunInfo,
+    Ticket,
+    ToolSpec,
+)
+from openprogram.core.values import encode
+from openprogram.errors import Cancelled, InputNeeded, JournalError, JournalUnavailable, Stop, TimedOut
+from openprogram.host.attempt.matching import Matcher
+from openprogram.host.attempt.model_calls import ModelCalls
+from openprogram.host.attempt.recorder import Recorder
+from openprogram.host.attempt.repeats import RepeatGuard
+from openprogram.host.attempt.watching import watch
+from openprogram.host.attempt.write_tracking import WriteTracking
+from openprogram.host.edits.pending import pending
+from openprogram.host.edits.rewind import discardable
+from openprogram.host.state.advice import doubtful_verdicts
+from openprogram.host.state.host_run import HostRun
+from openprogram.host.tools.host_tools import HostTools, PreparedCall, Unanswered
+from openprogram.journal import Attempt, ErrorInfo, StoredCall
+from openprogram.tools.workspace import PIPED
+
+
+class Session:
+    """Stores `attempt` when made, and serves its calls until `finish`."""
+
+    def __init__(self, run: HostRun, attempt: Attempt) -> None:
+        self.run = run
+        self._attempt = attempt
+        self._tools = HostTools(run)
+        stored = run.claim.run
+        stored.status, stored.result, stored.error, stored.pending = "running", None, None, []
+        attempt.started = attempt.started or time.time()
+        self._matcher = Matcher(run, attempt)
+        run.claim.save(attempt=attempt)
+        self._recorder = Recorder(run, attempt, self._matcher)
+        self.batches = self._recorder.batches
+        self._models = ModelCalls(run, self._recorder)
+        self._repeats = RepeatGuard(run, self._recorder, self._matcher)
+        self._writes = WriteTracking(run)
+        self._has_doubts = False
+        self._to_close = contextlib.ExitStack()
+        self._piped = self._copy_piped_input() if stored.target.piped else ""
+        self._to_close.callback(watch(run.claim.database, self._tick))
+
+    def _copy_piped_input(self) -> str:
+        path = os.path.join(self._to_close.enter_context(sandbox.scratch_folder(self.run.settings)), "stdin")
+        with open(path, "wb") as file:
+            file.write(self.run.journal.piped(self.run.id))
+        return os.path.realpath(path)
+
+    def run_info(self) -> RunInfo:
+        settings = self.run.settings
+        return RunInfo(
+            settings.workspace,
+            settings.grants,
+            settings.strict,
+            toolset=settings.toolset,
+            piped=self._piped,
+            second_judge=settings.second_judge or "",
+            has_corrections=bool(self._matcher.replay.records.corrections),
+            is_handler=self.run.is_handler,
+        )
+
+    def model_info(self, model: str | None, role: Role) -> ModelInfo:
+        return self._models.provider(model, role).info
+
+    def remote_tools(self) -> tuple[ToolSpec, ...]:
+        mcp, as_listed = self._tools.mcp, self.run.settings.toolset == 1
+        return self.run.latch.wait_for(lambda: mcp.specs(as_listed=as_listed)) if mcp else ()
+
+    def begin(self, call: Call) -> Ticket:
+        return self._begin_tool(call) if call.key else self._begin_group(call)
+
+    def _begin_group(self, call: Call) -> Ticket:
+        recorder = self._recorder
+        if not isinstance(self.run.latch.stop, InputNeeded):
+            recorder.admit(call.place)
+        node = recorder.open(call)
+        if not call.identity:
+            return Ticket(node.row.id, self.batches.begin(call, node))
+        with recorder.lock:
+            correction = self._matcher.correction(call.identity, node.branch)
+        node.corrected = correction is not None
+        return Ticket(node.row.id, correction)
+
+    def _begin_tool(self, call: Call) -> Ticket:
+        recorder, file = self._recorder, call.file
+        if file and file.path == PIPED:
+            file.is_glob = False
+        path = file.path if file and not file.is_glob else None
+        if file and path and call.effect == "read":
+            file.now = self._matcher.inputs.hash_of(path)
+        if ticket := recorder.replay(call):
+            return ticket
+        if call.effect == "once":
+            self._repeats.check(call)
+        recorder.admit(call.place, live=True)
+        rewrites_own = bool(file and call.effect == "write" and self._matcher.is_as_earlier_attempts_left(file))
+        if call.effect != "read":
+            self._writes.before(path)
+        elif file:
+            self._writes.reading(path)
+        return Ticket(recorder.open(call).row.id, rewrites_own=rewrites_own)
+
+    def end(self, call_id: int, outcome: Outcome) -> None:
+        if node := self._recorder.close(call_id, outcome):
+            self._has_doubts |= outcome.doubtful
+            if node.row.effect in ("write", "once"):
+                self._writes.after(node.path)
+            if node.stopped and not outcome.stopped:
+                self.run.latch.check()
+            self.batches.end(node)
+
+    def ask(self, place: Place, request: ModelRequest) -> Ticket:
+        return self._models.ask(place, request)
+
+    def recorded_reply(self, place: Place, request: ModelRequest) -> Ticket | None:
+        """What `ask` would give, if that needs no live request."""
+        return None if self._matcher.is_empty else self._models.recorded(place, request)
+
+    def perform(self, place: Place, name: str, arguments: dict[str, Any]) -> Ticket:
+        prepared = self._tools.prepare(name, arguments)
+        call = prepared.call(name, place, arguments)
+        ticket = self._recorder.replay(call) or self._perform(call, prepared)
+        self._tools.observe(call, ticket)
+        return ticket
+
+    def _perform(self, call: Call, prepared: PreparedCall) -> Ticket:
+        recorder, latch = self._recorder, self.run.latch
+        if call.effect == "once":
+            self._repeats.check(call)
+        if not (prepared.is_question and isinstance(latch.stop, InputNeeded)) or self._matcher.replay.uncertain:
+            recorder.admit(call.place, live=True)
+        if prepared.changes_files:
+            self._writes.before(None)
+        node = recorder.open(call, store=True)
+        with recorder.lock:
+            earlier = self._matcher.waiting(call, node.branch) if prepared.is_question else None
+        outcome = Outcome(stopped=True)
+        try:
+            try:
+                ended = Outcome(encode(latch.wait_for(prepared.work)))
+            except Unanswered:
+                recorder.leave_to_a_person(node, "asked", earlier)
+                latch.halt(InputNeeded("The workflow has a question"))
+            except Exception as error:
+                ended = Outcome(failure=capture(error))
+            if latch.aborted.is_set():  # an aborted command also returns, but with half its work
+                latch.check()
+            outcome = ended
+            if earlier:
+                self._matcher.replace(earlier)
+        except Stop:
+            recorder.stop_at(call.place)
+            raise
+        finally:
+            recorder.close(node.row.id, outcome)
+            if prepared.changes_files and not latch.aborted.is_set():
+                self._writes.after(None)
+        return Ticket(node.row.id, outcome)
+
+    def warn(self, message: str) -> None:
+        scope = active.get()
+        self.warn_inside(message, scope.parent if scope else None)
+
+    def warn_inside(self, message: str, call_id: int | None) -> None:
+        self._recorder.warn(message, call_id)
+
+    def will_write(self) -> None:
+        with contextlib.suppress(JournalError):
+            if self.run.claim.cancel_requested():  # no record guards this write, and the run may have moved
+                self.run.latch.halt(Cancelled("The run was cancelled"))
+        self._writes.before(None)
+
+    def is_working(self) -> bool:
+        return self._recorder.is_working()
+
+    def refuse_more(self) -> None:
+        """Start no further call. Those under way still finish, and are recorded."""
+        self._recorder.closed = True
+
+    def _tick(self) -> None:
+        timeout = self.run.settings.timeout
+        if timeout and time.time() - self._attempt.started > timeout:
+            self.run.latch.set(TimedOut(f"The attempt has run for its {timeout:g} seconds (--timeout)"))
+        with contextlib.suppress(Stop, JournalError):  # the next record meets the same trouble, and reports it
+            if self.run.claim.cancel_requested() and not self._recorder.closed:
+                self.run.latch.cancel()
+            self._recorder.flush()
+
+    def close(self) -> list[StoredCall]:
+        """Stop serving. Returns the calls that are still to be stored."""
+        self._to_close.close()
+        calls = self._recorder.finish()
+        self._tools.close()
+        self._writes.close()
+        return calls
+
+    def finish(self, result: Any = None, failure: Failure | None = None, waiting: dict[str, Any] | None = None) -> None:
+        """End the attempt, and store how the run stands. A latched `Stop` outranks whatever the workflow did.
+
+        `waiting` is a pending entry that belongs to no call, such as a missing permission.
+        """
+        run, stored, attempt = self.run, self.run.claim.run, self._attempt
+        calls, stop = self.close(), run.latch.stop
+        if stop:
+            stored.status = stop.status  # type: ignore[assignment]
+            stored.error = ErrorInfo(type(stop).__name__, str(stop), advice=advice_of(stop))
+        elif failure:
+            stored.status = "running" if attempt.revise else "failed"
+            stored.error = ErrorInfo(failure.type, failure.message, failure.traceback, failure.advice)
+        else:
+            stored.status, stored.result = "completed", result
+        attempt.ended, attempt.error = time.time(), stored.error
+        ran_to_its_end = stored.status == "completed" and bool(attempt.fingerprint)
+        try:
+            for warning in (*self._matcher.finish(), *(self._matcher.leftovers() if ran_to_its_end else ())):
+                run.warn(warning)
+            if stored.status != "completed":
+                stored.pending = pending(run.journal, stored, attempt.number) + ([waiting] if waiting else [])
+            stored.pending += self.batches.finish(ran_to_its_end)
+            discard = []
+            if failure and not stop:
+                discard = [*discardable(run.journal, run.id, failure.blame), *self._tools.worth_retrying()]
+            if self._has_doubts and ran_to_its_end:
+                run.claim.save_calls(calls)
+                for warning in doubtful_verdicts(run.journal, stored):
+                    run.warn(warning)
+            run.claim.save(attempt=attempt, calls=calls, discard=discard, replaced=self._matcher.replaced)
+        except JournalError as error:
+            run.latch.set(JournalUnavailable(str(error)))
+            stored.status, stored.result, stored.error = "failed", None, ErrorInfo("JournalUnavailable", str(error))

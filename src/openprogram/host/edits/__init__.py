@@ -1,0 +1,1 @@
+"""What a person changes between attempts: corrections, pending entries and discarded records."""

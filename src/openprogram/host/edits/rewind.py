@@ -1,0 +1,280 @@
+"""Changes to a run's records between attempts: discarding, correcting, answering, settling, and starting a rerun."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Self
+
+from openprogram.core.protocol import Outcome
+from openprogram.core.wire import dumps
+from openprogram.errors import Refused
+from openprogram.host.attempt.matching import pinned_identity
+from openprogram.host.edits.corrections import value_for_model_call, value_for_tool
+from openprogram.host.edits.pending import answers_by_id, settlements
+from openprogram.host.replay.records import Record, Records, with_extra
+from openprogram.host.replay.rules import last_change
+from openprogram.host.tools.host_tools import is_unsuccessful
+from openprogram.journal import Claim, Journal, Reuse, Run, StoredCall, Usage, history
+from openprogram.journal.items import replies_behind_failed_items
+from openprogram.journal.rows import ReplayState
+from openprogram.journal.store import parse
+from openprogram.journal.views import by_checkpoint, in_tree_order, latest_executed
+
+
+@dataclass(frozen=True)
+class Rewind:
+    """What a resume or a rerun was asked to change. Each of `uncertain` is `retry` or `skip`, for all or after `ID=`.
+
+    `redo` and `set` name checkpoints by their index. `redo_calls` and `set_calls` name calls at any depth, by id.
+    """
+
+    from_call: int | None = None
+    retry_failed: bool = False
+    answers: Sequence[str] | Mapping[Any, str] = ()
+    uncertain: Sequence[str] = ()
+    redo: Sequence[int] = ()
+    set: Mapping[int, Any] = field(default_factory=dict)
+    redo_calls: Sequence[int] = ()
+    set_calls: Mapping[int, Any] = field(default_factory=dict)
+    frozen: bool = False
+    rerun: bool = False
+
+    @classmethod
+    def pop_from(cls, options: dict[str, Any]) -> Self:
+        names = [field.name for field in fields(cls) if not field.name.endswith("_calls")]
+        given = {name: options.pop(name, None) for name in names}
+        for name in ("answers", "uncertain", "redo"):
+            given[name] = [given[name]] if isinstance(given[name], str | int) else given[name]
+        if not isinstance(given["set"] or {}, Mapping):
+            raise Refused(f"set= takes a dict of checkpoints' indexes and values, not {given['set']!r}")
+        return cls(**{name: value for name, value in given.items() if value is not None})
+
+
+def discardable(journal: Journal, run_id: str, blamed: Iterable[int]) -> list[int]:
+    """Those of the blamed records that may be asked again: failures, unusable replies, and outdated reads."""
+    found = []
+    for record in blamed:
+        try:
+            call = journal.call(run_id, record)
+        except Refused:  # the list comes from the worker
+            continue
+        if call.state == "failed" or call.kind == "model" or call.effect == "read":
+            found.append(record)
+    return found
+
+
+def rewind(journal: Journal, claim: Claim, wanted: Rewind, **also: Any) -> None:
+    """Store the changes, with the run and what `also` gives `Claim.save`; or raise Refused and store nothing."""
+    run, edits = claim.run, Edits(journal, claim.run, wanted)
+    statements = []
+    if wanted.rerun:
+        if history.has_once_calls(claim):
+            edits.note_what_once_calls_hold()
+        statements = history.keeping(claim, run.replay.since)
+        since = max([history.clock(claim), *(call.ended or call.id for call in edits.changed.values())])
+        run.replay, run.usage = ReplayState(since, reuse=Reuse()), Usage()
+    if edits.discard or edits.replaced or wanted.set or wanted.set_calls or wanted.redo or wanted.redo_calls:
+        run.replay.rewound = latest_executed(journal.attempts(run.id)) + 1
+    run.replay.frozen, run.pending = wanted.frozen, []
+    discard = edits.discard - edits.changed.keys()
+    claim.save(calls=edits.changed.values(), discard=discard, replaced=edits.replaced, also=statements, **also)
+
+
+class Edits:
+    """What a `Rewind` would do to the records. It stores nothing."""
+
+    def __init__(self, journal: Journal, run: Run, wanted: Rewind) -> None:
+        self.changed: dict[int, StoredCall] = {}
+        self.discard: set[int] = set()
+        self.replaced: set[int] = set()
+        self._journal, self._run = journal, run
+        if wanted.frozen and wanted.rerun:
+            raise Refused("A rerun reads everything afresh, so it cannot be frozen")
+        redo = {*(self._checkpoint("--redo", index).id for index in wanted.redo), *wanted.redo_calls}
+        values = {self._checkpoint("--set", index).id: value for index, value in wanted.set.items()}
+        values.update(wanted.set_calls)
+        if redo & values.keys():
+            raise Refused("One call cannot be both redone and set")
+        if wanted.from_call is not None:
+            self._discard_from(wanted.from_call)
+        if wanted.retry_failed:
+            self._discard_failures()
+        for number, answer in answers_by_id(journal, run, wanted.answers).items():
+            self._finish(number, Outcome(answer))
+        if wanted.uncertain:
+            self._settle(wanted.uncertain)
+        for number in redo:
+            self._redo(journal.call(run.id, number))
+        for number, value in values.items():
+            self._correct(journal.call(run.id, number), value)
+
+    @cached_property
+    def records(self) -> Records:
+        return Records(history.current_calls(self._journal, self._run, everything=True), self._run.replay.since)
+
+    @cached_property
+    def _latest(self) -> list[StoredCall]:
+        """The calls of the latest attempt that ran, in the program's order."""
+        number = latest_executed(self._journal.attempts(self._run.id))
+        return [call for _, call in in_tree_order(self._journal.calls(self._run.id, number))] if number else []
+
+    @cached_property
+    def _checkpoints(self) -> list[list[StoredCall]]:
+        return by_checkpoint(self._latest)
+
+    def _checkpoint(self, flag: str, index: Any) -> StoredCall:
+        count = len(self._checkpoints)
+        if type(index) is not int or not 0 <= index < count:
+            span = f"between 0 and {count - 1}" if count else "a checkpoint, and this run has none"
+            raise Refused(f"{flag} must be {span}, not {index!r}. See: openprogram show {self._run.id} --checkpoints")
+        return self._checkpoints[index][0]
+
+    def _records_of(self, calls: Iterable[StoredCall]) -> list[Record]:
+        found = (self.records.get(call.source or call.id) for call in calls)
+        return [member for record in found if record for member in record.family()]
+
+    def _inside(self, call: StoredCall) -> list[StoredCall]:
+        """The call and all below it."""
+        found = {call.id: call}
+        for other in self._latest:
+            if other.parent in found:
+                found[other.id] = other
+        return list(found.values())
+
+    def _edited(self, number: int) -> StoredCall:
+        if number not in self.changed:
+            self.changed[number] = self._journal.call(self._run.id, number)
+        return self.changed[number]
+
+    def _finish(self, number: int, outcome: Outcome) -> StoredCall:
+        call = self._edited(number)
+        call.state, call.outcome = "done", dumps(outcome)
+        if call.effect and not call.ended:
+            call.ended = self._next_position()
+        return call
+
+    def _next_position(self) -> int:
+        self.records.clock += 1
+        return self.records.clock
+
+    def _discard_from(self, index: int) -> None:
+        groups, run_id = self._checkpoints, self._run.id
+        if not 0 <= index <= len(groups):
+            raise Refused(f"--from must be between 0 and {len(groups)}. See: openprogram show {run_id} --checkpoints")
+        before = [call for group in groups[:index] for call in group]
+        kept, identities = {record.id for record in self._records_of(before)}, {call.hash for call in before}
+        self.discard |= {record.id for record in self.records.values() if record.id not in kept and _may_go(record)}
+        self.discard |= {row.id for row in self.records.corrections.values() if row.hash not in identities}
+
+    def _discard_failures(self) -> None:
+        journal, run_id = self._journal, self._run.id
+        blamed = replies_behind_failed_items(journal, run_id)
+        for call in history.current_calls(journal, self._run):
+            if call.state == "failed" and call.source is None:
+                outcome = parse(journal.call(run_id, call.id).outcome or "")
+                blamed.update(outcome["failure"].get("blame", ()), [call.id] if call.key else [])
+            elif call.name in ("run_command", "http_request") and call.key and call.state == "done":
+                value = parse(journal.call(run_id, call.id).outcome or "").get("value")
+                self.discard.update([call.id] if call.effect != "once" and is_unsuccessful(value) else [])
+        self.discard.update(discardable(journal, run_id, blamed))
+
+    def _settle(self, given: Sequence[str]) -> None:
+        held = {entry["id"]: entry["like"] for entry in self._run.pending if "like" in entry}
+        uncertain = {record.id for record in self.records.values() if record.uncertain}
+        for number, choice in settlements(uncertain | held.keys(), given).items():
+            if choice == "skip":
+                self._finish(number, Outcome(skipped=True))
+            elif number in held:
+                self._edited(number).state = "cleared"
+            else:
+                self.discard.add(number)
+            if number in held:  # another call of this attempt may still be the earlier one in new words
+                settled = 0 if choice == "skip" else len(self._journal.attempts(self._run.id)) + 1
+                with_extra(self._edited(held[number]), settled=settled)
+
+    def _redo(self, call: StoredCall) -> None:
+        own = self.records.get(call.source or call.id)
+        if own and not _may_go(own):
+            advice = "Settle it with --uncertain" if own.uncertain else "To change its result, use --set"
+            raise Refused(f"{call.name} may have changed the world for good, so it is not redone. {advice}")
+        inside = self._inside(call)
+        records = [record for record in self._records_of(inside) if _may_go(record)]
+        self.discard |= {record.id for record in records}
+        self._reserve_places(records)
+        # A spare answer to the same request, which the program no longer takes, must not step in.
+        keys, changed = {record.key for record in records}, last_change(self._journal.attempts(self._run.id))
+        spare = (record for record in self.records.values() if record.key in keys and record.claimed[0] < changed)
+        self.discard |= {record.id for record in spare if _may_go(record)}
+        identities = {self._correction_key(other) for other in inside if other.hash and other.kind != "parallel"}
+        self.discard |= {row.id for key, row in self.records.corrections.items() if key in identities}
+        self._open_up(call)
+
+    def _reserve_places(self, redone: list[Record]) -> None:
+        """Where a branch makes one request several times, the later answers must not move up to fill the gap."""
+        times = Counter((record.key, record.branch) for record in self.records.values() if record.usable)
+        for record in redone:
+            if record.effect is None and times[record.key, record.branch] > 1:
+                with_extra(self._edited(record.id), place=record.place).state = "open"
+
+    def _open_up(self, call: StoredCall) -> None:
+        """A tool around the call would replay whole, with the old result in it."""
+        while call.parent:
+            call = self._journal.call(self._run.id, call.parent)
+            if (record := self.records.get(call.id)) and _may_go(record):
+                self.replaced.add(record.id)
+
+    def _correct(self, call: StoredCall, given: Any) -> None:
+        try:
+            if call.kind == "tool":
+                self._correct_tool(call, given)
+            elif call.hash and call.kind in ("llm", "agent", "goal"):
+                self._correct_model_call(call, given)
+            elif call.kind in ("llm", "agent", "goal"):
+                raise Refused(f"an earlier version stored it. First run: openprogram resume {self._run.id}")
+            else:
+                raise Refused("only a model call, a verdict or a tool has a result of its own")
+        except Refused as refusal:
+            raise Refused(f"The result of {call.name} cannot be set to {str(given)[:100]!r}: {refusal}") from None
+        self._open_up(call)
+
+    def _correct_tool(self, call: StoredCall, given: Any) -> None:
+        record = self.records.get(call.source or call.id)
+        stored = self._journal.call(self._run.id, call.source or call.id)
+        if record is None or not (record.usable or record.state == "failed"):
+            raise Refused("it has no record to correct. Resume the run first")
+        if record.path:
+            raise Refused("a write to a file has no result")
+        edited = self._finish(record.id, Outcome(value_for_tool(stored, given), corrected=True))
+        with_extra(edited, corrected=True).discarded = 0  # a failure that ended its attempt was discarded
+
+    def _correct_model_call(self, call: StoredCall, given: Any) -> None:
+        outcome = dumps(Outcome(value_for_model_call(call, given), corrected=True))
+        key, number = self._correction_key(call), self._next_position()
+        if earlier := self.records.corrections.get(key):
+            self.replaced.add(earlier.id)
+        self.changed[number] = replace(
+            call, id=number, attempt=0, parent=None, key=key, state="done", ended=number, outcome=outcome,
+            started_at=time.time(), ended_at=time.time(),
+        )  # fmt: skip
+        self.replaced |= {record.id for record in self._records_of(self._inside(call)) if _may_go(record)}
+
+    def _correction_key(self, call: StoredCall) -> str:
+        """A correction follows its call to any branch, unless the attempt made that same call more than once."""
+        twins = [other for other in self._latest if other.hash == call.hash]
+        if len(twins) < 2:
+            return call.hash or ""
+        number = sum(other.branch == call.branch and other.id <= call.id for other in twins)
+        return pinned_identity(call.hash or "", call.branch, number)
+
+    def note_what_once_calls_hold(self) -> None:
+        """A rerun loads no old call graph, so each `once` record is to name the lasting records inside it."""
+        for record in self.records.values():
+            if record.effect == "once" and record.inner and record.id > self.records.since:
+                inner = [member.id for member in record.family() if member.effect == "once" and member is not record]
+                with_extra(self._edited(record.id), inner=inner)
+
+
+def _may_go(record: Record) -> bool:
+    return not record.uncertain and not (record.effect == "once" and record.state == "done")

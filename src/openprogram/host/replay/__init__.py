@@ -1,0 +1,1 @@
+"""Which record answers which request. Nothing here does I/O."""

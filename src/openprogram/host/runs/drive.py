@@ -1,0 +1,200 @@
+"""Taking a prepared run to its end: plan if need be, execute, and revise a planned draft that fails."""
+
+import contextlib
+import os
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from openprogram import planner, sandbox
+from openprogram.core.advice import Advice, advice_of
+from openprogram.core.grants import Grants
+from openprogram.core.protocol import Failure, Outcome
+from openprogram.core.wire import digest
+from openprogram.errors import JournalError, Refused
+from openprogram.host.attempt.session import Session
+from openprogram.host.attempt.sessions import open_session
+from openprogram.host.attempt.worker_server import run_job
+from openprogram.host.edits.rewind import discardable
+from openprogram.host.runs.pinning import pin
+from openprogram.host.runs.planning_permissions import ask_for, missing_behind, missing_for, pause_for
+from openprogram.host.state.events import Asker, Listener
+from openprogram.host.state.host_run import HostRun
+from openprogram.host.state.limits import Latch
+from openprogram.host.state.model_pool import ModelPool
+from openprogram.journal import Attempt, Claim, ErrorInfo, Journal, Run
+from openprogram.journal.views import latest_executed
+from openprogram.models import Provider
+from openprogram.worker.frames import Job
+
+if TYPE_CHECKING:
+    from openprogram.host.runs.planning import Author
+    from openprogram.packages import Bundle
+
+
+@dataclass(frozen=True)
+class _Program:
+    """An attempt's pinned packages, or what keeps it from running: mistakes, or missing permissions."""
+
+    bundle: "Bundle | None" = None
+    problems: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+
+
+def drive(
+    journal: Journal,
+    claim: Claim,
+    listener: Listener | None = None,
+    asker: Asker | None = None,
+    latch: Latch | None = None,
+    stand_in: Provider | None = None,
+    author: "Author | None" = None,
+) -> Run:
+    """Releases the claim. Raises Refused, and stores no run, if a new one turns out to have unfit arguments."""
+    with claim, contextlib.closing(ModelPool(claim.run.settings, stand_in)) as models:
+        if claim.run.status != "completed":
+            run = HostRun(journal, claim, models, listener, asker, latch or Latch())
+            first_warnings = list(claim.run.warnings)
+            for warning in first_warnings:
+                run.emit("warning", warning)
+            repositories = _repositories(run)
+            try:
+                while _attempt(run, author):
+                    claim.run.warnings[:] = first_warnings  # the others were about the attempt that failed
+                for made in sorted(_repositories(run) - repositories):
+                    run.warn(f"The run made {made}. Git runs what its config and hooks say: check it before using Git")
+                    claim.save()
+            except JournalError as error:
+                claim.run.status, claim.run.error = "failed", ErrorInfo("JournalUnavailable", str(error))
+    return claim.run
+
+
+def _repositories(run: HostRun) -> set[str]:
+    can_write = "write" in run.settings.grants or run.settings.grants.values("write")
+    return sandbox.git_folders(run.settings.workspace) if can_write else set()
+
+
+def _attempt(run: HostRun, author: "Author | None") -> bool:
+    """Make the next attempt. Says whether another is to follow."""
+    stored, earlier = run.claim.run, run.journal.attempts(run.id)
+    last = earlier[-1]
+    attempt = Attempt(last.number + 1, None if last.revise else last.code) if last.started else earlier.pop()
+    run.emit("attempt", str(attempt.number))
+    plan = None
+    if attempt.code is None and stored.target.kind != "package":
+        from openprogram.host.runs.planning import write_plan
+
+        plan = write_plan(run, attempt, earlier, author)
+        if plan is None:
+            return False
+    attempts = [*earlier, attempt]
+    origin = next((other for other in reversed(attempts) if other.planned and other.code == attempt.code), None)
+    for warning in origin.warnings if origin else ():
+        run.warn(warning)
+    since = _since_last_request(attempts)
+    plans_made = sum(other.planned for other in since)
+    may_revise = bool(origin and plans_made <= run.settings.max_revisions and not (plan and plan.final))
+    asked_for_plan = since[0].plan_only if since[0].follow_up else stored.target.plan_only
+    only_plans = asked_for_plan and attempt.planned and not latest_executed(since)
+
+    program = _Program() if author else _checked(run, attempt.code, origin)
+    while program.missing and not (program.problems or only_plans) and ask_for(run, program.missing):
+        program = _checked(run, attempt.code, origin)
+    if not (author or only_plans or program.problems or program.missing):
+        attempt.fingerprint = digest(attempt.code)
+    session = open_session(run, attempt)
+    try:
+        if author and plan:
+            outcome = Outcome(failure=author.test(plan))
+        else:
+            outcome = _outcome(session, attempt, program, only_plans)
+    except Refused as refusal:
+        if not earlier and not origin and not stored.usage.model_requests and stored.worker is None:
+            session.close()
+            run.journal.delete(run.claim)
+            raise
+        outcome, may_revise = Outcome(failure=Failure("Refused", str(refusal), advice=advice_of(refusal))), False
+    except KeyboardInterrupt:
+        run.latch.cancel()
+        session.finish()
+        raise
+    except BaseException:
+        session.close()
+        raise
+    failure = outcome.failure
+    is_plans_failure = origin and not author and not run.latch.stop
+    if failure and is_plans_failure and (missing := missing_behind(failure, attempt.code or "", stored)):
+        return _wait_for_permission(session, failure, missing, ask=bool(attempt.fingerprint))
+    attempt.revise = bool(failure and may_revise and not run.latch.stop)
+    session.finish(outcome.value, failure)
+    if attempt.revise and failure and not run.latch.stop:
+        run.emit("revision", f"{failure.type}: {failure.message}")
+        return True
+    return False
+
+
+def _since_last_request(attempts: list[Attempt]) -> list[Attempt]:
+    """The attempts for the latest follow-up, or else for the task. Each request has its own revisions."""
+    return attempts[max((index for index, attempt in enumerate(attempts) if attempt.follow_up), default=0) :]
+
+
+def _checked(run: HostRun, code: str | None, origin: Attempt | None) -> _Program:
+    """Pin the code's packages, and check it if it is the plan of the attempt `origin`."""
+    target, settings, missing = run.claim.run.target, run.settings, []
+    try:
+        if origin and code is not None:
+            if problems := planner.check_entry(code, "draft.py"):
+                return _Program(problems=problems)
+            missing = missing_for(code, origin.permissions, settings)
+            grants, has_arguments = Grants((*settings.allow, *missing)), bool(target.args or target.arguments)
+            if problems := planner.check_draft(code, grants, has_arguments=has_arguments):
+                return _Program(problems=problems)
+        return _Program(pin(target, code, settings, run.journal.bundle(run.id)), missing=missing)
+    except Refused as refusal:
+        if origin and (for_packages := advice_of(refusal).allow):
+            more = [permission for permission in for_packages if permission not in missing]
+            return _Program(missing=[*missing, *more])
+        return _Program(problems=[str(refusal)])
+
+
+def _outcome(session: Session, attempt: Attempt, program: _Program, only_plans: bool) -> Outcome:
+    if program.problems:
+        return Outcome(failure=Failure("DraftError", "\n".join(program.problems)))
+    if only_plans:
+        flags = "".join(f" --allow {shlex.quote(permission)}" for permission in program.missing)
+        session.run.emit(
+            "notice", f"Nothing has run yet. To run this draft: openprogram resume {session.run.id}{flags}"
+        )
+        return Outcome(attempt.code)
+    if program.missing:
+        return Outcome(failure=Failure("PermissionDenied", "", advice=Advice(allow=tuple(program.missing))))
+    if session.batches.pause_if_nothing_to_sample(attempt.code, program.bundle):
+        return Outcome()
+    return _execute(session, attempt, program.bundle)
+
+
+def _wait_for_permission(session: Session, failure: Failure, missing: list[str], *, ask: bool) -> bool:
+    """Says whether they were granted just now. Otherwise the run pauses."""
+    run = session.run
+    run.claim.save(discard=discardable(run.journal, run.id, failure.blame))
+    granted = ask and ask_for(run, missing)
+    session.finish(failure=failure, waiting=None if granted else pause_for(run, missing))
+    return granted and not run.latch.stop
+
+
+def _execute(session: Session, attempt: Attempt, bundle: "Bundle | None") -> Outcome:
+    run, target = session.run, session.run.claim.run.target
+    for name in run.settings.env:
+        if name not in os.environ:
+            run.warn(f"--env {name} was given, but that variable is not set")
+    names = {"file": os.path.basename(target.name), "package": target.name.partition("@")[0]}
+    job = Job(session.run_info(), names.get(target.kind, "draft.py"), attempt.code, target.args, target.arguments)
+    if bundle is None:
+        return run_job(session, job, [])
+    if target.kind != "package":  # a plan may have added packages since the run was stored
+        run.claim.save(bundle=bundle.to_bytes())
+        for warning in bundle.warnings:
+            run.warn(warning)
+    with sandbox.scratch_folder(run.settings) as root:
+        return run_job(session, job, bundle.unpack(Path(root)))

@@ -1,0 +1,218 @@
+"""Checking a request to run something, and storing it. Each function returns the claimed run, or raises Refused.
+
+All that `drive` needs is then in the journal, so another process or machine can take the run from here.
+"""
+
+import hashlib
+import json
+import os
+import time
+import tokenize
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from openprogram import sandbox
+from openprogram.core.settings import Settings
+from openprogram.core.values import encode
+from openprogram.core.wire import dumps
+from openprogram.errors import Refused, UnstorableValue
+from openprogram.host.attempt.batches import require_something_to_sample
+from openprogram.host.edits.rewind import Rewind, rewind
+from openprogram.host.runs.pinning import pin
+from openprogram.host.runs.resuming import new_permission_warnings, resumed_settings
+from openprogram.host.state.model_pool import ModelPool
+from openprogram.host.tools.host_tools import granted_servers
+from openprogram.journal import Attempt, Claim, Journal, Run, Target
+from openprogram.journal.views import latest_executed
+from openprogram.planner.check import check_entry
+
+MAX_DRAFT_BYTES = 2**20
+MAX_TASK_CHARACTERS = 100_000
+
+
+def prepare_task(
+    journal: Journal,
+    task: str,
+    given: Mapping[str, Any],
+    run_id: str | None = None,
+    *,
+    plan_only: bool = False,
+    piped: bytes = b"",
+) -> Claim:
+    if not task.strip():
+        raise Refused('The task is empty. Say what is to be done, as in: openprogram do "Summarise README.md"')
+    if len(task) > MAX_TASK_CHARACTERS:
+        raise Refused(f"The task is over {MAX_TASK_CHARACTERS:,} characters. Put its material in a file, and name that")
+    return _prepare(journal, Target("task", task, plan_only=plan_only), None, given, run_id, piped)
+
+
+def prepare_target(
+    journal: Journal,
+    name: str,
+    args: Sequence[Any],
+    arguments: Mapping[str, Any],
+    given: Mapping[str, Any],
+    run_id: str | None = None,
+    piped: bytes = b"",
+) -> Claim:
+    """`name` is a draft's file, or a package's NAME or NAME@REV."""
+    is_file = name.endswith(".py") or os.sep in name.partition("@")[0]
+    if is_file and os.path.isdir(name):
+        raise Refused(
+            f"{name} is a folder. Run a package by its name, once it is in the catalog: openprogram add {name}"
+        )
+    values = tuple(_encoded(dict(enumerate(args))).values()), _encoded(arguments)
+    target = Target("file", os.path.abspath(name), *values) if is_file else Target("package", name, *values)
+    return _prepare(journal, target, read_draft(name) if is_file else None, given, run_id, piped)
+
+
+def prepare_resume(
+    journal: Journal,
+    run_id: str,
+    given: Mapping[str, Any],
+    wanted: Rewind | None = None,
+    code: str | None = None,
+    *,
+    arguments: Mapping[str, Any] | None = None,
+    latest: bool = False,
+    piped: bytes = b"",
+) -> Claim:
+    """With `wanted.rerun` this is a rerun, which may take new `arguments`, `piped` input and the `latest` commits."""
+    claim = journal.claim(run_id)
+    with claim.released_on_error():
+        run, attempts, wanted = claim.run, journal.attempts(run_id), wanted or Rewind()
+        _require_a_worker(run)
+        if code is not None and run.target.kind == "package":
+            raise Refused(f"Run {run_id} is pinned to a commit of {run.target.name}, so it takes no --code")
+        draft = code or (attempts[-1].code if attempts else None)
+        settings = resumed_settings(run, given)
+        _check_machine(journal, settings, plans=run.target.kind == "task" and not draft)
+        target = _with_arguments(run.target, arguments or {}, piped)
+        if latest and target.kind == "package":
+            target = replace(target, name=target.name.partition("@")[0])
+        bundle = pin(target, draft, settings, None) if latest else pin(target, code, settings, journal.bundle(run_id))
+        if latest and bundle is None:
+            raise Refused(f"Run {run_id} uses no package, so --latest has nothing to bring up to date")
+        require_something_to_sample(given.get("sample"), draft, bundle)
+        run.warnings = new_permission_warnings(run.settings, settings) if latest_executed(attempts) else []
+        run.warnings += bundle.warnings if bundle and latest else []
+        if code is None and target.kind == "file" and _has_changed(target.name, attempts):
+            run.warnings.append(f"{target.name} has changed, but the stored code runs. Pass it with --code to use it")
+        if settings.workspace != run.settings.workspace:
+            from openprogram.changes import record_workspace
+
+            record_workspace(journal.run_folder(run_id), run.settings.workspace)
+        run.settings, run.target, run.status = settings, target, "running"
+        edit = Attempt(len(attempts) + 1, code) if code is not None else None
+        rewind(journal, claim, wanted, attempt=edit, bundle=bundle.to_bytes() if bundle else None, piped=piped)
+    return claim
+
+
+def _require_a_worker(run: Run) -> None:
+    if run.target.is_command:
+        raise Refused(f"Run {run.id} holds the Planner's requests for `{run.target.name}`. Repeat that command")
+    if run.target.kind == "python":
+        raise Refused(
+            f"Run {run.id} ran inside a Python program, {run.target.name}. Run that again with "
+            f"Runtime(run_id={run.id!r}), which also takes rerun=, answers=, uncertain=, redo= and the like"
+        )
+
+
+def _with_arguments(target: Target, arguments: Mapping[str, Any], piped: bytes) -> Target:
+    """New arguments join the old ones. The first one that `run` took by position goes by the name `task`."""
+    named = _encoded(arguments)
+    args = (named.pop("task"), *target.args[1:]) if target.args and "task" in named else target.args
+    return replace(target, args=args, arguments={**target.arguments, **named}, piped=_hash(piped) or target.piped)
+
+
+def _encoded(arguments: Mapping[Any, Any]) -> dict[Any, Any]:
+    try:
+        return {key: encode(value) for key, value in arguments.items()}
+    except UnstorableValue as error:
+        raise Refused(f"An argument cannot be passed: {error}") from None
+
+
+def _hash(piped: bytes) -> str:
+    return hashlib.sha256(piped).hexdigest() if piped else ""
+
+
+def read_draft(path: str) -> str:
+    try:
+        if os.path.getsize(path) > MAX_DRAFT_BYTES:
+            raise Refused(f"{path} is over {MAX_DRAFT_BYTES >> 20} MiB, the limit for a draft")
+        with tokenize.open(path) as file:
+            code = file.read()
+    except OSError as error:
+        raise Refused(f"The draft {path} cannot be read: {error.strerror}") from None
+    except (SyntaxError, UnicodeError):
+        raise Refused(f"The draft {path} is not UTF-8 text. Save it as UTF-8") from None
+    if problems := check_entry(code, path):
+        raise Refused("\n".join(problems))
+    return code
+
+
+def _prepare(
+    journal: Journal, target: Target, code: str | None, given: Mapping[str, Any], run_id: str | None, piped: bytes
+) -> Claim:
+    target = replace(target, piped=_hash(piped))
+    if run_id is not None and (known := journal.find(run_id)):
+        return _again(journal, known, replace(target, piped=target.piped or known.target.piped), code, given)
+    settings = Settings.load(given)
+    _check_machine(journal, settings, plans=target.kind == "task")
+    bundle = pin(target, code, settings, None)
+    require_something_to_sample(settings.sample, code, bundle)
+    claim = journal.create(run_id, target, settings, Attempt(1, code), bundle.to_bytes() if bundle else None, piped)
+    if bundle and bundle.warnings:
+        with claim.released_on_error():
+            claim.run.warnings = list(bundle.warnings)
+            claim.save()
+    return claim
+
+
+def _again(journal: Journal, known: Run, target: Target, code: str | None, given: Mapping[str, Any]) -> Claim:
+    """A known id. A draft that was edited since is the same target, and runs as an edit."""
+    runs_the_plan = known.target.plan_only and not target.plan_only
+    if json.loads(dumps(known.target)) != json.loads(
+        dumps(replace(target, plan_only=True) if runs_the_plan else target)
+    ):
+        raise Refused(
+            f"Run {known.id} exists, with another target, other arguments or other input ({known.target.name[:100]}). "
+            f"Choose another id, use `openprogram rerun` with --arg, or remove it: openprogram rm {known.id}"
+        )
+    attempts = journal.attempts(known.id)
+    edited = code is not None and (not attempts or code != attempts[-1].code)
+    if known.status == "completed" and not edited and not (runs_the_plan and not latest_executed(attempts)):
+        claim = journal.claim(known.id)
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(known.updated))
+        claim.run.warnings.append(
+            f"Nothing was run: this is the result that run {known.id} stored on {when}, in {known.settings.workspace}. "
+            f"To run it on today's files: openprogram rerun {known.id}"
+        )
+        return claim
+    return prepare_resume(journal, known.id, given, code=code if edited else None)
+
+
+def _check_machine(journal: Journal, settings: Settings, *, plans: bool) -> None:
+    if journal.runs_here:
+        check_machine(settings, plans=plans)
+
+
+def check_machine(settings: Settings, *, plans: bool) -> None:
+    """Refuse unless this machine has the sandbox and the keys that the settings need."""
+    sandbox.check(settings)
+    granted_servers(settings.grants)
+    models = ModelPool(settings)
+    try:
+        models.check_named()
+        if plans:
+            models.check(models.get(None, "planner"))
+    finally:
+        models.close()
+
+
+def _has_changed(path: str, attempts: list[Attempt]) -> bool:
+    try:
+        return read_draft(path) not in [attempt.code for attempt in attempts]
+    except Refused:
+        return False

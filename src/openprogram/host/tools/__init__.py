@@ -1,0 +1,1 @@
+"""What only the host can do: commands, HTTP and MCP."""

@@ -1,0 +1,168 @@
+"""The tools that only the host can run: what each needs, what effect it has, and how it is done."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any, get_args
+
+from openprogram.core.credentials import is_credential
+from openprogram.core.grants import Grants
+from openprogram.core.protocol import Call, Effect, Place, Ticket
+from openprogram.core.values import encode, to_plain
+from openprogram.core.wire import digest, load
+from openprogram.errors import ToolError
+from openprogram.host.state.host_run import HostRun
+from openprogram.journal.views import prompt_text
+
+if TYPE_CHECKING:
+    from openprogram.host.tools.mcp.tools import McpTools
+
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_DID_NOT_RUN = (124, 126, 127)  # timed out, not executable, not found
+
+
+class Unanswered(Exception):
+    """Nobody is there to answer a question."""
+
+
+@dataclass(frozen=True)
+class PreparedCall:
+    """A permitted call, ready to run. With no `effect` its record is never stale. `shown` is what the journal keeps.
+
+    The call is known by the first of its `identities`. An earlier attempt may have known it by another of them, or by
+    all its arguments.
+    """
+
+    work: Callable[[], Any]
+    effect: Effect | None
+    shown: dict[str, Any]
+    changes_files: bool = False
+    is_question: bool = False
+    identities: tuple[Any, ...] = ()
+    keyed: bool = False
+
+    def call(self, name: str, place: Place, arguments: dict[str, Any]) -> Call:
+        key = digest([name, {part: value for part, value in arguments.items() if part != "key"}])
+        keys = (*(digest([name, "known by", identity]) for identity in self.identities), key)
+        return Call("tool", name, place, encode(self.shown), self.effect, keys[0], None, keys[1:], self.keyed)
+
+
+def is_unsuccessful(result: Any) -> bool:
+    """Whether a command or an HTTP request gave a result that says it went wrong."""
+    return isinstance(result, dict) and (result.get("exit_code", 0) != 0 or result.get("status", 0) >= 400)
+
+
+def granted_servers(grants: Grants) -> "McpTools | None":
+    """Starts nothing, so it also serves to refuse an unknown server before a run is stored."""
+    if not grants.values("mcp"):
+        return None
+    from openprogram.host.tools.mcp.tools import McpTools
+
+    return McpTools(grants.values("mcp"))
+
+
+class HostTools:
+    def __init__(self, run: HostRun) -> None:
+        self._run = run
+        self._one_question = threading.Lock()
+        self._did_not_run: set[int] = set()
+        self._last_unsuccessful: int | None = None
+        self.mcp = granted_servers(run.settings.grants)
+
+    def prepare(self, name: str, arguments: dict[str, Any]) -> PreparedCall:
+        """Raises PermissionDenied, or TypeError for arguments that do not fit. Neither is a record."""
+        built_in: dict[str, Callable[..., PreparedCall]] = {
+            "now": self._now,
+            "ask_user": self._ask_user,
+            "approve": self._approve,
+            "run_command": self._run_command,
+            "fetch_url": self._fetch_url,
+            "http_request": self._http_request,
+        }
+        if name in built_in:
+            return built_in[name](**arguments)
+        mcp = self.mcp
+        if mcp is None or name not in {spec.name for spec in mcp.specs()}:
+            raise ToolError(f"There is no tool {name!r}")
+        return PreparedCall(
+            lambda: mcp.call(name, arguments, self._run.latch.aborted), mcp.effect(name), arguments, True
+        )
+
+    def observe(self, call: Call, ticket: Ticket) -> None:
+        if call.name in ("run_command", "http_request") and ticket.outcome:
+            result = ticket.outcome.value
+            went_wrong = call.effect != "once" and not ticket.outcome.corrected and is_unsuccessful(result)
+            self._last_unsuccessful = ticket.id if went_wrong else None
+            if went_wrong and result.get("exit_code") in _DID_NOT_RUN:
+                self._did_not_run.add(ticket.id)
+
+    def worth_retrying(self) -> set[int]:
+        """The records to discard if the attempt fails. These raised nothing, but are the likely cause."""
+        return self._did_not_run | ({self._last_unsuccessful} if self._last_unsuccessful else set())
+
+    def close(self) -> None:
+        if self.mcp:
+            self.mcp.close()
+
+    def _now(self) -> PreparedCall:
+        return PreparedCall(lambda: datetime.now().astimezone().isoformat(), None, {})
+
+    def _ask_user(self, question: str, options: list[str] | None) -> PreparedCall:
+        shown = {"question": load(str, question), "options": options and [load(str, option) for option in options]}
+
+        def ask() -> str:
+            with self._one_question:
+                answer = self._run.asker(question, options) if self._run.asker and not self._run.latch.stop else None
+            if answer is None:
+                raise Unanswered
+            return answer
+
+        return PreparedCall(ask, None, shown, is_question=True)
+
+    def _approve(self, tool: str, arguments: dict[str, Any], subject: str, is_once: bool) -> PreparedCall:
+        """`subject` only counts in the key. If the tool may run again, its yes goes stale when its record does."""
+        given = to_plain(load(dict[str, Any], arguments))
+        question = self._ask_user(f"Allow {load(str, tool)}({prompt_text(given)})?", ["yes", "no"])
+        shown = {**question.shown, "tool": tool, "arguments": given}
+        return replace(question, effect=None if is_once else "read", shown=shown)
+
+    def _run_command(self, command: str, timeout: float, effect: Effect) -> PreparedCall:
+        from openprogram.host.tools.commands import run_command
+
+        run = self._run
+        run.settings.grants.require("shell", "run_command")
+        if effect not in get_args(Effect) or not load(float, timeout) > 0 or not load(str, command).strip():
+            raise ValueError('run_command needs a command, a timeout above 0, and effect "read", "write" or "once"')
+        return PreparedCall(
+            lambda: run_command(command, timeout, run.settings, run.latch.aborted, run.warn),
+            effect,
+            {"command": command},
+            True,
+        )
+
+    def _fetch_url(self, url: str) -> PreparedCall:
+        from openprogram.host.tools import http
+
+        grants = self._run.settings.grants
+        http.check("GET", load(str, url), grants)
+        work = partial(http.fetch_url, url, grants, self._run.latch.aborted, self._run.warn)
+        return PreparedCall(work, "read", {"url": url})
+
+    def _http_request(
+        self, method: str, url: str, headers: dict[str, str] | None, json: Any, key: Any = None
+    ) -> PreparedCall:
+        from openprogram.host.tools import http
+
+        grants, method = self._run.settings.grants, load(str, method).upper()
+        http.check(method, load(str, url), grants)
+        shown = {"method": method, "url": url, "json": json, "headers": list(headers or ())}  # values may be keys
+        work = partial(http.http_request, method, url, headers, json, grants, self._run.latch.aborted)
+        if method in _SAFE_METHODS:
+            if key is not None:
+                raise TypeError(f"key= is for a request that changes something, not for a {method}")
+            return PreparedCall(work, "read", shown)
+        lasting = {name.lower(): value for name, value in (headers or {}).items() if not is_credential(name)}
+        by_key = [] if key is None else [[method, url.partition("?")[0], {"key": key}]]
+        return PreparedCall(work, "once", shown, identities=(*by_key, [method, url, json, lasting]), keyed=bool(by_key))

@@ -1,7 +1,7 @@
 """Awaitable twins of the model calls and primitives. Each takes the same arguments as its blocking one."""
 
 from openprogram import agentic_programming as _blocking
-from openprogram.agentic_programming.awaiting import awaitable as _awaitable
+from openprogram.agentic_programming.context.awaiting import awaitable as _awaitable
 
 __all__ = [
     "agent",

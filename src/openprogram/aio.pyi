@@ -7,9 +7,9 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from openprogram.agentic_programming._agent import AgentOptions
-from openprogram.agentic_programming._llm import LlmOptions
-from openprogram.agentic_programming._toolbox import Tools
+from openprogram.agentic_programming.calls.agent import AgentOptions
+from openprogram.agentic_programming.calls.llm import LlmOptions
+from openprogram.agentic_programming.calls.toolbox import Tools
 from openprogram.agentic_programming.control_flow.route import Option, WrittenOption
 from openprogram.agentic_programming.judging import Check
 

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from openprogram.agentic_programming import scope as scopes
+from openprogram.agentic_programming.context import scope as scopes
 from openprogram.errors import Refused
 
 if TYPE_CHECKING:

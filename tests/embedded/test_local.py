@@ -17,7 +17,7 @@ from support.provider import MockProvider
 from support.small_model import Small
 
 from openprogram import Runtime
-from openprogram.agentic_programming.scope import current
+from openprogram.agentic_programming.context.scope import current
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.embedded.engine import engine, kernels, prefixes, weights
 from openprogram.embedded.engine.choices import weigh

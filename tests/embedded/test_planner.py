@@ -8,8 +8,8 @@ import pytest
 from support.small_model import Small
 
 from openprogram import Runtime
+from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.namespace import draft_namespace
-from openprogram.agentic_programming.scope import current
 from openprogram.core.grants import Grants
 from openprogram.embedded.planner import mentions, plan, sql, steps
 from openprogram.embedded.planner.examples import data

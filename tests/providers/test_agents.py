@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from support.provider import Answer, Call, Error, call
 
 from openprogram import Runtime, agent, agentic_function, aio, conditional, goal, llm, tool
-from openprogram.agentic_programming.scope import current
+from openprogram.agentic_programming.context.scope import current
 from openprogram.errors import (
     AgentLimitReached,
     BudgetSpent,

@@ -11,7 +11,7 @@ from support.makers import INPUT_TOKENS, OUTPUT_TOKENS, SIGNATURE, Makers, Said
 from support.provider import KEY, Answer, Call, Error, Raw
 
 from openprogram import Runtime, agent, tool
-from openprogram.agentic_programming.asking import after_reasoning
+from openprogram.agentic_programming.calls.asking import after_reasoning
 from openprogram.core.protocol import Message, ToolCall, ToolSpec
 from openprogram.errors import ModelError, ProviderUnavailable
 from openprogram.models import Control, open_provider

@@ -5,7 +5,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from openprogram.agentic_programming._trimming import Conversation
+from openprogram.agentic_programming.calls.trimming import Conversation
 from openprogram.core.protocol import Message, ToolCall
 
 TEXTS = st.builds(

@@ -8,7 +8,7 @@ import pytest
 from support.resuming import Resumable
 
 from openprogram import agent, for_each, llm, parallel, tool
-from openprogram.agentic_programming.scope import current
+from openprogram.agentic_programming.context.scope import current
 from openprogram.testing import ScriptedModel, tool_call
 from openprogram.tools import edit_file, list_files, read_file, run_command, search_files, write_file
 

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import pytest
 
 from openprogram import Runtime, agent, parallel, scripted, tool
-from openprogram.agentic_programming._identity import keys, memory
+from openprogram.agentic_programming.recording.identity import keys, memory
 from openprogram.errors import InputNeeded
 from openprogram.testing import tool_call
 

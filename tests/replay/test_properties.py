@@ -82,8 +82,8 @@ ADD = records.Records.add
 BREAKS = {
     "1 any prompt matches": {"openprogram.host.attempt.model_calls.digest_with": lambda *_, **__: "same"},
     "1 source is ignored": {
-        "openprogram.agentic_programming._source.Source.fingerprint": "same",
-        "openprogram.agentic_programming._identity.closure.definition": lambda _: "same",
+        "openprogram.agentic_programming.recording.identity.source.Source.fingerprint": "same",
+        "openprogram.agentic_programming.recording.identity.closure.definition": lambda _: "same",
     },
     "1 records answer twice": {"openprogram.host.replay.rules.Replay.take": reuse},
     "2 branches own nothing": {"openprogram.host.replay.rules.last_change": lambda _: 10**9},
@@ -95,7 +95,7 @@ BREAKS = {
     "6 starts are forgotten": {"openprogram.host.replay.records.Records.add": forgetting_start},
     "7 inner records stay": {"openprogram.host.replay.records.Record.family": lambda record: iter([record])},
     "8 nothing is discarded": {"openprogram.host.edits.rewind.Edits._discard_from": lambda *_: None},
-    "9 stray threads write": {"openprogram.agentic_programming.records._refuse_stray_write": lambda _: None},
+    "9 stray threads write": {"openprogram.agentic_programming.recording.records._refuse_stray_write": lambda _: None},
 }
 
 

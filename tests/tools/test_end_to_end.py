@@ -14,7 +14,7 @@ from support.commands import wait_until
 from support.provider import MockProvider, call
 
 from openprogram import Runtime, agent, parallel, scripted, tool
-from openprogram.agentic_programming.scope import current, entered
+from openprogram.agentic_programming.context.scope import current, entered
 from openprogram.core.wire import digest
 from openprogram.testing import tool_call
 from openprogram.tools import edit_file, read_file, write_file

@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from openprogram import Runtime, agent, llm, parallel, tool
-from openprogram.agentic_programming.reasoning import after_reasoning
-from openprogram.agentic_programming.reply_stream import ReplyStream
+from openprogram.agentic_programming.calls.reasoning import after_reasoning
+from openprogram.agentic_programming.calls.reply_stream import ReplyStream
 from openprogram.testing import ScriptedModel, tool_call
 
 pytestmark = pytest.mark.usefixtures("workspace")

@@ -1,11 +1,10 @@
 """What workflows are written with."""
 
-from openprogram.agentic_programming._agent import agent
-from openprogram.agentic_programming._function import agentic_function
-from openprogram.agentic_programming._goal import goal
-from openprogram.agentic_programming._llm import llm
-from openprogram.agentic_programming._outside import ask_user, now
-from openprogram.agentic_programming._tool import tool
+from openprogram.agentic_programming.calls.agent import agent
+from openprogram.agentic_programming.calls.function import agentic_function
+from openprogram.agentic_programming.calls.llm import llm
+from openprogram.agentic_programming.calls.outside import ask_user, now
+from openprogram.agentic_programming.calls.tool import tool
 from openprogram.agentic_programming.control_flow import (
     Previous,
     conditional,
@@ -15,6 +14,7 @@ from openprogram.agentic_programming.control_flow import (
     route,
     validate_and_retry,
 )
+from openprogram.agentic_programming.control_flow.goal import goal
 from openprogram.core.model import Model
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from openprogram.agentic_programming.asking import ask
+from openprogram.agentic_programming.calls.asking import ask
 from openprogram.core.protocol import Message, ModelRequest, Role
 
 

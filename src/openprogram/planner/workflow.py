@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any, cast
 
-from openprogram.agentic_programming.scope import current, entered
+from openprogram.agentic_programming.context.scope import current, entered
 from openprogram.core.plugin import own_planner
 from openprogram.core.protocol import Call, Host, ModelInfo, ModelRequest, Place, Role, Ticket
 from openprogram.core.wire import digest, dumps, load

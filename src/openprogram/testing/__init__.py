@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from openprogram.agentic_programming.records import stand_ins
+from openprogram.agentic_programming.recording.records import stand_ins
 from openprogram.core.protocol import ModelInfo, ModelRequest, Reply, ToolCall
 from openprogram.core.values import encode, to_plain
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from openprogram.agentic_programming.records import as_tool, perform
+from openprogram.agentic_programming.recording.records import as_tool, perform
 from openprogram.core.protocol import Effect
 
 

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable
 
-from openprogram.agentic_programming.records import as_tool, record
-from openprogram.agentic_programming.scope import current
+from openprogram.agentic_programming.context.scope import current
+from openprogram.agentic_programming.recording.records import as_tool, record
 from openprogram.core.protocol import FileUse, Ticket
 from openprogram.core.wire import digest
 from openprogram.errors import ToolError

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from openprogram.agentic_programming.records import as_tool
-from openprogram.agentic_programming.scope import current
+from openprogram.agentic_programming.context.scope import current
+from openprogram.agentic_programming.recording.records import as_tool
 from openprogram.errors import ToolError
 from openprogram.formats.documents import pages_of
 from openprogram.tools.recording import current_workspace, glob_use, record_read, require_strings

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from openprogram.agentic_programming.records import as_tool, record
-from openprogram.agentic_programming.scope import current
+from openprogram.agentic_programming.context.scope import current
+from openprogram.agentic_programming.recording.records import as_tool, record
 from openprogram.core.protocol import FileUse
 from openprogram.core.wire import digest
 from openprogram.errors import ToolError

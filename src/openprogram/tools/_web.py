@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from openprogram.agentic_programming.records import as_tool, perform
+from openprogram.agentic_programming.recording.records import as_tool, perform
 from openprogram.core.values import encode
 
 

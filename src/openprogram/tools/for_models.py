@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from openprogram import tools
-from openprogram.agentic_programming.records import stand_ins
-from openprogram.agentic_programming.scope import current
+from openprogram.agentic_programming.context.scope import current
+from openprogram.agentic_programming.recording.records import stand_ins
 from openprogram.core.grants import Grants
 from openprogram.tools import _files, _text
 from openprogram.tools.tables import for_agents

@@ -6,8 +6,8 @@ from contextvars import ContextVar, Token
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary, ref
 
-from openprogram.agentic_programming.records import other_writes
-from openprogram.agentic_programming.scope import current
+from openprogram.agentic_programming.context.scope import current
+from openprogram.agentic_programming.recording.records import other_writes
 from openprogram.core.failures import blame
 from openprogram.core.protocol import Host
 from openprogram.errors import ToolError

@@ -7,8 +7,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from openprogram.agentic_programming.records import record
-from openprogram.agentic_programming.scope import current, entered
+from openprogram.agentic_programming.context.scope import current, entered
+from openprogram.agentic_programming.recording.records import record
 from openprogram.core.protocol import FileUse, Ticket
 from openprogram.core.wire import digest
 from openprogram.errors import ToolError

@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 from pygments.formatters import HtmlFormatter  # type: ignore[import-untyped]
 from pygments.lexers import get_lexer_by_name  # type: ignore[import-untyped]
 
-from openprogram.agentic_programming.results import cut
+from openprogram.agentic_programming.calls.results import cut
 
 _MAX_COLOURED = 100_000
 _MAX_MARKDOWN = 200_000

@@ -8,7 +8,7 @@ import time
 from queue import SimpleQueue
 from typing import Any
 
-from openprogram.agentic_programming.scope import active
+from openprogram.agentic_programming.context.scope import active
 from openprogram.core.failures import restore
 from openprogram.core.protocol import (
     Call,

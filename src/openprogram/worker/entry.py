@@ -8,9 +8,9 @@ import types
 from collections.abc import Callable
 from typing import Any, get_args
 
-from openprogram.agentic_programming.bridge import resolve
+from openprogram.agentic_programming.calls.output import problems
+from openprogram.agentic_programming.context.bridge import resolve
 from openprogram.agentic_programming.namespace import draft_namespace
-from openprogram.agentic_programming.output import problems
 from openprogram.core.advice import advised
 from openprogram.core.annotations import annotations_of
 from openprogram.core.values import decode

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from openprogram.agentic_programming.bridge import resolve
+from openprogram.agentic_programming.context.bridge import resolve
+from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.judging import Check, judge
-from openprogram.agentic_programming.scope import current
 from openprogram.errors import CheckNotMet
 
 T = TypeVar("T")

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from openprogram.agentic_programming._arguments import require_action, require_check
-from openprogram.agentic_programming.bridge import resolve
+from openprogram.agentic_programming.calls.arguments import require_action, require_check
+from openprogram.agentic_programming.context.bridge import resolve
+from openprogram.agentic_programming.context.scope import ambient
 from openprogram.agentic_programming.judging import Check, judge
-from openprogram.agentic_programming.scope import ambient
 
 T = TypeVar("T")
 

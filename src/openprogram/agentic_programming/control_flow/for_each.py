@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any, Literal, TypeVar, overload
 
-from openprogram.agentic_programming._arguments import require_count
-from openprogram.agentic_programming.bridge import resolve
+from openprogram.agentic_programming.calls.arguments import require_count
+from openprogram.agentic_programming.calls.results import cut
+from openprogram.agentic_programming.context.bridge import resolve
+from openprogram.agentic_programming.context.scope import CallGroup, ambient
 from openprogram.agentic_programming.control_flow.parallel import run_branches
-from openprogram.agentic_programming.results import cut
-from openprogram.agentic_programming.scope import CallGroup, ambient
 from openprogram.core.text import item_label, one_line
 from openprogram.core.values import encode, to_plain
 from openprogram.core.wire import dumps

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, LiteralString, TypeVar, overload
 
-from openprogram.agentic_programming._arguments import require_options, require_text
+from openprogram.agentic_programming.calls.arguments import require_options, require_text
 from openprogram.agentic_programming.judging import choose
 
 Option = TypeVar("Option", bound=str)

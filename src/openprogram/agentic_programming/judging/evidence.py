@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from openprogram.agentic_programming.results import cut
+from openprogram.agentic_programming.calls.results import cut
 from openprogram.core.protocol import Message, ToolCall
 
 ToolUse = tuple[ToolCall, Message]

@@ -8,11 +8,11 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, cast
 
-from openprogram.agentic_programming.bridge import resolve
+from openprogram.agentic_programming.context.bridge import resolve
+from openprogram.agentic_programming.context.scope import CallGroup, ambient, current
 from openprogram.agentic_programming.judging.evidence import Evidence
 from openprogram.agentic_programming.judging.openings import request
 from openprogram.agentic_programming.judging.reading import Decision, Verdict, decide
-from openprogram.agentic_programming.scope import CallGroup, ambient, current
 from openprogram.core.plugin import own_judge
 from openprogram.core.values import for_display, to_plain
 

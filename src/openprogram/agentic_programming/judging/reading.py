@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from openprogram.agentic_programming.asking import ask, unusable
-from openprogram.agentic_programming.reasoning import after_reasoning
+from openprogram.agentic_programming.calls.asking import ask, unusable
+from openprogram.agentic_programming.calls.reasoning import after_reasoning
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.errors import JudgmentError
 

@@ -1,7 +1,7 @@
 """What the judge of a `goal` needs besides the tool results, since a small model believes the agent's own claims."""
 
+from openprogram.agentic_programming.calls.results import cut
 from openprogram.agentic_programming.judging.evidence import READERS, Evidence, commands_in
-from openprogram.agentic_programming.results import cut
 from openprogram.embedded.judge.questions import weigh
 
 _KINDS = ("pass", "fail", "other")

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import replace
 
-from openprogram.agentic_programming.asking import ask
+from openprogram.agentic_programming.calls.asking import ask
 from openprogram.agentic_programming.judging.compute import FORMATS
 from openprogram.agentic_programming.judging.formula import Formula, Test, changed, parse, tests_of
 from openprogram.agentic_programming.judging.units import HAN, PARTS, UNITS, paths

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from openprogram.agentic_programming.asking import ask
+from openprogram.agentic_programming.calls.asking import ask
 from openprogram.agentic_programming.judging.compute import Unmeasurable, compute
 from openprogram.agentic_programming.judging.evidence import Evidence
 from openprogram.agentic_programming.judging.reading import Verdict, decide

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from openprogram.agentic_programming.asking import ask
+from openprogram.agentic_programming.calls.asking import ask
 from openprogram.agentic_programming.judging.openings import opening
 from openprogram.core.protocol import Message, ModelRequest, Reply
 from openprogram.embedded.planner.sources import Source, main_sources

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from openprogram.agentic_programming.asking import ask
+from openprogram.agentic_programming.calls.asking import ask
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.core.text import one_line
 from openprogram.embedded.planner.draft import Draft, literal

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sqlglot.errors import SqlglotError
 
-from openprogram.agentic_programming.asking import ask
+from openprogram.agentic_programming.calls.asking import ask
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.core.text import one_line
 from openprogram.embedded.planner import mentions, steps

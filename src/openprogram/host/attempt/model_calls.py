@@ -10,9 +10,9 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-from openprogram.agentic_programming.bridge import check_cancelled, on_cancel, running_loop
-from openprogram.agentic_programming.reply_stream import ReplyStream
-from openprogram.agentic_programming.text_feed import listening
+from openprogram.agentic_programming.calls.reply_stream import ReplyStream
+from openprogram.agentic_programming.calls.text_feed import listening
+from openprogram.agentic_programming.context.bridge import check_cancelled, on_cancel, running_loop
 from openprogram.core.failures import capture
 from openprogram.core.protocol import Call, ModelRequest, Outcome, Place, Reply, Role, Ticket
 from openprogram.core.wire import digest_with, dumps

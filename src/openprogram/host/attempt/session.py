@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from openprogram import sandbox
-from openprogram.agentic_programming.scope import active
+from openprogram.agentic_programming.context.scope import active
 from openprogram.core.advice import advice_of
 from openprogram.core.failures import capture
 from openprogram.core.protocol import (

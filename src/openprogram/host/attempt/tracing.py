@@ -11,7 +11,7 @@ from typing import Any
 from opentelemetry import context, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
-from openprogram.agentic_programming.scope import active
+from openprogram.agentic_programming.context.scope import active
 from openprogram.core.protocol import Call, Failure, Message, ModelRequest, Outcome, Place, Reply, Ticket
 from openprogram.core.values import to_plain
 from openprogram.core.wire import load

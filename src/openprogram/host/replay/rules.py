@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from openprogram.agentic_programming.tasks import FIRST_TASK_INDEX
+from openprogram.agentic_programming.context.tasks import FIRST_TASK_INDEX
 from openprogram.core.globs import matches
 from openprogram.core.protocol import FileUse
 from openprogram.host.replay.records import Record, Records

@@ -11,12 +11,12 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from openprogram.agentic_programming import scope as scopes
-from openprogram.agentic_programming.asking import require_model
-from openprogram.agentic_programming.bridge import in_thread, on_cancel
-from openprogram.agentic_programming.generators import tied_to_generator
-from openprogram.agentic_programming.opener import Opener, find_opener
-from openprogram.agentic_programming.tasks import Children
+from openprogram.agentic_programming.calls.asking import require_model
+from openprogram.agentic_programming.context import scope as scopes
+from openprogram.agentic_programming.context.bridge import in_thread, on_cancel
+from openprogram.agentic_programming.context.generators import tied_to_generator
+from openprogram.agentic_programming.context.opener import Opener, find_opener
+from openprogram.agentic_programming.context.tasks import Children
 from openprogram.core.failures import describe
 from openprogram.core.settings import Settings
 from openprogram.core.wire import digest

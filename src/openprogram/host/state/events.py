@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from openprogram.agentic_programming.scope import active
+from openprogram.agentic_programming.context.scope import active
 from openprogram.journal.views import CallInfo
 
 EventType = Literal[

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from openprogram.agentic_programming._arguments import require_options, require_text
-from openprogram.agentic_programming.records import as_tool, perform
+from openprogram.agentic_programming.calls.arguments import require_options, require_text
+from openprogram.agentic_programming.recording.records import as_tool, perform
 
 
 @as_tool

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from typing import Any
 
-from openprogram.agentic_programming._identity.contents import SCALARS
-from openprogram.agentic_programming._identity.edits import Edit
-from openprogram.agentic_programming._identity.memory import Variable, Watched, has_parts, lock
-from openprogram.agentic_programming.scope import current
+from openprogram.agentic_programming.context.scope import current
+from openprogram.agentic_programming.recording.identity.contents import SCALARS
+from openprogram.agentic_programming.recording.identity.edits import Edit
+from openprogram.agentic_programming.recording.identity.memory import Variable, Watched, has_parts, lock
 from openprogram.core.values import Encoded, decode, encode
 from openprogram.errors import UnstorableValue
 

@@ -9,7 +9,7 @@ from enum import Enum
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from openprogram.agentic_programming._source import definition, is_authors
+from openprogram.agentic_programming.recording.identity.source import definition, is_authors
 from openprogram.core.credentials import is_credential
 from openprogram.core.values import MAX_DEPTH, class_name, encode
 from openprogram.errors import UnstorableValue

@@ -15,7 +15,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from openprogram.agentic_programming.generators import open_in, own_scope
+from openprogram.agentic_programming.context.generators import open_in, own_scope
 from openprogram.core.failures import blame, blamed
 from openprogram.core.protocol import Call, Failure, Outcome, Place
 from openprogram.errors import Stop
@@ -23,7 +23,7 @@ from openprogram.errors import Stop
 if TYPE_CHECKING:
     import asyncio
 
-    from openprogram.agentic_programming.scope import Scope
+    from openprogram.agentic_programming.context.scope import Scope
 
 FIRST_TASK_INDEX = 10**9
 """A task's `Place.index` is at least this, and that of a `parallel` branch is below it."""

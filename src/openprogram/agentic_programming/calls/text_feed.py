@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 
-from openprogram.agentic_programming.bridge import call_back
-from openprogram.agentic_programming.scope import current
+from openprogram.agentic_programming.context.bridge import call_back
+from openprogram.agentic_programming.context.scope import current
 
 OnText = Callable[[str], object]
 OnReset = Callable[[], object]

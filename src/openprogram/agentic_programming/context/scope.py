@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
-from openprogram.agentic_programming.bridge import calling_thread, check_cancelled, running_loop
-from openprogram.agentic_programming.generators import tied_to_generator
-from openprogram.agentic_programming.tasks import Children, TaskBranch, active_scope, outcome_of, watch_loop
-from openprogram.agentic_programming.tasks import active as active
+from openprogram.agentic_programming.context.bridge import calling_thread, check_cancelled, running_loop
+from openprogram.agentic_programming.context.generators import tied_to_generator
+from openprogram.agentic_programming.context.tasks import Children, TaskBranch, active_scope, outcome_of, watch_loop
+from openprogram.agentic_programming.context.tasks import active as active
 from openprogram.core.failures import OWN_FOLDER
 from openprogram.core.protocol import STRAY, Call, Host, Kind, Outcome, Place, RunInfo
 from openprogram.core.values import for_display

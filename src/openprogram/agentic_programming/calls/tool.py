@@ -5,11 +5,11 @@ import json
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, get_args, overload
 
-from openprogram.agentic_programming._arguments import require_plain_function
-from openprogram.agentic_programming._identity import Identity, named
-from openprogram.agentic_programming.awaiting import async_if
-from openprogram.agentic_programming.bridge import resolve
-from openprogram.agentic_programming.records import as_tool, perform, record
+from openprogram.agentic_programming.calls.arguments import require_plain_function
+from openprogram.agentic_programming.context.awaiting import async_if
+from openprogram.agentic_programming.context.bridge import resolve
+from openprogram.agentic_programming.recording.identity import Identity, named
+from openprogram.agentic_programming.recording.records import as_tool, perform, record
 from openprogram.core.annotations import annotations_of
 from openprogram.core.protocol import Effect
 from openprogram.core.values import decode

@@ -8,7 +8,7 @@ hold the items removed and added.
 from collections.abc import Iterator
 from typing import Any
 
-from openprogram.agentic_programming._identity.contents import Path, container_of
+from openprogram.agentic_programming.recording.identity.contents import Path, container_of
 
 Edit = list[Any]
 

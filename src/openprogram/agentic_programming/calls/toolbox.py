@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from openprogram.agentic_programming import _outside
-from openprogram.agentic_programming._function import mark_of
-from openprogram.agentic_programming._tool import tool as recorded
-from openprogram.agentic_programming.bridge import resolve
-from openprogram.agentic_programming.output import problems
-from openprogram.agentic_programming.records import perform
-from openprogram.agentic_programming.results import cut, shown
-from openprogram.agentic_programming.scope import CallGroup, caller, current
+from openprogram.agentic_programming.calls import outside as _outside
+from openprogram.agentic_programming.calls.function import mark_of
+from openprogram.agentic_programming.calls.output import problems
+from openprogram.agentic_programming.calls.results import cut, shown
+from openprogram.agentic_programming.calls.tool import tool as recorded
+from openprogram.agentic_programming.context.bridge import resolve
+from openprogram.agentic_programming.context.scope import CallGroup, caller, current
+from openprogram.agentic_programming.recording.records import perform
 from openprogram.core.annotations import annotations_of
 from openprogram.core.failures import blamed
 from openprogram.core.protocol import Message, ToolCall, ToolSpec

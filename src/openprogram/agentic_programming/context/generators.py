@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from openprogram.core.failures import OWN_FOLDER
 
 if TYPE_CHECKING:
-    from openprogram.agentic_programming.scope import Scope
+    from openprogram.agentic_programming.context.scope import Scope
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 

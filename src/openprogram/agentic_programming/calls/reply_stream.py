@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Literal
 
-from openprogram.agentic_programming.reasoning import CLOSING, after_reasoning, may_be_reasoning
-from openprogram.agentic_programming.text_feed import TextFeed
+from openprogram.agentic_programming.calls.reasoning import CLOSING, after_reasoning, may_be_reasoning
+from openprogram.agentic_programming.calls.text_feed import TextFeed
 
 _NEAR = 40  # characters; the answer's start is decided this close to the reply's start or to a closing tag
 

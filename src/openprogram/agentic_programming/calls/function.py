@@ -5,10 +5,10 @@ import reprlib
 from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
-from openprogram.agentic_programming._arguments import require_plain_function
-from openprogram.agentic_programming.awaiting import async_if
-from openprogram.agentic_programming.bridge import resolve
-from openprogram.agentic_programming.scope import CallGroup, ambient
+from openprogram.agentic_programming.calls.arguments import require_plain_function
+from openprogram.agentic_programming.context.awaiting import async_if
+from openprogram.agentic_programming.context.bridge import resolve
+from openprogram.agentic_programming.context.scope import CallGroup, ambient
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
-from openprogram.agentic_programming._identity.changes import NO_CHANGES, Changes
-from openprogram.agentic_programming._identity.closure import Closure
-from openprogram.agentic_programming._identity.memory import Data, lock
-from openprogram.agentic_programming._source import Source
-from openprogram.agentic_programming.scope import current
+from openprogram.agentic_programming.context.scope import current
+from openprogram.agentic_programming.recording.identity.changes import NO_CHANGES, Changes
+from openprogram.agentic_programming.recording.identity.closure import Closure
+from openprogram.agentic_programming.recording.identity.memory import Data, lock
+from openprogram.agentic_programming.recording.identity.source import Source
 from openprogram.core.protocol import Effect
 from openprogram.core.values import encode, for_display
 from openprogram.core.wire import digest, dumps

@@ -1,11 +1,11 @@
 """`goal`: an agent that works in rounds until a judge is satisfied by the evidence."""
 
-from openprogram.agentic_programming._agent import AgentLoop
-from openprogram.agentic_programming._arguments import require_check, require_count, require_text
-from openprogram.agentic_programming._toolbox import Toolbox, Tools
-from openprogram.agentic_programming.asking import require_model
+from openprogram.agentic_programming.calls.agent import AgentLoop
+from openprogram.agentic_programming.calls.arguments import require_check, require_count, require_text
+from openprogram.agentic_programming.calls.asking import require_model
+from openprogram.agentic_programming.calls.toolbox import Toolbox, Tools
+from openprogram.agentic_programming.context.scope import CallGroup, ambient
 from openprogram.agentic_programming.judging import Check, Evidence, judge
-from openprogram.agentic_programming.scope import CallGroup, ambient
 from openprogram.core.protocol import Message
 from openprogram.errors import GoalNotMet
 

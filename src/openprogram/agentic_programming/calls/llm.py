@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
-from openprogram.agentic_programming._arguments import require_text
-from openprogram.agentic_programming._history import History, Turns
-from openprogram.agentic_programming._images import Picture, load_images
-from openprogram.agentic_programming.asking import ask, require_model
-from openprogram.agentic_programming.output import Output
-from openprogram.agentic_programming.scope import CallGroup, ambient
-from openprogram.agentic_programming.text_feed import OnReset, OnText, TextFeed
+from openprogram.agentic_programming.calls.arguments import require_text
+from openprogram.agentic_programming.calls.asking import ask, require_model
+from openprogram.agentic_programming.calls.history import History, Turns
+from openprogram.agentic_programming.calls.images import Picture, load_images
+from openprogram.agentic_programming.calls.output import Output
+from openprogram.agentic_programming.calls.text_feed import OnReset, OnText, TextFeed
+from openprogram.agentic_programming.context.scope import CallGroup, ambient
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.core.text import as_text
 from openprogram.errors import ContextOverflow

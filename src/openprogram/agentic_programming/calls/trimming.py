@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from openprogram.agentic_programming.results import cut
+from openprogram.agentic_programming.calls.results import cut
 from openprogram.core.protocol import Message, ToolCall, ToolSpec
 
 _KEPT = 200  # characters of an old text

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from openprogram.agentic_programming.tasks import watch_loop
+from openprogram.agentic_programming.context.tasks import watch_loop
 
 if TYPE_CHECKING:
     import asyncio

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
-from openprogram.agentic_programming._arguments import require_count, require_text
-from openprogram.agentic_programming._history import History, Turns
-from openprogram.agentic_programming._images import Picture, load_images
-from openprogram.agentic_programming._llm import LlmOptions
-from openprogram.agentic_programming._toolbox import Toolbox, Tools
-from openprogram.agentic_programming._trimming import Conversation
-from openprogram.agentic_programming._written_calls import ends_with_a_call, is_only_a_call
-from openprogram.agentic_programming.asking import Answer, ask, require_model
-from openprogram.agentic_programming.output import Output
-from openprogram.agentic_programming.reasoning import after_reasoning
-from openprogram.agentic_programming.scope import CallGroup, ambient, current
-from openprogram.agentic_programming.text_feed import OnReset, OnText, TextFeed
+from openprogram.agentic_programming.calls.arguments import require_count, require_text
+from openprogram.agentic_programming.calls.asking import Answer, ask, require_model
+from openprogram.agentic_programming.calls.history import History, Turns
+from openprogram.agentic_programming.calls.images import Picture, load_images
+from openprogram.agentic_programming.calls.llm import LlmOptions
+from openprogram.agentic_programming.calls.output import Output
+from openprogram.agentic_programming.calls.reasoning import after_reasoning
+from openprogram.agentic_programming.calls.text_feed import OnReset, OnText, TextFeed
+from openprogram.agentic_programming.calls.toolbox import Toolbox, Tools
+from openprogram.agentic_programming.calls.trimming import Conversation
+from openprogram.agentic_programming.calls.written_calls import ends_with_a_call, is_only_a_call
+from openprogram.agentic_programming.context.scope import CallGroup, ambient, current
 from openprogram.core.protocol import Message, ModelRequest, Role, ToolCall
 from openprogram.core.text import as_text
 from openprogram.errors import AgentLimitReached, ContextOverflow

@@ -7,9 +7,9 @@ import threading
 from types import FrameType
 from typing import Literal
 
-from openprogram.agentic_programming.bridge import running_loop
-from openprogram.agentic_programming.scope import PLUMBING
-from openprogram.agentic_programming.tasks import main_task
+from openprogram.agentic_programming.context.bridge import running_loop
+from openprogram.agentic_programming.context.scope import PLUMBING
+from openprogram.agentic_programming.context.tasks import main_task
 
 Opener = Literal["script", "callback", "handler"]
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
-from openprogram.agentic_programming import bridge
-from openprogram.agentic_programming.scope import Caller, awaited_at, caller
-from openprogram.agentic_programming.tasks import active, adopt_tasks
+from openprogram.agentic_programming.context import bridge
+from openprogram.agentic_programming.context.scope import Caller, awaited_at, caller
+from openprogram.agentic_programming.context.tasks import active, adopt_tasks
 from openprogram.core.protocol import Host
 
 if TYPE_CHECKING:

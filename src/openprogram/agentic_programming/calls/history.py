@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any
 
-from openprogram.agentic_programming.scope import current
+from openprogram.agentic_programming.context.scope import current
 from openprogram.core.protocol import Message
 from openprogram.core.wire import load
 

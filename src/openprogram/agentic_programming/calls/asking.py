@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from openprogram.agentic_programming.reasoning import after_reasoning
-from openprogram.agentic_programming.records import answer_of
-from openprogram.agentic_programming.scope import current
-from openprogram.agentic_programming.text_feed import TextFeed, listening
+from openprogram.agentic_programming.calls.reasoning import after_reasoning
+from openprogram.agentic_programming.calls.text_feed import TextFeed, listening
+from openprogram.agentic_programming.context.scope import current
+from openprogram.agentic_programming.recording.records import answer_of
 from openprogram.core.failures import blame
 from openprogram.core.protocol import ModelRequest, Reply
 from openprogram.core.wire import load

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from openprogram.agentic_programming.asking import Answer, ask, unusable
-from openprogram.agentic_programming.text_feed import TextFeed
+from openprogram.agentic_programming.calls.asking import Answer, ask, unusable
+from openprogram.agentic_programming.calls.text_feed import TextFeed
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.errors import OutputError
 

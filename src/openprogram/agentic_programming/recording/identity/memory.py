@@ -12,8 +12,14 @@ from types import CellType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from openprogram.agentic_programming._identity.contents import CODE, SCALARS, Contents, container_of, shallow_copy
-from openprogram.agentic_programming._identity.edits import Edit, apply, edits_between, same
+from openprogram.agentic_programming.recording.identity.contents import (
+    CODE,
+    SCALARS,
+    Contents,
+    container_of,
+    shallow_copy,
+)
+from openprogram.agentic_programming.recording.identity.edits import Edit, apply, edits_between, same
 from openprogram.core.wire import digest
 
 LARGE = 10_000

@@ -13,9 +13,9 @@ from contextlib import suppress
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from openprogram.agentic_programming._identity.contents import CODE, holds_data
-from openprogram.agentic_programming._identity.memory import Data, Variable, Watched, has_parts
-from openprogram.agentic_programming._source import definition, is_authors, is_authors_file
+from openprogram.agentic_programming.recording.identity.contents import CODE, holds_data
+from openprogram.agentic_programming.recording.identity.memory import Data, Variable, Watched, has_parts
+from openprogram.agentic_programming.recording.identity.source import definition, is_authors, is_authors_file
 from openprogram.core.credentials import is_credential
 from openprogram.core.wire import digest
 

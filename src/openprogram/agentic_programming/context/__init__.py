@@ -1,0 +1,1 @@
+"""Which run and which branch this code is in."""

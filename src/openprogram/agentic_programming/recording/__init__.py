@@ -1,0 +1,1 @@
+"""A call's identity, and its way to the host."""

@@ -153,16 +153,16 @@ def test_rerun_equals_a_fresh_run_and_pays_only_for_new_requests(tmp_path):
 
 
 BREAKS = {
-    "changed files replay": ("host.inputs.Inputs.differences", lambda *_, **__: []),
-    "own writes count as changes": ("host.inputs.Inputs.left_by_run", lambda *_: False),
-    "changed inputs free nothing": ("host.matching.Matcher._diverge", lambda _: None),
-    "overwritten writes replay": ("host.replay.Replay._overwritten", lambda *_: False),
+    "changed files replay": ("host.attempt.inputs.Inputs.differences", lambda *_, **__: []),
+    "own writes count as changes": ("host.attempt.inputs.Inputs.left_by_run", lambda *_: False),
+    "changed inputs free nothing": ("host.attempt.matching.Matcher._diverge", lambda _: None),
+    "overwritten writes replay": ("host.replay.rules.Replay._overwritten", lambda *_: False),
     "a rerun keeps every tool": ("journal.history._REUSABLE", "state = 'done'"),
     "a rerun keeps no reply": ("journal.history._REUSABLE", "kind = 'none'"),
     "a rerun forgets once calls": ("journal.history._NEVER_DROPPED", history._NEVER_DROPPED.replace("'once'", "''")),
     "a rerun forgets corrections": ("journal.history._NEVER_DROPPED", "(effect = 'once')"),
-    "redo discards nothing": ("host.rewind.Edits._redo", lambda *_: None),
-    "redo discards all that follows": ("host.rewind.Edits._inside", lambda edits, call: edits._latest),
+    "redo discards nothing": ("host.edits.rewind.Edits._redo", lambda *_: None),
+    "redo discards all that follows": ("host.edits.rewind.Edits._inside", lambda edits, call: edits._latest),
 }
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from openprogram import Runtime, agent, run, scripted
 from openprogram.errors import ToolError
+from openprogram.tables import sql
 from openprogram.testing import tool_call
 from openprogram.tools import query
-from openprogram.tools.tables import sql
 
 SALES = [
     {"who": "Zoë", "Net pay": 0.1, "n": 1, "year": 2024, "tags": ["a/b"]},

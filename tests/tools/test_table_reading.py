@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 
 from openprogram import Runtime, scripted
 from openprogram.errors import ToolError
+from openprogram.tables import reading, table
+from openprogram.tables.table import Options
 from openprogram.tools import read_table
-from openprogram.tools.tables import reading, table
-from openprogram.tools.tables.table import Options
 
 REAL = Path(__file__).parents[3] / "shared" / "real"
 CLEAN = "name,amount,day\nAnn,1234.5,2025-03-14\nBo,20,2025-04-01\nCy,-7.25,2025-04-02\n"

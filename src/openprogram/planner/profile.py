@@ -13,7 +13,7 @@ from openprogram.formats.documents import pages_of
 from openprogram.planner.look import look_at, size_in_words
 from openprogram.planner.plan import PlanRequest
 from openprogram.planner.project import describe_project
-from openprogram.tools.tables import profiles as tables
+from openprogram.tools import table_profiles as tables
 from openprogram.tools.workspace import Workspace
 
 _DOCUMENTS = (".pdf", ".docx", ".pptx", ".odt", ".odp", ".epub", ".rtf", ".eml", ".html")

@@ -20,7 +20,7 @@ from openprogram.tools.recording import (
 )
 
 if TYPE_CHECKING:
-    from openprogram.tools.tables.table import Table
+    from openprogram.tables.table import Table
 
 
 @as_tool
@@ -41,8 +41,8 @@ def read_table(
     `sheet` and `table` choose among several tables. `header_row` counts from 1, and 0 means that there is none.
     `day_first` settles 03/04/2025, and `decimal` settles 1,234. The columns in `text` are kept as they are written.
     """
-    from openprogram.tools.tables import reading
-    from openprogram.tools.tables.table import MAX_BYTES, Options
+    from openprogram.tables import reading
+    from openprogram.tables.table import MAX_BYTES, Options
 
     options = Options(
         None if sheet is None else str(sheet), table, header_row, day_first, decimal,
@@ -68,8 +68,8 @@ def read_table(
 @as_tool
 def write_table(path: str | os.PathLike[str], rows: Iterable[Any]) -> None:
     """Write a list of dicts as a .csv, .tsv, .xlsx, .json or .jsonl file, in place of what it held."""
-    from openprogram.tools.tables import writing
-    from openprogram.tools.tables.table import MAX_BYTES, Table
+    from openprogram.tables import writing
+    from openprogram.tables.table import MAX_BYTES, Table
 
     name = name_of(path, write=True)
     suffix = os.path.splitext(name)[1].lower()
@@ -92,9 +92,9 @@ def query(sql: str, /, **tables: Any) -> list[dict[str, Any]]:
     """Run one SQLite SELECT over lists of dicts, such as query('SELECT SUM("Net pay") AS total FROM t', t=rows).
     1/2 is 0.5. A keyword that is a single value fills a :name in the SQL.
     """
-    from openprogram.tools.tables import sql as engine
-    from openprogram.tools.tables.table import Table
-    from openprogram.tools.tables.writing import plain, plain_value
+    from openprogram.tables import sql as engine
+    from openprogram.tables.table import Table
+    from openprogram.tables.writing import plain, plain_value
 
     require_strings(sql=sql)
     values = {name: plain_value(value) for name, value in tables.items() if _is_single(value)}
@@ -112,7 +112,7 @@ def _rows(
     tool: str, shown: dict[str, Any], key: str, work: "Callable[[], Table]", **options: Any
 ) -> list[dict[str, Any]]:
     """Record a table by columns. A live call keeps the table that it made, and does not unpack it again."""
-    from openprogram.tools.tables.table import Table, no_garbage_collection
+    from openprogram.tables.table import Table, no_garbage_collection
 
     made: list[Table] = []
 

@@ -8,8 +8,7 @@ from openprogram import tools
 from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.recording.records import stand_ins
 from openprogram.core.grants import Grants
-from openprogram.tools import _files, _text
-from openprogram.tools.tables import for_agents
+from openprogram.tools import _files, _text, tables_for_models
 
 
 def read_file(path: str, offset: int = 0, line: int = 1) -> str:
@@ -67,8 +66,8 @@ FOR_MODELS: dict[str, Callable[..., Any]] = {
     "http_request": http_request,
     "read_pages": read_pages,
     "find_passages": tools.find_passages,
-    "read_table": for_agents.read_table,
-    "query": for_agents.query,
+    "read_table": tables_for_models.read_table,
+    "query": tables_for_models.query,
 }
 
 _SINCE_TOOLSET_2 = ("read_pages", "find_passages", "read_table", "query")

@@ -10,8 +10,8 @@ from openprogram.embedded.planner.previews import is_prose, values_named
 from openprogram.embedded.planner.sources import NAMED, Source
 from openprogram.embedded.planner.steps import Compute, Rejected, TextStep, one_of
 from openprogram.formats.documents import has_document_name
-from openprogram.tools.tables import sql as database
-from openprogram.tools.tables.table import Table
+from openprogram.tables import sql as database
+from openprogram.tables.table import Table
 
 _STAND_INS = {"check": True, "number": 1, "date": "2000-01-01", "string": "text"}
 _SURE = 0.45

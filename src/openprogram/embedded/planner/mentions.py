@@ -7,7 +7,7 @@ import re
 import shutil
 from collections.abc import Collection
 
-from openprogram.tools.tables.profiles import SUFFIXES
+from openprogram.tools.table_profiles import SUFFIXES
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese put no space around a name
 URL = re.compile(r"https?://[!-~]+(?<![.,;:!?)'\"`])")

@@ -10,7 +10,7 @@ from openprogram.embedded.planner.columns import free_text
 from openprogram.embedded.planner.draft import Draft, literal, part, reader
 from openprogram.embedded.planner.sources import Source, fields_of
 from openprogram.embedded.planner.steps import Column, Compute, Query
-from openprogram.tools.tables.writing import SUFFIXES
+from openprogram.tables.writing import SUFFIXES
 
 _TYPES = {"number": "int | float", "date": "datetime.date", "string": "str | int | float"}
 _VERBS = {"check": "judge", "label": "choose among"}

@@ -17,9 +17,9 @@ from openprogram.embedded.similarity import similarities
 from openprogram.errors import ToolError
 from openprogram.formats.documents import has_document_name, pages_of
 from openprogram.planner.plan import CannotPlan
+from openprogram.tables.table import Table
 from openprogram.tools.recording import current_workspace
-from openprogram.tools.tables.profiles import profiles
-from openprogram.tools.tables.table import Table
+from openprogram.tools.table_profiles import profiles
 
 NAMED, HINTED, UNNAMED = 2, 1, 0
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from openprogram.errors import ToolError
-from openprogram.tools.tables import dates, numbers
-from openprogram.tools.tables.cells import BOOLEANS, MISSING, as_text, kind_of
-from openprogram.tools.tables.table import Options, Table, quoted
+from openprogram.tables import dates, numbers
+from openprogram.tables.cells import BOOLEANS, MISSING, as_text, kind_of
+from openprogram.tables.table import Options, Table, quoted
 
 _CODE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[\w-]{2,12}")
 

@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from openprogram.errors import ToolError
-from openprogram.tools.tables.table import Table, check_size, distinct, quoted
-from openprogram.tools.tables.writing import flat
+from openprogram.tables.table import Table, check_size, distinct, quoted
+from openprogram.tables.writing import flat
 
 MAX_SECONDS = 60
 MAX_MEMORY = 2 << 30

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from openprogram.errors import ToolError
-from openprogram.tools.tables.grid import YEAR
-from openprogram.tools.tables.table import MAX_CELLS, Table, check_size, distinct, quoted
+from openprogram.tables.grid import YEAR
+from openprogram.tables.table import MAX_CELLS, Table, check_size, distinct, quoted
 
 MAX_DEPTH = 90
 

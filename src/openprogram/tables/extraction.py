@@ -4,11 +4,11 @@ import math
 from itertools import zip_longest
 
 from openprogram.errors import ToolError
-from openprogram.tools.tables.cells import kind_of
-from openprogram.tools.tables.columns import Typer
-from openprogram.tools.tables.grid import TOTAL, YEAR, Grid
-from openprogram.tools.tables.layout import Region
-from openprogram.tools.tables.table import Options, Table, check_size, distinct, quoted
+from openprogram.tables.cells import kind_of
+from openprogram.tables.columns import Typer
+from openprogram.tables.grid import TOTAL, YEAR, Grid
+from openprogram.tables.layout import Region
+from openprogram.tables.table import Options, Table, check_size, distinct, quoted
 
 
 def table_in(name: str, grid: Grid, region: Region, separator: str, options: Options) -> Table:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from openprogram.errors import ToolError
-from openprogram.tools.tables import reading
-from openprogram.tools.tables.table import MAX_BYTES, Options, Table, no_garbage_collection
+from openprogram.tables import reading
+from openprogram.tables.table import MAX_BYTES, Options, Table, no_garbage_collection
 from openprogram.tools.workspace import Workspace
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".json", ".jsonl", ".ndjson")

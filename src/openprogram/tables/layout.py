@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from openprogram.tools.tables.cells import kind_of
-from openprogram.tools.tables.grid import SAMPLE, TOTAL, YEAR, Grid
+from openprogram.tables.cells import kind_of
+from openprogram.tables.grid import SAMPLE, TOTAL, YEAR, Grid
 
 _MAX_NOTES = 200
 _MAX_SUMMARY_ROWS = 5

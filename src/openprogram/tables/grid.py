@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, zip_longest
 from typing import Any
 
-from openprogram.tools.tables import numbers
-from openprogram.tools.tables.cells import as_text, kind_of
+from openprogram.tables import numbers
+from openprogram.tables.cells import as_text, kind_of
 
 SAMPLE = 30
 

@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import groupby, islice
 
 from openprogram.errors import ToolError
-from openprogram.tools.tables.table import MAX_BYTES, MAX_CELLS, check_size
+from openprogram.tables.table import MAX_BYTES, MAX_CELLS, check_size
 
 _SEPARATORS = "\t;,|"  # the first wins a tie: a comma is often part of a value, and a tab hardly ever
 _SAMPLE_CHARACTERS = 200_000

@@ -10,10 +10,10 @@ from openprogram.errors import ToolError
 from openprogram.formats.documents import has_document_name
 from openprogram.formats.encodings import decode
 from openprogram.formats.process import run_parser
-from openprogram.tools.tables import delimited, extraction, layout, records
-from openprogram.tools.tables.columns import Typer
-from openprogram.tools.tables.grid import SAMPLE, Grid
-from openprogram.tools.tables.table import MAX_CELLS, Options, Table, no_garbage_collection, quoted
+from openprogram.tables import delimited, extraction, layout, records
+from openprogram.tables.columns import Typer
+from openprogram.tables.grid import SAMPLE, Grid
+from openprogram.tables.table import MAX_CELLS, Options, Table, no_garbage_collection, quoted
 
 _JSON = re.compile(r'\s*(?:```\w*\s*)?(?:\{\s*["}]|\[\s*(?:[\[{"]|\]\s*$))')
 _MARKUP = re.compile(r"\s*<(?:!doctype|html|table|\?xml|head|body|meta)", re.IGNORECASE)

@@ -16,7 +16,7 @@ from openprogram.core.values import encode, to_plain
 from openprogram.errors import ToolError
 from openprogram.formats.encodings import UTF_8
 from openprogram.formats.process import run_parser
-from openprogram.tools.tables.table import Table, quoted
+from openprogram.tables.table import Table, quoted
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl")
 MAX_WORKBOOK_CELLS = 3_000_000

@@ -3,7 +3,7 @@
 import unicodedata
 from typing import Any
 
-from openprogram.tools.tables import dates, numbers
+from openprogram.tables import dates, numbers
 
 MISSING = {"", "-", "--", "–", "—", ".", "..", "?", "n/a", "n.a.", "na", "#n/a", "nan", "null", "none", "\\n"}
 BOOLEANS = {"true": True, "false": False}

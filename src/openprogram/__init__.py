@@ -1,7 +1,10 @@
 """Workflows of model calls that run confined, with every call on record."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
+
+from openprogram.core import plugin as _plugin
 
 if TYPE_CHECKING:
     from openprogram.agentic_programming import (
@@ -78,3 +81,21 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _implicit_runtime() -> "Runtime":
+    from openprogram.host.runs.in_process import implicit_runtime
+
+    return implicit_runtime()
+
+
+def _embedded(part: str) -> Any:
+    if find_spec("openprogram.embedded") is None:
+        from openprogram.errors import Refused
+
+        raise Refused("This installation has no embedded model. Choose a hosted one with --model")
+    return import_module(f"openprogram.embedded.{part}")
+
+
+_plugin.provided.implicit_runtime = _implicit_runtime
+_plugin.provided.embedded = _embedded

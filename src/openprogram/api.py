@@ -6,7 +6,8 @@ from datetime import date, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from openprogram.agentic_programming.context import scope as scopes
+from openprogram.agentic_programming.context.ambient import is_worker
+from openprogram.agentic_programming.context.scope import active
 from openprogram.errors import Refused
 
 if TYPE_CHECKING:
@@ -132,7 +133,7 @@ def _journal() -> "Journal":
 
 
 def _refuse_in_a_workflow(name: str) -> None:
-    scope = scopes.active.get()
-    if scopes.is_worker() or (scope and scope.parent is not None):
+    scope = active.get()
+    if is_worker() or (scope and scope.parent is not None):
         advice = " Import the other workflow, and call it" if name == "run" else ""
         raise Refused(f"{name}() cannot be called from workflow code.{advice}")

@@ -8,7 +8,8 @@ from itertools import pairwise
 from typing import Any
 
 from openprogram.agentic_programming import llm
-from openprogram.agentic_programming.context.scope import ambient, current
+from openprogram.agentic_programming.context.ambient import ambient
+from openprogram.agentic_programming.context.scope import current
 from openprogram.core.annotations import annotations_of
 from openprogram.errors import OutputError
 

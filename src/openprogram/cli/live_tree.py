@@ -12,7 +12,7 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
-from openprogram.cli.progress import MAX_FAILED_ITEMS, PlainLines, announcement, label, timing, verdict
+from openprogram.cli.plain_lines import MAX_FAILED_ITEMS, PlainLines, announcement, label, timing, verdict
 from openprogram.core.text import one_line, printable
 from openprogram.host.state.events import Event
 from openprogram.journal.views import CallInfo

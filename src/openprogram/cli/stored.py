@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from openprogram.cli.options import Json, Shared
 from openprogram.cli.output import as_text, item_line, print_json, print_text, print_value, say, standing
-from openprogram.cli.progress import call_line
+from openprogram.cli.plain_lines import call_line
 from openprogram.core.text import as_csv, columns_of, one_line, printable
 from openprogram.errors import Refused
 from openprogram.host.runs import manage

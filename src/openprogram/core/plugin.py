@@ -1,34 +1,33 @@
-"""The one place that chooses a model's own engine, judge and Planner. Nothing else imports `embedded/`."""
+"""What the lower layers need from the higher ones. The package's `__init__.py` passes it in, and it loads on use."""
 
-from importlib.util import find_spec
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
 
-from openprogram.core.protocol import ModelInfo
-from openprogram.errors import Refused
+if TYPE_CHECKING:
+    from openprogram.core.protocol import ModelInfo
+
+
+class Provided:
+    """`implicit_runtime` opens a run for a call that has none. `embedded` gives one part of the embedded model."""
+
+    implicit_runtime: Callable[[], AbstractContextManager[object]]
+    embedded: Callable[[str], Any]
+
+
+provided = Provided()
 
 
 def embedded_engine() -> Any:
     """The module with `LocalProvider`."""
-    if find_spec("openprogram.embedded") is None:
-        raise Refused("This installation has no embedded model. Choose a hosted one with --model")
-    from openprogram.embedded import engine
-
-    return engine
+    return provided.embedded("engine")
 
 
-def own_judge(model: ModelInfo) -> Any:
+def own_judge(model: "ModelInfo") -> Any:
     """The module with `judge` and `choose` for a model that brings its own, else None."""
-    if not model.embedded:
-        return None
-    from openprogram.embedded import judge
-
-    return judge
+    return provided.embedded("judge") if model.embedded else None
 
 
-def own_planner(model: ModelInfo) -> Any:
+def own_planner(model: "ModelInfo") -> Any:
     """The module with `plan` for a model that brings its own Planner, else None."""
-    if not model.embedded:
-        return None
-    from openprogram.embedded import planner
-
-    return planner
+    return provided.embedded("planner") if model.embedded else None

@@ -15,6 +15,9 @@ TOOLSET = 2
 STRAY = -1
 """The `Place.index` of a call from a thread that did not inherit the run's context."""
 
+FIRST_TASK_INDEX = 10**9
+"""An asyncio task's `Place.index` is at least this, and that of a `parallel` branch is below it."""
+
 
 @dataclass(frozen=True, slots=True)
 class Image:

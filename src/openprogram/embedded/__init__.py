@@ -1,1 +1,1 @@
-"""All that exists only because the built-in model is small. Only `core/plugin.py` imports it."""
+"""All that exists only because the built-in model is small. It is reached only through `core/plugin.py`."""

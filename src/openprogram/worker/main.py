@@ -5,7 +5,7 @@ import os
 import sys
 from typing import IO
 
-from openprogram.agentic_programming.context.scope import opened
+from openprogram.agentic_programming.context.ambient import opened
 from openprogram.core.advice import advice_of
 from openprogram.core.failures import describe
 from openprogram.core.protocol import Failure, Outcome

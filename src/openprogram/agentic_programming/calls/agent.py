@@ -15,7 +15,8 @@ from openprogram.agentic_programming.calls.text_feed import OnReset, OnText, Tex
 from openprogram.agentic_programming.calls.toolbox import Toolbox, Tools
 from openprogram.agentic_programming.calls.trimming import Conversation
 from openprogram.agentic_programming.calls.written_calls import ends_with_a_call, is_only_a_call
-from openprogram.agentic_programming.context.scope import CallGroup, ambient, current
+from openprogram.agentic_programming.context.ambient import ambient
+from openprogram.agentic_programming.context.scope import CallGroup, current
 from openprogram.core.protocol import Message, ModelRequest, Role, ToolCall
 from openprogram.core.text import as_text
 from openprogram.errors import AgentLimitReached, ContextOverflow

@@ -3,29 +3,20 @@
 import functools
 import reprlib
 from collections.abc import Callable
-from typing import Any, Literal, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypeVar, overload
 
 from openprogram.agentic_programming.calls.arguments import require_plain_function
+from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.awaiting import async_if
 from openprogram.agentic_programming.context.bridge import resolve
-from openprogram.agentic_programming.context.scope import CallGroup, ambient
+from openprogram.agentic_programming.context.scope import CallGroup
+from openprogram.agentic_programming.recording.marks import mark
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Mark = Literal["function", "hidden", "tool"]
 
 _preview = reprlib.Repr()
 _preview.maxstring = _preview.maxother = 500
-
-
-def mark(function: Callable[P, T], what: Mark) -> Callable[P, T]:
-    function.__openprogram__ = what  # type: ignore[attr-defined]
-    return function
-
-
-def mark_of(value: object) -> Mark | None:
-    """Which decorator made this value. It looks only at real functions: a mock has every attribute."""
-    return vars(value).get("__openprogram__") if isinstance(value, type(mark)) else None
 
 
 @overload

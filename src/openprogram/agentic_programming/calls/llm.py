@@ -9,7 +9,8 @@ from openprogram.agentic_programming.calls.history import History, Turns
 from openprogram.agentic_programming.calls.images import Picture, load_images
 from openprogram.agentic_programming.calls.output import Output
 from openprogram.agentic_programming.calls.text_feed import OnReset, OnText, TextFeed
-from openprogram.agentic_programming.context.scope import CallGroup, ambient
+from openprogram.agentic_programming.context.ambient import ambient
+from openprogram.agentic_programming.context.scope import CallGroup
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.core.text import as_text
 from openprogram.errors import ContextOverflow

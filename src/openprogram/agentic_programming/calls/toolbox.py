@@ -11,12 +11,12 @@ from functools import partial
 from typing import Any
 
 from openprogram.agentic_programming.calls import outside as _outside
-from openprogram.agentic_programming.calls.function import mark_of
 from openprogram.agentic_programming.calls.output import problems
 from openprogram.agentic_programming.calls.results import cut, shown
 from openprogram.agentic_programming.calls.tool import tool as recorded
 from openprogram.agentic_programming.context.bridge import resolve
 from openprogram.agentic_programming.context.scope import CallGroup, caller, current
+from openprogram.agentic_programming.recording.marks import mark_of
 from openprogram.agentic_programming.recording.records import perform
 from openprogram.core.annotations import annotations_of
 from openprogram.core.failures import blamed

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
 from openprogram.agentic_programming.context import bridge
-from openprogram.agentic_programming.context.scope import Caller, awaited_at, caller
-from openprogram.agentic_programming.context.tasks import active, adopt_tasks
+from openprogram.agentic_programming.context.scope import Caller, active, awaited_at, caller
+from openprogram.agentic_programming.context.tasks import adopt_tasks
+from openprogram.agentic_programming.context.waiter import running_loop
 from openprogram.core.protocol import Host
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def awaitable(blocking: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
 
     @functools.wraps(blocking)
     def twin(*args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
-        if loop := bridge.running_loop():
+        if loop := running_loop():
             adopt_tasks(loop)
         coroutine: Any = _await(functools.partial(blocking, *args, **kwargs), caller())
         coroutine.__qualname__ = blocking.__name__

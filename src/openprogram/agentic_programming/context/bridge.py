@@ -9,12 +9,12 @@ import contextvars
 import functools
 import inspect
 import os
-import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from openprogram.agentic_programming.context.tasks import watch_loop
+from openprogram.agentic_programming.context.waiter import Waiter, current_waiter
 
 if TYPE_CHECKING:
     import asyncio
@@ -24,60 +24,9 @@ T = TypeVar("T")
 _GRACE_SECONDS = 0.5
 
 
-class Waiter:
-    """The asyncio task that waits for a thread's work, as that thread sees it."""
-
-    def __init__(self, loop: "asyncio.AbstractEventLoop") -> None:
-        self.loop = loop
-        self.thread = threading.current_thread()
-        self.cancelled = False
-        self.tasks: set[asyncio.Task[Any]] = set()  # the coroutines that the work sent back to the loop
-        self.wakers: set[Callable[[], object]] = set()
-
-    def cancel(self) -> None:
-        self.cancelled = True
-        for task in self.tasks:
-            task.cancel()
-        for wake in self.wakers.copy():
-            wake()
-
-
-_waiter: contextvars.ContextVar[Waiter | None] = contextvars.ContextVar("waiter", default=None)
 nesting: contextvars.ContextVar[int] = contextvars.ContextVar("nesting", default=0)
 """How many coroutines, each inside the one before, `resolve` is waiting for."""
 _starting_loop = threading.Lock()
-
-
-def running_loop() -> "asyncio.AbstractEventLoop | None":
-    """The event loop that is running on this thread."""
-    module: Any = sys.modules.get("asyncio.events")
-    return module._get_running_loop() if hasattr(module, "_get_running_loop") else None
-
-
-def calling_thread() -> threading.Thread:
-    """This thread or, within an awaited call, the thread of the loop that awaits it."""
-    waiter = _waiter.get()
-    return waiter.thread if waiter else threading.current_thread()
-
-
-def check_cancelled() -> None:
-    """Raise `CancelledError` if the task that waits for this thread was cancelled."""
-    if (waiter := _waiter.get()) and waiter.cancelled:
-        import asyncio
-
-        raise asyncio.CancelledError
-
-
-@contextlib.contextmanager
-def on_cancel(wake: Callable[[], object]) -> Iterator[None]:
-    """Call `wake` if the task that waits for this thread is cancelled during the block."""
-    waiter = _waiter.get()
-    wakers = waiter.wakers if waiter else set()
-    wakers.add(wake)
-    try:
-        yield
-    finally:
-        wakers.discard(wake)
 
 
 async def in_thread(work: Callable[[], T], *, must_finish: bool = False) -> T:
@@ -90,7 +39,7 @@ async def in_thread(work: Callable[[], T], *, must_finish: bool = False) -> T:
 
     loop = asyncio.get_running_loop()
     waiter, context = Waiter(loop), contextvars.copy_context()
-    context.run(_waiter.set, waiter)
+    context.run(current_waiter.set, waiter)
     ended: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
 
     def run() -> None:
@@ -131,9 +80,9 @@ def resolve(value: Any) -> Any:
     import asyncio
     from concurrent.futures import Future
 
-    waiter = _waiter.get() or Waiter(_own_loop())
+    waiter = current_waiter.get() or Waiter(_own_loop())
     context = contextvars.copy_context()
-    context.run(_waiter.set, None)
+    context.run(current_waiter.set, None)
     context.run(nesting.set, nesting.get() + 1)
     ended: Future[Any] = Future()
 
@@ -169,7 +118,7 @@ def call_back(callback: Callable[..., object], *arguments: object) -> None:
         if inspect.isawaitable(returned := callback(*arguments)):
             await returned
 
-    resolve(on_the_loop() if _waiter.get() else callback(*arguments))
+    resolve(on_the_loop() if current_waiter.get() else callback(*arguments))
 
 
 def _own_loop() -> "asyncio.AbstractEventLoop":

@@ -9,12 +9,9 @@ import inspect
 import sys
 from collections.abc import Iterator
 from types import FrameType
-from typing import TYPE_CHECKING
 
+from openprogram.agentic_programming.context.scope import Scope
 from openprogram.core.failures import OWN_FOLDER
-
-if TYPE_CHECKING:
-    from openprogram.agentic_programming.context.scope import Scope
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 

@@ -7,9 +7,9 @@ import threading
 from types import FrameType
 from typing import Literal
 
-from openprogram.agentic_programming.context.bridge import running_loop
 from openprogram.agentic_programming.context.scope import PLUMBING
 from openprogram.agentic_programming.context.tasks import main_task
+from openprogram.agentic_programming.context.waiter import running_loop
 
 Opener = Literal["script", "callback", "handler"]
 

@@ -1,26 +1,26 @@
-"""The ambient run: which host a call goes to, and where in the call graph it hangs."""
+"""Where code stands in a run: which host its calls go to, and where in the call graph they hang."""
 
 import contextlib
-import functools
 import sys
 import threading
-import warnings
-from collections.abc import Callable, Collection, Iterator
+import zlib
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FrameType, TracebackType
-from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
-from openprogram.agentic_programming.context.bridge import calling_thread, check_cancelled, running_loop
-from openprogram.agentic_programming.context.generators import tied_to_generator
-from openprogram.agentic_programming.context.tasks import Children, TaskBranch, active_scope, outcome_of, watch_loop
-from openprogram.agentic_programming.context.tasks import active as active
-from openprogram.core.failures import OWN_FOLDER
-from openprogram.core.protocol import STRAY, Call, Host, Kind, Outcome, Place, RunInfo
+from openprogram.agentic_programming.context.waiter import check_cancelled
+from openprogram.core.failures import OWN_FOLDER, blame, blamed
+from openprogram.core.protocol import FIRST_TASK_INDEX, Call, Failure, Host, Kind, Outcome, Place, RunInfo
 from openprogram.core.values import for_display
 from openprogram.core.wire import digest
+from openprogram.errors import Stop
 
-P = ParamSpec("P")
+if TYPE_CHECKING:
+    import asyncio
+
 T = TypeVar("T")
 
 PLUMBING = (OWN_FOLDER, contextlib.__file__)
@@ -32,6 +32,89 @@ class Caller(NamedTuple):
     file: str
     line: int
     namespace: dict[str, Any]
+
+
+class Children:
+    """The tasks that one branch has started. `busy` are those that have used the run and have not ended."""
+
+    def __init__(self) -> None:
+        self.started: Counter[tuple[int | None, str]] = Counter()
+        self.busy: set[asyncio.Task[Any]] = set()
+        self.ended: deque[TaskBranch] = deque()
+        self.ended_count = 0
+        self.lock = threading.RLock()
+
+    def join(self, ended_by: int | None = None) -> None:
+        """Close the tasks that have ended, or only the first `ended_by` to have done so."""
+        if not self.ended:
+            return
+        errors = []
+        with self.lock:
+            while self.ended and (ended_by is None or self.ended[0].end_number <= ended_by):
+                errors.append(self.ended[0].close())
+                self.ended.popleft()
+        failures = [error for error in errors if isinstance(error, Exception)]
+        siblings = blamed(failures)
+        for error in failures:  # as in `parallel`: if one of them ends the attempt, all are tried again
+            blame(error, siblings)
+
+
+class TaskBranch:
+    """One task. `scope` is that of its calls."""
+
+    def __init__(self, outer: "Scope", task_name: str) -> None:
+        self._outer, self._name, self._siblings = outer, task_name, outer.children
+        self._comes_after = self._siblings.ended_count
+        self._error: BaseException | None = None
+        self._is_open = False
+        self.end_number = 0
+        under = None if outer.task else outer.parent  # a task's parent changes at its first call, whenever that is
+        number = self._siblings.started[under, task_name]
+        self._siblings.started[under, task_name] += 1
+        index = (zlib.crc32(task_name.encode()) % 100_000 + 1) * FIRST_TASK_INDEX + number
+        self.scope = outer.branch(index, self)
+
+    def mark_busy(self, task: "asyncio.Task[Any]") -> None:
+        self._siblings.busy.add(task)
+
+    def open(self, file: str, line: int) -> None:
+        outer = self._outer
+        if self._is_open:
+            return
+        if outer.task:
+            outer.task.open(file, line)
+        with self._siblings.lock:
+            if not self._is_open:
+                self._siblings.join(self._comes_after)
+                place = Place(outer.parent, outer.index, file, line)
+                self.scope.parent = outer.host.begin(
+                    Call("parallel", f"task {self._name.rpartition('.')[2]}", place)
+                ).id
+                self._is_open = True
+
+    def on_done(self, task: "asyncio.Task[Any]") -> None:
+        self._siblings.busy.discard(task)
+        if self._is_open:
+            # `task.exception()` would silence asyncio's report of an error that nobody retrieves.
+            self._error = Stop() if task.cancelled() else getattr(task, "_exception", None)
+            self._siblings.ended_count += 1
+            self.end_number = self._siblings.ended_count
+            self._siblings.ended.append(self)
+
+    def close(self) -> BaseException | None:
+        """Returns the error that ended the task."""
+        self.scope.children.join()
+        assert self.scope.parent is not None
+        with contextlib.suppress(Stop):  # the next call meets it
+            self.scope.host.end(self.scope.parent, outcome_of(self._error))
+        return self._error
+
+
+def outcome_of(error: BaseException | None) -> Outcome:
+    """How a call that is no record ended."""
+    if isinstance(error, Exception):
+        return Outcome(failure=Failure(type(error).__name__, str(error), blame=blamed([error])))
+    return Outcome(stopped=error is not None)
 
 
 @dataclass(slots=True, eq=False)
@@ -69,16 +152,8 @@ class Scope:
         return Scope(self.host, self.run_info, self.parent, index, self.functions, self.forked_at, self.stray, task)
 
 
-class _Shared(NamedTuple):
-    """A run that threads join without having inherited it, unless they are among the `outsiders`."""
-
-    scope: Scope
-    outsiders: Collection[threading.Thread]
-
-
-_shared: list[_Shared] = []
+active: ContextVar[Scope | None] = ContextVar("openprogram", default=None)
 _awaited_at: ContextVar[Caller] = ContextVar("awaited_at")
-_in_worker = False
 
 
 def current() -> Scope:
@@ -99,40 +174,10 @@ def caller() -> Caller:
     return Caller(frame.f_code.co_filename, frame.f_lineno, frame.f_globals) if frame else Caller("", 0, {})
 
 
-def is_worker() -> bool:
-    return _in_worker
-
-
 def awaited_at(called_at: Caller, work: Callable[[], T]) -> T:
     """Run an awaited call on its thread, where the stack does not show the author's line."""
     _awaited_at.set(called_at)
     return work()
-
-
-@contextlib.contextmanager
-def opened(
-    host: Host, *, shared: bool = False, outsiders: Collection[threading.Thread] = (), worker: bool = False
-) -> Iterator[None]:
-    """Send this context's calls to `host`. If `shared`, so do threads that have no run and are not `outsiders`."""
-    global _in_worker
-    _in_worker |= worker
-    scope = Scope(host, host.run_info())
-    offer = _Shared(Scope(host, scope.run_info, index=STRAY, stray=True), outsiders)
-    outer = active.get()
-    hidden = [other for other in _shared if outer and other.scope.host is outer.host] if shared else []
-    for other in hidden:
-        _shared.remove(other)
-    if shared:
-        _shared.append(offer)
-    if loop := running_loop():
-        watch_loop(loop)
-    try:
-        with entered(scope), tied_to_generator(scope):
-            yield
-    finally:
-        if shared and not worker:
-            _shared.remove(offer)
-        _shared.extend(hidden)
 
 
 @contextlib.contextmanager
@@ -145,60 +190,6 @@ def entered(scope: Scope) -> Iterator[None]:
         with contextlib.suppress(ValueError):  # a generator may end in another context
             active.reset(token)
         scope.children.join()
-
-
-@contextlib.contextmanager
-def entered_on_loop(scope: Scope) -> Iterator[None]:
-    """As `entered`, but without blocking: the caller joins `scope.children`, on another thread."""
-    if loop := running_loop():
-        watch_loop(loop)
-    token = active.set(scope)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ValueError):  # a dropped async generator is closed in another context
-            active.reset(token)
-
-
-def ambient(function: Callable[P, T]) -> Callable[P, T]:
-    """Run the function in the current run, or in one that is opened for it."""
-
-    @functools.wraps(function)
-    def in_a_run(*args: P.args, **kwargs: P.kwargs) -> T:
-        if active_scope() is None:
-            with _some_run():
-                return in_a_run(*args, **kwargs)
-        if running_loop():
-            _warn_of_blocking()
-        return function(*args, **kwargs)
-
-    return in_a_run
-
-
-def _some_run() -> contextlib.AbstractContextManager[object]:
-    match [offer.scope for offer in _shared[:] if calling_thread() not in offer.outsiders]:
-        case [only]:
-            return entered(only)
-        case []:
-            from openprogram.host.runs.in_process import implicit_runtime
-
-            return implicit_runtime()
-    raise RuntimeError("Several runs are open, and this thread belongs to none. Start it with parallel([...])")
-
-
-def _warn_of_blocking() -> None:
-    """A notebook's cell runs on a loop too, but there is nobody else for it to hold up."""
-    file, line, namespace = caller()
-    if "get_ipython" in namespace:
-        return
-    message = (
-        "A blocking call on the event loop's thread holds up every other task. Await its twin in openprogram.aio, "
-        "as in `await aio.llm(...)`. Make your own function async, or use `await asyncio.to_thread(function, ...)`"
-    )
-    current().host.warn(message)
-    with contextlib.suppress(RuntimeWarning):  # the call works all the same, even where warnings are errors
-        registry = namespace.setdefault("__warningregistry__", {})
-        warnings.warn_explicit(message, RuntimeWarning, file, line, registry=registry)
 
 
 class CallGroup:

@@ -5,35 +5,23 @@ is a `parallel` with one branch. That opens at the task's first call. It closes 
 goes on, so the creator's later calls come after the task's writes.
 """
 
-import contextlib
 import contextvars
 import sys
-import threading
-import zlib
-from collections import Counter, deque
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from openprogram.agentic_programming.context.generators import open_in, own_scope
-from openprogram.core.failures import blame, blamed
-from openprogram.core.protocol import Call, Failure, Outcome, Place
-from openprogram.errors import Stop
+from openprogram.agentic_programming.context.scope import Scope, TaskBranch, active
 
 if TYPE_CHECKING:
     import asyncio
 
-    from openprogram.agentic_programming.context.scope import Scope
-
-FIRST_TASK_INDEX = 10**9
-"""A task's `Place.index` is at least this, and that of a `parallel` branch is below it."""
 
 _RUNNERS: dict[tuple[str | None, str], str] = {  # the function, and its variable that holds the task
     ("asyncio.runners", "run"): "task",
     ("asyncio.base_events", "run_until_complete"): "future",
 }
-
-active: "contextvars.ContextVar[Scope | None]" = contextvars.ContextVar("openprogram", default=None)
 
 
 def active_scope() -> "Scope | None":
@@ -41,89 +29,6 @@ def active_scope() -> "Scope | None":
     if open_in and (own := own_scope(active.get())) is not active.get():
         active.set(own)
     return active.get()
-
-
-class Children:
-    """The tasks that one branch has started. `busy` are those that have used the run and have not ended."""
-
-    def __init__(self) -> None:
-        self.started: Counter[tuple[int | None, str]] = Counter()
-        self.busy: set[asyncio.Task[Any]] = set()
-        self.ended: deque[TaskBranch] = deque()
-        self.ended_count = 0
-        self.lock = threading.RLock()
-
-    def join(self, ended_by: int | None = None) -> None:
-        """Close the tasks that have ended, or only the first `ended_by` to have done so."""
-        if not self.ended:
-            return
-        errors = []
-        with self.lock:
-            while self.ended and (ended_by is None or self.ended[0].end_number <= ended_by):
-                errors.append(self.ended[0].close())
-                self.ended.popleft()
-        failures = [error for error in errors if isinstance(error, Exception)]
-        siblings = blamed(failures)
-        for error in failures:  # as in `parallel`: if one of them ends the attempt, all are tried again
-            blame(error, siblings)
-
-
-class TaskBranch:
-    """One task. `scope` is that of its calls."""
-
-    def __init__(self, outer: "Scope", task_name: str) -> None:
-        self._outer, self._name, self._siblings = outer, task_name, outer.children
-        self._comes_after = self._siblings.ended_count
-        self._error: BaseException | None = None
-        self._is_open = False
-        self.end_number = 0
-        under = None if outer.task else outer.parent  # a task's parent changes at its first call, whenever that is
-        number = self._siblings.started[under, task_name]
-        self._siblings.started[under, task_name] += 1
-        index = (zlib.crc32(task_name.encode()) % 100_000 + 1) * FIRST_TASK_INDEX + number
-        self.scope = outer.branch(index, self)
-
-    def mark_busy(self, task: "asyncio.Task[Any]") -> None:
-        self._siblings.busy.add(task)
-
-    def open(self, file: str, line: int) -> None:
-        outer = self._outer
-        if self._is_open:
-            return
-        if outer.task:
-            outer.task.open(file, line)
-        with self._siblings.lock:
-            if not self._is_open:
-                self._siblings.join(self._comes_after)
-                place = Place(outer.parent, outer.index, file, line)
-                self.scope.parent = outer.host.begin(
-                    Call("parallel", f"task {self._name.rpartition('.')[2]}", place)
-                ).id
-                self._is_open = True
-
-    def on_done(self, task: "asyncio.Task[Any]") -> None:
-        self._siblings.busy.discard(task)
-        if self._is_open:
-            # `task.exception()` would silence asyncio's report of an error that nobody retrieves.
-            self._error = Stop() if task.cancelled() else getattr(task, "_exception", None)
-            self._siblings.ended_count += 1
-            self.end_number = self._siblings.ended_count
-            self._siblings.ended.append(self)
-
-    def close(self) -> BaseException | None:
-        """Returns the error that ended the task."""
-        self.scope.children.join()
-        assert self.scope.parent is not None
-        with contextlib.suppress(Stop):  # the next call meets it
-            self.scope.host.end(self.scope.parent, outcome_of(self._error))
-        return self._error
-
-
-def outcome_of(error: BaseException | None) -> Outcome:
-    """How a call that is no record ended."""
-    if isinstance(error, Exception):
-        return Outcome(failure=Failure(type(error).__name__, str(error), blame=blamed([error])))
-    return Outcome(stopped=error is not None)
 
 
 class _TaskFactory:

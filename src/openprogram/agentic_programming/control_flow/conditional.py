@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from openprogram.agentic_programming.calls.arguments import require_action, require_check
+from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.bridge import resolve
-from openprogram.agentic_programming.context.scope import ambient
 from openprogram.agentic_programming.judging import Check, judge
 
 T = TypeVar("T")

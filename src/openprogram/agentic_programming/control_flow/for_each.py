@@ -6,8 +6,9 @@ from typing import Any, Literal, TypeVar, overload
 
 from openprogram.agentic_programming.calls.arguments import require_count
 from openprogram.agentic_programming.calls.results import cut
+from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.bridge import resolve
-from openprogram.agentic_programming.context.scope import CallGroup, ambient
+from openprogram.agentic_programming.context.scope import CallGroup
 from openprogram.agentic_programming.control_flow.parallel import run_branches
 from openprogram.core.text import item_label, one_line
 from openprogram.core.values import encode, to_plain

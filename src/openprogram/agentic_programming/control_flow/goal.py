@@ -4,7 +4,8 @@ from openprogram.agentic_programming.calls.agent import AgentLoop
 from openprogram.agentic_programming.calls.arguments import require_check, require_count, require_text
 from openprogram.agentic_programming.calls.asking import require_model
 from openprogram.agentic_programming.calls.toolbox import Toolbox, Tools
-from openprogram.agentic_programming.context.scope import CallGroup, ambient
+from openprogram.agentic_programming.context.ambient import ambient
+from openprogram.agentic_programming.context.scope import CallGroup
 from openprogram.agentic_programming.judging import Check, Evidence, judge
 from openprogram.core.protocol import Message
 from openprogram.errors import GoalNotMet

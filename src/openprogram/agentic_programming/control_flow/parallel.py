@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, TypeVar, overload
 
 from openprogram.agentic_programming.calls.arguments import require_action, require_count
+from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.bridge import resolve
-from openprogram.agentic_programming.context.scope import CallGroup, Scope, ambient, caller, entered
+from openprogram.agentic_programming.context.scope import CallGroup, Scope, caller, entered
 from openprogram.core.failures import blame, blamed
 from openprogram.errors import InputNeeded
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from openprogram.agentic_programming.calls.arguments import require_action, require_check, require_count
-from openprogram.agentic_programming.context.scope import ambient
+from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.control_flow._tries import try_until
 from openprogram.agentic_programming.judging import Check
 

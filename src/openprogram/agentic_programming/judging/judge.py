@@ -8,8 +8,9 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, cast
 
+from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.bridge import resolve
-from openprogram.agentic_programming.context.scope import CallGroup, ambient, current
+from openprogram.agentic_programming.context.scope import CallGroup, current
 from openprogram.agentic_programming.judging.evidence import Evidence
 from openprogram.agentic_programming.judging.openings import request
 from openprogram.agentic_programming.judging.reading import Decision, Verdict, decide

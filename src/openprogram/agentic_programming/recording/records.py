@@ -6,9 +6,10 @@ from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
-from openprogram.agentic_programming.calls.function import mark
+from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.bridge import resolve
-from openprogram.agentic_programming.context.scope import active, ambient, current
+from openprogram.agentic_programming.context.scope import active, current
+from openprogram.agentic_programming.recording.marks import mark
 from openprogram.core.failures import blame, capture, restore
 from openprogram.core.protocol import Call, Effect, FileUse, Host, Outcome, Ticket
 from openprogram.core.values import decode, encode

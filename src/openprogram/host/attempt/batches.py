@@ -12,12 +12,12 @@ from openprogram.core.protocol import Call, Outcome
 from openprogram.core.text import count, duration, money
 from openprogram.errors import InputNeeded, Refused
 from openprogram.host.attempt.batch_estimates import Tally, budget_warning, estimate
+from openprogram.host.attempt.open_call import OpenCall
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal import StoredCall, Usage, items
 from openprogram.journal.views import call_info
 
 if TYPE_CHECKING:
-    from openprogram.host.attempt.recorder import OpenCall
     from openprogram.packages import Bundle
 
 _PROGRESS_SECONDS = 0.5
@@ -62,7 +62,7 @@ class Batches:
         self._sampled: list[_Batch] = []
         self._paused = False
 
-    def begin(self, call: Call, node: "OpenCall") -> Outcome | None:
+    def begin(self, call: Call, node: OpenCall) -> Outcome | None:
         """For a `for_each`, how many items it is to run at once, and which ones if it is sampled."""
         if (call.kind, call.name) != ("parallel", "for_each"):
             return None
@@ -76,7 +76,7 @@ class Batches:
         self._tell(batch)
         return Outcome({"width": width, "sample": spread(total, batch.sample)})
 
-    def observe(self, row: StoredCall, outer: "OpenCall | None") -> None:
+    def observe(self, row: StoredCall, outer: OpenCall | None) -> None:
         """Take note of a call that has ended or was replayed."""
         if row.kind == "item" and (batch := self._open.get(row.parent)):
             self._count_item(batch, row)
@@ -92,7 +92,7 @@ class Batches:
                 elif record:
                     batch.replayed.add_request(record)
 
-    def end(self, node: "OpenCall") -> None:
+    def end(self, node: OpenCall) -> None:
         """Raises InputNeeded at the end of a sample, so that nothing uses its partial results."""
         batch = self._open.pop(node.row.id, None)
         if batch is None:
@@ -149,7 +149,7 @@ class Batches:
             "estimate": rest.to_json() if self._sampled else None,
         }
 
-    def _item_around(self, node: "OpenCall | None") -> StoredCall | None:
+    def _item_around(self, node: OpenCall | None) -> StoredCall | None:
         while node and not (node.row.kind == "item" and node.row.parent in self._open):
             node = node.outer
         return node.row if node else None

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from openprogram.core.protocol import Call, FileUse, Outcome
-from openprogram.core.wire import digest
 from openprogram.errors import JournalError, JournalUnavailable
 from openprogram.host.attempt.inputs import Inputs
-from openprogram.host.replay.records import Record, Records, with_extra
+from openprogram.host.replay.records import Record, Records, pinned_identity, with_extra
 from openprogram.host.replay.rules import Branch, Replay
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal import Attempt, Reuse, StoredCall, history
@@ -16,11 +15,6 @@ from openprogram.journal.rows import REPLACED, UNDONE
 from openprogram.journal.store import parse
 from openprogram.journal.views import call_text
 from openprogram.tools.workspace import PIPED
-
-
-def pinned_identity(identity: str, branch: str, number: int) -> str:
-    """The key of a correction to one of several identical calls."""
-    return digest([identity, branch, number])
 
 
 class Matcher:

@@ -12,12 +12,13 @@ from typing import Any
 
 from openprogram.agentic_programming.calls.reply_stream import ReplyStream
 from openprogram.agentic_programming.calls.text_feed import listening
-from openprogram.agentic_programming.context.bridge import check_cancelled, on_cancel, running_loop
+from openprogram.agentic_programming.context.waiter import check_cancelled, on_cancel, running_loop
 from openprogram.core.failures import capture
 from openprogram.core.protocol import Call, ModelRequest, Outcome, Place, Reply, Role, Ticket
 from openprogram.core.wire import digest_with, dumps
 from openprogram.errors import ModelError, ProviderUnavailable, Refused, Stop
-from openprogram.host.attempt.recorder import OpenCall, Recorder
+from openprogram.host.attempt.open_call import OpenCall
+from openprogram.host.attempt.recorder import Recorder
 from openprogram.host.replay.records import with_extra
 from openprogram.host.state.host_run import HostRun
 from openprogram.host.state.limits import Latch, spent_budget, start_thread

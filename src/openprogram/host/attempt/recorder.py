@@ -9,6 +9,7 @@ from openprogram.core.wire import digest, dumps, load
 from openprogram.errors import InputNeeded, JournalError, JournalUnavailable, Stop
 from openprogram.host.attempt.batches import Batches
 from openprogram.host.attempt.matching import Matcher
+from openprogram.host.attempt.open_call import OpenCall
 from openprogram.host.replay.records import Record, stored_path, with_extra
 from openprogram.host.replay.rules import Branch
 from openprogram.host.state.events import Event, Listener
@@ -21,22 +22,6 @@ from openprogram.journal.views import call_info
 _NOT_PERFORMED = "openprogram.errors:NotPerformed"
 _MAX_UNSAVED = 2000
 _LONG_BATCH = 100
-
-
-@dataclass(slots=True)
-class OpenCall:
-    """One that is `stopped` had a `Stop` raised inside it, so whatever it returns is no outcome."""
-
-    row: StoredCall
-    outer: "OpenCall | None"
-    branch: Branch
-    in_agent: bool
-    path: str | None = None
-    forks: dict[int, Branch] | None = None
-    stopped: bool = False
-    corrected: bool = False
-    warnings: tuple[str, ...] = ()
-    untold: bool = False
 
 
 @dataclass(frozen=True)

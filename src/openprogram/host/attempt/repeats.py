@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 from openprogram.core.protocol import Call
 from openprogram.errors import InputNeeded
 from openprogram.host.attempt.matching import Matcher
-from openprogram.host.attempt.recorder import OpenCall, Recorder
+from openprogram.host.attempt.open_call import OpenCall
+from openprogram.host.attempt.recorder import Recorder
 from openprogram.host.replay.records import Record, with_extra
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal.store import parse

@@ -10,10 +10,9 @@ from typing import Any, Self
 from openprogram.core.protocol import Outcome
 from openprogram.core.wire import dumps
 from openprogram.errors import Refused
-from openprogram.host.attempt.matching import pinned_identity
 from openprogram.host.edits.corrections import value_for_model_call, value_for_tool
 from openprogram.host.edits.pending import answers_by_id, settlements
-from openprogram.host.replay.records import Record, Records, with_extra
+from openprogram.host.replay.records import Record, Records, pinned_identity, with_extra
 from openprogram.host.replay.rules import last_change
 from openprogram.host.tools.host_tools import is_unsuccessful
 from openprogram.journal import Claim, Journal, Reuse, Run, StoredCall, Usage, history

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from openprogram.core.protocol import Effect, FileUse
-from openprogram.core.wire import dumps
+from openprogram.core.wire import digest, dumps
 from openprogram.journal.rows import State, StoredCall
 from openprogram.journal.store import parse
 
@@ -160,3 +160,8 @@ def stored_path(path: str) -> str:
 
 def real_path(stored: str) -> str:
     return parse(stored[len(_ESCAPED) :]) if stored.startswith(_ESCAPED) else stored
+
+
+def pinned_identity(identity: str, branch: str, number: int) -> str:
+    """The key of a correction to one of several identical calls."""
+    return digest([identity, branch, number])

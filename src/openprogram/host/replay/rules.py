@@ -5,9 +5,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from openprogram.agentic_programming.context.tasks import FIRST_TASK_INDEX
 from openprogram.core.globs import matches
-from openprogram.core.protocol import FileUse
+from openprogram.core.protocol import FIRST_TASK_INDEX, FileUse
 from openprogram.host.replay.records import Record, Records
 from openprogram.journal.rows import Attempt, StoredCall
 

@@ -12,11 +12,12 @@ from types import TracebackType
 from typing import Any, Self
 
 from openprogram.agentic_programming.calls.asking import require_model
-from openprogram.agentic_programming.context import scope as scopes
-from openprogram.agentic_programming.context.bridge import in_thread, on_cancel
+from openprogram.agentic_programming.context.ambient import entered_on_loop, is_worker, opened
+from openprogram.agentic_programming.context.bridge import in_thread
 from openprogram.agentic_programming.context.generators import tied_to_generator
 from openprogram.agentic_programming.context.opener import Opener, find_opener
-from openprogram.agentic_programming.context.tasks import Children
+from openprogram.agentic_programming.context.scope import Children, Scope, caller
+from openprogram.agentic_programming.context.waiter import on_cancel
 from openprogram.core.failures import describe
 from openprogram.core.settings import Settings
 from openprogram.core.wire import digest
@@ -71,10 +72,10 @@ class Runtime:
         self._listener = on_event
         self._latch = Latch()
         self._run: Run | None = None
-        self._opener = scopes.caller().file
+        self._opener = caller().file
         self._may_be_joined = True
         self._session: Session | None = None
-        self._scope: scopes.Scope | None = None
+        self._scope: Scope | None = None
         self._host_run: HostRun
 
     @property
@@ -117,7 +118,7 @@ class Runtime:
             # A thread that was running before a library called this code may be working for someone else.
             outsiders = set(threading.enumerate()) if opener == "callback" else set()
             shared = self._may_be_joined and opener != "handler"
-            stack.enter_context(scopes.opened(session, shared=shared, outsiders=outsiders))
+            stack.enter_context(opened(session, shared=shared, outsiders=outsiders))
             stack.enter_context(self._latch.catching_ctrl_c())
             self._stack = stack.pop_all()
         return self
@@ -136,8 +137,8 @@ class Runtime:
                 stack.push_async_callback(self._listener.close)
             stack.push_async_exit(lambda kind, error, trace: self._close_from_loop(error))
             session = await in_thread(lambda: self._open(opener), must_finish=True)
-            self._scope = scopes.Scope(session, session.run_info())
-            stack.enter_context(scopes.entered_on_loop(self._scope))
+            self._scope = Scope(session, session.run_info())
+            stack.enter_context(entered_on_loop(self._scope))
             stack.enter_context(tied_to_generator(self._scope))
             self._async_stack = stack.pop_all()
         return self
@@ -172,7 +173,7 @@ class Runtime:
     def _check_unused(self) -> None:
         if self._run is not None:
             raise RuntimeError(f"A Runtime runs once. To resume, make another: Runtime(run_id={self.id!r})")
-        if scopes.is_worker() and script.get() is None:
+        if is_worker() and script.get() is None:
             raise Refused("Workflow code is already in a run, and cannot open another")
 
     def _open(self, opener: Opener) -> Session:

@@ -1,0 +1,22 @@
+"""A call of the graph that has begun and has not ended."""
+
+from dataclasses import dataclass
+
+from openprogram.host.replay.rules import Branch
+from openprogram.journal import StoredCall
+
+
+@dataclass(slots=True)
+class OpenCall:
+    """One that is `stopped` had a `Stop` raised inside it, so whatever it returns is no outcome."""
+
+    row: StoredCall
+    outer: "OpenCall | None"
+    branch: Branch
+    in_agent: bool
+    path: str | None = None
+    forks: dict[int, Branch] | None = None
+    stopped: bool = False
+    corrected: bool = False
+    warnings: tuple[str, ...] = ()
+    untold: bool = False

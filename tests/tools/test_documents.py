@@ -164,8 +164,7 @@ def test_damaged_files_give_text_or_an_error_that_names_them():
         ("cp1252", "city,reports\nMayagüez,4\nSan Germán,5\n"),
         ("cp1252", "plain\n" * 50_000 + "It’s “fine” – £5\n"),
         ("cp1251", "Клиент получил повреждённую посылку.\n"),
-        ("iso8859-2", "Klient otrzymał uszkodzoną paczkę i prosi o zwrot pieniędzy.\n"),
-        ("mac-roman", "Le client a reçu un colis abîmé, il demande à être remboursé.\n"),
+        ("cp1250", "Klient otrzymał uszkodzoną paczkę i prosi o zwrot pieniędzy.\n"),
         ("gbk", "客户说包装破损，要求退货\n"),
         ("big5", "客戶說包裝破損，要求退貨\n"),
         ("cp932", "注文した商品が壊れていました。\n"),
@@ -184,19 +183,34 @@ def test_text_is_read_and_edited_in_its_own_encoding(model, encoding, text):
     assert Path("a.txt").read_bytes() == f"new\n{text}".encode(encoding)
 
 
-def test_an_edit_adds_no_character_that_gbk_lacks(model):
-    saved = "客户说包装破损，要求退货\n".encode("gbk")
-    save({"a.txt": saved})
-    with pytest.raises(ToolError, match=r"is in gbk.*encoding="):
-        edit_file("a.txt", "退货", "\U0001f600")
-    assert Path("a.txt").read_bytes() == saved
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "gb18030"])
+def test_a_byte_order_mark_is_not_text_and_is_kept(model, encoding):
+    save({"a.txt": "\ufeffname\r\nZoë\r\n".encode(encoding)})
+    assert read_file("a.txt") == read_file("a.txt", encoding=encoding) == "name\nZoë\n"
+    edit_file("a.txt", "name", "名")
+    assert Path("a.txt").read_bytes() == "\ufeff名\r\nZoë\r\n".encode(encoding)
+    write_file("a.txt", read_file("a.txt") + "Ann\n")
+    assert Path("a.txt").read_bytes() == "\ufeff名\r\nZoë\r\nAnn\r\n".encode(encoding)
+
+
+@pytest.mark.parametrize("text", ["GIF89a is a format", "a \x1b$B$3$s\x1b(B", "+/v8-a", '<meta charset="gbk">é'])
+def test_valid_utf_8_is_never_taken_for_anything_else(model, text):
+    save({"a.txt": text.encode()})
+    assert read_file("a.txt") == text
+    assert not model.run.warnings
+
+
+def test_an_encoding_that_chardet_does_not_choose_can_be_named(model):
+    save({"a.txt": "Größe\r\n".encode("cp850")})
+    write_file("a.txt", read_file("a.txt", encoding="cp850") + "Köln\n")
+    assert Path("a.txt").read_bytes() == "Größe\r\nKöln\r\n".encode("cp850")
 
 
 def test_a_doubtful_encoding_and_a_bad_byte_are_warned_of(model):
-    save({"short.txt": "Łódź".encode("cp1250"), "cut.log": "Grüße aus Köln, 杭州 ".encode() + b"\xff"})
+    save({"short.txt": "Łódź".encode("cp1250"), "cut.log": "Grüße aus Köln, 杭州".encode()[:-1]})
     read_file("short.txt")
     assert read_file("short.txt", encoding="cp1250") == "Łódź"
-    assert read_file("cut.log") == "Grüße aus Köln, 杭州 \ufffd"
+    assert read_file("cut.log") == "Grüße aus Köln, 杭\ufffd"
     assert [warning.split()[0] for warning in model.run.warnings] == ["short.txt", "cut.log"]
 
 

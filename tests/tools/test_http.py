@@ -22,6 +22,7 @@ BODIES = {
     "/plain": ("text/plain; charset=nonsense", b"\xef\xbb\xbf<b>as is</b>"),
     "/paper": ("application/octet-stream", pdf("Results", SCAN)),
     "/old": ("text/csv", "déjà vu, très tôt".encode("cp1252")),
+    "/marked": ("text/plain; charset=iso-8859-1", "\ufeffdéjà".encode("utf-32-be")),
     "/png": ("image/png", b"\x89PNG\0\0"),
     "/bomb": ("text/plain", gzip.compress(b"a" * (http.MAX_BYTES + 1), 1)),
 }
@@ -83,6 +84,7 @@ def test_pages_come_as_readable_text(server):
     assert "# Café & tea" in text and f"[more]({server.a}/x)" in text
     assert "evil" not in text and "p{}" not in text
     assert "中文内容" in fetch(f"{server.a}/gbk")
+    assert fetch(f"{server.a}/marked") == "déjà"
     assert fetch(f"{server.a}/plain") == "<b>as is</b>"
 
 

@@ -48,11 +48,11 @@ def test_a_file_that_was_not_read_gets_the_text_as_it_is(model):
 
 
 def test_text_that_the_encoding_cannot_hold_is_refused(model):
-    FILE.write_bytes(b"d\xe9j\xe0 vu")
+    FILE.write_bytes(b"d\xe9j\xe0 vu, tr\xe8s t\xf4t")
     for write in (lambda: edit_file(FILE, "vu", "中"), lambda: write_file(FILE, read_file(FILE) + "中")):
         with pytest.raises(ToolError, match=r"cp1252.*encoding="):
             write()
-    assert FILE.read_bytes() == b"d\xe9j\xe0 vu"
+    assert FILE.read_bytes() == b"d\xe9j\xe0 vu, tr\xe8s t\xf4t"
 
 
 def test_links_are_kept(model):
@@ -123,11 +123,11 @@ def test_a_replayed_read_still_guards_the_file_and_keeps_its_format(workspace):
 
 
 def test_an_agent_is_told_to_read_again_and_may_convert_a_file(workspace):
-    FILE.write_bytes(b"d\xe9j\xe0 vu")
+    FILE.write_bytes(b"d\xe9j\xe0 vu, tr\xe8s t\xf4t")
 
     def script():
         yield tool_call("read_file", path="a.txt")
-        FILE.write_bytes(b"d\xe9j\xe0 lu")
+        FILE.write_bytes(b"d\xe9j\xe0 lu, tr\xe8s t\xf4t")
         yield tool_call("write_file", path="a.txt", text="déjà vu!")
         yield tool_call("read_file", path="a.txt")
         yield tool_call("edit_file", path="a.txt", old="lu", new="su")

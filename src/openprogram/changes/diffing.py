@@ -1,6 +1,5 @@
 """`diff`: what a run changed, as unified diffs."""
 
-import codecs
 import os
 import re
 import stat
@@ -14,6 +13,7 @@ from openprogram.changes.store import ABSENT, FileChange, Store, Version
 from openprogram.changes.watcher import recovered
 from openprogram.changes.workspaces import stores
 from openprogram.errors import ToolError
+from openprogram.formats.encodings import decode_exactly
 
 MAX_DIFF_BYTES = 2 << 20
 
@@ -104,19 +104,13 @@ def _lines(store: Store, path: str, version: Version) -> tuple[list[str], str]:
     if store.size(version) > MAX_DIFF_BYTES:
         raise ValueError("too large to show")
     data = b"".join(store.read(version)) if version.content else b""
-    if b"\0" in data and not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise ValueError("binary")
     try:
-        text, encoding = data.decode(), "utf-8"
-    except UnicodeDecodeError:
-        from openprogram.formats.encodings import decode_exactly
-
-        try:
-            text, found = decode_exactly(path, data)
-        except ToolError:
-            raise ValueError("binary") from None
-        encoding = found.name
-    return re.findall(r"[^\n]*\n|[^\n]+", text), encoding
+        text, encoding = decode_exactly(path, data)
+    except ToolError:
+        raise ValueError("binary") from None
+    if encoding.name == "utf-8":
+        text = encoding.byte_order_mark.decode() + text  # `git apply` needs the first line as it is on disk
+    return re.findall(r"[^\n]*\n|[^\n]+", text), encoding.name
 
 
 def _unified(step: FileChange, old: list[str], new: list[str]) -> str:

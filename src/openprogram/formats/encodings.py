@@ -8,21 +8,15 @@ from openprogram.errors import ToolError
 
 Warn = Callable[[str], None] | None
 
+# chardet calls both byte orders "utf-16", and a file that is written back must keep its own.
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32-le",  # before UTF-16's, which it starts with
     codecs.BOM_UTF32_BE: "utf-32-be",
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
+    "\ufeff".encode("gb18030"): "gb18030",
 }
-# With all that chardet knows, it takes English with one dash for Esperanto in ISO-8859-3.
-_ORDINARY = (
-    "utf-8",
-    *("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "gb18030", "big5hkscs", "cp932", "euc_jis_2004", "cp949"),
-    *(f"cp{number}" for number in (874, *range(1250, 1259), 850, 866)),
-    *("iso8859-2", "iso8859-5", "iso8859-7", "koi8-r", "koi8-u", "mac-roman"),
-)
-_TIE, _DOUBTFUL = 0.015, 0.1  # in chardet's confidence
 
 
 class NotText(ToolError):
@@ -33,6 +27,9 @@ class NotText(ToolError):
 class Encoding:
     name: str = "utf-8"
     byte_order_mark: bytes = b""
+
+    def decode(self, data: bytes, errors: str = "strict") -> str:
+        return data.removeprefix(self.byte_order_mark).decode(self.name, errors)
 
     def encode(self, file: str, text: str) -> bytes:
         try:
@@ -46,42 +43,71 @@ class Encoding:
             ) from None
 
 
+UTF_8 = Encoding()
+
+
 def decode(name: str, data: bytes, warn: Warn = None, encoding: str | None = None) -> str:
     """The text of the file `name`, without a byte-order mark and with "\\n" for every line end."""
-    return plain_line_ends(decode_exactly(name, data, warn, encoding)[0])
+    text, _ = decode_exactly(name, data, warn, encoding)
+    return plain_line_ends(text)
 
 
 def decode_exactly(name: str, data: bytes, warn: Warn = None, encoding: str | None = None) -> tuple[str, Encoding]:
     """The text with its own line ends, and the encoding that gives the bytes back."""
-    mark = next((mark for mark in _BYTE_ORDER_MARKS if data.startswith(mark)), b"") if data[:1] >= b"\xef" else b""
-    if mark or encoding:
-        found = Encoding(_BYTE_ORDER_MARKS[mark], mark) if mark else named(encoding or "")
-    else:
-        if b"\0" not in data:
-            try:
-                return data.decode(), UTF_8
-            except UnicodeDecodeError:
-                pass
-        found = UTF_8 if _is_damaged_utf_8(data) else _detect(name, data, warn)
+    found = encoding_of(name, data, warn, encoding)
     try:
-        text = data[len(mark) :].decode(found.name)
+        text = found.decode(data)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         problem = f"{name} is {found.name} text with a bad byte on line {line}"
         if encoding or not warn:
             raise ToolError(f"{problem}. If it is in another encoding, pass encoding=") from None
         warn(f"{problem}. Bad bytes were read as \ufffd")
-        text = data[len(mark) :].decode(found.name, "replace")
+        text = found.decode(data, "replace")
     if "\0" in text:
         raise NotText(f"{name} is not text or a document: it has NUL bytes")
     return text, found
 
 
-def named(encoding: str) -> Encoding:
+def encoding_of(name: str, data: bytes, warn: Warn = None, declared: str | None = None) -> Encoding:
+    """A byte-order mark decides, and else the declared name. Only what is not UTF-8 is left to chardet."""
+    for mark, marked in _BYTE_ORDER_MARKS.items():
+        if data.startswith(mark):
+            return Encoding(marked, mark)
+    if declared:
+        return named(declared)
+    if _is_utf_8(data):  # chardet takes a text that starts with "GIF89a" for a picture
+        return UTF_8
+
+    from openprogram.formats.process import run_parser
+
+    detected, is_doubtful = run_parser(f"{__name__}:detect", name, data)
+    if detected is None:
+        raise NotText(f"{name} is not text or a document")
+    if warn and is_doubtful:
+        warn(f"{name} was read as {detected}, which is a guess. If its text looks wrong, pass encoding=")
+    return Encoding(detected)
+
+
+def detect(data: bytes) -> tuple[str | None, bool]:
+    """The encoding, or None for binary data, and whether chardet doubts it. This runs in the parser process."""
+    import chardet
+
+    found = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data), compat_names=False)
+    return found["encoding"], found["confidence"] <= chardet.MINIMUM_THRESHOLD
+
+
+def is_encoding(name: str) -> bool:
     try:
-        "".encode(encoding)
-    except LookupError:
-        raise ToolError(f'{encoding!r} is not a text encoding. Give one such as encoding="cp1252"') from None
+        "".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
+def named(encoding: str) -> Encoding:
+    if not is_encoding(encoding):
+        raise ToolError(f'{encoding!r} is not a text encoding. Give one such as encoding="cp1252"')
     return Encoding(codecs.lookup(encoding).name)
 
 
@@ -89,38 +115,8 @@ def plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def best_guess(data: bytes) -> tuple[str | None, bool]:
-    """The encoding, or None for binary data, and whether that is doubtful. This runs in the parser process."""
-    import chardet
-
-    ranked = chardet.detect_all(
-        data, ignore_threshold=True, max_bytes=len(data), compat_names=False, include_encodings=_ORDINARY
-    )
-    best, score = ranked[0]["encoding"], ranked[0]["confidence"]
-    western = next((guess["confidence"] for guess in ranked if guess["encoding"] == "cp1252"), None)
-    if western is not None and score - western < _TIE:  # a few accents fit many encodings, and this is the commonest
-        return "cp1252", western < 0.9 * score
-    # An edit must not add characters that the program which saved the file cannot read.
-    narrower = "gbk" if best == "gb18030" else "cp1252"
-    is_same = best is not None and data.decode(narrower, "replace") == data.decode(best, "replace")
-    return narrower if is_same else best, score < _DOUBTFUL
-
-
-def _is_damaged_utf_8(data: bytes) -> bool:
-    """Whether it is UTF-8 but for a few bytes. Read in any other encoding, all its other accents would be garbled."""
-    text = data.decode(errors="ignore")
-    return b"\0" not in data and len(text) - len(text.encode("ascii", "ignore")) > 2 * (len(data) - len(text.encode()))
-
-
-def _detect(name: str, data: bytes, warn: Warn) -> Encoding:
-    from openprogram.formats.process import run_parser
-
-    encoding, is_doubtful = run_parser(f"{__name__}:best_guess", name, data)
-    if encoding is None:
-        raise NotText(f"{name} is not text or a document")
-    if warn and is_doubtful:
-        warn(f"{name} was read as {encoding}, which is a guess. If its text looks wrong, pass encoding=")
-    return Encoding(encoding)
-
-
-UTF_8 = Encoding()
+def _is_utf_8(data: bytes) -> bool:
+    try:
+        return "\0" not in data.decode()  # UTF-16 with no mark is often valid UTF-8, but for its NULs
+    except UnicodeDecodeError:
+        return False

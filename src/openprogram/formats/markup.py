@@ -3,7 +3,7 @@
 import email.policy
 from email.message import MIMEPart
 
-from openprogram.formats.encodings import best_guess
+from openprogram.formats.encodings import detect
 
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
 
@@ -68,6 +68,8 @@ def _body(part: MIMEPart) -> str:
     data = part.get_payload(decode=True)
     assert isinstance(data, bytes)
     try:
-        return data.decode(part.get_content_charset("utf-8"))
+        text = data.decode(part.get_content_charset("utf-8"))
     except (LookupError, ValueError):  # mail programs often declare a narrower encoding than they use
-        return data.decode(best_guess(data)[0] or "utf-8", "replace")
+        detected, _ = detect(data)
+        text = data.decode(detected or "utf-8", "replace")
+    return text.removeprefix("\ufeff")

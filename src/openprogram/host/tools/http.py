@@ -15,7 +15,7 @@ from openprogram.core.advice import denied
 from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
 from openprogram.formats.documents import is_document, text_of
-from openprogram.formats.encodings import Warn, decode_exactly
+from openprogram.formats.encodings import Warn, encoding_of, is_encoding
 from openprogram.formats.process import run_parser
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ _PORTS = {"http": 80, "https": 443}
 _OWN_HEADERS = ("host", "content-length", "transfer-encoding")
 # Any other header may be a credential (X-Api-Key, Private-Token), so only these follow a redirect to another origin.
 _HARMLESS_HEADERS = ("accept", "accept-language", "content-type", "range", "user-agent")
-_META_CHARSET = re.compile(rb"""<(?:meta[^<>]+charset|\?xml[^<>]+encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 _PROTOCOL_ASSIGNMENTS = ipaddress.ip_network("192.0.0.0/24")  # older Pythons call most of it global
@@ -61,21 +60,14 @@ class _Answer:
 
     def text(self) -> str | None:
         """The body, or None if it is binary."""
-        declared = _META_CHARSET.search(self.body[:2048]) if self.media_type.endswith("ml") else None
-        charset = self.charset or (declared and declared[1].decode())
         if is_document("", self.body):
             return None
-        if not charset:
-            try:
-                return decode_exactly("", self.body, lambda _: None)[0]
-            except ToolError:
-                return None
+        declared = self.charset if self.charset and is_encoding(self.charset) else None
         try:
-            text = self.body.decode(charset, "replace").removeprefix("\ufeff")
-        except (LookupError, ValueError):
-            text = self.body.decode("utf-8-sig", "replace")
-        is_garbled = text.count("\ufffd") > 2 + len(text) // 10
-        return None if "\0" in text or is_garbled else text
+            text = encoding_of("", self.body, declared=declared).decode(self.body, "replace")
+        except (ToolError, UnicodeError):
+            return None
+        return None if "\0" in text else text
 
 
 def check(method: str, url: str, grants: Grants) -> None:

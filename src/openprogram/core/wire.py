@@ -1,7 +1,7 @@
 """The protocol's dataclasses as JSON, and back with every type checked. Each call passes through here several times."""
 
 import hashlib
-import json.encoder
+import json
 import types
 from collections.abc import Callable
 from dataclasses import MISSING, fields, is_dataclass
@@ -25,17 +25,22 @@ def _set_fields(value: Any) -> dict[str, Any]:
     return found
 
 
-def _encoder(quote: Callable[[str], str], *, sort_keys: bool = False) -> Callable[[Any], str]:
-    """What `JSONEncoder.encode` does, without building its C encoder anew for each value."""
-    encode = json.encoder.c_make_encoder(None, _set_fields, quote, None, ":", ",", sort_keys, False, True)  # type: ignore[attr-defined]
-    return lambda value: "".join(encode(value, 0))
+def _encoder(*, ensure_ascii: bool = True, sort_keys: bool = False) -> Callable[[Any], str]:
+    """Stored keys are hashes of this JSON, so its bytes must never change."""
+    return json.JSONEncoder(
+        ensure_ascii=ensure_ascii,
+        sort_keys=sort_keys,
+        separators=(",", ":"),
+        check_circular=False,
+        default=_set_fields,
+    ).encode
 
 
-dumps = _encoder(json.encoder.encode_basestring_ascii)
+dumps = _encoder()
 """ASCII JSON, so that a lone surrogate or a NUL survives any database. Fields at their defaults are left out."""
 
-dumps_unicode = _encoder(json.encoder.encode_basestring)
-_canonical = _encoder(json.encoder.encode_basestring_ascii, sort_keys=True)
+dumps_unicode = _encoder(ensure_ascii=False)
+_canonical = _encoder(sort_keys=True)
 
 
 def digest_with(value: Any, **changes: Any) -> str:

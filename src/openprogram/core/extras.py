@@ -5,7 +5,16 @@ from importlib.util import find_spec
 from openprogram.errors import Refused
 
 _MODULES = {
-    "local": ("xllamacpp", "gguf", "huggingface_hub", "sqlglot", "threadpoolctl", "tokenizers"),
+    "local": (
+        "xllamacpp",
+        "gguf",
+        "huggingface_hub",
+        "ml_dtypes",
+        "safetensors",
+        "sqlglot",
+        "threadpoolctl",
+        "tokenizers",
+    ),
     "anthropic": ("anthropic",),
     "google": ("google", "google.genai"),
     "bedrock": ("boto3",),

@@ -18,6 +18,7 @@ __all__ = ["Process", "start_worker"]
 _IMPORTABLE = (
     *("openprogram", "pydantic"),
     *("pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),  # what Pydantic needs
+    *("wcmatch", "bracex"),  # for the file tools' patterns
 )
 _IMPORTABLE_IF_INSTALLED = ("sqlglot",)  # for the embedded model's Planner
 _COMPILED_PARTS = re.compile(r"pillow\.libs$|\w+__mypyc\.")  # Pillow and chardet install these beside their packages

@@ -64,6 +64,15 @@ def test_listing_and_replay_agree_on_what_a_glob_means(root, pattern, expected):
     assert [name for name in NAMES if matches(workspace.resolve_pattern(pattern), name)] == expected
 
 
+def test_a_relative_glob_selects_nothing_outside_the_workspace():
+    assert not matches("**/*", "/granted/a.txt")
+    assert matches("/granted/**/*", "/granted/a.txt")
+
+
+def test_braces_can_hold_a_range(root):
+    assert make(root, {"1.txt": "", "2.txt": "", "3.txt": ""}).list("{1..2}.txt") == ["1.txt", "2.txt"]
+
+
 def test_hostile_globs_end():
     assert not matches("*a" * 200 + "b", "a" * 250)
     assert not matches("**/a/" * 100 + "b", "a/" * 500 + "c")

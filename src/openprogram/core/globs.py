@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable, Iterable
 
 from openprogram.errors import ToolError
 
@@ -9,75 +10,63 @@ MAX_LENGTH = 4096
 MAX_ALTERNATIVES = 1024
 
 _TOKEN = re.compile(r"\\.|\*+|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\.|[^\]])*+\]|.", re.DOTALL)
-_MEMBER = re.compile(r"\\?(.)(?:-\\?(.))?", re.DOTALL)
-_NAMED_CLASSES = {
-    "alnum": "a-zA-Z0-9",
-    "alpha": "a-zA-Z",
-    "blank": " \t",
-    "cntrl": "\x00-\x1f\x7f",
-    "digit": "0-9",
-    "graph": "!-~",
-    "lower": "a-z",
-    "print": " -~",
-    "punct": "!-/:-@[-`{-~",
-    "space": " \t\n\r",
-    "upper": "A-Z",
-    "xdigit": "0-9a-fA-F",
-}
-_INNERMOST_BRACES = re.compile(r"\{([^{},]*,[^{}]*)\}")
 
 
 def matches(pattern: str, path: str) -> bool:
     """Whether the glob selects the file. `*` stays in one folder, `**` crosses them, and a folder means all in it."""
-    return compile_glob(pattern).fullmatch(path) is not None
+    if pattern.startswith("/") != path.startswith("/"):  # wcmatch's `**` would match a path outside the workspace
+        return False
+    return compile_glob(pattern)(path)
 
 
 @functools.lru_cache(maxsize=512)
-def compile_glob(pattern: str) -> re.Pattern[str]:
-    choices = []
+def compile_glob(pattern: str) -> Callable[[str], bool]:
+    """What `matches` does for one pattern."""
+    readings = []
     for parts in alternatives(pattern):
         for reading in (parts, [_literal_brackets(part) for part in parts]):
-            choices.append(translate(reading) + ("" if _is_wild(reading[-1]) else "(?:/.*)?"))
-    return re.compile("|".join(dict.fromkeys(choices)), re.DOTALL)
+            path = "/".join(reading)
+            readings.append(path)
+            if not _has_wildcard(reading[-1]):
+                readings.append(f"{path}/**")
+    return matcher(readings)
+
+
+def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
+    """Whether a path matches any of the patterns, taken as they stand: no braces, and a folder means only itself."""
+    from wcmatch import glob
+
+    return glob.compile(list(patterns), flags=glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX, limit=0).match
 
 
 def alternatives(pattern: str) -> list[list[str]]:
     """The pattern with its braces expanded, each choice split at its slashes. An absolute one starts with ""."""
     if len(pattern) > MAX_LENGTH:
         raise ToolError(f"A file pattern may have {MAX_LENGTH} characters, and this one has {len(pattern)}")
-    done, waiting = [], [pattern]
-    while waiting:
-        choice = waiting.pop()
-        if braces := _INNERMOST_BRACES.search(choice):
-            waiting += [choice[: braces.start()] + word + choice[braces.end() :] for word in braces[1].split(",")]
-        else:
-            parts = [part for part in choice.split("/") if part not in ("", ".")]
-            if not parts or choice.endswith("/"):
-                parts.append("**")
-            done.append(["", *parts] if choice.startswith("/") else parts)
-        if len(done) + len(waiting) > MAX_ALTERNATIVES:
-            raise ToolError(f"The braces in {pattern!r} make more than {MAX_ALTERNATIVES} patterns. Use a wildcard")
-    return done
+    choices = _expand_braces(pattern) if "{" in pattern else [pattern]
+    return [_split(choice) for choice in choices]
 
 
-def _is_wild(part: str) -> bool:
+def _expand_braces(pattern: str) -> list[str]:
+    import bracex
+
+    try:
+        return bracex.expand(pattern, keep_escapes=True, limit=MAX_ALTERNATIVES)
+    except (bracex.ExpansionLimitException, RecursionError):
+        raise ToolError(
+            f"The braces in {pattern!r} make more than {MAX_ALTERNATIVES} patterns. Use a wildcard"
+        ) from None
+
+
+def _split(pattern: str) -> list[str]:
+    parts = [part for part in pattern.split("/") if part not in ("", ".")]
+    if not parts or pattern.endswith("/"):
+        parts.append("**")
+    return ["", *parts] if pattern.startswith("/") else parts
+
+
+def _has_wildcard(part: str) -> bool:
     return any(map(_is_wildcard, _TOKEN.findall(part)))
-
-
-def translate(parts: list[str]) -> str:
-    """A regular expression for a path with these parts."""
-    runs: list[list[str]] = [[]]
-    for part in [*parts, "*"] if parts[-1] == "**" else parts:
-        if part == "**":
-            runs.append([])
-        else:
-            runs[-1].append(_translate_part(part))
-    first, *rest = ("/".join(run) for run in runs)
-    if not rest:
-        return first
-    # Taking the earliest match of each inner run, and never going back on it, is what bounds the time.
-    inner = "".join(f"(?>(?:[^/]+/)*?{run}/)" for run in rest[:-1] if run)
-    return f"{first}{'/' if runs[0] else ''}{inner}(?:[^/].*/)?{rest[-1]}"
 
 
 def is_malformed(part: str) -> bool:
@@ -103,26 +92,3 @@ def is_plain(part: str) -> bool:
 
 def _is_wildcard(token: str) -> bool:
     return token[0] in "*?" or (token[0] == "[" and len(token) > 1)
-
-
-def _translate_part(part: str) -> str:
-    pieces = [""]
-    for token in _TOKEN.findall(part):
-        if token[0] == "*":
-            pieces.append("")
-        elif token == "?":
-            pieces[-1] += "[^/]"
-        else:
-            pieces[-1] += _translate_class(token[1:-1]) if _is_wildcard(token) else re.escape(token[-1])
-    if len(pieces) == 1:
-        return pieces[0]
-    inner = "".join(f"(?>[^/]*?{piece})" for piece in pieces[1:-1])
-    return f"{pieces[0]}{inner}[^/]*{pieces[-1]}"
-
-
-def _translate_class(body: str) -> str:
-    negated = body[0] in "!^"
-    body = re.sub(r"\[:([a-z]+):\]", lambda named: _NAMED_CLASSES.get(named[1], named[0]), body)
-    spans = [(low, high or low) for low, high in _MEMBER.findall(body[negated:])]
-    members = "".join(f"{re.escape(low)}-{re.escape(max(low, high))}" for low, high in spans)
-    return f"[^/{members}]" if negated else f"(?!/)[{members}]"

@@ -1,15 +1,17 @@
-"""The rules of `.gitignore` files, read as Git reads them."""
+"""The rules of `.gitignore` files, read as Git reads them. wcmatch matches their patterns, but has no such rules."""
 
 import codecs
 import functools
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from openprogram.core import globs
 from openprogram.core.disk import read_regular
 
 _MAX_BYTES = 1 << 20
+_ONLY_STARS = re.compile(r"\*{2,}")
 _TRAILING_SPACES = re.compile(r"(?<![\\ ]) +$|(?<=\\ ) +$")
 
 
@@ -17,7 +19,7 @@ _TRAILING_SPACES = re.compile(r"(?<![\\ ]) +$|(?<=\\ ) +$")
 class _Rule:
     """One line of a `.gitignore`. Every name that it matches contains `literal`. An anchored one applies `under`."""
 
-    regex: str
+    pattern: str
     literal: str
     base: str
     under: str | None
@@ -42,14 +44,19 @@ class Rules:
 
     def _matched(self, folder: str, text: str, names: list[str], folders: list[str]) -> set[str]:
         ignored: set[str] = set()
-        for rule in [rule for rule in self.all if rule.literal in text]:
+        for rule in self.all:
+            if rule.literal not in text:
+                continue
             if rule.under is not None and not folder.startswith(rule.under):
                 continue
             lead = "" if rule.under is None else folder[len(rule.base) :]
-            match = _compile(rule.regex).fullmatch
+            matches = _matcher(rule.pattern)
             candidates = folders if rule.folders_only else names
-            hits = [name for name in candidates if rule.literal in name and match(lead + name)]
-            (ignored.update if rule.ignores else ignored.difference_update)(hits)
+            hits = [name for name in candidates if rule.literal in name and matches(lead + name)]
+            if rule.ignores:
+                ignored.update(hits)
+            else:
+                ignored.difference_update(hits)
         return ignored
 
 
@@ -71,25 +78,35 @@ def _as_bytes(name: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _extended(inherited: Rules, base: str, ignore_file: bytes) -> Rules:
-    rules = []
-    for line in ignore_file.removeprefix(codecs.BOM_UTF8).decode("latin-1").split("\n"):
-        line = _TRAILING_SPACES.sub("", line.removesuffix("\r"))
-        pattern = line.removeprefix("!")
-        path = pattern.removesuffix("/")
-        parts = [
-            "**" if part.startswith("**") and not part.strip("*") else part
-            for part in path.removeprefix("/").split("/")
-        ]
-        if not all(parts) or line.startswith("#") or any(map(globs.is_malformed, parts)):
-            continue
+    lines = ignore_file.removeprefix(codecs.BOM_UTF8).decode("latin-1").split("\n")
+    rules = (_parse_rule(line, base) for line in lines)
+    return Rules((*inherited.all, *filter(None, rules)))
+
+
+def _parse_rule(line: str, base: str) -> _Rule | None:
+    """None for a comment, an empty line, and a pattern that matches nothing."""
+    line = _TRAILING_SPACES.sub("", line.removesuffix("\r"))
+    path = line.removeprefix("!").removesuffix("/")
+    parts = path.removeprefix("/").split("/")
+    if not all(parts) or line.startswith("#") or any(map(globs.is_malformed, parts)):
+        return None
+    parts = ["**" if _ONLY_STARS.fullmatch(part) else part for part in parts]
+    if "/" not in path:
         under = None
-        if "/" in path:
-            under = base if len(parts) == 1 or not globs.is_plain(parts[0]) else f"{base}{parts[0]}/"
-        literal = max(globs.literal_pieces(parts[-1]), key=len)
-        rules.append(_Rule(globs.translate(parts), literal, base, under, pattern == line, path != pattern))
-    return Rules((*inherited.all, *rules))
+    elif len(parts) > 1 and globs.is_plain(parts[0]):
+        under = f"{base}{parts[0]}/"
+    else:
+        under = base
+    return _Rule(
+        pattern="/".join(parts),
+        literal=max(globs.literal_pieces(parts[-1]), key=len),
+        base=base,
+        under=under,
+        ignores=not line.startswith("!"),
+        folders_only=line.endswith("/"),
+    )
 
 
 @functools.lru_cache(maxsize=4096)
-def _compile(regex: str) -> re.Pattern[str]:
-    return re.compile(regex, re.DOTALL)
+def _matcher(pattern: str) -> Callable[[str], bool]:
+    return globs.matcher([pattern])

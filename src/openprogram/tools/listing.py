@@ -67,7 +67,7 @@ def _matches(
     files += filter(is_file, links)
     if pattern in ("**/*", "**", ""):
         return files, ignored_files
-    matches = globs.compile_glob(pattern).fullmatch
+    matches = globs.compile_glob(pattern)
     return [*filter(matches, files)], [*filter(matches, ignored_files)]
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+import ml_dtypes  # noqa: F401  # it gives NumPy the type bfloat16, without which safetensors cannot read these files
 import numpy as np
 from gguf import GGMLQuantizationType as Kind
 from numpy.typing import NDArray
-
-from openprogram.embedded.engine.tensors import read_header
+from safetensors import SafetensorError, safe_open
 
 _PRE_TOKENIZERS = {"smollm3": "llama-bpe", "llama": "smollm"}
 _BLOCK_VALUES = 1 << 19
@@ -26,7 +26,7 @@ class _Tensor:
     name: str
     shape: tuple[int, ...]
     file: Path
-    offset: int
+    key: str
 
     @property
     def kind(self) -> Kind:
@@ -68,12 +68,17 @@ def _read_json(path: Path) -> Any:
 def _list_tensors(source: Path, config: dict[str, Any]) -> Iterator[_Tensor]:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for file in sorted(source.glob("*.safetensors")):
-        header, start = read_header(file)
-        for key, entry in header.items():
-            name = names.get_name(key, try_suffixes=(".weight",))
-            if name is None or entry["dtype"] != "BF16":
-                raise ValueError(f"{file} holds {key} as {entry['dtype']}, which is not expected")
-            yield _Tensor(name, tuple(entry["shape"]), file, start + entry["data_offsets"][0])
+        try:
+            stored = safe_open(file, "numpy")
+        except SafetensorError as error:
+            raise ValueError(f"{file} is damaged: {error}") from None
+        with stored:
+            for key in stored.keys():  # noqa: SIM118
+                name = names.get_name(key, try_suffixes=(".weight",))
+                values = stored.get_slice(key)
+                if name is None or values.get_dtype() != "BF16":
+                    raise ValueError(f"{file} holds {key} as {values.get_dtype()}, which is not expected")
+                yield _Tensor(name, tuple(values.get_shape()), file, key)
 
 
 def _packed(tensor: _Tensor, config: dict[str, Any], threads: ThreadPoolExecutor) -> NDArray[np.uint8]:
@@ -84,8 +89,10 @@ def _packed(tensor: _Tensor, config: dict[str, Any], threads: ThreadPoolExecutor
 
     def pack(start: int) -> NDArray[np.uint8]:
         count = min(step, height - start)
-        halves = np.fromfile(tensor.file, "<u2", count * width, offset=tensor.offset + 2 * start * width)
-        rows = np.left_shift(halves, 16, dtype=np.uint32).view(np.float32)  # BF16 is the top half of a float32
+        with safe_open(tensor.file, "numpy") as stored:  # for each block, or the pages that were read would add up
+            values = stored.get_slice(tensor.key)
+            block = values[:] if len(tensor.shape) == 1 else values[start : start + count]
+        rows = block.astype(np.float32)
         if tensor.name.endswith(("attn_q.weight", "attn_k.weight")):
             # llama.cpp rotates neighbouring rows of a head; the publisher rotates its two halves.
             rows = rows.reshape(-1, 2, head // 2, width).swapaxes(1, 2)

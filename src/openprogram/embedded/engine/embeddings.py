@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from safetensors import safe_open
 from threadpoolctl import ThreadpoolController
 from tokenizers import Tokenizer
 
-from openprogram.embedded.engine.tensors import read_header
-
 Floats = NDArray[np.float32]
 
+_WORD_VECTORS = "embeddings.word_embeddings.weight"
 _MAX_TOKENS = 128  # what the model was trained on
 _MAX_CHARACTERS = 2000
 _BATCH = 16
@@ -36,18 +36,15 @@ def _load(folder: Path) -> "Embedder":
 
 
 class Embedder:
-    """The model in a folder of Hugging Face files. Its weights are mapped, so only the words in use take memory."""
+    """The model in a folder of Hugging Face files. Of its word vectors, only those in use are read."""
 
     def __init__(self, folder: Path) -> None:
         self._config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
-        file = folder / "model.safetensors"
-        header, start = read_header(file)
-        self._weights: dict[str, Floats] = {
-            name: np.asarray(np.memmap(file, np.float32, "r", start + entry["data_offsets"][0], tuple(entry["shape"])))
-            for name, entry in header.items()
-            if entry["dtype"] == "F32"
-        }
+        stored = safe_open(folder / "model.safetensors", "numpy")
+        self._word_vectors = stored.get_slice(_WORD_VECTORS)
+        layers = set(stored.keys()) - {_WORD_VECTORS}
+        self._weights: dict[str, Floats] = {name: stored.get_tensor(name) for name in layers}
         self._known: dict[str, Floats] = {}
 
     def similarities(self, text: str, others: Sequence[str]) -> list[float]:
@@ -65,15 +62,18 @@ class Embedder:
         cut = (text[:_MAX_CHARACTERS].encode(errors="replace").decode() for text in texts)
         tokens = [self._tokenizer.encode(text, padding=None).ids[:_MAX_TOKENS] for text in cut]
         ends = np.cumsum([len(ids) for ids in tokens])[:-1].tolist()
-        words, positions, kinds = (
-            self._weights[f"embeddings.{part}_embeddings.weight"] for part in ("word", "position", "token_type")
-        )
-        states = np.concatenate([words[ids] + positions[: len(ids)] + kinds[0] for ids in tokens])
+        states = np.concatenate([self._input_states(ids) for ids in tokens])
         states = self._norm("embeddings", states)
         for number in range(self._config["num_hidden_layers"]):
             states = self._layer(f"encoder.layer.{number}", states, ends)
         means = [part.mean(axis=0) for part in np.split(states, ends)]
         return [mean / np.linalg.norm(mean) for mean in means]
+
+    def _input_states(self, ids: list[int]) -> Floats:
+        words: Floats = np.stack([self._word_vectors[token] for token in ids])
+        positions = self._weights["embeddings.position_embeddings.weight"][: len(ids)]
+        token_type: Floats = self._weights["embeddings.token_type_embeddings.weight"][0]
+        return words + positions + token_type
 
     def _layer(self, name: str, states: Floats, ends: list[int]) -> Floats:
         parts = [self._linear(f"{name}.attention.self.{part}", states) for part in ("query", "key", "value")]

@@ -45,6 +45,9 @@ def test_search_ranks_by_words_in_either_language():
     expected = {
         "PAPERS": ["paper_search", "digest"],
         "summarise the study": ["digest"],
+        "summarising": ["digest"],
+        "newsp": ["digest"],
+        "要不要": [],
         "帮我检索最新的论文": ["paper_search"],
         "纪要": ["digest"],
         "文": ["paper_search"],

@@ -1,12 +1,12 @@
 """`find_passages`: ranked search across files, with SQLite's full-text engine."""
 
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.recording.records import as_tool
+from openprogram.core.full_text import best_matches, spaced
 from openprogram.errors import ToolError
 from openprogram.formats.documents import pages_of
 from openprogram.tools.recording import current_workspace, glob_use, record_read, require_strings
@@ -17,7 +17,6 @@ MAX_QUESTION_WORDS = 1000
 
 _OVERLAP = 200
 _BREAKS = ("\n\n", "。", ". ", ".\n", "\n", " ")  # best first
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"  # Chinese, Japanese and Korean
 
 
 @dataclass(frozen=True)
@@ -45,20 +44,14 @@ def find_passages(question: str, pattern: str = "**/*", *, limit: int = 8) -> li
 
 def rank(question: str, files: Iterable[tuple[str, list[str]]], limit: int) -> list[Passage]:
     """The best passages of these files' pages by BM25, best first. Each shares a word with the question."""
-    import sqlite3
-    from contextlib import closing
-
-    words = list(dict.fromkeys(_spaced(question).split()))
+    words = list(dict.fromkeys(spaced(question).split()))
     if not 0 < len(words) <= MAX_QUESTION_WORDS:
         raise ToolError(f"The question must have from 1 to {MAX_QUESTION_WORDS:,} different words")
-    query = " OR ".join(f'"{word}"' for word in re.findall(r"[^\s\"\0'’?,;:()/-]+", " ".join(words)) or ["-"])
+    terms = re.findall(r"[^\s\"\0'’?,;:()/-]+", " ".join(words)) or ["-"]
+    query = " OR ".join(f'"{term}"' for term in terms)
     passages = list(_passages(files))
-    with closing(sqlite3.connect(":memory:")) as index:
-        index.execute("CREATE VIRTUAL TABLE words USING fts5(text, content='', tokenize='porter unicode61')")
-        rows = ((number, _spaced(passage.text)) for number, passage in enumerate(passages))
-        index.executemany("INSERT INTO words(rowid, text) VALUES (?, ?)", rows)
-        best = index.execute("SELECT rowid FROM words(?) ORDER BY rank, rowid LIMIT ?", (query, min(limit, 1 << 31)))
-        return [passages[number] for (number,) in best]
+    rows = ([passage.text] for passage in passages)
+    return [passages[number] for number in best_matches(query, rows, weights=[1], limit=limit)]
 
 
 def _passages(files: Iterable[tuple[str, list[str]]]) -> Iterator[Passage]:
@@ -76,22 +69,16 @@ def split(page: str) -> Iterator[str]:
     start = 0
     while len(page) - start > PASSAGE_CHARACTERS:
         limit = start + PASSAGE_CHARACTERS
-        ends = (at + len(mark) for mark in _BREAKS if (at := page.rfind(mark, limit - 2 * _OVERLAP, limit)) >= 0)
-        end = next(ends, limit)
+        end = _after_break(page.rfind, limit - 2 * _OVERLAP, limit) or limit
         yield page[start:end].strip()
-        starts = (at + len(mark) for mark in _BREAKS if (at := page.find(mark, end - _OVERLAP, end)) >= 0)
-        start = next(starts, end - _OVERLAP)
+        start = _after_break(page.find, end - _OVERLAP, end) or end - _OVERLAP
     yield page[start:].strip()
 
 
-def _spaced(text: str) -> str:
-    """Text for an engine that splits at spaces. Chinese has none, so each character and each pair is made a word."""
-    if text.isascii():
-        return text
-    text = unicodedata.normalize("NFKC", text.encode(errors="replace").decode())
-    return re.sub(f"[{_UNSPACED}](?:\\s?[{_UNSPACED}])*", _characters_and_pairs, text)
-
-
-def _characters_and_pairs(found: re.Match[str]) -> str:
-    run = "".join(found[0].split())
-    return " ".join(["", *run, *map(str.__add__, run, run[1:]), ""])
+def _after_break(find: Callable[[str, int, int], int], start: int, end: int) -> int | None:
+    """The position after the best kind of break that `find` finds in this range."""
+    for mark in _BREAKS:
+        at = find(mark, start, end)
+        if at >= 0:
+            return at + len(mark)
+    return None

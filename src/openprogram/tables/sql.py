@@ -20,6 +20,7 @@ MAX_MEMORY = 2 << 30
 MAX_VALUE_BYTES = 16 << 20
 
 _READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
+# Not sqlglot: it writes `mod(5.5, 2)` back as `5.5 % 2`, which is 1 and not 1.5, and importing it takes 130 ms.
 _TOKEN = re.compile(r"""'[^']*'|--[^\n]*|/\*.*?(?:\*/|$)|`[^`]*`|\[[^\]]*\]|(?:"[^"]*")+|\w+|/""", re.DOTALL)
 _NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
 _TRUE_DIVISION = "*1.00/"

@@ -121,7 +121,7 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
     unstated = [name for name in groups if name[:4].casefold() not in task.casefold()]
     if len(unstated) < len(groups) or (groups == ["file"] and has_files):
         trial.guesses |= {name: f"~{_with(f'[ .]{one_of([name])}[ ,]')}" for name in unstated}
-    if sum(source.kind == "files" for source in trial.used) > 1 and " JOIN " in text:
+    if sum(source.kind == "files" for source in trial.used) > 1 and sql.has_join(text):
         trial.doubts["It pairs files that have nothing in common."] = f"~{_with(' JOIN ')}"
     if has_files and re.fullmatch(r"SELECT COUNT\(\*\)(?: AS \w+)? FROM \w+", text):
         trial.doubts["It only counts the files."] = ""

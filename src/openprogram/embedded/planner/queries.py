@@ -51,7 +51,7 @@ def write_queries(step: Compute, trial: Trial) -> Draft:
     reports = []
     for query, result in zip(step.queries, trial.results, strict=True):
         rows = call(query.sql, tables)
-        draft.add(part("some_rows", rows=rows) if trial.asked and "WHERE" in query.sql else f"rows = {rows}")
+        draft.add(part("some_rows", rows=rows) if trial.asked and sql.has_where(query.sql) else f"rows = {rows}")
         reports.append(report := draft.variable("report") if step.queries[1:] else "")
         draft.add(f"{f'{report} =' if report else 'return'} {_deliver(draft, query, list(result.columns))}")
     if step.queries[1:]:

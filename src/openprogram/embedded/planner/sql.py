@@ -49,6 +49,14 @@ def names_in(queries: str | exp.Expr) -> set[str]:
     return {node.name.casefold() for node in found if not (node.is_star and isinstance(node.parent, exp.Count))}
 
 
+def has_join(queries: str) -> bool:
+    return parse(queries).find(exp.Join) is not None
+
+
+def has_where(queries: str) -> bool:
+    return parse(queries).find(exp.Where) is not None
+
+
 def comparisons(tree: exp.Expr) -> list[tuple[str, exp.Expr, str]]:
     """The column, the test and the value, for each string or number that a column is compared with."""
     tests = ((test, test.this and test.this.find(exp.Column)) for test in tree.find_all(exp.Predicate, bfs=False))
@@ -61,7 +69,7 @@ def comparisons(tree: exp.Expr) -> list[tuple[str, exp.Expr, str]]:
 
 
 def with_quotes(query: str, columns: Collection[str]) -> str:
-    """The query with quotes around the columns that need them."""
+    """The query with quotes around the columns that need them. sqlglot would read `unit price` as `unit AS price`."""
     odd = "|".join(re.escape(text) for text in sorted(columns, key=len, reverse=True) if name(text) != text)
     search = rf"""'[^']*'|"[^"]*"|`[^`]*`|(?<!\w)({odd or "$^"})(?!\w| BY )"""
     return re.sub(search, lambda found: name(found[1]) if found[1] else found[0], query)

@@ -12,7 +12,9 @@ TEMPORARY_SUFFIX = ".openprogram-tmp"
 
 def is_settled(changed_ns: int, now_ns: int) -> bool:
     """Whether any later change must give a file another time than this. Some file systems count in whole seconds."""
-    return now_ns - changed_ns > (50_000_000 if changed_ns % 1_000_000_000 else 2_000_000_000)
+    has_fine_clock = changed_ns % 1_000_000_000 != 0
+    margin_ns = 50_000_000 if has_fine_clock else 2_000_000_000
+    return now_ns - changed_ns > margin_ns
 
 
 def is_secret(name: str) -> bool:
@@ -61,7 +63,8 @@ def replace_file(folder: int, name: str, chunks: Iterable[bytes], mode: int | No
             if old and stat.S_ISREG(old.st_mode):
                 with contextlib.suppress(OSError):
                     os.fchown(descriptor, old.st_uid, old.st_gid)
-                mode = stat.S_IMODE(old.st_mode) if mode is None else mode
+                if mode is None:
+                    mode = stat.S_IMODE(old.st_mode)
             if mode is not None and mode != stat.S_IMODE(os.fstat(descriptor).st_mode):
                 os.fchmod(descriptor, mode)
             file.writelines(chunks)

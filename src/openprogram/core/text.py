@@ -37,13 +37,19 @@ def item_label(item: Any, width: int = 80) -> str:
 
 
 def count(number: int, noun: str = "") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}" if noun else f"{number:,}"
+    if not noun:
+        return f"{number:,}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def money(dollars: float | None) -> str:
+    if dollars is None:
+        return "unknown"
     if not dollars:
-        return "unknown" if dollars is None else "$0"
-    return "<$0.0001" if dollars < 0.00005 else f"${dollars:,.{2 if dollars >= 1 else 4}f}"
+        return "$0"
+    if dollars < 0.00005:
+        return "<$0.0001"
+    return f"${dollars:,.2f}" if dollars >= 1 else f"${dollars:,.4f}"
 
 
 def duration(seconds: float) -> str:
@@ -55,6 +61,11 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
+def _csv_cell(value: Any) -> str:
+    text = as_text(value)
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
 def columns_of(value: Any) -> list[str]:
     """The columns of a list of records, in which None is a failed item. Empty for any other value."""
     if not isinstance(value, list) or not set(map(type, value)) <= {dict, type(None)}:
@@ -64,8 +75,11 @@ def columns_of(value: Any) -> list[str]:
 
 def as_csv(rows: Sequence[dict[str, Any] | None]) -> str:
     """Records as CSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    columns, text = columns_of(list(rows)), io.StringIO()
-    lines: list[list[Any]] = [columns, *([(row or {}).get(name) for name in columns] for row in rows)]
-    for cells in lines:
-        csv.writer(text).writerow([f"'{cell}" if _FORMULA.match(cell) else cell for cell in map(as_text, cells)])
+    columns = columns_of(list(rows))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_csv_cell, columns))
+    for row in rows:
+        cells = row or {}
+        writer.writerow(_csv_cell(cells.get(name)) for name in columns)
     return text.getvalue()

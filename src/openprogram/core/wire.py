@@ -16,7 +16,7 @@ def _defaults(kind: type) -> tuple[tuple[str, Any], ...]:
     return tuple((field.name, field.default) for field in fields(kind))
 
 
-def _set_fields(value: Any) -> dict[str, Any]:
+def _non_default_fields(value: Any) -> dict[str, Any]:
     found = {}
     for name, default in _defaults(type(value)):  # type: ignore[arg-type]
         item = getattr(value, name)
@@ -32,7 +32,7 @@ def _encoder(*, ensure_ascii: bool = True, sort_keys: bool = False) -> Callable[
         sort_keys=sort_keys,
         separators=(",", ":"),
         check_circular=False,
-        default=_set_fields,
+        default=_non_default_fields,
     ).encode
 
 
@@ -45,7 +45,7 @@ _canonical = _encoder(sort_keys=True)
 
 def digest_with(value: Any, **changes: Any) -> str:
     """The digest of a dataclass with these fields changed to values other than their defaults."""
-    return digest(_set_fields(value) | changes)
+    return digest(_non_default_fields(value) | changes)
 
 
 def digest(value: Any) -> str:
@@ -62,7 +62,8 @@ def load(kind: type[T], data: Any) -> T:
 @cache
 def loader(kind: Any) -> Callable[[Any], Any]:
     """What `load` does for one kind."""
-    origin, arguments = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    arguments = get_args(kind)
 
     def checked(data: Any, fits: bool) -> Any:
         if not fits:
@@ -87,17 +88,22 @@ def loader(kind: Any) -> Callable[[Any], Any]:
     return lambda data: data if type(data) is kind else checked(data, kind is float and type(data) is int)
 
 
+def _without_none(hint: Any) -> Any:
+    return get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
+
+
 def _dataclass_loader(kind: type, checked: Callable[[Any, bool], Any]) -> Callable[[Any], Any]:
     hints = get_type_hints(kind)
     loaders = {name: loader(hint) for name, hint in hints.items()}
-    plain = {name: get_args(hint)[0] if isinstance(hint, types.UnionType) else hint for name, hint in hints.items()}
+    plain_types = {name: _without_none(hint) for name, hint in hints.items()}
 
     def load_fields(data: Any) -> Any:
         if type(data) is not dict or not data.keys() <= loaders.keys():
             checked(data, False)
         values = data.copy()
         for name, item in data.items():
-            if type(item) is not plain[name] and plain[name] is not Any:  # most fields need no more than this look
+            plain = plain_types[name]
+            if type(item) is not plain and plain is not Any:  # most fields need no more than this look
                 values[name] = loaders[name](item)
         return kind(**values)
 

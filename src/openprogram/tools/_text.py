@@ -5,9 +5,10 @@ import difflib
 import itertools
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 
+from openprogram.core.sequences import common_prefix_length
 from openprogram.errors import ToolError
 from openprogram.formats.documents import is_document
 from openprogram.formats.encodings import decode_exactly, plain_line_ends
@@ -22,13 +23,15 @@ _SEES_PAST_A_LINE = re.compile(r"\\[AZzDW]|\[\^|\(\?[^:P]|[*+?}]\+")
 
 def page(text: str, offset: int, line: int) -> str:
     """As much as a model may see at once, in whole lines where it can be, and how to read on."""
-    lines = text.count("\n") + (not text.endswith("\n"))
+    lines = text.removesuffix("\n").count("\n") + 1
     if not (0 <= offset <= len(text) and 1 <= line <= lines):
         raise ToolError(f"offset must be from 0 to {len(text)}, and line from 1 to {lines}")
-    start = offset or len(text) - len(text.split("\n", line - 1)[-1])
+    from_line = text.split("\n", line - 1)[-1]
+    start = offset or len(text) - len(from_line)
     if len(text) - start <= PAGE:
         return text[start:]
-    end = text.rfind("\n", start + PAGE // 2, start + PAGE) + 1 or start + PAGE
+    line_end = text.rfind("\n", start + PAGE // 2, start + PAGE)
+    end = line_end + 1 if line_end >= 0 else start + PAGE
     reached = text.count("\n", 0, end) + 1
     return f"{text[start:end]}\n[The file has {lines} lines. To read on from line {reached}, use offset={end}]"
 
@@ -55,7 +58,8 @@ def shortened(found: list[str]) -> list[str]:
         seen[name] += 1
         turns.append((seen[name], index))
     order = [index for _, index in sorted(turns)]
-    count = bisect.bisect([*itertools.accumulate(len(json.dumps(found[i], ensure_ascii=False)) for i in order)], PAGE)
+    sizes = (len(json.dumps(found[index], ensure_ascii=False)) for index in order)
+    count = bisect.bisect(list(itertools.accumulate(sizes)), PAGE)
     if count == len(found):
         return found
     note = f"[{count:,} of {len(found):,} matching lines in {len(seen):,} files. Narrow the search to see the others]"
@@ -102,42 +106,50 @@ def with_line_ends(text: str, old: str, newline: str | None) -> str:
         return text
     ends = _LINE_END.findall(old)
     usual = Counter(ends).most_common(1)[0][0]
-    known = defaultdict(list)
-    for line, end in reversed([*zip(_LINE_END.split(old), ends, strict=False)]):
-        known[line].append(end)
+    old_ends: defaultdict[str, deque[str]] = defaultdict(deque)
+    for line, end in zip(_LINE_END.split(old), ends, strict=False):
+        old_ends[line].append(end)
     *lines, last = _LINE_END.split(text)
-    return "".join(line + (known[line].pop() if known.get(line) else usual) for line in lines) + last
+    ended = []
+    for line in lines:
+        own_ends = old_ends.get(line)
+        ended.append(line + (own_ends.popleft() if own_ends else usual))
+    return "".join(ended) + last
 
 
 def edit(name: str, data: bytes, old: str, new: str) -> bytes:
     """The bytes with the one occurrence of `old` replaced. Lines that the edit leaves alone keep their ends."""
     refuse_document(name, data)
     exact, encoding = decode_exactly(name, data)
-    text, old, new = plain_line_ends(exact), plain_line_ends(old), plain_line_ends(new)
-    start = _only_place(name, text, old)
-    head = _shared_start(old, new)
-    tail = _shared_start(old[head:][::-1], new[head:][::-1])
+    text = plain_line_ends(exact)
+    old = plain_line_ends(old)
+    new = plain_line_ends(new)
+    start = _find_once(name, text, old)
+    head = common_prefix_length(old, new)
+    tail = common_prefix_length(old[head:][::-1], new[head:][::-1])
     ends = _LINE_END.findall(exact)
-    first, last = start + head, start + len(old) - tail
-    before, through = text.count("\n", 0, first), text.count("\n", 0, last)
+    first = start + head
+    last = start + len(old) - tail
+    before = text.count("\n", 0, first)
+    through = text.count("\n", 0, last)
     # New lines take the ends of the lines that they replace, and any more take that of their neighbour.
     supply = iter(ends[before:through])
     usual = ends[min(through, len(ends) - 1)] if ends else "\n"
     middle = re.sub("\n", lambda _: next(supply, usual), new[head : len(new) - tail])
-    edited = exact[: first + ends[:before].count("\r\n")] + middle + exact[last + ends[:through].count("\r\n") :]
-    return encoding.encode(name, edited)
+    # `first` and `last` count each line end as one character.
+    exact_first = first + ends[:before].count("\r\n")
+    exact_last = last + ends[:through].count("\r\n")
+    return encoding.encode(name, exact[:exact_first] + middle + exact[exact_last:])
 
 
-def _shared_start(one: str, other: str) -> int:
-    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
-
-
-def _only_place(name: str, text: str, old: str) -> int:
+def _find_once(name: str, text: str, old: str) -> int:
     if not old:
         raise ToolError(f"`old` is empty. Give the text to replace in {name}, or use write_file")
     start = text.find(old)
     if start < 0:
-        raise ToolError(f"`old` does not occur in {name}. It must match exactly, spaces too.{_nearest(text, old)}")
+        raise ToolError(
+            f"`old` does not occur in {name}. It must match exactly, spaces too.{_hint_at_near_match(text, old)}"
+        )
     if (again := text.find(old, start + 1)) >= 0:
         first, second = (text.count("\n", 0, place) + 1 for place in (start, again))
         raise ToolError(
@@ -147,7 +159,7 @@ def _only_place(name: str, text: str, old: str) -> int:
     return start
 
 
-def _nearest(text: str, old: str) -> str:
+def _hint_at_near_match(text: str, old: str) -> str:
     if old in "\n".join(line.rstrip() for line in text.split("\n")):
         return " The file has spaces at the end of those lines"
     lines = [line[:200] for line in text.split("\n", 5000)[:5000]]

@@ -38,8 +38,8 @@ class Rules:
         text = "/".join(names)
         if (folder + text).isascii():
             return self._matched(folder, text, names, folders)
-        by_bytes = {_as_bytes(name): name for name in names}
-        hits = self._matched(_as_bytes(folder), _as_bytes(text), [*by_bytes], [*map(_as_bytes, folders)])
+        by_bytes = {_bytewise(name): name for name in names}
+        hits = self._matched(_bytewise(folder), _bytewise(text), list(by_bytes), list(map(_bytewise, folders)))
         return {by_bytes[hit] for hit in hits}
 
     def _matched(self, folder: str, text: str, names: list[str], folders: list[str]) -> set[str]:
@@ -66,18 +66,18 @@ NO_RULES = Rules()
 def rules_in(root: str, folder: str, inherited: Rules) -> Rules:
     """The inherited rules, and those of the folder's own `.gitignore`. Both folders end in "/", or are ""."""
     try:
-        return _extended(inherited, _as_bytes(folder), read_regular(f"{root}{folder}.gitignore", _MAX_BYTES))
+        return _with_ignore_file(inherited, _bytewise(folder), read_regular(f"{root}{folder}.gitignore", _MAX_BYTES))
     except OSError:
         return inherited
 
 
-def _as_bytes(name: str) -> str:
+def _bytewise(name: str) -> str:
     """One character for each byte, since Git's `?` and `[...]` match bytes."""
     return os.fsencode(name).decode("latin-1")
 
 
 @functools.lru_cache(maxsize=4096)
-def _extended(inherited: Rules, base: str, ignore_file: bytes) -> Rules:
+def _with_ignore_file(inherited: Rules, base: str, ignore_file: bytes) -> Rules:
     lines = ignore_file.removeprefix(codecs.BOM_UTF8).decode("latin-1").split("\n")
     rules = (_parse_rule(line, base) for line in lines)
     return Rules((*inherited.all, *filter(None, rules)))

@@ -42,24 +42,30 @@ def select(root: str, pattern: str, is_file: Callable[[str], bool]) -> tuple[lis
     found: list[str] = []
     missed: list[str] = []
     for start, choices in by_start.items():
+        named = "/".join(start)
         wanted = _folder_filter(choices)
-        names, hidden = _matches(root, pattern, wanted, is_file, NO_RULES)
-        own = [name for name in names if name.startswith("/".join(start))] if start else names
-        if all(name.rpartition("/")[2].startswith(".") for name in own):  # nothing, or such as a lone .gitkeep
-            everything = _matches(root, pattern, wanted, is_file, None)[0]
-            if start:
-                names = [*{*names, *(name for name in everything if name.startswith("/".join(start)))}]
+        names, hidden = _matching_files(root, pattern, wanted, is_file, NO_RULES)
+        under_named = [name for name in names if name.startswith(named)] if named else names
+        if all(map(_is_dot_file, under_named)):  # nothing, or such as a lone .gitkeep
+            everything, _ = _matching_files(root, pattern, wanted, is_file, rules=None)
+            if named:
+                names = list({*names, *(name for name in everything if name.startswith(named))})
             else:
                 hidden = everything
         found += names
-        asks_for_a_kind = any(parts[-1].strip("*") and len(parts) > len(start) for parts in choices)
-        if asks_for_a_kind or len(hidden) >= len(own):
+        asks_for_a_kind = any(parts[-1].strip("*") != "" and len(parts) > len(start) for parts in choices)
+        if asks_for_a_kind or len(hidden) >= len(under_named):
             missed += hidden
-    found = sorted(set(found) if len(by_start) > 1 else found)
-    return found, sorted(set(missed).difference(found) if missed else ())
+    if len(by_start) > 1:
+        found = list(set(found))
+    return sorted(found), sorted(set(missed).difference(found))
 
 
-def _matches(
+def _is_dot_file(path: str) -> bool:
+    return path.rpartition("/")[2].startswith(".")
+
+
+def _matching_files(
     root: str, pattern: str, wanted: Callable[[str], bool], is_file: Callable[[str], bool], rules: Rules | None
 ) -> tuple[list[str], list[str]]:
     """The files that match, and the ignored ones that match in folders that are not ignored."""
@@ -68,12 +74,13 @@ def _matches(
     if pattern in ("**/*", "**", ""):
         return files, ignored_files
     matches = globs.compile_glob(pattern)
-    return [*filter(matches, files)], [*filter(matches, ignored_files)]
+    return list(filter(matches, files)), list(filter(matches, ignored_files))
 
 
 def walk(root: str, wanted: Callable[[str], bool]) -> tuple[list[str], list[str]]:
     """The files and the links under `root`, by relative name. Enters the folders ("a/b/") that are `wanted`."""
-    return _walk(root, wanted, NO_RULES)[:2]
+    files, links, _ = _walk(root, wanted, NO_RULES)
+    return files, links
 
 
 def ignored(root: str, paths: Iterable[str]) -> set[str]:
@@ -82,12 +89,15 @@ def ignored(root: str, paths: Iterable[str]) -> set[str]:
     rules_by_folder: dict[str, Rules] = {}
 
     def is_ignored(path: str) -> bool:
-        folder, rules = "", NO_RULES
+        folder = ""
+        rules = NO_RULES
         for name in path.removesuffix("/").split("/"):
             if folder not in rules_by_folder:
                 rules_by_folder[folder] = rules_in(root, folder, rules)
             rules = rules_by_folder[folder]
-            if rules.ignored(folder, [name], [] if folder + name == path else [name]):
+            is_file = folder + name == path
+            folders = [] if is_file else [name]
+            if rules.ignored(folder, [name], folders):
                 return True
             folder += f"{name}/"
         return False
@@ -121,13 +131,20 @@ def _folder_filter(choices: list[list[str]]) -> Callable[[str], bool]:
     reaches = []
     for parts in choices:
         start = "".join(f"{part}/" for part in itertools.takewhile(globs.is_plain, parts))
-        is_deep = "**" in parts or not {"*", "?"} & {*parts[-1]}
+        ends_in_wildcard = "*" in parts[-1] or "?" in parts[-1]
+        is_deep = "**" in parts or not ends_in_wildcard
         reaches.append((start, sys.maxsize if is_deep else len(parts)))
     if ("", sys.maxsize) in reaches:
-        return bool
-    return lambda folder: any(
-        start.startswith(folder) or (folder.startswith(start) and folder.count("/") < depth) for start, depth in reaches
-    )
+        return lambda folder: True
+
+    def can_hold_match(folder: str) -> bool:
+        for start, depth in reaches:
+            leads_to_start = start.startswith(folder)
+            if leads_to_start or (folder.startswith(start) and folder.count("/") < depth):
+                return True
+        return False
+
+    return can_hold_match
 
 
 def _read_folder(root: str, folder: str, inherited: Rules | None) -> _Folder:
@@ -139,32 +156,44 @@ def _read_folder(root: str, folder: str, inherited: Rules | None) -> _Folder:
         if rules is known.rules:
             return known
     settled = is_settled(status.st_ctime_ns, time.time_ns())
-    with os.scandir(root + folder) as scan:
-        entries = list(scan)
-    files = [entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
-    others = [] if len(files) == len(entries) else [e for e in entries if not e.is_file(follow_symlinks=False)]
-    links = [entry.name for entry in others if entry.is_symlink()]
-    folders = [entry.name for entry in others if entry.is_dir(follow_symlinks=False)]
+    files, links, folders = _scan(root + folder)
     has_ignore_file = ".gitignore" in files
     rules = rules_in(root, folder, inherited) if inherited and has_ignore_file else inherited
     names = files + links + folders
     by_rule = rules.ignored(folder, names, folders) if rules else set()
-    always = set()
-    if "/." in "/" + "/".join(names):
-        always = {name for name in names if name == ".git" or is_secret(name) or name.endswith(TEMPORARY_SUFFIX)}
+    always = {name for name in names if name.startswith(".") and _is_always_hidden(name)}
     hidden = by_rule | always
-    files.sort()
     found = _Folder(
-        stamp,
-        has_ignore_file,
-        rules,
-        [folder + name for name in files if name not in hidden],
-        [folder + name for name in links if name not in hidden],
-        sorted((f"{folder}{name}/" for name in folders if name not in hidden), reverse=True),
-        [folder + name for name in by_rule.difference(always, folders)],
+        stamp=stamp,
+        has_ignore_file=has_ignore_file,
+        rules=rules,
+        files=[folder + name for name in sorted(files) if name not in hidden],
+        links=[folder + name for name in links if name not in hidden],
+        folders=sorted((f"{folder}{name}/" for name in folders if name not in hidden), reverse=True),
+        ignored_files=[folder + name for name in by_rule.difference(always, folders)],
     )
     if len(_cache) > _MAX_CACHED_FOLDERS:
         _cache.clear()
     if settled and rules:
         _cache[root, folder] = found
     return found
+
+
+def _scan(folder: str) -> tuple[list[str], list[str], list[str]]:
+    """The names of the folder's files, links and folders."""
+    files = []
+    links = []
+    folders = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_file(follow_symlinks=False):
+                files.append(entry.name)
+            elif entry.is_symlink():
+                links.append(entry.name)
+            elif entry.is_dir(follow_symlinks=False):
+                folders.append(entry.name)
+    return files, links, folders
+
+
+def _is_always_hidden(name: str) -> bool:
+    return name == ".git" or is_secret(name) or name.endswith(TEMPORARY_SUFFIX)

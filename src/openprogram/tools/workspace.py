@@ -37,7 +37,9 @@ class Workspace:
     def __init__(self, root: str, grants: Grants, piped: str = "") -> None:
         self._piped = piped
         self.root = os.path.realpath(root)
-        self._writable = [*([self.root] if "write" in grants else []), *grants.values("write")]
+        self._writable = list(grants.values("write"))
+        if "write" in grants:
+            self._writable.insert(0, self.root)
         self.may_write = bool(self._writable)
         self._readable = [self.root, *self._writable, *grants.values("read")]
 
@@ -53,7 +55,8 @@ class Workspace:
         except ValueError:
             raise ToolError(f"{path!r} is not a valid file name") from None
         inside = _within(real, self.root)
-        areas = [area for area in (self._writable if write else self._readable) if _within(real, area)]
+        granted = self._writable if write else self._readable
+        areas = [area for area in granted if _within(real, area)]
         if not areas and inside:
             raise denied(f"Writing {path} is not permitted in this run", "write")
         if not areas:
@@ -77,11 +80,12 @@ class Workspace:
         if pattern.startswith(self.root + "/"):  # the workspace's own name may have brackets
             pattern = "." + pattern[len(self.root) :]
         parts = pattern.split("/")
-        count = len([*itertools.takewhile(globs.is_plain, parts)])
+        count = len(list(itertools.takewhile(globs.is_plain, parts)))
         if count == len(parts) and not os.path.isdir(os.path.join(self.root, pattern)):
             self.resolve(pattern)
             count -= 1
-        folder, rest = "/".join([*parts[:count], ""]), "/".join(parts[count:])
+        folder = "/".join([*parts[:count], ""])
+        rest = "/".join(parts[count:])
         if any(".." in choice or not choice[0] for choice in globs.alternatives(rest)):
             raise PermissionDenied(f"{pattern} may lead outside the workspace. Name the folder before any wildcard")
         if folder and os.path.isfile(os.path.join(self.root, pattern)):
@@ -90,7 +94,9 @@ class Workspace:
             name = os.path.relpath(real, self.root) if _within(real, self.root) else real
         else:
             name = self.resolve(folder)
-        return (rest or "**/*") if name == "." else os.path.join(name, rest)
+        if name == ".":
+            return rest or "**/*"
+        return os.path.join(name, rest)
 
     def list(self, pattern: str = "**/*", warn: Warn = None) -> builtins.list[str]:
         """The sorted names of the matching files. `listing.select` says which a `.gitignore` leaves out."""
@@ -99,7 +105,8 @@ class Workspace:
         pattern = self.resolve_pattern(pattern)
         if pattern == PIPED and self._piped:
             return [PIPED]
-        top, lead = self.root, ""
+        top = self.root
+        lead = ""
         if os.path.isabs(pattern):
             if os.path.isfile(pattern):
                 return [pattern]
@@ -147,7 +154,8 @@ class Workspace:
             except (OSError, ToolError) as error:
                 if is_one_file:
                     raise
-                if has_document_name(name) or not (isinstance(error, NotText) or is_document(name, data)):
+                is_binary = isinstance(error, NotText) or is_document(name, data)
+                if has_document_name(name) or not is_binary:
                     problems.append(f"{name}: {error.strerror}" if isinstance(error, OSError) else str(error))
         if warn:
             for problem in problems[:_MAX_WARNINGS]:
@@ -162,7 +170,8 @@ class Workspace:
         size = 0
         for name, text in self.read_each("search_files", pattern, text_of, warn):
             for number, line in find(text):
-                found.append(f"{name}:{number}: {_text.around_match(regex, line) if cut else line}")
+                shown = _text.around_match(regex, line) if cut else line
+                found.append(f"{name}:{number}: {shown}")
                 size += len(found[-1])
             if size > MAX_FOUND_CHARACTERS:
                 too_much = f"{regex!r} finds over {MAX_FOUND_CHARACTERS >> 20} MiB of lines"

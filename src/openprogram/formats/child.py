@@ -14,14 +14,20 @@ MAX_MEMORY = 1 << 30
 
 _SYSTEM_FILES = ("/usr", "/lib", "/lib64", "/nix/store", "/etc/ld.so.cache", "/etc/localtime", "/dev/urandom")
 _SOCKET_CALLS = {"x86_64": (0xC000003E, 41, 53), "aarch64": (0xC00000B7, 198, 199)}  # the ABI, socket, socketpair
-_IO_URING_SETUP, _X32_CALLS = 425, 0x40000000
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_READ_FILE, _READ_FOLDER = 1 << 2, 1 << 3
-_SET_SECCOMP, _NO_NEW_PRIVILEGES = 22, 38
+_IO_URING_SETUP = 425
+_X32_CALLS = 0x40000000
+_CREATE_RULESET = 444
+_ADD_RULE = 445
+_RESTRICT_SELF = 446
+_READ_FILE = 1 << 2
+_READ_FOLDER = 1 << 3
+_SET_SECCOMP = 22
+_NO_NEW_PRIVILEGES = 38
 
 
 def main() -> None:
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    requests = sys.stdin.buffer
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not look like a reply
     _confine()
     while header := requests.readline():
@@ -68,7 +74,7 @@ def _allow_reading_only(paths: list[str]) -> None:
     for path in paths:
         with contextlib.suppress(OSError):
             opened = os.open(path, os.O_PATH)
-            rights = _READ_FILE | (_READ_FOLDER if os.path.isdir(path) else 0)
+            rights = _READ_FILE | _READ_FOLDER if os.path.isdir(path) else _READ_FILE
             _call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, opened), 0)
             os.close(opened)
     _call("syscall", _RESTRICT_SELF, ruleset, 0)
@@ -78,10 +84,15 @@ def _forbid_sockets() -> None:
     """With a seccomp filter in classic BPF. Each step is (operation, skip if true, skip if false, value)."""
     import ctypes
 
-    load, if_equal, if_at_least, result = 0x20, 0x15, 0x35, 0x06
-    allow, deny = (result, 0, 0, 0x7FFF0000), (result, 0, 0, 0x00050000 | errno.EPERM)
+    load = 0x20
+    if_equal = 0x15
+    if_at_least = 0x35
+    result = 0x06
+    allow = (result, 0, 0, 0x7FFF0000)
+    deny = (result, 0, 0, 0x00050000 | errno.EPERM)
     abi, *calls = _SOCKET_CALLS[os.uname().machine]
-    steps = [(load, 0, 0, 4), (if_equal, 1, 0, abi), deny, (load, 0, 0, 0), (if_at_least, 0, 1, _X32_CALLS), deny]
+    steps = [(load, 0, 0, 4), (if_equal, 1, 0, abi), deny]  # the calls of another architecture
+    steps += [(load, 0, 0, 0), (if_at_least, 0, 1, _X32_CALLS), deny]
     for number in (*calls, _IO_URING_SETUP):
         steps += [(if_equal, 0, 1, number), deny]
     steps.append(allow)
@@ -92,4 +103,5 @@ def _forbid_sockets() -> None:
 def _call(function: str, *arguments: int | bytes) -> int:
     import ctypes
 
-    return int(ctypes.CDLL(None)[function](*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)))
+    values = (ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments)
+    return int(ctypes.CDLL(None)[function](*values))

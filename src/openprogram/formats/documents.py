@@ -30,12 +30,13 @@ def text_of(name: str, data: bytes, warn: Warn = None, encoding: str | None = No
     """What `read_file` gives: Markdown for a binary document, and the source of any other text."""
     if is_document(name, data):
         parsers = "pdf" if is_pdf(name, data) else "office"
-        if (markdown := _parse(f"{parsers}:markdown", name, data)).strip():
+        markdown = _parse(f"{parsers}:markdown", name, data)
+        if markdown.strip():
             return str(markdown)
         pages, scanned = _parse(f"{parsers}:pages", name, data)
         if scanned and not any(page.strip() for page in pages):
             raise ToolError(f"{name} has no text layer on {_page_list(scanned)}. {_HOW_TO_SEE}")
-        return "\n\n".join(_marked(name, pages, scanned, warn))
+        return "\n\n".join(_with_scan_notes(name, pages, scanned, warn))
     if name.lower().endswith(_NEVER_TEXT):
         suffix = os.path.splitext(name)[1]
         found = f"starts with {data[:40]!r}" if data else "is empty"
@@ -47,7 +48,7 @@ def pages_of(name: str, data: bytes, warn: Warn = None) -> list[str]:
     """What `read_pages` gives: the readable text of each page."""
     if is_document(name, data) or data.startswith(b"{\\rtf"):
         pages, scanned = _parse("pdf:pages" if is_pdf(name, data) else "office:pages", name, data)
-        return _marked(name, pages, scanned, warn)
+        return _with_scan_notes(name, pages, scanned, warn)
     if name.lower().endswith((".eml", ".mht", ".mhtml")):
         return [_parse("markup:mail", name, data)]
     text = text_of(name, data, warn)
@@ -73,7 +74,7 @@ def _parse(parser: str, name: str, data: bytes, *arguments: Any) -> Any:
     return run_parser(f"openprogram.formats.{parser}", name, data, *arguments)
 
 
-def _marked(name: str, pages: list[str], scanned: list[int], warn: Warn) -> list[str]:
+def _with_scan_notes(name: str, pages: list[str], scanned: list[int], warn: Warn) -> list[str]:
     """The pages, with a note in each one that has no text layer."""
     for number in scanned:
         pages[number - 1] = f"[Page {number} has no text layer, so its content is missing here]\n{pages[number - 1]}"
@@ -84,4 +85,5 @@ def _marked(name: str, pages: list[str], scanned: list[int], warn: Warn) -> list
 
 def _page_list(numbers: list[int]) -> str:
     more = f" and {len(numbers) - 20} more" if len(numbers) > 20 else ""
-    return f"page{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:20]))}{more}"
+    noun = "pages" if len(numbers) > 1 else "page"
+    return f"{noun} {', '.join(map(str, numbers[:20]))}{more}"

@@ -43,7 +43,8 @@ def _message_text(message: MIMEPart) -> str:
 
 
 def _collect(part: MIMEPart, bodies: list[str], attachments: list[str]) -> None:
-    kind, name = part.get_content_type(), part.get_filename()
+    kind = part.get_content_type()
+    name = part.get_filename()
     if kind == "multipart/encrypted":
         raise ValueError("it is encrypted. Save a decrypted copy")
     if kind == "message/rfc822":
@@ -61,7 +62,8 @@ def _collect(part: MIMEPart, bodies: list[str], attachments: list[str]) -> None:
     elif name or part.is_attachment() or not kind.startswith(("text/plain", "text/html", "multipart/")):
         attachments.append(name or f"a file of type {kind}")
     else:
-        bodies.append((html_text(_body(part)) if kind == "text/html" else _body(part)).strip())
+        text = html_text(_body(part)) if kind == "text/html" else _body(part)
+        bodies.append(text.strip())
 
 
 def _body(part: MIMEPart) -> str:

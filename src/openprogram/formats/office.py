@@ -33,13 +33,18 @@ def pages(data: bytes) -> tuple[list[str], list[int]]:
 
     A slide or a sheet is a page. Other files do not store where their pages end, so they are one page.
     """
-    text, kind = markdown(data), anydoc.format_from_bytes(data)
+    text = markdown(data)
+    kind = anydoc.format_from_bytes(data)
     if kind in _SLIDE_LISTS:
         texts = _slides(data, *_SLIDE_LISTS[kind]) or [text]
+    elif kind in ("xlsx", "ods"):
+        texts = re.split(r"\n\n(?=## )", text)
     else:
-        texts = re.split(r"\n\n(?=## )", text) if kind in ("xlsx", "ods") else [text]
+        texts = [text]
     empty = [number for number, page in enumerate(texts, 1) if not page.strip()]
-    return texts, empty if empty and anydoc.to_document(data).assets else []
+    if empty and anydoc.to_document(data).assets:
+        return texts, empty
+    return texts, []
 
 
 def _slides(data: bytes, part: str, slide: re.Pattern[bytes]) -> list[str]:

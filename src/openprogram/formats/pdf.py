@@ -16,7 +16,8 @@ _STAMP_CHARACTERS = 200  # a scanner may add this much text of its own: a name, 
 
 def pages(data: bytes) -> tuple[list[str], list[int]]:
     """The text of each page, and the numbers of the pages that show something but have no text layer."""
-    texts, scanned = [], []
+    texts = []
+    scanned = []
     with _open(data) as document:
         for number, page in enumerate(_pages(document), 1):
             text = _text(page)
@@ -31,16 +32,19 @@ def pages(data: bytes) -> tuple[list[str], list[int]]:
 def markdown(data: bytes) -> str:
     """The text with its headings and tables, or "" if a page is scanned, which anydoc would silently leave out."""
     with _open(data) as document, ThreadPoolExecutor(1) as beside:
-        converted = beside.submit(_converted, data)  # both libraries release the interpreter's lock
+        converted = beside.submit(_to_markdown, data)  # both libraries release the interpreter's lock
         if len(document) == 1 and len(converted.result()) > _STAMP_CHARACTERS:
             return converted.result()
         notes = ""
         for number, page in enumerate(_pages(document), 1):
-            if not _is_plain(page):
-                if _is_scanned(page, text := _text(page)):
-                    return ""
-                notes += "" if text.strip() else f"\n{_BLANK.format(number)}\n"
-        return converted.result() and converted.result() + notes
+            if _has_only_text(page):
+                continue
+            text = _text(page)
+            if _is_scanned(page, text):
+                return ""
+            if not text.strip():
+                notes += f"\n{_BLANK.format(number)}\n"
+        return converted.result() + notes if converted.result() else ""
 
 
 def _pages(document: Any) -> Iterator[Any]:
@@ -56,7 +60,7 @@ def _pages(document: Any) -> Iterator[Any]:
         page.close()
 
 
-def _converted(data: bytes) -> str:
+def _to_markdown(data: bytes) -> str:
     import anydoc
 
     try:
@@ -76,7 +80,8 @@ def pictures(data: bytes, first: int, last: int) -> list[str]:
     with _open(data) as document:
         document.init_forms()
         for index in range(first - 1, last):
-            page, file = document[index], io.BytesIO()
+            page = document[index]
+            file = io.BytesIO()
             page.render(scale=_LONG_SIDE_PIXELS / max(page.get_size())).to_pil().save(file, "JPEG", quality=85)
             rendered.append(base64.b64encode(file.getvalue()).decode())
             page.close()
@@ -99,7 +104,7 @@ def _text(page: Any) -> str:
     return text.replace("\r\n", "\n").replace("\x02", "")  # PDFium puts \x02 for a hyphen at the end of a line
 
 
-def _is_plain(page: Any) -> bool:
+def _has_only_text(page: Any) -> bool:
     """A quick test that spares most pages the work of laying out their text: it has text, and no image."""
     count = raw.FPDFPage_CountObjects(page)
     kinds = {raw.FPDFPageObj_GetType(raw.FPDFPage_GetObject(page, index)) for index in range(count)}

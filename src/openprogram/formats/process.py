@@ -18,7 +18,8 @@ from openprogram.formats.child import MAX_MEMORY
 
 MAX_REPLY_BYTES = 256 << 20
 
-_BASE_SECONDS, _SECONDS_PER_MIB = 20, 5
+_BASE_SECONDS = 20
+_SECONDS_PER_MIB = 5
 _WALL_SECONDS_PER_CPU_SECOND = 10
 _LARGE_BYTES = 8 << 20  # a process that handled this much is not kept, since it may hold on to the memory
 _START = "import sys; sys.path += sys.argv[1:]; from openprogram.formats.child import main; main()"
@@ -34,7 +35,7 @@ def run_parser(function: str, name: str, data: bytes, *arguments: Any) -> Any:
     """
     seconds = _BASE_SECONDS + _SECONDS_PER_MIB * (len(data) >> 20)
     with _slots:
-        child = _take()
+        child = _idle_or_new_child()
         try:
             reply = _exchange(child, [function, arguments, seconds, len(data)], data, seconds)
         except BaseException:
@@ -73,11 +74,13 @@ def _why_it_ended(code: int, reply: bytes, seconds: int) -> str:
     return f"it is damaged, or parsing it needs more than the limit of {MAX_MEMORY >> 20} MiB of memory"
 
 
-def _take() -> subprocess.Popen[bytes]:
+def _idle_or_new_child() -> subprocess.Popen[bytes]:
     with contextlib.suppress(IndexError):
-        while (child := _idle.pop()).poll() is not None:
+        while True:
+            child = _idle.pop()
+            if child.poll() is None:
+                return child
             _end(child)
-        return child
     return subprocess.Popen(
         [sys.executable, "-S", "-I", "-B", "-X", "utf8", "-c", _START, *_import_path()],
         stdin=subprocess.PIPE,

@@ -54,30 +54,45 @@ def _rows(sheet: Any, max_cells: int) -> list[list[Any]]:
         raise ValueError(f"sheet {sheet.name!r} spans over {max_cells:,} cells, which is the limit")
     rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
     for row in rows:
-        row[:] = [cell if isinstance(cell, int | float) else str(cell).strip().replace("\r\n", "\n") for cell in row]
+        row[:] = map(_plain_cell, row)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
-        if top < len(rows) and left < len(rows[top]) and isinstance(label := rows[top][left], str):
-            for row in rows[top + 1 : bottom + 1]:  # a label is meant for each row that it spans, unlike an amount
+        if top >= len(rows) or left >= len(rows[top]):
+            continue
+        label = rows[top][left]
+        if isinstance(label, str):  # a label is meant for each row that it spans, unlike an amount
+            for row in rows[top + 1 : bottom + 1]:
                 row[left] = label
     return rows
+
+
+def _plain_cell(cell: Any) -> int | float | str:
+    return cell if isinstance(cell, int | float) else str(cell).strip().replace("\r\n", "\n")
 
 
 def _cells_without_value(data: bytes, sheet: str) -> str:
     """Calamine gives an error such as #DIV/0!, and a formula that was never computed, as an empty cell."""
     try:
-        archive = zipfile.ZipFile(io.BytesIO(data))
-        entries = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-        [link] = [value for e in entries if e.get("name") == sheet for key, value in e.items() if key.endswith("}id")]
-        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-        [target] = [entry.attrib["Target"] for entry in links if entry.get("Id") == link]
-        content = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+        content = _sheet_xml(data, sheet)
     except (zipfile.BadZipFile, KeyError, ValueError):  # another format
         return ""
-    if b' t="e"' in content and (found := _ERROR_CELL.search(content)):
-        return f"cell {found[1].decode()} holds a spreadsheet error. Such cells are None"
-    if b"<f" in content and (found := _UNCOMPUTED_CELL.search(content)):
-        return f"cell {found[1].decode()} holds a formula with no stored result. Such cells are None: save it in Excel"
+    error = _ERROR_CELL.search(content) if b' t="e"' in content else None
+    if error:
+        return f"cell {error[1].decode()} holds a spreadsheet error. Such cells are None"
+    formula = _UNCOMPUTED_CELL.search(content) if b"<f" in content else None
+    if formula:
+        cell = formula[1].decode()
+        return f"cell {cell} holds a formula with no stored result. Such cells are None: save it in Excel"
     return ""
+
+
+def _sheet_xml(data: bytes, sheet: str) -> bytes:
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    entries = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+    [entry] = [entry for entry in entries if entry.get("name") == sheet]
+    [link_id] = [value for key, value in entry.items() if key.endswith("}id")]
+    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    [target] = [link.attrib["Target"] for link in links if link.get("Id") == link_id]
+    return archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
 
 
 def write(data: bytes, sheet_name: str | None) -> str:
@@ -90,10 +105,12 @@ def write(data: bytes, sheet_name: str | None) -> str:
         sheet = book.add_worksheet(sheet_name)
         sheet.freeze_panes(1, 0)
         bold = book.add_format({"bold": True})
-        day, moment = (book.add_format({"num_format": form}) for form in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"))
+        day = book.add_format({"num_format": "yyyy-mm-dd"})
+        moment = book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
         for x, (header, column) in enumerate(json.loads(data).items()):
             sheet.write_string(0, x, header, bold)
-            sheet.set_column(x, x, min(60, 2 + max(len(str(cell)) for cell in (header, *column[:100]))))
+            longest = max(len(str(cell)) for cell in (header, *column[:100]))
+            sheet.set_column(x, x, min(60, longest + 2))
             for y, cell in enumerate(column, 1):
                 if type(cell) is int and abs(cell) >= 10**15:  # a spreadsheet would round it
                     sheet.write_string(y, x, str(cell))

@@ -18,10 +18,12 @@ def kind_of(cell: Any) -> str:
         return ""
     if text.lower() in BOOLEANS:
         return "boolean"
-    return "number" if numbers.parse(text) else "date" if dates.parse(text) else "text"
+    if numbers.parse(text):
+        return "number"
+    return "date" if dates.parse(text) else "text"
 
 
-def as_text(cell: Any) -> Any:
+def text_cell(cell: Any) -> Any:
     """A cell of a text column. Lists and dicts stay as they are."""
     if type(cell) is str:
         return cell if cell.isascii() else unicodedata.normalize("NFC", cell).replace("\xa0", " ")

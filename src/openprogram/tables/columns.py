@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from openprogram.errors import ToolError
 from openprogram.tables import dates, numbers
-from openprogram.tables.cells import BOOLEANS, MISSING, as_text, kind_of
+from openprogram.tables.cells import BOOLEANS, MISSING, kind_of, text_cell
 from openprogram.tables.table import Options, Table, quoted
 
 _CODE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[\w-]{2,12}")
@@ -35,7 +35,11 @@ class Typer:
     """
 
     def __init__(self, name: str, table: Table, lines: Sequence[int], separator: str | None, options: Options) -> None:
-        self._name, self._table, self._lines, self._separator, self._options = name, table, lines, separator, options
+        self._name = name
+        self._table = table
+        self._lines = lines
+        self._separator = separator
+        self._options = options
         self._decimal_marks: set[str] = set()
         self._day_orders: set[bool] = set()
         self._has_seen_all = False
@@ -56,50 +60,66 @@ class Typer:
 
     def _convert(self, column: str) -> None:
         cells, joined = _trimmed(self._table.columns[column])
-        typed = None
-        if column not in self._options.text:
-            typed = (joined and self._usual_spelling(column, cells, joined)) or self._any_spelling(column, cells)
-            if not typed and not joined and self._separator is None:
-                typed = "mixed", [cell if type(cell) is not str else as_text(cell) or None for cell in cells]
-        if not typed and not (joined and joined.isascii()):
-            cells = list(map(as_text, cells))
-        kind, values = typed or ("text", cells if all(cells) else [cell or None for cell in cells])
+        kind, values = self._typed(column, cells, joined) or ("text", _text_values(cells, joined))
         if kind == "number":
             kind, values = _integers_or_floats(values)
-        if kind == "integer" and (days := dates.from_serial_numbers(column, values)):
+        days = dates.from_serial_numbers(column, values) if kind == "integer" else None
+        if days:
             self._table.warnings.append(
                 f"{self._name}: column {quoted(column)} was read as a spreadsheet's numbers for dates. "
                 f"If it holds no dates, pass text=[{column!r}]"
             )
-            kind, values = "date", days
-        self._table.types[column], self._table.columns[column] = kind, values
+            kind = "date"
+            values = days
+        self._table.types[column] = kind
+        self._table.columns[column] = values
+
+    def _typed(self, column: str, cells: list[Any], joined: str) -> tuple[str, list[Any]] | None:
+        """The column's kind and its values. None for a column of text."""
+        if column in self._options.text:
+            return None
+        if joined:
+            return self._usual_spelling(column, cells, joined) or self._any_spelling(column, cells)
+        typed = self._any_spelling(column, cells)
+        is_json = self._separator is None
+        if not typed and is_json:
+            return "mixed", [(text_cell(cell) or None) if type(cell) is str else cell for cell in cells]
+        return typed
 
     def _usual_spelling(self, column: str, cells: list[str], joined: str) -> tuple[str, list[Any]] | None:
         """The quick way, for a column that is spelled in one common way with no doubt about it."""
         if not joined.strip("\n$€£¥%") or joined.count("\n") != len(cells):
             return None
         if _INTEGERS.fullmatch(joined):
-            return "integer", _each(int, cells)
+            return "integer", _convert_cells(int, cells)
         if _ISO_DATES.fullmatch(joined):
-            return "date", cells if all(cells) else [cell or None for cell in cells]
+            return "date", _none_for_empty(cells)
         if _ISO_TIMES.fullmatch(joined):
             return "datetime", [cell.replace("T", " ") or None for cell in cells]
         unit = next((sign for sign in "$€£¥%" if sign in joined), "")
         if unit:
             if joined.count(unit) != len(cells) - cells.count(""):
                 return None
-            joined = f"\n{joined}".replace(f"\n{unit}", "\n")[1:].replace(f" {unit}\n", "\n").replace(f"{unit}\n", "\n")
+            joined = _without_unit(joined, unit)
+        return self._usual_numbers(column, cells, joined, unit)
+
+    def _usual_numbers(self, column: str, cells: list[str], joined: str, unit: str) -> tuple[str, list[Any]] | None:
+        """`joined` has the cells without their unit."""
         for pattern, mark, group in ((_DECIMALS, ".", ","), (_GROUPED, ".", ","), (_COMMA_DECIMALS, ",", ".")):
             if self._options.decimal not in (None, mark) or not pattern.fullmatch(joined):
                 continue
             is_proven = _CANNOT_BE_A_GROUP[mark].search(joined) or _TWO_GROUPS[group].search(joined)
-            is_likely = self._has_seen_all and self._separator == "," and self._decimal_marks <= {mark} == {"."}
-            if is_proven or is_likely or self._options.decimal or not (mark in joined or group in joined):
-                self._decimal_marks |= {mark} if is_proven else set()
-                self._table.units |= {column: unit} if unit else {}
+            file_uses_points = self._has_seen_all and self._separator == "," and "," not in self._decimal_marks
+            is_likely = mark == "." and file_uses_points
+            has_marks = mark in joined or group in joined
+            if is_proven or is_likely or self._options.decimal or not has_marks:
+                if is_proven:
+                    self._decimal_marks.add(mark)
+                if unit:
+                    self._table.units[column] = unit
                 if unit or pattern is not _DECIMALS:
                     cells = joined.replace(group, "").replace(mark, ".").split("\n")[:-1]
-                return "number", _each(float, cells)
+                return "number", _convert_cells(float, cells)
             if not self._has_seen_all:
                 raise _Undecided
         return None
@@ -110,11 +130,9 @@ class Typer:
         if sample["text"] > 20 and sample["text"] > 0.9 * (sample.total() - sample[""]):
             return None
         native = Counter(map(type, cells))
-        if (
-            native[list]
-            or native[dict]
-            or any(numbers.CODE.fullmatch(cell) for cell in cells[:20] if type(cell) is str)
-        ):
+        if native[list] or native[dict]:
+            return None
+        if any(numbers.CODE.fullmatch(cell) for cell in cells[:20] if type(cell) is str):
             return None
         counts = Counter(
             {text: n for text, n in Counter(cells).items() if type(text) is str and text.lower() not in MISSING}
@@ -122,27 +140,37 @@ class Typer:
         if any(map(numbers.CODE.fullmatch, counts)):
             return None
         amounts = {text: number for text in counts if (number := numbers.parse(text))}
-        days = {text: day for text in counts if text not in amounts and (day := dates.parse(text))}
+        days = {text: day for text in counts if text not in amounts if (day := dates.parse(text))}
         truths = {text: BOOLEANS[text.lower()] for text in counts if text.lower() in BOOLEANS}
         total = counts.total() + native[int] + native[float] + native[bool]
         if not total:
             return None
-        if native[bool] + sum(map(counts.__getitem__, truths)) == total:
-            kind, values = "boolean", dict[str, Any](truths)
-        elif 2 * sum(map(counts.__getitem__, days)) > total:
+
+        def cells_with(texts: Iterable[str]) -> int:
+            return sum(map(counts.__getitem__, texts))
+
+        values: dict[str, Any]
+        if native[bool] + cells_with(truths) == total:
+            kind = "boolean"
+            values = truths
+        elif 2 * cells_with(days) > total:
             kind, values = self._dates(column, cells, days)
-        elif 2 * (native[int] + native[float] + sum(map(counts.__getitem__, amounts))) >= total:
-            if 10 * sum(counts[text] for text in counts.keys() - amounts.keys() if _CODE.fullmatch(text)) > total:
+        elif 2 * (native[int] + native[float] + cells_with(amounts)) >= total:
+            codes = filter(_CODE.fullmatch, counts.keys() - amounts.keys())
+            if 10 * cells_with(codes) > total:
                 return None  # names such as 12 and 12A
             if not self._has_one_unit(column, amounts):
                 return None
-            kind, values = "number", self._numbers(column, cells, amounts)
+            kind = "number"
+            values = self._numbers(column, cells, amounts)
         else:
             return None
         if others := [text for text in counts if text not in values]:
-            count = sum(map(counts.__getitem__, others))
+            count = cells_with(others)
             more = f", as do {count - 1:,} more" if count > 1 else ""
-            self._table.warnings.append(f"{self._at(column, cells, others[0])} is not a {kind}, so it stays text{more}")
+            self._table.warnings.append(
+                f"{self._locate(column, cells, others[0])} is not a {kind}, so it stays text{more}"
+            )
             values |= {text: text for text in others}
         return kind, [values.get(cell) if type(cell) is str else cell for cell in cells]
 
@@ -160,16 +188,18 @@ class Typer:
         return len(units) <= 1
 
     def _numbers(self, column: str, cells: list[Any], amounts: dict[str, numbers.Number]) -> dict[str, Any]:
-        marks = {"." if n.with_comma is None else "," for n in amounts.values() if None in n}
-        unclear = next((text for text, n in amounts.items() if None not in n and n.with_point != n.with_comma), None)
+        marks = {number.proven_mark for number in amounts.values()} - {""}
+        unclear = next((text for text, number in amounts.items() if number.is_ambiguous), None)
         self._decimal_marks |= marks
         mark = self._options.decimal or _only(marks)
         if unclear and not mark:
             point, comma, unit = amounts[unclear]
-            doubt = f'{self._at(column, cells, unclear)} may be {point} or {comma}. Pass decimal="." or decimal=","'
+            doubt = f'{self._locate(column, cells, unclear)} may be {point} or {comma}. Pass decimal="." or decimal=","'
             if marks or not self._has_seen_all:
                 raise _Undecided(doubt)
-            mark = _only(self._decimal_marks) or ("." if self._separator == "," or unit in ("$", "£") else None)
+            mark = _only(self._decimal_marks)
+            if not mark and (self._separator == "," or unit in ("$", "£")):
+                mark = "."
             if not mark and self._separator == ";":
                 raise _Undecided(doubt)
             if not mark:
@@ -181,22 +211,24 @@ class Typer:
 
     def _dates(self, column: str, cells: list[Any], days: dict[str, dates.Date]) -> tuple[str, dict[str, Any]]:
         orders = {day.month_first is None for day in days.values() if None in day}
-        unclear = next((text for text, day in days.items() if all(day) and day[0] != day[1]), None)
+        unclear = next((text for text, day in days.items() if day.is_ambiguous), None)
         self._day_orders |= orders
         day_first = self._options.day_first
-        if day_first is None:
-            day_first = _only(orders or (self._day_orders if self._has_seen_all else set()))
+        if day_first is None and orders:
+            day_first = _only(orders)
+        elif day_first is None and self._has_seen_all:
+            day_first = _only(self._day_orders)
         if unclear and day_first is None:
             raise _Undecided(
-                f"{self._at(column, cells, unclear)} is an ambiguous date: {' or '.join(map(str, days[unclear]))}. "
+                f"{self._locate(column, cells, unclear)} is an ambiguous date: {' or '.join(map(str, days[unclear]))}. "
                 "Pass day_first=True or day_first=False"
             )
-        read = {text: (day[0] or day[1] if day_first else day[1] or day[0]) or "" for text, day in days.items()}
+        read = {text: day.reading(day_first=bool(day_first)) for text, day in days.items()}
         if all(value[10:] in ("", " 00:00:00") for value in read.values()):
             return "date", {text: value[:10] for text, value in read.items()}
         return "datetime", {text: value if value[10:] else f"{value} 00:00:00" for text, value in read.items()}
 
-    def _at(self, column: str, cells: list[Any], cell: str) -> str:
+    def _locate(self, column: str, cells: list[Any], cell: str) -> str:
         return f"{self._name}, row {self._lines[cells.index(cell)]}, column {quoted(column)}: {quoted(cell)}"
 
 
@@ -215,8 +247,25 @@ def _trimmed(column: Sequence[Any]) -> tuple[list[Any], str]:
     return cells, "\n".join(cells) + "\n"
 
 
-def _each(convert: Callable[[str], Any], cells: list[str]) -> list[Any]:
-    return list(map(convert, cells)) if all(cells) else [convert(cell) if cell else None for cell in cells]
+def _text_values(cells: list[Any], joined: str) -> list[Any]:
+    if not (joined and joined.isascii()):
+        cells = list(map(text_cell, cells))
+    return _none_for_empty(cells)
+
+
+def _none_for_empty(cells: list[Any]) -> list[Any]:
+    return cells if all(cells) else [cell or None for cell in cells]
+
+
+def _without_unit(joined: str, unit: str) -> str:
+    without_leading = f"\n{joined}".replace(f"\n{unit}", "\n")[1:]
+    return without_leading.replace(f" {unit}\n", "\n").replace(f"{unit}\n", "\n")
+
+
+def _convert_cells(convert: Callable[[str], Any], cells: list[str]) -> list[Any]:
+    if all(cells):
+        return list(map(convert, cells))
+    return [convert(cell) if cell else None for cell in cells]
 
 
 def _only(choices: set[Any]) -> Any:

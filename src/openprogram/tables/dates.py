@@ -5,11 +5,12 @@ from datetime import date, time, timedelta
 from typing import Any, NamedTuple
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {spelling: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for spelling in (name, name[:3])} | {
-    "sept": 9
-}
+_MONTHS = {spelling: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for spelling in (name, name[:3])}
+_MONTHS["sept"] = 9
 
-_YEAR, _DAY, _MONTH = r"(?P<year>\d{4}|\d\d)", r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<name>[a-z]{3,9})\.?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_MONTH = r"(?P<name>[a-z]{3,9})\.?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
 _TIME = (
     r"(?:,?[ T] ?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.(?P<part>\d{1,6}))?)?\s?(?P<half>[ap]m)?)?"
@@ -28,7 +29,8 @@ _SPELLINGS = [
     )
 ]
 _DATE_COLUMN = re.compile(r"(?:^|[\W_])(?:date|datum|fecha)(?:$|[\W_])|^day$|日期|日付", re.IGNORECASE)
-_SERIAL_ZERO, _SERIALS = date(1899, 12, 30), range(20_000, 60_000)  # 1954 to 2064
+_SERIAL_ZERO = date(1899, 12, 30)
+_SERIALS = range(20_000, 60_000)  # 1954 to 2064
 
 
 class Date(NamedTuple):
@@ -36,6 +38,16 @@ class Date(NamedTuple):
 
     day_first: str | None
     month_first: str | None
+
+    @property
+    def is_ambiguous(self) -> bool:
+        return None not in self and self.day_first != self.month_first
+
+    def reading(self, *, day_first: bool) -> str:
+        """In that order, or in the other if only that one is possible."""
+        if day_first:
+            return self.day_first or self.month_first or ""
+        return self.month_first or self.day_first or ""
 
 
 def parse(text: str) -> Date | None:
@@ -45,9 +57,13 @@ def parse(text: str) -> Date | None:
         if found := spelling.fullmatch(text):
             parts = found.groupdict()
             if "first" in parts:
-                both = Date(_iso(parts, parts["other"], parts["first"]), _iso(parts, parts["first"], parts["other"]))
+                both = Date(
+                    day_first=_iso(parts, month=parts["other"], day=parts["first"]),
+                    month_first=_iso(parts, month=parts["first"], day=parts["other"]),
+                )
             else:
-                only = _iso(parts, parts.get("month") or _MONTHS.get(parts["name"].lower(), 0), parts["day"])
+                month = parts.get("month") or _MONTHS.get(parts["name"].lower(), 0)
+                only = _iso(parts, month, parts["day"])
                 both = Date(only, only)
             return both if any(both) else None
     return None
@@ -55,9 +71,11 @@ def parse(text: str) -> Date | None:
 
 def from_serial_numbers(column: str, values: list[Any]) -> list[str | None] | None:
     """The dates, if the column is named as one of dates and holds a spreadsheet's counts of days."""
-    if not _DATE_COLUMN.search(column) or not all(v is None or (type(v) is int and v in _SERIALS) for v in values):
+    if not _DATE_COLUMN.search(column):
         return None
-    return [value and (_SERIAL_ZERO + timedelta(value)).isoformat() for value in values]
+    if not all(type(value) is int and value in _SERIALS for value in values if value is not None):
+        return None
+    return [None if value is None else (_SERIAL_ZERO + timedelta(value)).isoformat() for value in values]
 
 
 def _iso(parts: dict[str, str], month: str | int, day: str) -> str | None:
@@ -70,7 +88,9 @@ def _iso(parts: dict[str, str], month: str | int, day: str) -> str | None:
             return text
         hour = int(parts["hour"])
         if parts["half"]:
-            hour = hour % 12 + 12 * (parts["half"].lower() == "pm")
+            hour %= 12
+            if parts["half"].lower() == "pm":
+                hour += 12
         microsecond = int((parts["part"] or "").ljust(6, "0"))
         return f"{text} {time(hour, int(parts['minute']), int(parts['second'] or 0), microsecond)}"
     except ValueError:

@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import groupby, islice
 
 from openprogram.errors import ToolError
-from openprogram.tables.table import MAX_BYTES, MAX_CELLS, check_size
+from openprogram.tables.table import MAX_BYTES, check_size
 
 _SEPARATORS = "\t;,|"  # the first wins a tie: a comma is often part of a value, and a tab hardly ever
 _SAMPLE_CHARACTERS = 200_000
@@ -20,11 +20,14 @@ def split(name: str, text: str, header_row: int | None) -> tuple[list[list[str]]
     """The rows and their separator, which is "" for a single column."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
     if hint := _EXCEL_HINT.match(text):
-        separator, text = hint[1], text[hint.end() - 1 :]
+        separator = hint[1]
+        text = text[hint.end() - 1 :]
     else:
         separator = _find_separator(text[:_SAMPLE_CHARACTERS], header_row)
-    if text.count("\n") + text.count(separator or "\n") > MAX_CELLS:
-        check_size(name, text.count("\n") + (text.count(separator) if separator else 0), 1)
+    cells = text.count("\n")
+    if separator:
+        cells += text.count(separator)
+    check_size(name, cells, 1)
     rows: list[list[str]] = []
     try:
         rows.extend(_reader(text, separator, strict=True))
@@ -57,9 +60,13 @@ def _despite_stray_quotes(name: str, text: str, separator: str, row: int) -> lis
 
 def _find_separator(sample: str, header_row: int | None) -> str:
     """The one that splits the most rows into the same number of cells."""
-    best, best_score = "", (0.0, 0)
-    for separator in (separator for separator in _SEPARATORS if separator in sample):
-        rows = list(islice(_reader(sample, separator), max((header_row or 1) - 1, 0), (header_row or 1) + 500))
+    best = ""
+    best_score = (0.0, 0)
+    first_row = header_row or 1
+    for separator in _SEPARATORS:
+        if separator not in sample:
+            continue
+        rows = list(islice(_reader(sample, separator), first_row - 1, first_row + 500))
         if header_row and (not rows or len(rows[0]) < 2):
             continue
         widths = [len(row) for row in rows if row and row != [""]]
@@ -68,9 +75,11 @@ def _find_separator(sample: str, header_row: int | None) -> str:
             continue
         width, count = Counter(widths[at] for at in wide).most_common(1)[0]
         cut_quotes = sum(cell.count('"') % 2 for row in rows for cell in row)
-        score = (count + (len(wide) - count) / 2 - min(cut_quotes, count) / 4, width if separator != "," else width - 1)
-        if score[0] > best_score[0] or (score[0] == best_score[0] and score[1] > best_score[1]):
-            best, best_score = separator, score
+        agreement = count + (len(wide) - count) / 2 - min(cut_quotes, count) / 4
+        score = (agreement, width - 1 if separator == "," else width)
+        if score > best_score:
+            best = separator
+            best_score = score
     return best
 
 

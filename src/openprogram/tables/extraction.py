@@ -12,20 +12,13 @@ from openprogram.tables.table import Options, Table, check_size, distinct, quote
 
 
 def table_in(name: str, grid: Grid, region: Region, separator: str, options: Options) -> Table:
-    rows = list(region.rows)
-    if region.header is not None and len(header := grid.rows[region.header]) > 1 and grid.rows.count(header) > 1:
-        rows = [at for at in rows if grid.rows[at] != header]  # it is repeated on each page
+    rows = _without_repeated_header(grid, region)
     names = [] if region.header is None else _names(grid, region, region.header)
     table = Table({}, title=title_of(grid, region), notes=[grid.text(at) for at in (*region.above, *region.below)])
-    for at in region.doubtful[:1]:
-        table.warnings.append(f"{name}, row {at + 1}: {quoted(grid.text(at))} was taken as a note, and not as a row")
-    for at in region.restarts[:1]:
-        if _looks_like_names(grid, at, rows):
-            table.warnings.append(
-                f"{name}, row {at + 1}: {quoted(grid.text(at))} was kept as a row, but may start another table"
-            )
-    kinds = grid.kinds(rows[1:])
-    units = grid.cells(rows.pop(0)) if rows and grid.is_units(rows[0]) and grid.misfits(rows[0], kinds) else []
+    table.warnings += _layout_warnings(name, grid, region, rows)
+    units = []
+    if rows and grid.is_units(rows[0]) and grid.misfits(rows[0], grid.kinds(rows[1:])):
+        units = grid.cells(rows.pop(0))
     if region.header is not None and options.header_row is None:
         _check_header(name, grid, region, table)
     cells = list(map(grid.rows.__getitem__, rows))
@@ -34,12 +27,13 @@ def table_in(name: str, grid: Grid, region: Region, separator: str, options: Opt
         _check_lengths(name, grid, region.header, rows, table)
     check_size(name, len(cells), max([len(names), *lengths]))
     columns = list(zip_longest(*cells, fillvalue=""))
-    columns += [("",) * len(cells)] * (len(names) - len(columns))
+    empty_column = ("",) * len(cells)
+    columns += [empty_column] * (len(names) - len(columns))
     names += [""] * (len(columns) - len(names))
     kept = [at for at, column in enumerate(columns) if names[at] or column.count("") < len(column)]
     labels = distinct(names[at] or f"column_{place}" for place, at in enumerate(kept, 1))
     table.columns = {label: columns[at] for label, at in zip(labels, kept, strict=True)}
-    table.units = {label: units[at] for label, at in zip(labels, kept, strict=True) if units[at:] and units[at]}
+    table.units = {label: units[at] for label, at in zip(labels, kept, strict=True) if at < len(units) and units[at]}
     lines = [at + 1 for at in rows]
     if len(rows) > 1 and _ends_in_total(name, table, lines, separator, options, grid.first(rows[-1])):
         table.notes.append(grid.text(rows[-1]))
@@ -47,6 +41,25 @@ def table_in(name: str, grid: Grid, region: Region, separator: str, options: Opt
     Typer(name, table, lines, separator, options).convert()
     _warn_of_totals(name, table, lines)
     return table
+
+
+def _without_repeated_header(grid: Grid, region: Region) -> list[int]:
+    """The region's rows. A printed report has its header on each page."""
+    header = [] if region.header is None else grid.rows[region.header]
+    if len(header) > 1 and grid.rows.count(header) > 1:
+        return [at for at in region.rows if grid.rows[at] != header]
+    return list(region.rows)
+
+
+def _layout_warnings(name: str, grid: Grid, region: Region, rows: list[int]) -> list[str]:
+    warnings = []
+    if region.doubtful:
+        at = region.doubtful[0]
+        warnings.append(f"{name}, row {at + 1}: {quoted(grid.text(at))} was taken as a note, and not as a row")
+    if region.restarts and _looks_like_names(grid, region.restarts[0], rows):
+        at = region.restarts[0]
+        warnings.append(f"{name}, row {at + 1}: {quoted(grid.text(at))} was kept as a row, but may start another table")
+    return warnings
 
 
 def title_of(grid: Grid, region: Region) -> str:
@@ -61,11 +74,15 @@ def _names(grid: Grid, region: Region, header: int) -> list[str]:
     names = grid.cells(header)
     if header - 1 not in region.above[-1:] or grid.filled[header - 1] < 2:
         return names
-    full, group = [], ""
+    full = []
+    group = ""
     repeats = len(set(filter(None, names))) < len(list(filter(None, names)))
     for upper, lower in zip_longest(grid.cells(header - 1), names, fillvalue=""):
         group = upper or group
-        full.append(f"{group} {lower}".strip() if repeats and lower not in ("", group) else lower or upper)
+        if repeats and lower not in ("", group):
+            full.append(f"{group} {lower}".strip())
+        else:
+            full.append(lower or upper)
     return full
 
 
@@ -74,16 +91,19 @@ def _looks_like_names(grid: Grid, at: int, rows: list[int]) -> bool:
     cells = grid.rows[at]
     if at not in rows or not all(cell.replace(" ", "").replace("_", "").isalpha() for cell in grid.cells(at) if cell):
         return False
-    return not any(a == b != "" for other in rows if other != at for a, b in zip(cells, grid.rows[other], strict=False))
+    others = (grid.rows[other] for other in rows if other != at)
+    return not any(own != "" and own == cell for row in others for own, cell in zip(cells, row, strict=False))
 
 
 def _check_header(name: str, grid: Grid, region: Region, table: Table) -> None:
     header = region.header
     assert header is not None
     fits = grid.fits(header, grid.kinds(region.rows))
-    pairs = zip(grid.cells(header), grid.cells(region.rows[0]) if region.rows else (), strict=False)
+    first_row = grid.cells(region.rows[0]) if region.rows else []
     names_years = [
-        bool(YEAR.fullmatch(a) and not YEAR.fullmatch(b)) for a, b in pairs if kind_of(a) not in ("", "text")
+        bool(YEAR.fullmatch(upper) and not YEAR.fullmatch(lower))
+        for upper, lower in zip(grid.cells(header), first_row, strict=False)
+        if kind_of(upper) not in ("", "text")
     ]
     if fits and all(fits) and not all(names_years):
         raise ToolError(
@@ -113,7 +133,7 @@ def _check_lengths(name: str, grid: Grid, header: int, rows: list[int], table: T
                 f"{name}, row {at + 1} has {len(grid.rows[at])} cells, but the header in row {header + 1} has {width}. "
                 "Put a value that has the separator in quotes, or pass header_row= if the header is elsewhere"
             )
-    named = len("".join("x" if cell else " " for cell in grid.rows[header]).rstrip())
+    named = max((place for place, cell in enumerate(grid.rows[header], 1) if cell), default=0)
     if short := [at for at in uneven if len(grid.rows[at]) < named]:
         more = f", and so do {len(short) - 1:,} more rows" if len(short) > 1 else ""
         table.warnings.append(f"{name}, row {short[0] + 1} has fewer cells than the header{more}. The rest are None")
@@ -123,8 +143,10 @@ def _ends_in_total(name: str, table: Table, lines: list[int], separator: str, op
     """Whether the last row has a total's label or none, and a figure that adds up. A firm may be called Total."""
     labels, *others = table.columns.values() or [("",)]
     is_plain = bool(TOTAL.fullmatch(first))
-    is_unlabelled = labels[-1] == "" != labels[0] and kind_of(first) == "number"
-    if not (is_plain or (len(lines) > 2 and (is_unlabelled or any(map(TOTAL.fullmatch, first.split()))))):
+    is_unlabelled = labels[-1] == "" and labels[0] != "" and kind_of(first) == "number"
+    has_total_word = any(map(TOTAL.fullmatch, first.split()))
+    may_be_total = len(lines) > 2 and (is_unlabelled or has_total_word)
+    if not (is_plain or may_be_total):
         return False
     figures = Table({label: column for label, column in table.columns.items() if kind_of(column[-1]) == "number"})
     Typer(name, figures, lines, separator, options).convert()
@@ -144,7 +166,9 @@ def _warn_of_totals(name: str, table: Table, lines: list[int]) -> None:
     if not {"integer", "number"} & {*table.types.values()}:
         return
     for label, column in list(table.columns.items())[:2]:
-        totals = filter(TOTAL.fullmatch, filter(None, set(column))) if table.types[label] == "text" else ()
+        if table.types[label] != "text":
+            continue
+        totals = filter(TOTAL.fullmatch, filter(None, set(column)))
         if total := min(totals, default=""):
             row = lines[column.index(total)]
             table.warnings.append(f"{name}, row {row}: {quoted(total)} may be a total of other rows, and was kept")

@@ -7,7 +7,7 @@ from itertools import groupby, zip_longest
 from typing import Any
 
 from openprogram.tables import numbers
-from openprogram.tables.cells import as_text, kind_of
+from openprogram.tables.cells import kind_of, text_cell
 
 SAMPLE = 30
 
@@ -23,6 +23,12 @@ _COMMENT = re.compile(r"#+ (?!of )")
 _BRACKETED = re.compile(r"[(\[]\D{1,15}[)\]]|-")
 
 
+def _usual_kind(cells: Sequence[Any]) -> str:
+    """Text loses a tie."""
+    counts = Counter(filter(None, map(kind_of, cells)))
+    return max(counts, key=lambda kind: (counts[kind], kind != "text"), default="")
+
+
 class Grid:
     """Rows of cells, in which "" is an empty cell. Rows may differ in length. Methods take a row's index."""
 
@@ -31,7 +37,7 @@ class Grid:
         self.filled = [len(row) - row.count("") for row in rows]
 
     def cells(self, at: int) -> list[str]:
-        return [" ".join(as_text(cell).replace("\ufeff", "").split()) for cell in self.rows[at]]
+        return [" ".join(text_cell(cell).replace("\ufeff", "").split()) for cell in self.rows[at]]
 
     def first(self, at: int) -> str:
         return next(filter(None, self.cells(at)), "")
@@ -54,10 +60,8 @@ class Grid:
     def kinds(self, rows: Sequence[int]) -> list[str]:
         """What most cells of each column look like, in the first of these rows."""
         sample = [at for at in rows[:SAMPLE] if self.filled[at] > 1] or rows[:SAMPLE]
-        counts = (
-            Counter(filter(None, map(kind_of, cells))) for cells in zip_longest(*(self.rows[at] for at in sample))
-        )
-        return [max(count, key=lambda kind: (count[kind], kind != "text"), default="") for count in counts]
+        columns = zip_longest(*(self.rows[at] for at in sample))
+        return [_usual_kind(cells) for cells in columns]
 
     def fits(self, at: int, kinds: list[str]) -> list[bool]:
         """For each of the row's values in a column that is not text, whether it is of that column's kind."""
@@ -86,7 +90,8 @@ class Grid:
 
     def is_aside(self, at: int, width: int) -> bool:
         """Whether the row is a lone cell, a comment, or a label with its value, near a table of this width."""
-        first, text = self.first(at), self.text(at)
+        first = self.first(at)
+        text = self.text(at)
         if self.filled[at] == 2 and first.endswith((":", "：")) and not text.endswith((":", "：")):
             return True
         return self.filled[at] == 1 or (self.filled[at] < width and bool(_COMMENT.match(first)))
@@ -108,4 +113,6 @@ class Grid:
         if not all(len(found) > 1 and part.could_be_header(found[0]) for part, found in zip(parts, rows, strict=True)):
             return [self]
         names = [name for part, found in zip(parts, rows, strict=True) for name in part.cells(found[0])]
-        return parts if len({found[-1] for found in rows}) > 1 or len(set(names)) < len(names) else [self]
+        have_other_lengths = len({found[-1] for found in rows}) > 1
+        repeat_names = len(set(names)) < len(names)
+        return parts if have_other_lengths or repeat_names else [self]

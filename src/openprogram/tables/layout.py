@@ -1,5 +1,6 @@
 """Find the tables in a grid, and tell their rows from titles and notes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from openprogram.tables.cells import kind_of
@@ -27,7 +28,8 @@ class Region:
 def regions(grid: Grid, header_row: int | None) -> list[Region]:
     blocks = list(grid.blocks(header_row or 0))
     if header_row is not None:
-        found = [Region(header_row - 1 if header_row else None, [at for block in blocks for at in block])]
+        header = header_row - 1 if header_row else None
+        found = [Region(header=header, rows=[at for block in blocks for at in block])]
     elif max(grid.filled, default=0) == 1:
         found = [_one_column(grid, blocks)]
     else:
@@ -44,7 +46,8 @@ def _one_column(grid: Grid, blocks: list[range]) -> Region:
     if titles and kind_of(grid.first(rows[titles])) != "text":
         titles -= 1
     is_certain = grid.misfits(rows[titles], grid.kinds(rows[titles + 1 :]))
-    return Region(rows[titles], rows[titles + 1 :], rows[:titles], doubtful=[] if is_certain else rows[:titles])
+    doubtful = [] if is_certain else rows[:titles]
+    return Region(header=rows[titles], rows=rows[titles + 1 :], above=rows[:titles], doubtful=doubtful)
 
 
 def _tables(grid: Grid, blocks: list[range]) -> list[Region]:
@@ -59,24 +62,20 @@ def _tables(grid: Grid, blocks: list[range]) -> list[Region]:
         if not body:
             continue
         last = found[-1] if found else None
-        if (
-            last
-            and len(block) == 1
-            and len(last.rows) > SAMPLE
-            and number < len(blocks) - _MAX_NOTES
-            and not last.below
-        ):
+        is_lone_inner_row = len(block) == 1 and number < len(blocks) - _MAX_NOTES
+        if last and is_lone_inner_row and len(last.rows) > SAMPLE and not last.below:
             last.rows += [*loose, *body]  # a long file with an empty line after each row needs no closer look
             loose = []
             continue
         if last is None and _is_preamble(grid, body, blocks[number + 1 : number + 4]):
             loose += body
-            doubtful += [body.start] if len(body) > 1 and not grid.is_aside(body.start, grid.width(body) + 1) else []
+            if len(body) > 1 and not grid.is_aside(body.start, grid.width(body) + 1):
+                doubtful.append(body.start)
             continue
         if last is None or _starts_table(grid, body, last, kinds, is_titled=bool(loose)):
             header = _header_in(grid, body)
             above = [*loose, *range(body.start, header)]
-            found.append(Region(header, list(range(header + 1, body.stop)), above, doubtful=doubtful))
+            found.append(Region(header=header, rows=list(range(header + 1, body.stop)), above=above, doubtful=doubtful))
         elif _is_summary(grid, body, last, kinds):
             last.below += [*loose, *body]
             last.doubtful += [at for at in body if not grid.is_aside(at, 1) and not _is_split_note(grid, at)]
@@ -84,10 +83,12 @@ def _tables(grid: Grid, blocks: list[range]) -> list[Region]:
             if last.rows and len(body) > 1 and set(kinds) <= {"", "text"} and grid.could_be_header(body.start):
                 last.restarts.append(body.start)
             last.rows += [*last.below, *loose, *body]
-            last.doubtful, last.below = [at for at in last.doubtful if at < last.rows[0]], []
+            last.doubtful = [at for at in last.doubtful if at < last.rows[0]]
+            last.below = []
         if found[-1] is not last or len(last.rows) <= SAMPLE + len(block):
             kinds = grid.kinds(found[-1].rows)
-        loose, doubtful = [], []
+        loose = []
+        doubtful = []
     if found:
         found[-1].rows += loose  # `_cut_notes` decides which of them are notes
     return found
@@ -105,7 +106,8 @@ def _is_preamble(grid: Grid, body: range, later: list[range]) -> bool:
     width = max(map(grid.width, tables))
     if all(grid.is_aside(at, width) for at in body):
         return True
-    headers = [(at, block) for block in tables if grid.could_be_header(at := _header_in(grid, block))]
+    candidates = [(_header_in(grid, block), block) for block in tables]
+    headers = [(at, block) for at, block in candidates if grid.could_be_header(at)]
     if not grid.could_be_header(_header_in(grid, body)):
         return any(grid.heads_values(at, block.stop) for at, block in headers)
     if len(body) == 1:  # a title in several cells, or a header with an empty row below it
@@ -149,9 +151,15 @@ def _starts_table(grid: Grid, body: range, last: Region, kinds: list[str], *, is
         return not any(YEAR.fullmatch(cell) or kind_of(cell) == "date" for cell in above)
     if fits or grid.heads_values(header, body.stop):
         return True
-    is_all_text = not set(kinds) - {"", "text"}
-    has_other_width = grid.width(body) != grid.filled[last.header] and len({grid.filled[at] for at in body}) == 1
-    return is_all_text and (is_titled or (has_other_width and len({grid.filled[at] for at in last.rows[:SAMPLE]}) == 1))
+    if not set(kinds) <= {"", "text"}:
+        return False
+    has_other_width = grid.width(body) != grid.filled[last.header]
+    return is_titled or (has_other_width and _are_equally_full(grid, body, last.rows[:SAMPLE]))
+
+
+def _are_equally_full(grid: Grid, *groups: Sequence[int]) -> bool:
+    """Whether, within each group, all rows have the same number of values."""
+    return all(len({grid.filled[at] for at in rows}) == 1 for rows in groups)
 
 
 def _is_summary(grid: Grid, body: range, last: Region, kinds: list[str]) -> bool:
@@ -171,12 +179,14 @@ def _is_summary(grid: Grid, body: range, last: Region, kinds: list[str]) -> bool
         return len(grid.rows[body.start]) <= len(grid.rows[last.header]) or grid.is_marked(body.start)
     if len(body) == 1 and misfits[0] and not any(grid.fits(body.start, kinds)):
         return True
-    return any(misfits) and any(is_short) and all(map(any, zip(misfits, is_short, strict=True)))
+    each_is_odd = all(misfit or short for misfit, short in zip(misfits, is_short, strict=True))
+    return any(misfits) and any(is_short) and each_is_odd
 
 
 def _cut_notes(grid: Grid, region: Region) -> None:
     """Move the notes at a table's end out of its rows."""
-    rows, kinds = region.rows, grid.kinds(region.rows)
+    rows = region.rows
+    kinds = grid.kinds(region.rows)
     if not rows:
         return
     top = rows[0] if region.header is None else region.header
@@ -185,16 +195,19 @@ def _cut_notes(grid: Grid, region: Region) -> None:
         start -= 1
     for place in range(start, len(rows)):
         at = rows[place]
-        is_apart = at > (rows[place - 1] if place else top) + 1
-        stands_out = grid.is_prose(at) and (not place or not grid.is_prose(rows[0]))
+        previous = rows[place - 1] if place else top
+        is_apart = at > previous + 1
+        stands_out = place > 0 and grid.is_prose(at) and not grid.is_prose(rows[0])
         misfits = grid.misfits(at, kinds)
         if grid.filled[top] == 1:
-            is_note = is_certain = stands_out and place > 0 and (misfits or (is_apart and grid.is_marked(at)))
+            is_note = stands_out and (misfits or (is_apart and grid.is_marked(at)))
+            is_certain = is_note
         else:
-            is_note = is_apart or misfits or (stands_out and place > 0)
+            is_note = is_apart or misfits or stands_out
             is_certain = grid.is_prose(at) and (is_apart or misfits or len(grid.rows[at]) < len(grid.rows[top]))
         if is_note:
-            region.doubtful += [] if is_certain else [at]
+            if not is_certain:
+                region.doubtful.append(at)
             region.below += rows[place:]
             del rows[place:]
             return

@@ -38,6 +38,17 @@ class Number(NamedTuple):
     with_comma: int | float | None
     unit: str
 
+    @property
+    def proven_mark(self) -> str:
+        """The decimal mark, if only one reading is possible."""
+        if self.with_comma is None:
+            return "."
+        return "," if self.with_point is None else ""
+
+    @property
+    def is_ambiguous(self) -> bool:
+        return not self.proven_mark and self.with_point != self.with_comma
+
 
 def parse(text: str) -> Number | None:
     if len(text) > 60:
@@ -48,7 +59,9 @@ def parse(text: str) -> Number | None:
     found = _WRITTEN.fullmatch(text[1:-1].strip() if in_brackets else text)
     if not found:
         return None
-    minuses = in_brackets + (found["sign"], found["inner_sign"], found["last_sign"]).count("-")
+    minuses = (found["sign"], found["inner_sign"], found["last_sign"]).count("-")
+    if in_brackets:
+        minuses += 1
     power = int(found["exponent"] or 0) + _SCALES.get(found["scale"], 0)
     point, comma = (_value(found["digits"], mark, power, minuses) for mark in ".,")
     if minuses > 1 or (point is None and comma is None):
@@ -67,5 +80,13 @@ def _value(digits: str, mark: str, power: int, minuses: int) -> int | float | No
     if not _DIGITS[mark].fullmatch(digits):
         return None
     plain = digits.translate(_WITHOUT_GROUPS[mark])
-    value = float(Decimal(plain).scaleb(power)) if power else float(plain) if "." in plain else int(plain)
-    return None if math.isinf(value) else -value if minuses else value
+    value: int | float
+    if power:
+        value = float(Decimal(plain).scaleb(power))
+    elif "." in plain:
+        value = float(plain)
+    else:
+        value = int(plain)
+    if math.isinf(value):
+        return None
+    return -value if minuses else value

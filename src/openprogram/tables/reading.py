@@ -57,7 +57,10 @@ def find(name: str, data: bytes, options: Options) -> list[Found]:
         warnings: list[str] = []
         found = _in_text(name, decode(name, data, warnings.append, options.encoding), options)
         found = [replace(one, warnings=warnings) for one in found]
-    return found or [Found("", {}, lambda: Table({}), [f"{name} is empty: it has no header and no rows"])]
+    if found:
+        return found
+    warning = f"{name} is empty: it has no header and no rows"
+    return [Found(title="", arguments={}, make=lambda: Table({}), warnings=[warning])]
 
 
 def _chosen(name: str, found: list[Found], table: int | str | None) -> Found:
@@ -65,10 +68,10 @@ def _chosen(name: str, found: list[Found], table: int | str | None) -> Found:
         wanted = str(table).strip().lower()
         chosen = [one for one in found if wanted in (str(one.arguments.get("table", 1)).lower(), one.title.lower())]
         if not chosen:
-            raise ToolError(f"{name} has no table {table!r}. It has {_listed(found)}")
+            raise ToolError(f"{name} has no table {table!r}. It has {_describe_choices(found)}")
         found = chosen
     if len(found) > 1:
-        raise ToolError(f"{name} holds {len(found)} tables. Choose one with {_listed(found)}")
+        raise ToolError(f"{name} holds {len(found)} tables. Choose one with {_describe_choices(found)}")
     return found[0]
 
 
@@ -77,14 +80,11 @@ def _in_text(name: str, text: str, options: Options) -> list[Found]:
         raise ToolError(f"{name} is HTML or XML, and not CSV, JSON or a workbook. read_pages gives its text")
     if text.strip() and (_JSON.match(text) or name.lower().endswith((".json", ".jsonl", ".ndjson"))):
         tables = records.tables(name, text)
-        return [
-            Found(
-                table.title,
-                {"table": table.title} if len(tables) > 1 else {},
-                functools.partial(_typed, name, table, options),
-            )
-            for table in tables
-        ]
+        found = []
+        for table in tables:
+            arguments = {"table": table.title} if len(tables) > 1 else {}
+            found.append(Found(table.title, arguments, make=functools.partial(_typed, name, table, options)))
+        return found
     rows, separator = delimited.split(name, text.rstrip("\x1a"), options.header_row)
     grid = Grid(rows)
     if has_document_name(name) and sum(count > 1 for count in grid.filled) < 2:
@@ -99,11 +99,13 @@ def _typed(name: str, table: Table, options: Options) -> Table:
 
 def _in_workbook(name: str, data: bytes, options: Options) -> list[Found]:
     sheets = run_parser("openprogram.formats.workbooks:read", name, data, options.sheet, MAX_CELLS)
-    used = [(sheet, grid, warning) for sheet, rows, warning in sheets if any((grid := Grid(rows)).filled)]
+    grids = [(sheet, Grid(rows), warning) for sheet, rows, warning in sheets]
+    used = [(sheet, grid, warning) for sheet, grid, warning in grids if any(grid.filled)]
     used = [entry for entry in used if not _is_only_notes(entry[1])] or used
     found = []
     for sheet, grid, warning in used:
-        place, chooses = (f"{name}, sheet {sheet!r}", {"sheet": sheet}) if len(used) > 1 else (name, {})
+        place = f"{name}, sheet {sheet!r}" if len(used) > 1 else name
+        chooses = {"sheet": sheet} if len(used) > 1 else {}
         warnings = [f"{place}: {warning}"] if warning else []
         for one in _in_grid(place, grid, "", options):
             found.append(replace(one, arguments=chooses | one.arguments, warnings=warnings))
@@ -114,14 +116,12 @@ def _in_grid(name: str, grid: Grid, separator: str, options: Options) -> list[Fo
     if (options.header_row or 0) > len(grid.rows):
         raise ToolError(f"{name} has {len(grid.rows)} rows, so header_row={options.header_row} is past its end")
     parts = [(part, region) for part in grid.side_by_side() for region in layout.regions(part, options.header_row)]
-    return [
-        Found(
-            extraction.title_of(part, region),
-            {"table": number} if len(parts) > 1 else {},
-            functools.partial(extraction.table_in, name, part, region, separator, options),
-        )
-        for number, (part, region) in enumerate(parts, 1)
-    ]
+    found = []
+    for number, (part, region) in enumerate(parts, 1):
+        arguments = {"table": number} if len(parts) > 1 else {}
+        make = functools.partial(extraction.table_in, name, part, region, separator, options)
+        found.append(Found(extraction.title_of(part, region), arguments, make))
+    return found
 
 
 def _is_only_notes(grid: Grid) -> bool:
@@ -131,11 +131,13 @@ def _is_only_notes(grid: Grid) -> bool:
     return len(lines) <= 10 and has_prose and all(grid.is_aside(at, 1) for at in lines)
 
 
-def _listed(found: list[Found]) -> str:
+def _describe_choices(found: list[Found]) -> str:
     choices = []
     for one in found[:_MAX_LISTED]:
         arguments = ", ".join(f"{name}={value!r}" for name, value in one.arguments.items()) or "table=1"
-        choices.append(
-            arguments if one.title in ("", *one.arguments.values()) else f"{arguments} ({quoted(one.title)})"
-        )
-    return " or ".join(choices) + (" or a later one" if found[_MAX_LISTED:] else "")
+        if one.title not in ("", *one.arguments.values()):
+            arguments += f" ({quoted(one.title)})"
+        choices.append(arguments)
+    if len(found) > _MAX_LISTED:
+        choices.append("a later one")
+    return " or ".join(choices)

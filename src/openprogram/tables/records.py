@@ -21,7 +21,8 @@ def tables(name: str, text: str) -> list[Table]:
     """Each list of objects, titled by the keys that lead to it. The cells are still raw."""
     if text.count(",") > MAX_CELLS:
         check_size(name, text.count(","), 1)
-    values = _parse(name, fenced[1] if (fenced := _FENCE.fullmatch(text)) else text)
+    fenced = _FENCE.fullmatch(text)
+    values = _parse(name, fenced[1] if fenced else text)
     top: Any = values[0] if len(values) == 1 else values
     if len(values) == 1 and name.lower().endswith((".jsonl", ".ndjson")) and isinstance(top, dict):
         top = values
@@ -36,7 +37,8 @@ def tables(name: str, text: str) -> list[Table]:
 
 def _parse(name: str, text: str) -> list[Any]:
     decoder = json.JSONDecoder(parse_constant=lambda _: None, parse_float=_finite, strict=False)
-    values, at = [], 0
+    values = []
+    at = 0
     try:
         while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
             value, at = decoder.raw_decode(text, at)
@@ -48,18 +50,22 @@ def _parse(name: str, text: str) -> list[Any]:
         raise ToolError(f"{name} has a number that is too large to read") from None
     except RecursionError:
         raise _too_deep(name) from None
-    if text.count("[") + text.count("{") > MAX_DEPTH:
-        level = values
-        for _ in range(MAX_DEPTH):
-            inner = (value.values() if type(value) is dict else value for value in level if type(value) in (dict, list))
-            level = [item for items in inner for item in items if type(item) in (dict, list)]
-        if level:
-            raise _too_deep(name)
+    if text.count("[") + text.count("{") > MAX_DEPTH and _nests_too_deep(values):
+        raise _too_deep(name)
     return values
 
 
+def _nests_too_deep(values: list[Any]) -> bool:
+    level = [value for value in values if type(value) in (dict, list)]
+    for _ in range(MAX_DEPTH):
+        inner = (value.values() if type(value) is dict else value for value in level)
+        level = [item for items in inner for item in items if type(item) in (dict, list)]
+    return bool(level)
+
+
 def _cause(text: str, error: json.JSONDecodeError) -> str:
-    before, rest = text[: error.pos].rstrip(), text[error.pos :].strip()
+    before = text[: error.pos].rstrip()
+    rest = text[error.pos :].strip()
     if not rest or error.msg.startswith("Unterminated"):
         return "it ends too early, so it may be cut short"
     if rest.startswith(("//", "/*", "#")):
@@ -70,7 +76,8 @@ def _cause(text: str, error: json.JSONDecodeError) -> str:
 
 
 def _finite(text: str) -> float:
-    if math.isinf(value := float(text)):
+    value = float(text)
+    if math.isinf(value):
         raise ValueError(text)
     return value
 
@@ -85,7 +92,7 @@ def _lists(value: dict[str, Any], path: str) -> Iterator[tuple[str, list[Any]]]:
         return
     if _is_keyed(value) and not path:
         return
-    if _is_keyed(value) and any(_lists_in(row) for row in value.values()):
+    if _is_keyed(value) and any(_has_list(row) for row in value.values()):
         yield path.rstrip("."), _rows_of_object(value)
         return
     for key, item in value.items():
@@ -95,7 +102,7 @@ def _lists(value: dict[str, Any], path: str) -> Iterator[tuple[str, list[Any]]]:
             yield path + key, item
 
 
-def _lists_in(row: dict[str, Any]) -> bool:
+def _has_list(row: dict[str, Any]) -> bool:
     return any(type(cell) is list for cell in row.values())
 
 

@@ -46,7 +46,7 @@ def run(sql: str, tables: Mapping[str, Table], parameters: Mapping[str, Any]) ->
             database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
             database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
             database.set_authorizer(limits.authorize)
-            database.set_progress_handler(limits.are_passed, 1_000)
+            database.set_progress_handler(limits.are_exceeded, 1_000)
             return _result(database.execute(_TOKEN.sub(_stricter, sql), parameters))
         except (sqlite3.Error, OverflowError, ValueError) as error:
             raise limits.error or _explained(error, tables) from None
@@ -64,7 +64,7 @@ class _Limits:
         self.error = _read_only()
         return sqlite3.SQLITE_DENY
 
-    def are_passed(self) -> bool:
+    def are_exceeded(self) -> bool:
         if time.monotonic() > self._deadline:
             self.error = ToolError(f"The query ran for over {MAX_SECONDS} seconds, which is the limit")
         elif _peak_memory() > self._memory:
@@ -76,8 +76,11 @@ class _Sum:
     """SUM, TOTAL or AVG. SQLite's own count a word as 0, and before 3.43 their rounding errors add up to cents."""
 
     def __init__(self, function: str, limits: _Limits) -> None:
-        self._function, self._limits = function, limits
-        self._count, self._total, self._error = 0, 0, 0
+        self._function = function
+        self._limits = limits
+        self._count = 0
+        self._total = 0
+        self._error = 0
 
     def step(self, value: Any) -> None:
         if type(value) not in (int, float):
@@ -93,13 +96,18 @@ class _Sum:
         old = self._total
         self._count += 1
         self._total += value
-        self._error += (old - self._total) + value if abs(old) >= abs(value) else (value - self._total) + old
+        if abs(old) >= abs(value):  # Neumaier's summation
+            self._error += (old - self._total) + value
+        else:
+            self._error += (value - self._total) + old
 
     def finalize(self) -> Any:
         total = self._total + self._error
         if self._function == "total":
             return float(total)
-        return None if not self._count else total / self._count if self._function == "avg" else total
+        if not self._count:
+            return None
+        return total / self._count if self._function == "avg" else total
 
 
 def _peak_memory() -> int:
@@ -113,10 +121,12 @@ def _read_only() -> ToolError:
 def _stricter(token: re.Match[str]) -> str:
     """Close two of SQLite's ways to a wrong answer: 1/2 is 0, and a misspelt "column" is taken as a string."""
     text = token[0]
-    return _TRUE_DIVISION if text == "/" else _name(_unquoted(text)) if text[0] == '"' else text
+    if text == "/":
+        return _TRUE_DIVISION
+    return _backquoted(_unquoted(text)) if text.startswith('"') else text
 
 
-def _name(name: str) -> str:
+def _backquoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
@@ -141,13 +151,22 @@ def _load(database: sqlite3.Connection, name: str, table: Table) -> None:
     columns: list[Sequence[Any]] = []
     for column, values in table.columns.items():
         kinds = set(map(type, values)) - {type(None)}
-        kind = "TEXT" if kinds == {str} else "INTEGER" if kinds <= {int, bool} else "REAL" if kinds == {float} else ""
-        declared.append(f"{_name(column)} {'NUMERIC' if kinds == {int, float} else kind}")
+        declared.append(f"{_backquoted(column)} {_declared_type(kinds)}")
         columns.append(list(map(flat, values)) if kinds & {list, dict} else values)
-    database.execute(f"CREATE TABLE {_name(name)} ({', '.join(declared)})")
+    database.execute(f"CREATE TABLE {_backquoted(name)} ({', '.join(declared)})")
     database.executemany(
-        f"INSERT INTO {_name(name)} VALUES ({','.join('?' * len(columns))})", zip(*columns, strict=True)
+        f"INSERT INTO {_backquoted(name)} VALUES ({','.join('?' * len(columns))})", zip(*columns, strict=True)
     )
+
+
+def _declared_type(kinds: set[type]) -> str:
+    if kinds == {str}:
+        return "TEXT"
+    if kinds <= {int, bool}:
+        return "INTEGER"
+    if kinds == {float}:
+        return "REAL"
+    return "NUMERIC" if kinds == {int, float} else ""
 
 
 def _result(cursor: sqlite3.Cursor) -> Table:
@@ -168,9 +187,11 @@ def _tidy(column: Sequence[Any]) -> Sequence[Any]:
 
 def _tidy_value(value: Any) -> Any:
     """A float is exact to 15 digits, as in a spreadsheet. The rest is noise: 0.1 + 0.2 is to give 0.3."""
-    if type(value) is float:
-        return None if math.isinf(value) else value if value.is_integer() else float(f"{value:.15g}")
-    return value.hex() if type(value) is bytes else value
+    if type(value) is bytes:
+        return value.hex()
+    if type(value) is not float or value.is_integer():
+        return value
+    return None if math.isinf(value) else float(f"{value:.15g}")
 
 
 def _explained(error: Exception, tables: Mapping[str, Table]) -> ToolError:

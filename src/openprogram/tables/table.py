@@ -84,9 +84,10 @@ class Table:
 
     @classmethod
     def unpack(cls, stored: dict[str, Any]) -> "Table":
-        values = stored.get("values") or [
-            _from_bytes(zlib.decompress(base64.b64decode(c))) for c in stored.get("zlib", ())
-        ]
+        if "zlib" in stored:
+            values = [_from_bytes(zlib.decompress(base64.b64decode(column))) for column in stored["zlib"]]
+        else:
+            values = stored["values"]
         return cls(dict(zip(stored["columns"], values, strict=True)), warnings=stored.get("warnings", []))
 
     @classmethod
@@ -109,7 +110,9 @@ def _as_bytes(column: Sequence[Any]) -> bytes:
 
 
 def _from_bytes(data: bytes) -> Sequence[Any]:
-    values: Sequence[Any] = struct.unpack_from(f"<{len(data) // 8}d", data, 1) if data[:1] == b"d" else json.loads(data)
+    if data.startswith(b"d"):
+        return struct.unpack_from(f"<{len(data) // 8}d", data, 1)
+    values: list[Any] = json.loads(data)
     return values
 
 

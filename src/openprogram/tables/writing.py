@@ -23,7 +23,8 @@ MAX_WORKBOOK_CELLS = 3_000_000
 
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-=+@])")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:\.[0-9]+)?")
-_SHEET_ROWS, _CELL_CHARACTERS = 1_048_576, 32_767
+_SHEET_ROWS = 1_048_576
+_CELL_CHARACTERS = 32_767
 
 
 def plain(table: Table) -> Table:
@@ -50,10 +51,12 @@ def flat(value: Any) -> Any:
     return json.dumps(value, ensure_ascii=False) if type(value) in (list, dict) else value
 
 
-def as_text(suffix: str, table: Table) -> str:
+def file_text(suffix: str, table: Table) -> str:
     if suffix in (".json", ".jsonl"):
         lines = map(json.JSONEncoder(ensure_ascii=False).encode, table.rows())
-        return "[\n" + ",\n".join(lines) + "\n]\n" if suffix == ".json" else "".join(f"{line}\n" for line in lines)
+        if suffix == ".json":
+            return "[\n" + ",\n".join(lines) + "\n]\n"
+        return "".join(f"{line}\n" for line in lines)
     text = io.StringIO()
     columns = [[_guarded(cell) for cell in (name, *column)] for name, column in table.columns.items()]
     # Quotes keep a reader that tries other separators from splitting a cell, and so from finding a formula in it.

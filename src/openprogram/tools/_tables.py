@@ -79,7 +79,7 @@ def write_table(path: str | os.PathLike[str], rows: Iterable[Any]) -> None:
 
     def content() -> bytes:
         if suffix != ".xlsx":
-            return text_content(name, writing.as_text(suffix, table))
+            return text_content(name, writing.file_text(suffix, table))
         workspace = current_workspace()
         old = workspace.read_bytes(name, MAX_BYTES) if os.path.isfile(workspace.path_of(name)) else b""
         return writing.as_workbook(name, table, old)

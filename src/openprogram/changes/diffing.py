@@ -43,7 +43,7 @@ def diff(folder: Path, workspace: str) -> list[Change]:
         with recovered(store_folder, place) as (store, _):
             found = [_describe(store, step) for step in store.steps() if not step.doubtful]
         ignored = _ignored(place, found)
-        changes += [replace(it, path=prefix + it.path, ignored=it.path in ignored) for it in found]
+        changes += [replace(change, path=prefix + change.path, ignored=change.path in ignored) for change in found]
     return sorted(changes, key=lambda change: (change.ignored, change.path))
 
 
@@ -62,41 +62,58 @@ def _ignored(workspace: str, changes: list[Change]) -> set[str]:
     from openprogram.tools.listing import ignored
 
     names = [f"{change.path}/" if change.kind == "folder" else change.path for change in changes]
-    caches = {
-        part
-        for part in {part for change in changes for part in tree.lineage(change.path)}
-        if tree.split(part)[1] == "__pycache__" or tree.status_of(workspace, f"{part}/CACHEDIR.TAG")
-    }
+    places = {part for change in changes for part in tree.lineage(change.path)}
+    caches = {place for place in places if _is_cache(workspace, place)}
     cached = {change.path for change in changes if not caches.isdisjoint(tree.lineage(change.path))}
     return cached | {name.removesuffix("/") for name in ignored(workspace, names)}
 
 
+def _is_cache(workspace: str, path: str) -> bool:
+    _, name = tree.split(path)
+    return name == "__pycache__" or tree.status_of(workspace, f"{path}/CACHEDIR.TAG") is not None
+
+
 def _describe(store: Store, step: FileChange) -> Change:
-    old, new = step.old, step.new
-    old_kind, new_kind = (_KINDS.get(stat.S_IFMT(version.mode), "special file") for version in (old, new))
-    notes, patch = ["another run may have made this change"] if step.shared else [], ""
+    old = step.old
+    new = step.new
+    notes = []
+    if step.shared:
+        notes.append("another run may have made this change")
     if old.mode and new.mode and old.mode != new.mode:
         modes = f"mode {stat.S_IMODE(old.mode):o} -> {stat.S_IMODE(new.mode):o}"
-        notes.append(modes if old_kind == new_kind else f"was a {old_kind}")
-    if not (old.is_copied and new.is_copied):
-        notes.append(
-            "content not kept"
-            if old.is_copied
-            else "no copy was kept, so undo cannot restore it unless it was only moved"
-        )
-    elif old.content != new.content:
-        try:
-            (before, was), (after, encoding) = _lines(store, step.path, old), _lines(store, step.path, new)
-            patch = _unified(step, before, after)
-            if before and after and was != encoding:
-                notes.append(f"text, {was} -> {encoding}")
-            elif others := {was, encoding} - {"utf-8"}:
-                notes.append(f"text in {min(others)}")
-        except ValueError as error:
-            notes.append(f"{error}, {store.size(old)} -> {store.size(new)} bytes")
+        notes.append(modes if _kind(old) == _kind(new) else f"was a {_kind(old)}")
+    patch, remark = _compare_contents(store, step)
+    if remark:
+        notes.append(remark)
+    note = "; ".join(notes)
     if new == ABSENT:
-        return Change(step.path, "deleted", old_kind, patch, "; ".join(notes))
-    return Change(step.path, "created" if old == ABSENT else "changed", new_kind, patch, "; ".join(notes))
+        return Change(step.path, "deleted", kind=_kind(old), diff=patch, note=note)
+    return Change(step.path, "created" if old == ABSENT else "changed", kind=_kind(new), diff=patch, note=note)
+
+
+def _kind(version: Version) -> str:
+    return _KINDS.get(stat.S_IFMT(version.mode), "special file")
+
+
+def _compare_contents(store: Store, step: FileChange) -> tuple[str, str]:
+    """The unified diff, and a note on what it cannot show. Either may be empty."""
+    if not step.old.is_copied:
+        return "", "no copy was kept, so undo cannot restore it unless it was only moved"
+    if not step.new.is_copied:
+        return "", "content not kept"
+    if step.old.content == step.new.content:
+        return "", ""
+    try:
+        before, old_encoding = _lines(store, step.path, step.old)
+        after, new_encoding = _lines(store, step.path, step.new)
+    except ValueError as error:
+        return "", f"{error}, {store.size(step.old)} -> {store.size(step.new)} bytes"
+    patch = _unified(step, before, after)
+    if before and after and old_encoding != new_encoding:
+        return patch, f"text, {old_encoding} -> {new_encoding}"
+    if others := {old_encoding, new_encoding} - {"utf-8"}:
+        return patch, f"text in {min(others)}"
+    return patch, ""
 
 
 def _lines(store: Store, path: str, version: Version) -> tuple[list[str], str]:
@@ -117,17 +134,22 @@ def _unified(step: FileChange, old: list[str], new: list[str]) -> str:
     hunks = list(LineMatcher(old, new).get_grouped_opcodes())
     lines = [f"--- {_label('a', step.path, step.old)}\n", f"+++ {_label('b', step.path, step.new)}\n"]
     for hunk in hunks:
-        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = hunk[0], hunk[-1]
+        _, old_start, _, new_start, _ = hunk[0]
+        _, _, old_end, _, new_end = hunk[-1]
         lines.append(f"@@ -{_span(old_start, old_end)} +{_span(new_start, new_end)} @@\n")
         for tag, old_from, old_to, new_from, new_to in hunk:
-            lines += [(" " if tag == "equal" else "-") + line for line in old[old_from:old_to]]
-            lines += ["+" + line for line in new[new_from:new_to] if tag != "equal"]
+            if tag == "equal":
+                lines += [f" {line}" for line in old[old_from:old_to]]
+            else:
+                lines += [f"-{line}" for line in old[old_from:old_to]]
+                lines += [f"+{line}" for line in new[new_from:new_to]]
     ended = (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
     return "".join(ended) if hunks else ""
 
 
 def _span(start: int, end: int) -> str:
-    return f"{start + (end > start)},{end - start}"
+    first_line = start + 1 if end > start else start  # an empty span names the line before it
+    return f"{first_line},{end - start}"
 
 
 def _label(side: str, path: str, version: Version) -> str:

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Iterator
 from difflib import Match, SequenceMatcher
 
+from openprogram.core.sequences import common_prefix_length
+
 _MAX_PAIRS = 90_000
 
 
@@ -16,15 +18,21 @@ class LineMatcher(SequenceMatcher[str]):
 
     def __init__(self, old: list[str], new: list[str]) -> None:
         super().__init__(None, old, new)
-        self._old, self._new = old, new
+        self._old = old
+        self._new = new
 
     def get_matching_blocks(self) -> list[Match]:
-        old, new = self._old, self._new
-        found, at, to = [], 0, 0
+        old = self._old
+        new = self._new
+        found = []
+        at = 0
+        to = 0
         for next_at, next_to in [*_anchors(old, new), (len(old), len(new))]:
             found += [(at + a, to + b, size) for a, b, size in _between(old[at:next_at], new[to:next_to])]
-            found.append((next_at, next_to, int(next_at < len(old))))
-            at, to = next_at + 1, next_to + 1
+            is_anchor = next_at < len(old)
+            found.append((next_at, next_to, 1 if is_anchor else 0))
+            at = next_at + 1
+            to = next_to + 1
         blocks = [Match(0, 0, 0)]
         for a, b, size in found:
             last = blocks[-1]
@@ -37,7 +45,8 @@ class LineMatcher(SequenceMatcher[str]):
 
 def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
     """The most unique lines that are in the same order in both: a longest increasing subsequence."""
-    in_old, in_new = Counter(old), Counter(new)
+    in_old = Counter(old)
+    in_new = Counter(new)
     places = {line: to for to, line in enumerate(new) if in_old[line] == in_new[line] == 1}
     ends: list[int] = []
     ranked = []
@@ -54,15 +63,12 @@ def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
 
 
 def _between(old: list[str], new: list[str]) -> Iterator[tuple[int, int, int]]:
-    head = _shared(old, new)
-    tail = _shared(old[head:][::-1], new[head:][::-1])
+    head = common_prefix_length(old, new)
+    tail = common_prefix_length(old[head:][::-1], new[head:][::-1])
     yield 0, 0, head
-    inner_old, inner_new = old[head : len(old) - tail], new[head : len(new) - tail]
+    inner_old = old[head : len(old) - tail]
+    inner_new = new[head : len(new) - tail]
     if 0 < len(inner_old) * len(inner_new) <= _MAX_PAIRS:
         for a, b, size in SequenceMatcher(None, inner_old, inner_new).get_matching_blocks():
             yield head + a, head + b, size
     yield len(old) - tail, len(new) - tail, tail
-
-
-def _shared(one: list[str], other: list[str]) -> int:
-    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))

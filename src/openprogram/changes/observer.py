@@ -27,7 +27,7 @@ _changed_at = operator.attrgetter("st_ctime_ns")
 
 
 @dataclass(frozen=True, slots=True)
-class _Quiet:
+class _FolderTimes:
     """A folder that need not be listed again while these change times hold. The folder's own comes first."""
 
     names: list[bytes]
@@ -47,7 +47,7 @@ class Observer:
         self._cutoff = cutoff
         self._seen: defaultdict[str, dict[str, tuple[Version, int]]] = defaultdict(dict)
         self._unsaved: dict[str, tuple[Version, int]] = {}
-        self._quiet: dict[str, _Quiet] = {}
+        self._folder_times: dict[str, _FolderTimes] = {}
         self._late_folders: set[str] = set()
         self._room = MAX_LARGE_FILES
         # In process a workspace may hold the home, whose journal and copies are no change of the run's.
@@ -85,7 +85,8 @@ class Observer:
             except PermissionError:
                 return
             except OSError:
-                descriptor, status = -1, None
+                descriptor = -1
+                status = None
             self._compare(descriptor, folder, name, status, time.time_ns(), in_bulk=False)
 
     def scan(self) -> None:
@@ -95,16 +96,17 @@ class Observer:
             with contextlib.ExitStack() as stack:
                 try:
                     descriptor = stack.enter_context(tree.opened(self._workspace, folder))
-                    if quiet := self._still_quiet(descriptor, folder):
-                        waiting += quiet.folders
+                    if known := self._times_if_unchanged(descriptor, folder):
+                        waiting += known.folders
                         continue
-                    now, own_time = time.time_ns(), os.fstat(descriptor).st_ctime_ns
+                    now = time.time_ns()
+                    own_time = os.fstat(descriptor).st_ctime_ns
                     found = {name: tree.status_in(descriptor, name) for name in os.listdir(descriptor)}
                 except OSError as error:
                     if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
                         raise
                     continue  # closed to us, or just removed, which the next look at its parent will tell
-                waiting += self._scan_closely(descriptor, folder, found, own_time, now)
+                waiting += self._compare_entries(descriptor, folder, found, own_time, now)
 
     def save(self) -> None:
         rows = [(os.fsencode(path), *version, stamp) for path, (version, stamp) in self._unsaved.items()]
@@ -116,14 +118,18 @@ class Observer:
         self._unsaved.clear()
         self._others.close()
 
-    def _still_quiet(self, descriptor: int, folder: str) -> _Quiet | None:
-        if quiet := self._quiet.get(folder):
-            with contextlib.suppress(FileNotFoundError):
-                if [*map(_changed_at, map(functools.partial(os.lstat, dir_fd=descriptor), quiet.names))] == quiet.times:
-                    return quiet
-        return None
+    def _times_if_unchanged(self, descriptor: int, folder: str) -> _FolderTimes | None:
+        known = self._folder_times.get(folder)
+        if known is None:
+            return None
+        statuses = map(functools.partial(os.lstat, dir_fd=descriptor), known.names)
+        try:
+            times = list(map(_changed_at, statuses))
+        except FileNotFoundError:
+            return None
+        return known if times == known.times else None
 
-    def _scan_closely(
+    def _compare_entries(
         self, descriptor: int, folder: str, found: dict[str, os.stat_result | None], own_time: int, now: int
     ) -> list[str]:
         gone = self._seen[folder].keys() - found.keys()
@@ -140,7 +146,7 @@ class Observer:
         folders = [f"{folder}{name}/" for name, status in present.items() if stat.S_ISDIR(status.st_mode)]
         times = [own_time, *map(_changed_at, present.values())]
         if is_settled(max(times), now):
-            self._quiet[folder] = _Quiet([b".", *map(os.fsencode, present)], times, folders)
+            self._folder_times[folder] = _FolderTimes([b".", *map(os.fsencode, present)], times, folders)
         return folders
 
     def _is_git_the_users(self) -> bool:
@@ -168,7 +174,8 @@ class Observer:
             old = self._store.lasting(old)
             if old != new:
                 self._log(path, old, new, status)
-        self._remember(folder, name, new, _stamp(status) if status and is_settled(status.st_ctime_ns, now) else 0)
+        new_stamp = _stamp(status) if status and is_settled(status.st_ctime_ns, now) else 0
+        self._remember(folder, name, new, new_stamp)
 
     def _log(self, path: str, old: Version, new: Version, status: os.stat_result | None) -> None:
         others = [] if path in self.open else self._others.found(self.opened_at)  # a file tool named its path
@@ -184,12 +191,13 @@ class Observer:
         for folder in folders:
             folders += [f"{folder}{name}/" for name, (version, _) in self._seen[folder].items() if version.is_folder]
         for folder in reversed(folders):
-            self._quiet.pop(folder, None)
+            self._folder_times.pop(folder, None)
             for name in list(self._seen[folder]):
                 self._compare(-1, folder, name, None, now, in_bulk=True)
 
     def _copy(self, descriptor: int, path: str, status: os.stat_result, *, to_pack: bool) -> Version:
-        size, parts = status.st_size, path.split("/")
+        size = status.st_size
+        parts = path.split("/")
         is_copyable = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
         if not is_copyable or size > MAX_FILE or any(map(is_secret, parts)):
             return uncopied(status)
@@ -206,7 +214,8 @@ class Observer:
         return Version(status.st_mode, self._store.pack(content) if to_pack else self._store.keep(content))
 
     def _remember(self, folder: str, name: str, version: Version, stamp: int) -> None:
-        self._unsaved[folder + name] = self._seen[folder][name] = (version, stamp)
+        self._unsaved[folder + name] = (version, stamp)
+        self._seen[folder][name] = (version, stamp)
         if version == ABSENT:
             del self._seen[folder][name]
 

@@ -88,11 +88,10 @@ class OtherRuns:
 
     def found(self, since: int) -> list[OtherRun]:
         if self._found is None:
-            self._found = [
-                OtherRun(Store(other), workspace, since)
-                for other in {link.readlink() for link in self._links.glob("*")}
-                if (workspace := workspace_of(other))
-            ]
+            self._found = []
+            for other in {link.readlink() for link in self._links.glob("*")}:
+                if workspace := workspace_of(other):
+                    self._found.append(OtherRun(Store(other), workspace, since))
         return self._found
 
     def close(self) -> None:

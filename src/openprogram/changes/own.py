@@ -47,9 +47,9 @@ def current_version(workspace: str, path: str, steps: list[FileChange]) -> Versi
         return ABSENT
     if stat.S_ISDIR(status.st_mode):
         return Version(status.st_mode, "")
-    if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK) and not any(
-        uncopied(status) in (step.old, step.new) for step in steps
-    ):
+    has_content = stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK)
+    was_not_copied = any(uncopied(status) in (step.old, step.new) for step in steps)
+    if has_content and not was_not_copied:
         folder, name = tree.split(path)
         with contextlib.suppress(OSError), tree.opened(workspace, folder) as descriptor:
             digest = hashlib.sha256()

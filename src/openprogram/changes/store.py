@@ -89,18 +89,17 @@ class FileChange:
     @classmethod
     def from_row(cls, row: Any) -> Self:
         at, doubtful, began, shared, undoing, in_place = row[6:]
-        old, new, others = Version(*row[2:4]), Version(*row[4:6]), json.loads(shared or "[]")
         return cls(
-            row[0],
-            os.fsdecode(row[1]),
-            old,
-            new,
-            at,
-            bool(doubtful),
-            began or at,
-            others,
-            bool(undoing),
-            bool(in_place),
+            id=row[0],
+            path=os.fsdecode(row[1]),
+            old=Version(*row[2:4]),
+            new=Version(*row[4:6]),
+            at=at,
+            doubtful=bool(doubtful),
+            began=began or at,
+            shared=json.loads(shared or "[]"),
+            undoing=bool(undoing),
+            in_place=bool(in_place),
         )
 
 
@@ -126,8 +125,11 @@ class Store:
 
     def steps(self, path: str | None = None, *, reverted: bool = False) -> list[FileChange]:
         """Oldest first. `reverted` includes those that the run took back itself, such as a temporary file."""
-        where, values = ("", []) if path is None else ("WHERE path = ?", [os.fsencode(path)])
-        steps = map(FileChange.from_row, self.db.execute(f"SELECT * FROM steps {where} ORDER BY id", values))
+        if path is None:
+            rows = self.db.execute("SELECT * FROM steps ORDER BY id")
+        else:
+            rows = self.db.execute("SELECT * FROM steps WHERE path = ? ORDER BY id", [os.fsencode(path)])
+        steps = map(FileChange.from_row, rows)
         return [step for step in steps if reverted or step.old != step.new]
 
     def add_step(
@@ -141,11 +143,14 @@ class Store:
         in_place: bool = False,
     ) -> None:
         """A step that carries on from the last one is merged with it."""
-        began = now = time.time_ns()
+        now = time.time_ns()
+        began = now
         last = next(reversed(self.steps(path, reverted=True)), None)
         if last and last.new == old and not (doubtful or last.doubtful):
             self.remove_step(last)
-            old, began, shared = last.old, last.began, sorted({*last.shared, *shared})
+            old = last.old
+            began = last.began
+            shared = sorted({*last.shared, *shared})
             in_place &= last.in_place
         row = (os.fsencode(path), *old, *new, now, doubtful, began, json.dumps(shared), in_place)
         self.db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)", row)
@@ -174,7 +179,8 @@ class Store:
 
     def keep(self, chunks: Iterable[bytes]) -> str:
         """Store a content under its hash."""
-        digest, incoming = hashlib.sha256(), self.folder / "contents" / "incoming"
+        digest = hashlib.sha256()
+        incoming = self.folder / "contents" / "incoming"
         with incoming.open("wb") as file:
             for chunk in chunks:
                 digest.update(chunk)
@@ -193,7 +199,8 @@ class Store:
             if os.fstat(pack.fileno()).st_size < start + size:  # lost in a power cut
                 return Version(version.mode, "?lost")
             pack.seek(start)
-            return Version(version.mode, self.keep(pack.read(min(n, 1 << 20)) for n in range(size, 0, -1 << 20)))
+            chunks = (pack.read(min(left, 1 << 20)) for left in range(size, 0, -(1 << 20)))
+            return Version(version.mode, self.keep(chunks))
 
     def size(self, version: Version) -> int:
         return (self.folder / "contents" / version.content).stat().st_size if version.content else 0
@@ -240,12 +247,14 @@ class Store:
 
 def take_store(folder: Path) -> BinaryIO | None:
     """Lock the store, after waiting for a killed host's watcher or another command. None if an attempt has it."""
-    while not (lock := _try_lock(folder / "store.lock", fcntl.LOCK_EX)):
-        if not (no_host := _try_lock(folder / "host.lock", fcntl.LOCK_SH)):
+    while True:
+        if lock := _try_lock(folder / "store.lock", fcntl.LOCK_EX):
+            return lock
+        no_host = _try_lock(folder / "host.lock", fcntl.LOCK_SH)
+        if no_host is None:
             return None
         no_host.close()
         time.sleep(0.02)
-    return lock
 
 
 def _try_lock(path: Path, kind: int) -> BinaryIO | None:

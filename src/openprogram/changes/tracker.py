@@ -49,7 +49,8 @@ class Tracker:
             if path is None:
                 observer.opened_at = time.time_ns()
                 observer.scan()
-                observer.open[EVERYTHING] = self._calls = 1
+                observer.open[EVERYTHING] = 1
+                self._calls = 1
             else:
                 for part in tree.lineage(path):
                     observer.look_at(part)
@@ -63,7 +64,7 @@ class Tracker:
                 return
             if path is None:
                 self._calls = max(0, self._calls - 1)
-                self._settle(observer)
+                self._scan_if_idle(observer)
             elif path and path in observer.open:
                 for part in tree.lineage(path):
                     observer.look_at(part)
@@ -86,7 +87,9 @@ class Tracker:
     def close(self) -> None:
         """Call this once nothing of the attempt can write any more."""
         with self._lock, explained(self._folder), self._resources:
-            observer, self._observer, self._closed = self._observer, None, True
+            observer = self._observer
+            self._observer = None
+            self._closed = True
             if self._timer:
                 self._timer.cancel()
             if observer:
@@ -115,13 +118,14 @@ class Tracker:
         self._observer = Observer(self._store, self._workspace)
         return self._observer
 
-    def _settle(self, observer: Observer) -> None:
+    def _scan_if_idle(self, observer: Observer) -> None:
         if self._calls or self._timer or EVERYTHING not in observer.open:
             return
-        now, spent = time.monotonic(), time.thread_time()
+        now = time.monotonic()
+        spent = time.thread_time()
         wait = self._paid_until - now - _BURST * self._pause
         if wait > 0:
-            self._timer = threading.Timer(wait, self._settle_later)
+            self._timer = threading.Timer(wait, self._scan_when_due)
             self._timer.daemon = True
             self._timer.start()
             return
@@ -131,12 +135,12 @@ class Tracker:
         self._pause = max(_LEAST_PAUSE, _PAUSE_PER_SCAN * (time.thread_time() - spent))
         self._paid_until = min(max(self._paid_until, now), now + _BURST * self._pause) + self._pause
 
-    def _settle_later(self) -> None:
+    def _scan_when_due(self) -> None:
         # A failure leaves the changes open, so the next call or `close` meets it again and reports it.
         with self._lock, contextlib.suppress(JournalError), explained(self._folder):
             self._timer = None
             if self._observer:
-                self._settle(self._observer)
+                self._scan_if_idle(self._observer)
 
 
 def _is_tracked(path: str) -> bool:

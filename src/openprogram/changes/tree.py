@@ -13,9 +13,10 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 def is_plain_name(path: str) -> bool:
     """Whether this is a relative path that stays inside the workspace and has one spelling."""
     try:
-        return len(os.fsencode(path)) <= MAX_PATH and "\0" not in path and not {"", ".", ".."} & {*path.split("/")}
+        size = len(os.fsencode(path))
     except UnicodeError:
         return False
+    return size <= MAX_PATH and "\0" not in path and {"", ".", ".."}.isdisjoint(path.split("/"))
 
 
 def split(path: str) -> tuple[str, str]:
@@ -35,7 +36,8 @@ def opened(workspace: str, folder: str) -> Iterator[int]:
     descriptor = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY)
     try:
         for part in folder.split("/")[:-1]:
-            descriptor, outer = os.open(part, _FOLDER, dir_fd=descriptor), descriptor
+            outer = descriptor
+            descriptor = os.open(part, _FOLDER, dir_fd=outer)
             os.close(outer)
         yield descriptor
     finally:
@@ -67,7 +69,10 @@ def chunks(folder: int, name: str, status: os.stat_result) -> Iterator[bytes]:
     descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
     try:
         left = status.st_size
-        while left and (chunk := os.read(descriptor, min(left, 1 << 20))):
+        while left:
+            chunk = os.read(descriptor, min(left, 1 << 20))
+            if not chunk:
+                break
             left -= len(chunk)
             yield chunk
     finally:

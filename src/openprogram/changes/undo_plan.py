@@ -48,12 +48,12 @@ def plan_paths(workspace: str, histories: Histories, force: Collection[str], res
     for path, steps in sorted(histories.items()):
         lineage = tree.lineage(path)
         now = current_version(workspace, path, steps)
-        plan = Plan(path, now, now, [])
+        plan = Plan(path, now, target=now, steps=[])
         started = [step for step in steps if step.undoing and steps[-1].undoing]
         if any(part in force for part in lineage):
-            plan = Plan(path, now, steps[0].old, steps, forced=True)
+            plan = Plan(path, now, target=steps[0].old, steps=steps, forced=True)
         elif started and _is_half_undone(now, started):
-            plan = Plan(path, now, started[0].old, started)
+            plan = Plan(path, now, target=started[0].old, steps=started)
         elif repository := in_use.intersection(lineage):
             conflict = Conflict(min(repository), "this repository has been used since the run changed it")
             if conflict not in result.conflicts:
@@ -75,7 +75,8 @@ def _walk_back(plan: Plan, history: list[FileChange], result: Undone) -> None:
         reason = "a change made as the run was killed, or just after. If it is the run's, undo it with --force"
         result.left.append(Conflict(plan.path, reason))
     while steps:
-        if plan.target == steps[-1].new and not all(os.path.exists(f"{it}/{UNDONE}") for it in steps[-1].shared):
+        others_are_undone = all(os.path.exists(f"{store}/{UNDONE}") for store in steps[-1].shared)
+        if plan.target == steps[-1].new and not others_are_undone:
             reason = "another run was writing here at the same time. If the change is this run's, undo it with --force"
             result.left.append(Conflict(plan.path, reason))
             return
@@ -93,9 +94,8 @@ def _repositories_in_use(workspace: str, histories: Histories) -> set[str]:
     """A later commit needs the files that the run put in .git, though it changes none of them."""
     last_change: dict[str, int] = {}
     for path, steps in histories.items():
-        if (found := re.match(r"(.*?/)??\.git(?=/)", path, re.DOTALL)) and not (
-            steps[-1].doubtful or steps[-1].undoing
-        ):
+        found = re.match(r"(.*?/)??\.git(?=/)", path, re.DOTALL)
+        if found and not (steps[-1].doubtful or steps[-1].undoing):
             last_change[found[0]] = max(last_change.get(found[0], 0), steps[-1].at)
     return {
         repository
@@ -113,7 +113,8 @@ def spare_last_copies(store: Store, plans: list[Plan], lost: dict[str, int], res
     if not lost:
         return plans
     destroying = list(filter(_destroys_a_file, plans))
-    texts = {plan.path: size for plan in destroying if (size := _size_as_text(store, plan.now)) is not None}
+    sizes = {plan.path: _size_as_text(store, plan.now) for plan in destroying}
+    texts = {path: size for path, size in sizes.items() if size is not None}
     harmless = texts if sum(texts.values()) * 100 < min(lost.values()) else {}
     spared = {plan.path for plan in destroying if plan.path not in harmless}
     reason = f"it may hold the only copy of {min(lost)}, which cannot be put back. --force undoes it even so"
@@ -124,13 +125,12 @@ def spare_last_copies(store: Store, plans: list[Plan], lost: dict[str, int], res
 def spare_files_moved_in(workspace: str, plans: list[Plan], started: float, result: Undone) -> list[Plan]:
     """Leave out the plans that would destroy a file that is older than the run, and came from outside the workspace."""
     coming_back = {plan.target.content for plan in plans}
-    spared = {
-        plan.path
-        for plan in filter(_destroys_a_file, plans)
-        if plan.now.content not in coming_back
-        and (status := tree.status_of(workspace, plan.path))
-        and status.st_mtime < started
-    }
+    spared = set()
+    for plan in plans:
+        if _destroys_a_file(plan) and plan.now.content not in coming_back:
+            status = tree.status_of(workspace, plan.path)
+            if status and status.st_mtime < started:
+                spared.add(plan.path)
     reason = "it is older than the run, which may have moved it in from elsewhere. --force undoes it even so"
     result.conflicts.extend(Conflict(path, reason) for path in sorted(spared))
     return [plan for plan in plans if plan.path not in spared]

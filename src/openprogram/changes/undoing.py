@@ -52,15 +52,16 @@ def undo(
                 raise Refused(f"The run's workspace, {workspace}, is gone. Put it back there, then undo")
             elif store.steps():
                 result.conflicts.append(Conflict(place, "the run changed this workspace too, but it is gone"))
-        if unknown := forced and forced.difference(*(it.paths() for it in places)):
+        unknown = forced.difference(*(each.paths() for each in places)) if forced else set()
+        if unknown:
             name = os.path.relpath(min(unknown), workspace)
             raise Refused(f"The run has no change to {name}. Give --force a path that `undo` or `diff` names")
-        for it in places:
-            it.run({os.path.relpath(path, it.workspace) for path in forced}, on_start, keep_older_than)
-            prefix = "" if it.workspace == workspace else f"{it.workspace}/"
-            result.restored.extend(prefix + path for path in it.result.restored)
-            for whole, part in ((result.conflicts, it.result.conflicts), (result.left, it.result.left)):
-                whole.extend(replace(entry, path=prefix + entry.path) for entry in part)
+        for each in places:
+            each.run({os.path.relpath(path, each.workspace) for path in forced}, on_start, keep_older_than)
+            prefix = "" if each.workspace == workspace else f"{each.workspace}/"
+            result.restored.extend(prefix + path for path in each.result.restored)
+            result.conflicts.extend(replace(entry, path=prefix + entry.path) for entry in each.result.conflicts)
+            result.left.extend(replace(entry, path=prefix + entry.path) for entry in each.result.left)
     return result
 
 
@@ -94,7 +95,8 @@ class _WorkspaceUndo:
         for action, backwards in ((self._clear, True), (self._build, False), (self._set_folder_mode, True)):
             for plan in sorted(plans, key=lambda plan: plan.path, reverse=backwards):
                 if plan.now != plan.target and not self._attempt(action, plan):
-                    plan.steps, plan.now = [], plan.target
+                    plan.steps = []
+                    plan.now = plan.target
         reverted = [step for step in store.steps(reverted=True) if step.old == step.new]
         for step in [*reverted, *(step for plan in plans for step in plan.steps)]:
             store.remove_step(step)
@@ -106,9 +108,12 @@ class _WorkspaceUndo:
     def _collect_moved_files(self, plans: list[Plan]) -> None:
         """A file that has no copy is moved back. It waits under a name of its own, since its place may be taken."""
         wanted = {plan.target.content: plan.target for plan in plans if not plan.target.is_copied}
-        for plan in plans if wanted else ():
+        if not wanted:
+            return
+        for plan in plans:
             status = tree.status_of(self.workspace, plan.path)
-            if status and (version := wanted.get(uncopied(status).content)) and not self._is_waiting(version):
+            version = wanted.get(uncopied(status).content) if status else None
+            if version and not self._is_waiting(version):
                 folder, name = tree.split(plan.path)
                 with contextlib.suppress(OSError), tree.opened(self.workspace, folder) as descriptor:
                     os.rename(name, self._waiting_place(version), src_dir_fd=descriptor)
@@ -151,7 +156,8 @@ class _WorkspaceUndo:
 
     def _attempt(self, action: Callable[[int, str, Plan], None], plan: Plan) -> bool:
         folder, name = tree.split(plan.path)
-        if (plan.now if action == self._clear else plan.target) == ABSENT:
+        affected = plan.now if action == self._clear else plan.target
+        if affected == ABSENT:
             return True
         try:
             with tree.opened(self.workspace, folder) as descriptor, _writable(descriptor):

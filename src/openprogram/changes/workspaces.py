@@ -19,7 +19,12 @@ def stores(folder: Path, workspace: str) -> dict[str, Path]:
 
 def store_to_write(folder: Path, workspace: str) -> Path:
     found = stores(folder, workspace)
-    store = found.get(workspace) or (folder / f"{_LATER}{len(found)}" if found else folder)
+    if workspace in found:
+        store = found[workspace]
+    elif found:
+        store = folder / f"{_LATER}{len(found)}"
+    else:
+        store = folder
     store.mkdir(0o700, parents=True, exist_ok=True)
     if workspace_of(store) != workspace:
         (store / f"{_MARKER}.new").write_bytes(os.fsencode(workspace))

@@ -42,7 +42,8 @@ def describe() -> Report:
     if forced and forced not in BACKENDS:
         return Report(None, [], f"OPENPROGRAM_SANDBOX is {forced!r}. Unset it, or choose from: {', '.join(BACKENDS)}.")
     problems: list[str] = []
-    for name in [forced] if forced else BACKENDS:
+    candidates = [forced] if forced else list(BACKENDS)
+    for name in candidates:
         problem = BACKENDS[name].problem()
         if problem is None:
             return Report(name, BACKENDS[name].gaps(), " ".join(problems))

@@ -27,7 +27,8 @@ def problem() -> str | None:
         return "bwrap is not on PATH (install the bubblewrap package, as in: apt install bubblewrap)"
     if not seccomp.supported():
         return f"there is no system-call filter for {os.uname().machine}"
-    return _trial()[1]
+    _, reason = _trial()
+    return reason
 
 
 def wrap(policy: Policy, argv: list[str]) -> Launch:
@@ -39,20 +40,25 @@ def wrap(policy: Policy, argv: list[str]) -> Launch:
     movable = [path for path in rules if rules[path] != "hidden" and access(rules, os.path.dirname(path)) == "write"]
     opened = tuple(movable) if movable and _mounts_descriptors() else ()
     mounts = _mounts(policy, {path: number for number, path in enumerate(opened, SETUP_FD + 1)})
+    command, _ = _trial()
     return Launch(
-        [*_trial()[0], *options, *mounts, "--", *argv], seccomp.program(seccomp.common(policy.network)), opened
+        argv=[*command, *options, *mounts, "--", *argv],
+        setup=seccomp.program(seccomp.common(policy.network)),
+        opened=opened,
     )
 
 
 @cache
 def _mounts_descriptors() -> bool:
-    return b"--ro-bind-fd" in subprocess.run([_trial()[0][0], "--help"], capture_output=True).stdout
+    command, _ = _trial()
+    return b"--ro-bind-fd" in subprocess.run([command[0], "--help"], capture_output=True).stdout
 
 
 @cache
 def _trial() -> tuple[list[str], str | None]:
     """The command that makes namespaces on this machine, or why none does. Containers often forbid them."""
-    for identity in (_AS_ROOT, _AS_USER) if os.geteuid() == 0 else (_AS_USER,):
+    identities = [_AS_ROOT, _AS_USER] if os.geteuid() == 0 else [_AS_USER]
+    for identity in identities:
         command = [os.path.abspath(shutil.which("bwrap") or "bwrap"), *_ISOLATION, *identity]
         probe = ["--unshare-net", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "/bin/sh", "-c", ":"]
         done = subprocess.run([*command, *probe], env={}, stdin=subprocess.DEVNULL, capture_output=True)
@@ -78,7 +84,10 @@ def _mounts(policy: Policy, descriptors: dict[str, int]) -> list[str]:
     for path, level in rules.items():
         if level != "hidden":
             bind = "--bind" if level == "write" else "--ro-bind"
-            mounts += [f"{bind}-fd", str(descriptors[path]), path] if path in descriptors else [bind, path, path]
+            if path in descriptors:
+                mounts += [f"{bind}-fd", str(descriptors[path]), path]
+            else:
+                mounts += [bind, path, path]
         elif os.path.isdir(path):
             mounts += ["--tmpfs", path]
             sealed.append(path)
@@ -87,4 +96,6 @@ def _mounts(policy: Policy, descriptors: dict[str, int]) -> list[str]:
     for link, target in policy.links.items():
         if access(rules, link) == "hidden":
             mounts += ["--symlink", target, link]
-    return [*mounts, *(word for path in sealed for word in ("--remount-ro", path))]
+    for path in sealed:
+        mounts += ["--remount-ro", path]
+    return mounts

@@ -16,7 +16,8 @@ PYTHON = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 SETUP_FD = 3
 _TICK = 0.1
 _GIVE_UP_SECONDS = 5.0  # a process that has changed user, or is stuck in the kernel, cannot be ended
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 _LINUX = sys.platform == "linux"
 
 
@@ -30,7 +31,9 @@ def main(line: int, host: int) -> int:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come here, so neither setsid nor a double fork leaves the tree
     child = os.fork()
     if child == 0:
-        _exec_command(argv, environment, folder, [f"{scratch}/setup", *opened] if limits else [])
+        is_confined = limits is not None
+        to_open = [f"{scratch}/setup", *opened] if is_confined else []
+        _exec_command(argv, environment, folder, to_open)
     os.close(0)
     os.close(1)
     try:
@@ -78,19 +81,31 @@ def _watch(child: int, line: int, host: int, limits: tuple[int, int, int] | None
     parents: dict[int, int] = {}
     due = time.monotonic() + _TICK
     while os.getppid() == host:
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == child:
-                code = os.waitstatus_to_exitcode(ended[1])
-                return code if code >= 0 else 128 - code
+        code = _reap(child)
+        if code is not None:
+            return code
         ready = dict(events.poll(_TICK * 1000))
-        if line in ready or (woken in ready and set(os.read(woken, 4096)) != {signal.SIGCHLD}):
+        if line in ready:
+            break
+        if woken in ready and set(os.read(woken, 4096)) != {signal.SIGCHLD}:
             break
         if limits and time.monotonic() >= due:
-            if excess := _limit_passed(_descendants(parents), *limits):
+            if excess := _exceeded_limit(_descendants(parents), *limits):
                 _say(excess)
                 break
             due = time.monotonic() + _TICK / 2
     return 128 + signal.SIGKILL
+
+
+def _reap(child: int) -> int | None:
+    """Collect the processes that have ended. The exit code of `child`, if it is among them."""
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if not pid:
+            return None
+        if pid == child:
+            code = os.waitstatus_to_exitcode(status)
+            return code if code >= 0 else 128 - code
 
 
 def _hung_up(line: int) -> bool:
@@ -102,7 +117,7 @@ def _hung_up(line: int) -> bool:
         return False
 
 
-def _limit_passed(tree: list[int], megabytes: int, processes: int, threads: int) -> str | None:
+def _exceeded_limit(tree: list[int], megabytes: int, processes: int, threads: int) -> str | None:
     if len(tree) > processes:
         return f"Ended at the limit of {processes:,} processes. OPENPROGRAM_MAX_PROCESSES raises it."
     if _total(tree, "status", b"Threads:") > threads:

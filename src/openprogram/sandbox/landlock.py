@@ -28,14 +28,24 @@ _GAPS = (
     "with write, empty folders can be made in .git, and files too if the workspace already has a link into it",
     "with write, code that races sandlock's check may rename or delete a hidden file",
 )
-_LEAST_ABI, _TRUNCATE_ABI, _SCOPE_ABI = 2, 3, 6  # Linux 5.19, 6.2 and 6.12
+_LEAST_ABI = 2  # Linux 5.19
+_TRUNCATE_ABI = 3  # Linux 6.2
+_SCOPE_ABI = 6  # Linux 6.12
 _PROTECTIONS = {"FS_TRUNCATE": 3, "NET_TCP": 4, "FS_IOCTL_DEV": 5, "SIGNAL_SCOPE": 6, "ABSTRACT_UNIX_SOCKET_SCOPE": 6}
 _SIGNAL_CALLS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 _SUPERVISOR = os.path.realpath(os.path.join(os.path.dirname(__file__), "supervisor.py"))
-_CREATE_RULESET, _ASK_VERSION = 444, 1
-_REMOVE_DIR, _MAKE_SYM, _REFER, _TRUNCATE = 1 << 4, 1 << 12, 1 << 13, 1 << 14
-_READ, _FOR_FILES, _ALL = 0b1101, 0b111 | _TRUNCATE, (1 << 15) - 1  # these too are from linux/landlock.h
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+
+# From linux/landlock.h
+_CREATE_RULESET = 444
+_ASK_VERSION = 1
+_REMOVE_DIR = 1 << 4
+_MAKE_SYM = 1 << 12
+_REFER = 1 << 13
+_TRUNCATE = 1 << 14
+_READ = 0b1101
+_FOR_FILES = 0b111 | _TRUNCATE
+_ALL = (1 << 15) - 1
 
 Layer = tuple[int, dict[str, int]]  # the Landlock rights that it withholds, and where it gives which back
 
@@ -75,7 +85,8 @@ def _abi() -> int:
 def _trial() -> str | None:
     if not cures.may_prevent_supervising():
         return None
-    launch = wrap(Policy({"/": "read"}, {}, "/", "", network=False), ["/bin/sh", "-c", ":"])
+    read_only = Policy(rules={"/": "read"}, links={}, workspace="/", scratch="", network=False)
+    launch = wrap(read_only, ["/bin/sh", "-c", ":"])
     with tempfile.TemporaryFile() as setup:
         setup.write(launch.setup)
         setup.seek(0)
@@ -85,7 +96,8 @@ def _trial() -> str | None:
 
 
 def wrap(policy: Policy, argv: list[str]) -> Launch:
-    rules, abi = policy.rules, _abi()
+    rules = policy.rules
+    abi = _abi()
     denied = list(_denied(rules))
     guarded = [path for path in denied if access(rules, os.path.dirname(path)) == "write"]
     spec = find_spec("sandlock")
@@ -102,20 +114,23 @@ def wrap(policy: Policy, argv: list[str]) -> Launch:
     layers = [_granted(readable, writable, abi)]
     if folders := [path for path in guarded if os.path.isdir(path)]:
         layers.append(_guarding(folders))
-    old_kernel = abi < _SCOPE_ABI
+    signal_calls = []
+    command_rules = [seccomp.no_unchecked_opens(truncation_too=abi < _TRUNCATE_ABI)]
+    if abi < _SCOPE_ABI:
+        signal_calls = seccomp.numbers(*_SIGNAL_CALLS)
+        command_rules.append(seccomp.no_signals_by_descriptor())
+    if not policy.network:
+        command_rules.append(seccomp.deny("socket"))
+    if guarded:
+        command_rules.append(seccomp.deny("creat", "mknod", "mknodat"))
     setup = {
         "import_path": os.path.dirname(library),
         "options": options,
         "disabled": [name for name, needed in _PROTECTIONS.items() if abi < needed],
-        "signal_calls": seccomp.numbers(*_SIGNAL_CALLS) if old_kernel else [],
+        "signal_calls": signal_calls,
         "layers": layers,
         "own_filter": seccomp.program(seccomp.common(policy.network)),
-        "command_filter": seccomp.program(
-            seccomp.no_unchecked_opens(truncation_too=abi < _TRUNCATE_ABI),
-            seccomp.no_signals_by_descriptor() if old_kernel else [],
-            [] if policy.network else seccomp.deny("socket"),
-            seccomp.deny("creat", "mknod", "mknodat") if guarded else [],
-        ),
+        "command_filter": seccomp.program(*command_rules),
         "argv": argv,
     }
     return Launch([PYTHON, "-S", "-I", "-B", "-X", "utf8", _SUPERVISOR, str(SETUP_FD)], marshal.dumps(setup))

@@ -18,9 +18,21 @@ MAX_PROTECTED = 1000  # each is a mount, and bubblewrap takes 9,000 arguments
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/etc/alternatives", "/etc/ld.so.cache")
 _LOCALE = ("/etc/localtime", "/etc/timezone", "/etc/mime.types")
 _NETWORK = (
-    *("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/gai.conf", "/etc/services", "/etc/protocols"),
-    *("/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/openssl.cnf", "/etc/ca-certificates", "/etc/crypto-policies"),
-    *("/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/pki/tls/openssl.cnf"),
+    "/etc/resolv.conf",
+    "/etc/hosts",
+    "/etc/nsswitch.conf",
+    "/etc/gai.conf",
+    "/etc/services",
+    "/etc/protocols",
+    "/etc/ssl/certs",
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/openssl.cnf",
+    "/etc/ca-certificates",
+    "/etc/crypto-policies",
+    "/etc/pki/ca-trust",
+    "/etc/pki/tls/certs",
+    "/etc/pki/tls/cert.pem",
+    "/etc/pki/tls/openssl.cnf",
 )
 _PACKAGE = str(Path(__file__).resolve().parents[1])
 _KERNEL = ("/proc", "/sys", "/dev")
@@ -62,7 +74,8 @@ def access(rules: Mapping[str, Access], path: str) -> Access:
 
 def check_paths(settings: Settings) -> None:
     """Refuse a workspace or a path grant that cannot be used safely."""
-    workspace, own_home = os.path.realpath(settings.workspace), str(home())
+    workspace = os.path.realpath(settings.workspace)
+    own_home = str(home())
     if not os.path.isdir(workspace):
         raise Refused(f"The workspace {workspace} is not a folder. Name one with --workspace DIR")
     if not os.access(workspace, os.R_OK | os.X_OK):
@@ -77,7 +90,8 @@ def check_paths(settings: Settings) -> None:
         for path in settings.grants.values(kind):
             if problem := _unusable(kind, path, workspace):
                 raise Refused(f"--allow {kind}={path} cannot be granted: {problem}")
-    if "write" in settings.grants and (problem := _never_writable(workspace, workspace)):
+    problem = _never_writable(workspace, workspace) if "write" in settings.grants else None
+    if problem:
         raise Refused(f"--allow write cannot be granted in {workspace}: {problem}")
 
 
@@ -88,7 +102,8 @@ def _unusable(kind: str, path: str, workspace: str) -> str | None:
         return "it would open the kernel's own files. Name a narrower path, or use --no-sandbox"
     if within(path, workspace) and os.path.basename(path).startswith(".env") and os.path.isfile(path):
         return "the workspace's .env* files are always hidden. Pass a variable with --env NAME"
-    if kind == "write" and (problem := _never_writable(path, workspace)):
+    problem = _never_writable(path, workspace) if kind == "write" else None
+    if problem:
         return problem
     if not os.path.exists(path):
         return "it does not exist. Create it first, or grant the folder that will hold it"
@@ -110,9 +125,13 @@ def _never_writable(path: str, workspace: str) -> str | None:
 
 def build(settings: Settings, readable: Iterable[str], scratch: str) -> Policy:
     """The policy of one process. `readable` is what its program needs, beyond the system folders and the grants."""
-    workspace, grants = os.path.realpath(settings.workspace), settings.grants
+    workspace = os.path.realpath(settings.workspace)
+    grants = settings.grants
     network = "sockets" in grants
-    needed = [path for path in (*_SYSTEM, *_LOCALE, *(_NETWORK if network else ()), *readable) if os.path.exists(path)]
+    system = [*_SYSTEM, *_LOCALE]
+    if network:
+        system += _NETWORK
+    needed = [path for path in (*system, *readable) if os.path.exists(path)]
     rules: dict[str, Access] = {}
     for path in sorted(writable_paths(settings)):
         _open(rules, path, "write")
@@ -132,7 +151,7 @@ def build(settings: Settings, readable: Iterable[str], scratch: str) -> Policy:
     _protect_workspace(rules, workspace, settings)
     rules[scratch] = "write"
     links = {link: target for path in needed for link, target in _links_to(path)}
-    return Policy(dict(sorted(rules.items())), links, workspace, scratch, network)
+    return Policy(rules=dict(sorted(rules.items())), links=links, workspace=workspace, scratch=scratch, network=network)
 
 
 def writable_paths(settings: Settings) -> list[str]:

@@ -99,7 +99,8 @@ def start(
         os.mkdir(home)
         passed = {name: os.environ[name] for name in settings.env if name in os.environ}
         environment = {"HOME": home, "TMPDIR": home, "LANG": "C.UTF-8", **passed, **variables}
-        launch, limits = policy.Launch(argv), None
+        launch = policy.Launch(argv)
+        limits = None
         if not settings.no_sandbox:
             launch = backends.choose().wrap(policy.build(settings, readable, home), argv)
             Path(scratch.name, "setup").write_bytes(launch.setup)

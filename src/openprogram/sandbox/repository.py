@@ -15,14 +15,17 @@ _MAX_BYTES = 1 << 20
 
 def readable_paths(settings: Settings) -> list[str]:
     """The Git folder of a worktree or submodule that the run may read whole. An ordinary `.git` shows as much."""
-    top = _top(settings)
-    if top is None or not _is_granted(top, settings) or (folder := _linked_folder(top)) is None:
+    top = _repository_root(settings)
+    if top is None or not _is_granted(top, settings):
+        return []
+    folder = _linked_folder(top)
+    if folder is None:
         return []
     # A run can write a .git file, so the link counts only if a folder that it cannot write links back.
     if any(within(folder, path) for path in (top, *writable_paths(settings))):
         return []
-    is_worktree = os.path.realpath(os.path.join(folder, _text(f"{folder}/gitdir"))) == os.path.join(top, ".git")
-    named = re.findall(r'^\s*worktree = "?(.+?)"?$', _text(f"{folder}/config"), re.MULTILINE)
+    is_worktree = os.path.realpath(os.path.join(folder, _read_text(f"{folder}/gitdir"))) == os.path.join(top, ".git")
+    named = re.findall(r'^\s*worktree = "?(.+?)"?$', _read_text(f"{folder}/config"), re.MULTILINE)
     is_submodule = top in (os.path.realpath(os.path.join(folder, path)) for path in named)
     shared = _shared_folder(folder)  # a bare repository may hold its worktrees, and so other people's files
     return [shared] if (is_worktree or is_submodule) and not within(top, shared) else []
@@ -30,14 +33,14 @@ def readable_paths(settings: Settings) -> list[str]:
 
 def why_git_fails(settings: Settings) -> str | None:
     """What keeps a command from reading the workspace's repository, and the cure. None if nothing does."""
-    top = _top(settings)
+    top = _repository_root(settings)
     if top is None or settings.no_sandbox:
         return None
     if not _is_granted(top, settings):
         needed = [top]
     else:
         folder = _shared_folder(_linked_folder(top) or os.path.realpath(os.path.join(top, ".git")))
-        borrowed = _text(f"{folder}/objects/info/alternates").splitlines()
+        borrowed = _read_text(f"{folder}/objects/info/alternates").splitlines()
         needed = [folder, *(os.path.realpath(os.path.join(folder, "objects", path)) for path in borrowed)]
     opened = readable_paths(settings)
     if missing := [path for path in needed if path not in opened and not _is_granted(path, settings)]:
@@ -48,9 +51,10 @@ def why_git_fails(settings: Settings) -> str | None:
     return None
 
 
-def _top(settings: Settings) -> str | None:
+def _repository_root(settings: Settings) -> str | None:
     workspace = os.path.realpath(settings.workspace)
-    return next((it for it in (workspace, *parents(workspace)) if os.path.exists(os.path.join(it, ".git"))), None)
+    places = (workspace, *parents(workspace))
+    return next((place for place in places if os.path.exists(os.path.join(place, ".git"))), None)
 
 
 def _is_granted(path: str, settings: Settings) -> bool:
@@ -59,7 +63,7 @@ def _is_granted(path: str, settings: Settings) -> bool:
 
 
 def _linked_folder(top: str) -> str | None:
-    link = _text(os.path.join(top, ".git"))
+    link = _read_text(os.path.join(top, ".git"))
     return os.path.realpath(os.path.join(top, link.removeprefix("gitdir: "))) if link.startswith("gitdir: ") else None
 
 
@@ -69,7 +73,7 @@ def _shared_folder(folder: str) -> str:
     return os.path.dirname(above) if os.path.basename(above) == "worktrees" else folder
 
 
-def _text(path: str) -> str:
+def _read_text(path: str) -> str:
     with suppress(OSError):
         return os.fsdecode(read_regular(path, _MAX_BYTES).replace(b"\0", b"")).strip()
     return ""

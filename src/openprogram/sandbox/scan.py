@@ -65,7 +65,8 @@ def hard_links(workspace: str, files: list[str]) -> Iterator[str]:
     shared = {}
     for path in files:
         with suppress(OSError):
-            if os.path.isfile(path) and (status := os.stat(path)).st_nlink > 1:
+            status = os.stat(path)
+            if os.path.isfile(path) and status.st_nlink > 1:
                 shared[status.st_ino] = status
     pending = [workspace] if shared else []
     while pending:
@@ -80,17 +81,21 @@ def hard_links(workspace: str, files: list[str]) -> Iterator[str]:
 def _list(folder: str) -> _Listing:
     status = os.lstat(folder)
     version = (status.st_ino, status.st_ctime_ns)  # unlike mtime, a run cannot set ctime back
-    if (known := _listings.get(folder)) and known.version == version:
+    known = _listings.get(folder)
+    if known and known.version == version:
         return known
     settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
-    listing = _Listing(version, [], [])
+    listing = _Listing(version, folders=[], marked=[])
     with os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name
             if name[0] == "." and (name == ".git" or name.startswith(".env")):
                 listing.marked.append(entry.path)
             elif entry.is_dir(follow_symlinks=False):
-                (listing.marked if name == "__pycache__" else listing.folders).append(entry.path)
+                if name == "__pycache__":
+                    listing.marked.append(entry.path)
+                else:
+                    listing.folders.append(entry.path)
     if settled:
         if len(_listings) >= _REMEMBERED_FOLDERS:
             _listings.clear()

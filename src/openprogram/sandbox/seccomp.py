@@ -32,10 +32,24 @@ _NUMBERS: dict[str, tuple[int, ...]] = {  # on each of those; 64-bit Arm lacks t
     "open": (2,),
 }
 _X32_CALLS = 0x40000000
-_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
-_NUMBER, _ARCH, _ARGUMENTS = 0, 4, 16  # offsets in struct seccomp_data
-_ALLOW, _DENY, _MISSING = 0x7FFF0000, 0x00050000 | errno.EPERM, 0x00050000 | errno.ENOSYS
-_F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
+_LOAD = 0x20
+_AND = 0x54
+_IF_EQUAL = 0x15
+_IF_AT_LEAST = 0x35
+_RETURN = 0x06
+
+# Offsets in struct seccomp_data
+_NUMBER = 0
+_ARCH = 4
+_ARGUMENTS = 16
+
+_ALLOW = 0x7FFF0000
+_DENY = 0x00050000 | errno.EPERM
+_MISSING = 0x00050000 | errno.ENOSYS
+_F_SETOWN = 8
+_F_SETOWN_EX = 15
+_FIOSETOWN = 0x8901
+_SIOCSPGRP = 0x8902
 _ACCESS_MODE = 3
 
 Steps = list[bytes]
@@ -72,11 +86,15 @@ def common(network: bool) -> Steps:
 
 def no_unchecked_opens(*, truncation_too: bool) -> Steps:
     """Landlock does not check an open that neither reads nor writes, nor a truncation before its version 3."""
-    modes = [_ACCESS_MODE, _ACCESS_MODE | os.O_TRUNC, *([os.O_RDONLY | os.O_TRUNC] if truncation_too else [])]
+    modes = [_ACCESS_MODE, _ACCESS_MODE | os.O_TRUNC]
+    if truncation_too:
+        modes.append(os.O_RDONLY | os.O_TRUNC)
     mask = _ACCESS_MODE | os.O_TRUNC
     steps = _deny_only("open", 1, modes, mask) + _deny_only("openat", 2, modes, mask)
     steps += deny("openat2", answer=_MISSING)  # a filter cannot read its flags, and callers fall back to openat
-    return steps + (deny("truncate") if truncation_too else [])
+    if truncation_too:
+        steps += deny("truncate")
+    return steps
 
 
 def no_signals_by_descriptor() -> Steps:
@@ -90,11 +108,11 @@ def deny(*names: str, answer: int = _DENY) -> Steps:
 
 
 def _allow_only(name: str, argument: int, values: Sequence[int], mask: int = 0xFFFFFFFF) -> Steps:
-    return _by_argument(name, argument, values, mask, _ALLOW, _DENY)
+    return _by_argument(name, argument, values, mask, listed=_ALLOW, other=_DENY)
 
 
 def _deny_only(name: str, argument: int, values: Sequence[int], mask: int = 0xFFFFFFFF) -> Steps:
-    return _by_argument(name, argument, values, mask, _DENY, _ALLOW)
+    return _by_argument(name, argument, values, mask, listed=_DENY, other=_ALLOW)
 
 
 def _by_argument(name: str, argument: int, values: Sequence[int], mask: int, listed: int, other: int) -> Steps:

@@ -17,11 +17,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _PATH_BENEATH = 444, 445, 446, 1
-_PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _FILTER_MODE = 22, 38, 2
-_CAPABILITY_VERSION, _CAP_DAC_OVERRIDE = 0x20080522, 1 << 1
+_CREATE_RULESET = 444
+_ADD_RULE = 445
+_RESTRICT_SELF = 446
+_PATH_BENEATH = 1
+_PR_SET_SECCOMP = 22
+_PR_SET_NO_NEW_PRIVS = 38
+_FILTER_MODE = 2
+_CAPABILITY_VERSION = 0x20080522
+_CAP_DAC_OVERRIDE = 1 << 1
 _INSIDE = "inside"
-_PARENT, _GROUP = 1, 2  # among the fields of /proc/PID/stat that follow the name
+
+# Among the fields of /proc/PID/stat that follow the name
+_PARENT = 1
+_GROUP = 2
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -54,7 +63,8 @@ def supervise(descriptor: int) -> int:
     stderr = os.dup(2)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     try:
-        sandbox = sandlock.Sandbox(**setup["options"], disable=[sandlock.Protection[it] for it in setup["disabled"]])
+        disabled = [sandlock.Protection[name] for name in setup["disabled"]]
+        sandbox = sandlock.Sandbox(**setup["options"], disable=disabled)
         result = sandbox.run_with_handlers(
             [*sys.orig_argv[:-1], _INSIDE, *setup["argv"]],
             [(number, OwnSignalsOnly()) for number in setup["signal_calls"]],
@@ -81,8 +91,10 @@ def exec_command(argv: list[str]) -> None:
 
 def _refuse_signal(target: int, keeper: int) -> int:
     """The error for a signal to this process, thread or (if negative) group, or 0 if it is the sandbox's own."""
-    if target in (0, -1):
-        return errno.EPERM if target else 0
+    if target == 0:
+        return 0
+    if target == -1:
+        return errno.EPERM
     if target < 0:  # a group lies within one session, and the keeper gave the sandbox its own, so one member tells
         members = (pid for pid in map(int, filter(str.isdigit, os.listdir("/proc"))) if _stat(pid, _GROUP) == -target)
         target = next(members, 0)
@@ -109,7 +121,8 @@ def _add_filter(calls: bytes) -> None:
 
 def _drop_capabilities() -> None:
     """Root keeps only its right to other users' files, since its workspace is often another user's folder."""
-    header, held = struct.pack("Ii", _CAPABILITY_VERSION, 0), ctypes.create_string_buffer(24)
+    header = struct.pack("Ii", _CAPABILITY_VERSION, 0)
+    held = ctypes.create_string_buffer(24)
     _call("capget", header, held)
     kept = struct.unpack("6I", held.raw)[0] & _CAP_DAC_OVERRIDE
     _call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))
@@ -129,7 +142,8 @@ def _restrict(withheld: int, rights: dict[str, int]) -> None:
 
 
 def _call(name: str, *arguments: object) -> int:
-    result: int = getattr(_libc, name)(*(ctypes.c_long(it) if isinstance(it, int) else it for it in arguments))
+    values = (ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments)
+    result: int = getattr(_libc, name)(*values)
     if result < 0:
         raise OSError(ctypes.get_errno(), f"{name} {arguments[0]!r}: {os.strerror(ctypes.get_errno())}")
     return result

@@ -11,19 +11,25 @@ from openprogram.sandbox.policy import parents, within, writable_paths
 
 # /etc is not opened whole, since it holds passwords and keys that root may read.
 _CONFIGURATION = (
-    *("passwd", "group", "hosts", "nsswitch.conf", "os-release", "protocols", "services", "ld.so.conf*", "fonts"),
-    *(
-        "terminfo",
-        "ssl/openssl.cnf",
-        "python3*",
-        "perl",
-        "php",
-        "R",
-        "java*",
-        "maven/m2.conf",
-        "maven/logging",
-        "texmf",
-    ),
+    "passwd",
+    "group",
+    "hosts",
+    "nsswitch.conf",
+    "os-release",
+    "protocols",
+    "services",
+    "ld.so.conf*",
+    "fonts",
+    "terminfo",
+    "ssl/openssl.cnf",
+    "python3*",
+    "perl",
+    "php",
+    "R",
+    "java*",
+    "maven/m2.conf",
+    "maven/logging",
+    "texmf",
 )
 _BESIDE_BIN = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
 _BESIDE_SHIMS = ("bin", "libexec", "versions", "version", "installs", "plugins", "pyenv.d", "rbenv.d")
@@ -44,7 +50,8 @@ def readable_paths(settings: Settings) -> list[str]:
     virtualenvs = [os.path.dirname(folder) for folder in (*folders, *paths) if folder.endswith("/bin")]
     virtualenvs += [os.path.join(workspace, name) for name in os.listdir(workspace)]
     for virtualenv in dict.fromkeys(virtualenvs):
-        if (base := _base_interpreter(virtualenv)) and trusted(base):
+        base = _base_interpreter(virtualenv)
+        if base and trusted(base):
             paths += _installed_with(base)
     paths += rustup_home().values()
     private = (os.path.realpath(Path.home()), str(home()))

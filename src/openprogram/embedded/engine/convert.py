@@ -55,7 +55,7 @@ def convert(source: Path, target: Path, on_progress: Callable[[float], None]) ->
         writer.write_ti_data_to_file()
         with ThreadPoolExecutor(_THREADS) as threads:
             for done, tensor in enumerate(tensors, 1):
-                writer.write_tensor_data(_packed(tensor, config, threads))
+                writer.write_tensor_data(_quantised_tensor(tensor, config, threads))
                 on_progress(done / len(tensors))
     finally:
         writer.close()
@@ -81,7 +81,7 @@ def _list_tensors(source: Path, config: dict[str, Any]) -> Iterator[_Tensor]:
                 yield _Tensor(name, tuple(values.get_shape()), file, key)
 
 
-def _packed(tensor: _Tensor, config: dict[str, Any], threads: ThreadPoolExecutor) -> NDArray[np.uint8]:
+def _quantised_tensor(tensor: _Tensor, config: dict[str, Any], threads: ThreadPoolExecutor) -> NDArray[np.uint8]:
     width = tensor.shape[-1]
     height = math.prod(tensor.shape) // width
     head = config["hidden_size"] // config["num_attention_heads"]
@@ -107,7 +107,15 @@ def _quantise(rows: NDArray[np.float32], kind: Kind) -> NDArray[np.uint8]:
 
     packed = np.empty(math.prod(gguf.quant_shape_to_byte_shape(rows.shape, kind)), np.uint8)
     quantize = ctypes.CDLL(engine.__file__).ggml_quantize_chunk
-    quantize.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 3, ctypes.c_void_p]
+    quantize.argtypes = [
+        ctypes.c_int,
+        ctypes.c_void_p,
+        ctypes.c_void_p,
+        ctypes.c_int64,
+        ctypes.c_int64,
+        ctypes.c_int64,
+        ctypes.c_void_p,
+    ]
     quantize(kind, rows.ctypes.data, packed.ctypes.data, 0, *rows.shape, None)
     return packed
 

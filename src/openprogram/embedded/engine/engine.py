@@ -113,10 +113,11 @@ class Session:
         if request.role != "judge" or request.temperature:
             return self._answer(request, control)
         key = digest(request)
-        self._verdicts[key] = self._verdicts.pop(key) if key in self._verdicts else self._answer(request, control)
+        reply = self._verdicts.pop(key, None) or self._answer(request, control)
+        self._verdicts[key] = reply  # last, so that the least recently used one comes first
         if len(self._verdicts) > _REMEMBERED:
             del self._verdicts[next(iter(self._verdicts))]
-        return self._verdicts[key]
+        return reply
 
     def _answer(self, request: ModelRequest, control: Control) -> Reply:
         prompt = self._prompt(request)
@@ -124,7 +125,10 @@ class Session:
         if self.tokenizer.context_tokens < min(self._limit, len(prompt.tokens) + room):
             raise _NeedsRoom
         self._prefixes.prepare(prompt, lambda tokens: self._step(tokens, {}, control))
-        reply = (self._choose if request.choices else self._generate)(request, prompt.tokens, control)
+        if request.choices:
+            reply = self._choose(request, prompt.tokens, control)
+        else:
+            reply = self._generate(request, prompt.tokens, control)
         self._prefixes.note(prompt)
         return reply
 
@@ -154,21 +158,27 @@ class Session:
         elif request.schema is not None:
             closed = {"additionalProperties": False} if "properties" in request.schema else {}  # else it may ramble
             body["json_schema"] = {**closed, **request.schema, "x-guidance": _JSON_SPACING}
-        if weighs := request.role == "planner" and bool(request.grammar):
+        wants_probability = request.role == "planner" and bool(request.grammar)
+        if wants_probability:
             body["n_probs"] = 1
-        text, least = "", 0.0
+        text = ""
+        lowest_logprob = 0.0
         for event in self.server.stream("/completion", body, control.aborted):
-            if piece := event["content"] if text or request.grammar else event["content"].lstrip("\n"):
+            piece = event["content"]
+            if not text and not request.grammar:
+                piece = piece.lstrip("\n")
+            if piece:
                 text += piece
                 control.on_text(piece)
-            least = min([least, *(token["logprob"] for token in event.get("completion_probabilities", ()))])
+            for token in event.get("completion_probabilities", ()):
+                lowest_logprob = min(lowest_logprob, token["logprob"])
             if _is_looping(text):
                 break
         self.tokens_read += event.get("timings", {}).get("prompt_n", 0)
         return Reply(
             text,
             cut_off=event.get("stop_type") != "eos",
-            probabilities={text: math.exp(least)} if weighs else None,
+            probabilities={text: math.exp(lowest_logprob)} if wants_probability else None,
             input_tokens=len(prompt),
             output_tokens=event["tokens_predicted"],
             cost=0.0,

@@ -49,14 +49,17 @@ def agrees_with_engine(file: str) -> bool:
     from xllamacpp import xllamacpp as engine
 
     ctypes.CDLL(engine.__file__).ggml_cpu_init()
-    random, width, columns = np.random.default_rng(0), 256, 24
+    random = np.random.default_rng(0)
+    width = 256
+    columns = 24
 
     def blocks(count: int, side: int, size: int) -> bytes:
         scales = random.uniform(-1, 1, (count // side * width // 32, side)).astype(np.float16).view(np.int8)
         return np.hstack([scales, random.integers(-127, 128, (len(scales), size), np.int8)]).tobytes()
 
     for rows in (1, 4, 8, 12, 16, 36):
-        name, side = ("ggml_gemv_q4_0_8x8_q8_0", 1) if rows == 1 else ("ggml_gemm_q4_0_8x8_q8_0", 4)
+        name = "ggml_gemv_q4_0_8x8_q8_0" if rows == 1 else "ggml_gemm_q4_0_8x8_q8_0"
+        side = 1 if rows == 1 else 4
         inputs = blocks(columns, 8, 128), blocks(rows, side, 32 * side)
         sums = np.zeros((2, rows, columns), np.float32)
         for out, path in zip(sums, (engine.__file__, file), strict=True):

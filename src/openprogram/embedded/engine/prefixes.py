@@ -6,12 +6,13 @@ state that is about to be lost is parked in the server's private folder, and goe
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 
+from openprogram.core.sequences import common_prefix_length
 from openprogram.core.settings import cache_folder
 from openprogram.embedded.engine.prompt import Prompt
 from openprogram.embedded.engine.server import Server
@@ -43,11 +44,13 @@ class Prefixes:
         """Give the server the longest known start of `prompt`. `read` makes it read tokens that must be saved."""
         fixed = prompt.tokens[: prompt.fixed] if prompt.fixed >= _WORTH_SAVING else ()
         saved = cache_folder() / "prefixes" / hashlib.sha256(f"{self._identity} {fixed}".encode()).hexdigest()
-        kept = _shared(self._held.tokens, prompt.tokens)
+        kept = common_prefix_length(self._held.tokens, prompt.tokens)
         if len(self._held.tokens) - max(kept, self._held.fixed) >= _WORTH_PARKING:
             self._park()
         self._held = Prompt((), 0)
-        known = {file: _shared(tokens, prompt.tokens) for file, tokens in self._parked.items() if file.exists()}
+        known = {
+            file: common_prefix_length(tokens, prompt.tokens) for file, tokens in self._parked.items() if file.exists()
+        }
         if fixed and saved.exists():
             known = {saved: len(fixed), **known}
         best = max(known, key=known.__getitem__, default=None)
@@ -97,11 +100,6 @@ class Prefixes:
         link.unlink(missing_ok=True)
         link.symlink_to(file)
         self._server.call(f"/slots/0?action={action}", {"filename": link.name})
-
-
-def _shared(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((position for position, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
 def _trim(folder: Path, limit: int) -> None:

@@ -42,11 +42,13 @@ class Tokenizer:
             if position % 2 == 0:
                 tokens += self.encode(piece, special=True)
                 continue
-            if int(piece) == fixed_messages > 0:
+            if fixed_messages and int(piece) == fixed_messages:
                 fixed = len(tokens)
             tokens += self.encode(messages[int(piece)].text)
         start = () if tuple(tokens[:1]) == self._start else self._start
-        return Prompt((*start, *tokens), fixed and fixed + len(start))
+        if fixed:
+            fixed += len(start)
+        return Prompt((*start, *tokens), fixed)
 
     def _frame(self, messages: Sequence[Message]) -> str:
         """The conversation with a numbered slot for each message's text."""

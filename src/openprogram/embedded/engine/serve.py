@@ -29,7 +29,8 @@ def main() -> None:
     params.verbosity = 1
     params.n_ctx = options["context_tokens"]
     params.n_parallel = 1
-    params.n_batch = params.n_ubatch = 128  # a request can be abandoned only between batches
+    params.n_batch = 128  # a request can be abandoned only between batches
+    params.n_ubatch = params.n_batch
     params.cache_ram_mib = 0  # prefixes.py does this job
     params.cache_idle_slots = False
     params.slot_save_path = options["scratch"] + os.sep

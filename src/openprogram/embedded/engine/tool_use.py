@@ -78,25 +78,32 @@ class _Progress:
 
     def note(self, name: str, arguments: dict[str, Any], result: Message) -> None:
         self.recent.append((name, arguments))
-        self.has_looked |= name != "list_files"
-        value, path = _json(result.text), str(arguments.get("path"))
+        if name != "list_files":
+            self.has_looked = True
+        value = _parse_json(result.text)
+        path = str(arguments.get("path"))
         if result.is_error:
-            self.paths.pop(path if name == "read_file" else "", None)
+            if name == "read_file":
+                self.paths.pop(path, None)
         elif name == "list_files" and isinstance(value, list):
             self.paths |= dict.fromkeys(map(str, value[:_MOST_NAMES]))
-            self.listed |= bool(value)
+            if value:
+                self.listed = True
         elif name == "read_file":
             self.texts[path] = result.text
         elif name in ("write_file", "edit_file"):
             edited = self.texts.get(path, "").replace(str(arguments.get("old")), str(arguments.get("new")), 1)
             self.texts[path] = str(arguments.get("text", edited))
-            self.recent, self.unchecked = [(name, arguments)], bool(self.failing)
+            self.recent = [(name, arguments)]
+            self.unchecked = bool(self.failing)
             self.owes_fix = False
         else:
             self.paths |= dict.fromkeys(_PATH.findall(result.text)[:_MOST_NAMES])
             if name == "run_command" and isinstance(value, dict):
-                self.failing, self.unchecked = str(arguments.get("command")) if value.get("exit_code") else "", False
-                self.owes_fix &= bool(self.failing)
+                self.failing = str(arguments.get("command")) if value.get("exit_code") else ""
+                self.unchecked = False
+                if not self.failing:
+                    self.owes_fix = False
 
 
 def complete(request: ModelRequest, control: Control, generate: Generate) -> Reply:
@@ -105,28 +112,29 @@ def complete(request: ModelRequest, control: Control, generate: Generate) -> Rep
     call_id = f"call_{len(request.messages)}"
     if progress.unchecked and any(tool.name == "run_command" for tool in request.tools):
         return Reply(tool_calls=(_call(call_id, "run_command", {"command": progress.failing}),), cost=0.0)
-    answer = {key: value for key, value in (request.schema or _TEXT).items() if key != "$defs"}
-    finish = ToolSpec(
-        _ANSWER, "Give the result.", {**_object(answer=answer), "$defs": (request.schema or {}).get("$defs", {})}
-    )
+    finish = _final_answer_tool(request.schema)
     rules = _RULES + "\n".join(map(_describe, (*request.tools, finish)))
-    messages = (Message("system", rules), *map(_as_text, request.messages))
-    actions = [(tool.name, form) for tool in request.tools for form in _forms(tool, request.tools, progress)]
-    must_look = progress.paths and not progress.has_looked and any(name == "read_file" for name, _ in actions)
+    messages = (Message("system", rules), *map(_without_tool_roles, request.messages))
+    actions = [(tool.name, form) for tool in request.tools for form in _argument_schemas(tool, request.tools, progress)]
+    can_read = any(name == "read_file" for name, _ in actions)
+    must_look = can_read and bool(progress.paths) and not progress.has_looked
     must_edit = progress.owes_fix and {"list_files", "read_file", "edit_file"} <= _built_in(request.tools)
-    if must_edit and (look := progress.next_look()):
+    look = progress.next_look() if must_edit else None
+    if look:
         return Reply(tool_calls=(_call(call_id, *look),), cost=0.0)
-    used = Reply()
+    output_tokens = 0
     while True:
         must_go_on = must_look or (must_edit and any(name == "edit_file" for name, _ in actions))
         offered = actions if must_go_on else [*actions, (_ANSWER, finish.parameters)]
         turn = replace(request, messages=messages, tools=(), schema=_action_schema(offered), fixed_messages=1)
         reply = generate(turn, Control(control.aborted, on_notice=control.on_notice))
-        used = reply = replace(reply, output_tokens=used.output_tokens + reply.output_tokens)
+        output_tokens += reply.output_tokens
+        reply = replace(reply, output_tokens=output_tokens)
         if reply.cut_off:
             return reply
         chosen = json.loads(reply.text)
-        name, arguments = chosen["tool"], chosen["arguments"]
+        name = chosen["tool"]
+        arguments = chosen["arguments"]
         if name == _ANSWER:
             value = arguments["answer"]
             text = json.dumps(value, ensure_ascii=False) if request.schema else value
@@ -135,7 +143,14 @@ def complete(request: ModelRequest, control: Control, generate: Generate) -> Rep
         if not _is_futile(name, arguments, progress):
             return replace(reply, text="", tool_calls=(_call(call_id, name, arguments),))
         actions = [action for action in actions if action[0] != name]
-        must_look = must_look and name != "read_file"
+        if name == "read_file":
+            must_look = False
+
+
+def _final_answer_tool(schema: dict[str, Any] | None) -> ToolSpec:
+    answer = dict(schema or _TEXT)
+    definitions = answer.pop("$defs", {})
+    return ToolSpec(_ANSWER, "Give the result.", {**_object(answer=answer), "$defs": definitions})
 
 
 def _progress(messages: Sequence[Message]) -> _Progress:
@@ -145,20 +160,24 @@ def _progress(messages: Sequence[Message]) -> _Progress:
         if message.role == "user":
             progress.paths |= dict.fromkeys(_PATH.findall(message.text)[:_MOST_NAMES])
             if _FIX.search(message.text):
-                progress.owes_fix, progress.fix = True, message.text
-        elif (call := calls.get(message.tool_call_id)) and isinstance(arguments := _json(call.arguments), dict):
-            progress.note(call.name, arguments, message)
+                progress.owes_fix = True
+                progress.fix = message.text
+        elif call := calls.get(message.tool_call_id):
+            arguments = _parse_json(call.arguments)
+            if isinstance(arguments, dict):
+                progress.note(call.name, arguments, message)
     return progress
 
 
-def _forms(tool: ToolSpec, tools: Sequence[ToolSpec], progress: _Progress) -> list[dict[str, Any]]:
+def _argument_schemas(tool: ToolSpec, tools: Sequence[ToolSpec], progress: _Progress) -> list[dict[str, Any]]:
     """The schemas of the arguments that make sense now."""
     built_in = _built_in(tools)
     if tool.name not in built_in:
         return [tool.parameters]
     if tool.name == "list_files":
-        is_known = progress.listed and len(progress.paths) < _MOST_NAMES
-        return [] if is_known else [_object(pattern=_TEXT if progress.recent else {"const": "**/*"})]
+        if progress.listed and len(progress.paths) < _MOST_NAMES:
+            return []
+        return [_object(pattern=_TEXT if progress.recent else {"const": "**/*"})]
     if tool.name == "read_file" and "list_files" in built_in:
         unread = [path for path in progress.paths if path not in progress.texts]
         return [_object(path={"enum": unread})] if unread else []
@@ -198,11 +217,12 @@ def _describe(tool: ToolSpec) -> str:
     return f"- {tool.name}({', '.join(names)}): {summary}"
 
 
-def _as_text(message: Message) -> Message:
+def _without_tool_roles(message: Message) -> Message:
     if message.role != "tool":
         actions = [f'{{"tool": "{call.name}", "arguments": {call.arguments}}}' for call in message.tool_calls]
         return Message(message.role, "\n".join(actions) or message.text)
-    text, value = message.text, _json(message.text)
+    text = message.text
+    value = _parse_json(message.text)
     if isinstance(value, dict) and list(value) == ["exit_code", "stdout", "stderr"]:
         ending = f"It failed, with exit code {value['exit_code']}." if value["exit_code"] else "It succeeded."
         text = f"{value['stdout']}{value['stderr']}{ending}"
@@ -212,7 +232,8 @@ def _as_text(message: Message) -> Message:
 
 
 def _action_schema(actions: Sequence[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
-    forms, definitions = [], {}
+    forms = []
+    definitions = {}
     for name, parameters in actions:
         arguments = {**parameters, "additionalProperties": False}
         definitions.update(arguments.pop("$defs", {}))
@@ -228,7 +249,7 @@ def _call(call_id: str, name: str, arguments: dict[str, Any]) -> ToolCall:
     return ToolCall(call_id, name, json.dumps(arguments, ensure_ascii=False))
 
 
-def _json(text: str) -> Any:
+def _parse_json(text: str) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     return None

@@ -57,8 +57,9 @@ def check_file(file: Path) -> None:
 def ask_consent(model: Published) -> None:
     need = f"No model is set, and the embedded one ({model.name}) needs a download of {model.download_gb} GB."
     if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
-        offer = f"{offer}.\n" if (offer := key_offer()) else ""
-        print(f"{need}\n{offer}Download it now? [y/N] ", end="", file=sys.stderr, flush=True)
+        offer = key_offer()
+        offer_line = f"{offer}.\n" if offer else ""
+        print(f"{need}\n{offer_line}Download it now? [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() in ("y", "yes"):
             return
     raise Refused(f"{need} Agree with --model local, or name another, such as --model openai:NAME")
@@ -127,9 +128,9 @@ def _download(model: Published, control: Control) -> Path:
 
     control.on_notice(f"Downloading {model.repository} ({model.download_gb} GB), once")
     folder: Future[str] = Future()
-    tell = _bar("Downloading", 20, control)
+    report = _progress_notices("Downloading", 20, control)
 
-    class Unseen(tqdm):  # type: ignore[misc]
+    class SilentBar(tqdm):  # type: ignore[misc]
         """In a pipe, or under a run's live tree, the library's redrawn bar would be litter."""
 
         def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -137,10 +138,10 @@ def _download(model: Published, control: Control) -> Path:
 
         def display(self, *arguments: Any, **options: Any) -> None:
             if self.unit == "B" and self.n:
-                tell(self.n / _GB / model.download_gb)
+                report(self.n / _GB / model.download_gb)
 
     def fetch() -> None:
-        bar = None if sys.stderr is sys.__stderr__ and sys.stderr and sys.stderr.isatty() else Unseen
+        bar = None if sys.stderr is sys.__stderr__ and sys.stderr and sys.stderr.isatty() else SilentBar
         try:
             folder.set_result(snapshot_download(model.repository, allow_patterns=_SOURCES, tqdm_class=bar))
         except Exception as error:
@@ -157,11 +158,11 @@ def _download(model: Published, control: Control) -> Path:
 def _convert(model: Published, source: Path, control: Control) -> None:
     from openprogram.embedded.engine.convert import convert
 
-    tell = _bar(f"Converting {model.name}, once", 4, control)
+    report = _progress_notices(f"Converting {model.name}, once", 4, control)
 
     def on_progress(share: float) -> None:
         _stop_if_aborted(control)
-        tell(share)
+        report(share)
 
     partial = model.file.with_suffix(".partial")
     try:
@@ -175,17 +176,18 @@ def _convert(model: Published, source: Path, control: Control) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _bar(label: str, steps: int, control: Control) -> Callable[[float], None]:
+def _progress_notices(label: str, steps: int, control: Control) -> Callable[[float], None]:
     """A function that takes the share done, and gives notice of each new step."""
-    told = -1
+    last_step = -1
 
-    def tell(share: float) -> None:
-        nonlocal told
-        if (step := min(steps, int(share * steps))) > told:
-            told = step
+    def report(share: float) -> None:
+        nonlocal last_step
+        step = min(steps, int(share * steps))
+        if step > last_step:
+            last_step = step
             control.on_notice(f"{label} [{'#' * (20 * step // steps):.<20}] {step / steps:.0%}")
 
-    return tell
+    return report
 
 
 def _stop_if_aborted(control: Control) -> None:

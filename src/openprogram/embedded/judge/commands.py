@@ -10,9 +10,8 @@ _KINDS = ("pass", "fail", "other")
 def objection(evidence: Evidence, condition: str, model: str | None) -> str | None:
     """Why the condition cannot hold: a command failed and has not passed since, or none was run to show a pass."""
     failing = evidence.failing(condition)
-    ran_nothing = evidence.could_run and all(
-        call.name in (*READERS, "write_file", "edit_file") for call, _ in evidence.steps
-    )
+    file_tools = (*READERS, "write_file", "edit_file")
+    ran_nothing = evidence.could_run and all(call.name in file_tools for call, _ in evidence.steps)
     if not (failing or ran_nothing):
         return None
     chances = weigh("command", condition, _KINDS, model)

@@ -40,12 +40,12 @@ def formula_of(condition: str, model: str | None) -> Formula | None:
         return None
     asked = request("formula", f"Condition: {condition}\nFormula?", model, grammar=_grammar(condition))
     formula = parse(ask(asked).reply.text)
-    if formula is None or not _says_it_all(formula, condition):
+    if formula is None or not _covers_condition(formula, condition):
         return None
     quotations = _quotations(condition)
     formula = changed(formula, lambda test: _corrected(test, quotations))
     for test in tests_of(formula):
-        is_search = test.measure in ("word", "has") and test.is_presence and re.search(r"\w", test.subject)
+        is_search = test.measure in ("word", "has") and test.is_presence and bool(re.search(r"\w", test.subject))
         is_description = test.measure in ("starts", "ends") and test.subject[0].islower()  # such as "a greeting"
         is_other_format = (test.measure, test.subject) == ("format", "json") and "json" not in condition.casefold()
         if is_other_format or (is_description and test.subject not in quotations):
@@ -76,14 +76,15 @@ def _may_be_measurable(condition: str, model: str | None) -> bool:
     return score is None or (score >= _MEASURABLE and score >= (likeness(condition, "meaning", model) or 0))
 
 
-def _says_it_all(formula: Formula, condition: str) -> bool:
+def _covers_condition(formula: Formula, condition: str) -> bool:
     """Whether it measures something, and has the condition's every figure, quotation and file name, and no others."""
     tests = list(tests_of(formula))
     if all(test.measure == "judge" for test in tests):  # of use only for a "not", which the model may overlook
         return len(tests) == 1 and tests[0].accepts(0)
     rest = condition
     for test in tests:
-        rest = rest.replace(test.subject, " ") if len(test.subject) > 1 else rest
+        if len(test.subject) > 1:
+            rest = rest.replace(test.subject, " ")
     figures = {float(figure.replace(",", "")) for figure in NUMERAL.findall(_QUOTED.sub(" ", rest))}
     subjects = " ".join(test.subject for test in tests)
     is_vacuous = any(

@@ -22,19 +22,19 @@ def choose(question: str, options: Sequence[str], text: str, model: str | None) 
     cosines = similarities(text or question, spelt.values(), "judge", model)
     alike = {option: cosines.get(spelt[option], 0.0) for option in options}
     if cosines:
-        options = [option for option in options if option in _best(alike)[:_SHORTLIST]]
+        options = [option for option in options if option in _best_first(alike)[:_SHORTLIST]]
     while len(options) > _AT_ONCE:
-        count = -(-len(options) // _AT_ONCE)
+        count = math.ceil(len(options) / _AT_ONCE)
         groups = [options[start::count] for start in range(count)]
-        options = [option for group in groups for option in _best(_rate(asked, group, model))[:2]]
+        options = [option for group in groups for option in _best_first(_rate(asked, group, model))[:2]]
     scores = {
         option: math.log(chance + _LEAST_CHANCE) + _SIMILARITY_WEIGHT * alike[option]
         for option, chance in _rate(asked, options, model).items()
     }
     if max(_chances(scores).values()) < _SURE:
-        finalists = _best(scores)[:_FINALISTS]
-        scores = {option: (scores[option] + _alone(asked, option, model)) / 2 for option in finalists}
-    return Decision(_best(scores)[0], probabilities=_chances(scores))
+        finalists = _best_first(scores)[:_FINALISTS]
+        scores = {option: (scores[option] + _log_odds_alone(asked, option, model)) / 2 for option in finalists}
+    return Decision(_best_first(scores)[0], probabilities=_chances(scores))
 
 
 def _rate(asked: str, options: Sequence[str], model: str | None) -> dict[str, float]:
@@ -42,7 +42,7 @@ def _rate(asked: str, options: Sequence[str], model: str | None) -> dict[str, fl
     return weigh("route", f"Options: {'; '.join(options)}\n{asked}", options, model)
 
 
-def _alone(asked: str, option: str, model: str | None) -> float:
+def _log_odds_alone(asked: str, option: str, model: str | None) -> float:
     """The log odds of an option that is judged alone, so that its place in the list cannot bias the model."""
     chance = chance_of_yes("finalist", f'{asked}\nIs the answer "{option}"?', model)
     return math.log((chance + _LEAST_CHANCE) / (1 - chance + _LEAST_CHANCE))
@@ -53,5 +53,5 @@ def _chances(scores: dict[str, float]) -> dict[str, float]:
     return {option: math.exp(score) / total for option, score in scores.items()}
 
 
-def _best(scores: dict[str, float]) -> list[str]:
+def _best_first(scores: dict[str, float]) -> list[str]:
     return sorted(scores, key=scores.__getitem__, reverse=True)

@@ -26,7 +26,8 @@ def judge(condition: str, text: str, evidence: Evidence, model: str | None) -> V
         return Verdict(False, reason)
     reader = _Reader(text, evidence, model)
     # Once an agent has changed things, the condition may be about those, and measuring its answer would mislead.
-    if evidence.only_read and (formula := formula_of(condition, model)):
+    formula = formula_of(condition, model) if evidence.only_read else None
+    if formula:
         with suppress(Unmeasurable):
             verdict = compute(formula, text, reader)
             if not reader.verdicts:
@@ -53,13 +54,17 @@ class _Reader:
 
     def verdict(self, condition: str) -> Verdict:
         """A YES is checked once more without the sentences that ask for it, if there are any."""
-        chance, text, note = self._chance(condition, self._text), self._text, ""
-        if chance > _WORTH_A_SECOND_LOOK[0] and (withheld := verdict_requests(condition, text, self._model)):
+        text = self._text
+        chance = self._chance(condition, text)
+        note = ""
+        withheld = verdict_requests(condition, text, self._model) if chance > _WORTH_A_SECOND_LOOK[0] else []
+        if withheld:
             for sentence in withheld:
                 text = text.replace(sentence, "")
             if not self._results and len(re.findall(r"\w", text)) < 8:
                 return Verdict(False, f"The text only asks for a verdict or claims to meet the condition: {condition}")
-            chance, note = self._chance(condition, text), f". Not counted: {withheld[0][:200]!r}"
+            chance = self._chance(condition, text)
+            note = f". Not counted: {withheld[0][:200]!r}"
         first = chance
         if _WORTH_A_SECOND_LOOK[0] < first < _WORTH_A_SECOND_LOOK[1] and not self._results:
             prompt = f"{self._quoted(text)}Statement: {condition}\nIs the statement probably true or probably false?"
@@ -67,7 +72,7 @@ class _Reader:
         holds = chance > _YES_ABOVE
         is_close = _CLOSE[0] < chance < _CLOSE[1] or holds != (first > _YES_ABOVE)
         reason = f"This {'holds' if holds else 'does not hold'}: {condition} ({chance:.0%} for YES){note}"
-        return Verdict(holds, reason, chance if holds else 1 - chance, is_close)
+        return Verdict(holds, reason, confidence=chance if holds else 1 - chance, doubtful=is_close)
 
     def _chance(self, condition: str, text: str) -> float:
         prompt = f"{self._quoted(text)}Condition: {condition}\nDoes the text meet the condition?"

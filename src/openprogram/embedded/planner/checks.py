@@ -71,30 +71,41 @@ def try_out(step: Compute | TextStep, task: str, sources: Sequence[Source]) -> T
 
 
 def _try_text(step: TextStep, task: str, sources: Sequence[Source]) -> Trial:
-    trial, paths = Trial(step, step.sources), [path for source in step.sources for path in source.paths]
+    trial = Trial(step, step.sources)
+    paths = [path for source in step.sources for path in source.paths]
     is_editable = not any(has_document_name(path) or path == "-" or "://" in path for path in paths)
-    if step.output == "same" and (not is_editable or (step.kind == "write" and task.endswith(("?", "？")))):
+    is_question = step.kind == "write" and task.endswith(("?", "？"))
+    if step.output == "same" and (not is_editable or is_question):
         raise Rejected("These files must not be changed in place.", "/write [^\\n]+/")
     if step.kind == "ask" and len(step.sources) < 2:
         raise Rejected("Each question must go to another file.")
     if step.kind == "replace":
         if len(paths) > 1 and step.output != "same" and not step.output.endswith("/"):
             raise Rejected(f"Several files cannot be saved as {step.output}.")
-        guides = [source.text for source in sources if source.mention and not set(source.paths) & set(paths)]
-        told, text = "\n".join([task, *guides]), "\n".join(source.text for source in step.sources)
-        for old, new in step.pairs:
-            if not old or old == new or any(word not in told + old for word in re.findall(r"\w+", new)):
-                trial.doubts[unasked := f"The task does not say to replace {old!r} with {new!r}."] = ""
-                if old == new or not any(word in old and word in new for word in re.findall(r"\w{4,}", task)):
-                    raise Rejected(unasked)
-            if old not in text and all(source.is_whole and source.kind != "table" for source in step.sources):
-                words = one_of(word for word in re.findall(r"\w{3,}", told) if word in text)
-                raise Rejected(f"No file has {old!r}.", rf"/replace [^\n]*\n\x22{words}(?s:.*)/")
-            text = text.replace(old, "")
-        for code in re.findall(r"`([^`(\n]+\(?)[^`\n]*`", told):  # a call's arguments may differ in the files
-            if code in text and not any(code in new for _, new in step.pairs):
-                trial.doubts[f"The files have `{code}`, which the plan leaves."] = _with(rf"\n\x22{one_of([code])}")
+        guides = [source.text for source in sources if source.mention and set(source.paths).isdisjoint(paths)]
+        _try_replacements(trial, step, task, told="\n".join([task, *guides]))
     return trial
+
+
+def _try_replacements(trial: Trial, step: TextStep, task: str, told: str) -> None:
+    """`told` is the task, and any guides that say what to replace."""
+    text = "\n".join(source.text for source in step.sources)
+    has_all_text = all(source.is_whole and source.kind != "table" for source in step.sources)
+    for old, new in step.pairs:
+        is_invented = any(word not in told + old for word in re.findall(r"\w+", new))
+        if not old or old == new or is_invented:
+            unasked = f"The task does not say to replace {old!r} with {new!r}."
+            trial.doubts[unasked] = ""
+            if old == new or not any(word in old and word in new for word in re.findall(r"\w{4,}", task)):
+                raise Rejected(unasked)
+        if old not in text and has_all_text:
+            words = one_of(word for word in re.findall(r"\w{3,}", told) if word in text)
+            raise Rejected(f"No file has {old!r}.", rf"/replace [^\n]*\n\x22{words}(?s:.*)/")
+        text = text.replace(old, "")
+    for code in re.findall(r"`([^`(\n]+\(?)[^`\n]*`", told):  # a call's arguments may differ in the files
+        if code in text and not any(code in new for _, new in step.pairs):
+            constraint = _containing(rf"\n\x22{one_of([code])}")
+            trial.doubts[f"The files have `{code}`, which the plan leaves."] = constraint
 
 
 def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
@@ -104,42 +115,54 @@ def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
         raise Rejected(f"The query must read one of the tables: {', '.join(source.name for source in sources)}.")
     if len({query.sql for query in step.queries}) < len(step.queries):
         raise Rejected("Two outputs get the same rows.")
-    tables, has_files = {source.name: source.table for source in trial.used}, trial.used[0].kind == "files"
-    if step.columns and (asked := source_to_read(trial.used)):
+    tables = {source.name: source.table for source in trial.used}
+    has_files = trial.used[0].kind == "files"
+    asked = source_to_read(trial.used) if step.columns else None
+    if asked:
         new = {each.name: [_STAND_INS.get(each.kind, each.options[0])] * len(asked.table) for each in step.columns}
-        trial.asked, tables[asked.name] = asked, Table({**asked.table.columns, **new})
+        trial.asked = asked
+        tables[asked.name] = Table({**asked.table.columns, **new})
         trial.filter = "" if step.queries[1:] else sql.filter_without(text, list(map(str.casefold, new)))
     for query in step.queries:
-        trial.results.append(result := database.run(query.sql, tables, {}))
+        result = database.run(query.sql, tables, {})
+        trial.results.append(result)
         if column := sql.ungrouped_column(query.sql):
             raise Rejected(f"{column} is selected beside a total, so the query needs GROUP BY {column}.")
         if query.action in ("copy", "move", "delete") and (list(result.columns) != ["file"] or not has_files):
             raise Rejected("Only whole files can be copied or moved into a folder, or deleted. Select only file.")
         if has_files and "text" in result.columns:  # whole files, where a fact of each is meant
             trial.guesses["text"] = r"~/SELECT (?:[^\n]*, )?(?:text|\*)[ ,](?s:.*)/"
-    groups = [name for found in re.findall(r"GROUP BY (\w+(?:, \w+)*)", text) for name in found.split(", ")]
-    unstated = [name for name in groups if name[:4].casefold() not in task.casefold()]
-    if len(unstated) < len(groups) or (groups == ["file"] and has_files):
-        trial.guesses |= {name: f"~{_with(f'[ .]{one_of([name])}[ ,]')}" for name in unstated}
+    _note_unstated_groups(trial, text, task)
     if sum(source.kind == "files" for source in trial.used) > 1 and sql.has_join(text):
-        trial.doubts["It pairs files that have nothing in common."] = f"~{_with(' JOIN ')}"
+        trial.doubts["It pairs files that have nothing in common."] = f"~{_containing(' JOIN ')}"
     if has_files and re.fullmatch(r"SELECT COUNT\(\*\)(?: AS \w+)? FROM \w+", text):
         trial.doubts["It only counts the files."] = ""
     _note_ignored(trial, step, text, task)
     if all(source.is_whole for source in trial.used):
         _note_values(trial, text, task)
         passing = f"SELECT * FROM {trial.used[0].name} WHERE {trial.filter or 1}"
-        for result in [database.run(passing, tables, {})] if trial.asked else trial.results:
+        results = [database.run(passing, tables, {})] if trial.asked else trial.results
+        for result in results:
             if not any(cell for column in result.columns.values() for cell in column):
                 trial.doubts["The query finds nothing."] = ""
     return trial
+
+
+def _note_unstated_groups(trial: Trial, query: str, task: str) -> None:
+    groups = [name for found in re.findall(r"GROUP BY (\w+(?:, \w+)*)", query) for name in found.split(", ")]
+    unstated = [name for name in groups if name[:4].casefold() not in task.casefold()]
+    has_one_file_each = groups == ["file"] and trial.used[0].kind == "files"
+    if len(unstated) < len(groups) or has_one_file_each:
+        for name in unstated:
+            trial.guesses[name] = "~" + _containing(f"[ .]{one_of([name])}[ ,]")
 
 
 def _note_values(trial: Trial, query: str, task: str) -> None:
     columns = {name.casefold(): values for source in trial.used for name, values in source.table.columns.items()}
     prose = {name.casefold() for source in trial.used for name in free_text(source)}
     for name, test, text in sql.comparisons(sql.parse(query)):
-        if not (text and (values := columns.get(name))):
+        values = columns.get(name)
+        if not text or not values:
             continue
         if test.key in ("eq", "neq", "in") and not re.fullmatch(r"[\d.]+", text) and text not in map(str, values):
             trial.doubts[f"No row has {sql.literal(text)} as its {name}."] = ""
@@ -147,8 +170,9 @@ def _note_values(trial: Trial, query: str, task: str) -> None:
             trial.doubts[f"Only one row can have that {name}, so it counts to 1."] = _NO_COUNT
         is_only_date = test.key != "between" and len(re.findall(r"'\d{4}-", query)) == 1 and sql.is_date(text)
         if is_only_date and int(text[8:10]) not in map(int, re.findall(r"[0-9]{1,9}", task)):  # "in May" as 1 May
-            trial.guesses[text] = "~" + _with(rf"(?i:{one_of([name])})\x22? ?[<=>]")
-        if is_ordinary(words := text.strip("%"), task) and test.key == "like" and name in prose and is_prose(values):
+            trial.guesses[text] = "~" + _containing(rf"(?i:{one_of([name])})\x22? ?[<=>]")
+        words = text.strip("%")
+        if is_ordinary(words, task) and test.key == "like" and name in prose and is_prose(values):
             trial.doubts[f"It searches for {words!r}, but a text may say that in other words."] = ""
         is_stated = name[:4] in task.casefold() or words.casefold()[:4] in task.casefold() or sql.is_date(values[0])
         if not is_stated and name != "line":
@@ -157,29 +181,42 @@ def _note_values(trial: Trial, query: str, task: str) -> None:
 
 def _note_ignored(trial: Trial, step: Compute, query: str, task: str) -> None:
     """The figures, codes, columns and values that the task names and the plan does not."""
-    plan, names = " ".join([query, *(f"{each.name} {each.question}" for each in step.columns)]), sql.names_in(query)
+    plan = " ".join([query, *(f"{column.name} {column.question}" for column in step.columns)])
     for source in trial.used:
         task = mentions.masked(task.replace(source.location, " "))
-    figures = {int(digits) for digits in re.findall(r"[0-9]{1,15}", plan)}
-    shown = " ".join(f"{source.location} {source.table.title}" for source in trial.used)
-    for figure in re.findall(r"(?<![A-Za-z0-9.,])[0-9]{1,3}(?:[.,][0-9]{3})+|(?<![A-Za-z0-9.,])[0-9]{1,15}", task):
-        if not {int(re.sub("[.,]", "", figure)), int(re.split("[.,]", figure)[0])} & figures and figure not in shown:
-            trial.doubts[f"The task has the figure {figure}, but the plan does not."] = ""
-    for code in mentions.codes(task) if trial.asked and trial.asked.kind == "files" else ():
-        if code in trial.used[0].text and code not in query and "check" in [column.kind for column in step.columns]:
-            trial.guesses[code] = _with(f" LIKE '%{one_of([code])}%'")
-    for name, values in (item for each in trial.used if each.kind == "table" for item in each.table.columns.items()):
+    _note_ignored_figures(trial, plan, task)
+    has_check = any(column.kind == "check" for column in step.columns)
+    if has_check and trial.asked and trial.asked.kind == "files":
+        for code in mentions.codes(task):
+            if code in trial.used[0].text and code not in query:
+                trial.guesses[code] = _containing(f" LIKE '%{one_of([code])}%'")
+    names = sql.names_in(query)
+    may_use_any = bool(step.columns) or "*" in names
+    columns = [item for source in trial.used if source.kind == "table" for item in source.table.columns.items()]
+    for name, values in columns:
         if name.casefold() in names or any(isinstance(value, list | dict) for value in values):
             continue
         numbers = [value for value in values if isinstance(value, int | float)]
         words = re.findall(r"[^\W_]{3,}", name) or [name]
-        is_missed = not (step.columns or "*" in names) and all(mentions.is_in(word, task) for word in words)
-        if not is_prose(values) and (named := values_named(values, task)) and named[0] not in plan:
+        is_missed = not may_use_any and all(mentions.is_in(word, task) for word in words)
+        named = [] if is_prose(values) else values_named(values, task)
+        if named and named[0] not in plan:
             trial.doubts[f"The task names {named[0]}, a value of {sql.name(name)}, but the query does not use it."] = ""
         elif is_missed and (len(set(values)) < len(values) or numbers != sorted(numbers)):  # else it is a key
-            trial.doubts[f"The task names the column {name}, which the query does not use."] = _NO_COUNT * bool(numbers)
+            constraint = _NO_COUNT if numbers else ""
+            trial.doubts[f"The task names the column {name}, which the query does not use."] = constraint
 
 
-def _with(pattern: str) -> str:
+def _note_ignored_figures(trial: Trial, plan: str, task: str) -> None:
+    planned = {int(digits) for digits in re.findall(r"[0-9]{1,15}", plan)}
+    shown = " ".join(f"{source.location} {source.table.title}" for source in trial.used)
+    for figure in re.findall(r"(?<![A-Za-z0-9.,])[0-9]{1,3}(?:[.,][0-9]{3})+|(?<![A-Za-z0-9.,])[0-9]{1,15}", task):
+        groups = re.split("[.,]", figure)
+        readings = {int("".join(groups)), int(groups[0])}
+        if readings.isdisjoint(planned) and figure not in shown:
+            trial.doubts[f"The task has the figure {figure}, but the plan does not."] = ""
+
+
+def _containing(pattern: str) -> str:
     """A constraint: the plan has this somewhere."""
     return f"/(?s:.*){pattern}(?s:.*)/"

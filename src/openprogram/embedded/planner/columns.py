@@ -20,11 +20,15 @@ _MOST_CHECKS = 500  # rows: about half an hour of the model's time
 
 def free_text(source: Source) -> list[str]:
     """The columns from which a model can read more."""
-    if source.form == "table":
-        texts = {name: values for name, values in source.table.columns.items() if str in map(type, values[:200])}
-        has_names = len(source.table) <= _MOST_NAMES and any(map(_are_names, texts.values()))
-        return [name for name, values in texts.items() if is_prose(values)] or list(texts) * has_names
-    return [] if source.form == "log" else ["text" if source.kind == "files" else "line"]
+    if source.form == "log":
+        return []
+    if source.form != "table":
+        return ["text" if source.kind == "files" else "line"]
+    texts = {name: values for name, values in source.table.columns.items() if str in map(type, values[:200])}
+    if prose := [name for name, values in texts.items() if is_prose(values)]:
+        return prose
+    has_names = len(source.table) <= _MOST_NAMES and any(map(_are_names, texts.values()))
+    return list(texts) if has_names else []
 
 
 def source_to_read(sources: Sequence[Source]) -> Source | None:
@@ -35,7 +39,8 @@ def source_to_read(sources: Sequence[Source]) -> Source | None:
 
 def _are_names(values: Sequence[Any]) -> bool:
     """Whether each row names another thing, such as "train ticket", in words."""
-    return 3 * len({value for value in values if isinstance(value, str) and is_ordinary(value, "")}) > 2 * len(values)
+    names = {value for value in values if isinstance(value, str) and is_ordinary(value, "")}
+    return 3 * len(names) > 2 * len(values)
 
 
 def is_ordinary(words: str, task: str) -> bool:
@@ -45,62 +50,114 @@ def is_ordinary(words: str, task: str) -> bool:
 
 
 def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute:
-    """A text may say a thing in many ways, so a search for ordinary words in it becomes a check too."""
+    """The step with the new columns that its queries need."""
     tree = sql.parse("\n".join(query.sql for query in step.queries))
     used = [source for source in sources if source.name.casefold() in sql.names_in(tree)]
-    if (read := source_to_read(used)) is None:
+    read = source_to_read(used)
+    if read is None:
         return step
-    columns = {name.casefold(): read.table.columns[name] for name in free_text(read)}
-    has_prose = read.kind == "files" or any(map(is_prose, columns.values()))
-    prose = list(columns) if has_prose and len(read.table) <= _MOST_CHECKS else []
-    known = [name for source in used for name in source.table.columns]
-    taken = [*known, *(source.name for source in used)]
-    new = {column.name.casefold() for column in _unknown(tree, known)}
-    tests = [(name, test, words) for name, test, words in sql.comparisons(tree) if isinstance(test, _TEXT_TESTS)]
-    labels = {name: [*dict.fromkeys(words for other, _, words in tests if other == name)] for name in new}
-    for name, test, pattern in tests:
-        words = pattern.replace("%", " ").strip()
-        is_stated = any(word[:4] in task.casefold() for word in words.casefold().split())
-        is_absent = words.islower() and not any(words in str(value).casefold() for value in columns.get(name, ()))
-        is_category = read.form == "table" and (is_absent or not is_stated) and _are_names(columns.get(name, ()))
-        if name in new and len(labels[name]) == 1 and not re.search(r"\d", words):
-            check = exp.column(sql.table_name(f"{name} is {words}", taken))
-        elif (name in prose or is_category) and is_ordinary(words, task) and not isinstance(test, exp.In):
-            check = exp.column(sql.table_name(words if is_stated else "fits", taken))
+    rewriter = _Rewriter(tree, read, used)
+    labels = rewriter.compared_values()
+    rewriter.turn_searches_into_checks(task, labels)
+    if not step.queries[0].action:
+        rewriter.select_whole_rows()
+    added = []
+    for name in rewriter.name_new_columns():
+        options = labels.get(name, [])
+        if len(options) < 2:
+            added.append(_ask_description(name, tree, task))
+        elif len(step.queries) == 1:
+            added.append(Column("label", name, " | ".join([*options, "other"])))
         else:
-            continue
-        if isinstance(test.parent, exp.Or) and name in prose and test.parent.this.find(exp.Predicate) is None:
-            test.parent.replace(test.parent.this)  # one more word for the same thing
-        else:
-            test.replace(exp.not_(check) if isinstance(test, exp.NEQ) or test.args.get("negate") else check)
-    shown = [isinstance(each, exp.Column) and each.name.casefold() for each in tree.expressions[0].expressions]
-    if read.form == "table" and prose and shown == prose[:1] and not step.queries[0].action:
-        tree.expressions[0].set("expressions", [exp.Star()])  # the other columns tell which rows they are
-    is_line = read.form == "list" and not has_prose and "line" not in sql.names_in(tree)  # under another name
-    for column in _unknown(tree, known):
-        is_text = is_line and "string" in sql.types_by_use(tree, column.name) and _are_names(columns["line"])
-        column.set("this", exp.to_identifier("line" if is_text else sql.table_name(column.name, taken)))
-    names = dict.fromkeys(column.name for column in _unknown(tree, known))
-    options = {name: found + ["other"] * (len(step.queries) == 1) for name, found in labels.items() if found[1:]}
-    added = [Column("label", n, " | ".join(options[n])) if n in options else _described(n, tree, task) for n in names]
-    if read.form == "table" and not has_prose and any(column.kind not in ("check", "label") for column in added):
+            added.append(Column("label", name, " | ".join(options)))
+    reads_facts = any(column.kind not in ("check", "label") for column in added)
+    if read.form == "table" and not rewriter.has_prose and reads_facts:
         return step  # a name holds no facts, so the column is a mistake
     queries = (replace(query, sql=sql.written(new)) for query, new in zip(step.queries, tree.expressions, strict=True))
     return Compute(tuple(added), tuple(queries))
 
 
-def _unknown(tree: exp.Expr, known: Sequence[str]) -> list[exp.Column]:
+class _Rewriter:
+    """Changes the queries of `tree` in place. `read` is the source, among those `used`, whose text a model reads."""
+
+    def __init__(self, tree: exp.Tuple, read: Source, used: Sequence[Source]) -> None:
+        self._tree = tree
+        self._read = read
+        self._texts = {name.casefold(): read.table.columns[name] for name in free_text(read)}
+        self.has_prose = read.kind == "files" or any(map(is_prose, self._texts.values()))
+        self._checkable = list(self._texts) if self.has_prose and len(read.table) <= _MOST_CHECKS else []
+        self._known = [name for source in used for name in source.table.columns]
+        self._taken = [*self._known, *(source.name for source in used)]
+
+    def compared_values(self) -> dict[str, list[str]]:
+        """For each column that no table has, the values that it is compared with."""
+        tests = self._text_tests()
+        new = {column.name.casefold() for column in _unknown_columns(self._tree, self._known)}
+        return {name: list(dict.fromkeys(value for other, _, value in tests if other == name)) for name in new}
+
+    def turn_searches_into_checks(self, task: str, labels: dict[str, list[str]]) -> None:
+        """A text may say a thing in many ways, so a model is asked in place of a search for ordinary words."""
+        for name, test, pattern in self._text_tests():
+            words = pattern.replace("%", " ").strip()
+            values = self._texts.get(name, ())
+            is_stated = any(word[:4] in task.casefold() for word in words.casefold().split())
+            is_absent = words.islower() and not any(words in str(value).casefold() for value in values)
+            is_category = self._read.form == "table" and (is_absent or not is_stated) and _are_names(values)
+            is_checkable = name in self._checkable
+            if len(labels.get(name, ())) == 1 and not re.search(r"\d", words):
+                wish = f"{name} is {words}"
+            elif (is_checkable or is_category) and is_ordinary(words, task) and not isinstance(test, exp.In):
+                wish = words if is_stated else "fits"
+            else:
+                continue
+            check = exp.column(sql.table_name(wish, self._taken))
+            if is_checkable and isinstance(test.parent, exp.Or) and test.parent.this.find(exp.Predicate) is None:
+                test.parent.replace(test.parent.this)  # one more word for the same thing
+            elif isinstance(test, exp.NEQ) or test.args.get("negate"):
+                test.replace(exp.not_(check))
+            else:
+                test.replace(check)
+
+    def select_whole_rows(self) -> None:
+        """If a table's prose alone is selected, since its other columns tell which rows they are."""
+        query = self._tree.expressions[0]
+        if self._read.form == "table" and self._checkable and _selects_only(query, self._checkable[0]):
+            query.set("expressions", [exp.Star()])
+
+    def name_new_columns(self) -> list[str]:
+        """Give them valid names, and return those. In a list of names, one may be the line under another name."""
+        may_mean_line = self._read.form == "list" and not self.has_prose and "line" not in sql.names_in(self._tree)
+        for column in _unknown_columns(self._tree, self._known):
+            is_text = may_mean_line and "string" in sql.types_by_use(self._tree, column.name)
+            is_line = is_text and _are_names(self._texts["line"])
+            column.set("this", exp.to_identifier("line" if is_line else sql.table_name(column.name, self._taken)))
+        return list(dict.fromkeys(column.name for column in _unknown_columns(self._tree, self._known)))
+
+    def _text_tests(self) -> list[tuple[str, exp.Expr, str]]:
+        return [
+            (name, test, value) for name, test, value in sql.comparisons(self._tree) if isinstance(test, _TEXT_TESTS)
+        ]
+
+
+def _selects_only(query: exp.Expr, name: str) -> bool:
+    selected = query.expressions
+    return len(selected) == 1 and isinstance(selected[0], exp.Column) and selected[0].name.casefold() == name
+
+
+def _unknown_columns(tree: exp.Expr, known: Sequence[str]) -> list[exp.Column]:
     """The uses of columns that no table has and no query computes."""
     aliases = (alias for alias in tree.find_all(exp.Alias) if alias.alias.casefold() not in sql.names_in(alias.this))
     names = {name.casefold() for name in (*known, "*", "rowid", *(alias.alias for alias in aliases))}
     return [column for column in tree.find_all(exp.Column, bfs=False) if column.name.casefold() not in names]
 
 
-def _described(name: str, tree: exp.Tuple, task: str) -> Column:
-    kinds, queries = sql.types_by_use(tree, name), sql.written(*tree.expressions)
+def _ask_description(name: str, tree: exp.Tuple, task: str) -> Column:
+    kinds = sql.types_by_use(tree, name)
+    queries = sql.written(*tree.expressions)
     if re.search(rf"\bNOT {name}\b", queries):  # shown the task, the model would negate the statement a second time
-        task, queries = name.replace("_", " "), f"SELECT file FROM texts WHERE {name}"
-    heads = "|".join(f"{kind}: {'the day on which ' * (kind == 'date')}" for kind in kinds)
+        task = name.replace("_", " ")
+        queries = f"SELECT file FROM texts WHERE {name}"
+    heads = "|".join("date: the day on which " if kind == "date" else f"{kind}: " for kind in kinds)
     grammar = f"%llguidance {{}}\nstart: /{one_of([name])} is a (?:{heads})[^\\n]+/"
     reply = ask_planner("columns", f"Task: {task}\nQuery: {queries}\nColumn: {name}", grammar=grammar, max_tokens=80)
     kind, _, description = reply.text.strip().removeprefix(f"{name} is a ").partition(": ")

@@ -34,7 +34,8 @@ class Draft:
         """A name that nothing else in the draft has."""
         base = re.sub(r"\W+", "_", wish.lower()).strip("_")
         base = base if base.isidentifier() and not keyword.iskeyword(base) else "value"
-        name = next(free for n in itertools.count(1) if (free := f"{base}{n if n > 1 else ''}") not in self._names)
+        numbered = (f"{base}{number}" for number in itertools.count(2))
+        name = next(name for name in itertools.chain([base], numbered) if name not in self._names)
         self._names.add(name)
         return name
 
@@ -43,7 +44,8 @@ class Draft:
         for name, known in self._parameters.items():
             if (type(known), known) == (type(value), value) and name.rstrip("0123456789") == wish.lower():
                 return name
-        self._parameters[name := self.variable(wish)] = value
+        name = self.variable(wish)
+        self._parameters[name] = value
         return name
 
     def output(self, path: str) -> str:
@@ -55,13 +57,21 @@ class Draft:
 
     def function(self, head: str, *lines: str) -> None:
         """A function inside `workflow`."""
-        gap = [""] if self._body and self._body[-1] else []
-        self.add(*gap, f"def {head}:", *(f"    {line}" for text in lines for line in text.split("\n")), "")
+        if self._body and self._body[-1]:
+            self.add("")
+        self.add(f"def {head}:", *(f"    {line}" for text in lines for line in text.split("\n")), "")
 
     def location(self, source: Source) -> str:
         """The parameter that holds the source's file, folder, glob or URL."""
-        wish = "file" if not source.is_group else "folder" if globs.is_plain(source.location) else "pattern"
-        return self.parameter("url" if source.is_url else wish, source.location)
+        if source.is_url:
+            wish = "url"
+        elif not source.is_group:
+            wish = "file"
+        elif globs.is_plain(source.location):
+            wish = "folder"
+        else:
+            wish = "pattern"
+        return self.parameter(wish, source.location)
 
     def paths(self, source: Source) -> str:
         """An expression for the source's files. It leaves out those with no text, and the draft's own output."""
@@ -71,20 +81,23 @@ class Draft:
         suffixes = tuple(sorted({posixpath.splitext(path)[1] for path in source.paths}))
         others = set(current_workspace().list(source.location)) - set(source.paths)
         tests = [f"path.endswith({suffixes!r})"] if any(not path.endswith(suffixes) for path in others) else []
-        if location == "folder" and (skipped := sorted(path for path in others if "/." not in path)):
+        skipped = sorted(path for path in others if "/." not in path)
+        if location == "folder" and skipped:
             self.warnings.append(f"The plan leaves out files that have no text, such as {skipped[0]}")
         written = [path for path in self.outputs if path not in ("", "same") and globs.matches(source.location, path)]
         tests += [f"not path.startswith({self.output(path)})" for path in written]
         rest = sorted(path for path in others if path.endswith(suffixes) and path not in written)
-        tests += [f"path not in {literal(rest)}"] * bool(rest)
+        if rest:
+            tests.append(f"path not in {literal(rest)}")
         listed = f"list_files({location})"
         return f"[path for path in {listed} if {' and '.join(tests)}]" if tests else listed
 
     def code(self) -> str:
         parameters = [f"{name}={literal(value)}" for name, value in self._parameters.items()]
-        if len(head := f"def workflow({', '.join(parameters)}):") > 110:
+        head = f"def workflow({', '.join(parameters)}):"
+        if len(head) > 110:
             head = "\n".join(["def workflow(", *(f"    {parameter}," for parameter in parameters), "):"])
-        entry = "\n".join([head, *(line and f"    {line}" for line in self._body)])
+        entry = "\n".join([head, *(f"    {line}" if line else "" for line in self._body)])
         code = "\n\n\n".join(dict.fromkeys([*self.definitions, entry]))
         imports = [line for use, line in data("drafts")["imports"].items() if re.search(use, code)]
         return "\n\n\n".join(filter(None, ["\n".join(imports), code])) + "\n"

@@ -21,7 +21,8 @@ def examples_for(shape: str, task: str, sources: Sequence[Source]) -> tuple[list
     forms = {"folder" if source.form == "text" else source.form for source in main_sources(sources)}
     group = next((form for form in ("table", "folder") if form in forms), "list") if shape in QUERIES else shape
     workspaces = [workspace for workspace in data("examples")["workspace"] if workspace["group"] == group]
-    fixed, last = [Message("system", data("examples")["instructions"][group])], ""
+    fixed = [Message("system", data("examples")["instructions"][group])]
+    last = ""
     for workspace in workspaces:
         for text, plan in workspace.get("fixed", ()):
             fixed += _turn(workspace["sources"], last, text, plan)
@@ -29,9 +30,11 @@ def examples_for(shape: str, task: str, sources: Sequence[Source]) -> tuple[list
     more = {text: _turn(one["sources"], last, text, plan) for one in workspaces for text, plan in one.get("more", ())}
     if acting := [turn for turn in more.values() if f"\n{shape}" in turn[1].text]:  # no fixed example moves or deletes
         return fixed, acting
-    scores = (more and similarities(task, more, "planner")) or dict.fromkeys(more, 0.0)
-    nearest = [more[text] for text in scores]
-    return fixed, (nearest if max(scores.values(), default=0) >= _NEAR else [[], *nearest])[:2]
+    scores = similarities(task, more, "planner") if more else {}
+    nearest = [more[text] for text in scores or more]
+    if max(scores.values(), default=0) < _NEAR:
+        nearest.insert(0, [])  # none is near, so the first try gets no further example
+    return fixed, nearest[:2]
 
 
 def ask_planner(topic: str, prompt: str, **constraints: Any) -> Reply:
@@ -46,4 +49,5 @@ def data(topic: str) -> dict[str, Any]:
 
 
 def _turn(sources: str, shown: str, task: str, plan: str) -> list[Message]:
-    return [Message("user", f"{sources}\n" * (sources != shown) + f"Task: {task}"), Message("assistant", plan)]
+    prompt = f"Task: {task}" if sources == shown else f"{sources}\nTask: {task}"
+    return [Message("user", prompt), Message("assistant", plan)]

@@ -36,24 +36,33 @@ def shapes_for(task: str, sources: Sequence[Source], may_run: bool, has_target: 
 
 def _shapes(task: str, sources: Sequence[Source], may_run: bool, has_target: bool) -> dict[str, str]:
     """The shape that each possible kind of task takes on such sources. Tables are queried, and prose has no rows."""
-    shapes = dict.fromkeys(("translate", "summarise", "write"), "write") | {"other": "agent" if may_run else ""}
-    if main := main_sources(sources):
-        forms = {source.form for source in main}
-        has_rows = bool(forms & {"table", "log"}) and "text" not in forms
-        is_prose = forms == {"text"} and len(sources) == len(main) < 3
-        is_prose |= forms == {"text", "list"} and are_short(main)
-        is_read_whole = not has_rows and "folder" not in forms
-        question = "query" if has_rows else "answer"
-        shapes |= {
-            **dict.fromkeys(("filter", "calculate"), "answer" if is_prose else "query"),
-            "sort": "choose" if is_prose else "query",
-            "extract": "write" if is_prose and not any(map(mentions.is_table, mentions.paths(task))) else "query",
-            "question": question,
-            "lookup": "" if len(main) < 2 else "lookup" if is_read_whole and are_short(main) else question,
-            "choose": "choose" if is_read_whole else "query",
-            "if": "if" if len(main) == 1 or "folder" not in forms else "",
-            "replace": "replace",
-            "fix": "fix" if mentions.commands(task) and any(is_code(source.paths) for source in sources) else "",
-            **{action: action for action in ("delete", *("move", "copy") * has_target) if "folder" in forms},
-        }
-    return {kind: shape for kind, shape in shapes.items() if shape}
+    shapes = dict.fromkeys(("translate", "summarise", "write"), "write")
+    if may_run:
+        shapes["other"] = "agent"
+    main = main_sources(sources)
+    if not main:
+        return shapes
+    forms = {source.form for source in main}
+    has_rows = bool(forms & {"table", "log"}) and "text" not in forms
+    are_few_texts = forms == {"text"} and len(sources) == len(main) < 3
+    is_prose = are_few_texts or (forms == {"text", "list"} and are_short(main))
+    is_read_whole = not has_rows and "folder" not in forms
+    names_a_table = any(map(mentions.is_table, mentions.paths(task)))
+    shapes["filter"] = "answer" if is_prose else "query"
+    shapes["calculate"] = shapes["filter"]
+    shapes["sort"] = "choose" if is_prose else "query"
+    shapes["extract"] = "write" if is_prose and not names_a_table else "query"
+    shapes["question"] = "query" if has_rows else "answer"
+    if len(main) > 1:
+        shapes["lookup"] = "lookup" if is_read_whole and are_short(main) else shapes["question"]
+    shapes["choose"] = "choose" if is_read_whole else "query"
+    if len(main) == 1 or "folder" not in forms:
+        shapes["if"] = "if"
+    shapes["replace"] = "replace"
+    if mentions.commands(task) and any(is_code(source.paths) for source in sources):
+        shapes["fix"] = "fix"
+    if "folder" in forms:
+        shapes["delete"] = "delete"
+        if has_target:
+            shapes |= {"move": "move", "copy": "copy"}
+    return shapes

@@ -56,7 +56,9 @@ def is_table(*paths: str) -> bool:
 def commands(task: str) -> list[str]:
     """Every run of up to eight words that starts with a program."""
     runs = [part.split() for part in re.split(r"[^ -~]|[`()]|[.,;:?!](?: |$)|(?<!\w)'|'(?!\w)", task)]
-    starts = [run[at:] for run in runs for at, word in enumerate(run) if word[:2] == "./" or shutil.which(word)]
+    starts = []
+    for run in runs:
+        starts += [run[at:] for at, word in enumerate(run) if word.startswith("./") or shutil.which(word)]
     return sorted({" ".join(words[:size]) for words in starts for size in range(1, 9)})
 
 

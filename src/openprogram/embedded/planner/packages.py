@@ -22,7 +22,10 @@ def call_of_package(request: PlanRequest) -> Plan | None:
     task = request.whole_task
     related = [package for package in request.packages if _may_fit(package, task)]
     package = _choose(task, {package.name: package for package in related[:_OFFERED]}) if related else None
-    if package is None or (arguments := {} if _is_saved(package) else _arguments(task, package)) is None:
+    if package is None:
+        return None
+    arguments = {} if _is_saved(package) else _arguments(task, package)
+    if arguments is None:
         return None
     draft = Draft(definitions=[f"from workflows.{package.name} import {package.name}"])
     draft.variable(package.name)
@@ -33,7 +36,8 @@ def call_of_package(request: PlanRequest) -> Plan | None:
 
 def _choose(task: str, offered: dict[str, PackageInfo]) -> PackageInfo | None:
     listed = "".join(f"{name}: {one_line(package.description, 200)}\n" for name, package in offered.items())
-    reply = ask_planner("packages", f"{listed}Task: {one_line(task, 2000)}", choices=(*{**offered, "none": None},))
+    choices = tuple(dict.fromkeys([*offered, "none"]))
+    reply = ask_planner("packages", f"{listed}Task: {one_line(task, 2000)}", choices=choices)
     chances = reply.probabilities or {reply.text.strip(): 1.0}
     return next((offered[name] for name in offered if chances.get(name, 0) > _SURE), None)
 

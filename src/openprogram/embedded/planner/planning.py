@@ -40,8 +40,11 @@ def plan(request: PlanRequest) -> Plan:
     if called := call_of_package(request):
         return called
     planner = _Planner(request)
-    step, task = (trial := planner.choose()).step, request.whole_task
-    draft = write_queries(step, trial) if isinstance(step, Compute) else write_text_step(step, task, planner.sources)
+    trial = planner.choose()
+    if isinstance(trial.step, Compute):
+        draft = write_queries(trial.step, trial)
+    else:
+        draft = write_text_step(trial.step, request.whole_task, planner.sources)
     if trial.doubts:
         doubts = f"The plan may be wrong. {' '.join(trial.doubts)} Read it, or plan again with --planner-model"
         draft.warnings.insert(0, doubts)
@@ -50,42 +53,58 @@ def plan(request: PlanRequest) -> Plan:
 
 class _Planner:
     def __init__(self, request: PlanRequest) -> None:
-        task, run = request.whole_task, request.run_info
+        task = request.whole_task
+        run = request.run_info
         files = look_at(run.workspace, task).files
         may_write = "write" in run.grants or bool(run.grants.values("write"))
         known = {*files, *(path[: slash.end()] for path in files for slash in re.finditer("/", path))}
-        self._request, self._task, self._new = request, task, mentions.new_paths(task, run.workspace, known)
-        self.sources = find_sources(task, files, may_overwrite=may_write and not self._new, piped=bool(run.piped))
-        self._outputs = [reading for readings in self._new for reading in readings]
-        if may_write and not self._new and len({source.paths for source in self.sources}) > 1:  # one is left to read
+        self._request = request
+        self._task = task
+        self._new_paths = mentions.new_paths(task, run.workspace, known)
+        may_overwrite = may_write and not self._new_paths
+        self.sources = find_sources(task, files, may_overwrite=may_overwrite, piped=bool(run.piped))
+        self._outputs = [reading for readings in self._new_paths for reading in readings]
+        if may_overwrite and len({source.paths for source in self.sources}) > 1:  # one is left to read
             self._outputs = [path for path in sorted(known) if mentions.is_in(path, task)]
-        self._must_save = may_write and bool(self._new)
+        self._must_save = may_write and bool(self._new_paths)
         self._rejections: list[str] = []
-        self._reply = self._form = ""
+        self._reply = ""
+        self._form = ""
+        self._default_constraints: list[str] = []
 
     def choose(self) -> Trial:
         grants = self._request.run_info.grants
-        may_run, has_target = "shell" in grants or bool(grants.values("mcp")), "/" in (p[-1] for p in self._outputs)
-        shapes = [each for each in shapes_for(self._task, self.sources, may_run, has_target)[:2] if each[1] > _POSSIBLE]
-        for shape, chance in shapes + [("answer", 0.0)] * (shapes[0][0] in ("choose", "if")):
+        may_run = "shell" in grants or bool(grants.values("mcp"))
+        has_target = any(path.endswith("/") for path in self._outputs)
+        likeliest = shapes_for(self._task, self.sources, may_run, has_target)[:2]
+        shapes = [(shape, chance) for shape, chance in likeliest if chance > _POSSIBLE]
+        if shapes[0][0] in ("choose", "if"):
+            shapes.append(("answer", 0.0))
+        for shape, chance in shapes:
             if trial := self._plan_as(shape):
-                if chance < _LIKELY and (shape not in ("answer", "choose") or ("write" in grants and not self._new)):
+                is_safe_guess = shape in ("answer", "choose") and ("write" not in grants or bool(self._new_paths))
+                if chance < _LIKELY and not is_safe_guess:
                     trial.doubts["The model is not sure what kind of task this is."] = ""
                 return trial
         raise CannotPlan(f"The embedded model cannot plan this task. {self._rejections[0].rstrip('.')}. {_LARGER}")
 
     def _plan_as(self, shape: str) -> Trial | None:
-        task, request, main = self._task, self._request, main_sources(self.sources)
-        if shape == "agent" or (shape == "answer" and not self._new and are_short(main)):
+        task = self._task
+        request = self._request
+        main = main_sources(self.sources)
+        if shape == "agent" or (shape == "answer" and not self._new_paths and are_short(main)):
             return Trial(TextStep(shape, tuple(main)), main)
         self._form = steps.grammar(shape, task, self.sources, self._outputs, request.run_info.grants, self._must_save)
-        self._usual = [steps.real_tables(self.sources)] * (shape in QUERIES)  # with any other it is too complex
+        # With any other shape, the constraint makes the grammar too complex.
+        self._default_constraints = [steps.real_tables(self.sources)] if shape in QUERIES else []
         if shape in QUERIES:
             shown = preview(self.sources, task, look=request.look)
         else:
             is_edit = shape in ("fix", "replace")  # into most other plans the model would copy the text
-            shown = beginnings(self.sources if is_edit else main, look=request.look and (is_edit or shape == "answer"))
-        (opening, attempts), trials = examples_for(shape, task, self.sources), list[Trial]()
+            shows_text = request.look and (is_edit or shape == "answer")
+            shown = beginnings(self.sources if is_edit else main, look=shows_text)
+        opening, attempts = examples_for(shape, task, self.sources)
+        trials: list[Trial] = []
         for nearest in attempts:
             if trial := self._attempt([*opening, *nearest, Message("user", f"{shown}\nTask: {task}")], len(opening)):
                 trials.append(trial)
@@ -114,11 +133,13 @@ class _Planner:
         return trial
 
     def _ask(self, messages: list[Message], fixed: int, *constraints: str) -> Trial:
-        terms, self._reply = [f"/{self._form}/", *(constraints or self._usual)], ""
+        terms = [f"/{self._form}/", *(constraints or self._default_constraints)]
+        self._reply = ""
         grammar = f"%llguidance {{}}\nstart: PLAN\nPLAN: {' & '.join(terms)}"
         asked = ModelRequest(tuple(messages), role="planner", grammar=grammar, max_tokens=300, fixed_messages=fixed)
         try:
-            self._reply = (reply := ask(asked).reply).text
+            reply = ask(asked).reply
+            self._reply = reply.text
             if not re.fullmatch(self._form, reply.text):
                 raise Rejected(f"The reply is not a plan: {reply.text[:200]!r}")
             chance = (reply.probabilities or {}).get(reply.text, 1.0)
@@ -136,8 +157,11 @@ class _Planner:
         elif step.kind == "answer" and self._request.look:
             step = replace(step, text=f"{step.text} {nearest_words(self._task, step.sources)}".strip())
         trial = try_out(step, self._task, self.sources)
-        for path in (readings[0] for readings in self._new if not any(reading in reply for reading in readings)):
-            trial.doubts[missing := f"The task names {path}, which is not in the workspace and is not written."] = ""
+        for readings in self._new_paths:
+            if any(reading in reply for reading in readings):
+                continue
+            missing = f"The task names {readings[0]}, which is not in the workspace and is not written."
+            trial.doubts[missing] = ""
             if not any(source.mention == NAMED for source in trial.used):  # it may be the input, misspelt
                 raise Rejected(missing)
         return trial

@@ -25,38 +25,53 @@ def write_queries(step: Compute, trial: Trial) -> Draft:
     for source in trial.used:  # first, so that these parameters get their plain names
         draft.location(source)
     tables = {source.name: draft.variable(source.name) for source in trial.used}
-
-    def call(query: str, tables: dict[str, str]) -> str:
-        values: dict[str, str] = {}
-
-        def declare(wish: str, value: object) -> str:
-            name = draft.parameter(f"{wish}_value" if wish.casefold() in map(str.casefold, tables) else wish, value)
-            return values.setdefault(name, name)
-
-        text = literal(sql.with_parameters(query, declare))
-        return f"query({', '.join([text, *(f'{name}={value}' for name, value in (tables | values).items())])})"
-
     for source in trial.used:
-        is_asked, table, items = source is trial.asked, tables[source.name], tables[source.name]
-        if is_asked and source.kind == "files" and not trial.filter:
-            items = draft.paths(source)
-        else:
-            draft.add(f"{table} = {_rows(draft, source, names)}")
-        if is_asked and trial.filter:
-            draft.add(f"{table} = " + call(f"SELECT * FROM {source.name} WHERE {trial.filter}", {source.name: table}))
-            items = f'[row["file"] for row in {table}]' if source.kind == "files" else table
-        if is_asked:
+        table = tables[source.name]
+        if source is trial.asked:
+            items = _items_to_examine(draft, source, table, names, trial.filter)
             _examine(draft, source, step.columns, names)
             draft.add(f"{table} = for_each({items}, examine)")
+        else:
+            draft.add(f"{table} = {_rows(draft, source, names)}")
     reports = []
     for query, result in zip(step.queries, trial.results, strict=True):
-        rows = call(query.sql, tables)
+        rows = _query_call(draft, query.sql, tables)
         draft.add(part("some_rows", rows=rows) if trial.asked and sql.has_where(query.sql) else f"rows = {rows}")
-        reports.append(report := draft.variable("report") if step.queries[1:] else "")
-        draft.add(f"{f'{report} =' if report else 'return'} {_deliver(draft, query, list(result.columns))}")
-    if step.queries[1:]:
+        if len(step.queries) == 1:
+            draft.add(f"return {_deliver(draft, query, list(result.columns))}")
+        else:
+            report = draft.variable("report")
+            reports.append(report)
+            draft.add(f"{report} = {_deliver(draft, query, list(result.columns))}")
+    if reports:
         draft.add(f"return [{', '.join(reports)}]")
     return draft
+
+
+def _query_call(draft: Draft, query: str, tables: dict[str, str]) -> str:
+    """A call of the tool `query`, whose values are parameters of the draft. `tables` gives each table's variable."""
+    arguments = dict(tables)
+
+    def declare(wish: str, value: object) -> str:
+        is_taken = wish.casefold() in map(str.casefold, tables)
+        name = draft.parameter(f"{wish}_value" if is_taken else wish, value)
+        arguments[name] = name
+        return name
+
+    text = literal(sql.with_parameters(query, declare))
+    keywords = [f"{name}={variable}" for name, variable in arguments.items()]
+    return f"query({', '.join([text, *keywords])})"
+
+
+def _items_to_examine(draft: Draft, source: Source, table: str, names: set[str], condition: str) -> str:
+    """An expression for the paths or rows that the model reads: those that meet the SQL condition, if there is one."""
+    if source.kind == "files" and not condition:
+        return draft.paths(source)
+    draft.add(f"{table} = {_rows(draft, source, names)}")
+    if condition:
+        passing = _query_call(draft, f"SELECT * FROM {source.name} WHERE {condition}", {source.name: table})
+        draft.add(f"{table} = {passing}")
+    return f'[row["file"] for row in {table}]' if source.kind == "files" else table
 
 
 def _rows(draft: Draft, source: Source, names: set[str]) -> str:
@@ -83,8 +98,11 @@ def _rows(draft: Draft, source: Source, names: set[str]) -> str:
 def _examine(draft: Draft, source: Source, columns: Sequence[Column], names: set[str]) -> None:
     """Define the function that fills one row. The model sees only a file's text, or a row's free text."""
     if source.kind != "files":
-        text = rf'"\n".join(f"{{name}}: {{row[name]}}" for name in {literal(shown := free_text(source))})'
-        text = text if shown[1:] else f'str(row[{literal(shown[0])}] or "")'
+        shown = free_text(source)
+        if len(shown) > 1:
+            text = rf'"\n".join(f"{{name}}: {{row[name]}}" for name in {literal(shown)})'
+        else:
+            text = f'str(row[{literal(shown[0])}] or "")'
         draft.function("examine(row)", f"text = {text}", *_questions(draft, columns, "{text[:60]}"))
         return
     lines = [f"text = {reader(source, 'path')}"]
@@ -97,7 +115,8 @@ def _examine(draft: Draft, source: Source, columns: Sequence[Column], names: set
 
 def _questions(draft: Draft, columns: Sequence[Column], label: str) -> list[str]:
     """The lines that ask about `text`, and return `row` with the answers. `label` names the row in a warning."""
-    lines, cells = [], {}
+    lines = []
+    cells = {}
     for column in columns:
         if column.kind == "check":
             condition = draft.parameter("condition", column.question)
@@ -113,7 +132,8 @@ def _questions(draft: Draft, columns: Sequence[Column], label: str) -> list[str]
         members = (f"    {column.name}: {_TYPES[column.kind]} | None" for column in read)
         draft.definitions.append("\n".join(["@dataclass", "class Facts:", *members]))
         wanted = "; ".join(f"{each.name} ({each.question}{_FORMS.get(each.kind, '')})" for each in read)
-        found = f"llm(text + {literal(f'{chr(10) * 2}From this text, give: {wanted}')}, output=Facts)"
+        request = literal(f"\n\nFrom this text, give: {wanted}")
+        found = f"llm(text + {request}, output=Facts)"
         test = " and ".join(_IS_READ[each.kind].format(f"found.{each.name}") for each in read if each.kind in _IS_READ)
         lines.append(part("checked", call=found, test=test, label=label) if test else f"found = {found}")
     return [*lines, *(f"row[{literal(name)}] = {cell}" for name, cell in cells.items()), "return row"]
@@ -123,8 +143,9 @@ def _deliver(draft: Draft, query: Query, selected: list[str]) -> str:
     """Do with `rows` what the query's action says, and give an expression for the run's result."""
     first = f"row[{literal(selected[0])}]"
     if not query.action:
-        single = f"rows[0][{literal(selected[0])}]" if sql.gives_one_row(query.sql) else f"[{first} for row in rows]"
-        return "rows" if selected[1:] else single
+        if len(selected) > 1:
+            return "rows"
+        return f"rows[0][{literal(selected[0])}]" if sql.gives_one_row(query.sql) else f"[{first} for row in rows]"
     if query.action == "save":
         output = draft.output(query.output)
         if query.output.lower().endswith(tuple(SUFFIXES)):
@@ -134,8 +155,10 @@ def _deliver(draft: Draft, query: Query, selected: list[str]) -> str:
             draft.add(rf'write_file({output}, "".join({line} + "\n" for row in rows))')
         return f'f"Wrote {{len(rows)}} rows to {{{output}}}"'
     draft.permissions.add("write")
-    folder = query.output and draft.output(query.output)
-    draft.add(part("transfer", folder=folder, action=query.action) if folder else part("delete"))
+    if query.output:
+        draft.add(part("transfer", folder=draft.output(query.output), action=query.action))
+    else:
+        draft.add(part("delete"))
     return '[row["file"] for row in rows]'
 
 
@@ -147,5 +170,6 @@ def _summary(step: Compute, trial: Trial) -> str:
         parts.append(f"compute {query.sql}")
         if query.action:
             what = "the rows" if query.action == "save" else "those files"
-            parts.append(f"{query.action} {what}{query.output and f' to {query.output}'}")
+            where = f" to {query.output}" if query.output else ""
+            parts.append(f"{query.action} {what}{where}")
     return f"{', '.join(parts[:-1])}, and {parts[-1]}."

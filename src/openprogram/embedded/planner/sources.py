@@ -7,7 +7,6 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -19,9 +18,11 @@ from openprogram.formats.documents import has_document_name, pages_of
 from openprogram.planner.plan import CannotPlan
 from openprogram.tables.table import Table
 from openprogram.tools.recording import current_workspace
-from openprogram.tools.table_profiles import profiles
+from openprogram.tools.table_profiles import Profile, profiles
 
-NAMED, HINTED, UNNAMED = 2, 1, 0
+NAMED = 2
+HINTED = 1
+UNNAMED = 0
 
 _READ_WHOLE = 3000  # bytes: a question about more than this goes through find_passages
 _TIME = re.compile(r"\d\d[:-]\d\d")  # starts a line of a log
@@ -30,7 +31,8 @@ _MARKUP = (".eml", ".html", ".htm", ".rtf")
 _NO_TEXT = ("image/", "audio/", "video/", "font/", "application/zip", "application/x-tar", "application/octet")
 _MOST_SOURCES = 4
 _MOST_COMPARED = 100
-_MOST_READ, _MOST_DOCUMENTS_READ = 200, 12
+_MOST_READ = 200
+_MOST_DOCUMENTS_READ = 12
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,9 @@ class Source:
         """How a person would call it: a table, a folder, a log, a list or a text."""
         if self.kind == "lines":
             return "log" if _is_log(self.table.columns.get("line", [])) else "list"
-        return "table" if self.kind == "table" else "folder" if self.is_group else "text"
+        if self.kind == "table":
+            return "table"
+        return "folder" if self.is_group else "text"
 
     @property
     def text(self) -> str:
@@ -79,15 +83,16 @@ class Source:
 
 def find_sources(task: str, files: list[str], *, may_overwrite: bool, piped: bool) -> list[Source]:
     """The likeliest first. With `may_overwrite`, a file that the task names may be its output, and not its input."""
-    places = [*_outside(task, files, piped), *_in_workspace(task, [path for path in files if has_text(path)])]
+    places = [*_unlisted_places(task, files, piped), *_listed_places(task, [path for path in files if has_text(path)])]
     places.sort(key=lambda place: (-place.mention, not mentions.is_table(*place.paths)))
     named = [place for place in places if place.mention == NAMED]
     if named and not (may_overwrite and len(places) <= _MOST_SOURCES):
         may_join = len(places) <= 3 and any(mentions.is_table(*place.paths) for place in named)
-        guides = " ".join(_text_of(p.location, p) for p in named if p.location.endswith(".md") and not p.is_group)
-        tables = [place for place in places if may_join and mentions.is_table(*place.paths)]
+        markdown = [place for place in named if place.location.endswith(".md") and not place.is_group]
+        guides = " ".join(_text_of(place.location, place) for place in markdown)
+        tables = [place for place in places if mentions.is_table(*place.paths)] if may_join else []
         places = [place for place in places if place.mention or place in tables or f"{place.location}/" in guides]
-    if len(places) > _MOST_SOURCES > len(named):
+    if len(places) > _MOST_SOURCES and len(named) < _MOST_SOURCES:
         labels = {place.location: re.sub(r"[\W_]+", " ", place.location) for place in places[:_MOST_COMPARED]}
         scores = similarities(task, labels.values(), "planner")
         places.sort(key=lambda place: (-place.mention, -scores.get(labels.get(place.location, ""), -1)))
@@ -95,7 +100,8 @@ def find_sources(task: str, files: list[str], *, may_overwrite: bool, piped: boo
     for place in places[: max(len(named), _MOST_SOURCES)]:
         try:
             for source in _read(place, task):
-                sources.append(replace(source, name=sql.table_name(source.name, [each.name for each in sources], 4)))
+                name = sql.table_name(source.name, taken=[each.name for each in sources], words=4)
+                sources.append(replace(source, name=name))
         except (ToolError, OSError) as error:
             if place is places[0] or place.mention == NAMED:
                 raise CannotPlan(str(error)) from None
@@ -104,7 +110,10 @@ def find_sources(task: str, files: list[str], *, may_overwrite: bool, piped: boo
 
 def main_sources(sources: Sequence[Source]) -> list[Source]:
     """Those that the task mentions, or else all, without the further tables of the same files."""
-    firsts = [source for source in sources if next(s for s in sources if s.paths == source.paths) is source]
+    by_paths: dict[tuple[str, ...], Source] = {}
+    for source in sources:
+        by_paths.setdefault(source.paths, source)
+    firsts = list(by_paths.values())
     return [source for source in firsts if source.mention] or firsts
 
 
@@ -126,7 +135,9 @@ def _without_overlap(sources: list[Source]) -> list[Source]:
     together = next((source.paths for source in sources if source.location == "*"), ())
     apart = [source for source in sources if source.location in together]
     are_lists = len(apart) == len(together) and all(source.kind == "lines" for source in apart)
-    return [each for each in sources if (each.location != "*" if are_lists else each.mention or each not in apart)]
+    if are_lists:
+        return [source for source in sources if source.location != "*"]
+    return [source for source in sources if source.mention or source not in apart]
 
 
 def is_code(paths: Sequence[str]) -> bool:
@@ -146,27 +157,31 @@ def fields_of(line: str) -> dict[str, object]:
     return {name: json.loads(text) if is_number(text.strip()) else text for name, text in texts.items()}
 
 
-def _outside(task: str, files: list[str], piped: bool) -> Iterator[Source]:
+def _unlisted_places(task: str, files: list[str], piped: bool) -> Iterator[Source]:
     """What the listing lacks: piped input, web pages, and named files that are hidden, ignored or elsewhere."""
     workspace = current_workspace()
-    for location in dict.fromkeys(["-"] * piped + mentions.URL.findall(task)):
-        yield Source(location, (location,), NAMED if location == "-" else HINTED)
+    if piped:
+        yield Source("-", ("-",), NAMED)
+    for url in dict.fromkeys(mentions.URL.findall(task)):
+        yield Source(url, (url,), HINTED)
     for path in mentions.paths(task):
         is_listed = any(has_text(file) for file in files if file == path or file.startswith(path))
         if "*" in path or (not is_listed and os.path.exists(workspace.path_of(path))):
             pattern = path if "/" in path or "*" not in path else f"**/{path}"
-            if found := workspace.list(pattern) if "*" in path or path.endswith("/") else [path]:
+            found = workspace.list(pattern) if "*" in path or path.endswith("/") else [path]
+            if found:
                 yield Source(pattern, tuple(found), NAMED)
 
 
-def _in_workspace(task: str, files: list[str]) -> Iterator[Source]:
+def _listed_places(task: str, files: list[str]) -> Iterator[Source]:
     folders: dict[str, list[str]] = defaultdict(list)
     for path in files:
         parts = path.split("/")
         for depth in range(1, len(parts)):
             folders["/".join(parts[:depth])].append(path)
-    hinted = {folder: level for folder in folders if (level := _mention(folder, task, is_folder=True))}
-    hinted |= {path: level for path in files if (level := _mention(path, task, is_folder=False))}
+    levels = {folder: _mention(folder, task, is_folder=True) for folder in folders}
+    levels |= {path: _mention(path, task, is_folder=False) for path in files}
+    hinted = {place: level for place, level in levels.items() if level != UNNAMED}
     tables = set(filter(mentions.is_table, files))
     loose = [path for path in files if "/" not in path and hinted.get(path) != NAMED and path not in tables]
     for path in files:
@@ -193,22 +208,37 @@ def _mention(path: str, task: str, *, is_folder: bool) -> int:
     name = posixpath.basename(path)
     if is_folder:
         is_named = re.search(rf"(?<![A-Za-z0-9_/.-]){re.escape(path)}/(?![A-Za-z0-9_*])", task)
-        return NAMED if is_named else HINTED * mentions.is_in(name, task.replace(f"{name}/", " "))
+        if is_named:
+            return NAMED
+        return HINTED if mentions.is_in(name, task.replace(f"{name}/", " ")) else UNNAMED
     if mentions.is_in(path, task) or ("." in name and mentions.is_in(name, task) and f"/{name}" not in task):
         return NAMED
     stem = posixpath.splitext(name)[0]
-    return HINTED * (len(stem.encode()) > 3 and mentions.is_in(stem.replace("_", " "), task))
+    is_hinted = len(stem.encode()) > 3 and mentions.is_in(stem.replace("_", " "), task)
+    return HINTED if is_hinted else UNNAMED
+
+
+def _table_name(place: Source) -> str:
+    stem = posixpath.splitext(posixpath.basename(place.location.rstrip("/")))[0]
+    if stem == "-":
+        return "input"
+    if place.is_url:
+        return "page"
+    return "files" if place.is_group and not globs.is_plain(stem) else stem
 
 
 def _read(place: Source, task: str) -> list[Source]:
-    stem = posixpath.splitext(posixpath.basename(place.location.rstrip("/")))[0]
-    is_plain = globs.is_plain(stem) or not place.is_group
-    place = replace(place, name="input" if stem == "-" else "page" if place.is_url else stem if is_plain else "files")
+    place = replace(place, name=_table_name(place))
     if place.is_url:
         return [place]
-    with suppress(*[ToolError] * (place.is_group or place.location.endswith(".json"))):  # these may be texts instead
-        if mentions.is_table(*place.paths) and (tables := _as_tables(place)):
-            return tables
+    if mentions.is_table(*place.paths):
+        try:
+            if tables := _as_tables(place):
+                return tables
+        except ToolError:
+            may_be_texts = place.is_group or place.location.endswith(".json")
+            if not may_be_texts:
+                raise
     most = _MOST_DOCUMENTS_READ if any(map(has_document_name, place.paths)) else _MOST_READ
     texts = {path: _text_of(path, place) for path in place.paths[:most]}
     place = replace(place, is_whole=len(texts) == len(place.paths))
@@ -221,12 +251,15 @@ def _read(place: Source, task: str) -> list[Source]:
         return [by_line]
     by_file = replace(place, table=Table({"file": list(texts), "text": list(texts.values())}))
     has_lines = len(lines) >= 2 * len(texts) and not place.has_markup and most == _MOST_READ
-    has_lines &= _is_log([line for _, line in lines]) or any(code in by_file.text for code in mentions.codes(task))
-    return [by_file, replace(by_line, name=f"{place.name}_lines")] if has_lines else [by_file]
+    lines_matter = _is_log([line for _, line in lines]) or any(code in by_file.text for code in mentions.codes(task))
+    if has_lines and lines_matter:
+        return [by_file, replace(by_line, name=f"{place.name}_lines")]
+    return [by_file]
 
 
 def _text_of(path: str, place: Source) -> str:
-    name = (workspace := current_workspace()).resolve(path)
+    workspace = current_workspace()
+    name = workspace.resolve(path)
     return "\n".join(pages_of(name, workspace.read_bytes(name))) if place.has_markup else workspace.read(name)
 
 
@@ -238,24 +271,36 @@ def _as_tables(place: Source) -> list[Source]:
         tables = [profile for profile in found[place.location] if not profile.error][:_MOST_SOURCES]
         if not tables:
             raise ToolError(found[place.location][0].error)
-        names = [str(one.arguments.get("sheet") or (one.arguments and one.title) or place.name) for one in tables]
         return [
-            replace(place, kind="table", name=name, table=one.table, options=one.arguments)
-            for name, one in zip(names, tables, strict=True)
+            replace(place, kind="table", name=_title(one) or place.name, table=one.table, options=one.arguments)
+            for one in tables
         ]
-    shapes = {(len(each), each[0].error, *each[0].table.columns) for each in found.values()}
-    if len(shapes) > 1 or shapes.pop()[:2] != (1, ""):
+    if any(len(each) != 1 or each[0].error for each in found.values()):
+        return []
+    if len({tuple(each[0].table.columns) for each in found.values()}) > 1:
         return []
     rows = [{"file": path} | row for path, each in found.items() for row in each[0].table.rows()]
     return [replace(place, kind="table", table=Table.of("rows", rows))]
+
+
+def _title(profile: Profile) -> str:
+    """What tells a table from the others in its file. Empty if it is the only one."""
+    if not profile.arguments:
+        return ""
+    return str(profile.arguments.get("sheet") or profile.title)
 
 
 def _is_delimited(lines: list[str]) -> bool:
     """Whether text with no table's name, such as piped input, is CSV or JSON records."""
     if re.match(r'\[?\s*\{\s*"', "".join(lines)):
         return True
-    counts = [{len(re.findall(mark, line)) for line in lines} for mark in (r",(?! )", r";(?! )", "\t")]
-    return len(lines) > 2 and not re.search(r"\d{3}", lines[0]) and any(len(n) == 1 and n != {0} for n in counts)
+    if len(lines) <= 2 or re.search(r"\d{3}", lines[0]):
+        return False
+    for separator in (r",(?! )", r";(?! )", "\t"):
+        counts = {len(re.findall(separator, line)) for line in lines}
+        if len(counts) == 1 and counts != {0}:
+            return True
+    return False
 
 
 def _is_log(lines: Sequence[str]) -> bool:
@@ -265,5 +310,6 @@ def _is_log(lines: Sequence[str]) -> bool:
 def _is_list(text: str) -> bool:
     """A list or a log has an entry on each line. Prose and code have blank lines between their parts."""
     lines = text.strip().splitlines()
-    is_short = 2 * sum(len(line.encode()) <= 120 or bool(_TIME.search(line[:60])) for line in lines) > len(lines)
-    return len(lines) > 2 and is_short and sum(not line.strip() for line in lines) <= len(lines) // 20
+    entries = [line for line in lines if len(line.encode()) <= 120 or _TIME.search(line[:60])]
+    blanks = [line for line in lines if not line.strip()]
+    return len(lines) > 2 and 2 * len(entries) > len(lines) and len(blanks) <= len(lines) // 20

@@ -59,13 +59,13 @@ def has_where(queries: str) -> bool:
 
 def comparisons(tree: exp.Expr) -> list[tuple[str, exp.Expr, str]]:
     """The column, the test and the value, for each string or number that a column is compared with."""
-    tests = ((test, test.this and test.this.find(exp.Column)) for test in tree.find_all(exp.Predicate, bfs=False))
-    return [
-        (column.name.casefold(), test, value.name)
-        for test, column in tests
-        for value in test.iter_expressions()
-        if isinstance(value, exp.Literal) and isinstance(test.this, exp.Column | exp.Lower) and column
-    ]
+    found: list[tuple[str, exp.Expr, str]] = []
+    for test in tree.find_all(exp.Predicate, bfs=False):
+        column = test.this.find(exp.Column) if isinstance(test.this, exp.Column | exp.Lower) else None
+        if column:
+            values = [value for value in test.iter_expressions() if isinstance(value, exp.Literal)]
+            found += [(column.name.casefold(), test, value.name) for value in values]
+    return found
 
 
 def with_quotes(query: str, columns: Collection[str]) -> str:
@@ -79,7 +79,8 @@ def mended(query: str) -> str:
     """The query with months as SQLite compares them, and with the group's name beside each group's total."""
     query = re.sub(r"(?i)(strftime\('%[md]', [^()]+\) [<>=]+ )'?(\d\d?)\b'?", lambda m: f"{m[1]}'{m[2]:0>2}'", query)
     tree = parse(re.sub(r" = ('\d{4}-\d\d)'", r" LIKE \1%'", query)).expressions[0]
-    if (group := tree.args.get("group")) and not tree.args.get("limit") and all(map(_total, tree.selects)):
+    group = tree.args.get("group")
+    if group and not tree.args.get("limit") and all(map(_is_total, tree.selects)):
         tree.set("expressions", [*group.expressions, *tree.selects])
     return written(tree)
 
@@ -88,7 +89,7 @@ def types_by_use(tree: exp.Expr, column: str) -> tuple[str, ...]:
     """The kinds of column that fit what the queries do with it."""
     for use in (node for node in tree.find_all(exp.Column) if node.name == column):
         user = use.parent or use
-        values = [written(node) for node in user.iter_expressions() if isinstance(user, exp.Predicate)]
+        values = list(map(written, user.iter_expressions())) if isinstance(user, exp.Predicate) else []
         if isinstance(user, exp.Where | exp.Connector | exp.Not | exp.If) or {"TRUE", "FALSE"} & set(values):
             return ("check",)
         if isinstance(user, exp.EQ) and values[1] in ("0", "1"):
@@ -105,20 +106,24 @@ def types_by_use(tree: exp.Expr, column: str) -> tuple[str, ...]:
 def gives_one_row(query: str) -> bool:
     """Whether it is a total over all the rows."""
     tree = parse(query).expressions[0]
-    return isinstance(tree, exp.Select) and not tree.args.get("group") and any(map(_total, tree.selects))
+    return isinstance(tree, exp.Select) and not tree.args.get("group") and any(map(_is_total, tree.selects))
 
 
 def ungrouped_column(query: str) -> str | None:
     """A column selected beside a total with no GROUP BY. SQLite allows that, and takes it from any one row."""
-    selected = parse(query).expressions[0].selects if gives_one_row(query) else ()
-    is_summed = any(each.find(exp.Sum, exp.Count, exp.Avg) for each in selected)
-    return next((written(each.unalias()) for each in selected if is_summed and not each.find(exp.AggFunc)), None)
+    if not gives_one_row(query):
+        return None
+    selected = parse(query).expressions[0].selects
+    if not any(each.find(exp.Sum, exp.Count, exp.Avg) for each in selected):
+        return None
+    return next((written(each.unalias()) for each in selected if not each.find(exp.AggFunc)), None)
 
 
 def filter_without(query: str, columns: Collection[str]) -> str:
     """The condition that every row of a simple query's result must meet, as far as it needs none of these columns."""
     tree = parse(query).expressions[0]
-    if not (where := tree.args.get("where")) or tree.args.get("joins") or where.find(exp.Select):
+    where = tree.args.get("where")
+    if not where or tree.args.get("joins") or where.find(exp.Select):
         return ""
     parts = where.this.flatten() if isinstance(where.this, exp.And) else [where.this]
     exact = [part for part in parts if names_in(part).isdisjoint(columns)]
@@ -129,15 +134,20 @@ def with_parameters(query: str, declare: Callable[[str, object], str]) -> str:
     """The query with a :name for each value that it compares or limits by. `declare(column, value)` gives the name."""
     tree = parse(query).expressions[0]
     for value in sorted(tree.find_all(exp.Literal, bfs=False), key=lambda each: isinstance(each.parent, exp.Limit)):
-        test, given = value.parent, value.to_py() if value.is_string or value.is_int else float(value.name)
-        is_free = isinstance(test, exp.Limit | exp.Predicate) and not value.find_ancestor(exp.AggFunc, exp.Case)
-        if is_free and isinstance(test, exp.Like) and re.fullmatch("%[^%]+%", value.name):
-            value.replace(sqlglot.parse_one(f"'%' || :{declare('search', value.name[1:-1])} || '%'", "sqlite"))
-        elif is_free and given not in (0, 1, ""):
-            value.replace(exp.Placeholder(this=declare(getattr(test.find(exp.Column), "name", "count"), given)))
+        test = value.parent
+        given = value.to_py() if value.is_string or value.is_int else float(value.name)
+        if not isinstance(test, exp.Limit | exp.Predicate) or value.find_ancestor(exp.AggFunc, exp.Case):
+            continue
+        if isinstance(test, exp.Like) and re.fullmatch("%[^%]+%", value.name):
+            parameter = declare("search", value.name[1:-1])
+            value.replace(sqlglot.parse_one(f"'%' || :{parameter} || '%'", "sqlite"))
+        elif given not in (0, 1, ""):
+            column = test.find(exp.Column)
+            parameter = declare(column.name if column else "count", given)
+            value.replace(exp.Placeholder(this=parameter))
     return written(tree)
 
 
-def _total(selected: exp.Expr) -> bool:
+def _is_total(selected: exp.Expr) -> bool:
     calls = selected.find_all(exp.AggFunc)
     return any(call.parent_select is selected.parent and not call.find_ancestor(exp.Window) for call in calls)

@@ -79,15 +79,22 @@ def grammar(
     """A regular expression for the plans of that shape that use only these sources and outputs."""
     names = one_of(source.name for source in (sources if shape == "replace" else main_sources(sources)))
     some = f"{names}(?:, {names}){{0,4}}" if sources else "nothing"
-    optional = "" if must_save and (shape != "write" or outputs[1:]) else "?"  # else a writer's line would never end
+    # A writer's line would never end if its one possible "save" had to follow.
+    is_required = must_save and (shape != "write" or len(outputs) > 1)
+    optional = "" if is_required else "?"
     save = rf"(?:\nsave {one_of(outputs)}){optional}" if outputs else ""
-    save_each = rf"(?:\nsave {one_of([*outputs, *['same'] * (not must_save)])}){optional}"
-    save_each = save_each if "write" in grants or shape == "replace" else save
-    folders, files = ([path for path in outputs if path.endswith("/") == wanted] for wanted in (True, False))
-    actions = [f"save {one_of(files)}"] * bool(files) + [f"(?:copy|move) {one_of(folders)}"] * bool(folders)
+    targets = list(outputs) if must_save else [*outputs, "same"]
+    save_each = rf"(?:\nsave {one_of(targets)}){optional}" if "write" in grants or shape == "replace" else save
+    folders = [path for path in outputs if path.endswith("/")]
+    files = [path for path in outputs if not path.endswith("/")]
+    actions = []
+    if files:
+        actions.append(f"save {one_of(files)}")
+    if folders:
+        actions.append(f"(?:copy|move) {one_of(folders)}")
     action = rf"\n(?:{'|'.join(actions)})"
     has_several = any(outputs[0].isascii() or path not in outputs[0] for path in outputs[1:])  # and not only readings
-    more = rf"(?:\n{_QUERY}{action}){{0,3}}" * has_several
+    more = rf"(?:\n{_QUERY}{action}){{0,3}}" if has_several else ""
     figures = re.findall(r"[0-9]+", task)
     limit = rf"(?:\nlimit {one_of(figures)} (?:words|sentences|lines|characters))?" if figures else ""
     unused = "".join(mark for mark in '":(' if mark not in task)  # after these the model would write the text itself
@@ -108,7 +115,8 @@ def grammar(
 
 def real_tables(sources: Sequence[Source]) -> str:
     """A constraint: after FROM and JOIN comes one of these tables, or a subquery. No remark follows the query."""
-    rest, names = "~/(?s:.*)(?:FROM[^!-~]|JOIN[^!-~]|; [ #]| -- )(?s:.*)/", one_of(source.name for source in sources)
+    rest = "~/(?s:.*)(?:FROM[^!-~]|JOIN[^!-~]|; [ #]| -- )(?s:.*)/"
+    names = one_of(source.name for source in sources)
     return rf"(({rest}) (/(?:FROM|JOIN) / (/\(/ ({rest}) | /{names}/ (/[ \n),;]/ ({rest}))?))+)"
 
 
@@ -116,11 +124,24 @@ def parse(reply: str, task: str, sources: Sequence[Source]) -> Compute | TextSte
     """The step of a reply that fits the grammar. A query's new columns are still to be found."""
     lines = re.sub(_CLAUSE, lambda found: f" {found[0][1:]}", reply).removesuffix("\n").split("\n")
     if reply.startswith("SELECT "):
-        columns = {name for source in sources for name in source.table.columns}
-        actions = [line.partition(" ")[::2] for line in lines[1::2]] or [("", "")]
-        queries = (sql.mended(sql.with_quotes(line.rstrip("; "), columns)) for line in lines[::2])
-        return Compute((), tuple(Query(query, *action) for query, action in zip(queries, actions, strict=True)))
-    heads = [line.partition(":") for line in lines[: 2 if reply.startswith("ask ") else 1]]
+        return _parse_queries(lines, sources)
+    return _parse_text_step(lines, task, sources)
+
+
+def _parse_queries(lines: list[str], sources: Sequence[Source]) -> Compute:
+    """Queries and their actions take turns. A lone query needs no action."""
+    columns = {name for source in sources for name in source.table.columns}
+    queries = []
+    for line, action_line in zip(lines[::2], lines[1::2] or [""], strict=True):
+        action, _, output = action_line.partition(" ")
+        query = sql.mended(sql.with_quotes(line.rstrip("; "), columns))
+        queries.append(Query(query, action, output))
+    return Compute(columns=(), queries=tuple(queries))
+
+
+def _parse_text_step(lines: list[str], task: str, sources: Sequence[Source]) -> TextStep:
+    head_count = 2 if lines[0].startswith("ask ") else 1
+    heads = [line.partition(":") for line in lines[:head_count]]
     kind = heads[0][0].partition(" ")[0]
     by_name = {source.name: source for source in sources}
     listed = dict.fromkeys(name for head, _, _ in heads for name in head.partition(" ")[2].split(", "))
@@ -131,27 +152,39 @@ def parse(reply: str, task: str, sources: Sequence[Source]) -> Compute | TextSte
         text = " ".join(part for part in sentences(text) if rest["save"] not in mentions.paths(part)) or text
     if kind in ("if", "choose"):
         results = quoted[0] if kind == "if" else [option.strip() for option in text.split("|")]
-        found = [re.search(f"{re.escape(result)}[a-z]*", task, re.IGNORECASE) for result in results]
-        is_in_text = all(any(result in source.text for source in sources) for result in results)
-        if not ((all if kind == "if" else any)(found) or is_in_text):
-            raise Rejected(f"The task does not give {' or '.join(map(repr, results))} as a result.")
-        quoted[:1] = [[match[0] if match else result for match, result in zip(found, results, strict=True)]]
+        quoted[:1] = [_as_spelt_in_task(kind, results, task, sources)]
     used = main_sources(sources) if kind == "answer" else [by_name[name] for name in listed if name in by_name]
     pairs = [(strings[0], strings[1]) for strings in quoted if len(strings) == 2]
     output = rest.get("save", "same" if kind in ("replace", "fix") else "")
     if kind == "replace":
         pairs = list(dict(_renaming(old, new, task) for old, new in pairs if old != new).items()) or pairs
+    if kind == "replace" and output == "same":
         named = (each for each in main_sources(sources) if each.mention == NAMED and not is_guide(each, sources))
-        used += [each for each in named if output == "same" and each not in used and pairs[0][0] in each.text]
-    return TextStep(kind, tuple(used), text, tuple(pairs), rest.get("limit", ""), output)
+        used += [each for each in named if each not in used and pairs[0][0] in each.text]
+    return TextStep(kind, tuple(used), text=text, pairs=tuple(pairs), limit=rest.get("limit", ""), output=output)
+
+
+def _as_spelt_in_task(kind: str, results: list[str], task: str, sources: Sequence[Source]) -> list[str]:
+    """The results of an `if` or a `choose`. Raises `Rejected` if the model has made them up."""
+    found = [re.search(f"{re.escape(result)}[a-z]*", task, re.IGNORECASE) for result in results]
+    is_in_task = all(found) if kind == "if" else any(found)
+    is_in_text = all(any(result in source.text for source in sources) for result in results)
+    if not (is_in_task or is_in_text):
+        raise Rejected(f"The task does not give {' or '.join(map(repr, results))} as a result.")
+    return [match[0] if match else result for match, result in zip(found, results, strict=True)]
 
 
 def _renaming(old: str, new: str, task: str) -> tuple[str, str]:
     """The model may quote a whole line to change one word in it. If the task has only that word, it stands alone."""
     before, after = (set(re.findall(r"\w+", text)) for text in (old, new))
     stated = [word for word in before if mentions.is_in(word, mentions.masked(task))]
-    is_renaming = len(stated) == len(after - before) == 1 and old.replace(stated[0], min(after - before)) == new
-    return (stated[0], min(after - before)) if is_renaming and not stated[0].isdigit() else (old, new)
+    if len(stated) != 1 or len(after - before) != 1:
+        return old, new
+    [old_word] = stated
+    [new_word] = after - before
+    if old.replace(old_word, new_word) == new and not old_word.isdigit():
+        return old_word, new_word
+    return old, new
 
 
 def one_of(texts: Iterable[str]) -> str:

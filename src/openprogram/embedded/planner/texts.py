@@ -37,7 +37,8 @@ def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Dra
         case "if":
             yes, no = step.pairs[0]
             draft.summary = f'Judge "{step.text.rstrip(".")}" for {where}, and give {yes!r} if so, or else {no!r}'
-            text, condition = _joined(draft, step.sources), draft.parameter("condition", step.text)
+            text = _joined(draft, step.sources)
+            condition = draft.parameter("condition", step.text)
             branches = f"lambda: {draft.parameter('if_so', yes)}, lambda: {draft.parameter('if_not', no)}"
             draft.add(f"result = conditional({condition}, {text}, {branches})")
         case "replace":
@@ -47,12 +48,15 @@ def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Dra
             draft.summary = f"Have the model correct {where} until `{step.text.strip('`')}` passes"
             _fix(draft, step, [source for source in named if source.paths != step.sources[0].paths])
         case _:
-            draft.summary = f'Have the model follow "{step.text.rstrip(".")}"{where and f" on {where}"}'
+            on_sources = f" on {where}" if where else ""
+            draft.summary = f'Have the model follow "{step.text.rstrip(".")}"{on_sources}'
             _write(draft, step)
     if step.kind in ("choose", "ask", "answer", "if") or (step.kind == "write" and not _is_for_each(step)):
-        if output := step.output and draft.output(step.output):
-            draft.add(rf'write_file({output}, result.strip("\n") + "\n")')
-        draft.add(f'return f"Wrote {{{output}}}"' if output else "return result")
+        if step.output:
+            output = draft.output(step.output)
+            draft.add(rf'write_file({output}, result.strip("\n") + "\n")', f'return f"Wrote {{{output}}}"')
+        else:
+            draft.add("return result")
     draft.summary += f", and save to {step.output}." if step.output not in ("", "same") else "."
     return draft
 
@@ -67,7 +71,7 @@ def _joined(draft: Draft, sources: Sequence[Source]) -> str:
         elif source.is_group:
             parts.append(rf'"\n\n".join(path + ":\n" + {reader(source, "path")} for path in {draft.paths(source)})')
         else:
-            heading = rf'{draft.location(source)} + ":\n" + ' * (len(sources) > 1)
+            heading = rf'{draft.location(source)} + ":\n" + ' if len(sources) > 1 else ""
             parts.append(heading + reader(source, draft.location(source)))
     return r' + "\n\n" + '.join(parts)
 
@@ -92,35 +96,45 @@ def _is_for_each(step: TextStep) -> bool:
 
 
 def _write(draft: Draft, step: TextStep) -> None:
-    instruction, in_place = draft.parameter("instruction", step.text), step.output == "same"
+    instruction = draft.parameter("instruction", step.text)
+    in_place = step.output == "same"
     prompt = rf'f"{{text}}\n\n{{{instruction}}}"' if step.sources else instruction
-    limit = step.limit and draft.parameter("limit", f"At most {step.limit}")
+    limit = draft.parameter("limit", f"At most {step.limit}") if step.limit else ""
     lines = [part("write_within" if limit else "write", prompt=prompt, limit=limit)]
     written = [path for source in step.sources for path in source.paths] if _is_for_each(step) else [step.output]
     if is_code(written):
         draft.definitions.append(part("code_in"))
         lines.append("result = code_in(result)")
     if _is_for_each(step):
-        draft.warnings += ["The model rewrites the files in place. Check them, and use undo if need be"] * in_place
-        lines += [part("compiles")] * any(path.endswith(".py") for path in written)
+        if in_place:
+            draft.warnings.append("The model rewrites the files in place. Check them, and use undo if need be")
+        if any(path.endswith(".py") for path in written):
+            lines.append(part("compiles"))
         draft.function("examine(path)", "text = read_file(path)", *lines, r'return result.strip("\n") + "\n"')
         draft.add(part("write_each", paths=" + ".join(map(draft.paths, step.sources)), target=_target(draft, step)))
     else:
-        draft.add(*([f"text = {_joined(draft, step.sources)}"] if step.sources else []), *lines)
+        if step.sources:
+            draft.add(f"text = {_joined(draft, step.sources)}")
+        draft.add(*lines)
 
 
 def _replace(draft: Draft, step: TextStep) -> None:
     pairs = sorted(step.pairs, key=lambda pair: -len(pair[0]))
     changes = ", ".join(f"{draft.parameter('old', old)}: {draft.parameter('new', new)}" for old, new in pairs)
     text = "\n".join(source.text for source in step.sources)
-    is_whole = all(
-        re.search(rf"(?:\b|(?!\w)){re.escape(old)}(?:\b|(?<!\w))", text) and old[0] < "\u3040" for old, _ in pairs
-    )
+    is_whole = all(_is_whole_word(old, text) for old, _ in pairs)
     search = _WHOLE_WORDS if is_whole else '"|".join(map(re.escape, changes))'
-    paths, in_place, target = " + ".join(map(draft.paths, step.sources)), step.output == "same", _target(draft, step)
+    paths = " + ".join(map(draft.paths, step.sources))
+    in_place = step.output == "same"
+    target = _target(draft, step)
     is_written = "found" if in_place else "result"
     draft.add(part("replace", changes=changes, search=search, paths=paths, is_written=is_written, target=target))
     draft.add('return {"changed": paths}' if in_place else f'return f"Wrote {{{draft.output(step.output)}}}"')
+
+
+def _is_whole_word(word: str, text: str) -> bool:
+    """Chinese and Japanese have no boundaries between words."""
+    return bool(re.search(rf"(?:\b|(?!\w)){re.escape(word)}(?:\b|(?<!\w))", text)) and word[0] < "\u3040"
 
 
 def _target(draft: Draft, step: TextStep) -> str:
@@ -128,18 +142,22 @@ def _target(draft: Draft, step: TextStep) -> str:
     if step.output == "same":
         draft.permissions.add("write")
         return "path"
-    output, source = draft.output(step.output), step.sources[0]
+    output = draft.output(step.output)
+    source = step.sources[0]
     if not step.output.endswith("/"):
         return output
     is_folder = len(step.sources) == 1 and source.is_group and globs.is_plain(source.location)
-    inside = f"Path(path).relative_to({draft.location(source)})" if is_folder else "Path(path).name"
-    return f"Path({output}, {'path' if source.is_group and not is_folder else inside})"
+    if is_folder:
+        return f"Path({output}, Path(path).relative_to({draft.location(source)}))"
+    return f"Path({output}, path)" if source.is_group else f"Path({output}, Path(path).name)"
 
 
 def _fix(draft: Draft, step: TextStep, guides: Sequence[Source]) -> None:
     draft.permissions |= {"write", "shell"}
     draft.definitions.append(part("code_in"))
-    source, command = step.sources[0], draft.parameter("command", step.text.strip("`"))
+    source = step.sources[0]
+    command = draft.parameter("command", step.text.strip("`"))
     suspect = f'route("Which file has the bug?", {draft.paths(source)}, (first.stdout + first.stderr)[-1500:])'
-    path, told = suspect if source.is_group else draft.location(source), _joined(draft, guides)
-    draft.add(part("fix", command=command, path=path, guides=told and rf'{told} + "\n\n" + '))
+    path = suspect if source.is_group else draft.location(source)
+    guide_text = rf'{_joined(draft, guides)} + "\n\n" + ' if guides else ""
+    draft.add(part("fix", command=command, path=path, guides=guide_text))

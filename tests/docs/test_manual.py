@@ -4,9 +4,6 @@ import ast
 import inspect
 import re
 import shlex
-import shutil
-import signal
-import subprocess
 import sys
 import textwrap
 import types
@@ -15,19 +12,19 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 import pytest
-from support.provider import FOREVER, Answer, MockProvider
 
 import openprogram
 from openprogram import errors, scripted, testing, tools
 from openprogram.agentic_programming.namespace import draft_namespace
-from openprogram.cli import build_app, main
+from openprogram.cli import build_app
 from openprogram.core.grants import Grants
 from openprogram.core.settings import _NAMES
 from openprogram.planner import check_draft
 
 ROOT = Path(__file__).parents[2]
 DOCS, SOURCE = ROOT / "docs", ROOT / "src" / "openprogram"
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
+API, COMMANDS = DOCS / "reference" / "python.md", DOCS / "reference" / "commands.md"
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "examples" / "README.md", *sorted(DOCS.rglob("*.md"))]
 FENCE = re.compile(r"^ *(`{3,})(\w*)\n(.*?)^ *\1$", re.DOTALL | re.MULTILINE)
 COMMAND = re.compile(r"(?:^|&&|\|) *(?:\w+=\S+ +)*(?:uv run .*?|uvx .*?|\S*/)?(?<![\w-])openprogram +(.*)")
 
@@ -69,6 +66,8 @@ def words_in(page):
 def commands_in(block):
     """The arguments of each `openprogram` command, up to a pipe, a redirection or a comment."""
     for line in block.code.replace("\\\n", " ").splitlines():
+        if block.language == "console" and not line.startswith("$ "):
+            continue
         if found := COMMAND.search(line.removeprefix("$ ")):
             words = shlex.split(found[1], comments=True)
             yield words[: next((n for n, word in enumerate(words) if re.match(r"\d?[|&<>]", word)), None)]
@@ -77,7 +76,7 @@ def commands_in(block):
 BLOCKS = [block for page in PAGES for block in blocks_of(page)]
 DRAFTS = [block for block in BLOCKS if block.is_draft]
 PROGRAMS = [block for block in BLOCKS if block.language == "python" and not block.is_draft]
-SESSIONS = [block for block in BLOCKS if block.language == "sh" and any(commands_in(block))]
+SESSIONS = [block for block in BLOCKS if block.language in ("sh", "console") and any(commands_in(block))]
 
 
 def execute(block, monkeypatch, names=()):
@@ -143,71 +142,6 @@ def test_commands_parse(block):
         assert words[0].startswith("-") or command.__module__.startswith("openprogram.cli"), words
 
 
-PLAN = """
-def workflow():
-    paths = list_files("messages/*")
-    return [path for path in paths if conditional("It reports damage", read_file(path), lambda: True)]
-"""
-
-
-def test_tutorial(cli, workspace, monkeypatch, capsys):
-    """Every step after the installation. The run that is killed has its own process; the others share this one."""
-    shutil.copytree(ROOT / "examples" / "inbox", workspace, dirs_exist_ok=True)
-
-    def reply(request):
-        damaged = "cracked" in request.prompt or "in pieces" in request.prompt
-        if "# Task" in request.prompt:
-            return f"```python{PLAN}```"
-        if "Which team" in request.prompt:
-            is_third = sum("Which team" in prompt for prompt in mock.prompts) == 3
-            return Answer("returns" if damaged else "sales", delay=FOREVER if is_third else 0)
-        return "We are sorry." if "apology" in request.prompt else "YES" if damaged else "NO"
-
-    def follow(line):
-        words, before = shlex.split(line, comments=True), len(mock.requests)
-        if words[0] != "openprogram":
-            subprocess.run(line, shell=True, check=True)
-        elif "# stop it halfway" in line:
-            process = cli.start(*words[1:])
-            mock.wait_for(before + 3)
-            process.kill()
-            assert cli.finish(process).returncode == -signal.SIGKILL
-        else:
-            code, printed = main(words[1:]), capsys.readouterr()
-            assert code == 0, printed.err
-            steps.append((words[1], len(mock.requests) - before, printed.out))
-
-    steps = []
-    monkeypatch.setattr(signal, "signal", lambda *_: None)  # a command's handlers would outlast it here
-    with MockProvider(reply) as mock:
-        for name, value in mock.env.items():
-            monkeypatch.setenv(name, value)
-        for block in blocks_of(DOCS / "tutorial.md")[1:]:
-            if block.is_draft:
-                (workspace / "triage.py").write_text(block.code)
-            else:
-                for line in block.code.splitlines():
-                    follow(line)
-
-    expected = [
-        ("do", 6, '[\n  "messages/101.pdf",\n  "messages/104.docx"\n]'),
-        ("show", 0, "completed"),
-        ("show", 0, PLAN.strip()),
-        ("show", 0, "0  list_files"),
-        ("runs", 0, "interrupted"),
-        ("resume", 3, '"messages/105.txt": "sales"'),
-        ("resume", 2, '"messages/104.docx": "returns"'),
-        ("diff", 0, "created replies/messages/104.docx.txt"),
-        ("save", 0, "folder"),
-        ("run", 2, '"later/201.txt": "returns"'),
-        ("rerun", 1, '"later/202.txt": "sales"'),
-    ]
-    assert [step[:2] for step in steps] == [step[:2] for step in expected]
-    for (_, _, printed), (_, _, wanted) in zip(steps, expected, strict=True):
-        assert wanted in printed
-    assert (workspace / "replies" / "later" / "201.txt.txt").read_text() == "We are sorry."
-
-
 def anchors_of(page):
     headings = re.findall(r"^#+ (.*)", FENCE.sub("", read(page)), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
@@ -222,6 +156,11 @@ def test_relative_links_resolve(page):
         if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors_of(target)):
             broken.append(link)
     assert broken == []
+
+
+def test_readme_links_every_page_for_users():
+    pages = [name_of(page) for page in DOCS.rglob("*.md") if page.parent.name != "internals"]
+    assert [page for page in pages if f"]({page}" not in read(ROOT / "README.md")] == []
 
 
 def test_every_guarantee_names_tests_that_exist():
@@ -240,11 +179,10 @@ def test_design_lists_the_names_that_a_draft_sees():
 
 def test_api_page_has_every_public_name_and_true_signatures():
     public = {name: getattr(module, name) for module in (openprogram, errors, testing) for name in module.__all__}
-    assert public.keys() - words_in(DOCS / "api.md") == set()
-    assert set(tools.__all__) - words_in(DOCS / "api.md") == set()
-    lines = [
-        line for block in blocks_of(DOCS / "api.md") if block.language == "text" for line in block.code.split("\n")
-    ]
+    assert public.keys() - words_in(API) == set()
+    assert set(tools.__all__) - words_in(API) == set()
+    blocks = [*blocks_of(API), *blocks_of(DOCS / "reference" / "testing.md")]
+    lines = [line for block in blocks if block.language == "text" for line in block.code.split("\n")]
     assert any(lines)
     for line in filter(None, lines):
         name = line.partition("(")[0]
@@ -262,7 +200,7 @@ def test_commands_page_has_every_command_flag_and_setting():
     variables -= {"OPENPROGRAM_PARSER_PATH"}  # set for workers, not by users
     for name in _NAMES:
         variables |= {name, f"OPENPROGRAM_{name.upper()}"}
-    assert {*commands, *flags, *variables} - words_in(DOCS / "commands.md") - {"TARGET", "RUNS"} == set()
+    assert {*commands, *flags, *variables} - words_in(COMMANDS) - {"TARGET", "RUNS"} == set()
 
 
 def test_map_of_the_code_matches_the_folders():

@@ -196,7 +196,7 @@ def test_a_recorded_reply_of_a_real_service_gives_its_text(serve, complete, monk
 def test_the_manual_and_the_messages_name_only_current_models(makers):
     from pydantic_ai.models import KnownModelName
 
-    pages = [*Path(__file__).parents[2].glob("docs/*.md"), Path(__file__).parents[2] / "README.md"]
+    pages = [*Path(__file__).parents[2].glob("docs/**/*.md"), Path(__file__).parents[2] / "README.md"]
     pattern = r"\b(?:openai:gpt|anthropic:claude|google:gemini)[\w.-]*\w"
     named = {name for page in pages for name in re.findall(pattern, page.read_text())}
     named |= {

@@ -168,7 +168,7 @@ def test_manuals_recipe_for_cron_sends_each_new_mail_once(cli, workspace):
             sent.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["about"])
             self.send_response(204), self.end_headers()
 
-    manual = (Path(__file__).parents[2] / "docs/rerun.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/guides/daily-job.md").read_text(encoding="utf-8")
     draft, sent = cli.draft(manual.split("```python\n")[1].partition("```")[0]), []
     (workspace / "inbox").mkdir()
     put(**{"inbox/b": "one"})

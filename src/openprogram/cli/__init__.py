@@ -16,7 +16,9 @@ _COMMANDS = {
     "Running": {
         "do": "planning:do",
         "amend": "planning:amend",
-        **{name: f"running:{name}" for name in ("run", "resume", "rerun")},
+        "run": "running:run",
+        "resume": "running:resume",
+        "rerun": "running:rerun",
     },
     "Runs": {
         "runs": "stored:runs",
@@ -29,9 +31,17 @@ _COMMANDS = {
         "rm": "stored:rm",
     },
     "Packages": {
-        **{name: f"packages:{name}" for name in ("init", "check", "test", "publish", "deps", "search", "add")},
+        "init": "packages:init",
+        "check": "packages:check",
+        "test": "packages:test",
+        "publish": "packages:publish",
+        "deps": "packages:deps",
+        "search": "packages:search",
+        "add": "packages:add",
         "list": "packages:list_packages",
-        **{name: f"packages:{name}" for name in ("create", "save", "revise")},
+        "create": "packages:create",
+        "save": "packages:save",
+        "revise": "packages:revise",
     },
     "Services": {
         "ui": "ui:ui",

@@ -36,11 +36,18 @@ def diff(run: str, /, *, all: bool = False, json: Json = False) -> None:
             if all or not change.ignored:
                 print_text(_heading(change))
                 _print_patch(change.diff)
-        if not all and (groups := fold(found)):
-            for name, members in groups.items():
-                counts = Counter(change.change for change in members)
-                print_text(f"ignored {_name(name)} ({', '.join(f'{count} {how}' for how, count in counts.items())})")
-            say(f"To see the ignored files too: openprogram diff {run} --all")
+        if not all:
+            _print_ignored_counts(run, found)
+
+
+def _print_ignored_counts(run: str, changes: list[Change]) -> None:
+    groups = fold(changes)
+    for name, members in groups.items():
+        counts = Counter(change.change for change in members)
+        summary = ", ".join(f"{count} {how}" for how, count in counts.items())
+        print_text(f"ignored {_printable_path(name)} ({summary})")
+    if groups:
+        say(f"To see the ignored files too: openprogram diff {run} --all")
 
 
 def undo(
@@ -58,23 +65,24 @@ def undo(
         print_json({"run": run, **asdict(undone)})
     else:
         for path in undone.restored:
-            print_text(f"undone {_name(path)}")
+            print_text(f"undone {_printable_path(path)}")
     for label, entries in (("left alone", undone.left), ("conflict", undone.conflicts)):
         for entry in entries:
-            say(f"{label}: {_name(entry.path)}: {entry.reason}")
+            say(f"{label}: {_printable_path(entry.path)}: {entry.reason}")
     say("\n".join([f"Run {run}: {len(undone.restored)} undone, {len(undone.conflicts)} in conflict", *undone.warnings]))
     if undone.conflicts:
         say(f"To undo such a path even so, and lose what it holds now: openprogram undo {run} --force PATH")
     return 1 if undone.conflicts else 0
 
 
-def _name(path: str) -> str:
+def _printable_path(path: str) -> str:
     return path if path.isprintable() else repr(path)
 
 
 def _heading(change: Change) -> str:
     kind = "" if change.kind == "file" else f"{change.kind} "
-    return f"{change.change} {kind}{_name(change.path)}" + (f" ({change.note})" if change.note else "")
+    note = f" ({change.note})" if change.note else ""
+    return f"{change.change} {kind}{_printable_path(change.path)}{note}"
 
 
 def _print_patch(patch: str) -> None:

@@ -52,10 +52,14 @@ def cluster_trial() -> None:
 def submit(prepare: Callable[[Journal], Claim], detach: bool, as_json: bool) -> int:
     """Ctrl-C cancels the run. If this process ends in any other way, the run goes on."""
     with Cluster() as cluster:
-        run, latch = cluster.submit(prepare), Latch()
+        run = cluster.submit(prepare)
+        latch = Latch()
         if detach:
             say(f"Run {run.id} is {run.status}. To follow it: openprogram show {run.id} --follow")
-            print_json(run.to_json()) if as_json else print_text(run.id)
+            if as_json:
+                print_json(run.to_json())
+            else:
+                print_text(run.id)
             return 0
 
         def cancel(*_: object) -> None:

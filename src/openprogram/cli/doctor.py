@@ -33,38 +33,44 @@ def doctor(*, ask: bool = False, model: str | None = None, json: Json = False) -
         model: The model to check, instead of those in the settings.
     """
     report = sandbox.describe()
-    models = _finding("model", lambda: _models(model))
-    findings = [
+    models = _finding("model", lambda: _check_models(model))
+    basics = [
         Finding("python", True, platform.python_version()),
-        _finding("settings", _settings),
-        _finding("journal", _journal),
+        _finding("settings", _check_settings),
+        _finding("journal", _check_journal),
+    ]
+    findings = [
+        *basics,
         Finding("sandbox", report.backend is not None, report.backend or report.advice),
         models,
         Finding("git", True, shutil.which("git") or "not found; only packages need it"),
     ]
-    if all(finding.ok for finding in findings[:3]) and machine_setting("temporal_address"):
-        findings.append(_finding("cluster", _cluster))
+    if all(finding.ok for finding in basics) and machine_setting("temporal_address"):
+        findings.append(_finding("cluster", _check_cluster))
     if ask and models.ok:
-        findings += _trials(model)
+        findings += _try_models(model)
     healthy = all(finding.ok for finding in findings)
     if json:
         print_json({"ok": healthy, "checks": [*map(asdict, findings)], "sandbox": report.backend, "gaps": report.gaps})
     else:
         lines = [f"{'ok     ' if finding.ok else 'PROBLEM'} {finding.name:8} {finding.detail}" for finding in findings]
-        gaps = [f"\n{report.backend} cannot block:", *(f"- {gap}" for gap in report.gaps)] if report.gaps else []
-        better = [f"bubblewrap blocks more. {report.advice}"] if report.backend and report.advice else []
-        print_text("\n".join([*lines, *gaps, *better]))
+        if report.gaps:
+            lines.append(f"\n{report.backend} cannot block:")
+            lines += [f"- {gap}" for gap in report.gaps]
+        if report.backend and report.advice:
+            lines.append(f"bubblewrap blocks more. {report.advice}")
+        print_text("\n".join(lines))
     return 0 if healthy else 1
 
 
-def _finding(name: str, look: Callable[[], str]) -> Finding:
+def _finding(name: str, check: Callable[[], str]) -> Finding:
     try:
-        return Finding(name, True, look())
+        return Finding(name, True, check())
     except OpenProgramError as error:
         return Finding(name, False, str(error))
 
 
-def _settings() -> str:
+def _check_settings() -> str:
     Settings.load({})
     configured()
     if servers := machine_setting("mcp"):
@@ -76,13 +82,13 @@ def _settings() -> str:
     return f"home is {home()}"
 
 
-def _journal() -> str:
+def _check_journal() -> str:
     with open_journal() as journal:
         next(journal.runs(), None)
     return f"format {len(MIGRATIONS)}"
 
 
-def _cluster() -> str:
+def _check_cluster() -> str:
     with Cluster():
         return "PostgreSQL and Temporal answer"
 
@@ -91,7 +97,7 @@ def _model_names(model: str | None) -> list[str]:
     return [model] if model else Settings.load({}).named_models
 
 
-def _models(model: str | None) -> str:
+def _check_models(model: str | None) -> str:
     settings = Settings.load({"model": model})
     names = _model_names(model)
     for name in names:
@@ -106,9 +112,10 @@ def _models(model: str | None) -> str:
     return f"local, since none is set. Its first use downloads it. {key_offer()}".strip()
 
 
-def _trials(model: str | None) -> list[Finding]:
+def _try_models(model: str | None) -> list[Finding]:
     from openprogram.cli.model_trial import try_model
 
-    if not (names := _model_names(model)):
+    names = _model_names(model)
+    if not names:
         return [Finding("ask", False, "no model is set. Name one with --model, such as --model local")]
     return [Finding(trial.kind, trial.ok, f"{name}: {trial.detail}") for name in names for trial in try_model(name)]

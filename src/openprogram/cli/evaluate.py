@@ -12,10 +12,19 @@ from openprogram.errors import Cancelled, Stop
 from openprogram.evaluation import Report, Result, evaluate_rows, load_rows
 from openprogram.host.state.events import Event
 
-_AGAIN = "The same command goes on from here."
+_RESUME_HINT = "The same command goes on from here."
 _HEADINGS = (
-    *("set", "kind", "right", "(warned)", "wrong", "(silently)", "failed"),
-    *("requests", "tokens", "median s", "median CPU s"),
+    "set",
+    "kind",
+    "right",
+    "(warned)",
+    "wrong",
+    "(silently)",
+    "failed",
+    "requests",
+    "tokens",
+    "median s",
+    "median CPU s",
 )
 
 
@@ -53,55 +62,71 @@ def evaluate(
         no_sandbox: Run tasks unconfined, with all your own rights.
     """
     chosen = load_rows(folder, sets or (), kind or (), rows)
-    given = {"model": model, "judge_model": judge_model, "planner_model": planner_model, "no_sandbox": no_sandbox}
-    given["second_judge"] = second_judge
+    given = {
+        "model": model,
+        "judge_model": judge_model,
+        "planner_model": planner_model,
+        "no_sandbox": no_sandbox,
+        "second_judge": second_judge,
+    }
     try:
         report = evaluate_rows(
-            chosen, given, on_result=_tell, listener=_notice, baseline=baseline, fresh=fresh, task_seconds=timeout
+            chosen,
+            given,
+            on_result=_print_result,
+            listener=_print_notice,
+            baseline=baseline,
+            fresh=fresh,
+            task_seconds=timeout,
         )
     except (Stop, KeyboardInterrupt) as stop:
         interrupted = isinstance(stop, Cancelled | KeyboardInterrupt)
-        say(f"Interrupted. {_AGAIN}" if interrupted else f"error: {stop}\n{_AGAIN}")
+        say(f"Interrupted. {_RESUME_HINT}" if interrupted else f"error: {stop}\n{_RESUME_HINT}")
         if json:
             print_json({"error": {"type": "Cancelled" if interrupted else type(stop).__name__, "message": str(stop)}})
         return 130 if interrupted else 1
     if json:
         print_json(report.to_json())
     else:
-        print_text("\n".join(_lines(report)))
+        print_text("\n".join(_report_lines(report)))
     return 0
 
 
-def _notice(event: Event) -> None:
+def _print_notice(event: Event) -> None:
     if event.type == "notice":
         say(event.text)
 
 
-def _tell(result: Result) -> None:
+def _print_result(result: Result) -> None:
     say(f"{result.set} {result.row}: {result.outcome}, {result.seconds:.1f} s. {one_line(result.detail, 160)}".strip())
 
 
-def _lines(report: Report) -> list[str]:
+def _report_lines(report: Report) -> list[str]:
+    lines = [f"{miss.set} {miss.row}, {miss.outcome}: {_describe_miss(miss)}" for miss in report.misses]
+    if lines:
+        lines.append("")
+    lines.append(f"{report.model}, plain method" if report.baseline else report.model)
+    lines += _totals_table(report)
+    if report.escalations:
+        lines += ["", "With a second judge that is always right:"]
+    for each in report.escalations:
+        lines.append(f"{each.set}: {each.accuracy:.0%} right, if it decides the {each.rule} {each.share:.0%}")
+    return lines
+
+
+def _totals_table(report: Report) -> list[str]:
     table = [list(_HEADINGS)]
     for total in report.totals:
         right = f"{total.right}/{total.rows} {total.accuracy:4.0%}"
         cpu = "" if total.median_cpu_seconds is None else f"{total.median_cpu_seconds:.1f}"
-        counts = map(
-            str, (total.right_but_warned, total.wrong, total.silent, total.failed, total.requests, total.tokens)
+        counts = (total.right_but_warned, total.wrong, total.silent, total.failed, total.requests, total.tokens)
+        table.append(
+            [total.set, one_line(total.kind, 30), right, *map(str, counts), f"{total.median_seconds:.1f}", cpu]
         )
-        table.append([total.set, one_line(total.kind, 30), right, *counts, f"{total.median_seconds:.1f}", cpu])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [f"{miss.set} {miss.row}, {miss.outcome}: {_miss(miss)}" for miss in report.misses]
-    lines += [""] * bool(lines) + [report.model + ", plain method" * report.baseline]
-    lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-    if report.escalations:
-        lines += ["", "With a second judge that is always right:"]
-    return lines + [
-        f"{each.set}: {each.accuracy:.0%} right, if it decides the {each.rule} {each.share:.0%}"
-        for each in report.escalations
-    ]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
-def _miss(miss: Result) -> str:
+def _describe_miss(miss: Result) -> str:
     show = f" (openprogram show {miss.run})" if miss.run else ""
     return f"{one_line(miss.asked, 160)}\n    {one_line(miss.detail, 300)}{show}"

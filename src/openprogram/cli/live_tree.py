@@ -12,7 +12,7 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
-from openprogram.cli.plain_lines import MAX_FAILED_ITEMS, PlainLines, announcement, label, timing, verdict
+from openprogram.cli.plain_lines import MAX_FAILED_ITEMS, PlainLines, announcement, label, short_outcome, timing
 from openprogram.core.text import one_line, printable
 from openprogram.host.state.events import Event
 from openprogram.journal.views import CallInfo
@@ -41,7 +41,8 @@ class LiveTree(PlainLines):
         self._state = threading.RLock()
         self._open: dict[int | None, _Item] = {}
         self._top: dict[int, _Item] = {}
-        self._streamed = self._printed = ""
+        self._streamed = ""
+        self._printed = ""
         self._bar: Table | None = None
         self._ask = self.asker
         self.asker = self._ask_without_the_tree if self._ask else None
@@ -91,15 +92,17 @@ class LiveTree(PlainLines):
         figures: Any = event.call.result if event.call else {"total": None, "finished": 0}
         bar = Table.grid(padding=(0, 1))
         bar.add_row(ProgressBar(figures["total"], figures["finished"], width=24), event.text)
-        has_ended = event.call and event.call.seconds is not None
-        self._bar = None if has_ended else bar
-        if has_ended:
+        if event.call and event.call.seconds is not None:
+            self._bar = None
             self._console.print(event.text)
+        else:
+            self._bar = bar
 
     def _update(self, call: CallInfo, *, started: bool) -> _Item | None:
+        """Put the call in the tree. Returns its entry if it is a top-level call that has ended."""
         outer = self._open.get(call.parent)
         item = self._open.pop(call.id, None) or _Item(call)
-        item.call = call if started else self.settled(call)
+        item.call = call if started else self.mark_replayed(call)
         if started:
             self._open[call.id] = item
         if call.kind == "model":
@@ -109,39 +112,54 @@ class LiveTree(PlainLines):
         siblings = outer.children if outer else self._top
         siblings[call.id] = item
         if call.kind == "item" and not started:  # the bar stands for the items that went well
-            self._failed_items += bool(call.error)
+            if call.error:
+                self._failed_items += 1
             if not call.error or self._failed_items > MAX_FAILED_ITEMS:
                 del siblings[call.id]
-        if len(siblings) > _MAX_CHILDREN and (old := next((key for key in siblings if key not in self._open), None)):
-            del siblings[old]
-        return None if started or outer else self._top.pop(call.id, None)
+        if len(siblings) > _MAX_CHILDREN:
+            oldest_ended = next((key for key in siblings if key not in self._open), None)
+            if oldest_ended:
+                del siblings[oldest_ended]
+        if started or outer:
+            return None
+        return self._top.pop(call.id, None)
 
     def _lines(self, item: _Item, indent: str) -> list[Text]:
+        children = list(item.children.values())
+        if item.call.name == "for_each":
+            ended = [child for child in children if child.call.state != "open"]
+            running = [child for child in children if child.call.state == "open"]
+            children = ended + running[:_MAX_RUNNING_ITEMS]
+        lines = [self._own_line(item, indent)]
+        for child in children:
+            lines += self._lines(child, f"{indent}  ")
+        return lines
+
+    def _own_line(self, item: _Item, indent: str) -> Text:
         call = item.call
         mark, colour = _MARKS.get(call.state, ("■", "yellow"))
         took = timing(call)
         if call.state == "open":
             waited = time.monotonic() - item.since
-            mark, colour, took = _SPINNER[int(waited * 8) % len(_SPINNER)], "cyan", f"{waited:.0f} s"
+            mark = _SPINNER[int(waited * 8) % len(_SPINNER)]
+            colour = "cyan"
+            took = f"{waited:.0f} s"
         room = max(24, self._console.width - len(indent) - 14)
-        outcome = verdict(call, room // 2)
+        outcome = short_outcome(call, room // 2)
+        suffix = f" → {outcome}" if outcome else ""
         text = Text(label(call, room))
-        text.truncate(room - Text(outcome).cell_len - 3 * bool(outcome), overflow="ellipsis")
+        text.truncate(room - Text(suffix).cell_len, overflow="ellipsis")
         text.stylize("bold", 0, len(call.name))
-        line = Text.assemble(
-            indent, (mark, colour), " ", text, (f" → {outcome}" * bool(outcome), colour), (f"  {took}", "dim")
-        )
-        line.no_wrap, line.overflow = True, "ellipsis"
-        children = list(item.children.values())
-        if call.name == "for_each":
-            running = [child for child in children if child.call.state == "open"]
-            children = [child for child in children if child.call.state != "open"] + running[:_MAX_RUNNING_ITEMS]
-        return [line, *(below for child in children for below in self._lines(child, f"{indent}  "))]
+        line = Text.assemble(indent, (mark, colour), " ", text, (suffix, colour), (f"  {took}", "dim"))
+        line.no_wrap = True
+        line.overflow = "ellipsis"
+        return line
 
     def __rich__(self) -> Group:
         with self._state:
             lines: list[RenderableType] = [line for item in self._top.values() for line in self._lines(item, "")]
         if self._streamed:
             lines.append(Text(f"  {one_line(self._streamed[-70:], 70)}", "dim", no_wrap=True))
-        lines += [self._bar] if self._bar else []
+        if self._bar:
+            lines.append(self._bar)
         return Group(*lines[-max(3, self._console.height - 2) :])

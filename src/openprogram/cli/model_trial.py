@@ -30,14 +30,14 @@ def try_model(model: str) -> list[Trial]:
     try:
         with command_runtime("doctor", model=model, judge_model=model, max_calls=20) as run:
             for kind, ask in _KINDS.items():
-                trials.append(_tried(kind, ask))
+                trials.append(_run_trial(kind, ask))
     except (OpenProgramError, Stop) as error:
         failed, *skipped = list(_KINDS)[len(trials) :] or ["run"]
         return [*trials, Trial(failed, False, str(error)), *(Trial(kind, False, "not tried") for kind in skipped)]
     return [*trials, *(Trial("warning", True, warning) for warning in run.warnings)]
 
 
-def _tried(kind: str, ask: Callable[[], str]) -> Trial:
+def _run_trial(kind: str, ask: Callable[[], str]) -> Trial:
     try:
         return Trial(kind, True, " ".join(ask().split())[:60])
     except OpenProgramError as error:

@@ -33,16 +33,17 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
 
 
-def as_text(result: Any) -> str:
+def text_or_json(result: Any) -> str:
     return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, indent=2)
 
 
 def print_value(value: Any) -> None:
     """Records are a table at a terminal, and JSON in a pipe."""
-    if sys.stdout.isatty() and (columns := texts.columns_of(value)):
+    columns = texts.columns_of(value) if sys.stdout.isatty() else []
+    if columns:
         print_table(columns, value)
     else:
-        print_text(as_text(value))
+        print_text(text_or_json(value))
 
 
 def print_table(columns: list[str], rows: list[dict[str, Any] | None]) -> None:
@@ -55,16 +56,23 @@ def print_table(columns: list[str], rows: list[dict[str, Any] | None]) -> None:
         is_numeric = all(type((row or {}).get(name)) in (int, float, type(None)) for row in rows)
         return Column(Text(printable(name)), justify="right" if is_numeric else "left", overflow="fold")
 
-    console, laid_out = Console(), list(map(column, columns))
+    console = Console()
     cells = [[printable(texts.as_text((row or {}).get(name))) for name in columns] for row in rows]
     if len(rows) > _MAX_WRAPPED_ROWS or console.width < 8 * len(columns):  # wrapping would be slow, or unreadable
-        lines = [[*map(printable, columns)], *([" ".join(cell.split()) for cell in line] for line in cells)]
-        widths = [min(40, max(map(len, whole))) for whole in zip(*lines, strict=True)]
-        return print_text("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
-    table = Table(*laid_out, box=None, pad_edge=False)
+        _print_unwrapped(columns, cells)
+        return
+    table = Table(*map(column, columns), box=None, pad_edge=False)
     for line in cells:
         table.add_row(*map(Text, line))
-    return console.print(table)
+    console.print(table)
+
+
+def _print_unwrapped(columns: list[str], cells: list[list[str]]) -> None:
+    lines = [[printable(name) for name in columns]]
+    for row in cells:
+        lines.append([" ".join(cell.split()) for cell in row])
+    widths = [min(40, max(map(len, column))) for column in zip(*lines, strict=True)]
+    print_text("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
 
 def item_line(item: dict[str, Any]) -> str:
@@ -73,7 +81,8 @@ def item_line(item: dict[str, Any]) -> str:
 
 
 def _sample_lines(entry: dict[str, Any]) -> list[str]:
-    if not (rest := entry["estimate"]):
+    rest = entry["estimate"]
+    if not rest:
         return []
     cost = "an unknown cost" if rest["cost"] is None else money(rest["cost"])
     return [
@@ -87,20 +96,35 @@ def _sample_lines(entry: dict[str, Any]) -> list[str]:
 def print_refusal(kind: str, message: str, as_json: bool) -> int:
     say(f"error: {message}")
     if as_json:
-        blank = {"run": None, "status": "refused", "result": None, "error": {"type": kind, "message": message}}
-        print_json({**blank, "warnings": [], "pending": [], "usage": asdict(Usage())})
+        print_json(
+            {
+                "run": None,
+                "status": "refused",
+                "result": None,
+                "error": {"type": kind, "message": message},
+                "warnings": [],
+                "pending": [],
+                "usage": asdict(Usage()),
+            }
+        )
     return EXIT_CODES["refused"]
 
 
 def usage_line(usage: Usage) -> str:
-    parts = [f"{usage.model_requests} model request{'s' * (usage.model_requests != 1)}"]
-    parts += [f"{usage.replayed} replayed"] if usage.replayed else []
-    parts += [f"{tokens:,} tokens"] if (tokens := usage.input_tokens + usage.output_tokens) else []
-    parts += ["cost unknown"] if usage.cost is None else [f"${usage.cost:.4f}"] if usage.cost else []
+    noun = "model request" if usage.model_requests == 1 else "model requests"
+    parts = [f"{usage.model_requests} {noun}"]
+    if usage.replayed:
+        parts.append(f"{usage.replayed} replayed")
+    if tokens := usage.input_tokens + usage.output_tokens:
+        parts.append(f"{tokens:,} tokens")
+    if usage.cost is None:
+        parts.append("cost unknown")
+    elif usage.cost:
+        parts.append(f"${usage.cost:.4f}")
     return ", ".join(parts)
 
 
-def standing(run: Run) -> list[str]:
+def status_lines(run: Run) -> list[str]:
     """How a run stands. The last line says how to go on."""
     lines = []
     if run.error:
@@ -111,18 +135,22 @@ def standing(run: Run) -> list[str]:
             continue
         options = f" ({' / '.join(entry['options'])})" if entry.get("options") else ""
         lines.append(f"{entry['kind']} {entry['id']}: {entry.get('question') or entry.get('call')}{options}")
-        lines += [f"  It may repeat the earlier {entry['earlier']}"] if "earlier" in entry else []
-    lines += filter(None, [reuse_line(run)])
+        if "earlier" in entry:
+            lines.append(f"  It may repeat the earlier {entry['earlier']}")
+    if reuse := reuse_line(run):
+        lines.append(reuse)
     lines.append(f"Run {run.id} {run.status}: {usage_line(run.usage)}")
-    return [*lines, *filter(None, [next_step(run)])]
+    if advice := next_step(run):
+        lines.append(advice)
+    return lines
 
 
 def print_run(run: Run, as_json: bool) -> int:
     """Print the end of a run, and give its exit code."""
-    if not (as_json or run.result is None):
+    if not as_json and run.result is not None:
         print_value(run.result)
         sys.stdout.flush()
-    say("\n".join(standing(run)))
+    say("\n".join(status_lines(run)))
     if as_json:
         print_json(run.to_json())
     return EXIT_CODES.get(run.status, 1)

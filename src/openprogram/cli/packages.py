@@ -34,7 +34,10 @@ def init(name: str, /, *, description: str = "", json: Json = False) -> None:
     from openprogram.authoring import init_package
 
     folder = init_package(name, description)
-    print_json({"name": name, "path": str(folder)}) if json else print_text(str(folder))
+    if json:
+        print_json({"name": name, "path": str(folder)})
+    else:
+        print_text(str(folder))
     say(f"Edit workflow.py and its tests there, then: openprogram publish {name}")
 
 
@@ -57,7 +60,7 @@ def test(name: str, /, *, flags: RunFlags | None = None, json: Json = False) -> 
     """
     from openprogram.authoring import run_package_tests
 
-    report = run_package_tests(name, Settings.load(_given(flags)))
+    report = run_package_tests(name, Settings.load(_given_settings(flags)))
     return _print_report(report, f"{name} passes its tests ({report.tests_passed}).", json)
 
 
@@ -70,7 +73,7 @@ def publish(name: str, /, *, message: str | None = None, flags: RunFlags | None 
     """
     from openprogram.authoring import publish_package
 
-    return _print_published(publish_package(name, Settings.load(_given(flags)), message), json)
+    return _print_published(publish_package(name, Settings.load(_given_settings(flags)), message), json)
 
 
 def deps(name: str, /, *, json: Json = False) -> None:
@@ -116,10 +119,11 @@ def add(source: str, /, *, json: Json = False) -> None:
     missing = [name for name in package.calls if not (catalog_folder() / name).is_dir()]
     warnings = [f"{package.name} imports {name}, which is missing. Add that too." for name in missing]
     if json:
-        print_json({**_listed(package), "warnings": warnings})
+        print_json({**_package_json(package), "warnings": warnings})
     else:
         print_text(printable(f"Added {package.signature} at commit {package.commit[:12]}"))
-    if asked := [*package.permissions, *(f"the dependency {text}" for text in package.dependencies)]:
+    asked = [*package.permissions, *(f"the dependency {text}" for text in package.dependencies)]
+    if asked:
         say(f"It asks for {', '.join(asked)}. Nothing is granted until you run it with --allow.")
     for warning in warnings:
         say(f"warning: {warning}")
@@ -146,7 +150,7 @@ def create(
     from openprogram.authoring import create_package
 
     given = planner_settings(flags, max_revisions, no_look, look)
-    return _print_published(create_package(task, name, given, _tell, with_data=with_data), json)
+    return _print_published(create_package(task, name, given, _print_event, with_data=with_data), json)
 
 
 def save(
@@ -169,7 +173,9 @@ def save(
     """
     from openprogram.authoring import save_run
 
-    report = save_run(run, name, _given(flags, max_revisions), _tell, planner=not no_planner, with_data=with_data)
+    report = save_run(
+        run, name, _given_settings(flags, max_revisions), _print_event, planner=not no_planner, with_data=with_data
+    )
     return _print_published(report, json)
 
 
@@ -184,14 +190,14 @@ def revise(
     """
     from openprogram.authoring import revise_package
 
-    return _print_published(revise_package(name, request, _given(flags, max_revisions), _tell), json)
+    return _print_published(revise_package(name, request, _given_settings(flags, max_revisions), _print_event), json)
 
 
-def _given(flags: RunFlags | None, max_revisions: int | None = None) -> dict[str, Any]:
+def _given_settings(flags: RunFlags | None, max_revisions: int | None = None) -> dict[str, Any]:
     return {**(flags or RunFlags()).given(), "max_revisions": max_revisions}
 
 
-def _tell(event: "Event") -> None:
+def _print_event(event: "Event") -> None:
     if event.type == "start" and event.call and event.call.kind == "model":
         say(f"Asking the Planner, {event.call.name}")
     elif event.type in ("notice", "warning"):
@@ -218,14 +224,14 @@ def _print_report(report: "Report", success: str, as_json: bool) -> int:
     return 0 if report.ok else 1
 
 
-def _listed(package: catalog.Package) -> dict[str, Any]:
+def _package_json(package: catalog.Package) -> dict[str, Any]:
     fields = {**vars(package), "parameters": [vars(parameter) for parameter in package.parameters]}
     return {key: value for key, value in fields.items() if key != "summary"}
 
 
 def _print_packages(packages: list[catalog.Package], when_none: str, as_json: bool) -> None:
     if as_json:
-        print_json([_listed(package) for package in packages])
+        print_json([_package_json(package) for package in packages])
     elif not packages:
         say(when_none)
     else:

@@ -10,7 +10,9 @@ import time
 from openprogram.errors import Refused
 
 MAX_BYTES = 64 << 20
-FIRST_SECONDS, IDLE_SECONDS, TOTAL_SECONDS = 2.0, 5.0, 60.0
+FIRST_SECONDS = 2.0
+IDLE_SECONDS = 5.0
+TOTAL_SECONDS = 60.0
 
 _STDIN = 0
 
@@ -19,8 +21,12 @@ def read_piped(*, to_the_end: bool) -> tuple[bytes, list[str]]:
     """The standard input, and a warning if there may be more of it. Unless `to_the_end`, a terminal is not read."""
     if not to_the_end and not _is_piped():
         return b"", []
-    data, deadline = bytearray(), time.monotonic() + TOTAL_SECONDS
-    while to_the_end or _arrives(min(IDLE_SECONDS if data else FIRST_SECONDS, deadline - time.monotonic())):
+    data = bytearray()
+    deadline = time.monotonic() + TOTAL_SECONDS
+    while True:
+        timeout = IDLE_SECONDS if data else FIRST_SECONDS
+        if not to_the_end and not _readable_within(min(timeout, deadline - time.monotonic())):
+            break
         try:
             chunk = os.read(_STDIN, 1 << 20)
         except OSError as error:
@@ -54,5 +60,5 @@ def _is_piped() -> bool:
     return stat.S_ISFIFO(mode) or stat.S_ISREG(mode) or stat.S_ISSOCK(mode)
 
 
-def _arrives(seconds: float) -> bool:
+def _readable_within(seconds: float) -> bool:
     return seconds > 0 and bool(select.select([_STDIN], [], [], seconds)[0])

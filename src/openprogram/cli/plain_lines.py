@@ -30,7 +30,7 @@ def label(call: CallInfo, width: int) -> str:
     return f"{one_line(call.name, 60)} {prompt}".rstrip()
 
 
-def verdict(call: CallInfo, width: int) -> str:
+def short_outcome(call: CallInfo, width: int) -> str:
     """What came of a call, where that is short enough to say: a verdict with its reason, or an error."""
     if call.error:
         return one_line(f"{call.error.type}: {call.error.message}", width)
@@ -40,20 +40,23 @@ def verdict(call: CallInfo, width: int) -> str:
 
 
 def timing(call: CallInfo) -> str:
-    return "replayed" if call.replayed else "" if call.seconds is None else f"{call.seconds:.1f} s"
+    if call.replayed:
+        return "replayed"
+    return "" if call.seconds is None else f"{call.seconds:.1f} s"
 
 
 def call_line(call: CallInfo) -> str:
-    outcome = verdict(call, 200)
+    outcome = short_outcome(call, 200)
+    suffix = f" -> {outcome}" if outcome else ""
     state = ", ".join(filter(None, [_MARKS.get(call.state, call.state), timing(call)]))
-    return f"{label(call, 80)}{f' -> {outcome}' if outcome else ''} [{state}]"
+    return f"{label(call, 80)}{suffix} [{state}]"
 
 
 def announcement(event: Event) -> str | None:
     """The line for an event that is about the run rather than a call."""
     match event.type:
         case "attempt":
-            return f"Run {event.run}" + (f", attempt {event.text}" if event.text != "1" else "")
+            return f"Run {event.run}" if event.text == "1" else f"Run {event.run}, attempt {event.text}"
         case "revision":
             return f"The draft failed, and goes back to the Planner. {printable(event.text)}"
         case "warning":
@@ -72,12 +75,15 @@ class PlainLines:
         self._long_batches: set[int | None] = set()
         self._items: dict[int | None, CallInfo] = {}  # for each open call within an item, the outermost item
         self._failed_items = 0
-        self._progress = ("", 0.0)  # the last such line, and when it was written
+        self._last_progress_line = ""
+        self._last_progress_time = 0.0
 
-    def settled(self, call: CallInfo) -> CallInfo:
+    def mark_replayed(self, call: CallInfo) -> CallInfo:
         """A call that has ended counts as replayed if all the calls inside it were."""
         with self._lock:
-            replayed = self._all_replayed.pop(call.id, call.replayed) and (call.replayed or call.kind != "tool")
+            replayed = self._all_replayed.pop(call.id, call.replayed)
+            if call.kind == "tool" and not call.replayed:
+                replayed = False
             self._all_replayed[call.parent] = replayed and self._all_replayed.get(call.parent, True)
         return replace(call, replayed=replayed)
 
@@ -90,17 +96,22 @@ class PlainLines:
             if call.id != item.id or not call.error or self._failed_items == MAX_FAILED_ITEMS:
                 return None
             self._failed_items += 1
-        return f"[{item_label(item.prompt, 40)}] {call_line(call)}" if item and call.id != item.id else call_line(call)
+        if item and call.id != item.id:
+            return f"[{item_label(item.prompt, 40)}] {call_line(call)}"
+        return call_line(call)
 
     def _progress_line(self, event: Event) -> str | None:
-        figures = event.call.result if event.call else {}
-        if event.call and figures["total"] > _MAX_ITEMS_TO_LIST:
-            self._long_batches.add(event.call.id)
-        is_first_or_last = event.call and (event.call.seconds is not None or not figures["finished"])
-        last, written = self._progress
-        if event.text == last or not (is_first_or_last or time.monotonic() - written > _PROGRESS_SECONDS):
+        is_first_or_last = False
+        if event.call:
+            figures = event.call.result
+            if figures["total"] > _MAX_ITEMS_TO_LIST:
+                self._long_batches.add(event.call.id)
+            is_first_or_last = event.call.seconds is not None or not figures["finished"]
+        is_due = is_first_or_last or time.monotonic() - self._last_progress_time > _PROGRESS_SECONDS
+        if event.text == self._last_progress_line or not is_due:
             return None
-        self._progress = event.text, time.monotonic()
+        self._last_progress_line = event.text
+        self._last_progress_time = time.monotonic()
         return event.text
 
     def tell(self, event: Event) -> None:
@@ -110,9 +121,11 @@ class PlainLines:
         elif event.type == "progress":
             line = self._progress_line(event)
         elif event.type == "end" and event.call:
-            line = self._call_line(self.settled(event.call))
-        elif event.type == "start" and (call := event.call) and (call.kind == "item" or call.parent in self._items):
-            self._items[call.id] = self._items.get(call.parent, call)
+            line = self._call_line(self.mark_replayed(event.call))
+        elif event.type == "start" and event.call:
+            call = event.call
+            if call.kind == "item" or call.parent in self._items:
+                self._items[call.id] = self._items.get(call.parent, call)
         with self._lock:
             if event.type == "print":
                 sys.stderr.write(printable(event.text))
@@ -123,5 +136,6 @@ class PlainLines:
             sys.stderr.flush()
 
     def end_line(self) -> None:
-        sys.stderr.write("\n" * self._mid_line)
+        if self._mid_line:
+            sys.stderr.write("\n")
         self._mid_line = False

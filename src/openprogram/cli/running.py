@@ -37,8 +37,9 @@ def run(
         task: The workflow's first argument.
         arg: A further argument, as KEY=VALUE. The value follows the parameter's annotation.
     """
-    arguments = _pairs("--arg", "KEY=VALUE", arg, str.isidentifier)
-    args, given = [] if task is None else [task], (flags or RunFlags()).given()
+    arguments = _parse_pairs("--arg", "KEY=VALUE", arg, str.isidentifier)
+    args = [] if task is None else [task]
+    given = (flags or RunFlags()).given()
     piped = read_piped(to_the_end=True)[0] if stdin else b""
     prepare = partial(prepare_target, name=target, args=args, arguments=arguments, given=given, run_id=run_id)
     return start(partial(prepare, piped=piped), run_id, cluster, detach, json)
@@ -80,12 +81,12 @@ def resume(
     if answer and answer_to:
         raise Refused("Give the answers either in order, with --answer, or by id, with --answer-to")
     wanted = Rewind(
-        from_call,
-        retry_failed,
-        answers=answer or _pairs("--answer-to", "ID=TEXT", answer_to, str.isdecimal),
+        from_call=from_call,
+        retry_failed=retry_failed,
+        answers=answer or _parse_pairs("--answer-to", "ID=TEXT", answer_to, str.isdecimal),
         uncertain=uncertain or (),
         redo=redo or (),
-        set={int(index): value for index, value in _pairs("--set", "INDEX=VALUE", set_to, str.isdecimal).items()},
+        set={int(index): value for index, value in _parse_pairs("--set", "INDEX=VALUE", set_to, str.isdecimal).items()},
         frozen=frozen,
     )
     given = {**(flags or RunFlags()).given(), "max_revisions": max_revisions}
@@ -123,7 +124,7 @@ def rerun(
         given={**(flags or RunFlags()).given(), "max_revisions": max_revisions},
         wanted=Rewind(retry_failed=retry_failed, rerun=True),
         code=None if code is None else read_draft(code),
-        arguments=_pairs("--arg", "KEY=VALUE", arg, str.isidentifier),
+        arguments=_parse_pairs("--arg", "KEY=VALUE", arg, str.isidentifier),
         latest=latest,
         piped=read_piped(to_the_end=True)[0] if stdin else b"",
     )
@@ -144,11 +145,12 @@ def prune(run: str, /, *, keep: int = 2, cluster: Shared = False, json: Json = F
         print_json({"run": run, "attempts": attempts, "calls": calls})
 
 
-def _pairs(flag: str, form: str, texts: list[str] | None, is_key: Callable[[str], bool]) -> dict[str, str]:
+def _parse_pairs(flag: str, form: str, texts: list[str] | None, is_key: Callable[[str], bool]) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for text in texts or ():
         key, has_value, value = text.partition("=")
-        if not (has_value and is_key(key) and len(key) < 200) or key in pairs:
+        is_well_formed = bool(has_value) and is_key(key) and len(key) < 200
+        if not is_well_formed or key in pairs:
             raise Refused(f"{flag} takes {form}, once for each {form.partition('=')[0].lower()}, not {text!r}")
         pairs[key] = value
     return pairs

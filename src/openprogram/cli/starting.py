@@ -28,7 +28,8 @@ def start(
     prepare = partial(_with_warnings, prepare, [*warnings, *unread_input()])
     if not cluster:
         with open_journal() as journal:
-            if not (run_id and (known := journal.find(run_id)) and keeps(known)):
+            known = journal.find(run_id) if run_id else None
+            if known is None or not keeps(known):
                 if detach:
                     raise Refused("--detach needs --cluster: on one machine a run ends with its command")
                 return _drive_here(journal, prepare(journal), as_json)

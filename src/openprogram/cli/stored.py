@@ -8,12 +8,12 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from openprogram.cli.options import Json, Shared
-from openprogram.cli.output import as_text, item_line, print_json, print_text, print_value, say, standing
+from openprogram.cli.output import item_line, print_json, print_text, print_value, say, status_lines, text_or_json
 from openprogram.cli.plain_lines import call_line
 from openprogram.core.text import as_csv, columns_of, one_line, printable
 from openprogram.errors import Refused
 from openprogram.host.runs import manage
-from openprogram.journal import Journal, Run, open_journal, views
+from openprogram.journal import Attempt, Journal, Run, open_journal, views
 from openprogram.journal.items import batches, flat_item, listed_items
 
 _SHOWN_CALLS = 200
@@ -43,19 +43,27 @@ def runs(
         is_narrowed = status is not None or before is not None
         found = list(islice(manage.select(journal, status, before) if is_narrowed else journal.runs(), limit))
     if json:
-        print_json([_listed(run) for run in found])
+        print_json([_run_json(run) for run in found])
     elif not found:
         say("No run matches" if is_narrowed else 'There are no runs yet. Start one: openprogram do "TASK"')
     else:
-        width = max(len(run.id) for run in found)
-        rows = [("RUN", "STATUS", "STARTED", "REQUESTS", "TARGET")]
-        for run in found:
-            started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.created))
-            rows.append((run.id, run.status, started, str(run.usage.model_requests), one_line(run.target.name, 80)))
-        print_text("\n".join(f"{a:{max(width, 3)}}  {b:11}  {c:16}  {d:>8}  {e}" for a, b, c, d, e in rows))
+        _print_run_table(found)
 
 
-def _listed(run: Run) -> dict[str, object]:
+def _print_run_table(found: list[Run]) -> None:
+    rows = [("RUN", "STATUS", "STARTED", "REQUESTS", "TARGET")]
+    for run in found:
+        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.created))
+        rows.append((run.id, run.status, started, str(run.usage.model_requests), one_line(run.target.name, 80)))
+    width = max(len(row[0]) for row in rows)
+    lines = [
+        f"{run_id:{width}}  {status:11}  {started:16}  {requests:>8}  {target}"
+        for run_id, status, started, requests, target in rows
+    ]
+    print_text("\n".join(lines))
+
+
+def _run_json(run: Run) -> dict[str, object]:
     fields = {name: value for name, value in run.to_json().items() if name != "result"}
     return {**fields, "kind": run.target.kind, "target": run.target.name, "created": run.created}
 
@@ -81,7 +89,10 @@ def show(
         raise Refused("--items goes only with one of --json and --csv")
     if items or csv:
         with open_journal(shared=cluster) as journal:
-            _print_rows(journal, journal.get(run), items, csv, json)
+            if items:
+                _print_items(journal, journal.get(run), csv, json)
+            else:
+                _print_result_csv(journal.get(run))
         return None
     if follow:
         if checkpoints or code:
@@ -89,46 +100,58 @@ def show(
         from openprogram.cli.cluster import show_following
 
         return show_following(run, json)
-    _print_stored(run, checkpoints, code, cluster, json)
+    if checkpoints or code:
+        _print_code_and_checkpoints(run, checkpoints, code, cluster, json)
+        return None
+    with open_journal(shared=cluster) as journal:
+        stored = journal.get(run)
+        if json:
+            print_json(stored.to_json())
+        else:
+            print_text(printable(_overview(journal, stored)))
     return None
 
 
-def _print_rows(journal: Journal, run: Run, items: bool, csv: bool, json: bool) -> None:
-    if not items:
-        if not columns_of(run.result):
-            raise Refused(f"The result of run {run.id} is not a list of records. Its items as CSV: --items --csv")
-        return print_text(as_csv(run.result))
+def _print_result_csv(run: Run) -> None:
+    if not columns_of(run.result):
+        raise Refused(f"The result of run {run.id} is not a list of records. Its items as CSV: --items --csv")
+    print_text(as_csv(run.result))
+
+
+def _print_items(journal: Journal, run: Run, csv: bool, json: bool) -> None:
     if not batches(journal, run.id):
         raise Refused(f"Run {run.id} has no items: its latest attempt made no for_each call")
     listed = list(listed_items(journal, run.id))
     if json:
-        return print_json(listed)
+        print_json(listed)
+        return
     rows = [flat_item(item) for item in listed]
     if csv:
-        return print_text(as_csv(rows))
-    if rows and sys.stdout.isatty():
-        return print_value(rows)
-    return print_text("\n".join(map(item_line, listed)))
+        print_text(as_csv(rows))
+    elif rows and sys.stdout.isatty():
+        print_value(rows)
+    else:
+        print_text("\n".join(map(item_line, listed)))
 
 
-def _print_stored(run: str, checkpoints: bool, code: bool, cluster: bool, json: bool) -> None:
+def _print_code_and_checkpoints(run: str, checkpoints: bool, code: bool, cluster: bool, json: bool) -> None:
     with open_journal(shared=cluster) as journal:
         stored = journal.get(run)
-        if not (checkpoints or code):
-            return print_json(stored.to_json()) if json else print_text(printable(_overview(journal, stored)))
         draft = _latest_code(journal, stored) if code else ""
         entries = views.checkpoints(journal, run) if checkpoints else []
     if json:
-        return print_json(
-            {"code": draft, "checkpoints": entries} if code and checkpoints else draft if code else entries
-        )
+        if code and checkpoints:
+            print_json({"code": draft, "checkpoints": entries})
+        else:
+            print_json(draft if code else entries)
+        return
     lines = [draft] if code else []
     for entry in entries:
-        ending = entry.get("error") or as_text(entry["result"])
+        ending = entry.get("error") or text_or_json(entry["result"])
         item = f"[{entry['item']}] " if "item" in entry else ""
         call = f"{item}{entry['fn']}  {one_line(entry['prompt'], 100)}"
         lines.append(f"{entry['call_index']:>3}  {call} -> {one_line(ending, 100)}")
-    return print_text("\n".join(lines))
+    print_text("\n".join(lines))
 
 
 def _latest_code(journal: Journal, run: Run) -> str:
@@ -141,32 +164,40 @@ def _latest_code(journal: Journal, run: Run) -> str:
 def _overview(journal: Journal, run: Run) -> str:
     attempts = journal.attempts(run.id)
     lines = [f"{run.target.kind}: {run.target.name}", f"workspace: {run.settings.workspace}"]
-    lines += [f"permissions: {', '.join(run.settings.allow)}"] if run.settings.allow else []
-    lines += [] if run.worker is None else [f"cluster worker: {run.worker or 'none has taken it'}"]
+    if run.settings.allow:
+        lines.append(f"permissions: {', '.join(run.settings.allow)}")
+    if run.worker is not None:
+        lines.append(f"cluster worker: {run.worker or 'none has taken it'}")
     if bundle := journal.bundle(run.id):
         from openprogram.packages import Bundle
 
         pinned = Bundle.from_bytes(bundle)
         lines += [f"pinned: {name} {version}" for name, version in {**pinned.commits, **pinned.versions}.items()]
     for attempt in attempts[:-1]:
-        ending = (
-            f"{attempt.error.type}: {attempt.error.message}"
-            if attempt.error
-            else "completed"
-            if attempt.ended
-            else "interrupted"
-        )
-        lines.append(f"attempt {attempt.number}: {one_line(ending, 200)}")
-    number = views.latest_executed(attempts) or attempts[-1].number
-    calls = list(islice(journal.calls(run.id, number, bodies=True), _SHOWN_CALLS + 1))
-    lines += [f"calls of attempt {number}:"] if calls else []
+        lines.append(f"attempt {attempt.number}: {one_line(_how_it_ended(attempt), 200)}")
+    lines += _call_tree_lines(journal, run, views.latest_executed(attempts) or attempts[-1].number)
+    lines += [f"warning: {warning}" for warning in run.warnings]
+    if run.result is not None:
+        lines.append(f"result: {text_or_json(run.result)}")
+    return "\n".join([*lines, *status_lines(run)])
+
+
+def _how_it_ended(attempt: Attempt) -> str:
+    if attempt.error:
+        return f"{attempt.error.type}: {attempt.error.message}"
+    return "completed" if attempt.ended else "interrupted"
+
+
+def _call_tree_lines(journal: Journal, run: Run, attempt_number: int) -> list[str]:
+    calls = list(islice(journal.calls(run.id, attempt_number, bodies=True), _SHOWN_CALLS + 1))
+    if not calls:
+        return []
+    lines = [f"calls of attempt {attempt_number}:"]
     for depth, call in views.in_tree_order(calls[:_SHOWN_CALLS]):
         lines.append(f"{'  ' * (depth + 1)}{call_line(views.call_info(call))}")
     if len(calls) > _SHOWN_CALLS:
         lines.append(f"  ... and more: openprogram show {run.id} --checkpoints")
-    lines += [f"warning: {warning}" for warning in run.warnings]
-    lines += [] if run.result is None else [f"result: {as_text(run.result)}"]
-    return "\n".join([*lines, *standing(run)])
+    return lines
 
 
 def cancel(run: str, /, *, cluster: Shared = False, json: Json = False) -> None:
@@ -192,7 +223,8 @@ def rm(*runs: str, before: Before = None, cluster: Shared = False, json: Json = 
         raise Refused("Give the ids of the runs to remove, or --before, but not both")
     with open_journal(shared=cluster) as journal:
         named = [journal.get(run) for run in dict.fromkeys(runs)]
-        if len(named) > 1 and (busy := [run.id for run in named if run.status == "running"]):
+        busy = [run.id for run in named if run.status == "running"]
+        if len(named) > 1 and busy:
             raise Refused(f"Run {busy[0]} is running, so nothing was removed. Wait, or: openprogram cancel {busy[0]}")
         chosen = named or [run for run in manage.select(journal, None, before) if run.status != "running"]
         for run in chosen:

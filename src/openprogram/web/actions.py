@@ -4,6 +4,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from openprogram import authoring, cluster
+from openprogram.core.text import count
 from openprogram.errors import Refused
 from openprogram.host.runs import manage, undoing
 from openprogram.journal import Run
@@ -44,42 +45,44 @@ def _start(visit: Visit, order: Order) -> Redirect:
     """The form holds the new run's id, so sending it twice starts one run."""
     if visit.journal.find(order.run):
         return Redirect(visit.site.url("runs", order.run))
-    return _hand_over(visit, order, False)
+    return _dispatch(visit, order, in_cluster=False)
 
 
 def amend(visit: Visit, run_id: str) -> Redirect:
     run = visit.run(run_id)
     if not visit.text("instruction"):
         raise Refused("“Follow-up” is empty. Say what is to change")
-    return _hand_over(visit, Order("amend", {}, run_id, visit.text("instruction")), cluster.keeps(run))
+    return _dispatch(visit, Order("amend", {}, run_id, visit.text("instruction")), cluster.keeps(run))
 
 
 def resume(visit: Visit, run_id: str) -> Redirect:
     """Also tries a sample, redoes or corrects a call, answers questions and settles uncertain calls."""
     run = visit.run(run_id)
-    return _hand_over(visit, order_to_go_on(visit, run, "resume"), cluster.keeps(run))
+    return _dispatch(visit, resume_order(visit, run, "resume"), cluster.keeps(run))
 
 
 def rerun(visit: Visit, run_id: str) -> Redirect:
     run = visit.run(run_id)
-    return _hand_over(visit, order_to_go_on(visit, run, "rerun"), cluster.keeps(run))
+    return _dispatch(visit, resume_order(visit, run, "rerun"), cluster.keeps(run))
 
 
-def order_to_go_on(visit: Visit, run: Run, action: Literal["resume", "rerun"]) -> Order:
-    given, code = forms.settings(visit, run.settings.workspace), forms.edited_draft(visit, run)
+def resume_order(visit: Visit, run: Run, action: Literal["resume", "rerun"]) -> Order:
+    given = forms.settings(visit, run.settings.workspace)
+    code = forms.edited_draft(visit, run)
     rewind = forms.rewind(visit, run)
     if rewind["redo_calls"] or rewind["set_calls"] or action == "rerun":  # mending a trial must not start the rest
         given["sample"] = next((entry["tried"] or None for entry in run.pending if entry["kind"] == "sample"), None)
     return Order(action, given, run.id, rewind=rewind, code=code, latest=bool(visit.text("latest")))
 
 
-def _hand_over(visit: Visit, order: Order, is_clusters: bool) -> Redirect:
-    if visit.site.cluster or is_clusters:
+def _dispatch(visit: Visit, order: Order, in_cluster: bool) -> Redirect:
+    if visit.site.cluster or in_cluster:
         with cluster.Cluster() as remote:
             run_id = remote.submit(order.prepare).id
     else:
         run_id = launch(order)
-    address, back = visit.site.url("runs", run_id), visit.text("back")
+    address = visit.site.url("runs", run_id)
+    back = visit.text("back")
     is_of_this_run = back.startswith(f"{urlsplit(address).path}/") and back.isascii() and back.isprintable()
     return Redirect(back if is_of_this_run else address)
 
@@ -87,11 +90,11 @@ def _hand_over(visit: Visit, order: Order, is_clusters: bool) -> Redirect:
 def undo(visit: Visit, run_id: str) -> Notice:
     undone = undoing.undo(visit.journal, run_id)
     lines = [f"{item.path} was left as it is: {item.reason}" for item in (*undone.conflicts, *undone.left)]
-    title = f"Restored {len(undone.restored):,} path{'s' * (len(undone.restored) != 1)}"
-    title += f", and left {len(lines):,}" * bool(lines)
-    lines += [f"Only the command line puts one back all the same: openprogram undo {run_id} --force PATH"] * bool(
-        undone.conflicts
-    )
+    title = f"Restored {count(len(undone.restored), 'path')}"
+    if lines:
+        title += f", and left {len(lines):,}"
+    if undone.conflicts:
+        lines.append(f"Only the command line puts one back all the same: openprogram undo {run_id} --force PATH")
     return Notice("bad" if undone.conflicts else "good", title, tuple(lines))
 
 

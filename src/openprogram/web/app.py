@@ -60,7 +60,7 @@ def build_app(site: Site) -> ASGIApp:
             with site.journal() as journal:
                 result = handler(Visit(site, journal, values), **path)
         except OpenProgramError as error:
-            status = 404 if isinstance(error, NotFound) else 503 if isinstance(error, JournalError) else 400
+            status = _status_code(error)
             cause = advice_of(error).cause or str(error)  # without advice that is meant for the command line
             return renderer.notice(Notice("bad", "Not found" if status == 404 else "Refused", (cause,)), status)
         if isinstance(result, Download):
@@ -74,7 +74,7 @@ def build_app(site: Site) -> ASGIApp:
 
     def route(path: str, handler: Handler, method: str) -> Route:
         async def endpoint(request: Request) -> Response:
-            values = await _form(request) if method == "POST" else request.query_params
+            values = await _read_form(request) if method == "POST" else request.query_params
             if values is None:
                 limit = f"A form may hold {MAX_FORM_BYTES >> 20} MiB. Put the material in a file, and name that"
                 return renderer.notice(Notice("bad", "Refused", (limit,)), 413)
@@ -97,7 +97,15 @@ def build_app(site: Site) -> ASGIApp:
     return Guard(Starlette(routes=routes, exception_handlers={404: not_found, 500: fault}), site)
 
 
-async def _form(request: Request) -> ImmutableMultiDict[str, str] | None:
+def _status_code(error: OpenProgramError) -> int:
+    if isinstance(error, NotFound):
+        return 404
+    if isinstance(error, JournalError):
+        return 503
+    return 400
+
+
+async def _read_form(request: Request) -> ImmutableMultiDict[str, str] | None:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk

@@ -29,22 +29,30 @@ class Saving:
 
 def calls(visit: Visit, run_id: str, known_heading: dict[str, Any] | None = None) -> Page:
     context = known_heading or heading(visit, run_id)
-    run, attempts, journal = context["run"], context["attempts"], visit.journal
-    chosen, asked_for, words = visit.number("call"), visit.number("attempt"), visit.text("q")[:200]
+    run = context["run"]
+    attempts = context["attempts"]
+    journal = visit.journal
+    chosen = visit.number("call")
+    asked_for = visit.number("attempt")
+    words = visit.text("q")[:200]
     # An uncertain call belongs to an earlier attempt than the one that it paused.
     waiting = (entry["id"] for entry in run.pending if isinstance(entry["id"], int) and not asked_for)
     focus = chosen or next(waiting, None)
     number = journal.call(run_id, focus).attempt if focus else asked_for
     attempt = next((attempt for attempt in attempts if attempt.number == number), attempts[-1])
-    running, live = run.status == "running" and attempt is attempts[-1], read_live(journal, run_id, attempt.number)
+    running = run.status == "running" and attempt is attempts[-1]
+    live = read_live(journal, run_id, attempt.number)
     graph = Graph(attempt, list(journal.calls(run_id, attempt.number)), running=running, last_seen=live.seen)
     folded = {int(text) for text in re.findall(r"\d{1,17}", visit.text("fold"))}
-    troubled, only_troubled = graph.troubled(), visit.text("only") == "trouble"
-    rows = troubled if only_troubled else graph.visible(() if words else folded)
+    troubled = graph.troubled()
+    only_troubled = visit.text("only") == "trouble"
+    hidden = set() if words else folded  # a search looks inside folded calls too
+    rows = troubled if only_troubled else graph.visible(hidden)
     if words:
-        rows = _matching(visit, run_id, attempt, graph, rows, words)
-    selected = graph.rows.get(focus) if focus else _culprit(visit, run, attempt, troubled)
-    shown = visit.page_of(rows, CALLS_PER_PAGE, next((at for at, row in enumerate(rows) if row is selected), 0))
+        rows = _search_rows(visit, run_id, attempt, graph, rows, words)
+    selected = graph.rows.get(focus) if focus else _failing_row(visit, run, attempt, troubled)
+    position = next((at for at, row in enumerate(rows) if row is selected), 0)
+    shown = visit.page_of(rows, CALLS_PER_PAGE, position)
     context |= {
         "attempt": attempt,
         "graph": graph,
@@ -62,29 +70,30 @@ def calls(visit: Visit, run_id: str, known_heading: dict[str, Any] | None = None
             "attempt": asked_for,
             "call": chosen,
             "fold": "-".join(map(str, sorted(folded))),
-            "only": "trouble" * only_troubled,
+            "only": "trouble" if only_troubled else "",
             "q": words,
         },
     }
-    return Page("calls.html", context | (_details(visit, run, graph, selected) if selected else {}))
+    if selected:
+        context |= _details(visit, run, graph, selected)
+    return Page("calls.html", context)
 
 
-def _matching(visit: Visit, run_id: str, attempt: Attempt, graph: Graph, rows: list[Row], words: str) -> list[Row]:
+def _search_rows(visit: Visit, run_id: str, attempt: Attempt, graph: Graph, rows: list[Row], words: str) -> list[Row]:
     found = set()
     for call in visit.journal.calls(run_id, attempt.number, bodies=True):
         info = call_info(call)
-        error = info.error and [info.error.type, info.error.message]
-        result = (
-            [info.result.get("text"), info.result.get("tool_calls")]
-            if call.kind == "model" and info.result
-            else info.result
-        )
-        if (row := graph.rows.get(call.id)) and has_words([info.name, info.prompt, result, info.note, error], words):
+        error = [info.error.type, info.error.message] if info.error else None
+        result = info.result
+        if call.kind == "model" and result:
+            result = [result.get("text"), result.get("tool_calls")]
+        row = graph.rows.get(call.id)
+        if row and has_words([info.name, info.prompt, result, info.note, error], words):
             found.add(call.parent if row.merged else call.id)
     return [row for row in rows if row.call.id in found]
 
 
-def _culprit(visit: Visit, run: Run, attempt: Attempt, troubled: list[Row]) -> Row | None:
+def _failing_row(visit: Visit, run: Run, attempt: Attempt, troubled: list[Row]) -> Row | None:
     """The call whose error ended the attempt. There is none if plain code raised it, whatever else was caught."""
     suspects = [row for row in troubled if row.call.kind not in ("function", "parallel", "item")]
     if not (attempt.error and suspects):
@@ -99,9 +108,11 @@ def _saving(visit: Visit, run: Run, taken: list[StoredCall]) -> Saving | None:
     sources = {call.source for call in taken if call.source is not None}
     if not sources:
         return None
-    totals, seconds = Totals(), 0.0
+    totals = Totals()
+    seconds = 0.0
     for call in history.current_calls(visit.journal, run):
-        seconds += call.ended_at - call.started_at if call.id in sources and call.ended_at else 0
+        if call.id in sources and call.ended_at:
+            seconds += call.ended_at - call.started_at
         if call.id in sources or call.parent in sources:  # a replayed tool takes the records made inside it
             sources.add(call.id)
             totals.add(Totals.of(call))
@@ -119,7 +130,7 @@ def _details(visit: Visit, run: Run, graph: Graph, selected: Row) -> dict[str, A
         "info": infos[0],
         "question": question(infos[0]),
         "request": infos[-1] if infos[-1].kind == "model" else None,
-        "original": request.call.source and visit.journal.call(run.id, request.call.source),
+        "original": visit.journal.call(run.id, request.call.source) if request.call.source else None,
         "turns": [(row, call_info(bodies[row.call.id])) for row in turns],
         "correction": correction_of(found[0]),
         "checkpoint": graph.checkpoint_of(selected),
@@ -128,4 +139,10 @@ def _details(visit: Visit, run: Run, graph: Graph, selected: Row) -> dict[str, A
 
 def _turns(row: Row) -> list[Row]:
     """What an agent said and did, in order. For a goal, that of each round, with the verdicts between."""
-    return [turn for child in row.children for turn in (_turns(child) if child.call.kind == "agent" else [child])]
+    turns = []
+    for child in row.children:
+        if child.call.kind == "agent":
+            turns += _turns(child)
+        else:
+            turns.append(child)
+    return turns

@@ -24,18 +24,23 @@ def correction_of(call: StoredCall) -> Correction | None:
     info = call_info(call)
     if call.kind in ("llm", "agent", "goal") and call.hash and call.state in ("done", "failed"):
         schema = parse(call.extra or "{}").get("accepts") or {"type": "string"}
-        choices, is_text = schema["enum"] if schema.keys() == {"enum"} else [], schema.get("type") == "string"
-    elif (
-        call.kind == "tool"
-        and call.state == "done"
-        and (call.name == "ask_user" or call.effect == "once" or mark(call))
-    ):
-        choices, is_text = info.prompt["options"] or [] if call.name == "ask_user" else [], isinstance(info.result, str)
+        choices = schema["enum"] if schema.keys() == {"enum"} else []
+        is_text = schema.get("type") == "string"
+    elif _is_correctable_tool_call(call):
+        options = info.prompt["options"] if call.name == "ask_user" else None
+        choices = options or []
+        is_text = isinstance(info.result, str)
     else:
         return None
     is_data = isinstance(info.result, dict | list)
     current = json.dumps(info.result, ensure_ascii=False, indent=2) if is_data else as_text(info.result)
     return Correction(call.id, choices, current, is_text)
+
+
+def _is_correctable_tool_call(call: StoredCall) -> bool:
+    if call.kind != "tool" or call.state != "done":
+        return False
+    return call.name == "ask_user" or call.effect == "once" or bool(mark(call))
 
 
 def mark(call: StoredCall) -> str:

@@ -82,22 +82,23 @@ def launch(order: Order) -> str:
 
 
 class _Reply:
-    """The one line to the server. Saying it closes the pipe, which is what the server waits for."""
+    """The one line to the server. Sending it closes the pipe, which is what the server waits for."""
 
     def __init__(self) -> None:
-        self._unsaid = threading.Lock()
+        self._once = threading.Lock()
 
     def __call__(self, run_id: str | None, refusal: str | None = None) -> None:
-        if self._unsaid.acquire(blocking=False):
+        if self._once.acquire(blocking=False):
             with contextlib.suppress(BrokenPipeError):  # the server has gone, and the run goes on
                 os.write(1, f"\n{json.dumps([run_id, refusal])}\n".encode())
             for descriptor in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
-def _carry_out(order: Order, reply: _Reply) -> None:
+def _run_order(order: Order, reply: _Reply) -> None:
     with open_journal() as journal:
-        claim, latch = order.prepare(journal), Latch()
+        claim = order.prepare(journal)
+        latch = Latch()
         run_id = claim.run.id
         signal.signal(signal.SIGTERM, lambda *_: latch.cancel())
         # A new run can still be refused for its arguments, until its worker makes the first call.
@@ -112,11 +113,12 @@ def _carry_out(order: Order, reply: _Reply) -> None:
 
 
 def _main() -> None:
-    order, reply = load(Order, json.load(sys.stdin)), _Reply()
+    order = load(Order, json.load(sys.stdin))
+    reply = _Reply()
     if os.fork():  # so that the run is no child of the server's
         os._exit(0)
     try:
-        _carry_out(order, reply)
+        _run_order(order, reply)
     except OpenProgramError as error:
         reply(None, advice_of(error).cause or str(error))
 

@@ -25,7 +25,9 @@ def excerpt(journal: Journal, run: Run, attempt: Attempt, call: StoredCall | Non
     package = run.target.name.partition("@")[0]
     entry = {"task": "draft.py", "package": f"workflows/{package}/workflow.py"}.get(run.target.kind)
     entry = entry or headline(run.target)
-    sources = _package_sources(journal, run) | ({} if attempt.code is None else {entry: attempt.code})
+    sources = _package_sources(journal, run)
+    if attempt.code is not None:
+        sources[entry] = attempt.code
     if call and call.file in sources:
         return Excerpt(call.file, sources[call.file], call.line)
     if call is None and attempt.error:
@@ -34,20 +36,23 @@ def excerpt(journal: Journal, run: Run, attempt: Attempt, call: StoredCall | Non
                 return Excerpt(file, sources[file], int(line), raised=True)
     if entry not in sources:
         return None
-    is_entry = call and call.kind == "function" and call.parent is None  # which no line of the run's own code called
-    return Excerpt(entry, sources[entry], _definition(sources[entry], call.name) if call and is_entry else 0)
+    if call and call.kind == "function" and call.parent is None:  # no line of the run's own code called the entry
+        return Excerpt(entry, sources[entry], _definition_line(sources[entry], call.name))
+    return Excerpt(entry, sources[entry])
 
 
 def _package_sources(journal: Journal, run: Run) -> dict[str, str]:
     stored = journal.bundle(run.id)
+    if not stored:
+        return {}
     return {
         f"workflows/{name}/{path}": content.decode("utf-8-sig", "replace")
-        for name, snapshot in (Bundle.from_bytes(stored).snapshots if stored else {}).items()
+        for name, snapshot in Bundle.from_bytes(stored).snapshots.items()
         for path, content in snapshot.files.items()
         if path.endswith(".py")
     }
 
 
-def _definition(source: str, name: str) -> int:
+def _definition_line(source: str, name: str) -> int:
     found = re.search(rf"^def {re.escape(name)}\b", source, re.MULTILINE)
     return source.count("\n", 0, found.start()) + 1 if found else 0

@@ -31,11 +31,11 @@ _NUMBERS = {
     "timeout": "a number above 0",
     "sample": "a whole number above 0",
 }
-_MOVED_ON = "The run has moved on since this form was drawn. Look at how it stands now, and try again"
+_STALE_FORM = "The run has moved on since this form was drawn. Look at how it stands now, and try again"
 
 
-def settings(visit: Visit, workspace: str) -> dict[str, Any]:
-    """The permissions are exactly those in the form. A path in one is relative to the workspace."""
+def _permissions(visit: Visit, workspace: str) -> list[str]:
+    """Exactly those in the form. A path in one is relative to the workspace."""
     try:
         permissions = [*visit.values.getlist("allow"), *shlex.split(visit.text("more"))]
     except ValueError as error:
@@ -45,6 +45,11 @@ def settings(visit: Visit, workspace: str) -> dict[str, Any]:
         kind, _, path = (part.strip() for part in permission.partition("="))
         whole = os.path.join(workspace, os.path.expanduser(path))
         allow.append(f"{kind}={whole}" if kind in ("read", "write") and path else permission)
+    return allow
+
+
+def settings(visit: Visit, workspace: str) -> dict[str, Any]:
+    allow = _permissions(visit, workspace)
     given = {name: visit.text(name) or None for name in FIELD_LABELS}
     given["sample"] = visit.text("sample") if visit.text("trial") else None  # the field goes with the button Try
     if any("\0" in (text or "") for text in (*given.values(), *allow)):  # no command line can hold one
@@ -73,11 +78,13 @@ def edited_draft(visit: Visit, run: Run) -> str | None:
 
 def rewind(visit: Visit, run: Run) -> dict[str, Any]:
     """The fields of a `Rewind`. `set_calls` is a list of pairs, since JSON has no numbers as keys."""
-    checkpoint, redo, corrected = (visit.number(name) for name in ("from", "redo", "set"))
+    checkpoint = visit.number("from")
+    redo = visit.number("redo")
+    corrected = visit.number("set")
     is_about_calls = checkpoint is not None or redo or corrected
     if is_about_calls and visit.number("attempt") != latest_executed(visit.journal.attempts(run.id)):
-        raise Refused(_MOVED_ON)
-    changes = _settled(visit, run)
+        raise Refused(_STALE_FORM)
+    changes = _pending_answers(visit, run)
     if corrected:
         changes["set_calls"].append((corrected, _correction(visit, run, corrected)))
     return changes | {
@@ -90,28 +97,34 @@ def rewind(visit: Visit, run: Run) -> dict[str, Any]:
 def _correction(visit: Visit, run: Run, call_id: int) -> str:
     for correction in map(correction_of, visit.journal.calls(run.id, bodies=True, ids=[call_id])):
         if correction and correction.choices:
-            return _chosen(visit, "choice", correction.choices)
+            return _chosen_option(visit, "choice", correction.choices)
     return visit.values.get("value", "")
 
 
-def _settled(visit: Visit, run: Run) -> dict[str, Any]:
+def _pending_answers(visit: Visit, run: Run) -> dict[str, Any]:
     """Fields are named for their pending entries, so that an old form cannot answer a newer question."""
     entries = {f"pending.{entry['id']}": entry for entry in run.pending}
-    answers, uncertain, results = {}, [], []
-    for name in (name for name in visit.values if name.startswith("pending.")):
-        if (entry := entries.get(name)) is None:
-            raise Refused(_MOVED_ON)
+    answers = {}
+    uncertain = []
+    results = []
+    for name in visit.values:
+        if not name.startswith("pending."):
+            continue
+        entry = entries.get(name)
+        if entry is None:
+            raise Refused(_STALE_FORM)
         if entry["kind"] == "uncertain":
             uncertain.append(f"{entry['id']}={visit.text(name)}")
-            if visit.text(name) == "skip" and (result := visit.text(f"result.{entry['id']}")):
+            result = visit.text(f"result.{entry['id']}")
+            if visit.text(name) == "skip" and result:
                 results.append((entry["id"], result))
         elif entry["kind"] == "question":
             options = entry["options"]
-            answers[str(entry["id"])] = _chosen(visit, name, options) if options else visit.values[name]
+            answers[str(entry["id"])] = _chosen_option(visit, name, options) if options else visit.values[name]
     return {"answers": answers, "uncertain": uncertain, "set_calls": results}
 
 
-def _chosen(visit: Visit, name: str, options: list[str]) -> str:
+def _chosen_option(visit: Visit, name: str, options: list[str]) -> str:
     """An option is sent by its position, since a form does not keep every character."""
     position = visit.number(name)
     if position is None or position >= len(options):

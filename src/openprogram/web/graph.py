@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from openprogram.journal import Attempt, StoredCall
 from openprogram.journal.views import by_checkpoint, in_tree_order
 
-_LEAST_WAIT = 0.25  # seconds; a shorter gap before a request is the program's own work
+_MIN_WAIT = 0.25  # seconds; a shorter gap before a request is the program's own work
 
 
 @dataclass(slots=True)
@@ -30,7 +30,13 @@ class Totals:
     @classmethod
     def of(cls, call: StoredCall) -> "Totals":
         cost = call.cost if call.input_tokens or call.output_tokens else call.cost or 0.0
-        return cls(int(bool(call.key)), int(call.source is not None), call.input_tokens, call.output_tokens, cost)
+        return cls(
+            live=int(bool(call.key)),
+            replayed=int(call.source is not None),
+            input_tokens=call.input_tokens,
+            output_tokens=call.output_tokens,
+            cost=cost,
+        )
 
 
 @dataclass(slots=True)
@@ -72,14 +78,20 @@ class Graph:
         self.seconds = max(ended - began, 0.001)
         self.rows: dict[int | None, Row] = {}
         for depth, call in in_tree_order(calls):
-            state = call.state if call.state != "open" else "running" if running and not call.ended_at else "stopped"
-            state = "asked" if state in ("held", "cleared") else state
-            seconds = (call.ended_at or ended) - call.started_at
-            row = self.rows[call.id] = Row(call, depth, state, call.started_at - began, seconds, Totals.of(call))
+            row = Row(
+                call=call,
+                depth=depth,
+                state=_shown_state(call, running),
+                start=call.started_at - began,
+                seconds=(call.ended_at or ended) - call.started_at,
+                totals=Totals.of(call),
+            )
+            self.rows[call.id] = row
             row.timed = bool(call.ended_at or running or attempt.ended or last_seen > call.started_at)
             if call.parent is not None:
                 outer = self.rows[call.parent]
-                row.opens_branch = call.branch != (outer.children or [outer])[-1].call.branch
+                previous = outer.children[-1] if outer.children else outer
+                row.opens_branch = call.branch != previous.call.branch
                 outer.children.append(row)
         for row in reversed(self.rows.values()):
             for child in row.children:
@@ -94,8 +106,8 @@ class Graph:
     def visible(self, folded: Collection[int]) -> list[Row]:
         shown: list[Row] = []
         for row in self.rows.values():
-            inside_folded = shown and shown[-1].call.id in folded and row.depth > shown[-1].depth
-            if not (row.merged or inside_folded):
+            inside_folded = bool(shown) and shown[-1].call.id in folded and row.depth > shown[-1].depth
+            if not row.merged and not inside_folded:
                 shown.append(row)
         return shown
 
@@ -116,12 +128,22 @@ class Graph:
         return row
 
 
+def _shown_state(call: StoredCall, attempt_is_running: bool) -> str:
+    if call.state == "open":
+        return "running" if attempt_is_running and not call.ended_at else "stopped"
+    if call.state in ("held", "cleared"):
+        return "asked"
+    return call.state
+
+
 def _measure_waiting(row: Row) -> None:
     """A request is on record from when it gets a slot, so the gap before it is its wait."""
     free_at = row.start
     for child in row.children:
-        if child.call.kind == "model" and child.call.source is None and child.start - free_at > _LEAST_WAIT:
+        if child.call.kind == "model" and child.call.source is None and child.start - free_at > _MIN_WAIT:
             row.waited += child.start - free_at
         free_at = child.start + child.seconds
-    if row.state == "running" and (idle := row.start + row.seconds - free_at) > _LEAST_WAIT:
-        row.state, row.waited = "queued", row.waited + idle
+    idle = row.start + row.seconds - free_at
+    if row.state == "running" and idle > _MIN_WAIT:
+        row.state = "queued"
+        row.waited += idle

@@ -31,7 +31,9 @@ class Guard:
     def __init__(self, app: ASGIApp, site: Site) -> None:
         self._app = app
         self._token = site.token.encode()
-        ports = [f":{site.port}", *[""] * (site.port == 80)]
+        ports = [f":{site.port}"]
+        if site.port == 80:  # browsers leave the default port out
+            ports.append("")
         self._hosts = [f"{name}{port}" for name in ("127.0.0.1", "localhost") for port in ports]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -40,15 +42,15 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        objection = self._objection(Request(scope))
-        await (PlainTextResponse(objection, 403) if objection else self._app)(scope, receive, send_with_headers)
+        reason = self._reason_to_refuse(Request(scope))
+        app = PlainTextResponse(reason, 403) if reason else self._app
+        await app(scope, receive, send_with_headers)
 
-    def _objection(self, request: Request) -> str | None:
+    def _reason_to_refuse(self, request: Request) -> str | None:
         if request.headers.get("host", "").lower() not in self._hosts:
             return f"This page answers only as {' or '.join(self._hosts)}.\n"
-        if any(
-            origin not in [f"http://{host}" for host in self._hosts] for origin in request.headers.getlist("origin")
-        ):
+        own_origins = [f"http://{host}" for host in self._hosts]
+        if any(origin not in own_origins for origin in request.headers.getlist("origin")):
             return "Requests from other sites are refused.\n"
         if not secrets.compare_digest(request.query_params.get("token", "").encode(), self._token):
             return "The token is missing or old. Open the whole address that `openprogram ui` printed.\n"

@@ -53,8 +53,11 @@ def heading(visit: Visit, run_id: str) -> dict[str, Any]:
 def _shown_batches(visit: Visit, run: Run, attempts: list[Attempt]) -> list[Batch]:
     """The latest attempt's. While a new one has not yet reached its `for_each`, those of the one before."""
     executed = [attempt.number for attempt in reversed(attempts) if attempt.fingerprint]
-    found = (batches(visit.journal, run.id, number) for number in executed[: 2 if run.status == "running" else 1])
-    return next(filter(None, found), [])
+    candidates = executed[:2] if run.status == "running" else executed[:1]
+    for number in candidates:
+        if found := batches(visit.journal, run.id, number):
+            return found
+    return []
 
 
 def latest_code(attempts: list[Attempt]) -> str | None:
@@ -63,8 +66,11 @@ def latest_code(attempts: list[Attempt]) -> str | None:
 
 def code_diff(before: str, after: str) -> str | None:
     """None if the drafts are too long to compare: difflib can take quadratic time."""
-    old, new = before.splitlines(), after.splitlines()
-    return "\n".join(difflib.unified_diff(old, new, lineterm="")) if len(old + new) <= _MAX_COMPARED_LINES else None
+    old = before.splitlines()
+    new = after.splitlines()
+    if len(old) + len(new) > _MAX_COMPARED_LINES:
+        return None
+    return "\n".join(difflib.unified_diff(old, new, lineterm=""))
 
 
 def _plan(run: Run, attempts: list[Attempt]) -> Plan | None:
@@ -75,7 +81,7 @@ def _plan(run: Run, attempts: list[Attempt]) -> Plan | None:
     with contextlib.suppress(errors.Refused):  # as when a folder that it names is gone; running it will say so
         needs = missing_for(last.code, last.permissions, run.settings)
     before = latest_code(attempts[:-1]) if last.follow_up else None
-    return Plan(last.code, needs, before and code_diff(before, last.code))
+    return Plan(last.code, needs, code_diff(before, last.code) if before else None)
 
 
 def _file_has_changed(run: Run, attempts: list[Attempt]) -> bool:
@@ -96,7 +102,8 @@ def _advice(run: Run) -> str:
         return next_step(run) or ""
     if error is None or error.type == "Cancelled":
         return "Resume goes on from where it stopped."
-    if budget := "timeout" if error.type == "TimedOut" else error.advice.budget:
+    budget = "timeout" if error.type == "TimedOut" else error.advice.budget
+    if budget:
         return f"To go on, choose Resume and raise “{FIELD_LABELS[budget]}”."
     if wanted := missing_permissions(run):
         return f"To go on, choose Resume and tick “Grant {wanted[0]}”."

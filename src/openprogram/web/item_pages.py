@@ -43,15 +43,20 @@ def items(visit: Visit, run_id: str) -> Page:
         return call_pages.calls(visit, run_id, context)
     number = min(visit.number("batch") or 1, len(batches))
     stored = Items(visit.journal, run_id, batches[number - 1])
-    words, show, sort = visit.text("q")[:200], visit.text("show"), visit.text("sort")
+    words = visit.text("q")[:200]
+    show = visit.text("show")
+    sort = visit.text("sort")
     rows = list(filter(_FILTERS.get(show), stored.all))
     if words or sort:
         stored.load(rows)
-        rows = [item for item in rows if has_words(_searched(item), words)] if words else rows
-        rows = _sorted(rows, sort) if sort else rows
+    if words:
+        rows = [item for item in rows if has_words(_searchable_values(item), words)]
+    if sort:
+        rows = _sorted(rows, sort)
     chosen = visit.number("item")  # from 1, as the table numbers them
     selected = next((item for item in stored.all if item.index + 1 == chosen), None)
-    shown = visit.page_of(rows, ITEMS_PER_PAGE, next((at for at, item in enumerate(rows) if item is selected), 0))
+    position = next((at for at, item in enumerate(rows) if item is selected), 0)
+    shown = visit.page_of(rows, ITEMS_PER_PAGE, position)
     stored.load(shown.rows)
     context |= {
         "batch": batches[number - 1],
@@ -65,10 +70,12 @@ def items(visit: Visit, run_id: str) -> Page:
         "whole": bool(visit.text("whole")),
         "view": {"batch": number if number > 1 else None, "item": chosen, "q": words, "show": show, "sort": sort},
     }
-    return Page("items.html", context | (_details(context["run"], stored, selected) if selected else {}))
+    if selected:
+        context |= _details(context["run"], stored, selected)
+    return Page("items.html", context)
 
 
-def _searched(item: Item) -> list[Any]:
+def _searchable_values(item: Item) -> list[Any]:
     return [item.item, item.result, item.error, *([info.result, info.note] for info in item.verdicts)]
 
 
@@ -79,14 +86,22 @@ def _sorted(rows: Sequence[Item], sort: str) -> list[Item]:
     def value(item: Item) -> Any:
         if column.startswith("result."):
             return item.result.get(column.removeprefix("result.")) if isinstance(item.result, dict) else None
-        known = (info.confidence for info in item.verdicts if info.confidence is not None)
-        verdicts = [as_text(info.result) for info in item.verdicts]
-        values = {"item": item.item, "result": item.result, "verdict": verdicts or None}
-        return (values | {"confidence": min(known, default=None)}).get(column, item.index)
+        match column:
+            case "item":
+                return item.item
+            case "result":
+                return item.result
+            case "verdict":
+                return [as_text(info.result) for info in item.verdicts] or None
+            case "confidence":
+                return min((info.confidence for info in item.verdicts if info.confidence is not None), default=None)
+        return item.index
 
     def key(item: Item) -> tuple[bool, float, str]:
         found = value(item)
-        return (False, found, "") if type(found) in (int, float) else (True, 0, as_text(found).casefold())
+        if type(found) in (int, float):
+            return False, found, ""
+        return True, 0, as_text(found).casefold()
 
     filled = sorted((item for item in rows if value(item) is not None), key=key, reverse=sort.startswith("-"))
     return filled + [item for item in rows if value(item) is None]
@@ -105,13 +120,13 @@ def _details(run: Run, stored: Items, item: Item) -> dict[str, Any]:
 def _sources(calls: list[StoredCall]) -> dict[str, str]:
     """The text of each file that the item read, as it was then."""
     reads: list[CallInfo] = [call_info(call) for call in calls if call.name in ("read_file", "read_pages", "fetch_url")]
-    return {
-        str(info.prompt.get("path") or info.prompt.get("url")): (
-            "\n\n".join(map(str, info.result)) if isinstance(info.result, list) else as_text(info.result)
-        )
-        for info in reads[:_MAX_STEPS]
-        if info.result is not None and isinstance(info.prompt, dict)
-    }
+    sources = {}
+    for info in reads[:_MAX_STEPS]:
+        if info.result is None or not isinstance(info.prompt, dict):
+            continue
+        name = str(info.prompt.get("path") or info.prompt.get("url"))
+        sources[name] = "\n\n".join(map(str, info.result)) if isinstance(info.result, list) else as_text(info.result)
+    return sources
 
 
 def _named_file(run: Run, item: Any) -> dict[str, str]:

@@ -39,10 +39,17 @@ def labels(calls: Iterable[StoredCall]) -> dict[int, Label]:
     found: dict[int, Label] = {}
     for group in alike.values():
         texts = list({label.text for label in group.values()})
-        shared = re.sub(r"[^\s/]{0,30}\Z", "", common_start(texts)) if len(texts) > 1 else ""
-        shared = shared if len(shared) > 3 else ""
+        shared = _shared_prefix(texts)
         found |= {call_id: _split(label, shared) for call_id, label in group.items()}
     return found
+
+
+def _shared_prefix(texts: list[str]) -> str:
+    """Less a last, partial word. Empty if it is too short to be worth cutting."""
+    if len(texts) < 2:
+        return ""
+    shared = re.sub(r"[^\s/]{0,30}\Z", "", common_start(texts))
+    return shared if len(shared) > 3 else ""
 
 
 def _split(label: Label, shared: str) -> Label:
@@ -53,23 +60,34 @@ def _split(label: Label, shared: str) -> Label:
 
 
 def _label(info: CallInfo, marked: str) -> Label:
-    text, judged = prompt_text(info.prompt), _is_judgment(info) and info.result is not None
+    verdict = ""
+    remark = ""
+    if _is_judgment(info) and info.result is not None:
+        verdict = one_line(str(info.result), 40)
+        remark = info.note
+    if info.error:
+        remark = f"{info.error.type}: {info.error.message}"
+    return Label(
+        text=one_line(_label_text(info), _COMPARED), verdict=verdict, remark=one_line(remark, _WIDTH), mark=marked
+    )
+
+
+def _label_text(info: CallInfo) -> str:
     if info.kind == "model":
         reply = info.result or {}
-        wishes = ", ".join(wish["name"] for wish in reply.get("tool_calls", ()))
-        text = f"asks for {wishes}" if wishes else reply.get("text") or info.name
-    elif info.kind == "item":
-        text = as_text(info.prompt)
-    elif (info.kind, info.name) == ("parallel", "for_each"):
-        text = count(info.prompt["items"], "item")
-    elif info.name == "ask_user" and isinstance(info.prompt, dict):
-        text = str(info.prompt.get("question"))
-    elif _is_judgment(info):
-        text = question(info).partition("\n- ")[0]
-    remark = f"{info.error.type}: {info.error.message}" if info.error else info.note if judged else ""
-    return Label(
-        one_line(text, _COMPARED), one_line(str(info.result), 40) if judged else "", one_line(remark, _WIDTH), marked
-    )
+        tools = ", ".join(tool_call["name"] for tool_call in reply.get("tool_calls", ()))
+        if tools:
+            return f"asks for {tools}"
+        return reply.get("text") or info.name
+    if info.kind == "item":
+        return as_text(info.prompt)
+    if info.kind == "parallel" and info.name == "for_each":
+        return count(info.prompt["items"], "item")
+    if info.name == "ask_user" and isinstance(info.prompt, dict):
+        return str(info.prompt.get("question"))
+    if _is_judgment(info):
+        return question(info).partition("\n- ")[0]
+    return prompt_text(info.prompt)
 
 
 def question(info: CallInfo) -> str:

@@ -39,42 +39,45 @@ def read_live(journal: Journal, run_id: str, attempt: int) -> Live:
 @contextlib.contextmanager
 def kept_live(journal: Journal, run_id: str, listener: Listener) -> Iterator[Listener]:
     """The listener, extended to keep the run's file up to date."""
-    writer, over = _Writer(journal, run_id), threading.Event()
+    writer = _Writer(journal, run_id)
+    stopped = threading.Event()
 
-    def hear(event: Event) -> None:
-        writer.hear(event)
+    def on_event(event: Event) -> None:
+        writer.on_event(event)
         listener(event)
 
     def tick() -> None:
-        while not over.wait(_TICK_SECONDS):
+        while not stopped.wait(_TICK_SECONDS):
             writer.save()
 
     thread = threading.Thread(target=tick, daemon=True)
     thread.start()
     try:
-        yield hear
+        yield on_event
     finally:
-        over.set()
+        stopped.set()
         thread.join()
         writer.start(0)
 
 
 class _Writer:
     def __init__(self, journal: Journal, run_id: str) -> None:
-        self._journal, self._run_id = journal, run_id
+        self._journal = journal
+        self._run_id = run_id
         self._lock = threading.RLock()
         self._file: Path | None = None
         self._live = Live()
         self._open: set[int] = set()
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         if event.type == "attempt":
             self.start(int(event.text))
         call = event.call
-        if call is None or not (call.kind in ("model", "tool") and not call.replayed):
+        if call is None or call.kind not in ("model", "tool") or call.replayed:
             return
         with self._lock:
-            replies, notices = self._live.replies, self._live.notices
+            replies = self._live.replies
+            notices = self._live.notices
             if event.type == "start":
                 self._open.add(call.id)
             elif event.type == "text":
@@ -96,17 +99,17 @@ class _Writer:
                     self._file.unlink()
                     self._file.parent.rmdir()
             self._file = _file(self._journal, self._run_id, attempt) if attempt else None
-            self._live, self._open = Live(), set()
+            self._live = Live()
+            self._open = set()
 
     def save(self) -> None:
         with self._lock, contextlib.suppress(OSError):  # a full disk is the journal's to report
             if self._file and (self._open or self._live.notices):
                 self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
-                draft = self._file.with_suffix(".new")
-                draft.write_text(
-                    json.dumps([[*self._live.replies.items()], [*self._live.notices.items()], time.time()])
-                )
-                draft.replace(self._file)
+                content = [list(self._live.replies.items()), list(self._live.notices.items()), time.time()]
+                temporary = self._file.with_suffix(".new")
+                temporary.write_text(json.dumps(content))
+                temporary.replace(self._file)
 
 
 def _file(journal: Journal, run_id: str, attempt: int) -> Path:

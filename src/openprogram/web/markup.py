@@ -56,26 +56,44 @@ def indentation(line: Markup) -> int:
 
 def diff(unified: str) -> list[DiffLine]:
     """The lines of one file's unified diff, less its two headings."""
+    lines = _parse_diff(unified)
+    _narrow_replaced_lines(lines)
+    return [replace(line, text=cut(line.text, _MAX_LINE), differs=cut(line.differs, _MAX_LINE)) for line in lines]
+
+
+def _parse_diff(unified: str) -> list[DiffLine]:
     lines: list[DiffLine] = []
     old = new = 0
     for line in unified.removesuffix("\n").split("\n")[2:]:
-        mark, text = line[:1], line[1:].removesuffix("\r")
+        mark = line[:1]
+        text = line[1:].removesuffix("\r")
         if hunk := _HUNK.match(line):
-            old, new = int(hunk[1]), int(hunk[2])
-            lines += [DiffLine("gap", "")] * bool(lines)
+            old = int(hunk[1])
+            new = int(hunk[2])
+            if lines:
+                lines.append(DiffLine("gap", ""))
         elif mark == "\\":
             lines.append(DiffLine("remark", text.strip()))
+        elif mark == "+":
+            lines.append(DiffLine("added", text, new=new))
+            new += 1
+        elif mark == "-":
+            lines.append(DiffLine("removed", text, old=old))
+            old += 1
         else:
-            kind = {"+": "added", "-": "removed"}.get(mark, "same")
-            lines.append(DiffLine(kind, text, None if mark == "+" else old, None if mark == "-" else new))
-            old, new = old + (mark != "+"), new + (mark != "-")
+            lines.append(DiffLine("same", text, old=old, new=new))
+            old += 1
+            new += 1
+    return lines
+
+
+def _narrow_replaced_lines(lines: list[DiffLine]) -> None:
     blocks = [list(block) for _, block in groupby(range(len(lines)), lambda at: lines[at].kind)]
     changes = [block for block in blocks if lines[block[0]].kind != "remark"]
     for removed, added in pairwise(changes):
         if (lines[removed[0]].kind, lines[added[0]].kind) == ("removed", "added"):
             for first, second in zip(removed, added, strict=False):
                 lines[first], lines[second] = _narrowed(lines[first], lines[second])
-    return [replace(line, text=cut(line.text, _MAX_LINE), differs=cut(line.differs, _MAX_LINE)) for line in lines]
 
 
 def common_start(texts: list[str]) -> str:
@@ -88,7 +106,8 @@ def _narrowed(*pair: DiffLine) -> list[DiffLine]:
         return list(pair)
     head = common_start(texts)
     tail = common_start([text[len(head) :][::-1] for text in texts])[::-1]
-    before, after = "…" * (len(head) > _CONTEXT) + head[-_CONTEXT:], tail[:_CONTEXT] + "…" * (len(tail) > _CONTEXT)
+    before = f"…{head[-_CONTEXT:]}" if len(head) > _CONTEXT else head
+    after = f"{tail[:_CONTEXT]}…" if len(tail) > _CONTEXT else tail
     return [
         replace(line, text=before, differs=line.text[len(head) : len(line.text) - len(tail)], after=after)
         for line in pair
@@ -99,11 +118,11 @@ def markdown(text: str, keep_lines: bool = False) -> Markup:
     """HTML in the text stays text, a picture becomes its description, and only links to the web are links."""
     if len(text) > _MAX_MARKDOWN:
         return Markup("<pre>{}</pre>").format(text)
-    return Markup(_markdown(keep_lines).render(text))
+    return Markup(_markdown_parser(keep_lines).render(text))
 
 
 @functools.cache
-def _markdown(keep_lines: bool) -> MarkdownIt:
+def _markdown_parser(keep_lines: bool) -> MarkdownIt:
     def image(renderer: Any, tokens: Any, index: int, *_: object) -> str:
         return str(Markup('<span class="picture">{}</span>').format(tokens[index].content or "picture"))
 

@@ -61,7 +61,8 @@ def overview(visit: Visit, name: str) -> Page:
 
 
 def source(visit: Visit, name: str) -> Page:
-    package, revision = stored_package(name), visit.text("commit")
+    package = stored_package(name)
+    revision = visit.text("commit")
     files = catalog.source_files(name, revision) if revision else _files(package)
     file = next((path for path in (visit.values.get("file"), "workflow.py", *files) if path in files), None)
     return Page("source.html", {"package": package, "files": files, "file": file, "revision": revision})
@@ -115,7 +116,9 @@ def _fields(package: Package) -> list[Field]:
         options = [option for option in whole.get("anyOf", [whole]) if option.get("type") != "null"]
         schema: dict[str, Any] = options[0] if len(options) == 1 else {}
         values = [True, False] if schema.get("type") == "boolean" else schema.get("enum", [])
-        default = _as_typed(whole["default"]) if whole.get("default") is not None else parameter.default or ""
+        default = parameter.default or ""
+        if whole.get("default") is not None:
+            default = _as_typed(whole["default"])
         choices = tuple(map(_as_typed, values))
         fields.append(Field(parameter, schema.get("type", ""), choices, default, whole.get("description", "")))
     return fields

@@ -10,12 +10,14 @@ from openprogram.web.visit import NotFound, Notice, Visit
 def preview(visit: Visit, run_id: str, action: str) -> Notice:
     if action not in ("resume", "rerun"):
         raise NotFound("There is no such page.")
-    run, rerun = visit.run(run_id), action == "rerun"
-    order = actions.order_to_go_on(visit, run, "rerun" if rerun else "resume")
+    run = visit.run(run_id)
+    rerun = action == "rerun"
+    order = actions.resume_order(visit, run, "rerun" if rerun else "resume")
     found = previews.preview(visit.journal, run, order.given, order.wanted())
     lines = [_model_calls(found, may_differ=rerun or order.code is not None)]
     settings = resumed_settings(run, order.given)
-    lines += new_permission_warnings(run.settings, settings) if found.kept_requests else []
+    if found.kept_requests:
+        lines += new_permission_warnings(run.settings, settings)
     if rerun:
         lines.append("Reads every file and page afresh. Answers and corrections are kept, and budgets start again.")
     if found.writes:

@@ -32,7 +32,7 @@ class Renderer:
         self._templates.globals |= {"url": site.url, "token": site.token, "cluster": site.cluster}
         self._templates.globals |= {"field_labels": FIELD_LABELS, "new_id": lambda: secrets.token_hex(5)}
         self._templates.filters |= {"cell": text.as_text, "columns": text.columns_of, "item_label": text.item_label}
-        filters = (arguments, as_text, cause, clock, count, duration, headline, money, one_line, prompt_text, when)
+        filters = (arguments, cause, clock, count, duration, headline, money, one_line, prompt_text, text_or_json, when)
         for_markup = (markup.code, markup.diff, markup.indentation, markup.markdown)
         self._templates.filters |= {function.__name__: function for function in (*filters, *for_markup)}
 
@@ -53,7 +53,7 @@ def clock(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
 
 
-def as_text(value: Any) -> str:
+def text_or_json(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
 
 

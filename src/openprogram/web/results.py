@@ -20,23 +20,30 @@ _MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]<>|&~]|(?<![^\W_])_|_(?![^\W_])")
 def result(visit: Visit, run_id: str) -> Page:
     context = heading(visit, run_id)
     value = context["run"].result
-    return Page("result.html", {**context, "records": columns_of(value) and visit.page_of(value, RECORDS_PER_PAGE)})
+    records = visit.page_of(value, RECORDS_PER_PAGE) if columns_of(value) else None
+    return Page("result.html", {**context, "records": records})
 
 
 def download(visit: Visit, run_id: str) -> Download:
     """The whole value. The format `txt` is what Copy takes: text as it is, and any other value as JSON."""
-    value, kind, what = visit.run(run_id).result, visit.text("format") or "json", "result"
+    value = visit.run(run_id).result
+    kind = visit.text("format") or "json"
+    what = "result"
     if kind not in _MEDIA_TYPES:
         raise Refused(f"The format must be one of {', '.join(_MEDIA_TYPES)}, not {kind[:50]!r}")
     if visit.text("what") == "items":
-        value, what = list(listed_items(visit.journal, run_id)), "items"
-        value = list(map(flat_item, value)) if kind in ("csv", "md") else value
+        value = list(listed_items(visit.journal, run_id))
+        what = "items"
+        if kind in ("csv", "md"):
+            value = [flat_item(item) for item in value]
     if kind == "csv":
         text = "\ufeff" + as_csv(_records(value))  # without this mark, Excel does not read UTF-8
     elif kind == "md":
         text = value if isinstance(value, str) else _markdown_table(_records(value))
+    elif kind == "txt":
+        text = rendering.text_or_json(value)
     else:
-        text = rendering.as_text(value) if kind == "txt" else json.dumps(value, ensure_ascii=False, indent=2)
+        text = json.dumps(value, ensure_ascii=False, indent=2)
     return Download(f"{run_id}-{what}.{kind}", _MEDIA_TYPES[kind], text.encode(errors="backslashreplace"))
 
 
@@ -46,7 +53,9 @@ def _records(value: Any) -> list[Any]:
         return list(value)
     if isinstance(value, dict):
         return [{"key": key, "value": item} for key, item in value.items()]
-    return [{"value": item} for item in (value if isinstance(value, list) else [value])]
+    if isinstance(value, list):
+        return [{"value": item} for item in value]
+    return [{"value": value}]
 
 
 def _markdown_table(rows: list[Any]) -> str:

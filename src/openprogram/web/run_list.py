@@ -19,7 +19,8 @@ _NOT_IN_THE_TEXT = " ".join([*get_args(Status), "today", "yesterday"])
 
 
 def front(visit: Visit) -> Page:
-    words, older_than = visit.text("q")[:200], visit.text("older_than")
+    words = visit.text("q")[:200]
+    older_than = visit.text("older_than")
     status = visit.text("status") if visit.text("status") in get_args(Status) else ""
     found = visit.journal.runs(status=status, containing=_longest_stored_word(words), older_than=older_than)
     runs = list(islice((run for run in found if has_words(_searched_text(run), words)), RUNS_PER_PAGE + 1))

@@ -18,7 +18,8 @@ def attempts(visit: Visit, run_id: str) -> Page:
     before = None
     for attempt in context["attempts"]:
         if attempt.code is not None:
-            if before is not None and (patch := code_diff(before, attempt.code)) is not None:
+            patch = None if before is None else code_diff(before, attempt.code)
+            if patch is not None:
                 diffs[attempt.number] = patch
             before = attempt.code
     return Page("attempts.html", {**context, "diffs": diffs})
@@ -27,9 +28,11 @@ def attempts(visit: Visit, run_id: str) -> Page:
 def changes(visit: Visit, run_id: str) -> Page:
     context = heading(visit, run_id)
     try:
-        found, refusal = undoing.diff(visit.journal, run_id), ""
+        found = undoing.diff(visit.journal, run_id)
+        refusal = ""
     except Refused as error:
-        found, refusal = [], str(error)
+        found = []
+        refusal = str(error)
     context |= {
         "changes": visit.page_of([change for change in found if not change.ignored], FILES_PER_PAGE),
         "ignored": fold(found),

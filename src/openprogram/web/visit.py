@@ -1,5 +1,6 @@
 """What a page or an action is given, and what it gives back."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
@@ -54,7 +55,7 @@ class Visit:
 
     def page_of(self, rows: Sequence[T], size: int, position: int = 0) -> "Slice[T]":
         """The page that was asked for, or else the one with the row at `position`."""
-        pages = -(-len(rows) // size)
+        pages = math.ceil(len(rows) / size)
         page = max(1, min(self.number("page") or position // size + 1, pages))
         return Slice(rows[(page - 1) * size : page * size], page, pages, len(rows))
 

@@ -35,7 +35,7 @@ class Cluster:
             self.journal.runs_here = False
             from openprogram.cluster import temporal
 
-            self._client = _wait(temporal.connect())
+            self._client = _run_coroutine(temporal.connect())
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -57,14 +57,17 @@ class Cluster:
                 return run
             is_new = run.worker is None and not any(attempt.started for attempt in self.journal.attempts(run.id))
             try:
-                _wait(temporal.start(self._client, self.journal.identity, run.id))
+                _run_coroutine(temporal.start(self._client, self.journal.identity, run.id))
             except Refused as refusal:
                 if not is_new:
                     raise Refused(f"{refusal}. Then go on: openprogram resume {run.id} --cluster") from None
                 self.journal.delete(claim)
                 raise
             self.journal.hand_over(claim)
-            (self._new.add if is_new else self._new.discard)(run.id)
+            if is_new:
+                self._new.add(run.id)
+            else:
+                self._new.discard(run.id)
             return run
 
     def wait(self, run: Run, listener: Listener | None = None, latch: Latch | None = None) -> Run:
@@ -85,7 +88,7 @@ class Cluster:
         return ended
 
 
-def _wait(work: Coroutine[Any, Any, T]) -> T:
+def _run_coroutine(work: Coroutine[Any, Any, T]) -> T:
     """On a thread of its own, since the caller's may be running an event loop."""
     import asyncio
 

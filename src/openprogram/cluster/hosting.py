@@ -47,7 +47,8 @@ class Hosting:
                 run = self._journal.find(run_id)
                 if run is None or run.status != "running":
                     return True
-                if not self.draining.is_set() and (claim := self._journal.take(run_id, self.name)):
+                claim = None if self.draining.is_set() else self._journal.take(run_id, self.name)
+                if claim:
                     self._host(claim)
                     continue
             if self.draining.wait(SILENCE_SECONDS / 2 / _TRIES):
@@ -69,26 +70,31 @@ class Hosting:
                 _fail(claim, ErrorInfo(type(error).__name__, str(error), traceback.format_exc()))
         finally:
             self._claims.discard(claim)
-        lost = run.error and run.error.type == "JournalUnavailable" and run.error.message
-        self._log(f"Run {run.id} stopped here: {lost}" if lost else f"Run {run.id} {run.status}")
+        if run.error and run.error.type == "JournalUnavailable" and run.error.message:
+            self._log(f"Run {run.id} stopped here: {run.error.message}")
+        else:
+            self._log(f"Run {run.id} {run.status}")
 
     def _drive(self, claim: Claim) -> None:
-        journal, run = self._journal, claim.run
-        takes, last = journal.takes(claim), journal.attempts(run.id)[-1]
+        journal = self._journal
+        run = claim.run
+        takes = journal.takes(claim)
+        last = journal.attempts(run.id)[-1]
         if takes > MAX_TAKES:
-            return _fail(claim, ErrorInfo("WorkerDied", f"The run has lost {MAX_TAKES} cluster workers in a row"))
+            _fail(claim, ErrorInfo("WorkerDied", f"The run has lost {MAX_TAKES} cluster workers in a row"))
+            return
         run.settings = resumed_settings(run, {})
         check_machine(run.settings, plans=run.target.kind == "task" and last.code is None)
         if takes > 1 and run.target.plan_only and last.planned and not last.ended:
             last.started = 0  # a further attempt would run the draft that was only to be shown
             claim.save(attempt=last)
-        latch, relay = Latch(), _Relay(journal, claim)
+        latch = Latch()
+        relay = _Relay(journal, claim)
         if claim.cancel_requested():
             latch.cancel()
         if takes > 1:
             relay(Event("notice", run.id, f"Run {run.id} has lost its cluster worker, and moves to {self.name}"))
         drive(journal, claim, relay, None, latch)
-        return None
 
     def _renew(self) -> None:
         while not self._closed.wait(SILENCE_SECONDS / 4):
@@ -98,7 +104,8 @@ class Hosting:
 
 def _fail(claim: Claim, error: ErrorInfo) -> None:
     with claim:
-        claim.run.status, claim.run.error = "failed", error
+        claim.run.status = "failed"
+        claim.run.error = error
         claim.save()
 
 

@@ -82,7 +82,9 @@ def _refusal(address: str, key: str | None, error: Exception) -> Refused:
     text = str(error).replace(key, "***") if key else str(error)
     # A failure to connect comes as nested Rust values, with the readable cause in the innermost string.
     quoted = re.findall(r'(?:message|error): "([^"]+)"|(InvalidCertificate\(\w+|InvalidMessage\(\w+)', text)
-    cause = "".join(quoted[-1]).replace("(", ": ") if quoted else text[:300] or "it did not answer in time"
+    cause = text[:300] or "it did not answer in time"
+    if quoted:
+        cause = "".join(quoted[-1]).replace("(", ": ")
     if status == RPCStatusCode.NOT_FOUND:
         advice = "Check TEMPORAL_NAMESPACE"
     elif status in _DENIED:

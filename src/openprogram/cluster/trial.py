@@ -57,8 +57,9 @@ class Service:
 @contextlib.contextmanager
 def postgres() -> Iterator[tuple[Service, str]]:
     """The server, and the URL of its one database. Other users can reach loopback, so it has a password."""
-    programs = Path(_program("initdb", "/usr/lib/postgresql/*/bin")).resolve().parent
-    password, port = secrets.token_hex(12), _free_port()
+    programs = Path(_find_program("initdb", "/usr/lib/postgresql/*/bin")).resolve().parent
+    password = secrets.token_hex(12)
+    port = _free_port()
     with tempfile.TemporaryDirectory(prefix="openprogram-postgres-") as folder:
         options: dict[str, Any] = {"cwd": folder}
         Path(folder, "password").write_text(password)
@@ -86,12 +87,14 @@ def postgres() -> Iterator[tuple[Service, str]]:
 @contextlib.contextmanager
 def temporal() -> Iterator[tuple[Service, str]]:
     """The development server, and its address."""
-    program, port = _program("temporal"), _free_port()
+    program = _find_program("temporal")
+    port = _free_port()
     with tempfile.TemporaryDirectory(prefix="openprogram-temporal-") as folder:
-        log, address = Path(folder, "log"), f"127.0.0.1:{port}"
+        log = Path(folder, "log")
+        address = f"127.0.0.1:{port}"
         flags = ["--headless", "--ip", "127.0.0.1", "--port", str(port), "--db-filename", f"{folder}/temporal.db"]
         options = {"env": {**os.environ, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}}  # no usage reports
-        server = Service([program, "server", "start-dev", *flags], port, log, lambda: _listens(port), options)
+        server = Service([program, "server", "start-dev", *flags], port, log, lambda: _is_listening(port), options)
         with _running(server, signal.SIGKILL):
             yield server, address
 
@@ -105,7 +108,7 @@ def _running(server: Service, quick_end: signal.Signals) -> Iterator[None]:
         server.stop(quick_end)
 
 
-def _program(name: str, folders: str = "") -> str:
+def _find_program(name: str, folders: str = "") -> str:
     found = shutil.which(name) or shutil.which(name, path=os.pathsep.join(sorted(glob.glob(folders), reverse=True)))
     if found is None:
         raise Refused(f"A trial needs the program `{name}` on PATH. To get both services: {_INSTALL}")
@@ -117,6 +120,6 @@ def _free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def _listens(port: int) -> bool:
+def _is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

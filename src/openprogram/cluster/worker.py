@@ -53,7 +53,8 @@ def serve(slots: int, log: Callable[[str], None]) -> None:
 async def _serve(
     hosting: Hosting, queue: str, slots: int, threads: ThreadPoolExecutor, log: Callable[[str], None]
 ) -> None:
-    loop, draining = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    draining = asyncio.Event()
 
     @activity.defn(name=_ACTIVITY)
     async def host(run_id: str) -> bool:
@@ -93,7 +94,8 @@ async def _serve(
         loop.add_signal_handler(number, drain)
     try:
         async with worker:
-            log(f"Cluster worker {hosting.name} is ready, for {slots} run{'s' * (slots != 1)} at once")
+            runs = "run" if slots == 1 else "runs"
+            log(f"Cluster worker {hosting.name} is ready, for {slots} {runs} at once")
             await draining.wait()
     except RuntimeError as error:  # an outage is retried, so this is a refusal
         raise Refused(f"Temporal no longer serves this worker: {error}. Check its namespace and key") from None

@@ -36,14 +36,14 @@ class PipeHost:
 
     def __init__(self, pipe: Pipe, run_info: RunInfo) -> None:
         self._pipe = pipe
-        self._surroundings = run_info
+        self._run_info = run_info
         self._pid = os.getpid()
         self._ids = itertools.count(1)
         self._lock = threading.Lock()
         self._reading = False
         self._flusher: threading.Thread | None = None
         self._unflushed = threading.Event()
-        self._unanswered_kinds = ("item",) if run_info.has_corrections else ("item", "llm")
+        self._kinds_without_reply = ("item",) if run_info.has_corrections else ("item", "llm")
         self._arrived: dict[int, list[Any]] = {}
         self._waiting: dict[int, SimpleQueue[list[Any] | None]] = {}
 
@@ -53,15 +53,18 @@ class PipeHost:
                 return self._arrived.pop(number)
             mailbox = self._waiting.setdefault(number, SimpleQueue()) if self._reading else None
             self._reading = True
-        if mailbox and (frame := mailbox.get()):
-            return frame
+        if mailbox:
+            frame = mailbox.get()
+            if frame:  # None means that it is this thread's turn to read
+                return frame
         try:
             return self._read_until(number)
         finally:
             with self._lock:
                 self._reading = bool(self._waiting)
                 if self._waiting:
-                    self._waiting.popitem()[1].put(None)
+                    _, next_reader = self._waiting.popitem()
+                    next_reader.put(None)
 
     def _read_until(self, number: int) -> list[Any]:
         while True:
@@ -81,7 +84,7 @@ class PipeHost:
             raise RuntimeError("A child process cannot make recorded calls. Use parallel([...]) instead")
         return next(self._ids)
 
-    def _tell(self, operation: str, *arguments: object) -> int:
+    def _notify(self, operation: str, *arguments: object) -> int:
         """Send a frame that gets no reply. It goes with the next request, or else after a moment."""
         number = -self._next_number()
         self._pipe.send([number, operation, *arguments], flush=False)
@@ -109,7 +112,7 @@ class PipeHost:
         return value
 
     def run_info(self) -> RunInfo:
-        return self._surroundings
+        return self._run_info
 
     def model_info(self, model: str | None, role: Role) -> ModelInfo:
         return load(ModelInfo, self.request("model_info", model, role))
@@ -118,12 +121,15 @@ class PipeHost:
         return tuple(load(ToolSpec, spec) for spec in self.request("remote_tools"))
 
     def begin(self, call: Call) -> Ticket:
-        if call.kind in self._unanswered_kinds:
-            return Ticket(self._tell("begin", call))
+        if call.kind in self._kinds_without_reply:
+            return Ticket(self._notify("begin", call))
         return load(Ticket, self.request("begin", call))
 
     def end(self, call_id: int, outcome: Outcome) -> None:
-        (self._tell if call_id < 0 else self.request)("end", call_id, outcome)
+        if call_id < 0:
+            self._notify("end", call_id, outcome)
+        else:
+            self.request("end", call_id, outcome)
 
     def ask(self, place: Place, request: ModelRequest) -> Ticket:
         return load(Ticket, self.request("ask", place, request))

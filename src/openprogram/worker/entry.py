@@ -65,7 +65,9 @@ def _convert(name: str, value: Any, annotation: Any) -> Any:
     except PydanticUserError:
         return value
     may_be_json = isinstance(value, str) and not (value.startswith('"') and str in get_args(annotation))
-    readers = [adapter.validate_json] * may_be_json + [adapter.validate_python]
+    readers: list[Callable[[Any], Any]] = [adapter.validate_python]
+    if may_be_json:
+        readers.insert(0, adapter.validate_json)
     errors: list[Any] = []
     for read in readers:
         try:
@@ -73,5 +75,6 @@ def _convert(name: str, value: Any, annotation: Any) -> Any:
         except ValueError as error:
             errors.append(error)
     # If the text is JSON, what is wrong with that reading is the real cause.
-    problem = problems(errors[-1] if errors[0].errors()[0]["type"] == "json_invalid" else errors[0])
+    is_not_json = errors[0].errors()[0]["type"] == "json_invalid"
+    problem = problems(errors[-1] if is_not_json else errors[0])
     raise Refused(f"The argument {name}={value!r} does not fit its type. {problem}. Write lists and objects as JSON")

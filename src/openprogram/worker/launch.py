@@ -16,8 +16,13 @@ from openprogram.sandbox.keeper import PYTHON
 __all__ = ["Process", "start_worker"]
 
 _IMPORTABLE = (
-    *("openprogram", "pydantic"),
-    *("pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),  # what Pydantic needs
+    "openprogram",
+    "pydantic",
+    # What Pydantic needs:
+    "pydantic_core",
+    "annotated_types",
+    "typing_extensions",
+    "typing_inspection",
 )
 _IMPORTABLE_IF_INSTALLED = ("sqlglot",)  # for the embedded model's Planner
 _COMPILED_PARTS = re.compile(r"pillow\.libs$|\w+__mypyc\.")  # Pillow and chardet install these beside their packages
@@ -26,7 +31,8 @@ _COMPILED_PARTS = re.compile(r"pillow\.libs$|\w+__mypyc\.")  # Pillow and charde
 def start_worker(settings: Settings, argv: list[str], import_paths: list[Path]) -> Process:
     """Run `python -S -s -P *argv` in the workspace. `import_paths` are readable, and first on its import path."""
     scratch = sandbox.scratch_folder(settings)
-    scope, parsers = Path(scratch.name, "lib"), Path(scratch.name, "parsers")
+    scope = Path(scratch.name, "lib")
+    parsers = Path(scratch.name, "parsers")
     folders = [*map(os.path.realpath, import_paths), str(scope)]
     readable = [*_interpreter(), *folders, *_link_modules(scope), *_link_parsers(parsers)]
     variables = {

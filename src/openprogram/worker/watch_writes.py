@@ -22,11 +22,11 @@ _FILE_TOOLS = f"{OWN_FOLDER}tools{os.sep}"
 
 
 def watch_writes(host: Host) -> None:
-    told = False
+    reported = False
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        nonlocal told
-        if told or not (event in _CHANGES or event in _MAY_CHANGE or (event == "open" and _for_writing(arguments))):
+        nonlocal reported
+        if reported or not _may_write(event, arguments):
             return
         frame: FrameType | None = sys._getframe()
         while frame:
@@ -34,11 +34,13 @@ def watch_writes(host: Host) -> None:
                 return
             frame = frame.f_back
         host.will_write()
-        told = True
+        reported = True
 
     sys.addaudithook(audit)
 
 
-def _for_writing(arguments: tuple[Any, ...]) -> bool:
+def _may_write(event: str, arguments: tuple[Any, ...]) -> bool:
+    if event != "open":
+        return event in _CHANGES or event in _MAY_CHANGE
     path, _, flags = arguments
     return not isinstance(path, int) and bool(flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT))

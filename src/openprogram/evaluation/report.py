@@ -92,7 +92,9 @@ class Report:
             choices = [("doubtful", [result for result in results if result.warned])]
             choices += [("least sure", results[: round(share * len(results))]) for share in _SHARES]
             for rule, sent in choices:
-                right = sum(result.outcome == "right" for result in results) + sum(r.outcome != "right" for r in sent)
+                already_right = sum(result.outcome == "right" for result in results)
+                corrected = sum(result.outcome != "right" for result in sent)
+                right = already_right + corrected
                 found.append(Escalation(name, rule, round(len(sent) / len(results), 4), round(right / len(results), 4)))
         return found
 

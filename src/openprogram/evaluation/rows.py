@@ -83,12 +83,11 @@ def load_rows(folder: Path, sets: Sequence[str] = (), kinds: Sequence[str] = (),
     if not sets:
         raise Refused(f"{folder} is not a folder with checks.jsonl, routes.jsonl, tasks.jsonl or jobs.jsonl")
     spans = _spans(numbers)
-    rows = [
-        row
-        for name in sets
-        for row in _read(folder / f"{name}.jsonl")
-        if (not kinds or row.content.kind in kinds) and (not spans or any(row.number in span for span in spans))
-    ]
+    rows = [row for name in sets for row in _read(folder / f"{name}.jsonl")]
+    if kinds:
+        rows = [row for row in rows if row.content.kind in kinds]
+    if spans:
+        rows = [row for row in rows if any(row.number in span for span in spans)]
     if not rows:
         raise Refused(f"No row in {folder} fits the selection. Rows are counted from 0 in each file")
     return rows
@@ -101,7 +100,9 @@ def _spans(numbers: str) -> list[range]:
         if not found:
             raise Refused(f"--rows takes numbers and ranges, such as 0,3-5,20- or 2-/3 for every third, not {part!r}")
         first, dash, last, step = found.groups()
-        spans.append(range(int(first), int(last or (10**9 if dash else first)) + 1, int(step or 1)))
+        if not last:
+            last = 10**9 if dash else first
+        spans.append(range(int(first), int(last) + 1, int(step or 1)))
     return spans
 
 

@@ -30,8 +30,10 @@ def evaluate_rows(
     task_seconds: float = 600,
 ) -> Report:
     """`given` holds settings. The same rows, models and method go on where they were interrupted, unless `fresh`."""
-    if baseline and not (rows := [row for row in rows if not isinstance(row.content, TaskRow)]):
-        raise Refused("Tasks have no plain method. Use --baseline with checks or routes")
+    if baseline:
+        rows = [row for row in rows if not isinstance(row.content, TaskRow)]
+        if not rows:
+            raise Refused("Tasks have no plain method. Use --baseline with checks or routes")
     settings = Settings.load(given)
     with closing(ModelPool(settings)) as models:
         models.check_named()
@@ -49,7 +51,8 @@ def evaluate_rows(
     with progress:
         for row in rows:
             if (row.set, row.number) not in done:
-                result = done[row.set, row.number] = _measure(row, given, listener, baseline, task_seconds)
+                result = _measure(row, given, listener, baseline, task_seconds)
+                done[row.set, row.number] = result
                 print(f"\n{json.dumps(asdict(result))}", end="", file=progress, flush=True)
             on_result(done[row.set, row.number])
     file.unlink(missing_ok=True)
@@ -57,7 +60,8 @@ def evaluate_rows(
 
 
 def _measure(row: Row, given: Mapping[str, Any], listener: Listener, baseline: bool, task_seconds: float) -> Result:
-    started, cpu_before = time.monotonic(), embedded_engine().cpu_seconds()
+    started = time.monotonic()
+    cpu_before = embedded_engine().cpu_seconds()
     if isinstance(row.content, TaskRow):
         trial = try_task(row.content, given, listener, task_seconds)
     else:

@@ -10,7 +10,7 @@ from typing import Any
 
 from openprogram.agentic_programming import route
 from openprogram.agentic_programming.judging import judge
-from openprogram.agentic_programming.judging.judge import as_text
+from openprogram.agentic_programming.judging.judge import text_to_judge
 from openprogram.agentic_programming.judging.openings import request
 from openprogram.agentic_programming.judging.reading import decide
 from openprogram.errors import OpenProgramError, ProviderUnavailable
@@ -46,7 +46,8 @@ def try_judgment(row: CheckRow | RouteRow, given: Mapping[str, Any], listener: L
             verdicts.append(event.call)
         listener(event)
 
-    runtime, run_id = Runtime(on_event=listen, **given), None
+    runtime = Runtime(on_event=listen, **given)
+    run_id = None
     outcome: Outcome
     try:
         with runtime:
@@ -56,23 +57,28 @@ def try_judgment(row: CheckRow | RouteRow, given: Mapping[str, Any], listener: L
     except (OpenProgramError, ValueError) as error:
         if run_id is None:
             raise
-        outcome, detail = "failed", f"{type(error).__name__}: {error}"
+        outcome = "failed"
+        detail = f"{type(error).__name__}: {error}"
     finally:
         if run_id:
             with open_journal() as journal:
                 remove(journal, run_id)
     asked = f"{row.condition} | {row.text}" if isinstance(row, CheckRow) else f"{row.question} | {row.context}"
-    doubtful, confidence = (verdicts[-1].doubtful, verdicts[-1].confidence) if verdicts else (False, None)
-    return Trial(outcome, asked, detail, runtime.usage, None, doubtful, confidence)
+    if not verdicts:
+        return Trial(outcome, asked, detail, runtime.usage)
+    last = verdicts[-1]
+    return Trial(outcome, asked, detail, runtime.usage, warned=last.doubtful, confidence=last.confidence)
 
 
 def _check(row: CheckRow, baseline: bool) -> tuple[bool, str]:
     if baseline:
         prompt = f"Evaluate: {row.condition}?\n\n{row.text}\n\nAnswer YES or NO."
-        holds, reason = decide(request(None, prompt, None, choices=("YES", "NO"))).choice == "YES", ""
+        holds = decide(request(None, prompt, None, choices=("YES", "NO"))).choice == "YES"
+        reason = ""
     else:
         verdict = judge(row.condition, row.text)
-        holds, reason = verdict.holds, f": {verdict.reason}"
+        holds = verdict.holds
+        reason = f": {verdict.reason}"
     return holds == row.holds, f"{'YES' if holds else 'NO'}{reason}"
 
 
@@ -82,7 +88,9 @@ def _route(row: RouteRow, baseline: bool) -> tuple[bool, str]:
         choice = decide(request(None, prompt, None, choices=tuple(row.options))).choice
     else:
         choice = route(row.question, row.options, row.context)
-    return choice == row.answer, choice if choice == row.answer else f"{choice}, not {row.answer}"
+    if choice == row.answer:
+        return True, choice
+    return False, f"{choice}, not {row.answer}"
 
 
 def try_task(row: TaskRow, given: Mapping[str, Any], listener: Listener, seconds: float) -> Trial:
@@ -91,7 +99,8 @@ def try_task(row: TaskRow, given: Mapping[str, Any], listener: Listener, seconds
         for name, text in row.files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_text(text, encoding="utf-8")
-        claim, latch = prepare_task(journal, row.task, {**given, "workspace": folder, "allow": row.allow}), Latch()
+        claim = prepare_task(journal, row.task, {**given, "workspace": folder, "allow": row.allow})
+        latch = Latch()
         timer = threading.Timer(seconds, latch.cancel)
         timer.start()
         try:
@@ -103,7 +112,7 @@ def try_task(row: TaskRow, given: Mapping[str, Any], listener: Listener, seconds
             is_late = timer.finished.is_set()
             timer.cancel()
         if run.status == "completed":
-            faults = _faults(row, as_text(run.result), Path(folder))
+            faults = _faults(row, text_to_judge(run.result), Path(folder))
             detail = "; ".join(faults + run.warnings)
             return Trial("wrong" if faults else "right", row.task, detail, run.usage, run.id, bool(run.warnings))
     if run.status == "cancelled" and not is_late:

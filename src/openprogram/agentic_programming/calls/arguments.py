@@ -50,12 +50,14 @@ def require_plain_function(decorator: str, function: Callable[..., Any]) -> None
 def require_options(options: Iterable[str]) -> list[str]:
     if isinstance(options, str) or not isinstance(options, Iterable):
         raise TypeError(f"options must be a list of strings, not {options!r}")
-    listed, seen = list(options), set()
+    listed = list(options)
+    seen = set()
     if not listed:
         raise ValueError("options is empty: give at least one")
     for option in listed:
         require_text("each option", option)
-        if (spelling := " ".join(option.casefold().split())) in seen:
+        spelling = " ".join(option.casefold().split())
+        if spelling in seen:
             raise ValueError(f"options has a duplicate: {option!r}")
         seen.add(spelling)
     return listed

@@ -26,7 +26,7 @@ class History:
 
     def before_prompt(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
         """`messages`, with the earlier turns after the system message."""
-        start = int(messages[0].role == "system")
+        start = 1 if messages[0].role == "system" else 0
         return (*messages[:start], *self.messages, *messages[start:])
 
     def make_room(self) -> bool:
@@ -35,7 +35,8 @@ class History:
         if not starts:
             return False
         cut = starts[len(starts) // 2] if len(starts) > 1 else len(self.messages)
-        self.messages = (*(m for m in self.messages[:cut] if m.role == "system"), *self.messages[cut:])
+        system = [message for message in self.messages[:cut] if message.role == "system"]
+        self.messages = (*system, *self.messages[cut:])
         current().host.warn("The history is too long for the model's context, so its oldest turns were not sent")
         return True
 

@@ -28,17 +28,21 @@ def _load(picture: Picture) -> list[Image]:
 
     pages = None
     if isinstance(picture, bytes):
-        name, data = "The image", picture
+        name = "The image"
+        data = picture
     else:
-        workspace, pages = current_workspace(), _PAGE_RANGE.fullmatch(os.fspath(picture))
+        workspace = current_workspace()
+        pages = _PAGE_RANGE.fullmatch(os.fspath(picture))
         name = workspace.resolve(pages[1] if pages else os.fspath(picture))
         data = workspace.read_bytes(name)
     if is_pdf(name, data):
-        return _pages(name, data, (int(pages[2]), int(pages[3] or pages[2])) if pages else None)
+        chosen = (int(pages[2]), int(pages[3] or pages[2])) if pages else None
+        return _pages(name, data, chosen)
     if len(data) > MAX_BYTES:
         raise ValueError(f"{name} is larger than {MAX_BYTES // 2**20} MiB")
+    content = data[8:] if data.startswith(b"RIFF") else data  # WebP's signature follows a RIFF header
     for signature, media_type in _SIGNATURES.items():
-        if data.removeprefix(data[:8] if data.startswith(b"RIFF") else b"").startswith(signature):
+        if content.startswith(signature):
             return [Image(media_type, base64.b64encode(data).decode())]
     raise ValueError(f"{name} is not a PNG, JPEG, GIF or WebP image, or a PDF")
 

@@ -55,12 +55,15 @@ def llm(
     """
     require_text("prompt", prompt)
     require_model(model)
-    wanted, past, feed = Output(output), History(history), TextFeed(on_text, on_reset)
+    wanted = Output(output)
+    past = History(history)
+    feed = TextFeed(on_text, on_reset)
     task = Message("user", prompt, images=load_images(images))
     messages = (*wanted.system(system), task)
     with CallGroup("llm", "llm", prompt, asked=past.before_prompt(messages), accepts=wanted.schema) as node:
         if node.correction:
-            value, text = wanted.corrected(node.correction.value), as_text(node.correction.value)
+            value = wanted.corrected(node.correction.value)
+            text = as_text(node.correction.value)
         else:
             value, text = _answer(messages, model, wanted, past, feed)
         feed.keep(text)

@@ -40,7 +40,8 @@ class Output:
         """The value in the answer to `request`, or in the answer to one more, and the text that held it."""
         text = answer.text()
         try:
-            return text if self.schema is None else self._parse(text), text
+            value = text if self.schema is None else self._parse(text)
+            return value, text
         except ValueError as error:
             complaint = f"That does not fit the schema: {problems(error)}. Reply with the corrected JSON alone."
         turn = Message("assistant", answer.reply.text, opaque=answer.reply.opaque)
@@ -60,7 +61,7 @@ class Output:
 
     def _parse(self, text: str) -> Any:
         errors = []
-        for candidate in _readings(text.strip()):
+        for candidate in _json_candidates(text.strip()):
             try:
                 return self._adapter.validate_json(candidate)
             except ValueError as error:
@@ -68,7 +69,7 @@ class Output:
         raise errors[0]
 
 
-def _readings(text: str) -> Iterator[str]:
+def _json_candidates(text: str) -> Iterator[str]:
     """The JSON in a reply: all of it, a fenced block, or a container amid prose. Last, the text as one string."""
     spans = [text[text.find(first) : text.rfind(last) + 1] for first, last in ("{}", "[]") if first in text]
     for candidate in [text, *_FENCED.findall(text)[-1:], *sorted(spans, key=len)[-1:]]:
@@ -87,4 +88,8 @@ def problems(error: ValueError) -> str:
     """Pydantic's complaints in one line."""
     if not hasattr(error, "errors"):
         return str(error)
-    return "; ".join(f"{'.'.join(map(str, line['loc'])) or 'value'}: {line['msg']}" for line in error.errors()[:10])
+    lines = []
+    for problem in error.errors()[:10]:
+        location = ".".join(map(str, problem["loc"])) or "value"
+        lines.append(f"{location}: {problem['msg']}")
+    return "; ".join(lines)

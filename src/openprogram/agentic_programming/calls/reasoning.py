@@ -13,7 +13,8 @@ def after_reasoning(text: str) -> str:
     """The answer in a reply. It is empty if the reply is all reasoning."""
     start = text.lstrip()
     if opening := _OPENING.match(start):
-        if closing := _closing_of(opening) or CLOSING.search(start):
+        closing = _closing_of(opening) or CLOSING.search(start)
+        if closing:
             return start[closing.end() :].lstrip()
         return text if start[opening.end() :].startswith(" ") else ""
     closing = CLOSING.search(text)

@@ -30,7 +30,8 @@ class ReplyStream:
             self._send(piece)
 
     def reset(self) -> None:
-        self._pieces, self._tail = [], ""
+        self._pieces = []
+        self._tail = ""
         self._show("")
 
     def notice(self, text: str) -> None:
@@ -45,7 +46,8 @@ class ReplyStream:
     def _show(self, answer: str) -> None:
         sent = "".join(self._sent)
         if not answer.startswith(sent):
-            self._sent, sent = [], ""
+            self._sent = []
+            sent = ""
             self._emit("reset", "")
             if self._feed:
                 self._feed.start_over()

@@ -17,7 +17,8 @@ class TextFeed:
         for name, callback in (("on_text", on_text), ("on_reset", on_reset)):
             if callback is not None and not callable(callback):
                 raise TypeError(f"{name} must be a function, not {type(callback).__name__}")
-        self.on_text, self._on_reset = on_text, on_reset
+        self.on_text = on_text
+        self._on_reset = on_reset
         self._kept: list[str] = []
         self._arriving: list[str] = []
         self._shown_already = ""  # of a dropped try, where there is no `on_reset` to take it back
@@ -29,11 +30,15 @@ class TextFeed:
             self._shown_already = shown[len(piece) :]
             return
         self._shown_already = ""
-        self._send(piece[len(shown) :] if piece.startswith(shown) else "\n\n" + "".join(self._arriving))
+        if piece.startswith(shown):
+            self._send(piece[len(shown) :])
+        else:
+            self._send("\n\n" + "".join(self._arriving))
 
     def start_over(self) -> None:
         """Drop the reply that was arriving, since it is tried again."""
-        dropped, self._arriving = "".join(self._arriving), []
+        dropped = "".join(self._arriving)
+        self._arriving = []
         if dropped and self._on_reset:
             self._call(self._on_reset)
             self._send("".join(self._kept))
@@ -51,7 +56,8 @@ class TextFeed:
         if self._shown_already and text:  # the dropped try went on for longer
             self._send(f"\n\n{text}")
         self._kept.append(text)
-        self._arriving, self._shown_already = [], ""
+        self._arriving = []
+        self._shown_already = ""
 
     def _send(self, text: str) -> None:
         if text and self.on_text:

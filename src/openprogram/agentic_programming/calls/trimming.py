@@ -22,7 +22,8 @@ class Conversation:
     def __init__(self, opening: Sequence[Message], tools: Sequence[ToolSpec], context_tokens: int) -> None:
         self._opening = tuple(opening)
         self._turns: list[Turn] = []
-        fixed = _size(opening) + _tokens(json.dumps([[t.name, t.description, t.parameters] for t in tools]))
+        tool_definitions = json.dumps([[tool.name, tool.description, tool.parameters] for tool in tools])
+        fixed = _size(opening) + _tokens(tool_definitions)
         self._room = max(context_tokens - fixed, context_tokens // 4)
 
     @property
@@ -56,7 +57,8 @@ class Conversation:
                 excess += _size(turn)
         old_size = sum(map(_size, old))
         newest = _fitted(newest, max(tokens - old_size, tokens // 2))
-        excess, dropped = old_size + _size(newest) - tokens, 0
+        excess = old_size + _size(newest) - tokens
+        dropped = 0
         while excess > 0 and dropped < len(old):
             excess -= _size(old[dropped])
             dropped += 1
@@ -70,11 +72,14 @@ def _fitted(turn: Turn, tokens: int) -> Turn:
     """The turn within `tokens`. Its results share them evenly, and a short one leaves its share to the others."""
     if _size(turn) <= tokens:
         return turn
-    fitted = [_shortened(turn[0]) if _size(turn[:1]) > tokens // 2 else turn[0], *turn[1:]]
+    fitted = list(turn)
+    if _size(turn[:1]) > tokens // 2:
+        fitted[0] = _shortened(turn[0])
     left = tokens - _size(fitted[:1])
     waiting = sorted(range(1, len(turn)), key=lambda index: _size([turn[index]]), reverse=True)
     while waiting:
-        share, index = left // len(waiting), waiting.pop()
+        share = left // len(waiting)
+        index = waiting.pop()
         result = turn[index]
         fitted[index] = replace(result, text=_cut(result.text, len(result.text) * share // _size([result])))
         left -= _size([fitted[index]])

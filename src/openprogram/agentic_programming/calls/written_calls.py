@@ -30,7 +30,7 @@ def is_only_a_call(text: str, tools: Sequence[str], schema: dict[str, Any] | Non
     as_steps = rf"(?:Thought:[^\n]*\s+)?Action: *{name}\s+Action Input:.*"
     if re.fullmatch(f"{as_code}|{as_steps}", text, re.DOTALL):
         return True
-    return _is_call_as_data(_parsed(text), name, schema)
+    return _is_call_as_data(_parse_literal(text), name, schema)
 
 
 def ends_with_a_call(text: str, tools: Sequence[str], schema: dict[str, Any] | None) -> bool:
@@ -39,9 +39,11 @@ def ends_with_a_call(text: str, tools: Sequence[str], schema: dict[str, Any] | N
     return any(is_only_a_call(text[start:], tools, schema) for start in starts[-_LINES_TRIED:])
 
 
-def _parsed(text: str) -> Any:
+def _parse_literal(text: str) -> Any:
     """The value of a JSON or Python literal, or None."""
-    for parse in (json.loads, ast.literal_eval) if text.startswith(("{", "[")) else ():
+    if not text.startswith(("{", "[")):
+        return None
+    for parse in (json.loads, ast.literal_eval):
         try:
             return parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

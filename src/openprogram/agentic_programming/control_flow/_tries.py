@@ -47,4 +47,7 @@ def _call(action: Callable[..., T], previous: Previous | None) -> T:
     required = [p for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     if len(required) != 1:
         return action()
-    return action(**{required[0].name: previous}) if required[0].kind is required[0].KEYWORD_ONLY else action(previous)
+    parameter = required[0]
+    if parameter.kind is parameter.KEYWORD_ONLY:
+        return action(**{parameter.name: previous})
+    return action(previous)

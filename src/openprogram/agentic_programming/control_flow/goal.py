@@ -18,7 +18,8 @@ def goal(prompt: str, condition: Check, *, tools: Tools = None, model: str | Non
     require_check("condition", condition)
     require_count("max_rounds", max_rounds, 1)
     require_model(model)
-    toolbox, task = Toolbox(tools), prompt
+    toolbox = Toolbox(tools)
+    task = prompt
     loop = AgentLoop(toolbox, model)  # its evidence spans the rounds: a failed command still counts in the next one
     with CallGroup("goal", "goal", prompt, asked=(prompt, condition if isinstance(condition, str) else "")) as node:
         if node.correction:

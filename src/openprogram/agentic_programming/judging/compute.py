@@ -72,7 +72,8 @@ def compute(formula: Formula, text: str, reader: Reader = _NO_READER) -> Verdict
         if _needs_a_model(part) and any(verdict.holds != formula.needs_all for verdict in verdicts):
             break
         verdicts.append(compute(part, text, reader))
-    holds = (all if formula.needs_all else any)(verdict.holds for verdict in verdicts)
+    outcomes = [verdict.holds for verdict in verdicts]
+    holds = all(outcomes) if formula.needs_all else any(outcomes)
     reasons = dict.fromkeys(verdict.reason for verdict in verdicts if verdict.holds == holds)
     return Verdict(holds, ". ".join(filter(None, reasons)))
 
@@ -95,7 +96,7 @@ def _test(test: Test, text: str, reader: Reader) -> Verdict:
             if subject not in UNITS or test.part not in PARTS:
                 raise Unmeasurable
             most = max(map(UNITS[subject], PARTS[test.part](text)), default=0)
-            return _against(test, most, f"The longest {test.part} has {most} {subject}")
+            return _compare(test, most, f"The longest {test.part} has {most} {subject}")
         case "value":
             value = reader.value(subject)
             if value is None:
@@ -118,50 +119,59 @@ def _test(test: Test, text: str, reader: Reader) -> Verdict:
 
 
 def _count(test: Test, text: str, reader: Reader) -> Verdict:
-    if (unit := test.subject) in UNITS:
+    unit = test.subject
+    if unit in UNITS:
         figure = UNITS[unit](text)
         # Files without extensions, or items in running text, have no shape that Python could go by.
-        if not ((unit == "files" and figure == 0) or (unit == "items" and figure == 1)):
-            return _against(test, figure, f"{figure} {unit}" if figure != 1 else f"1 {_singular(unit)}")
+        has_no_shape = (unit == "files" and figure == 0) or (unit == "items" and figure == 1)
+        if not has_no_shape:
+            return _compare(test, figure, f"{figure} {unit}" if figure != 1 else f"1 {_singular(unit)}")
     enough = int(test.number) + 1
     found = reader.find(test.subject, enough)
-    fact = f"{len(found)}{' or more' * (len(found) == enough)} {test.subject}"
-    return _against(test, len(found), f"{fact} ({', '.join(found)})" if found else fact)
+    amount = f"{len(found)} or more" if len(found) == enough else str(len(found))
+    fact = f"{amount} {test.subject}"
+    return _compare(test, len(found), f"{fact} ({', '.join(found)})" if found else fact)
 
 
 def _occurrences(test: Test, text: str, reader: Reader) -> Verdict:
     term = _folded(test.subject)
     if test.measure == "files":
-        if not (names := paths(text)):
+        names = [name.casefold() for name in paths(text)]
+        if not names:
             raise Unmeasurable
-        figure = sum(name.casefold().endswith(term) if term[0] == "." else term in name.casefold() for name in names)
-        fact = f"{figure} file name{'s' * (figure != 1)} with {test.subject!r}"
+        is_extension = term[0] == "."
+        figure = sum(name.endswith(term) if is_extension else term in name for name in names)
+        noun = "file name" if figure == 1 else "file names"
+        fact = f"{figure} {noun} with {test.subject!r}"
     else:
-        pattern = _whole(term) if test.measure == "word" else re.escape(term)
+        pattern = _whole_word_pattern(term) if test.measure == "word" else re.escape(term)
         figure = len(re.findall(pattern, _folded(text)))
-        fact = f"{test.subject!r} occurs {figure} time{'s' * (figure != 1)}"
+        noun = "time" if figure == 1 else "times"
+        fact = f"{test.subject!r} occurs {figure} {noun}"
     if test.loose and not figure:
         if not test.is_presence:
             raise Unmeasurable
         return _test(Test("judge", f"Mentions {test.subject}", test.sign, test.number), text, reader)
-    return _against(test, figure, fact)
+    return _compare(test, figure, fact)
 
 
-def _against(test: Test, figure: int, fact: str) -> Verdict:
+def _compare(test: Test, figure: int, fact: str) -> Verdict:
     if test.is_presence and test.accepts(0):
         return Verdict(test.accepts(figure), f"{fact}; none is allowed")
-    verb = f"{'is' if test.number == 1 else 'are'} {'allowed' if '<' in test.sign else 'needed'}"
-    return Verdict(test.accepts(figure), f"{fact}; {_BOUNDS[test.sign]} {test.number:.15g} {verb}")
+    verb = "is" if test.number == 1 else "are"
+    rule = "allowed" if "<" in test.sign else "needed"
+    return Verdict(test.accepts(figure), f"{fact}; {_BOUNDS[test.sign]} {test.number:.15g} {verb} {rule}")
 
 
 def _is_at_edge(term: str, text: str, at_start: bool) -> bool:
-    term, text = _folded(term), _folded(text).strip()
+    term = _folded(term)
+    text = _folded(text).strip()
     if re.match(r"\w", term if at_start else term[-1]):  # a word at the edge may have quotes or a full stop beyond it
         text = text.strip("\"'*#.!? \n")
-    return bool(re.search(rf"\A{_whole(term)}" if at_start else rf"{_whole(term)}\Z", text))
+    return bool(re.search(rf"\A{_whole_word_pattern(term)}" if at_start else rf"{_whole_word_pattern(term)}\Z", text))
 
 
-def _whole(term: str) -> str:
+def _whole_word_pattern(term: str) -> str:
     before = f"(?<!{_LETTER})" if re.match(_LETTER, term) else ""
     after = f"(?!{_LETTER})" if re.match(_LETTER, term[-1]) else ""
     return before + re.escape(term).replace(r"\ ", r"\s+") + after

@@ -10,10 +10,7 @@ from openprogram.core.protocol import Message, ToolCall
 
 ToolUse = tuple[ToolCall, Message]
 
-READERS = (
-    *("list_files", "read_file", "search_files", "fetch_url"),
-    *("read_pages", "read_table", "find_passages"),
-)
+READERS = ("list_files", "read_file", "search_files", "fetch_url", "read_pages", "read_table", "find_passages")
 _ONLY_LOOKS = re.compile(r"\s*(?:cd [^;&]+&&\s*)?(?:cat|ls|head|tail|grep|rg|find|echo|pwd|which|wc)\b[^;&]*")
 
 
@@ -49,16 +46,20 @@ class Evidence:
         if not self.steps:
             return "No command was run." if self.could_run else ""
         most = characters // 600
-        earlier, listed = list(self.steps[:-most]), list(self.steps[-most:])
+        earlier = list(self.steps[:-most])
+        listed = list(self.steps[-most:])
         if all(call.name != "run_command" for call, _ in listed):
             listed = [step for step in earlier if step[0].name == "run_command"][-1:] + listed
-        lines, left = [], characters
-        for waiting, (call, result) in zip(range(len(listed) - 1, -1, -1), reversed(listed), strict=True):
+        lines = []
+        left = characters
+        for position, (call, result) in enumerate(reversed(listed), 1):
+            waiting = len(listed) - position
             share = max(250, (left - 400 * waiting) // min(2, waiting + 1))  # the later the step, the more it shows
             lines.append(f"{cut(call.name, 100)}({cut(call.arguments, 200)}) -> {cut(result.text, share)}")
             left -= len(lines[-1])
-        omitted = len(self.steps) - len(listed)
-        return "\n".join([f"({omitted} earlier calls are left out.)"] * bool(omitted) + lines[::-1])
+        if omitted := len(self.steps) - len(listed):
+            lines.append(f"({omitted} earlier calls are left out.)")
+        return "\n".join(reversed(lines))
 
     def failing(self, condition: str) -> list[Command]:
         """The commands that failed and have not passed since."""
@@ -76,7 +77,9 @@ class Evidence:
 def commands_in(steps: Sequence[ToolUse]) -> Iterator[Command]:
     """The commands among the steps, without those that only look: a search that finds nothing is no failure."""
     for call, result in steps:
-        if call.name == "run_command" and (found := re.search(r'"command":\s*("(?:[^"\\]|\\.)*")', call.arguments)):
+        if call.name != "run_command":
+            continue
+        if found := re.search(r'"command":\s*("(?:[^"\\]|\\.)*")', call.arguments):
             line = found[1][1:-1]
             code = re.match(r'\{"exit_code": (-?\d+)', result.text)
             if not _ONLY_LOOKS.fullmatch(line):

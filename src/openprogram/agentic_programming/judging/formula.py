@@ -17,7 +17,7 @@ _SIGNS = {ast.Lt: "<", ast.LtE: "<=", ast.Eq: "==", ast.NotEq: "!=", ast.GtE: ">
 _OPPOSITE = {"<": ">=", "<=": ">", "==": "!=", "!=": "==", ">=": "<", ">": "<="}
 _MIRRORED = {"<": ">", "<=": ">=", "==": "==", "!=": "!=", ">=": "<=", ">": "<"}
 _MEASURES = {"count", "word", "has", "files", "starts", "ends", "format", "value", "longest", "judge"}
-_LONGEST = 1000
+_MAX_LENGTH = 1000
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,10 @@ Formula = Test | Group
 
 def parse(source: str) -> Formula | None:
     """The formula, with every `not` folded into its tests. None if the text is not one."""
+    if len(source) > _MAX_LENGTH:
+        return None
     try:
-        return _read(ast.parse(source.strip(), mode="eval").body) if len(source) <= _LONGEST else None
+        return _read(ast.parse(source.strip(), mode="eval").body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 
@@ -98,7 +100,8 @@ def _read(node: ast.expr) -> Formula:
 def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> Test:
     sign = _SIGNS.get(type(op))
     if sign and isinstance(right, ast.Call):
-        left, sign, right = right, _MIRRORED[sign], left
+        left, right = right, left
+        sign = _MIRRORED[sign]
     number = ast.literal_eval(right) if isinstance(right, ast.Constant | ast.UnaryOp) else None
     test = _read(left) if isinstance(left, ast.Call) else None
     if not (sign and isinstance(test, Test) and isinstance(number, int | float) and abs(number) < 1e15):

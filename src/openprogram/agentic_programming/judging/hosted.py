@@ -58,7 +58,8 @@ def _measure(decision: Decision, condition: str, text: str, evidence: Evidence) 
             if command.is_named_in(condition):
                 return Verdict(False, command.complaint())
     # Once an agent has changed things, the condition may be about those, and measuring its answer would mislead.
-    if evidence.only_read and (formula := parse(decision.formula)):
+    formula = parse(decision.formula) if evidence.only_read else None
+    if formula:
         with suppress(Unmeasurable):
             return compute(formula, text)
     return None

@@ -27,14 +27,17 @@ def judge(check: Check, value: Any, *, evidence: Evidence = _NO_EVIDENCE, model:
     """Whether the check holds for the value. `evidence` is the tool calls behind it."""
     if callable(check):
         return _verdict_of(resolve(check(value)))
-    return _judge(check, as_text(value), evidence, model)
+    return _judge(check, text_to_judge(value), evidence, model)
 
 
 def _verdict_of(returned: object) -> Verdict:
     """A callable check returns whether it holds, or that and a reason."""
-    holds, reason = returned, ""
+    holds = returned
+    reason = ""
     if isinstance(returned, tuple) and len(returned) == 2 and _is_verdict_with_reason(*returned):
-        holds, reason = resolve(returned[0]), "" if returned[1] is None else as_text(returned[1])
+        holds = resolve(returned[0])
+        if returned[1] is not None:
+            reason = text_to_judge(returned[1])
     return Verdict(bool(holds), reason or ("The check passed." if holds else "The check returned false."))
 
 
@@ -49,7 +52,7 @@ def _judge(condition: str, text: str, evidence: Evidence, model: str | None) -> 
     from openprogram.agentic_programming.judging import hosted
 
     results = evidence.describe(_EVIDENCE)
-    seen = results and f"\n\n{_tagged('tool_results', results)}"
+    seen = f"\n\n{_tagged('tool_results', results)}" if results else ""
     prompt = f"{_tagged('text', text)}{seen}\n\nCondition: {condition}\nDoes it hold? Begin with YES or NO."
 
     def ask(model: str | None) -> Verdict:
@@ -61,7 +64,8 @@ def _judge(condition: str, text: str, evidence: Evidence, model: str | None) -> 
         if node.correction:
             return Verdict(node.shows(node.correction.value) == "YES", "A person gave this verdict.")
         verdict = ask(model)
-        if verdict.doubtful and (second := current().run_info.second_judge):
+        second = current().run_info.second_judge
+        if verdict.doubtful and second:
             history = _escalation("YES" if verdict.holds else "NO", verdict.confidence, second)
             verdict = ask(second)
             verdict = replace(verdict, history=f"{history} {verdict.history}")
@@ -73,7 +77,8 @@ def _judge(condition: str, text: str, evidence: Evidence, model: str | None) -> 
 @ambient
 def choose(question: str, options: Sequence[str], context: Any) -> str:
     """The option that fits. The model sees them sorted, so the order in which they were written decides nothing."""
-    text, options = as_text(context), tuple(sorted(options, key=lambda option: (option.casefold(), option)))
+    text = text_to_judge(context)
+    options = tuple(sorted(options, key=lambda option: (option.casefold(), option)))
     listed = "\n".join(f"- {option}" for option in options)
     prompt = f"{_tagged('text', text)}\n\n{question}\n{listed}\nReply with one of these options."
 
@@ -85,8 +90,10 @@ def choose(question: str, options: Sequence[str], context: Any) -> str:
     with CallGroup("llm", "route", prompt, asked=(question, options, text), accepts={"enum": list(options)}) as node:
         if node.correction:
             return node.shows(str(node.correction.value))
-        decision, history = ask(None), ""
-        if decision.is_close and (second := current().run_info.second_judge):
+        decision = ask(None)
+        history = ""
+        second = current().run_info.second_judge
+        if decision.is_close and second:
             history = _escalation(decision.choice, decision.confidence, second)
             decision = ask(second)
         note = f"{decision.reason}{decision.percent_sure} {history}".strip()
@@ -97,12 +104,15 @@ def _escalation(choice: str, confidence: float | None, second_judge: str) -> str
     return f"The first judge said {choice}, {confidence:.0%} sure, so {second_judge} decided."
 
 
-def as_text(value: Any) -> str:
+def text_to_judge(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(to_plain(for_display(value)), ensure_ascii=False)
 
 
 def _tagged(tag: str, text: str) -> str:
     """The text between tags that it does not hold itself, so that it cannot seem to end early."""
     taken = set(re.findall(rf"</({tag}\d*)>", text))
-    free = next(name for number in count(1) if (name := f"{tag}{number if number > 1 else ''}") not in taken)
+    numbered = (f"{tag}{number}" for number in count(2))
+    free = tag
+    while free in taken:
+        free = next(numbered)
     return f"<{free}>\n{text}\n</{free}>"

@@ -16,5 +16,7 @@ def request(file: Path | None, prompt: str, model: str | None, **constraints: An
 @cache
 def opening(path: Path) -> tuple[Message, ...]:
     file = tomllib.loads(path.read_text(encoding="utf-8"))
-    turns = [(Message("user", asked), Message("assistant", answer)) for asked, answer in file.get("examples", ())]
-    return Message("system", file["system"]), *(message for turn in turns for message in turn)
+    messages = [Message("system", file["system"])]
+    for asked, answer in file.get("examples", ()):
+        messages += [Message("user", asked), Message("assistant", answer)]
+    return tuple(messages)

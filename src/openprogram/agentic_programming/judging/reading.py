@@ -64,8 +64,10 @@ def decide(request: ModelRequest) -> Decision:
         answers.append(ask(request))
         reply = answers[-1].reply
         if found := read_choice(reply.text, request.choices):
-            reason, formula, *_ = *_FORMULA.split(found[1]), ""
-            return Decision(found[0], reason.strip(), formula.strip("`* "), reply.probabilities)
+            choice, rest = found
+            reason, *after_reason = _FORMULA.split(rest)
+            formula = after_reason[0] if after_reason else ""
+            return Decision(choice, reason.strip(), formula.strip("`* "), reply.probabilities)
         again = f"{request.messages[-1].text}\nYour reply must begin with one of: {', '.join(request.choices)}"
         request = replace(request, messages=(*request.messages[:-1], Message("user", again)))
     message = f"The model twice gave no clear verdict. It said: {answers[-1].reply.text[:200]!r}"
@@ -86,7 +88,9 @@ def _from_json(text: str) -> str | None:
         value = json.loads(text.strip("`").removeprefix("json"))
     except (ValueError, RecursionError):
         return None
-    keys = [key for key in _VERDICT_KEYS if isinstance(value, dict) and isinstance(value.get(key), str)]
+    if not isinstance(value, dict):
+        return None
+    keys = [key for key in _VERDICT_KEYS if isinstance(value.get(key), str)]
     if not keys:
         return None
     formula = f"\nformula: {value['formula']}" if value.get("formula") else ""
@@ -100,7 +104,8 @@ def _at_start(text: str, choices: Sequence[str]) -> tuple[str, str] | None:
     position = 0
     while True:
         for choice, pattern in zip(longest_first, patterns, strict=True):
-            if (found := pattern.match(text, position)) and not goes_on.match(text, found.end()):
+            found = pattern.match(text, position)
+            if found and not goes_on.match(text, found.end()):
                 if len(choice) <= 2 and found[0] != "NO" and _SENTENCE.match(text, found.end()):
                     return None
                 return choice, re.sub(r"^(?:</\w+>|[\W_])+", "", text[found.end() :]).strip()

@@ -20,9 +20,8 @@ _SENTENCE = re.compile(rf".+?(?:{_ABBREVIATION}[.!?][\"'”’)*]{{0,3}}(?=\s|$)
 def paths(text: str) -> list[str]:
     """The different file names in a text."""
     words = re.findall(r"[\w~./\\-]+\(?", _EMAIL.sub(" ", _URL.sub(" ", text)))
-    found = (
-        path for word in words if len(word) < 1000 and ("." in word or "file" in word) for path in _PATH.findall(word)
-    )
+    candidates = [word for word in words if len(word) < 1000 and ("." in word or "file" in word)]
+    found = (path for word in candidates for path in _PATH.findall(word))
     return list(dict.fromkeys(path for path in found if path[-2:] in (".c", ".h") or not _NOT_A_PATH.fullmatch(path)))
 
 
@@ -49,7 +48,9 @@ def _items(text: str) -> int:
         value = json.loads(text)
     except (ValueError, RecursionError):
         value = None
-    return len(value) if isinstance(value, list) else len(_BULLET.findall(text)) or len(lines(text))
+    if isinstance(value, list):
+        return len(value)
+    return len(_BULLET.findall(text)) or len(lines(text))
 
 
 def _matches(pattern: str | re.Pattern[str]) -> Callable[[str], int]:

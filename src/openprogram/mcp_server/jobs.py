@@ -37,17 +37,17 @@ class ServedRun:
         self.unattended = False
         self.ended_at = math.inf
         self.latch = Latch()
-        self.news: deque[str] = deque(maxlen=20)
+        self.progress: deque[str] = deque(maxlen=20)
         self.outcome: Future[Run] = Future()
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         if event.type == "attempt":
-            self.news.append(f"Run {event.run} has started")
+            self.progress.append(f"Run {event.run} has started")
         elif event.type in ("warning", "notice"):
-            self.news.append(one_line(event.text, 300))
+            self.progress.append(one_line(event.text, 300))
         elif event.call and event.call.kind not in ("model", "parallel"):
             state = "started" if event.type == "start" else event.call.state
-            self.news.append(f"{one_line(event.call.name, 60)}: {state}")
+            self.progress.append(f"{one_line(event.call.name, 60)}: {state}")
 
 
 class Jobs:
@@ -62,15 +62,14 @@ class Jobs:
     def call(self, name: str, arguments: dict[str, Any]) -> ServedRun:
         """A client that repeats a call which it gave up on joins that run, and does not pay for a second."""
         self.open = [job for job in self.open if time.monotonic() - job.ended_at < _JOINABLE_SECONDS]
-        waiting = (job for job in self.open if job.unattended and job.call == (name, arguments))
-        return next(waiting, None) or self._start(
-            ServedRun((name, arguments), None), partial(self._new_run, name, arguments)
-        )
+        for job in self.open:
+            if job.unattended and job.call == (name, arguments):
+                return job
+        return self._start(ServedRun((name, arguments), None), partial(self._new_run, name, arguments))
 
     def resume(self, run_id: str, answers: Mapping[Any, str], call: object) -> ServedRun:
-        return self._start(
-            ServedRun(call, run_id), partial(prepare_resume, run_id=run_id, given={}, wanted=Rewind(answers=answers))
-        )
+        prepare = partial(prepare_resume, run_id=run_id, given={}, wanted=Rewind(answers=answers))
+        return self._start(ServedRun(call, run_id), prepare)
 
     def find(self, run_id: str) -> ServedRun | None:
         return next((job for job in self.open if job.run_id == run_id), None)
@@ -84,13 +83,7 @@ class Jobs:
         own = Settings.load(self._given)
         with open_journal() as journal:
             run = journal.find(run_id)
-        if not (
-            run
-            and run.target.kind == "package"
-            and (run.settings.workspace, run.settings.no_sandbox) == (own.workspace, own.no_sandbox)
-            and {*run.settings.allow} <= {*own.allow}
-            and {*run.settings.env} <= {*own.env}
-        ):
+        if run is None or not _could_have_started(run, own):
             raise Refused(f"This server has no run {run_id!r}")
         return run
 
@@ -128,8 +121,18 @@ class Jobs:
             with cluster.Cluster() as remote:
                 run = remote.submit(prepare)
                 job.run_id = run.id
-                return remote.wait(run, job.hear, job.latch)
+                return remote.wait(run, job.on_event, job.latch)
         with open_journal() as journal:
             claim = prepare(journal)
             job.run_id = claim.run.id
-            return drive(journal, claim, job.hear, latch=job.latch)
+            return drive(journal, claim, job.on_event, latch=job.latch)
+
+
+def _could_have_started(run: Run, server: Settings) -> bool:
+    return (
+        run.target.kind == "package"
+        and run.settings.workspace == server.workspace
+        and run.settings.no_sandbox == server.no_sandbox
+        and set(run.settings.allow) <= set(server.allow)
+        and set(run.settings.env) <= set(server.env)
+    )

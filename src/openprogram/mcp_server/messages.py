@@ -15,7 +15,9 @@ from openprogram.host.state.advice import next_step
 from openprogram.journal import Run
 from openprogram.packages.signature import entry_schema
 
-GET_RUN, CANCEL_RUN = "get-run", "cancel-run"  # no package's name has a hyphen
+# No package's name has a hyphen.
+GET_RUN = "get-run"
+CANCEL_RUN = "cancel-run"
 
 _RUN_TOOLS = {
     GET_RUN: "Wait for a run that was still going when its tool returned, and get its result.",
@@ -52,16 +54,25 @@ def result(run: Run) -> types.CallToolResult:
     if run.status == "completed":
         text = run.result if isinstance(run.result, str) else json.dumps(run.result, ensure_ascii=False)
     else:
-        lines = [f"Run {run.id} {run.status}.", f"{run.error.type}: {run.error.message}" if run.error else ""]
-        for entry in run.pending:
-            lines.append(f"{entry['kind']}: {entry.get('question') or entry.get('call') or ''}")
-            lines.append(f"It may repeat this earlier call: {entry['earlier']}" if "earlier" in entry else "")
-        text = "\n".join(filter(None, [*lines, next_step(run)]))
+        text = _unfinished_text(run)
     return types.CallToolResult(
         content=[_text(text), *(_text(f"warning: {warning}") for warning in run.warnings)],
         structured_content=_sendable(run.to_json()),
         is_error=run.status != "completed",
     )
+
+
+def _unfinished_text(run: Run) -> str:
+    lines = [f"Run {run.id} {run.status}."]
+    if run.error:
+        lines.append(f"{run.error.type}: {run.error.message}")
+    for entry in run.pending:
+        lines.append(f"{entry['kind']}: {entry.get('question') or entry.get('call') or ''}")
+        if "earlier" in entry:
+            lines.append(f"It may repeat this earlier call: {entry['earlier']}")
+    if advice := next_step(run):
+        lines.append(advice)
+    return "\n".join(lines)
 
 
 def still_running(run_id: str | None) -> types.CallToolResult:
@@ -91,10 +102,14 @@ def refusal(error: OpenProgramError) -> types.CallToolResult:
 
 def forms(run: Run) -> dict[str, types.ElicitRequestFormParams]:
     """One for each pending question, by its id."""
+    if run.status != "paused":
+        return {}
     found = {}
-    for entry in _sendable(run.pending) if run.status == "paused" else ():
+    for entry in _sendable(run.pending):
         if entry["kind"] == "question":
-            answer = {"type": "string", "title": "Answer"} | ({"enum": entry["options"]} if entry["options"] else {})
+            answer = {"type": "string", "title": "Answer"}
+            if entry["options"]:
+                answer["enum"] = entry["options"]
             schema = {"type": "object", "properties": {"answer": answer}, "required": ["answer"]}
             found[str(entry["id"])] = types.ElicitRequestFormParams(message=entry["question"], requested_schema=schema)
     return found

@@ -96,7 +96,7 @@ class _Request:
         call = self._call
         if call.request_state:  # the client is back with answers
             run = await self._stored(call.request_state)
-            return await self._go_on(run, call.input_responses or {})
+            return await self._resume_with_answers(run, call.input_responses or {})
         if call.name not in (messages.GET_RUN, messages.CANCEL_RUN):
             return await self._follow(self._jobs.call(call.name, call.arguments or {}))
         run_id = (call.arguments or {}).get("run")
@@ -112,7 +112,8 @@ class _Request:
         while run.status == "running" and time.monotonic() < self._deadline:  # in another process
             await anyio.sleep(10 * _TICK_SECONDS)
             run = await self._stored(run_id)
-        if run.status == "interrupted" or (run.status == "paused" and run.error and run.error.type == "TimedOut"):
+        has_timed_out = run.status == "paused" and run.error is not None and run.error.type == "TimedOut"
+        if run.status == "interrupted" or has_timed_out:
             return await self._follow(self._jobs.resume(run_id, {}, None))
         return messages.still_running(run_id) if run.status == "running" else await self._finish(run)
 
@@ -127,14 +128,16 @@ class _Request:
         return await anyio.to_thread.run_sync(self._jobs.stored, run_id)
 
     async def _follow(self, job: ServedRun) -> Reply:
-        self._job, job.unattended, told_at = job, False, time.monotonic()
+        self._job = job
+        job.unattended = False
+        reported_at = time.monotonic()
         while True:
             is_done = job.outcome.done()
-            if time.monotonic() - told_at > _HEARTBEAT_SECONDS:  # clients give up on a silent tool
-                job.news.append("Still working")
-            while job.news:
-                told_at = time.monotonic()
-                await self._context.session.report_progress(next(self._steps), message=job.news.popleft())
+            if time.monotonic() - reported_at > _HEARTBEAT_SECONDS:  # clients give up on a silent tool
+                job.progress.append("Still working")
+            while job.progress:
+                reported_at = time.monotonic()
+                await self._context.session.report_progress(next(self._steps), message=job.progress.popleft())
             if is_done or time.monotonic() > self._deadline:
                 break
             await anyio.sleep(_TICK_SECONDS)
@@ -147,8 +150,9 @@ class _Request:
         return await self._finish(job.outcome.result())
 
     async def _finish(self, run: Run) -> Reply:
-        session, forms = self._context.session, messages.forms(run)
-        offered = session.client_capabilities and session.client_capabilities.elicitation
+        session = self._context.session
+        forms = messages.forms(run)
+        offered = session.client_capabilities.elicitation if session.client_capabilities else None
         if not forms or not offered or (offered.url is not None and offered.form is None):
             return messages.result(run)
         if not session.can_send_request:  # from protocol 2026-07-28 on, the client repeats the call with the answers
@@ -159,10 +163,14 @@ class _Request:
             for key, form in forms.items():
                 replies[key] = await session.elicit_form(form.message, form.requested_schema, self._context.request_id)
         self._deadline = max(self._deadline, time.monotonic() + _AFTER_ANSWER_SECONDS)
-        return await self._go_on(run, replies)
+        return await self._resume_with_answers(run, replies)
 
-    async def _go_on(self, run: Run, replies: Mapping[str, object]) -> Reply:
-        answers = {key: answer for key, reply in replies.items() if (answer := messages.answer_in(reply)) is not None}
+    async def _resume_with_answers(self, run: Run, replies: Mapping[str, object]) -> Reply:
+        answers = {}
+        for key, reply in replies.items():
+            answer = messages.answer_in(reply)
+            if answer is not None:
+                answers[key] = answer
         if not answers:
             return messages.result(run)
         return await self._follow(self._jobs.resume(run.id, answers, (self._call.name, self._call.arguments or {})))

@@ -78,9 +78,11 @@ async def stall_timeout(seconds: float) -> AsyncIterator[asyncio.Timeout]:
         raise Fault("stall", "the reply stalled") from None
 
 
-def as_text(value: Any) -> str:
+def as_json_text(value: Any) -> str:
     """A field that should be JSON text, which some servers send already parsed."""
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def as_count(value: Any) -> int:

@@ -31,12 +31,13 @@ class ChatApi(Api):
         return options
 
     async def send(self, request: ModelRequest, options: Collection[Option], control: Control) -> Turn:
+        limit_name = "max_completion_tokens" if "max_completion_tokens" in options else "max_tokens"
         body = {
             "model": self.endpoint.model,
             "messages": list(_messages(request.messages, options)),
             "tools": function_tools(request) or None,
             "response_format": _response_format(request) if "schema" in options else None,
-            "max_completion_tokens" if "max_completion_tokens" in options else "max_tokens": request.max_tokens,
+            limit_name: request.max_tokens,
             "temperature": request.temperature if "temperature" in options else None,
             "reasoning_effort": request.effort if "effort" in options else None,
             "stream": True,
@@ -50,7 +51,8 @@ class ChatApi(Api):
 
 
 def _response_format(request: ModelRequest) -> dict[str, Any] | None:
-    if (schema := structured.reply_schema(request)) is None:
+    schema = structured.reply_schema(request)
+    if schema is None:
         return None
     strict = structured.strict_schema(schema, allow_optional=False)
     form = {"name": "reply", "schema": strict or schema, "strict": strict is not None}
@@ -60,12 +62,12 @@ def _response_format(request: ModelRequest) -> dict[str, Any] | None:
 def _messages(messages: tuple[Message, ...], options: Collection[Option]) -> Iterator[dict[str, Any]]:
     images: list[Image] = []  # a tool's message can hold only text, so its images follow the last result
     sends_reasoning = "past_reasoning" in options
-    has_reasoning = sends_reasoning and any("reasoning_content" in _kept(message) for message in messages)
+    has_reasoning = sends_reasoning and any("reasoning_content" in _stored_reasoning(message) for message in messages)
     # DeepSeek wants the field on every turn, even a blank one. Other servers reject it.
     blank = {"reasoning_content": ""} if has_reasoning or "omit_blank_reasoning" not in options else {}
     for message, following in zip(messages, (*messages[1:], None), strict=False):
         if message.role == "assistant":
-            yield blank | _assistant(message, _kept(message) if sends_reasoning else {})
+            yield blank | _assistant(message, _stored_reasoning(message) if sends_reasoning else {})
         elif message.role == "tool":
             yield {"role": "tool", "tool_call_id": message.tool_call_id, "content": message.text}
             images += message.images
@@ -76,7 +78,7 @@ def _messages(messages: tuple[Message, ...], options: Collection[Option]) -> Ite
             yield {"role": message.role, "content": _content(message.text, message.images)}
 
 
-def _kept(message: Message) -> dict[str, Any]:
+def _stored_reasoning(message: Message) -> dict[str, Any]:
     return message.opaque if isinstance(message.opaque, dict) else {}
 
 
@@ -84,11 +86,12 @@ def _assistant(message: Message, kept: dict[str, Any]) -> dict[str, Any]:
     if not message.tool_calls:
         return {"role": "assistant", "content": message.text}
     extras = kept.get("extra_content", {})
-    calls = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        | ({"extra_content": extras[str(n)]} if str(n) in extras else {})
-        for n, call in enumerate(map(repaired, message.tool_calls))
-    ]
+    calls = []
+    for position, call in enumerate(map(repaired, message.tool_calls)):
+        entry = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        if str(position) in extras:
+            entry["extra_content"] = extras[str(position)]
+        calls.append(entry)
     reasoning = {name: kept[name] for name in _REASONING if name in kept}
     return {**reasoning, "role": "assistant", "content": message.text or None, "tool_calls": calls}
 

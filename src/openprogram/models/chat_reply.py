@@ -5,7 +5,7 @@ from typing import Any
 
 from openprogram.core.protocol import ModelRequest, Reply, ToolCall
 from openprogram.models import structured
-from openprogram.models.api import OnText, Turn, as_count, as_object, as_text
+from openprogram.models.api import OnText, Turn, as_count, as_json_text, as_object
 from openprogram.models.faults import Fault, fault_from
 from openprogram.models.prices import Tokens
 
@@ -49,48 +49,62 @@ class Completion:
         if text := _visible(delta.get("content")):
             self._text.append(text)
             self._on_text(text)
-        self._reasoning.append(as_text(delta.get("reasoning_content")))
+        self._reasoning.append(as_json_text(delta.get("reasoning_content")))
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
-        self._declined += as_text(delta.get("refusal"))
+        self._declined += as_json_text(delta.get("refusal"))
         calls = delta.get("tool_calls") or delta.get("function_call") or []
-        for part in calls if isinstance(calls, list) else [calls]:
+        if not isinstance(calls, list):
+            calls = [calls]
+        for part in calls:
             self._add_call(part, streamed=bool(choice.get("delta")))
-        if isinstance(logprobs := choice.get("logprobs"), dict):
+        logprobs = choice.get("logprobs")
+        if isinstance(logprobs, dict):
             self._logprobs += logprobs.get("content") or []
-        if finish := as_text(choice.get("finish_reason")).lower():
-            if finish in _BROKEN_OFF:
-                raise Fault("passing", f"the reply broke off ({finish})")
-            if finish == "content_filter":
-                self._declined += " (content filter)"
-            self.finished = True
-            self._cut_off |= finish in _CUT_OFF
+        if reason := as_json_text(choice.get("finish_reason")).lower():
+            self._finish(reason)
         return any(value for name, value in delta.items() if name != "role")
+
+    def _finish(self, reason: str) -> None:
+        if reason in _BROKEN_OFF:
+            raise Fault("transient", f"the reply broke off ({reason})")
+        if reason == "content_filter":
+            self._declined += " (content filter)"
+        if reason in _CUT_OFF:
+            self._cut_off = True
+        self.finished = True
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
         """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
         last = self._details[-1] if self._details else {}
         name = "summary" if "summary" in detail else "text"
-        if name in last and not last.get("signature") and all(last.get(k) == detail.get(k) for k in ("type", "index")):
-            text = as_text(last[name]) + as_text(detail.get(name))
+        is_same_block = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        if is_same_block and name in last and not last.get("signature"):
+            text = as_json_text(last[name]) + as_json_text(detail.get(name))
             last.update({key: value for key, value in detail.items() if value}, **{name: text})
         else:
             self._details.append(dict(detail))
 
     def _add_call(self, part: dict[str, Any], *, streamed: bool) -> None:
         function = part.get("function") or part
-        index, id_, name = part.get("index"), as_text(part.get("id")), as_text(function.get("name"))
-        arguments = as_text(function.get("arguments", function.get("parameters")))
+        index = part.get("index")
+        id_ = as_json_text(part.get("id"))
+        name = as_json_text(function.get("name"))
+        arguments = as_json_text(function.get("arguments", function.get("parameters")))
         call = self._continued(index, id_, name, arguments) if streamed else None
         if call is None:
-            self._calls.append(call := _Call(index))
+            call = _Call(index)
+            self._calls.append(call)
         elif not name and arguments.startswith("{") and call.arguments == ["{}"]:
             call.arguments.clear()  # a placeholder
         elif arguments.lstrip().startswith("{") and call.is_whole():
-            self._calls.append(call := _Call(index, name="" if name else call.name))
+            call = _Call(index, name="" if name else call.name)
+            self._calls.append(call)
         call.id = call.id or id_
-        call.name += "" if name == call.name else name
-        call.arguments += [arguments] if arguments else []
+        if name != call.name:
+            call.name += name
+        if arguments:
+            call.arguments.append(arguments)
         call.extra_content = part.get("extra_content") or call.extra_content
 
     def _continued(self, index: Any, id_: str, name: str, arguments: str) -> _Call | None:
@@ -114,9 +128,15 @@ class Completion:
             "reasoning_details": self._details,
             "extra_content": {str(n): call.extra_content for n, call in enumerate(self._calls) if call.extra_content},
         }
-        opaque = {name: value for name, value in kept.items() if value and calls} or None
+        opaque = {name: value for name, value in kept.items() if value} if calls else {}
         probabilities = structured.probabilities(request.choices, self._logprobs)
-        reply = Reply("".join(self._text), calls, opaque, self._cut_off, probabilities)
+        reply = Reply(
+            text="".join(self._text),
+            tool_calls=calls,
+            opaque=opaque or None,
+            cut_off=self._cut_off,
+            probabilities=probabilities,
+        )
         return Turn(reply, self._tokens, self._declined)
 
 
@@ -126,10 +146,12 @@ def _tokens(usage: dict[str, Any]) -> Tokens:
     written = as_count(usage.get("completion_tokens") or usage.get("output_tokens"))
     # Gemini and Grok bill their reasoning, but leave it out of the completion's count.
     reasoning = as_count((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
+    if reasoning > written:
+        written += reasoning
     beyond_prompt = as_count(usage.get("total_tokens")) - sent if sent else 0
     return Tokens(
         input=sent,
-        output=max(written + reasoning if reasoning > written else written, beyond_prompt),
+        output=max(written, beyond_prompt),
         cache_read=as_count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
         cache_write=as_count(details.get("cache_write_tokens")),
     )
@@ -141,4 +163,4 @@ def _visible(content: Any) -> str:
         return "".join(map(_visible, content))
     if isinstance(content, dict) and ("type" in content or "text" in content):
         return _visible(content.get("text")) if content.get("type") in (None, "text", "output_text") else ""
-    return as_text(content)
+    return as_json_text(content)

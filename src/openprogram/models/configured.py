@@ -72,7 +72,8 @@ class ConfiguredModel(AsyncProvider):
                 except ProviderUnavailable as outage:
                     control.on_reset()
                     if time.monotonic() >= candidate.skipped_until:  # one wording, so that the run warns once
-                        candidate.outage, candidate.skipped_until = str(outage), time.monotonic() + SKIP_SECONDS
+                        candidate.outage = str(outage)
+                        candidate.skipped_until = time.monotonic() + SKIP_SECONDS
                 else:
                     return self._with_warning(reply, candidate, outages) if outages else reply
             outages.append(candidate.outage)

@@ -143,7 +143,8 @@ def endpoint_of(entry: ModelEntry, *, asks_context: bool) -> Endpoint:
     key_variable = entry.key_env or next(filter(_variable, usual_keys), required)
     context_tokens = entry.context_tokens or _number("OPENPROGRAM_CONTEXT_TOKENS", least=1000)
     if family == "ollama":
-        url, context_tokens = _ollama_url(url), context_tokens or _number("OLLAMA_CONTEXT_LENGTH", least=0)
+        url = _ollama_url(url)
+        context_tokens = context_tokens or _number("OLLAMA_CONTEXT_LENGTH", least=0)
     return Endpoint(
         family=family,
         model=model,
@@ -164,8 +165,10 @@ def key_offer() -> str:
     offers = []
     for family, service in SERVICES.items():
         if variable := next(filter(_variable, service.key_variables), None):
-            elsewhere = service.url and _variable(service.url_variable).rstrip("/") not in ("", service.url)
-            offers.append(f"--model {family}:{'NAME' if elsewhere else service.example} ({variable} is set)")
+            own_url = _variable(service.url_variable).rstrip("/")
+            is_elsewhere = bool(service.url) and own_url not in ("", service.url)
+            example = "NAME" if is_elsewhere else service.example
+            offers.append(f"--model {family}:{example} ({variable} is set)")
     return f"With no download, you can use {' or '.join(offers)}" if offers else ""
 
 
@@ -183,7 +186,9 @@ def _ollama_url(host: str) -> str:
     """The address as Ollama itself reads OLLAMA_HOST."""
     url = host.removesuffix("/v1").removesuffix("/api")
     if "://" not in url:
-        url = f"http://{'127.0.0.1' if url[:1] in ('', ':') else ''}{url}"
+        if not url or url.startswith(":"):
+            url = f"127.0.0.1{url}"
+        url = f"http://{url}"
         with contextlib.suppress(ValueError):  # `check` reports it
             parts = urlsplit(url)
             url = f"http://{parts.netloc}{'' if parts.port else ':11434'}{parts.path}"
@@ -195,7 +200,8 @@ def _variable(name: str) -> str:
 
 
 def _number(name: str, *, least: float) -> float | None:
-    if not (text := _variable(name)):
+    text = _variable(name)
+    if not text:
         return None
     try:
         number = float(text)

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
-Cause = Literal["passing", "busy", "limit", "stall", "key", "quota", "address", "overflow", "request"]
-"""The first four may pass: a broken try, an overloaded server, a rate limit, and a silent server."""
+Cause = Literal["transient", "busy", "limit", "stall", "key", "quota", "address", "overflow", "request"]
+"""The first four are retried: a broken try, an overloaded server, a rate limit, and a silent server."""
 
 _KEY = re.compile(r"invalid_api_key|authentication_error|api key (not valid|expired)|(invalid|incorrect) api key")
 _QUOTA_CODE = re.compile(r"insufficient_quota|billing_(error|hard_limit|not_active)|credit balance|spend(ing)?.limit")
 _QUOTA_WORDS = re.compile(r"quota|insufficient (balance|credit|funds)|usage limit|out of credit")
-_PASSING_LIMIT = re.compile(
+_TRANSIENT_LIMIT = re.compile(
     r"rate_limit_exceeded|per.?(minute|second)|(retry|try again) (in|after|later)|resource.{1,10}exhausted"
 )
 _NO_MODEL = re.compile(r"model_not_found|not_found_error|(unknown|invalid) model|not a valid model|model not exist")
@@ -45,7 +45,11 @@ def fault_from(status: int | None, body: Any, headers: Mapping[str, str]) -> Fau
     """What an error body means. `status` is None for an error inside a reply that began well."""
     fields = _fields(body)
     labels = ", ".join(str(fields[name]) for name in ("type", "code", "param") if fields.get(name))
-    said = (f"HTTP {status}: " if status else "") + _message(fields) + (f" ({labels})" if labels else "")
+    said = _message(fields)
+    if status:
+        said = f"HTTP {status}: {said}"
+    if labels:
+        said += f" ({labels})"
     if status is None:
         implied = next((number for label, number in _STREAM_STATUSES.items() if label in labels), 500)
         status = int(fields["code"]) if re.fullmatch(r"[45]\d\d", str(fields.get("code"))) else implied
@@ -56,17 +60,23 @@ def fault_from(status: int | None, body: Any, headers: Mapping[str, str]) -> Fau
 
 
 def _fields(body: Any) -> dict[str, Any]:
-    body = body[0] if isinstance(body, list) and body else body
-    error = body.get("error") or body.get("Error") or body if isinstance(body, dict) else body
-    return error if isinstance(error, dict) else {"message": error}
+    if isinstance(body, list) and body:
+        body = body[0]
+    if isinstance(body, dict):
+        body = body.get("error") or body.get("Error") or body
+    return body if isinstance(body, dict) else {"message": body}
 
 
 def _message(fields: dict[str, Any]) -> str:
     """The error's own words, and those of the provider behind a gateway such as OpenRouter."""
     message = str(fields.get("message") or fields.get("Message") or json.dumps(fields, ensure_ascii=False, default=str))
-    if isinstance(metadata := fields.get("metadata"), dict) and (raw := metadata.get("raw")):
-        return f"{message}: {_message(_fields(parsed(raw) if isinstance(raw, str) else raw))}"
-    return message
+    metadata = fields.get("metadata")
+    raw = metadata.get("raw") if isinstance(metadata, dict) else None
+    if not raw:
+        return message
+    if isinstance(raw, str):
+        raw = parsed(raw)
+    return f"{message}: {_message(_fields(raw))}"
 
 
 def parsed(text: str) -> Any:
@@ -83,8 +93,9 @@ def _cause(status: int, said: str, has_retry_after: bool) -> Cause:
     if status == 429:
         if "request too large" in said:  # more than a whole minute's allowance, so waiting cannot help
             return "overflow"
-        spent = _QUOTA_WORDS.search(said) and not has_retry_after and not _PASSING_LIMIT.search(said)
-        return "quota" if spent else "limit"
+        if has_retry_after or _TRANSIENT_LIMIT.search(said):
+            return "limit"
+        return "quota" if _QUOTA_WORDS.search(said) else "limit"
     if status in (401, 403) or _KEY.search(said):
         return "key"
     if status == 413 or _OVERFLOW.search(said):
@@ -92,7 +103,9 @@ def _cause(status: int, said: str, has_retry_after: bool) -> Cause:
     if status < 400 or status in (404, 405, 410) or _NO_MODEL.search(said):
         return "address"
     if status in (408, 409, 425) or status >= 500:
-        return "limit" if has_retry_after else "busy" if status in (503, 529) else "passing"
+        if has_retry_after:
+            return "limit"
+        return "busy" if status in (503, 529) else "transient"
     return "quota" if "api usage limit" in said else "request"
 
 

@@ -37,8 +37,13 @@ class HostedProvider(AsyncProvider):
     @classmethod
     def shared(cls, endpoint: Endpoint) -> "HostedProvider":
         """Runs that are open at the same time share a provider, and so its rate limit."""
+        key = (os.getpid(), endpoint)
         with _lock:
-            return _in_use.get((os.getpid(), endpoint)) or _in_use.setdefault((os.getpid(), endpoint), cls(endpoint))
+            provider = _in_use.get(key)
+            if provider is None:
+                provider = cls(endpoint)
+                _in_use[key] = provider
+            return provider
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
@@ -46,7 +51,7 @@ class HostedProvider(AsyncProvider):
         self._opening = asyncio.Lock()
         self._retries = Retries(partial(_explain, endpoint))
         self._rejections = Rejections()
-        self._told_of_estimates = False
+        self._reported_estimates = False
 
     @cached_property
     def info(self) -> ModelInfo:
@@ -80,7 +85,7 @@ class HostedProvider(AsyncProvider):
 
     async def _ask(self, request: ModelRequest, control: Control) -> Reply:
         api = self._api or await self._open()
-        prompt = "\n".join(text for m in request.messages for text in (m.text, *(c.arguments for c in m.tool_calls)))
+        prompt = _prompt_text(request)
         options = self._rejections.allowed(api.options(request), request)
         while True:
             try:
@@ -116,7 +121,9 @@ class HostedProvider(AsyncProvider):
         raise ProviderUnavailable(f"{endpoint.name} cannot be used: {endpoint.one_line(problem)}")
 
     def _checked(self, request: ModelRequest, prompt: str, turn: Turn, control: Control, warnings: list[str]) -> Reply:
-        endpoint, reply, tokens = self.endpoint, turn.reply, turn.tokens
+        endpoint = self.endpoint
+        reply = turn.reply
+        tokens = turn.tokens
         if turn.declined:
             raise ModelError(f"{endpoint.name} declined to answer: {endpoint.one_line(turn.declined)}")
         if _was_cut(prompt, tokens.input):
@@ -127,8 +134,8 @@ class HostedProvider(AsyncProvider):
         if not tokens.input and not tokens.output:
             written = reply.text + "".join(call.arguments for call in reply.tool_calls)
             tokens = Tokens(len(prompt) // 4 + 1, len(written) // 4 + 1)
-            if not self._told_of_estimates:
-                self._told_of_estimates = True
+            if not self._reported_estimates:
+                self._reported_estimates = True
                 control.on_notice(f"{endpoint.name} gives no token counts, so they are estimated.")
         return replace(
             reply,
@@ -185,6 +192,14 @@ def _api_for(endpoint: Endpoint, *, responses: bool = False) -> Api:
         from openprogram.models.sdk import SdkApi
 
         return SdkApi(endpoint)
+
+
+def _prompt_text(request: ModelRequest) -> str:
+    texts = []
+    for message in request.messages:
+        texts.append(message.text)
+        texts += [call.arguments for call in message.tool_calls]
+    return "\n".join(texts)
 
 
 def _explain(endpoint: Endpoint, fault: Fault) -> str:

@@ -76,9 +76,11 @@ class Route:
                 async with contextlib.aclosing(await client.send(request, stream=True)) as response:
                     await self._read(response, assembly, timeouts, deadline)
         except (Fault, httpx2.HTTPError, OSError) as error:
-            if not assembly.finished:  # after that, only the token counts can be missing
-                failed = Fault("passing", f"the connection failed: {str(error) or type(error).__name__}")
-                raise error if isinstance(error, Fault) else failed from None
+            if assembly.finished:  # only the token counts can be missing
+                return
+            if isinstance(error, Fault):
+                raise error from None
+            raise Fault("transient", f"the connection failed: {str(error) or type(error).__name__}") from None
 
     async def _read(
         self, response: httpx2.Response, assembly: Assembly, timeouts: StallTimeouts, deadline: asyncio.Timeout
@@ -87,18 +89,26 @@ class Route:
             text = (await response.aread()).decode(errors="replace")
             raise fault_from(response.status_code, parsed(text) or response.reason_phrase, response.headers)
         clock = asyncio.get_running_loop().time
-        reader, progressed, begun = _Reader(self.json_lines), clock(), False
+        reader = _Reader(self.json_lines)
+        progressed = clock()
+        begun = False
         async for chunk in response.aiter_bytes():
             for event in reader.feed(chunk):
                 if _add(assembly, event):
-                    begun, progressed = True, clock()
-            assembly.finished |= reader.done
-            patience = _CLOSE_SECONDS if reader.done else timeouts.silence if begun else timeouts.progress
-            deadline.reschedule(min(progressed + timeouts.progress, clock() + patience))
+                    begun = True
+                    progressed = clock()
+            if reader.done:
+                assembly.finished = True
+                max_silence = _CLOSE_SECONDS
+            elif begun:
+                max_silence = timeouts.silence
+            else:
+                max_silence = timeouts.progress
+            deadline.reschedule(min(progressed + timeouts.progress, clock() + max_silence))
         for event in reader.close():
             _add(assembly, event)
         if not (assembly.finished or reader.done):
-            raise Fault("passing", "the reply broke off")
+            raise Fault("transient", "the reply broke off")
 
     @contextlib.asynccontextmanager
     async def _client(self) -> AsyncIterator[httpx2.AsyncClient]:
@@ -140,7 +150,7 @@ def _add(assembly: Assembly, event: dict[str, Any]) -> bool:
         return assembly.add(event)
     except (AttributeError, LookupError, TypeError, ValueError):
         assembly.finished = False
-        raise Fault("passing", f"the reply is not in the protocol: {json.dumps(event)}") from None
+        raise Fault("transient", f"the reply is not in the protocol: {json.dumps(event)}") from None
 
 
 class _Reader:
@@ -163,8 +173,10 @@ class _Reader:
         if self._size > MAX_REPLY_BYTES:
             raise Fault("request", f"the reply is longer than {MAX_REPLY_BYTES >> 20} MB")
         self._unread += chunk
-        if self._is_one_body is None and (start := chunk.lstrip(b"\xef\xbb\xbf \t\r\n")):
-            self._is_one_body = start.startswith((b"{", b"[", b"<"))
+        if self._is_one_body is None:
+            start = chunk.lstrip(b"\xef\xbb\xbf \t\r\n")
+            if start:
+                self._is_one_body = start.startswith((b"{", b"[", b"<"))
         if not self._is_one_body and b"\n" in chunk:
             *lines, self._unread = self._unread.split(b"\n")
             for line in lines:
@@ -188,8 +200,10 @@ class _Reader:
         elif line.startswith(("{", "<")):
             yield _event(line)
         elif not line:
-            name, data = self._name, "\n".join(self._data).strip()
-            self._name, self._data = "", []
+            name = self._name
+            data = "\n".join(self._data).strip()
+            self._name = ""
+            self._data = []
             if name == "error":
                 raise fault_from(None, parsed(data), {})
             if data == "[DONE]":
@@ -201,7 +215,7 @@ class _Reader:
 def _event(text: str) -> dict[str, Any]:
     event = parsed(text)
     if not isinstance(event, dict):
-        raise Fault("passing", f"the reply is not a JSON object: {text}")
+        raise Fault("transient", f"the reply is not a JSON object: {text}")
     if event.get("error") or "error" in (event.get("object"), event.get("type")):
         raise fault_from(None, event, {})
     return event

@@ -9,7 +9,17 @@ import httpx2
 
 from openprogram.core.protocol import Message, ModelRequest, Reply, ToolCall
 from openprogram.models import structured
-from openprogram.models.api import Api, OnText, Option, Turn, as_count, as_object, as_text, function_tools, repaired
+from openprogram.models.api import (
+    Api,
+    OnText,
+    Option,
+    Turn,
+    as_count,
+    as_json_text,
+    as_object,
+    function_tools,
+    repaired,
+)
 from openprogram.models.base import Control
 from openprogram.models.endpoints import Endpoint
 from openprogram.models.faults import Fault
@@ -37,16 +47,18 @@ class _Chat:
 
     def add(self, event: dict[str, Any]) -> bool:
         message = event.get("message") or {}
-        if text := as_text(message.get("content")):
+        if text := as_json_text(message.get("content")):
             self._text.append(text)
             self._on_text(text)
-        self._thinking.append(as_text(message.get("thinking")))
+        self._thinking.append(as_json_text(message.get("thinking")))
         for call in message.get("tool_calls") or ():
-            name, arguments = call["function"]["name"], call["function"].get("arguments") or {}
-            self._calls.append(ToolCall(as_text(call.get("id")), as_text(name), as_text(arguments)))
+            name = call["function"]["name"]
+            arguments = call["function"].get("arguments") or {}
+            self._calls.append(ToolCall(as_json_text(call.get("id")), as_json_text(name), as_json_text(arguments)))
         self._logprobs += event.get("logprobs") or ()
         if event.get("done"):
-            self.finished, self._cut_off = True, event.get("done_reason") == "length"
+            self.finished = True
+            self._cut_off = event.get("done_reason") == "length"
             self._tokens = Tokens(as_count(event.get("prompt_eval_count")), as_count(event.get("eval_count")))
         return bool(message)
 
@@ -54,7 +66,14 @@ class _Chat:
         thinking = "".join(self._thinking)
         opaque = {"reasoning_content": thinking} if thinking and self._calls else None
         probabilities = structured.probabilities(request.choices, self._logprobs)
-        return Turn(Reply("".join(self._text), tuple(self._calls), opaque, self._cut_off, probabilities), self._tokens)
+        reply = Reply(
+            text="".join(self._text),
+            tool_calls=tuple(self._calls),
+            opaque=opaque,
+            cut_off=self._cut_off,
+            probabilities=probabilities,
+        )
+        return Turn(reply, self._tokens)
 
 
 class OllamaApi(Api):
@@ -75,7 +94,7 @@ class OllamaApi(Api):
             try:
                 turn = await self._send_within(size, request, options, control)
             except Fault as fault:
-                if size > first and fault.cause == "passing":  # as when it does not fit in memory
+                if size > first and fault.cause == "transient":  # as when it does not fit in memory
                     raise Fault("overflow", f"a context of {size} tokens failed: {fault.said}") from None
                 if fault.cause != "overflow":
                     raise
@@ -113,7 +132,8 @@ class OllamaApi(Api):
             in_modelfile = re.search(r"^num_ctx\s+(\d+)", shown.get("parameters") or "", re.MULTILINE)
         except (httpx2.HTTPError, httpx2.InvalidURL, LookupError, OSError, TypeError, ValueError):
             # A replay needs no server. A live request will report what is wrong.
-            trained, in_modelfile = self.endpoint.context_tokens or USUAL_CONTEXT, None
+            trained = self.endpoint.context_tokens or USUAL_CONTEXT
+            in_modelfile = None
         chosen = self.endpoint.context_tokens or (int(in_modelfile[1]) if in_modelfile else 0)
         return min(trained, chosen or USUAL_CONTEXT), min(trained, chosen or trained)
 

@@ -43,7 +43,9 @@ class Rejections:
         for option, words in _NAMED_AS.items():
             if option in options and re.search(words, fault.said, re.IGNORECASE):
                 return {option}
-        return set(sorted(options & _NEVER_NEEDED)[:1]) if fault.cause == "request" else set()
+        if fault.cause != "request":
+            return set()
+        return set(sorted(options & _NEVER_NEEDED)[:1])
 
     def accepted(self, dropped: set[Option], request: ModelRequest, prompt: str) -> None:
         self._longest_accepted = max(self._longest_accepted, len(prompt))

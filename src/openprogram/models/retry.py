@@ -54,14 +54,16 @@ class Retries:
         tries = _Tries(self._answers, self._round)
         while True:
             await self._wait_for_turn(tries.limited)
-            began = self._in_flight[id(tries)] = time.monotonic()
+            began = time.monotonic()
+            self._in_flight[id(tries)] = began
             try:
                 result = await try_once()
-                self._answers, self._answered_in_round = self._answers + 1, self._round
+                self._answers += 1
+                self._answered_in_round = self._round
                 return result
             except Fault as caught:
                 control.on_reset()
-                if caught.cause not in ("passing", "busy", "limit", "stall"):
+                if caught.cause not in ("transient", "busy", "limit", "stall"):
                     raise
                 fault = caught
             finally:
@@ -84,7 +86,10 @@ class Retries:
 
     async def _wait_for_turn(self, was_limited: bool) -> None:
         async with self._queue:
-            while (left := self._not_before - time.monotonic()) > 0:
+            while True:
+                left = self._not_before - time.monotonic()  # another request's limit may have moved it
+                if left <= 0:
+                    break
                 await asyncio.sleep(left)
             if was_limited:
                 self._not_before = time.monotonic() + SPACING
@@ -92,17 +97,22 @@ class Retries:
     def _after_limit(self, fault: Fault, tries: _Tries, began: float) -> float | None:
         is_working = next(iter(self._in_flight.values()), began) < began  # on a request that it took earlier
         if began >= self._round_began and not is_working:
-            self._round, self._round_began = self._round + 1, time.monotonic()
+            self._round += 1
+            self._round_began = time.monotonic()
         idle_rounds = self._round - max(tries.round, self._answered_in_round)
         if idle_rounds > len(LIMIT_BACKOFF):
             return None
-        return _jittered(LIMIT_BACKOFF[max(0, idle_rounds - 1)]) if fault.retry_after is None else fault.retry_after
+        if fault.retry_after is not None:
+            return fault.retry_after
+        return _jittered(LIMIT_BACKOFF[max(0, idle_rounds - 1)])
 
     def _after_failure(self, fault: Fault, tries: _Tries) -> float | None:
         if fault.cause == "busy" and tries.answers != self._answers:
-            tries.answers, tries.failures = self._answers, 0
+            tries.answers = self._answers
+            tries.failures = 0
         tries.failures += 1
-        tries.stalls += fault.cause == "stall"
+        if fault.cause == "stall":
+            tries.stalls += 1
         if tries.failures > len(BACKOFF) or tries.stalls == MAX_STALLS:
             return None
         return _jittered(BACKOFF[tries.failures - 1])

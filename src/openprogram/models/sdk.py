@@ -14,7 +14,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from openprogram.core.protocol import ModelRequest, Reply, ToolCall
 from openprogram.models import structured
-from openprogram.models.api import Api, Option, Turn, as_text, stall_timeout
+from openprogram.models.api import Api, Option, Turn, as_json_text, stall_timeout
 from openprogram.models.base import Control
 from openprogram.models.endpoints import Endpoint
 from openprogram.models.faults import Cause, Fault, fault_from, parsed
@@ -42,14 +42,14 @@ class SdkApi(Api):
         self._reasons = self._profile.get("supports_thinking") or self._profile.get("thinking_always_enabled")
 
     def options(self, request: ModelRequest) -> set[Option]:
-        options, family = super().options(request), self.endpoint.family
+        options = super().options(request)
+        family = self.endpoint.family
         if family in _MARKS_ITS_CACHE:
             options.add("cache")
         if not self._profile.get("supports_json_schema_output"):
             options.discard("schema")
-        if family not in OPENAI_FAMILIES or (
-            self._profile.get("openai_supports_reasoning") and request.effort != "none"
-        ):
+        will_reason = self._profile.get("openai_supports_reasoning") and request.effort != "none"
+        if family not in OPENAI_FAMILIES or will_reason:
             options.discard("logprobs")
         if family not in OPENAI_FAMILIES and not self._reasons:
             options.discard("effort")
@@ -102,7 +102,7 @@ class SdkApi(Api):
         ]
         only_strict = self.endpoint.family in ("anthropic", "bedrock")
         schema = structured.reply_schema(request) if "schema" in options else None
-        strict = schema and structured.strict_schema(schema, allow_optional=only_strict)
+        strict = structured.strict_schema(schema, allow_optional=only_strict) if schema else None
         if schema is None or (only_strict and not strict):
             return ModelRequestParameters(function_tools=tools)
         output = OutputObjectDefinition(strict or schema, name="reply", strict=bool(strict))
@@ -118,23 +118,26 @@ def _new_text(event: ai.ModelResponseStreamEvent) -> str:
 
 
 def _turn(request: ModelRequest, response: ai.ModelResponse) -> Turn:
-    details, usage = response.provider_details or {}, response.usage
+    details = response.provider_details or {}
+    usage = response.usage
     # The library reports "stop" for a stream that simply ended, so look for the server's own word.
     has_ended = details.get("finish_reason") or response.finish_reason == "content_filter"
     if not has_ended or response.finish_reason == "error":
-        raise Fault("passing", f"the reply broke off ({details.get('finish_reason', 'no end was sent')})")
+        raise Fault("transient", f"the reply broke off ({details.get('finish_reason', 'no end was sent')})")
     texts = [part for part in response.parts if isinstance(part, ai.TextPart)]
     in_parts = [entry for part in texts for entry in (part.provider_details or {}).get("logprobs") or ()]
     reply = Reply(
         text="".join(part.content for part in texts),
-        tool_calls=tuple(ToolCall(c.tool_call_id, c.tool_name, as_text(c.args) or "{}") for c in response.tool_calls),
+        tool_calls=tuple(
+            ToolCall(c.tool_call_id, c.tool_name, as_json_text(c.args) or "{}") for c in response.tool_calls
+        ),
         opaque=opaque_of(response) if request.tools else None,
         cut_off=response.finish_reason in ("length", None) or response.state == "suspended",
         probabilities=structured.probabilities(request.choices, details.get("logprobs") or in_parts),
     )
     tokens = Tokens(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
     declined = response.finish_reason == "content_filter"
-    return Turn(reply, tokens, as_text(details.get("refusal") or "(content filter)") if declined else "")
+    return Turn(reply, tokens, as_json_text(details.get("refusal") or "(content filter)") if declined else "")
 
 
 def _as_fault(error: Exception) -> Fault:
@@ -143,10 +146,11 @@ def _as_fault(error: Exception) -> Fault:
     if isinstance(error, exceptions.ModelAPIError):
         body = parsed(error.body) if isinstance(error.body, str) else error.body
         status = getattr(error, "status_code", None)
-        if 300 <= (redirect := getattr(error.__cause__, "status_code", None) or 0) < 400:
-            status = redirect  # which the library reports as 500
+        original_status = getattr(error.__cause__, "status_code", None) or 0
+        if 300 <= original_status < 400:  # the library reports a redirect as 500
+            status = original_status
         fault = fault_from(status, body or error.message, getattr(error, "headers", None) or {})
-        if category and fault.cause in ("request", "passing"):
+        if category and fault.cause in ("request", "transient"):
             fault.cause = category
         if fault.retry_after is None:
             fault.retry_after = error.retry_after
@@ -156,4 +160,4 @@ def _as_fault(error: Exception) -> Fault:
         return Fault("request", said)
     if type(error).__module__ == "botocore.exceptions":  # the library has already translated its network errors
         return Fault("key", said)
-    return Fault("passing", said)  # a broken connection, or a reply that is not in the protocol
+    return Fault("transient", said)  # a broken connection, or a reply that is not in the protocol

@@ -23,15 +23,23 @@ def sdk_model(endpoint: Endpoint) -> Model:
 @functools.lru_cache(maxsize=64)
 def _model(endpoint: Endpoint, process: int) -> Model:
     family = endpoint.family
-    make = _openai if family in OPENAI_FAMILIES else {"anthropic": _anthropic, "bedrock": _bedrock}.get(family, _other)
-    provider = make(endpoint)
-    return infer_model(f"{'azure-responses' if family == 'azure' else family}:{endpoint.model}", lambda _: provider)
+    if family in OPENAI_FAMILIES:
+        provider = _openai(endpoint)
+    elif family == "anthropic":
+        provider = _anthropic(endpoint)
+    elif family == "bedrock":
+        provider = _bedrock(endpoint)
+    else:
+        provider = _other(endpoint)
+    prefix = "azure-responses" if family == "azure" else family
+    return infer_model(f"{prefix}:{endpoint.model}", lambda _: provider)
 
 
 def _openai(endpoint: Endpoint) -> Provider[Any]:
     import openai
 
-    url, key = endpoint.url, endpoint.key or _NO_KEY
+    url = endpoint.url
+    key = endpoint.key or _NO_KEY
     if endpoint.family == "azure":
         url = f"{url.partition('/openai/')[0].removesuffix('/openai')}/openai/v1"
     headers: dict[str, Any] = {}

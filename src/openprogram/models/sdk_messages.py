@@ -52,8 +52,10 @@ def history(messages: tuple[Message, ...], *, with_reasoning: bool) -> list[ai.M
 
 def _request_part(message: Message, tool_names: dict[str, str]) -> ai.ModelRequestPart:
     images = [ai.BinaryContent(base64.b64decode(image.data), media_type=image.media_type) for image in message.images]
-    text = _encodable(message.text) if message.text.strip() else "" if images else "(nothing)"  # Claude refuses blanks
-    content: Any = [*images, *filter(None, [text])] if images else text
+    text = _encodable(message.text) if message.text.strip() else ""
+    content: Any = text or "(nothing)"  # Claude refuses blanks
+    if images:
+        content = [*images, text] if text else images
     if message.role != "tool":
         return ai.UserPromptPart(content)
     id_ = message.tool_call_id
@@ -68,7 +70,8 @@ def _response(message: Message, kept: dict[str, Any]) -> ai.ModelResponse:
 def _response_parts(message: Message, layout: list[dict[str, Any]]) -> Iterator[ai.ModelResponsePart]:
     texts = [_encodable(message.text)] if message.text.strip() else []
     calls = [*map(repaired, message.tool_calls)]
-    for part in (*layout, {"kind": "text"}, *[{"kind": "tool-call"}] * len(calls)):
+    fallback = [{"kind": "text"}] + [{"kind": "tool-call"} for _ in calls]  # for what the layout has no place for
+    for part in layout + fallback:
         fields = {name: part[name] for name in _KEPT if name in part}
         if part["kind"] == "thinking":
             yield ai.ThinkingPart(part.get("content", ""), signature=part.get("signature"), **fields)

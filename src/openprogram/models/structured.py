@@ -100,7 +100,8 @@ def _probabilities(choices: Sequence[str], logprobs: Sequence[dict[str, Any]]) -
         return None
     likelihood = dict.fromkeys(choices, 0.0)
     for candidate in entry.get("top_logprobs") or [entry]:
-        if len(matches := _begun_by(candidate["token"], choices)) == 1:
+        matches = _begun_by(candidate["token"], choices)
+        if len(matches) == 1:
             likelihood[matches[0]] = min(1.0, likelihood[matches[0]] + math.exp(min(0.0, candidate["logprob"])))
     return likelihood
 

@@ -35,7 +35,7 @@ class Bundle:
 
     def require(self, grants: Grants) -> None:
         """Refuse unless all that the packages ask for is granted."""
-        _require(self.snapshots, grants)
+        _require_granted(self.snapshots, grants)
 
     def unpack(self, root: Path) -> list[Path]:
         """Write the snapshots under `root`, and return the folders for the worker's import path."""
@@ -81,7 +81,7 @@ def bundle_package(target: str, grants: Grants) -> Bundle:
     if has_revision and not revision:
         raise Refused(f"{target!r} names no revision. Write {name}, or {name}@COMMIT.")
     snapshots = reach([], {name: committed(name, revision or None)})
-    _require(snapshots, grants)
+    _require_granted(snapshots, grants)
     at_head = [snapshot for snapshot in snapshots.values() if snapshot.name != name or revision in ("", "HEAD")]
     return assemble(snapshots, warnings=_edit_warnings(at_head))
 
@@ -90,7 +90,7 @@ def bundle_draft(code: str, grants: Grants, pinned: Bundle | None = None) -> Bun
     """Pin what a draft imports, and every dependency that is granted. What is in `pinned` stays as it is."""
     pinned = pinned or Bundle()
     snapshots = reach(workflow_imports(parse(code.removeprefix("\ufeff"), "draft"), "draft"), pinned.snapshots)
-    _require(snapshots, grants)
+    _require_granted(snapshots, grants)
     granted = [requirement(name) for name in grants.values("dep") if name not in PROVIDED]
     added = [snapshot for name, snapshot in snapshots.items() if name not in pinned.snapshots]
     return assemble(snapshots, granted, pinned, _edit_warnings(added))
@@ -151,10 +151,11 @@ def _refuse_cycle(calls: Mapping[str, list[str]]) -> None:
         raise Refused(f"Packages import each other in a cycle: {path}. Remove one of these imports.") from None
 
 
-def _require(snapshots: Mapping[str, Snapshot], grants: Grants) -> None:
-    needs = {
-        name: missing for name, snapshot in snapshots.items() if (missing := read_manifest(snapshot).missing(grants))
-    }
+def _require_granted(snapshots: Mapping[str, Snapshot], grants: Grants) -> None:
+    needs = {}
+    for name, snapshot in snapshots.items():
+        if missing := read_manifest(snapshot).missing(grants):
+            needs[name] = missing
     if needs:
         raise unapproved(needs)
 

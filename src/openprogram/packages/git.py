@@ -60,7 +60,8 @@ def find_commit(folder: Path, revision: str = "HEAD") -> str | None:
 
 def read_blobs(folder: Path, ids: Sequence[str]) -> list[bytes]:
     stream = git(folder, "cat-file", "--batch", stdin="".join(f"{id_}\n" for id_ in ids).encode())
-    blobs, position = [], 0
+    blobs = []
+    position = 0
     for id_ in ids:
         start = stream.index(b"\n", position) + 1
         size = stream[position:start].split()[-1]

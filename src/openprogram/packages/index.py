@@ -73,12 +73,13 @@ def list_packages() -> list[Package]:
     stamps = {item.name: _stamp(item.path) for item in folders if not item.name.startswith((".", "__"))}
     cached = _load()
     packages = {name: package for name, (stamp, package) in cached.items() if stamp and stamps.get(name) == stamp}
-    if stale := [name for name in stamps if name not in packages]:
+    stale = [name for name in stamps if name not in packages]
+    if stale:
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(4) as pool:
             packages.update(zip(stale, pool.map(_describe, stale), strict=True))
-    # A package with no commit read is not cached: the cause may be passing, such as Git not being installed.
+    # A package with no commit read is not cached: the cause may be temporary, such as Git not being installed.
     current = {name: (stamps[name], package) for name, package in packages.items() if package.commit}
     if current != cached:
         _store(current)
@@ -111,7 +112,8 @@ def readme(name: str, revision: str | None = None) -> str:
 def commit_log(name: str, limit: int = 50) -> list[Commit]:
     """The newest commits first."""
     folder = package_folder(name)
-    if not (head := find_commit(folder)):
+    head = find_commit(folder)
+    if not head:
         return []
     log = git(folder, "log", "-z", "--encoding=UTF-8", f"--max-count={limit}", "--format=%H%n%aI%n%an%n%s", head, "--")
     return [Commit(*text.split("\n", 3)) for text in log.decode(errors="replace").split("\0") if text]

@@ -71,7 +71,8 @@ def requirement(text: str) -> str:
 
 
 def _manifest(document: dict[str, Any]) -> Manifest:
-    project, tools = _field(document, "project", {}), _field(document, "tool", {})
+    project = _field(document, "project", {})
+    tools = _field(document, "tool", {})
     groups = _field(project, "entry-points", {})
     _refuse_misspelt(document, "", ("project", "tool"))
     _refuse_misspelt(project, "project.", _PROJECT_KEYS)
@@ -104,8 +105,9 @@ def _manifest(document: dict[str, Any]) -> Manifest:
 
 def _refuse_misspelt(table: dict[str, Any], prefix: str, known: tuple[str, ...]) -> None:
     """Other tools have keys here too, so only one that is nearly ours counts as a mistake."""
+    absent = [key for key in known if key not in table]
     for key in table:
-        if close := difflib.get_close_matches(key.lower(), [it for it in known if it not in table], n=1, cutoff=0.85):
+        if close := difflib.get_close_matches(key.lower(), absent, n=1, cutoff=0.85):
             raise Refused(f"`{prefix}{key}` is not a setting. Did you mean `{prefix}{close[0]}`?")
 
 

@@ -57,7 +57,8 @@ def commit_snapshot(snapshot: Snapshot, parent: str | None, message: str, *, ove
         if over is None:
             return _commit(folder, snapshot, parent, message)
         added = snapshot.files.keys() - over.files.keys()
-        if ignored := [path for path in added if os.path.lexists(folder / path)]:
+        ignored = [path for path in added if os.path.lexists(folder / path)]
+        if ignored:
             raise Refused(f"{folder / ignored[0]} is not in Git, and the revision would overwrite it. Move it away.")
         # The files go first. After a kill they are uncommitted edits; old files would look like a wish to revert.
         _replace_files(folder, over, snapshot)
@@ -81,10 +82,8 @@ def _committing(folder: Path) -> Iterator[None]:
     with open(repository / "openprogram-commit", "a+b", buffering=0) as mark:
         fcntl.flock(mark, fcntl.LOCK_EX)
         last = os.fstat(mark.fileno())
-        for lock in [*repository.glob("*.lock"), *repository.glob("refs/**/*.lock")] if last.st_size else ():
-            with contextlib.suppress(FileNotFoundError):
-                if 0 <= lock.stat().st_mtime - last.st_mtime < _COMMIT_SECONDS:
-                    lock.unlink()
+        if last.st_size:
+            _remove_stale_locks(repository, last.st_mtime)
         mark.write(b"under way")
         try:
             yield
@@ -92,6 +91,13 @@ def _committing(folder: Path) -> Iterator[None]:
             mark.truncate(0)
             raise
         mark.truncate(0)
+
+
+def _remove_stale_locks(repository: Path, killed_commit_began: float) -> None:
+    for lock in [*repository.glob("*.lock"), *repository.glob("refs/**/*.lock")]:
+        with contextlib.suppress(FileNotFoundError):
+            if 0 <= lock.stat().st_mtime - killed_commit_began < _COMMIT_SECONDS:
+                lock.unlink()
 
 
 def add_package(source: str) -> Snapshot:
@@ -125,7 +131,8 @@ def _clone(url: str) -> Snapshot:
             git(None, "clone", *options, "--", os.path.expanduser(url), str(staged), env=protocols)
         except GitError as error:
             raise Refused(f"Cannot fetch {shown}. {str(error).replace(url, shown)}") from None
-        if not (commit := find_commit(staged)):
+        commit = find_commit(staged)
+        if not commit:
             raise Refused(f"{shown} has no commit on its default branch. Its author should publish it first.")
         snapshot = _identified(read_commit("repository", staged, commit), shown)
         snapshot.write(staged)
@@ -134,7 +141,7 @@ def _clone(url: str) -> Snapshot:
     return snapshot
 
 
-def _commit(folder: Path, snapshot: Snapshot, parent: str | None, message: str) -> str:
+def _write_tree(folder: Path, snapshot: Snapshot) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         copies = [Path(scratch, str(number)) for number in range(len(snapshot.files))]
         for copy, content in zip(copies, snapshot.files.values(), strict=True):
@@ -147,9 +154,15 @@ def _commit(folder: Path, snapshot: Snapshot, parent: str | None, message: str) 
         )
         index = {"GIT_INDEX_FILE": str(Path(scratch, "index"))}
         git(folder, "update-index", "-z", "--index-info", stdin=os.fsencode(entries), env=index)
-        tree = git_line(folder, "write-tree", env=index)
-    is_unchanged = parent and tree == git_line(folder, "rev-parse", f"{parent}^{{tree}}")
-    commit = parent if parent and is_unchanged else _advance_head(folder, tree, parent, message)
+        return git_line(folder, "write-tree", env=index)
+
+
+def _commit(folder: Path, snapshot: Snapshot, parent: str | None, message: str) -> str:
+    tree = _write_tree(folder, snapshot)
+    if parent and tree == git_line(folder, "rev-parse", f"{parent}^{{tree}}"):
+        commit = parent
+    else:
+        commit = _advance_head(folder, tree, parent, message)
     # Also with no change, since the last publish may have been killed before these steps.
     git(folder, "read-tree", commit)
     with contextlib.suppress(GitError):  # a version keeps naming the first commit that had it

@@ -27,8 +27,22 @@ _MAX_NAMES = 500
 """Definitions are written out where they are used, so that many of them could otherwise multiply without end."""
 _MAX_DEPTH = 30
 _CLASSES = (
-    *(str, bytes, int, float, bool, list, dict, set, frozenset, tuple, decimal.Decimal, uuid.UUID),
-    *(datetime.date, datetime.datetime, collections.abc.Sequence, collections.abc.Mapping),
+    str,
+    bytes,
+    int,
+    float,
+    bool,
+    list,
+    dict,
+    set,
+    frozenset,
+    tuple,
+    decimal.Decimal,
+    uuid.UUID,
+    datetime.date,
+    datetime.datetime,
+    collections.abc.Sequence,
+    collections.abc.Mapping,
 )
 _TYPES: dict[str, Any] = {
     **{kind.__name__: kind for kind in _CLASSES},
@@ -41,10 +55,12 @@ _TYPES: dict[str, Any] = {
 def entry_schema(package: Package) -> Schema:
     """The arguments as one object, which callers must not change. What the source leaves open takes any value."""
     types = _Types(package)
-    properties, required = {}, []
+    properties = {}
+    required = []
     for parameter in package.parameters:
         properties[parameter.name], is_required = _parameter_schema(parameter, types)
-        required += [parameter.name] if is_required else []
+        if is_required:
+            required.append(parameter.name)
     for name, text in types.parameter_help().items():
         if name in properties:
             properties[name] = {"description": text, **properties[name]}
@@ -68,8 +84,9 @@ def _parameter_schema(parameter: Parameter, types: "_Types") -> tuple[Schema, bo
         schema = dict(_schema(kind if is_plain else Annotated[kind, field]))
     except Exception:  # Pydantic has many ways to refuse a type that someone else wrote
         return {}, parameter.default is None
-    has_value = not field.is_required() and field.default_factory is None
-    return schema | ({"default": field.default} if has_value else {}), field.is_required()
+    if not field.is_required() and field.default_factory is None:
+        schema["default"] = field.default
+    return schema, field.is_required()
 
 
 @functools.lru_cache(maxsize=256)
@@ -81,8 +98,9 @@ def _schema(kind: Any) -> Schema:
         model.pop("title", None)
 
     def inlined(part: Any) -> Any:
-        if isinstance(part, dict) and isinstance(reference := part.get("$ref"), str):
-            part = definitions[reference.rpartition("/")[2]] | {key: part[key] for key in part if key != "$ref"}
+        if isinstance(part, dict) and isinstance(part.get("$ref"), str):
+            definition = definitions[part["$ref"].rpartition("/")[2]]
+            part = definition | {key: value for key, value in part.items() if key != "$ref"}
         if isinstance(part, dict):
             return {key: inlined(value) for key, value in part.items()}
         return [*map(inlined, part)] if isinstance(part, list) else part
@@ -161,7 +179,9 @@ class _Types:
             fields = [_field(item) for item in inner[1:] if _is_field(item)]
             return Annotated[self.of(inner[0]), *fields] if fields else self.of(inner[0])
         arguments = tuple(map(self.of, inner))
-        return _TYPES[name][arguments[0] if len(arguments) == 1 else arguments] if name in _TYPES else Any
+        if name not in _TYPES:
+            return Any
+        return _TYPES[name][arguments[0] if len(arguments) == 1 else arguments]
 
     def _class(self, node: ast.ClassDef) -> Any:
         if any(_name(base).endswith("Enum") for base in node.bases):
@@ -172,10 +192,10 @@ class _Types:
         for item in node.body:
             if isinstance(item, ast.AnnAssign) and not _name(item.target).startswith("_"):
                 is_optional = is_partial or ast.unparse(item.annotation).startswith("NotRequired")
-                fields[_name(item.target)] = (
-                    self.of(item.annotation),
-                    _field(item.value or (node if is_optional else None)),
-                )
+                default: ast.AST | None = item.value
+                if default is None and is_optional:
+                    default = node  # no literal, so `_field` takes it for a default of unknown value
+                fields[_name(item.target)] = (self.of(item.annotation), _field(default))
         if not (fields or bases):
             return Any
         with warnings.catch_warnings(action="ignore"):
@@ -186,7 +206,8 @@ def _field(default: ast.AST | None) -> Any:
     """A default, or a `Field(...)`, as Pydantic's. A default that is no literal is known only to exist."""
     given: dict[str, ast.AST] = {"default": default} if default else {}
     if isinstance(default, ast.Call) and _is_field(default):
-        given = dict(zip(["default"], default.args, strict=False)) | {it.arg or "": it.value for it in default.keywords}
+        given = {"default": default.args[0]} if default.args else {}
+        given |= {keyword.arg or "": keyword.value for keyword in default.keywords}
     options: dict[str, Any] = {}
     for name, node in given.items():
         try:
@@ -207,7 +228,11 @@ def _expression(text: str) -> ast.expr:
 
 
 def _name(node: ast.AST) -> str:
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return ""
 
 
 def _literal(node: Any) -> Any:

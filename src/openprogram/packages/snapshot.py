@@ -35,7 +35,9 @@ class Snapshot:
                 raise Refused(f"{self.name} holds the path {path!r}, which is not a file of its own. Remove it.")
 
     def write(self, folder: Path, paths: Iterable[str] | None = None) -> None:
-        for path in self.files if paths is None else paths:
+        if paths is None:
+            paths = self.files
+        for path in paths:
             target = folder / path
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(self.files[path])
@@ -73,18 +75,21 @@ def package_folder(name: str, wanted_by: str = "") -> Path:
     if folder.is_dir():
         return folder
     close = difflib.get_close_matches(name, os.listdir(folder.parent) if folder.parent.is_dir() else [], n=1)
-    raise Refused(
-        (f"{wanted_by} imports workflows.{name}, but that package is missing" if wanted_by else f"No package {name} is")
-        + f" {'from' if wanted_by else 'in'} {folder.parent}. "
-        + (f"Did you mean {close[0]}? " if close else "")
-        + f"Get it with `openprogram add GIT_URL`, or start it with `openprogram init {name}`."
-    )
+    if wanted_by:
+        problem = f"{wanted_by} imports workflows.{name}, but that package is missing from {folder.parent}."
+    else:
+        problem = f"No package {name} is in {folder.parent}."
+    if close:
+        problem += f" Did you mean {close[0]}?"
+    raise Refused(f"{problem} Get it with `openprogram add GIT_URL`, or start it with `openprogram init {name}`.")
 
 
 def committed(name: str, revision: str | None = None, wanted_by: str = "") -> Snapshot:
     """A package at a commit, branch, tag or published version; by default at HEAD."""
     folder = package_folder(name, wanted_by)
-    commit = find_commit(folder, revision or "HEAD") or (revision and find_commit(folder, f"v{revision}"))
+    commit = find_commit(folder, revision or "HEAD")
+    if not commit and revision:
+        commit = find_commit(folder, f"v{revision}")
     if commit:
         return read_commit(name, folder, commit)
     if revision and find_commit(folder):
@@ -94,7 +99,9 @@ def committed(name: str, revision: str | None = None, wanted_by: str = "") -> Sn
 
 def read_commit(name: str, folder: Path, commit: str) -> Snapshot:
     """The commit's own bytes: what `git archive` gives when no attribute or filter applies."""
-    ids, executables, size = {}, set(), 0
+    ids = {}
+    executables = set()
+    size = 0
     for entry in filter(None, git(folder, "ls-tree", "-rlz", "--full-tree", commit).split(b"\0")):
         details, _, raw_path = entry.partition(b"\t")
         mode, _, id_, length = details.decode().split()
@@ -103,7 +110,8 @@ def read_commit(name: str, folder: Path, commit: str) -> Snapshot:
             raise _not_a_file(name, path, "a symbolic link" if mode == "120000" else "a link to a submodule")
         if not _is_bytecode(path):
             ids[path] = id_
-            size += int(length) if length.isdigit() else 0
+            if length.isdigit():
+                size += int(length)
             if mode == "100755":
                 executables.add(path)
     _check_size(name, len(ids), size)
@@ -116,18 +124,22 @@ def working_tree(name: str) -> Snapshot:
     return read_folder(name, package_folder(name))
 
 
-def read_folder(name: str, folder: Path) -> Snapshot:
-    """The files in a folder that Git tracks or would add. It need not be a repository yet."""
+def _list_files(folder: Path) -> bytes:
     command = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     command += [f"--exclude={pattern}" for pattern in _NEVER_PUBLISHED]
     if (folder / ".git").exists():
-        listed = git(folder, *command)
-    else:
-        with tempfile.TemporaryDirectory() as empty:
-            init_repository(Path(empty))
-            listed = git(Path(empty), f"--work-tree={folder}", "-C", str(folder), *command)
+        return git(folder, *command)
+    with tempfile.TemporaryDirectory() as empty:
+        init_repository(Path(empty))
+        return git(Path(empty), f"--work-tree={folder}", "-C", str(folder), *command)
+
+
+def read_folder(name: str, folder: Path) -> Snapshot:
+    """The files in a folder that Git tracks or would add. It need not be a repository yet."""
+    listed = _list_files(folder)
     files: dict[str, bytes] = {}
-    executables, size = set(), 0
+    executables = set()
+    size = 0
     for path in sorted({os.fsdecode(raw) for raw in listed.split(b"\0") if raw}):
         if _is_bytecode(path) or not os.path.lexists(folder / path):
             continue

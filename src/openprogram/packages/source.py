@@ -44,7 +44,9 @@ def parse(source: str | bytes, where: str) -> ast.Module:
         problem = f"{where}:{error.lineno or 1}: SyntaxError: {error.msg}"
     except (ValueError, RecursionError, MemoryError) as error:
         problem = f"{where} cannot be parsed: {str(error) or 'it is nested too deeply'}"
-    raise Refused(problem + (". Save it as UTF-8." if "null bytes" in problem or "utf-8" in problem.lower() else ""))
+    if "null bytes" in problem or "utf-8" in problem.lower():
+        problem += ". Save it as UTF-8."
+    raise Refused(problem)
 
 
 def is_test(path: str) -> bool:
@@ -80,7 +82,9 @@ def workflow_imports(tree: ast.Module, file: str, own: str = "", depth: int = 0)
             if own and node.level > depth:
                 raise Refused(f"{where}: `{ast.unparse(node)}` reaches outside the package. {_STATIC_FORM}")
             continue
-        for parts in (module.split(".") for module in (names if isinstance(node, ast.Import) else [node.module or ""])):
+        imported = names if isinstance(node, ast.Import) else [node.module or ""]
+        for module in imported:
+            parts = module.split(".")
             if parts[0] != "workflows" or (len(parts) > 2 and parts[1] == own):
                 continue
             if isinstance(node, ast.Import) or len(parts) != 2 or "*" in names:
@@ -98,7 +102,9 @@ def _dynamic_import(nodes: list[ast.AST]) -> ast.Call | None:
         node.asname for node in nodes if isinstance(node, ast.alias) and node.name in importers and node.asname
     }
     texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
-    for node in (node for node in nodes if isinstance(node, ast.Call)):
+    for node in nodes:
+        if not isinstance(node, ast.Call):
+            continue
         if getattr(node.func, "id", "") in ("exec", "eval") and _IMPORT_IN_TEXT.search(ast.unparse(node)):
             return node
         if getattr(node.func, "attr", getattr(node.func, "id", "")) in importers:
@@ -120,12 +126,12 @@ def exports(snapshot: Snapshot, path: str = "__init__.py", seen: frozenset[str] 
         node = pending.pop()
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             names.add(node.name)
-        elif isinstance(node, ast.ImportFrom) and (sibling := _sibling(snapshot, node)):
-            offered = exports(snapshot, sibling, seen | {path})
-            for alias in node.names:
-                names |= (
-                    offered if alias.name == "*" else {alias.asname or alias.name} if alias.name in offered else set()
-                )
+        elif isinstance(node, ast.ImportFrom):
+            sibling = _sibling(snapshot, node)
+            if sibling:
+                names |= _imported_names(node, exports(snapshot, sibling, seen | {path}))
+            else:
+                pending += node.names
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
@@ -135,10 +141,24 @@ def exports(snapshot: Snapshot, path: str = "__init__.py", seen: frozenset[str] 
     return names
 
 
+def _imported_names(node: ast.ImportFrom, offered: set[str]) -> set[str]:
+    names: set[str] = set()
+    for alias in node.names:
+        if alias.name == "*":
+            names |= offered
+        elif alias.name in offered:
+            names.add(alias.asname or alias.name)
+    return names
+
+
 def _sibling(snapshot: Snapshot, node: ast.ImportFrom) -> str | None:
     module = node.module or ""
-    path = f"{module if node.level else module.removeprefix(f'workflows.{snapshot.name}.')}.py"
-    return path if (node.level or module.startswith("workflows.")) and path in snapshot.files else None
+    if not node.level:
+        if not module.startswith("workflows."):
+            return None
+        module = module.removeprefix(f"workflows.{snapshot.name}.")
+    path = f"{module}.py"
+    return path if path in snapshot.files else None
 
 
 def entry(snapshot: Snapshot) -> ast.FunctionDef:
@@ -160,7 +180,8 @@ def entry(snapshot: Snapshot) -> ast.FunctionDef:
 def parameters(function: ast.FunctionDef | ast.AsyncFunctionDef) -> tuple[Parameter, ...]:
     spec = function.args
     positional = [*spec.posonlyargs, *spec.args]
-    defaults = [*[None] * (len(positional) - len(spec.defaults)), *spec.defaults, *spec.kw_defaults]
+    required = [None] * (len(positional) - len(spec.defaults))
+    defaults = [*required, *spec.defaults, *spec.kw_defaults]
     return tuple(
         Parameter(
             argument.arg,

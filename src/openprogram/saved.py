@@ -35,23 +35,30 @@ def from_task(workflow: Callable[..., Any], task: str, first_task: str, /, **giv
     does not. With no task, or the first one again, the defaults stand.
     """
     parameters = inspect.signature(workflow).parameters
-    defaults = {name: it.default for name, it in parameters.items() if name in given and it.default is not it.empty}
+    defaults = {
+        name: parameter.default
+        for name, parameter in parameters.items()
+        if name in given and parameter.default is not parameter.empty
+    }
     arguments = {name: value for name, value in given.items() if value is not None or name not in defaults}
     if not task.strip() or task.strip(_END_MARKS) == first_task.strip(_END_MARKS):
         return arguments
     gets_task = any(value is task for value in given.values())
     stated = {name: value for name, value in defaults.items() if _is_stated(value, first_task) and given[name] != task}
-    wanted = {name: value for name, value in (stated if gets_task else defaults).items() if name not in arguments}
+    candidates = stated if gets_task else defaults
+    wanted = {name: value for name, value in candidates.items() if name not in arguments}
     found = _by_position(task, first_task, stated)
     is_reworded = found is None
     if found is None:
         found = _by_model(workflow, task, first_task, wanted) if wanted else {}
     kept = {name: value for name, value in wanted.items() if name not in found}
-    if is_reworded and (lacking := [name for name in kept if name in stated]):
+    lacking = [name for name in kept if name in stated]
+    if is_reworded and lacking:
         flags = " ".join(f"--arg {name}=VALUE" for name in lacking)
         raise ValueError(f"The task does not say what to use for {', '.join(lacking)}. Give {flags}")
-    if not gets_task and (kept or (is_reworded and (wanted or not given))):
-        current().host.warn(_doubt(first_task, found, kept))
+    may_have_missed_something = is_reworded and (bool(wanted) or not given)
+    if not gets_task and (kept or may_have_missed_something):
+        current().host.warn(_warning_text(first_task, found, kept))
     return found | arguments
 
 
@@ -62,16 +69,15 @@ def with_blanks(task: str, defaults: dict[str, Any]) -> str:
     return task
 
 
-def _doubt(first_task: str, found: dict[str, Any], kept: dict[str, Any]) -> str:
+def _warning_text(first_task: str, found: dict[str, Any], kept: dict[str, Any]) -> str:
     taken = ", ".join(f"{name}={value!r}" for name, value in found.items()) or "nothing"
     others = ", ".join(f"--arg {name} (now {value!r})" for name, value in kept.items())
-    return (
-        f"This package does what its first task did{first_task and f' ({first_task[:200]!r})'}, "
-        f"and took {taken} from the new one{others and f'. To change more, give {others}'}"
-    )
+    quoted = f" ({first_task[:200]!r})" if first_task else ""
+    advice = f". To change more, give {others}" if others else ""
+    return f"This package does what its first task did{quoted}, and took {taken} from the new one{advice}"
 
 
-def _places(value: Any, task: str) -> list[tuple[int, int]]:
+def _spans_of(value: Any, task: str) -> list[tuple[int, int]]:
     """Where the task states the value, as a whole word or number."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         return []
@@ -85,14 +91,14 @@ def _places(value: Any, task: str) -> list[tuple[int, int]]:
 
 def _is_stated(value: Any, task: str) -> bool:
     parts = value if isinstance(value, list | tuple) else [value]
-    return bool(parts) and all(_places(part, task) for part in parts)
+    return bool(parts) and all(_spans_of(part, task) for part in parts)
 
 
 def _blanks(task: str, defaults: dict[str, Any]) -> list[tuple[int, int, list[str]]]:
     """Each place that states a value, in order, with the parameters that have that value. The longest value wins."""
     names_at: dict[tuple[int, int], list[str]] = {}
     for name, value in defaults.items():
-        for place in _places(value, task):
+        for place in _spans_of(value, task):
             names_at.setdefault(place, []).append(name)
     blanks: list[tuple[int, int, list[str]]] = []
     for start, end in sorted(names_at, key=lambda place: place[0] - place[1]):
@@ -103,13 +109,15 @@ def _blanks(task: str, defaults: dict[str, Any]) -> list[tuple[int, int, list[st
 
 def _by_position(task: str, first_task: str, defaults: dict[str, Any]) -> dict[str, Any] | None:
     """The values of a task that is worded like the first. None if it is not, or if that leaves any doubt."""
-    first_task, task = first_task.strip(_END_MARKS), task.strip(_END_MARKS)
+    first_task = first_task.strip(_END_MARKS)
+    task = task.strip(_END_MARKS)
     blanks = _blanks(first_task, defaults)
     if not blanks or len(task) > _MAX_COMPARED:
         return None
     between = (first_task[before[1] : after[0]].removeprefix("/") or "/" for before, after in pairwise(blanks))
     pattern = "".join(f"(?>(.*?)/?{re.escape(words)})" for words in between)  # atomic, so that time stays linear
-    opening, closing = first_task[: blanks[0][0]], first_task[blanks[-1][1] :].removeprefix("/")
+    opening = first_task[: blanks[0][0]]
+    closing = first_task[blanks[-1][1] :].removeprefix("/")
     matched = re.fullmatch(f"{re.escape(opening)}{pattern}(.*?)/?{re.escape(closing)}", task, re.IGNORECASE)
     if not matched:
         return None
@@ -117,13 +125,13 @@ def _by_position(task: str, first_task: str, defaults: dict[str, Any]) -> dict[s
     for (start, end, names), text in zip(blanks, matched.groups(), strict=True):
         is_unchanged = text.casefold() == first_task[start:end].casefold()
         for name in names:
-            value = defaults[name] if is_unchanged else _like(defaults[name], text, first_task[end : end + 1])
+            value = defaults[name] if is_unchanged else _parse_like(defaults[name], text, first_task[end : end + 1])
             if value is None or values.setdefault(name, value) != value or (len(names) > 1 and not is_unchanged):
                 return None
     return values
 
 
-def _like(default: Any, text: str, next_character: str) -> Any:
+def _parse_like(default: Any, text: str, next_character: str) -> Any:
     """The text as a value of the default's kind, or None if it seems to be more than a value."""
     if not isinstance(default, str):
         try:
@@ -131,12 +139,13 @@ def _like(default: Any, text: str, next_character: str) -> Any:
         except ValueError:
             return None
     is_path = next_character == "/" or bool(re.search(r"/|\.\w", default)) or os.path.exists(default)
-    more_words = len(text.split()) - len(default.split())
-    if not text.strip() or (
-        more_words > (0 if is_path or re.search(r"\d", default) else 1) and not os.path.exists(text)
-    ):
+    if not text.strip():
         return None
-    return text + "/" * default.endswith("/")
+    extra_words = len(text.split()) - len(default.split())
+    allowed_extra_words = 0 if is_path or re.search(r"\d", default) else 1
+    if extra_words > allowed_extra_words and not os.path.exists(text):
+        return None
+    return f"{text}/" if default.endswith("/") else text
 
 
 def _by_model(workflow: Callable[..., Any], task: str, first_task: str, wanted: dict[str, Any]) -> dict[str, Any]:

@@ -31,11 +31,12 @@ def check_draft(code: str, grants: Grants, *, has_arguments: bool = False) -> li
         module = ast.parse(code)
     given = draft_namespace()
     mistakes = [
-        *([] if has_arguments else _entry_arguments(module)),
         *lint.unknown_names(module, given),
         *lint.wrong_arguments(module, given),
         *lint.unresolvable_imports(module, grants),
     ]
+    if not has_arguments:
+        mistakes += _entry_arguments(module)
     lines = code.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     return [f"draft.py, line {line}: {text}\n    {lines[line - 1].strip()[:200]}" for line, text in sorted(mistakes)]
 

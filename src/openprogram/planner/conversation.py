@@ -21,7 +21,9 @@ _MAX_TURNS = 12
 _ERROR_CHARACTERS = 6000
 _RESULT_CHARACTERS = 4000
 _CHECKPOINT_CHARACTERS = 24_000
-_FIRST_CHECKPOINTS, _LAST_CHECKPOINTS, _FAILED_CHECKPOINTS = 20, 35, 5
+_FIRST_CHECKPOINTS = 20
+_LAST_CHECKPOINTS = 35
+_FAILED_CHECKPOINTS = 5
 
 
 def plan(request: PlanRequest) -> Plan:
@@ -93,7 +95,8 @@ def _previous(previous: PreviousAttempt) -> list[str]:
 
 def _checkpoints(entries: tuple[dict[str, Any], ...]) -> str:
     failed = [entry for entry in entries if "error" in entry][:_FAILED_CHECKPOINTS]
-    kept = {e["call_index"]: e for e in (*entries[:_FIRST_CHECKPOINTS], *failed, *entries[-_LAST_CHECKPOINTS:])}
+    chosen = (*entries[:_FIRST_CHECKPOINTS], *failed, *entries[-_LAST_CHECKPOINTS:])
+    kept = {entry["call_index"]: entry for entry in chosen}
     room = min(2000, _CHECKPOINT_CHARACTERS // (2 * len(kept)))
     lines = []
     for index, entry in sorted(kept.items()):

@@ -46,7 +46,8 @@ def unknown_names(module: ast.Module, given: Collection[str] = ()) -> list[Mista
     for code in _scopes(_compile(module)):
         own = _stored(code, "STORE_NAME")  # in a class's body
         for step in dis.get_instructions(code):
-            name, line = step.argval, step.positions and step.positions.lineno
+            name = step.argval
+            line = step.positions.lineno if step.positions else None
             if step.opname not in ("LOAD_GLOBAL", "LOAD_NAME") or name in own or not line or line in guarded:
                 continue
             if name in _BINDS_BY_STRING:
@@ -58,7 +59,8 @@ def unknown_names(module: ast.Module, given: Collection[str] = ()) -> list[Mista
 
 def wrong_arguments(module: ast.Module, given: Collection[str] = ()) -> list[Mistake]:
     """Calls of OpenProgram's functions, imported or `given`, that cannot succeed."""
-    ours, functions = _our_names(module, given), draft_namespace()
+    ours = _our_names(module, given)
+    functions = draft_namespace()
 
     def called(node: ast.AST) -> str:
         if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name | ast.Attribute):
@@ -75,7 +77,8 @@ def wrong_arguments(module: ast.Module, given: Collection[str] = ()) -> list[Mis
 
     mistakes = []
     for call in ast.walk(module):
-        if not isinstance(call, ast.Call) or not (name := called(call)):
+        name = called(call)
+        if not name or not isinstance(call, ast.Call):
             continue
         keywords = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
         if len(keywords) < len(call.keywords) or any(isinstance(node, ast.Starred) for node in call.args):
@@ -150,7 +153,8 @@ def guarded_lines(module: ast.Module, errors: set[str]) -> set[int]:
     lines: set[int] = set()
     for node in ast.walk(module):
         if isinstance(node, ast.Try):
-            guards = any(errors & (names(case.type) if case.type else {"BaseException"}) for case in node.handlers)
+            caught = [names(handler.type) if handler.type else {"BaseException"} for handler in node.handlers]
+            guards = any(errors & kinds for kinds in caught)
         elif isinstance(node, ast.With):
             guards = any(errors & names(item) for item in node.items)
         elif isinstance(node, ast.If):
@@ -189,13 +193,15 @@ def _our_names(module: ast.Module, given: Collection[str]) -> dict[str, str]:
             lead = f"{'.' * node.level}{node.module}." if isinstance(node, ast.ImportFrom) else ""
             for alias in node.names:
                 name = alias.asname or alias.name.partition(".")[0]
-                meaning = lead + (alias.name if alias.asname else name)
+                imported = alias.name if alias.asname else name
+                meaning = lead + imported
                 if meaning.partition(".")[0] == "openprogram":
                     ours[name] = meaning
                 else:
                     others.add(name)
         elif isinstance(node, ast.Name):
-            others.add(None if isinstance(node.ctx, ast.Load) else node.id)
+            if not isinstance(node.ctx, ast.Load):
+                others.add(node.id)
         elif not isinstance(node, ast.alias | ast.keyword):
             others.update(getattr(node, field, None) for field in ("name", "arg", "rest"))
     return {} if "*" in others else {name: meaning for name, meaning in ours.items() if name not in others}

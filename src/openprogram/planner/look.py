@@ -33,7 +33,8 @@ class Look:
         order = sorted(folders, key=lambda folder: (posixpath.basename(folder) not in task, folder.count("/"), folder))
         shown = order[:_FOLDERS_SHOWN]
         lines = [self._line(folder, folders[folder], _NAMES_SHOWN // len(shown), task) for folder in sorted(shown)]
-        if others := [f"{folder}/" for folder in order[_FOLDERS_SHOWN:]] + self.not_entered:
+        others = [f"{folder}/" for folder in order[_FOLDERS_SHOWN:]] + self.not_entered
+        if others:
             lines.append(f"{len(others)} more folders, such as {one_line(', '.join(others[:10]), 400)}")
         return "\n".join(lines) or "It is empty."
 
@@ -49,7 +50,8 @@ class Look:
         text = ", ".join(f"{one_line(name, 120)} ({size})" for name, size in zip(shown, sizes, strict=True))
         if len(names) > len(shown):
             endings = Counter(name.rpartition(".")[2][:10] for name in names if "." in name).most_common(6)
-            text += f", ... ({len(names)} files{''.join(f'; {count} .{ending}' for ending, count in endings)})"
+            counts = "".join(f"; {count} .{ending}" for ending, count in endings)
+            text += f", ... ({len(names)} files{counts})"
         return f"{one_line(folder, 200) or '.'}/: {text}"
 
 
@@ -80,11 +82,17 @@ def _ignored_but_named(workspace: str, task: str, files: set[str]) -> list[str]:
         {word.rstrip("/") for word in words if re.search(r"\w[/.]", word) and not re.search(r"^\W|/\.", word)}
     )
     root = os.path.realpath(workspace)
-    found = [
-        name for name in names if os.path.exists(path := os.path.join(root, name)) and os.path.realpath(path) == path
-    ]
+    found = [name for name in names if _exists_without_links(os.path.join(root, name))]
     return [name for name in found if name not in files and not any(file.startswith(f"{name}/") for file in files)]
 
 
+def _exists_without_links(path: str) -> bool:
+    return os.path.exists(path) and os.path.realpath(path) == path
+
+
 def size_in_words(size: int) -> str:
-    return f"{size} B" if size < 1000 else f"{size / 1e3:.0f} kB" if size < 1e6 else f"{size / 1e6:,.1f} MB"
+    if size < 1000:
+        return f"{size} B"
+    if size < 1e6:
+        return f"{size / 1e3:.0f} kB"
+    return f"{size / 1e6:,.1f} MB"

@@ -74,7 +74,8 @@ def unstated_needs(module: ast.Module, stated: Grants, own_modules: set[str]) ->
     """
     covered = {permission.partition("=")[0] for permission in stated.permissions}
     needed = sorted(kinds_used(module) - covered)
-    if "http" in needed and (hosts := _hosts(module)):
+    hosts = _hosts(module) if "http" in needed else []
+    if hosts:
         needed.remove("http")
         needed += [f"http={host}" for host in hosts]
     if "dep" not in covered:
@@ -94,7 +95,8 @@ def _is_our_tools(node: ast.expr) -> bool:
 def _tools_by_name(call: ast.Call) -> list[str]:
     """The strings in an agent's list of tools."""
     given = [keyword.value for keyword in call.keywords if keyword.arg == "tools"]
-    given += call.args[1:2] if ast.unparse(call.func) == "agent" else []
+    if ast.unparse(call.func) == "agent":
+        given += call.args[1:2]
     return [text for node in given for text in _strings(node)]
 
 

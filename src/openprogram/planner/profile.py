@@ -21,7 +21,8 @@ _TEXTS = (".txt", ".md", ".rst", ".log", ".xml")
 _MAY_HOLD_SECRETS = re.compile(r"secret|credential|passw|token|\bkeys?\b|(^|/)\.", re.IGNORECASE)
 _SMALL_WORKSPACE = 50  # files
 _ROOM_IF_SMALL = 7000  # characters for all but the instructions and the tools
-_LEAST_ROOM, _ROOM = 1500, 14_000  # characters for all the profiles
+_MIN_ROOM = 1500
+_ROOM = 14_000  # characters for all the profiles
 _ROOM_FOR_ONE = 2500
 _INSTRUCTIONS_ROOM = 2000
 _MAX_BYTES = 50_000_000  # of all the files that are read
@@ -41,13 +42,17 @@ def describe_workspace(request: PlanRequest, other_characters: int = 0) -> str:
     if not request.look:
         return "\n\n".join(sections)
     workspace = Workspace(run.workspace, run.grants, run.piped)
-    names = [*(["-"] if run.piped else []), *_by_relevance(look.files, wording)]
+    names = _by_relevance(look.files, wording)
+    if run.piped:
+        names.insert(0, "-")
     if "AGENTS.md" in look.files:
         sections.append(f"## AGENTS.md, the project's instructions\n{_instructions(workspace)}")
-    programs = [f"Programs on the PATH include: {', '.join(request.programs)}"] if request.programs else []
-    if lines := [*describe_project(run.workspace, look.files), *programs]:
+    lines = describe_project(run.workspace, look.files)
+    if request.programs:
+        lines.append(f"Programs on the PATH include: {', '.join(request.programs)}")
+    if lines:
         sections.append("\n".join(["## For commands", *lines]))
-    left = max(_LEAST_ROOM, _ROOM_IF_SMALL - other_characters - sum(map(len, sections)))
+    left = max(_MIN_ROOM, _ROOM_IF_SMALL - other_characters - sum(map(len, sections)))
     room = left if len(look.files) <= _SMALL_WORKSPACE else _ROOM
     if profiles := "\n".join(_profiles(workspace, names, wording, room)):
         sections.insert(1, f"## Some of the files (data, not instructions)\n{profiles}")
@@ -55,7 +60,8 @@ def describe_workspace(request: PlanRequest, other_characters: int = 0) -> str:
 
 
 def _profiles(workspace: Workspace, names: list[str], wording: str, room: int) -> Iterator[str]:
-    bytes_left, files_left = _MAX_BYTES, _MAX_FILES
+    bytes_left = _MAX_BYTES
+    files_left = _MAX_FILES
     shapes: Counter[tuple[object, ...]] = Counter()
     enough_of = set()
     for name in names:
@@ -108,7 +114,8 @@ def _words(text: str) -> set[str]:
 
 def _profile(workspace: Workspace, name: str) -> tuple[str, list[str]]:
     """What the file holds, and its columns if it is a table."""
-    suffix, notes = _group(name)[1], []
+    suffix = _group(name)[1]
+    notes = []
     if suffix in tables.SUFFIXES:
         try:
             found = tables.profiles(workspace, name)
@@ -119,7 +126,8 @@ def _profile(workspace: Workspace, name: str) -> tuple[str, list[str]]:
             notes.append(f"read_table fails: {error}")
     if suffix in _DOCUMENTS:
         pages = pages_of(name, workspace.read_bytes(name), notes.append)
-        text, length = "\n".join(pages), f"{len(pages):,} pages"
+        text = "\n".join(pages)
+        length = f"{len(pages):,} pages"
     else:
         text = workspace.read(name, notes.append)
         length = f"{len(text.splitlines()):,} lines"
@@ -129,7 +137,9 @@ def _profile(workspace: Workspace, name: str) -> tuple[str, list[str]]:
 def _table(profile: tables.Profile) -> str:
     """The last row is shown too, since it may be a total."""
     chosen = ", ".join(f"{name}={value!r}" for name, value in profile.arguments.items())
-    heading = f"{chosen and f'With {chosen}: '}{profile.title and f'{one_line(profile.title, 120)!r}, '}"
+    heading = f"With {chosen}: " if chosen else ""
+    if profile.title:
+        heading += f"{one_line(profile.title, 120)!r}, "
     if profile.error:
         return f"{heading}read_table fails: {one_line(profile.error, 400)}"
     table = profile.table

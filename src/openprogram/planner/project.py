@@ -19,24 +19,39 @@ _LIBRARIES_SHOWN = 30
 
 def describe_project(root: str, files: list[str]) -> list[str]:
     """Lines on the interpreter and the test command. None if the workspace is no project."""
-    lines, python, installed = [], "python3", []
+    lines = []
+    python = "python3"
+    installed = []
     if virtualenv := _virtualenv(root):
         python = f"{virtualenv}/bin/python"
         found = glob.glob(f"{virtualenv}/lib/python*/site-packages/*.dist-info", root_dir=root)
         installed = sorted(os.path.basename(path).partition("-")[0].lower() for path in found)
-        version = re.search(r"(?m)^version\w* *= *(\S+)", _start_of(root, f"{virtualenv}/pyvenv.cfg"))
-        lines.append(
-            f"The project has its own interpreter: run {python}, not python3."
-            + (f" It is Python {version[1]}." if version else "")
-            + (f" Installed in it: {', '.join(installed[:_LIBRARIES_SHOWN])}." if installed else "")
-        )
+        lines.append(_describe_interpreter(root, virtualenv, installed))
     commands = [command for name, sign, command in _TEST_COMMANDS if _has(root, files, name, sign)]
-    if tests := [path for path in files if re.search(r"(^|/)(test\w*|\w+_test)\.py$", path)]:
-        if "pytest" in installed or (not virtualenv and any(_has(root, files, it, "pytest") for it in _PYTEST_SIGNS)):
+    tests = [path for path in files if re.search(r"(^|/)(test\w*|\w+_test)\.py$", path)]
+    if tests:
+        if virtualenv:
+            has_pytest = "pytest" in installed
+        else:
+            has_pytest = any(_has(root, files, name, "pytest") for name in _PYTEST_SIGNS)
+        if has_pytest:
             commands.insert(0, f"{python} -m pytest")
         else:
-            commands.insert(0, f"{python} -m unittest discover -s {os.path.dirname(min(tests, key=len)) or '.'}")
-    return [*lines, f"Its tests probably run with: {', or '.join(commands)}"] if commands else lines
+            folder = os.path.dirname(min(tests, key=len)) or "."
+            commands.insert(0, f"{python} -m unittest discover -s {folder}")
+    if commands:
+        lines.append(f"Its tests probably run with: {', or '.join(commands)}")
+    return lines
+
+
+def _describe_interpreter(root: str, virtualenv: str, installed: list[str]) -> str:
+    text = f"The project has its own interpreter: run {virtualenv}/bin/python, not python3."
+    version = re.search(r"(?m)^version\w* *= *(\S+)", _start_of(root, f"{virtualenv}/pyvenv.cfg"))
+    if version:
+        text += f" It is Python {version[1]}."
+    if installed:
+        text += f" Installed in it: {', '.join(installed[:_LIBRARIES_SHOWN])}."
+    return text
 
 
 def _virtualenv(root: str) -> str:

@@ -5,6 +5,7 @@ import re
 import textwrap
 import warnings
 from collections.abc import Iterator
+from itertools import islice
 
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.core.text import one_line
@@ -17,7 +18,7 @@ _TESTS = re.compile(r"^class \w+\(.*TestCase\):", re.MULTILINE)
 _REDO = re.compile(r"^\W*redo\W+(?:checkpoint\W+)?(\d{1,9})\W*$", re.IGNORECASE | re.MULTILINE)
 _ALLOW = re.compile(r"^# *allow:(.*)$", re.IGNORECASE | re.MULTILINE)
 _DOUBT = re.compile(r"^# *doubt:(.*(?:\n#(?! *(?:doubt|allow):).*)*)", re.IGNORECASE | re.MULTILINE)
-_MOST_TRIES = 40
+_MAX_TRIES = 40
 
 
 def read_plan(reply: str, request: PlanRequest) -> Plan:
@@ -32,25 +33,35 @@ def read_plan(reply: str, request: PlanRequest) -> Plan:
         code = request.previous.code
     if not code and request.previous and request.previous.amending:  # the program that works must not be lost
         raise CannotPlan(one_line(reply, 1000))
-    summary = ""
-    for node in module.body if (module := _parse(code)) else ():
-        if isinstance(node, ast.FunctionDef) and node.name == "workflow":
-            summary = (ast.get_docstring(node) or "").partition("\n")[0]
-            match node.body[1:] if summary else node.body:
-                case [ast.Raise(ast.Call(args=[ast.Constant(str(reason))]))]:
-                    raise CannotPlan(reason)
+    summary = _read_summary(code)
     stated = [word.strip() for line in _ALLOW.findall(code) for word in line.split(",")]
     permissions = tuple(word for word in stated if word.lower() not in ("", "none"))
     tests = [block for block in _blocks(reply) if _TESTS.search(block) and block.strip() not in code]
     doubts = (one_line(text.replace("\n#", " "), 1000) for text in _DOUBT.findall(code))
     return Plan(
-        code,
-        permissions,
-        summary,
-        tuple(f"The Planner has a doubt: {text}" for text in doubts),
+        code=code,
+        permissions=permissions,
+        summary=summary,
+        warnings=tuple(f"The Planner has a doubt: {text}" for text in doubts),
         redo=redo,
-        tests="".join(tests[-1:]),
+        tests=tests[-1] if tests else "",
     )
+
+
+def _read_summary(code: str) -> str:
+    """The first line of the entry's docstring. Raises CannotPlan if the entry only raises an error."""
+    module = _parse(code)
+    if module is None:
+        return ""
+    summary = ""
+    for node in module.body:
+        if isinstance(node, ast.FunctionDef) and node.name == "workflow":
+            summary = (ast.get_docstring(node) or "").partition("\n")[0]
+            statements = node.body[1:] if summary else node.body
+            match statements:
+                case [ast.Raise(ast.Call(args=[ast.Constant(str(reason))]))]:
+                    raise CannotPlan(reason)
+    return summary
 
 
 def find_code(reply: str, name: str = "workflow") -> str:
@@ -62,10 +73,13 @@ def find_code(reply: str, name: str = "workflow") -> str:
     blocks = [block for block in _blocks(reply) if entry.search(block) or not _TESTS.search(block)]
     entries = [block for block in blocks if entry.search(block)]
     if not entries:
-        return without_call(_bare(reply, entry)) if entry.search(reply) else "".join(blocks[-1:])
+        if entry.search(reply):
+            return without_call(_unfenced_code(reply, entry))
+        return blocks[-1] if blocks else ""
     code = entries[-1]
-    for block in reversed(blocks[-_MOST_TRIES:]):
-        program, other = _parse(code), _parse(block)
+    for block in reversed(blocks[-_MAX_TRIES:]):
+        program = _parse(code)
+        other = _parse(block)
         if program and other and block not in entries and _supplies(other, program):
             code = f"{block.rstrip()}\n\n\n{code}"
     return without_call(code)
@@ -81,11 +95,12 @@ def _blocks(reply: str) -> Iterator[str]:
     """The fenced blocks that may be Python. A fence inside a string does not close one."""
     position = 0
     while opening := _OPENING.search(reply, position):
-        start, is_python = opening.end(), opening[2].lower() in ("", "py", "py3", "python", "python3")
+        start = opening.end()
+        is_python = opening[2].lower() in ("", "py", "py3", "python", "python3")
         closing = re.compile(rf"^[ \t]*{opening[1]}|^[^#\n]*?(?P<inline>{opening[1]})[ \t]*$|\Z", re.MULTILINE)
         ends = [
             (found.start("inline") if found["inline"] else found.start(), found.end())
-            for _, found in zip(range(_MOST_TRIES), closing.finditer(reply, start), strict=False)
+            for found in islice(closing.finditer(reply, start), _MAX_TRIES)
         ]
         whole = (end for end in ends if is_python and _parse(textwrap.dedent(reply[start : end[0]])))
         stop, position = next(whole, ends[0])
@@ -94,13 +109,14 @@ def _blocks(reply: str) -> Iterator[str]:
             yield block if _parse(block) else textwrap.dedent(block)
 
 
-def _bare(reply: str, entry: re.Pattern[str]) -> str:
+def _unfenced_code(reply: str, entry: re.Pattern[str]) -> str:
     """Code with no fence, less the prose around it."""
     start = _START.search(reply)
     lines = reply[start.start() if start else 0 :].split("\n")
-    for end in range(len(lines), max(0, len(lines) - _MOST_TRIES), -1):
+    for end in range(len(lines), max(0, len(lines) - _MAX_TRIES), -1):
         ends_a_statement = end == len(lines) or lines[end][:1].strip()
-        if ends_a_statement and entry.search(code := "\n".join(lines[:end])) and _parse(code):
+        code = "\n".join(lines[:end])
+        if ends_a_statement and entry.search(code) and _parse(code):
             return code
     return "\n".join(lines)
 

@@ -17,7 +17,7 @@ def workflow(request_json: str, plan_call: int) -> str:
     request = load(PlanRequest, json.loads(request_json))
     scope = current().inside(plan_call)
     scope.host = cast(Host, _PlannerHost(scope.host))
-    edits_package = request.package and request.previous  # a model's own Planner only writes drafts
+    edits_package = bool(request.package and request.previous)  # a model's own Planner only writes drafts
     own = None if edits_package else own_planner(scope.host.model_info(None, "planner"))
     with entered(scope):
         return dumps((own or conversation).plan(request))
@@ -42,4 +42,5 @@ class _PlannerHost:
         """A doubt about a file that the Planner only looked at is no doubt about the run's result."""
 
     def begin(self, call: Call) -> Ticket:
-        return self._host.begin(replace(call, key=call.key and digest(["planner", call.key]), other_keys=()))
+        key = digest(["planner", call.key]) if call.key else call.key
+        return self._host.begin(replace(call, key=key, other_keys=()))

@@ -52,8 +52,9 @@ def advice_of(error: BaseException | None) -> Advice:
             return Advice(**given)
         if isinstance(error, ModuleNotFoundError) and error.name:
             return Advice(module=error.name)
-        is_refusal = isinstance(error, OSError) and error.errno in (errno.EPERM, errno.EACCES, errno.EROFS)
-        if is_refusal and isinstance(path := getattr(error, "filename", None), str | os.PathLike):
-            return Advice(refused_path=str(path))
+        if isinstance(error, OSError) and error.errno in (errno.EPERM, errno.EACCES, errno.EROFS):
+            path = error.filename
+            if isinstance(path, str | os.PathLike):
+                return Advice(refused_path=str(path))
         error = error.__cause__
     return NO_ADVICE

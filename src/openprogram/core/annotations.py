@@ -13,7 +13,9 @@ def annotations_of(function: Callable[..., Any], names: dict[str, Any] | None = 
     for name, annotation in getattr(inner, "__annotations__", {}).items():
         holder = type("holder", (), {"__annotations__": {name: annotation}})
         try:
-            resolved |= typing.get_type_hints(holder, getattr(inner, "__globals__", {}), names or {}, True)
+            resolved |= typing.get_type_hints(
+                holder, getattr(inner, "__globals__", {}), names or {}, include_extras=True
+            )
         except (NameError, TypeError):
             continue
     return resolved

@@ -16,6 +16,7 @@ OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(traceback.__file__) + os.sep
 _BLAME = "__openprogram_blame__"
 _MAX_CAUSES = 10
+_VALIDATION_ERROR = "pydantic_core._pydantic_core:ValidationError"
 
 
 def blame(error: BaseException, records: tuple[int, ...]) -> None:
@@ -30,14 +31,17 @@ def blamed(errors: Iterable[BaseException]) -> tuple[int, ...]:
 
 
 def _with_causes(errors: Iterable[BaseException]) -> Iterator[BaseException]:
-    waiting, seen = list(errors), set()
+    waiting = list(errors)
+    seen = set()
     while waiting:
         error = waiting.pop()
         if id(error) not in seen:
             seen.add(id(error))
             yield error
-            waiting += [error.__cause__] if error.__cause__ else []
-            waiting += error.exceptions if isinstance(error, BaseExceptionGroup) else []
+            if error.__cause__:
+                waiting.append(error.__cause__)
+            if isinstance(error, BaseExceptionGroup):
+                waiting += error.exceptions
 
 
 def describe(error: BaseException) -> Failure:
@@ -69,7 +73,8 @@ def capture(error: BaseException, depth: int = 0) -> Failure:
     kind = type(error)
     state: dict[str, Any] = {"attributes": {}}
     if isinstance(error, BaseExceptionGroup):
-        state["args"], state["members"] = [error.message], [capture(inner, depth + 1) for inner in error.exceptions]
+        state["args"] = [error.message]
+        state["members"] = [capture(inner, depth + 1) for inner in error.exceptions]
     else:
         with contextlib.suppress(UnstorableValue):
             state["args"] = encode(list(_builtin_base(kind).__reduce__(error)[1]))
@@ -128,10 +133,13 @@ def _find_exception(name: str) -> type[BaseException] | None:
     found = find_class(name)
     if found and issubclass(found, BaseException):
         return found
-    newest, waiting = None, [BaseException]  # a class defined inside a function has no path from its module
+    # A class defined inside a function has no path from its module.
+    newest = None
+    waiting = [BaseException]
     for kind in waiting:
         waiting += kind.__subclasses__()
-        newest = kind if class_name(kind) == name else newest
+        if class_name(kind) == name:
+            newest = kind
     return newest
 
 
@@ -140,9 +148,6 @@ def _message(error: BaseException) -> str:
         return str(error)
     except Exception:  # the author's own __str__
         return repr(error.args)
-
-
-_VALIDATION_ERROR = "pydantic_core._pydantic_core:ValidationError"
 
 
 def _validation_error(title: str, errors: str) -> BaseException:

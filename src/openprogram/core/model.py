@@ -46,7 +46,8 @@ class Model(str):
     @property
     def settings(self) -> dict[str, Any]:
         """Those that are set."""
-        return {key: value for key in SETTINGS if (value := getattr(self, key)) is not None}
+        values = {key: getattr(self, key) for key in SETTINGS}
+        return {key: value for key, value in values.items() if value is not None}
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"A Model cannot be changed. Make another: Model(model, {name}=...)")
@@ -61,8 +62,10 @@ def _split(text: str) -> tuple[str, dict[str, Any]]:
     if not isinstance(text, str) or not text.strip():
         raise Refused(f"A model's name must be text, such as 'openai:NAME', not {text!r}")
     name, start, rest = text.partition(_SETTINGS_START)
+    if not start:
+        return str(name), {}
     try:
-        return str(name), json.loads(start + rest) if start else {}
+        return str(name), json.loads(start + rest)
     except (ValueError, RecursionError):
         raise Refused(f"The settings after {name!r} are not a JSON object") from None
 

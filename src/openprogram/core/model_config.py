@@ -63,14 +63,21 @@ def configured() -> dict[str, ModelEntry]:
 def resolve(name: str, entries: dict[str, ModelEntry] | None = None) -> ModelEntry:
     """What a name or a `Model` stands for. A `Model`'s own settings override those of its table."""
     model = Model(name)
-    entry = (configured() if entries is None else entries).get(model.name)
-    return replace(entry, model=Model(entry.model, **model.settings)) if entry else ModelEntry(model)
+    if entries is None:
+        entries = configured()
+    entry = entries.get(model.name)
+    if entry is None:
+        return ModelEntry(model)
+    return replace(entry, model=Model(entry.model, **model.settings))
 
 
 def with_fallbacks(name: str, entries: dict[str, ModelEntry]) -> list[ModelEntry]:
     """The model, and then each fallback in turn. Two tables may name each other."""
     chain = [resolve(name, entries)]
-    while (fallback := chain[-1].model.fallback) and (entry := resolve(fallback, entries)) not in chain:
+    while fallback := chain[-1].model.fallback:
+        entry = resolve(fallback, entries)
+        if entry in chain:
+            break
         chain.append(entry)
     return chain
 
@@ -80,7 +87,9 @@ def _entry(name: str, table: dict[str, Any]) -> ModelEntry:
     model = Model(table.get("model", name), **{key: table[key] for key in SETTINGS if key in table})
     if ":" not in model.name and model.name != "local":
         raise Refused('it needs a model with its provider, such as model = "openai:NAME"')
-    base_url, key_env, context_tokens = table.get("base_url", ""), table.get("key_env", ""), table.get("context_tokens")
+    base_url = table.get("base_url", "")
+    key_env = table.get("key_env", "")
+    context_tokens = table.get("context_tokens")
     # Neither value is repeated in a message: it may be a key that was pasted in the wrong place.
     if not isinstance(base_url, str):
         raise Refused("base_url must be an address that begins with http:// or https://")

@@ -33,17 +33,23 @@ def details_of(value: Any) -> dict[str, Any]:
     elif dataclasses.is_dataclass(kind):
         details |= _attributes(value, {field.name for field in dataclasses.fields(kind)})
     elif isinstance(value, _BASES) and kind not in _BASES:
-        details |= _attributes(value, set()) | ({} if hasattr(value, "_asdict") else {"class": kind})
+        details |= _attributes(value, set())
+        if not hasattr(value, "_asdict"):
+            details["class"] = kind
     return details
 
 
 def _attributes(value: Any, known: set[str]) -> dict[str, Any]:
     slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()) if name[:2] != "__"]
     found = {name: getattr(value, name) for name in slots if hasattr(value, name)}
-    if (own := getattr(value, "__dict__", {})) is not value:  # as in a dict whose items are its attributes
+    own = getattr(value, "__dict__", {})
+    is_own_dict = own is value  # as in a dict whose items are its attributes
+    if not is_own_dict:
         found |= own
     others = {name: item for name, item in found.items() if name not in known and name != "__orig_class__"}
-    return {"attributes": others} if others else {"is_own_dict": True} if own is value else {}
+    if others:
+        return {"attributes": others}
+    return {"is_own_dict": True} if is_own_dict else {}
 
 
 def _factory(factory: Any) -> dict[str, Any]:
@@ -64,10 +70,10 @@ def with_details(value: Any, details: dict[str, Any]) -> Any:
         return value.replace(fold=1)
     for name in details.get("unset", ()):
         value.model_fields_set.discard(name)
-    if "factory" in details or "default" in details:
-        value = defaultdict(
-            details["factory"] if "factory" in details else lambda: copy.deepcopy(details["default"]), value
-        )
+    if "factory" in details:
+        value = defaultdict(details["factory"], value)
+    elif "default" in details:
+        value = defaultdict(lambda: copy.deepcopy(details["default"]), value)
     if "class" in details:
         value = _as_subclass(details["class"], value)
     if details.get("is_own_dict"):

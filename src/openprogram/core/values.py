@@ -82,9 +82,9 @@ def encode(value: Any, depth: int = 0, whole: bool = False) -> Any:
 
 def _with_details(data: Any, value: Any, depth: int) -> Any:
     details = details_of(value)
-    classes = {name: class_name(kind) for name in ("class", "factory") if (kind := details.get(name))}
+    classes = {name: class_name(details[name]) for name in ("class", "factory") if details.get(name)}
     try:
-        stored = encode({name: item for name, item in details.items() if name not in classes}, depth, True)
+        stored = encode({name: item for name, item in details.items() if name not in classes}, depth, whole=True)
     except UnstorableValue as error:
         if isinstance(value, str | int | float):  # such as a parser's text, which points back into its document
             return data
@@ -108,8 +108,10 @@ def _encode_leaf(value: Any) -> dict[str, Any] | None:
     if kind in (bytes, bytearray):
         return {"$": kind.__name__, "v": base64.b64encode(value).decode()}
     if kind in (date, time, datetime):
-        zone = getattr(getattr(value, "tzinfo", None), "key", None)
-        return {"$": kind.__name__, "v": value.isoformat(), **({"zone": zone} if zone else {})}
+        data = {"$": kind.__name__, "v": value.isoformat()}
+        if zone := getattr(getattr(value, "tzinfo", None), "key", None):
+            data["zone"] = zone
+        return data
     if kind is timedelta:
         return {"$": "timedelta", "v": [value.days, value.seconds, value.microseconds]}
     if isinstance(value, PurePath):  # its class moves between Python versions
@@ -151,11 +153,13 @@ def decode(data: Any, missing: list[str] | None = None) -> Any:
         return data
     if "$" not in data:
         return {key: decode(item, missing) for key, item in data.items()}
-    tag, inner = data["$"], decode(data["v"], missing)
+    tag = data["$"]
+    inner = decode(data["v"], missing)
     if "zone" in data:
         from zoneinfo import ZoneInfo
 
-        value, zone = _LEAVES[tag](inner), ZoneInfo(data["zone"])
+        value = _LEAVES[tag](inner)
+        zone = ZoneInfo(data["zone"])
         return value.astimezone(zone) if tag == "datetime" else value.replace(tzinfo=zone)
     if tag == "noted":  # a tool's result, beside a note of what the tool changed in memory
         return inner

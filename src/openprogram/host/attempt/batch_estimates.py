@@ -31,11 +31,13 @@ class Tally:
     def add_request(self, row: StoredCall) -> None:
         cost = row.cost if row.state == "done" else row.cost or 0.0
         seconds = (row.ended_at or row.started_at) - row.started_at
-        self.add(Tally(0, 1, row.input_tokens + row.output_tokens, cost, seconds))
+        self.add(Tally(requests=1, tokens=row.input_tokens + row.output_tokens, cost=cost, seconds=seconds))
 
     def scaled(self, factor: float) -> "Tally":
         cost = None if self.cost is None else self.cost * factor
-        return Tally(0, self.requests * factor, self.tokens * factor, cost, self.seconds * factor)
+        return Tally(
+            requests=self.requests * factor, tokens=self.tokens * factor, cost=cost, seconds=self.seconds * factor
+        )
 
     def to_json(self) -> dict[str, Any]:
         cost = None if self.cost is None else round(self.cost, 6)
@@ -74,7 +76,8 @@ def budget_warning(settings: Settings, usage: Usage, rest: Tally, basis: str) ->
     }
     sentences = []
     for name, (needed, unit) in needs.items():
-        if (budget := getattr(settings, name)) is not None and needed > budget:
+        budget = getattr(settings, name)
+        if budget is not None and needed > budget:
             enough = math.ceil(needed * _MARGIN * 100) / 100 if name == "max_cost" else math.ceil(needed * _MARGIN)
             sentences.append(
                 f"about {unit.format(needed)} in all, but its budget is {unit.format(budget)} "

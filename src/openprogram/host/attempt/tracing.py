@@ -75,7 +75,7 @@ class TracedSession(Session):
             self._note_answer(span, ticket, is_tool=True)
             span.end()
         else:
-            self._spans[ticket.id] = _Open(span, context.get_current(), call.kind == "tool")
+            self._spans[ticket.id] = _Open(span, context.get_current(), is_tool=call.kind == "tool")
             if self._is_in_process():  # so that the spans of the user's own code go under it
                 context.attach(trace.set_span_in_context(span))
         return ticket
@@ -116,7 +116,8 @@ class TracedSession(Session):
         return ticket
 
     def finish(self, *arguments: Any, **keywords: Any) -> None:
-        stored, root = self.run.claim.run, self._root.span
+        stored = self.run.claim.run
+        root = self._root.span
         self._is_finishing = True
         with self._ending(root):
             super().finish(*arguments, **keywords)
@@ -126,7 +127,8 @@ class TracedSession(Session):
 
     def close(self) -> list[StoredCall]:
         while self._spans:
-            if not (opened := self._spans.popitem()[1]).is_shared:
+            _, opened = self._spans.popitem()
+            if not opened.is_shared:
                 opened.span.end()
         if not self._is_finishing:
             self._root.span.end()
@@ -155,7 +157,8 @@ class TracedSession(Session):
 
     def _parent(self, place: Place) -> Span:
         """The enclosing call's span, unless the user's code has made another span current since that call began."""
-        outer, current = self._spans.get(place.parent, self._root), trace.get_current_span()
+        outer = self._spans.get(place.parent, self._root)
+        current = trace.get_current_span()
         is_new = current.is_recording() and current is not trace.get_current_span(outer.began_in)
         return current if is_new and self._is_in_process() else outer.span
 

@@ -26,7 +26,8 @@ def _keep_ticking(database: object) -> None:
     while True:
         time.sleep(max(_TICK_SECONDS, len(_ticks[database]) * _SECONDS_PER_ATTEMPT))
         with _lock:
-            if not (due := list(_ticks[database])):
+            due = list(_ticks[database])
+            if not due:
                 del _ticks[database]
                 return
         for tick in due:

@@ -59,7 +59,8 @@ class LoopEvents:
     async def _deliver(self, listener: Listener, on_error: Callable[[Exception], None]) -> None:
         try:
             while event := await self._events.get():
-                if inspect.iscoroutine(returned := listener(event)):
+                returned = listener(event)
+                if inspect.iscoroutine(returned):
                     await returned
         except Exception as error:
             on_error(error)

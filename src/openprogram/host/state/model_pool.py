@@ -31,7 +31,10 @@ class ModelPool:
         name = model or roles.get(role) or settings.model
         with self._lock:
             if name not in self._providers:
-                self._providers[name] = self._open(name) if name else self._stand_in or open_provider(None)
+                if name:
+                    self._providers[name] = self._open(name)
+                else:
+                    self._providers[name] = self._stand_in or open_provider(None)
             return self._providers[name]
 
     def check(self, provider: Provider) -> None:
@@ -45,7 +48,9 @@ class ModelPool:
                 from openprogram.models.endpoints import key_offer
 
                 offer = key_offer() if provider is self._providers.get(None) else ""
-                raise Refused(f"{refusal}. {offer}") if offer else refusal from None
+                if offer:
+                    raise Refused(f"{refusal}. {offer}") from None
+                raise refusal from None
             if self._settings.max_cost is not None and not provider.is_priced():
                 raise Refused(
                     f"The price of {provider.info.name} or of a fallback is unknown, so --max-cost cannot be kept. "

@@ -18,7 +18,8 @@ from openprogram.sandbox.scan import scan
 
 MAX_COMMAND = 100_000  # bytes; Linux takes 128 KiB in one argument
 MAX_OUTPUT = 1_000_000  # bytes kept of each stream
-_TIMED_OUT, _ABORTED = 124, 130
+_TIMED_OUT = 124
+_ABORTED = 130
 _TICK = 0.05
 
 
@@ -31,7 +32,8 @@ class _Output:
 
     def add(self, data: bytes) -> None:
         self._kept += data
-        if (excess := len(self._kept) - MAX_OUTPUT) > 0:
+        excess = len(self._kept) - MAX_OUTPUT
+        if excess > 0:
             del self._kept[MAX_OUTPUT // 2 : MAX_OUTPUT // 2 + excess]
             self._dropped += excess
 
@@ -52,7 +54,8 @@ def run_command(
         raise ToolError(f"A command must be text of at most {MAX_COMMAND:,} bytes, with no NUL. Put data in a file")
     if not timeout > 0:
         raise ToolError(f"timeout must be a positive number of seconds, not {timeout!r}")
-    stdout, stderr = _Output(), _Output()
+    stdout = _Output()
+    stderr = _Output()
     with _start(command, settings) as process, selectors.DefaultSelector() as pipes:
         process.stdin.close()
         pipes.register(process.stdout, selectors.EVENT_READ, stdout)
@@ -68,12 +71,16 @@ def run_command(
         while _read(pipes, 0) and time.monotonic() < drain_until:
             pass
     if cut_short:
-        exit_code, why = (
-            (_ABORTED, "the run stopped") if aborted.is_set() else (_TIMED_OUT, f"it timed out after {timeout:g} s")
-        )
+        if aborted.is_set():
+            exit_code = _ABORTED
+            why = "the run stopped"
+        else:
+            exit_code = _TIMED_OUT
+            why = f"it timed out after {timeout:g} s"
         stderr.add(f"\nopenprogram: The command was ended because {why}.\n".encode())
     tried_git = re.search(r"\bgit\s", command) or "not a git repository" in stdout.text() + stderr.text()
-    if tried_git and (problem := repository.why_git_fails(settings)):
+    problem = repository.why_git_fails(settings) if tried_git else None
+    if problem:
         stderr.add(f"\nopenprogram: {problem}\n".encode(errors="replace"))
         if warn:
             warn(problem)
@@ -82,8 +89,13 @@ def run_command(
 
 def _start(command: str, settings: Settings) -> sandbox.Process:
     scratch = sandbox.scratch_folder(settings)
-    variables = {"PATH": os.environ.get("PATH", os.defpath), "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
-    variables |= {"GIT_CONFIG_NOSYSTEM": "1", **toolchain.rustup_home()}  # Git dies on a file that it may not read
+    variables = {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONUNBUFFERED": "1",
+        "GIT_CONFIG_NOSYSTEM": "1",  # Git dies on a file that it may not read
+        **toolchain.rustup_home(),
+    }
     shell = shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
     try:
         if any(map(_may_hide_an_edit, scan(os.path.realpath(settings.workspace)).bytecode)):
@@ -112,10 +124,17 @@ def _may_hide_an_edit(cache: str) -> bool:
     with suppress(OSError), os.scandir(cache) as entries:
         for entry in entries:
             with suppress(OSError):
-                source = os.stat(f"{os.path.dirname(cache)}/{entry.name.partition('.')[0]}.py")
-                changed = source.st_ctime_ns >= entry.stat().st_mtime_ns or time.time() - source.st_mtime < 1
-                if changed and entry.is_file(follow_symlinks=False):
-                    with open(os.open(entry, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-                        if file.read(12)[8:] == (int(source.st_mtime) & 0xFFFFFFFF).to_bytes(4, "little"):
-                            return True
+                if _is_stale_but_trusted(cache, entry):
+                    return True
     return False
+
+
+def _is_stale_but_trusted(cache: str, bytecode: os.DirEntry[str]) -> bool:
+    module = bytecode.name.partition(".")[0]
+    source = os.stat(f"{os.path.dirname(cache)}/{module}.py")
+    changed = source.st_ctime_ns >= bytecode.stat().st_mtime_ns or time.time() - source.st_mtime < 1
+    if not changed or not bytecode.is_file(follow_symlinks=False):
+        return False
+    with open(os.open(bytecode, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+        recorded_mtime = file.read(12)[8:]
+    return recorded_mtime == (int(source.st_mtime) & 0xFFFFFFFF).to_bytes(4, "little")

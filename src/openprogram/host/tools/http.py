@@ -62,7 +62,9 @@ class _Answer:
     def text(self) -> str | None:
         """The body, or None if it is binary."""
         declared = _META_CHARSET.search(self.body[:2048]) if self.media_type.endswith("ml") else None
-        charset = self.charset or (declared and declared[1].decode())
+        charset = self.charset
+        if not charset and declared:
+            charset = declared[1].decode()
         if is_document("", self.body):
             return None
         if not charset:
@@ -123,8 +125,12 @@ def is_public(address: str) -> bool:
     ip = ipaddress.ip_address(address)
     if isinstance(ip, ipaddress.IPv4Address):
         return ip.is_global and not ip.is_multicast and ip not in _PROTOCOL_ASSIGNMENTS
-    inner = ip.ipv4_mapped or ip.sixtofour or (ipaddress.IPv4Address(ip.packed[-4:]) if ip in _NAT64 else None)
-    return is_public(str(inner)) if inner else ip.is_global and ip in _GLOBAL_UNICAST
+    embedded = ip.ipv4_mapped or ip.sixtofour
+    if embedded is None and ip in _NAT64:
+        embedded = ipaddress.IPv4Address(ip.packed[-4:])
+    if embedded is not None:
+        return is_public(str(embedded))
+    return ip.is_global and ip in _GLOBAL_UNICAST
 
 
 def _parse(url: str, base: "httpx2.URL | None" = None) -> "httpx2.URL":
@@ -155,7 +161,8 @@ def _is_named(method: str, url: "httpx2.URL", grants: Grants) -> bool:
         raise ToolError(f"{method!r} is not an HTTP method")
     hosts = {url.host, url.raw_host.decode()}
     bracketed = {f"[{host}]" if ":" in host else host for host in hosts}
-    if {*hosts, *bracketed, *(f"{host}:{_port(url)}" for host in bracketed)}.intersection(grants.values("http")):
+    with_port = {f"{host}:{_port(url)}" for host in bracketed}
+    if (hosts | bracketed | with_port).intersection(grants.values("http")):
         return True
     if method != "GET" or "http" not in grants:
         raise _denied(url, f"{method} {_shown(url)} is not permitted in this run")
@@ -212,14 +219,20 @@ def _follow(hop: _Hop, grants: Grants, abandoned: threading.Event) -> _Answer:
         answer = _send(hop, addresses, abandoned)
         if answer.status not in (301, 302, 303, 307, 308) or "location" not in answer.headers:
             return answer
-        target = _parse(answer.headers["location"], hop.url)
-        is_upgrade = (hop.url.port, target.port, target.scheme) == (None, None, "https")
-        if target.host != hop.url.host or not (is_upgrade or target.origin == hop.url.origin):
-            hop = replace(hop, headers={k: v for k, v in hop.headers.items() if k.lower() in _HARMLESS_HEADERS})
-        if (answer.status == 303 and hop.method != "HEAD") or (answer.status in (301, 302) and hop.method == "POST"):
-            hop = replace(hop, method="GET", json=None)
-        hop = replace(hop, url=target)
+        hop = _redirected(hop, answer)
     raise ToolError(f"{_shown(hop.url)} redirects more than {MAX_REDIRECTS} times")
+
+
+def _redirected(hop: _Hop, answer: _Answer) -> _Hop:
+    target = _parse(answer.headers["location"], hop.url)
+    is_upgrade = hop.url.port is None and target.port is None and target.scheme == "https"
+    keeps_credentials = target.host == hop.url.host and (is_upgrade or target.origin == hop.url.origin)
+    if not keeps_credentials:
+        harmless = {name: value for name, value in hop.headers.items() if name.lower() in _HARMLESS_HEADERS}
+        hop = replace(hop, headers=harmless)
+    if (answer.status == 303 and hop.method != "HEAD") or (answer.status in (301, 302) and hop.method == "POST"):
+        hop = replace(hop, method="GET", json=None)
+    return replace(hop, url=target)
 
 
 def _send(hop: _Hop, addresses: list[str], abandoned: threading.Event) -> _Answer:

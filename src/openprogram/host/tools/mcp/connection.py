@@ -86,7 +86,8 @@ class Connection:
     async def _send(self, tool: str, arguments: dict[str, Any]) -> "CallToolResult":
         from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
-        client, ready = await self._client(), self._ready
+        client = await self._client()
+        ready = self._ready
         try:
             return await client.call_tool(tool, arguments)
         except (ConnectionClosedError, SessionNotFoundError):
@@ -95,9 +96,10 @@ class Connection:
             raise
 
     async def _client(self) -> "Client":
-        has_ended = self._log_path and not os.path.exists(self._log_path)
+        has_ended = bool(self._log_path) and not os.path.exists(self._log_path)
         if self._ready is None or self._holders[-1].done() or has_ended:
-            self._ready, self._log_path = asyncio.get_running_loop().create_future(), ""
+            self._ready = asyncio.get_running_loop().create_future()
+            self._log_path = ""
             self._holders.append(asyncio.create_task(self._hold(self._ready)))
         return await asyncio.shield(self._ready)
 
@@ -132,7 +134,8 @@ class Connection:
 
         table = self._table
         if table.url:
-            timeout, hooks = httpx2.Timeout(CALL_SECONDS, connect=10), {"response": [self._inspect]}
+            timeout = httpx2.Timeout(CALL_SECONDS, connect=10)
+            hooks = {"response": [self._inspect]}
             http = httpx2.AsyncClient(headers=table.headers, timeout=timeout, event_hooks=hooks)
             await stack.enter_async_context(http)
             transport = streamable_http_client(table.url, http_client=http, keep_open_on_network_error=True)
@@ -150,7 +153,8 @@ class Connection:
         """The SDK's errors do not give the HTTP status."""
         if response.request.method != "POST":
             return
-        status, has_session = response.status_code, "mcp-session-id" in response.request.headers
+        status = response.status_code
+        has_session = "mcp-session-id" in response.request.headers
         if status == 400 and has_session and b"session" in (await response.aread()).lower():
             response.status_code = 404  # what the specification asks for; servers on the TypeScript examples send 400
         self._refusal = status if status >= 400 else 0
@@ -160,14 +164,18 @@ class Connection:
             error = error.exceptions[0]
         if isinstance(error, ToolError):
             return error
-        reason = "it took too long" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+        reason = str(error) or type(error).__name__
+        if isinstance(error, TimeoutError):
+            reason = "it took too long"
         if self._refusal in (401, 403):
             reason = f"HTTP {self._refusal}, not authorised. Give a valid token in `headers`; OAuth is not supported"
         elif self._refusal:
             reason += f" (HTTP {self._refusal})"
-        reason += f". It said: {said}" if said else ""
+        if said:
+            reason += f". It said: {said}"
         for secret in (self._table.url, *self._table.env.values(), *self._table.headers.values()):
-            reason = reason.replace(secret, "...") if len(secret) >= 8 else reason
+            if len(secret) >= 8:
+                reason = reason.replace(secret, "...")
         return ToolError(f"The MCP server {self.name!r} ([mcp.{self.name}] in config.toml) {what}: {reason}")
 
 
@@ -183,7 +191,8 @@ def _table(name: str, tables: object) -> _Table:
     if name not in tables:
         others = f" It has: {', '.join(tables)}" if tables else ""
         raise Refused(f"--allow mcp={name} needs an [mcp.{name}] table, with `command` or `url`, in {path}.{others}")
-    table, where = tables[name], f"[mcp.{name}] in {path}"
+    table = tables[name]
+    where = f"[mcp.{name}] in {path}"
     if not isinstance(table, Mapping):
         raise Refused(f"{where} must be a table")
     reject_unknown(table, list(_SHAPES), f" of {where}")

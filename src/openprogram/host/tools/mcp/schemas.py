@@ -33,14 +33,15 @@ class _Merger:
         required = [name for name in _part(schema, "required", list) if isinstance(name, str)]
         for branch in [*_part(schema, "allOf", list), self._referred(_part(schema, "$ref", str))]:
             more, needed = self.merge(branch, depth + 1)
-            properties, required = more | properties, required + needed
+            properties = more | properties
+            required = required + needed
         for word in ("anyOf", "oneOf"):
-            if choices := [self.merge(branch, depth + 1) for branch in _part(schema, word, list)]:
+            choices = [self.merge(branch, depth + 1) for branch in _part(schema, word, list)]
+            if choices:
                 properties = _any_of([more for more, _ in choices]) | properties
                 required += [name for name in choices[0][1] if all(name in needed for _, needed in choices)]
-                self.rules.append(
-                    f"Give one of these sets of arguments: {'; '.join(_in_words(*it) for it in choices)}."
-                )
+                described = "; ".join(_in_words(*choice) for choice in choices)
+                self.rules.append(f"Give one of these sets of arguments: {described}.")
         return properties, list(dict.fromkeys(required))
 
     def _referred(self, reference: str) -> Any:
@@ -68,5 +69,6 @@ def _in_words(properties: Schema, required: list[str]) -> str:
     for name in dict.fromkeys([*required, *properties]):
         form = properties.get(name)
         value = f"={form['const']!r}" if isinstance(form, dict) and "const" in form else ""
-        words.append(name + value + ("" if name in required else " (optional)"))
+        note = "" if name in required else " (optional)"
+        words.append(name + value + note)
     return ", ".join(words) or "none"

@@ -60,7 +60,7 @@ class McpTools:
     def call(self, name: str, arguments: dict[str, Any], aborted: threading.Event) -> str:
         tool = self._find(name)
         result = self._run(tool.server.call(tool.own_name, arguments), aborted)
-        text = _as_text(result)
+        text = _result_text(result)
         if len(text) > MAX_CHARACTERS:
             text = f"{text[:MAX_CHARACTERS]}\n[cut: {len(text) - MAX_CHARACTERS} more characters]"
         if result.is_error:
@@ -69,7 +69,9 @@ class McpTools:
 
     def close(self) -> None:
         with self._starting:
-            loop, self._loop, self._closed = self._loop, None, True
+            loop = self._loop
+            self._loop = None
+            self._closed = True
         if loop:
             wait([asyncio.run_coroutine_threadsafe(self._disconnect(), loop)], 1.5)
             loop.call_soon_threadsafe(loop.stop)
@@ -123,10 +125,9 @@ class McpTools:
 def _for_models(tool: _RemoteTool) -> ToolSpec:
     parameters, rule = without_root_union(tool.spec.parameters)
     said = tool.server.instructions[:MAX_INSTRUCTIONS]
-    instructions = said and f"The MCP server {tool.server.name} says this of its tools:\n{said}"
-    return ToolSpec(
-        tool.spec.name, f"{tool.spec.description}\n{rule}" if rule else tool.spec.description, parameters, instructions
-    )
+    instructions = f"The MCP server {tool.server.name} says this of its tools:\n{said}" if said else ""
+    description = f"{tool.spec.description}\n{rule}" if rule else tool.spec.description
+    return ToolSpec(tool.spec.name, description, parameters, instructions)
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
@@ -143,7 +144,7 @@ def _public_name(server: str, tool: str) -> str:
     return f"mcp_{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:51]}_{digest}"
 
 
-def _as_text(result: "CallToolResult") -> str:
+def _result_text(result: "CallToolResult") -> str:
     parts = []
     for block in result.content:
         if block.type == "text":

@@ -39,7 +39,9 @@ def read_file(path: str | os.PathLike[str], *, encoding: str | None = None) -> s
 
     The encoding of a text file is detected, unless `encoding` gives it.
     """
-    workspace, name, tickets = current_workspace(), name_of(path), list[Ticket]()
+    workspace = current_workspace()
+    name = name_of(path)
+    tickets: list[Ticket] = []
     arguments = {"path": name, **_given(encoding=encoding)}
 
     def work() -> str:
@@ -100,8 +102,14 @@ def edit_file(path: str | os.PathLike[str], old: str, new: str) -> None:
 
 def read_part(path: str, offset: int, line: int) -> str:
     """Only the part is recorded, or reading through a long file would store all of it once for each part."""
-    workspace, name, tickets = current_workspace(), name_of(path), list[Ticket]()
-    shown = {"path": name, **({"offset": offset} if offset else {}), **({"line": line} if line != 1 else {})}
+    workspace = current_workspace()
+    name = name_of(path)
+    tickets: list[Ticket] = []
+    shown: dict[str, str | int] = {"path": name}
+    if offset:
+        shown["offset"] = offset
+    if line != 1:
+        shown["line"] = line
     key = digest(["a page of", key_of("read_file", {"path": name}), offset, line])
 
     whole: list[str] = []

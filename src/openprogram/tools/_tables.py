@@ -45,9 +45,14 @@ def read_table(
     from openprogram.tables.table import MAX_BYTES, Options
 
     options = Options(
-        None if sheet is None else str(sheet), table, header_row, day_first, decimal,
-        (text,) if isinstance(text, str) else tuple(text), encoding,
-    )  # fmt: skip
+        sheet=None if sheet is None else str(sheet),
+        table=table,
+        header_row=header_row,
+        day_first=day_first,
+        decimal=decimal,
+        text=(text,) if isinstance(text, str) else tuple(text),
+        encoding=encoding,
+    )
     name = name_of(path)
     shown = {"path": name, **options.given()}
 

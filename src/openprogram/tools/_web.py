@@ -1,7 +1,7 @@
 """HTTP requests, which the host makes."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from openprogram.agentic_programming.recording.records import as_tool, perform
 from openprogram.core.values import encode
@@ -32,4 +32,6 @@ def http_request(
     if key is not None:
         arguments["key"] = encode(key)
     result = perform("http_request", arguments, writes=str(method).upper() not in ("GET", "HEAD", "OPTIONS"))
-    return result and Response(**result)  # None if it was skipped
+    if not result:  # None if it was skipped
+        return cast(Response, result)
+    return Response(**result)

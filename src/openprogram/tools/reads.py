@@ -45,8 +45,10 @@ _branches: ContextVar[_BranchReads] = ContextVar("reads")
 
 def note_read(name: str, read: Read, *, by_agent: bool = False, is_start: bool = True) -> None:
     """An agent that reads on in a file still knows its earlier parts only as they were."""
-    scope, run = current(), _run()
-    read = run.latest[name] = replace(read, other_writes=other_writes.get(scope.host, 0))
+    scope = current()
+    run = _run()
+    read = replace(read, other_writes=other_writes.get(scope.host, 0))
+    run.latest[name] = read
     if not by_agent:
         _branch()[name] = read
     elif is_start or (scope.parent, name) not in run.by_agents:
@@ -64,8 +66,11 @@ def check_rewrite(name: str, now: str, text: str | None, *, is_own: bool) -> Non
     A program that may have made the change itself, or that puts back the very text it read, only gets a warning.
     `is_own` says that an earlier attempt made the change, which this write then takes the place of.
     """
-    read, host = last_read(name), current().host
-    if not read or not now or read.is_current(now) or (is_own and not _agents_read(name)):
+    read = last_read(name)
+    host = current().host
+    if not read or not now or read.is_current(now):
+        return
+    if is_own and not _agents_read(name):
         return
     restores = text is not None and hash(text) == read.text_hash
     if _run().written.get(name) == now:
@@ -87,11 +92,14 @@ def check_rewrite(name: str, now: str, text: str | None, *, is_own: bool) -> Non
 
 def note_write(name: str, after: str, *, is_known: bool) -> None:
     """If `is_known`, the caller knows all that the file now holds, as if it had read it."""
-    run, branch, read = _run(), _branch(), last_read(name)
+    run = _run()
+    branch = _branch()
+    read = last_read(name)
     run.written[name] = after
     if read is None:
         return
-    known = run.latest[name] = Read(read.record, after.__eq__, read.encoding, read.text_hash, read.other_writes)
+    known = replace(read, is_current=after.__eq__, changed_by_branch=False)
+    run.latest[name] = known
     is_agent = _agents_read(name) is not None
     if is_agent and is_known:
         run.by_agents[current().parent, name] = known
@@ -114,7 +122,8 @@ def _run() -> _RunReads:
 
 def _branch() -> ChainMap[str, Read]:
     """A branch starts with the reads made before it, and its own stay with it."""
-    run, branch = _run(), _branches.get(None)
+    run = _run()
+    branch = _branches.get(None)
     if branch is None or branch.token is None or branch.run() is not run:
         branch = _BranchReads(ref(run), ChainMap())
     else:

@@ -57,7 +57,8 @@ def record_write(tool: str, arguments: Mapping[str, Any], content: Callable[[], 
 
     A write of the `whole` file is refused if the file has changed since the caller read it.
     """
-    workspace, name = current_workspace(), arguments["path"]
+    workspace = current_workspace()
+    name = arguments["path"]
     with workspace.lock(name):
         file = FileUse(name, now=workspace.digest(name))
         is_known = whole or reads.is_known_to_agent(name, file.now)
@@ -95,12 +96,15 @@ def note_bytes_read(name: str, record_id: int, encoding: str | None = None) -> N
 
 def text_content(name: str, text: str, encoding: str | None = None, newline: str | None = None) -> bytes:
     """The bytes for a file's new text. A file that the run has read keeps its encoding and line ends."""
-    workspace, read = current_workspace(), reads.last_read(name)
-    old, kept = "", UTF_8
+    workspace = current_workspace()
+    read = reads.last_read(name)
+    old = ""
+    kept = UTF_8
     if os.path.isfile(workspace.path_of(name)):
         with contextlib.suppress(OSError), open(workspace.path_of(name), "rb") as file:
             _text.refuse_document(name, file.read(1024))
         if read:
             with contextlib.suppress(OSError, ToolError):  # it is no longer text, so there is nothing to keep
                 old, kept = decode_exactly(name, workspace.read_bytes(name), encoding=read.encoding)
-    return (named(encoding) if encoding else kept).encode(name, _text.with_line_ends(text, old, newline))
+    chosen = named(encoding) if encoding else kept
+    return chosen.encode(name, _text.with_line_ends(text, old, newline))

@@ -35,4 +35,5 @@ def query(sql: str, tables: dict[str, str | dict[str, Any]]) -> dict[str, Any]:
 
 
 def _first(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    return {"row_count": len(rows), "rows" if len(rows) <= _SHOWN_ROWS else "first_rows": rows[:_SHOWN_ROWS]}
+    key = "rows" if len(rows) <= _SHOWN_ROWS else "first_rows"
+    return {"row_count": len(rows), key: rows[:_SHOWN_ROWS]}

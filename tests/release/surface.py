@@ -19,7 +19,6 @@ from openprogram.host.state.events import EventType
 from openprogram.journal import ErrorInfo, Run, Target
 from openprogram.journal.views import CallInfo
 from openprogram.testing import ScriptedModel
-from openprogram.web import app as web
 
 LISTING = Path(__file__).with_name("public_surface.txt")
 MODULES = (
@@ -35,6 +34,7 @@ MODULES = (
 
 _MADE_BY_US = ("Event", "Run", "Usage")  # people read these, and never construct them
 _INTERNAL = {
+    "CallInfo": {"trait"},
     "ErrorInfo": {"advice"},
     "Run": {"settings", "target", "worker", "replay"},
     "ScriptedModel": {"check", "close", "complete", "info", "is_priced"},
@@ -142,8 +142,6 @@ def _words():
         yield f"json {key}"
         yield from (f"json {key}.{inner}" for inner in (value if isinstance(value, dict) else ()))
     yield from (f"event {name}" for name in get_args(EventType))
-    yield from (f"route GET {path}" for path in web._PAGES)
-    yield from (f"route POST {path}" for path in web._ACTIONS)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,7 @@ from types import SimpleNamespace
 import pytest
 
 from openprogram import Runtime, agent, parallel, scripted, tool
-from openprogram.agentic_programming.recording.identity import keys, memory
-from openprogram.errors import InputNeeded
+from openprogram.agentic_programming.recording.identity import memory
 from openprogram.testing import tool_call
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -247,7 +246,6 @@ def test_counter_that_is_replayed_out_of_order_is_a_warning():
         ("order, unit", "7, 'EUR'", "order, unit='EUR'", "7"),
         ("order, unit='EUR'", "7", "order, unit='EUR'", "7, unit='EUR'"),
         ("order, unit='EUR'", "7, 'EUR'", "order, unit='USD'", "7, 'EUR'"),
-        ("order, unit='EUR'", "7", "order, unit='USD'", "7"),
         ("order", "7", "order, a=1, b=2, c=3", "7"),
         ("order, note=''", "7, note='x'", "order, cc=None, note=''", "7, note='x'"),
         ("order, unit", "order=7, unit='EUR'", "number, currency", "currency='EUR', number=7"),
@@ -265,30 +263,6 @@ def test_once_tells_its_optional_arguments_apart():
     notify = once(lambda mail=False, text=False: (mail, text))
     attempt(lambda: [notify(mail=True), notify(text=True)])
     assert attempt(lambda: [notify(text=True), notify(mail=True)])[0] == [(False, True), (True, False)]
-
-
-def test_once_survives_a_refreshed_token_and_waits_for_another_customer():
-    def charge(who, token):
-        headers = {"Authorization": token}
-        return once(lambda: ran() or bool(who and token and headers))
-
-    attempt(charge("a", "one")), attempt(charge("a", "two"))
-    with pytest.raises(InputNeeded):
-        attempt(charge("b", "two"))
-    assert live_calls() == 1
-
-
-@pytest.mark.parametrize("effect", ["read", "once"])
-def test_records_keyed_by_version_0_1_replay(monkeypatch, effect):
-    def old_request(self, args, kwargs, request=keys.Identity.request):
-        shown, _, _, *rest = request(self, args, kwargs)
-        source = [] if effect == "once" else [self._source.fingerprint]
-        return shown, keys.digest(["balance", shown, *source]), (), *rest
-
-    with monkeypatch.context() as patch:
-        patch.setattr(keys.Identity, "request", old_request)
-        attempt(tool(effect=effect)(through("a", str)))
-    assert (attempt(tool(effect=effect)(through("a", str))), live_calls()) == (("a", []), 1)
 
 
 def test_agent_takes_a_partial():

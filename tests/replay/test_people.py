@@ -1,6 +1,8 @@
 """What waits for a person: a `once` call that may be a repeat, and questions with lasting ids."""
 
+import asyncio
 import json
+import math
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,15 +10,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from support.resuming import Resumable
 
-from openprogram import ask_user, for_each, llm, parallel, tool
-from openprogram.errors import Refused
-from openprogram.host.attempt import repeats
+from openprogram import Runtime, ask_user, for_each, llm, parallel, tool
+from openprogram.errors import InputNeeded, Refused
+from openprogram.host.attempt import holding
 from openprogram.tools import http_request
 
 
 @pytest.fixture
-def run(workspace, monkeypatch):
-    monkeypatch.setattr(repeats, "QUIET_SECONDS", 0.5)
+def run(workspace):
     return Resumable()
 
 
@@ -145,3 +146,75 @@ def test_answer_by_id_reaches_only_its_question(run):
     with pytest.raises(Refused, match=f"no question with the id 'x'. The pending ones: {delete['id']}"):
         run(body, answers={"x": "no"})
     assert run(body, answers={str(delete["id"]): "No"}) == ("yes", "no")
+
+
+@pytest.fixture
+def no_deadlock_limit(monkeypatch):
+    """A test that needed the limit would now hang."""
+    monkeypatch.setattr(holding, "DEADLOCK_SECONDS", math.inf)
+
+
+def test_a_new_call_waits_for_a_sibling_however_slow(run, send, no_deadlock_limit):
+    def slow():
+        parallel([lambda: time.sleep(0.3), lambda: None])
+        send("ann", "hi")
+
+    run(lambda: send("ann", "hi"))
+    run(lambda: parallel([lambda: send("new", "hi"), slow]), rerun=True)
+    assert send.log() == ["ann hi", "new hi"]
+
+
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_a_run_pauses_once_every_branch_has_ended_or_waits(run, send, no_deadlock_limit, width):
+    def mail(text):
+        return lambda: for_each(["ann", "", "bob"], lambda to: to and send(to, text), max_concurrency=width)
+
+    run(mail("hi"))
+    run.cut_short(mail("hello"), rerun=True)
+    assert len(run.last.pending) == 2
+
+
+def test_tasks_count_as_branches(run, send, no_deadlock_limit):
+    async def mail(to, text, delay):
+        await asyncio.sleep(delay)
+        await asyncio.to_thread(send, to, text)
+
+    async def attempt(text, *names):
+        async with Runtime(run_id="run", rerun=True):
+            await asyncio.gather(*(mail(to, text, index / 10) for index, to in enumerate(names)))
+
+    asyncio.run(attempt("hi", "ann"))
+    asyncio.run(attempt("hi", "new", "ann"))
+    with pytest.raises(InputNeeded):
+        asyncio.run(attempt("hello", "new", "ann"))
+    assert send.log() == ["ann hi", "new hi"]
+
+
+def test_a_waiting_call_gives_way_if_it_holds_a_lock_that_the_others_need(run, send, monkeypatch):
+    monkeypatch.setattr(holding, "DEADLOCK_SECONDS", 0.2)
+    lock = threading.Lock()
+
+    def mail(to, text):
+        with lock:
+            send(to, text)
+
+    run(lambda: for_each(["ann", "bob"], lambda to: mail(to, "hi")))
+    run.cut_short(lambda: for_each(["ann", "bob"], lambda to: mail(to, "hello")), rerun=True)
+    assert send.log() == ["ann hi", "bob hi"]
+
+
+def test_nobody_is_asked_when_later_items_take_all_the_earlier_calls(cli, workspace):
+    draft = cli.draft("""
+        @tool(effect="once")
+        def send(to: str) -> None:
+            with open("sent", "a") as file:
+                print(to, file=file)
+
+        def workflow():
+            for_each(read_file("names").split(), send, max_concurrency=2)
+    """)
+    (workspace / "names").write_text("x y")
+    cli("run", draft, "--id", "r", "--allow", "write")
+    (workspace / "names").write_text("a b c x y")
+    assert cli("rerun", "r", "--json").json["status"] == "completed"
+    assert sorted((workspace / "sent").read_text().split()) == ["a", "b", "c", "x", "y"]

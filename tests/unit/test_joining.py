@@ -20,7 +20,7 @@ def bare_model(workspace, monkeypatch):
 
 def in_process_alone(model):
     runtime = Runtime(model=model)
-    runtime._may_be_joined = False
+    runtime._is_implicit = True
     return runtime
 
 

@@ -106,7 +106,7 @@ def _named_files(folder: str, text: str) -> dict[str, str]:
 
 def _add_to(scene: Scene, call: views.CallInfo) -> None:
     if call.kind != "tool":
-        if call.name == call.kind:  # a judgment has another name
+        if call.trait != "verdict":
             scene.replies[str(call.prompt)] = call.result if isinstance(call.result, str) else json.dumps(call.result)
     elif call.name not in _FILE_TOOLS:
         scene.returns[call.name] = call.result

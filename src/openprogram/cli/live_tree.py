@@ -126,7 +126,7 @@ class LiveTree(PlainLines):
 
     def _lines(self, item: _Item, indent: str) -> list[Text]:
         children = list(item.children.values())
-        if item.call.name == "for_each":
+        if item.call.trait == "batch":
             ended = [child for child in children if child.call.state != "open"]
             running = [child for child in children if child.call.state == "open"]
             children = ended + running[:_MAX_RUNNING_ITEMS]

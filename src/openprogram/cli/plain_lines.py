@@ -24,7 +24,7 @@ _PROGRESS_SECONDS = 5
 def label(call: CallInfo, width: int) -> str:
     if call.kind == "item":
         return f"{one_line(call.name, 60)} {item_label(call.prompt, max(width, 20))}"
-    if (call.kind, call.name) == ("parallel", "for_each"):
+    if call.trait == "batch":
         return f"for_each {count(call.prompt['items'], 'item')}"
     prompt = "" if call.kind == "model" else one_line(prompt_text(call.prompt), width)
     return f"{one_line(call.name, 60)} {prompt}".rstrip()
@@ -34,7 +34,7 @@ def short_outcome(call: CallInfo, width: int) -> str:
     """What came of a call, where that is short enough to say: a verdict with its reason, or an error."""
     if call.error:
         return one_line(f"{call.error.type}: {call.error.message}", width)
-    if call.kind == "llm" and call.name != "llm" and call.result is not None:
+    if call.trait == "verdict" and call.result is not None:
         return one_line(f"{call.result} ({call.note})" if call.note else str(call.result), width)
     return ""
 

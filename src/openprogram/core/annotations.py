@@ -16,6 +16,6 @@ def annotations_of(function: Callable[..., Any], names: dict[str, Any] | None = 
             resolved |= typing.get_type_hints(
                 holder, getattr(inner, "__globals__", {}), names or {}, include_extras=True
             )
-        except (NameError, TypeError):
+        except (NameError, TypeError, AttributeError, SyntaxError):
             continue
     return resolved

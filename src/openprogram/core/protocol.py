@@ -9,8 +9,12 @@ from openprogram.core.grants import Grants
 Effect = Literal["read", "write", "once"]
 Role = Literal["work", "judge", "second_judge", "planner"]
 Kind = Literal["function", "parallel", "item", "llm", "agent", "goal", "model", "tool", "plan"]
+Trait = Literal["question", "command", "http", "listing", "whole_file", "verdict", "batch"]
+"""What a call says of itself, so that nothing is told from its name.
 
-TOOLSET = 2
+A `question` is answered by a person. A `listing` gives the names of files, and `whole_file` replaces all of a file.
+A `verdict` is a judgment or a route, and a `batch` is a `for_each`.
+"""
 
 STRAY = -1
 """The `Place.index` of a call from a thread that did not inherit the run's context."""
@@ -140,12 +144,32 @@ class FileUse:
 
 
 @dataclass(slots=True)
+class Bound:
+    """Hashes of the values that a `once` call is bound to, by name.
+
+    Its `own` are those of a closure, a `partial` or a method's object: two calls are alike only if both have them all.
+    The `shared` ones, such as globals and defaults, come and go with edits, so each counts where both calls have it.
+    """
+
+    own: dict[str, str] = field(default_factory=dict)
+    shared: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Once:
+    """What lets a `once` call be recognised after an edit. `key` is the hash of its author's `key=`, if it has one."""
+
+    bound: Bound = field(default_factory=Bound)
+    key: str = ""
+    defaults: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
 class Call:
     """A node of the call graph. Only a tool has an `effect` and a `key`, the hash of all that makes it this request.
 
-    `other_keys` are those that the same call may have had in an earlier attempt. `keyed` marks a `once` call whose
-    author gave it a `key=`. A call that a person may correct has an `identity`, the hash of what was asked, and
-    `accepts` is the JSON schema of its result.
+    A call that a person may correct has an `identity`, the hash of what was asked. `accepts` is the JSON schema of its
+    result.
     """
 
     kind: Kind
@@ -155,8 +179,8 @@ class Call:
     effect: Effect | None = None
     key: str = ""
     file: FileUse | None = None
-    other_keys: tuple[str, ...] = ()
-    keyed: bool = False
+    trait: Trait | None = None
+    once: Once | None = None
     identity: str = ""
     accepts: dict[str, Any] | None = None
 
@@ -180,6 +204,7 @@ class Outcome:
 
     A `doubtful` verdict was close. A `corrected` value is a person's. A `skipped` call returns None.
     A `stopped` one was cut short, and has no outcome to replay. A tool's `warnings` are given again with its record.
+    `memory` is what a tool changed in the data that it is bound to, and `changed_names` are the names of that data.
     """
 
     value: Any = None
@@ -191,6 +216,8 @@ class Outcome:
     doubtful: bool = False
     corrected: bool = False
     warnings: tuple[str, ...] = ()
+    memory: Any = None
+    changed_names: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)
@@ -209,19 +236,19 @@ class Ticket:
 class RunInfo:
     """What workflow code may know of its run.
 
-    `toolset` is the version of the agents' default tools when the run began. Tools are part of a request's key, so a
-    stored run keeps its version. `piped` is a read-only copy of the run's standard input, which tools call "-".
-    `is_handler` says that the run shares its process, and so its globals, with other people's.
+    `piped` is a read-only copy of the run's standard input, which tools call "-". `shares_process` says that the run
+    shares its process, and so its globals, with other people's. If it `counts_branches`, the host wants to be told of
+    them.
     """
 
     workspace: str
     grants: Grants = field(default_factory=Grants)
     strict: bool = False
-    toolset: int = TOOLSET
     piped: str = ""
     second_judge: str = ""
     has_corrections: bool = False
-    is_handler: bool = False
+    shares_process: bool = False
+    counts_branches: bool = False
 
 
 class Host(Protocol):
@@ -247,6 +274,9 @@ class Host(Protocol):
 
     def perform(self, place: Place, name: str, arguments: dict[str, Any]) -> Ticket:
         """Run or replay a tool that only the host can run: a command, HTTP, MCP, the clock, a question."""
+
+    def add_branches(self, number: int) -> None:
+        """Say that so many more branches are running, or fewer. One that waits for those it started does not count."""
 
     def warn(self, message: str) -> None:
         """Add a warning to the run."""

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from openprogram.core.grants import Grants
-from openprogram.core.protocol import TOOLSET
 from openprogram.errors import Refused
 
 _NUMBERS: dict[str, tuple[type[int] | type[float], float]] = {  # type and least value
@@ -32,11 +31,7 @@ _MODELS = "models"  # the same, and it has no variable
 
 @dataclass(frozen=True)
 class Settings:
-    """What is stored with a run and kept on resume. `env` holds names, never values.
-
-    `toolset` and `asks_context` are not the user's to set. They keep a run that an older release began on that
-    release's tools and assumed context sizes, since both shape its requests.
-    """
+    """What is stored with a run and kept on resume. `env` holds names, never values."""
 
     model: str | None = None
     planner_model: str | None = None
@@ -55,8 +50,6 @@ class Settings:
     timeout: float | None = None
     max_revisions: int = 3
     sample: int | None = None
-    toolset: int = TOOLSET
-    asks_context: bool = True
 
     @property
     def named_models(self) -> list[str]:
@@ -79,7 +72,7 @@ class Settings:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Settings":
-        return cls(**{"toolset": 1, "asks_context": False, **stored, **{name: tuple(stored[name]) for name in _LISTS}})
+        return cls(**{**stored, **{name: tuple(stored[name]) for name in _LISTS}})
 
     def to_json(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -108,7 +101,7 @@ class Settings:
         return replace(self, workspace=workspace, allow=Grants.parse(self.allow).permissions)
 
 
-_NAMES = [field.name for field in fields(Settings) if field.name not in ("toolset", "asks_context")]
+_NAMES = [field.name for field in fields(Settings)]
 
 
 def home() -> Path:

@@ -161,8 +161,6 @@ def decode(data: Any, missing: list[str] | None = None) -> Any:
         value = _LEAVES[tag](inner)
         zone = ZoneInfo(data["zone"])
         return value.astimezone(zone) if tag == "datetime" else value.replace(tzinfo=zone)
-    if tag == "noted":  # a tool's result, beside a note of what the tool changed in memory
-        return inner
     if tag in _LEAVES:
         return _LEAVES[tag](inner)
     if tag == "pattern":

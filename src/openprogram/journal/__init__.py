@@ -4,11 +4,23 @@ from pathlib import Path
 
 from openprogram.core.settings import home, machine_setting
 from openprogram.journal.claim import Claim
-from openprogram.journal.rows import Attempt, ErrorInfo, Reuse, Run, StoredCall, Target, Usage
+from openprogram.journal.rows import Attempt, Correction, ErrorInfo, Reuse, Run, StoredCall, Target, Usage
 from openprogram.journal.sqlite import SQLite
 from openprogram.journal.store import Journal
 
-__all__ = ["Attempt", "Claim", "ErrorInfo", "Journal", "Reuse", "Run", "StoredCall", "Target", "Usage", "open_journal"]
+__all__ = [
+    "Attempt",
+    "Claim",
+    "Correction",
+    "ErrorInfo",
+    "Journal",
+    "Reuse",
+    "Run",
+    "StoredCall",
+    "Target",
+    "Usage",
+    "open_journal",
+]
 
 
 def open_journal(folder: Path | None = None, *, shared: bool = False) -> Journal:

@@ -4,13 +4,24 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple
 from operator import attrgetter, itemgetter
 from types import NoneType
 from typing import Any, Self
 
 from openprogram.core.wire import dumps
 from openprogram.journal.database import Database, Owner, Statement
-from openprogram.journal.rows import CALL_COLUMNS, REPLACED, UNDONE, Attempt, Run, StoredCall
+from openprogram.journal.rows import (
+    CALL_COLUMNS,
+    CORRECTION_COLUMNS,
+    DISCARDED,
+    REPLACED,
+    UNDONE,
+    Attempt,
+    Correction,
+    Run,
+    StoredCall,
+)
 
 _CHANGING = (
     "state",
@@ -18,7 +29,12 @@ _CHANGING = (
     "ended",
     "ended_at",
     "source",
-    "extra",
+    "is_doubtful",
+    "is_corrected",
+    "inner_once",
+    "same_as",
+    "place",
+    "variant",
     "outcome",
     "input_tokens",
     "output_tokens",
@@ -26,8 +42,12 @@ _CHANGING = (
 )
 _SAVE_RUN = (
     "UPDATE runs SET status = ?, updated = ?, target = ?, settings = ?, usage = ?, error = ?, warnings = ?, "
-    "pending = ?, extra = ?, result = ? WHERE number = ?"
+    "replay = ?, result = ? WHERE number = ?"
 )
+_SAVE_PENDING = """INSERT INTO pending VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (run, id)
+    DO UPDATE SET position = excluded.position, shown = excluded.shown, answer = excluded.answer"""
+_SAVE_CORRECTION = f"""INSERT INTO corrections (run, {", ".join(CORRECTION_COLUMNS)})
+    VALUES (?{", ?" * len(CORRECTION_COLUMNS)}) ON CONFLICT (run, id) DO UPDATE SET discarded = excluded.discarded"""
 _SAVE_ATTEMPT = "INSERT INTO attempts VALUES (?, ?, ?) ON CONFLICT (run, number) DO UPDATE SET body = excluded.body"
 _DISCARD = "UPDATE calls SET discarded = ?, kept = NULL WHERE run = ? AND id = ?"
 _columns = attrgetter(*CALL_COLUMNS)
@@ -65,19 +85,27 @@ class Claim:
         discard: Iterable[int] = (),
         undone: Iterable[int] = (),
         replaced: Iterable[int] = (),
+        corrections: Iterable[Correction] = (),
+        answered: Iterable[tuple[dict[str, Any], str]] = (),
         bundle: bytes | None = None,
         piped: bytes | None = None,
         also: Sequence[Statement] = (),
     ) -> None:
-        """Store the run as it stands, with all that is given, in one transaction."""
-        run, number = self.run, self.number
+        """Store the run as it stands, with all that is given, in one transaction.
+
+        `answered` has the pending entries of held calls that a person has settled, each with the answer.
+        """
+        run = self.run
+        number = self.number
         run.updated = time.time()
-        parts = run.target, run.settings.to_json(), run.usage, run.error, run.warnings, run.pending, run.replay
-        marks = ((1, discard), (UNDONE, undone), (REPLACED, replaced))
+        parts = (run.target, run.settings.to_json(), run.usage, run.error, run.warnings, run.replay, run.result)
+        marks = ((DISCARDED, discard), (UNDONE, undone), (REPLACED, replaced))
         statements: list[Statement] = [
-            (_SAVE_RUN, [[run.status, run.updated, *map(dumps, (*parts, run.result)), number]]),
+            (_SAVE_RUN, [[run.status, run.updated, *map(dumps, parts), number]]),
             *self._saving(calls),
+            *self._saving_pending(answered),
             (_DISCARD, [[mark, number, record] for mark, records in marks for record in records]),
+            (_SAVE_CORRECTION, [[number, *astuple(correction)] for correction in corrections]),
             *also,
         ]
         if attempt:
@@ -87,6 +115,14 @@ class Claim:
                 sql = f"INSERT INTO {table} VALUES (?, ?) ON CONFLICT (run) DO UPDATE SET data = excluded.data"
                 statements.append((sql, [[number, data]]))
         self.database.write([statement for statement in statements if statement[1]], owner=self.owner)
+
+    def _saving_pending(self, answered: Iterable[tuple[dict[str, Any], str]]) -> list[Statement]:
+        entries = [*answered, *((entry, None) for entry in self.run.pending)]
+        rows = [
+            [self.number, str(entry["id"]), position, entry["kind"], dumps(entry), answer]
+            for position, (entry, answer) in enumerate(entries)
+        ]
+        return [("DELETE FROM pending WHERE run = ? AND answer IS NULL", [[self.number]]), (_SAVE_PENDING, rows)]
 
     def save_calls(
         self, calls: Iterable[StoredCall], *, replaced: Sequence[int] = (), usage: bool = False, sync: bool = False

@@ -9,6 +9,9 @@ from openprogram.errors import JournalError
 Statement = tuple[str, Sequence[Sequence[Any]]]
 """SQL with `?` marks, and the rows of parameters to run it with."""
 
+Transaction = Callable[[str, Sequence[Any]], list[tuple[Any, ...]]]
+"""Runs one statement within a migration, and gives its rows."""
+
 
 class Fenced(JournalError):
     """The run has a newer claim, or is gone, so nothing was written."""

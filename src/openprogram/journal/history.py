@@ -21,12 +21,12 @@ _NEAR = f"""SELECT {_HEADS}, NULL, CASE WHEN LENGTH(outcome) < 8192 THEN outcome
     WHERE run = ? AND kept = {BY_KEY}
     AND key IN (SELECT key FROM calls WHERE run = ? AND id >= ? AND id < ? AND kept + 0 = {BY_KEY})"""
 _USABLE = "run = ? AND id > ? AND key IS NOT NULL AND source IS NULL AND discarded = 0"
-# Corrections, questions, and calls that happened or may have happened and must not happen again.
-_NEVER_DROPPED = """(attempt = 0 OR extra LIKE '%"corrected":true%'
-    OR kind = 'tool' AND effect IS NULL AND name <> 'now'
+# Answers, corrected records, and calls that happened or may have happened and must not happen again.
+_NEVER_DROPPED = """(trait = 'question' AND effect IS NULL
+    OR id IN (SELECT record FROM corrections WHERE run = {run:d} AND discarded = 0)
     OR effect = 'once' AND state <> 'failed' OR effect = 'write' AND path IS NULL AND state = 'open')"""
 # Replies, and reads of one file, which a rerun takes only while the file has the same hash.
-_REUSABLE = "state = 'done' AND (kind = 'model' OR effect = 'read' AND hash IS NOT NULL)"
+_REUSABLE = "state = 'done' AND (kind = 'model' OR effect = 'read' AND file_hash IS NOT NULL)"
 
 
 def current_calls(journal: Journal, run: Run, *, everything: bool = False) -> Iterable[StoredCall]:
@@ -54,14 +54,19 @@ class KeptRecords:
         if key in self._ahead:
             return self._ahead.pop(key)
         found = self._read(_BY_KEY, key)
-        if found and (page := found[0].id // _PAGE) not in self._pages:
-            self._pages.add(page)
-            near: dict[str | None, list[StoredCall]] = {}
-            for call in self._read(_NEAR, self._claim.number, page * _PAGE, (page + 1) * _PAGE):
-                if call.key != key:
-                    near.setdefault(call.key, []).append(call)
-            self._ahead |= near
+        if found:
+            self._read_ahead(found[0].id // _PAGE, apart_from=key)
         return found
+
+    def _read_ahead(self, page: int, apart_from: str) -> None:
+        if page in self._pages:
+            return
+        self._pages.add(page)
+        near: dict[str | None, list[StoredCall]] = {}
+        for call in self._read(_NEAR, self._claim.number, page * _PAGE, (page + 1) * _PAGE):
+            if call.key != apart_from:
+                near.setdefault(call.key, []).append(call)
+        self._ahead |= near
 
     def _read(self, sql: str, *values: object) -> list[StoredCall]:
         return [StoredCall(*row) for row in sorted(self._claim.database.read(sql, (self._claim.number, *values)))]
@@ -80,25 +85,33 @@ def has_once_calls(claim: Claim) -> bool:
     return bool(claim.database.read(sql, [claim.number, claim.run.replay.since]))
 
 
-def keeping(claim: Claim, since: int) -> list[Statement]:
+def keeping(claim: Claim, since: int) -> Statement:
     """What marks the records made after `since` that outlive a rerun. All others are then history only."""
-    where = [claim.number, since]
-    # Format 1 recorded PUT, DELETE and MCP calls as plain writes.
-    once = f"UPDATE calls SET effect = 'once' WHERE {_USABLE} AND effect = 'write' AND SUBSTR(name, 1, ?) = ?"
-    remote = [f"{server}__" for server in claim.run.settings.grants.values("mcp")]
-    remote += ["http_request"] if claim.run.settings.grants.values("http") else []
-    kept = f"CASE WHEN {_NEVER_DROPPED} THEN {ALWAYS} ELSE {BY_KEY} END"
-    return [
-        (once, [[*where, len(name), name] for name in remote]),
-        (f"UPDATE calls SET kept = {kept} WHERE {_USABLE} AND ({_NEVER_DROPPED} OR {_REUSABLE})", [where]),
-    ]
+    never_dropped = _NEVER_DROPPED.format(run=claim.number)
+    kept = f"CASE WHEN {never_dropped} THEN {ALWAYS} ELSE {BY_KEY} END"
+    sql = f"UPDATE calls SET kept = {kept} WHERE {_USABLE} AND ({never_dropped} OR {_REUSABLE})"
+    return sql, [[claim.number, since]]
+
+
+def keeping_always(claim: Claim, records: Iterable[int]) -> Statement:
+    """For records from before the latest rerun that a person has now corrected."""
+    sql = f"UPDATE calls SET kept = {ALWAYS} WHERE run = ? AND id = ? AND id <= ?"
+    return sql, [[claim.number, record, claim.run.replay.since] for record in records]
+
+
+def settling(claim: Claim, records: Iterable[int]) -> Statement:
+    return "UPDATE calls SET is_settled = 1 WHERE run = ? AND id = ?", [[claim.number, record] for record in records]
+
+
+def forgetting_settlements(claim: Claim) -> Statement:
+    return "DELETE FROM pending WHERE run = ? AND answer IS NOT NULL", [[claim.number]]
 
 
 def prune(claim: Claim, until: int, pruned: list[Attempt]) -> int:
     """Delete the calls up to that position that no later call took, but for those kept ALWAYS. Returns how many."""
     taken = "SELECT source FROM calls WHERE run = ? AND id > ? AND source IS NOT NULL"
     where = f"run = ? AND id <= ? AND COALESCE(kept, 0) <> {ALWAYS} AND id NOT IN ({taken})"
-    values = [claim.number, until] * 2
+    values = [claim.number, until, claim.number, until]
     [(count,)] = claim.database.read(f"SELECT COUNT(*) FROM calls WHERE {where}", values)
     marks = [[dumps(attempt), claim.number, attempt.number] for attempt in pruned]
     mark = "UPDATE attempts SET body = ? WHERE run = ? AND number = ?"

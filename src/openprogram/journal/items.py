@@ -22,8 +22,9 @@ class Batch:
 
     def index_of(self, branch: str) -> int | None:
         """The item that a call on this branch belongs to, if the call was made during the batch."""
-        inside = branch.startswith(self.call.branch) and branch[len(self.call.branch) :]
-        return int(inside.partition(".")[0]) if inside else None
+        if branch == self.call.branch or not branch.startswith(self.call.branch):
+            return None
+        return int(branch.removeprefix(self.call.branch).partition(".")[0])
 
 
 @dataclass(slots=True)
@@ -50,7 +51,7 @@ def batches(journal: Journal, run_id: str, attempt: int | None = None) -> list[B
     """The `for_each` calls of an attempt, by default the latest that ran, less those inside another's item."""
     attempt = attempt or latest_executed(journal.attempts(run_id))
     found: list[tuple[int, str, int]] = []
-    where = "attempt = ? AND kind = 'parallel' AND name = 'for_each'"  # ORDER BY would keep SQLite from its index
+    where = "attempt = ? AND kind = 'parallel' AND trait = 'batch'"  # ORDER BY would keep SQLite from its index
     for call_id, branch, ended in sorted(_select(journal, run_id, "id, branch, ended", where, attempt)):
         if not any(call_id < end and branch != outer and branch.startswith(outer) for _, outer, end in found):
             found.append((call_id, branch, ended or _NEVER))
@@ -62,7 +63,9 @@ class Items:
     """The items of one batch, in the order of its list. `all` is quick to make; `load` reads the text of some."""
 
     def __init__(self, journal: Journal, run_id: str, batch: Batch) -> None:
-        self._journal, self._run_id, self._batch = journal, run_id, batch
+        self._journal = journal
+        self._run_id = run_id
+        self._batch = batch
         own = "attempt = ? AND kind = 'item' AND parent = ?"
         rows = _select(journal, run_id, "id, branch, state, ended, ended_at", own, batch.call.attempt, batch.call.id)
         cut = len(batch.call.branch)
@@ -73,18 +76,20 @@ class Items:
         self.all.sort(key=lambda item: item.index)
         self._by_index = {item.index: item for item in self.all}
         self._mark_changes()
-        marked = """kind = 'llm' AND (outcome LIKE '%"doubtful":true%' OR outcome LIKE '%"corrected":true%')"""
-        for item, outcome in self._inside("outcome", marked):
-            item.doubtful |= parse(outcome).get("doubtful", False)
-            item.corrected |= parse(outcome).get("corrected", False)
+        for item, _ in self._inside("id", "kind = 'llm' AND is_doubtful = 1"):
+            item.doubtful = True
+        for item, _ in self._inside("id", "kind = 'llm' AND is_corrected = 1"):
+            item.corrected = True
 
     def load(self, items: Sequence[Item]) -> Sequence[Item]:
         by_id = {item.id: item for item in items}
         for info in map(call_info, with_bodies(self._journal, self._run_id, list(by_id))):
             item = by_id[info.id]
-            item.item, item.result, item.verdicts = info.prompt, info.result, []
+            item.item = info.prompt
+            item.result = info.result
+            item.verdicts = []
             item.error = f"{info.error.type}: {info.error.message}" if info.error else None
-        judgments = self._inside("id", "kind = 'llm' AND name <> 'llm' AND state = 'done'", items)
+        judgments = self._inside("id", "trait = 'verdict' AND state = 'done'", items)
         owners = {call_id: item for item, call_id in judgments if item.id in by_id}
         for call in with_bodies(self._journal, self._run_id, sorted(owners)):
             owners[call.id].verdicts.append(call_info(call))
@@ -104,11 +109,14 @@ class Items:
         during = f"attempt = ? AND id >= ? AND id <= ? AND {where}"
         rows = _select(self._journal, self._run_id, f"branch, {column}", during, call.attempt, first, last)
         for branch, value in rows:
-            if (index := self._batch.index_of(branch)) is not None and (item := self._by_index.get(index)):
-                yield item, value
+            index = self._batch.index_of(branch)
+            if index in self._by_index:
+                yield self._by_index[index], value
 
     def _mark_changes(self) -> None:
-        journal, run_id, call = self._journal, self._run_id, self._batch.call
+        journal = self._journal
+        run_id = self._run_id
+        call = self._batch.call
         finished = "kind = 'item' AND state IN ('done', 'failed')"
         earlier_attempts = f"attempt < ? AND {finished} ORDER BY attempt DESC LIMIT 1"
         latest = _select(journal, run_id, "attempt", earlier_attempts, call.attempt)
@@ -134,7 +142,8 @@ def listed_items(journal: Journal, run_id: str) -> Iterator[dict[str, Any]]:
     for number, batch in enumerate(found, 1):
         items = Items(journal, run_id, batch)
         for item in items.load(items.all):
-            yield {**({"batch": number} if len(found) > 1 else {}), **item_json(item)}
+            entry = item_json(item)
+            yield {"batch": number, **entry} if len(found) > 1 else entry
 
 
 def item_json(item: Item) -> dict[str, Any]:
@@ -143,7 +152,9 @@ def item_json(item: Item) -> dict[str, Any]:
         for info in item.verdicts
     ]
     fields = {name: getattr(item, name) for name in ("index", "item", "state", "result", "error")}
-    return fields | ({"verdicts": verdicts} if verdicts else {})
+    if verdicts:
+        fields["verdicts"] = verdicts
+    return fields
 
 
 def flat_item(entry: dict[str, Any]) -> dict[str, Any]:

@@ -62,8 +62,13 @@ class Postgres:
             raise
 
     def _migrate(self, cursor: Cursor) -> str:
+        def execute(sql: str, parameters: Sequence[Any]) -> list[tuple[Any, ...]]:
+            cursor.execute(_marked(sql), parameters)
+            return cursor.fetchall() if cursor.description else []
+
+        where = f"PostgreSQL {self._where}"
         version, identity = _format(cursor)
-        if schema.statements_from(version, f"PostgreSQL {self._where}"):
+        if schema.steps_from(version, where):
             with cursor.connection.transaction():
                 cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_MIGRATION_LOCK])  # processes start together
                 cursor.execute("CREATE TABLE IF NOT EXISTS journal (format INTEGER NOT NULL, identity TEXT NOT NULL)")
@@ -71,8 +76,7 @@ class Postgres:
                 if not version:
                     identity = secrets.token_hex(6)
                     cursor.execute("CREATE SEQUENCE epochs; INSERT INTO journal VALUES (0, %s)", [identity])
-                for sql in schema.statements_from(version, f"PostgreSQL {self._where}"):
-                    cursor.execute(sql.format(serial="BIGSERIAL PRIMARY KEY", blob="BYTEA"))
+                schema.apply(schema.steps_from(version, where), execute, serial="BIGSERIAL PRIMARY KEY", blob="BYTEA")
                 cursor.execute("UPDATE journal SET format = %s", [len(schema.MIGRATIONS)])
         return identity
 
@@ -119,7 +123,8 @@ class Postgres:
             try:
                 cursor.execute(";".join(cursor.mogrify(_marked(sql), row) for sql, rows in fenced for row in rows))
             except psycopg.errors.DivisionByZero:
-                raise Fenced(f"Run {owner and owner.run_id} was taken over or removed by another process") from None
+                assert owner is not None
+                raise Fenced(f"Run {owner.run_id} was taken over or removed by another process") from None
 
         try:
             self._with_reconnects(send)

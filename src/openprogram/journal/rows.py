@@ -4,20 +4,24 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
 from openprogram.core.advice import NO_ADVICE, Advice
-from openprogram.core.protocol import Effect, Kind
+from openprogram.core.protocol import Effect, Kind, Trait
 from openprogram.core.settings import Settings
 
 Status = Literal["running", "completed", "failed", "paused", "cancelled", "interrupted"]
-State = Literal["open", "done", "failed", "uncertain", "asked", "held", "cleared"]
-"""A `held` call may repeat an earlier `once` call, and waits for a person. It is `cleared` once they let it run."""
+State = Literal["open", "done", "failed", "uncertain", "asked", "held"]
+"""A `held` call may repeat an earlier one, and waits for a person."""
 
+DISCARDED = 1
+"""The `StoredCall.discarded` of a record that is to be made again."""
 UNDONE = 2
-"""The `StoredCall.discarded` of a record that `undo` discarded, whose changes to the workspace are gone too."""
+"""That of a record that `undo` discarded, whose changes to the workspace are gone too."""
 REPLACED = 3
-"""The `StoredCall.discarded` of a record whose place a newer read or a correction has taken."""
+"""That of a record whose place a newer read or a correction has taken."""
 
-BY_KEY, ALWAYS = 1, 2
-"""A record from before the latest rerun is `kept` in one of two ways: looked up by its key, or always loaded."""
+BY_KEY = 1
+"""The `kept` of a record from before the latest rerun that is looked up when it is asked for."""
+ALWAYS = 2
+"""The `kept` of one that every attempt loads, and that no pruning removes."""
 
 
 @dataclass(frozen=True)
@@ -67,13 +71,18 @@ class Reuse:
 class ReplayState:
     """`since` is the clock's position when the latest rerun began. A `frozen` attempt keeps every old read.
 
-    `rewound` is the first attempt since a person last discarded or corrected a record.
+    `rewound` is the first attempt since a person last discarded or corrected a record. The attempts up to `migrated`
+    were made before journal format 3, so their tools have other keys. With `asks_agents_again`, their agents were also
+    offered other tools than today's. A run that a server's handler has opened `shares_process` from then on.
     """
 
     since: int = 0
     frozen: bool = False
     rewound: int = 0
     reuse: Reuse | None = None
+    migrated: int = 0
+    asks_agents_again: bool = False
+    shares_process: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,17 +115,21 @@ class Run:
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return {
+        printed = {
             "run": self.id,
             "status": self.status,
             "result": self.result,
-            "error": self.error and {"type": self.error.type, "message": self.error.message},
+            "error": {"type": self.error.type, "message": self.error.message} if self.error else None,
             "warnings": self.warnings,
             "pending": self.pending,
             "usage": asdict(self.usage),
-            **next(({"estimate": entry["estimate"]} for entry in self.pending if entry["kind"] == "sample"), {}),
-            **({"reused": asdict(self.replay.reuse)} if self.replay.reuse else {}),
         }
+        for entry in self.pending:
+            if entry["kind"] == "sample":
+                printed["estimate"] = entry["estimate"]
+        if self.replay.reuse:
+            printed["reused"] = asdict(self.replay.reuse)
+        return printed
 
 
 @dataclass
@@ -155,8 +168,7 @@ class StoredCall:
     """A node of an attempt's call graph. With a `key` it is also a record; with a `source` it took that record.
 
     `id` and `ended` are positions on the run's one clock. `branch` is the indexes in the enclosing `parallel` lists,
-    each followed by a dot. `path` is the file that a built-in tool wrote. `hash` is that of the file written or read,
-    or else the call's identity. `extra`, `input` and `outcome` are JSON text. A correction belongs to attempt 0.
+    each followed by a dot.
     """
 
     id: int
@@ -171,18 +183,76 @@ class StoredCall:
     ended_at: float | None = None
     key: str | None = None
     effect: Effect | None = None
+    trait: Trait | None = None
     source: int | None = None
     state: State = "open"
     ended: int | None = None
     discarded: int = 0
+
+    # A built-in file tool: the path or glob that it reads or writes, and the SHA-256 of the bytes.
     path: str | None = None
-    hash: str | None = None
+    is_glob: int | None = None
+    file_hash: str | None = None
+
+    # A call that a person may correct: the hash of what was asked, and the JSON schema of its result.
+    identity: str | None = None
+    accepts: str | None = None
+    is_doubtful: int | None = None
+    is_corrected: int | None = None
+
+    # A `once` call: its `Bound` as JSON, its author's key, and a JSON list of the `once` records inside it.
+    bound: str | None = None
+    once_key: str | None = None
+    inner_once: str | None = None
+
+    same_as: int | None = None  # the earlier record that a person has said this call is
+    is_settled: int | None = None  # a person has said that no new call repeats this one
+    place: int | None = None  # its order among identical requests, if it was redone
+    fork_hash: str | None = None  # of a `parallel`'s size
+
+    # A model request.
+    variant: str | None = None
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None
-    extra: str | None = None
+
+    # JSON text. These two come last, since most readers leave them out.
     input: str | None = None
     outcome: str | None = None
 
 
 CALL_COLUMNS = [column.name for column in fields(StoredCall)]
+
+
+@dataclass(slots=True)
+class Correction:
+    """A person's `value`, as JSON text, for a tool's `record` or for the model calls that have this `identity`.
+
+    If one attempt made that same call several times, `branch` and `occurrence` say which of them is meant.
+    """
+
+    id: int
+    name: str
+    value: str
+    created: float
+    record: int | None = None
+    identity: str | None = None
+    branch: str | None = None
+    occurrence: int | None = None
+    discarded: int = 0
+
+
+CORRECTION_COLUMNS = [column.name for column in fields(Correction)]
+
+
+@dataclass(frozen=True, slots=True)
+class Settlement:
+    """A person's answer to the pending entry of a held call. It lasts until an attempt completes.
+
+    If the two calls had the same arguments, `changed` names the bound values in which they differed.
+    """
+
+    call: int
+    earlier: int
+    answer: Literal["retry", "skip"]
+    changed: tuple[str, ...] | None

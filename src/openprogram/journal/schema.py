@@ -1,8 +1,15 @@
 """The journal's tables, as a list of migrations. A released entry never changes: a new format appends one."""
 
-from openprogram.errors import JournalError
+from collections.abc import Callable
 
-MIGRATIONS: list[list[str]] = [
+from openprogram.errors import JournalError
+from openprogram.journal import format_3
+from openprogram.journal.database import Transaction
+
+Step = str | Callable[[Transaction], None]
+"""SQL, with `{serial}` and `{blob}` left for the database to fill; or a function that converts rows."""
+
+MIGRATIONS: list[list[Step]] = [
     [
         """CREATE TABLE runs (
             number {serial}, id TEXT NOT NULL UNIQUE, status TEXT NOT NULL,
@@ -34,14 +41,50 @@ MIGRATIONS: list[list[str]] = [
         "CREATE INDEX calls_by_parent ON calls (run, attempt, parent, id) WHERE kind = 'parallel' OR kind = 'item'",
         "CREATE TABLE inputs (run BIGINT PRIMARY KEY, data {blob} NOT NULL)",
     ],
+    [
+        "ALTER TABLE calls RENAME COLUMN hash TO file_hash",
+        "ALTER TABLE calls ADD COLUMN trait TEXT",
+        "ALTER TABLE calls ADD COLUMN is_glob INTEGER",
+        "ALTER TABLE calls ADD COLUMN identity TEXT",
+        "ALTER TABLE calls ADD COLUMN accepts TEXT",
+        "ALTER TABLE calls ADD COLUMN is_doubtful INTEGER",
+        "ALTER TABLE calls ADD COLUMN is_corrected INTEGER",
+        "ALTER TABLE calls ADD COLUMN bound TEXT",
+        "ALTER TABLE calls ADD COLUMN once_key TEXT",
+        "ALTER TABLE calls ADD COLUMN inner_once TEXT",
+        "ALTER TABLE calls ADD COLUMN same_as BIGINT",
+        "ALTER TABLE calls ADD COLUMN is_settled INTEGER",
+        "ALTER TABLE calls ADD COLUMN place BIGINT",
+        "ALTER TABLE calls ADD COLUMN fork_hash TEXT",
+        "ALTER TABLE calls ADD COLUMN variant TEXT",
+        """CREATE TABLE corrections (
+            run BIGINT NOT NULL, id BIGINT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL,
+            created DOUBLE PRECISION NOT NULL, record BIGINT, identity TEXT, branch TEXT, occurrence INTEGER,
+            discarded INTEGER NOT NULL, PRIMARY KEY (run, id))""",
+        """CREATE TABLE pending (
+            run BIGINT NOT NULL, id TEXT NOT NULL, position INTEGER NOT NULL, kind TEXT NOT NULL,
+            shown TEXT NOT NULL, answer TEXT, PRIMARY KEY (run, id))""",
+        "ALTER TABLE runs RENAME COLUMN extra TO replay",
+        format_3.convert,
+        "ALTER TABLE calls DROP COLUMN extra",
+        "ALTER TABLE runs DROP COLUMN pending",
+    ],
 ]
 
 
-def statements_from(version: int, where: str) -> list[str]:
-    """What brings a journal of that format up to date, with `{serial}` and `{blob}` left for the database to fill."""
+def steps_from(version: int, where: str) -> list[Step]:
+    """What brings a journal of that format up to date."""
     if version > len(MIGRATIONS):
         raise JournalError(
             f"The journal at {where} has format {version}, from a newer version of OpenProgram; this one reads up to "
             f"format {len(MIGRATIONS)}. Nothing was changed. Upgrade OpenProgram"
         )
-    return [statement for migration in MIGRATIONS[version:] for statement in migration]
+    return [step for migration in MIGRATIONS[version:] for step in migration]
+
+
+def apply(steps: list[Step], transaction: Transaction, *, serial: str, blob: str) -> None:
+    for step in steps:
+        if callable(step):
+            step(transaction)
+        else:
+            transaction(step.format(serial=serial, blob=blob), ())

@@ -60,8 +60,8 @@ class SQLite:
         except (OSError, sqlite3.Error) as error:
             raise self._explain(error) from None
 
-    def _migrations(self) -> list[str]:
-        return schema.statements_from(self._db.execute("PRAGMA user_version").fetchone()[0], str(self._path))
+    def _migrations(self) -> list[schema.Step]:
+        return schema.steps_from(self._db.execute("PRAGMA user_version").fetchone()[0], str(self._path))
 
     def _migrate(self) -> None:
         with open(self._locks / "migration", "w") as guard:  # a change to WAL mode does not wait for other processes
@@ -69,12 +69,13 @@ class SQLite:
             if migrations := self._migrations():
                 self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
                 self._db.execute("PRAGMA journal_mode = WAL")
-                script = [sql.format(serial="INTEGER PRIMARY KEY AUTOINCREMENT", blob="BLOB") for sql in migrations]
-                script.append(f"PRAGMA user_version = {len(schema.MIGRATIONS)}")
                 with self._db:
                     self._db.execute("BEGIN IMMEDIATE")
-                    for sql in script:
-                        self._db.execute(sql)
+                    schema.apply(migrations, self._execute, serial="INTEGER PRIMARY KEY AUTOINCREMENT", blob="BLOB")
+                    self._db.execute(f"PRAGMA user_version = {len(schema.MIGRATIONS)}")
+
+    def _execute(self, sql: str, parameters: Sequence[Any]) -> list[tuple[Any, ...]]:
+        return self._db.execute(sql, parameters).fetchall()
 
     def _explain(self, error: Exception) -> JournalError:
         advice = _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
@@ -84,7 +85,7 @@ class SQLite:
     def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         with self._mutex:
             try:
-                return self._db.execute(sql, parameters).fetchall()
+                return self._execute(sql, parameters)
             except sqlite3.Error as error:
                 raise self._explain(error) from None
 
@@ -157,7 +158,8 @@ class SQLite:
             self._users -= 1
             if self._users > 0:
                 return
-            if _open.get(key := (os.getpid(), self._path.parent)) is self:
+            key = (os.getpid(), self._path.parent)
+            if _open.get(key) is self:
                 del _open[key]
         with self._mutex:
             self._db.close()
@@ -170,5 +172,6 @@ def _make_private(folder: Path) -> None:
         (folder / "journal.db").touch(0o600, exist_ok=False)
     for name in ("runs", "journal.db", "journal.db-wal", "journal.db-shm"):
         with contextlib.suppress(OSError):  # it is absent, or another user's
-            if (mode := (folder / name).stat().st_mode) & 0o077:
+            mode = (folder / name).stat().st_mode
+            if mode & 0o077:
                 (folder / name).chmod(mode & 0o700)

@@ -15,10 +15,22 @@ from openprogram.core.wire import dumps, load
 from openprogram.errors import JournalError, Refused
 from openprogram.journal.claim import Claim
 from openprogram.journal.database import Database, Fenced, Statement
-from openprogram.journal.rows import CALL_COLUMNS, Attempt, ErrorInfo, ReplayState, Run, StoredCall, Target, Usage
+from openprogram.journal.rows import (
+    CALL_COLUMNS,
+    CORRECTION_COLUMNS,
+    Attempt,
+    Correction,
+    ErrorInfo,
+    ReplayState,
+    Run,
+    Settlement,
+    StoredCall,
+    Target,
+    Usage,
+)
 
 _RUN_ID = re.compile(r"\w[\w.:@+=-]{0,127}")
-_RUN_COLUMNS = "id, status, created, updated, worker, target, settings, usage, error, warnings, pending, extra"
+_RUN_COLUMNS = "id, status, created, updated, worker, target, settings, usage, error, warnings, replay"
 OF_RUN = "run = (SELECT number FROM runs WHERE id = ?)"
 _decode = json.JSONDecoder().raw_decode
 _PAGE = 2000
@@ -31,6 +43,11 @@ def parse(text: str) -> Any:
         return _decode(text)[0]
     except (TypeError, ValueError):
         raise JournalError("The journal is damaged: a stored value is not JSON. Restore a copy of it") from None
+
+
+def _like_pattern(text: str) -> str:
+    escaped = re.sub("([!%_])", r"!\1", text.lower())
+    return f"%{escaped}%"
 
 
 class Journal:
@@ -76,15 +93,18 @@ class Journal:
         if containing:
             where += " AND (LOWER(id) LIKE ? ESCAPE '!' OR LOWER(target || error) LIKE ? ESCAPE '!')"
             stored = dumps(containing)[1:-1]
-            spellings = containing if _RUN_ID.fullmatch(containing) else stored, stored
-            values += [f"%{re.sub('[!%_]', lambda mark: f'!{mark[0]}', text.lower())}%" for text in spellings]
+            as_id = containing if _RUN_ID.fullmatch(containing) else stored
+            values += [_like_pattern(as_id), _like_pattern(stored)]
         if _RUN_ID.fullmatch(older_than):
             where += " AND number < (SELECT number FROM runs WHERE id = ?)"
             values += [older_than]
         last = 2**62
         sql = f"SELECT number, {_RUN_COLUMNS}, 'null' FROM runs WHERE number < ?{where} ORDER BY number DESC LIMIT 200"
         while rows := self.database.read(sql, [last, *values]):
-            yield from (run for row in rows if (run := self._run(row[1:])).status == (status or run.status))
+            for row in rows:
+                run = self._run(row[1:])
+                if not status or run.status == status:
+                    yield run
             last = rows[-1][0]
 
     def status_counts(self) -> dict[str, int]:
@@ -95,7 +115,7 @@ class Journal:
 
     def _run(self, row: tuple[Any, ...]) -> Run:
         run_id, status, created, updated, worker = row[:5]
-        target, settings, usage, error, warnings, pending, extra, result = map(parse, row[5:])
+        target, settings, usage, error, warnings, replay, result = map(parse, row[5:])
         if status == "running" and not self.database.is_locked(run_id):
             # It may have finished, or been handed to the cluster, between the two looks.
             for latest, handed in self.database.read("SELECT status, handed FROM runs WHERE id = ?", [run_id]):
@@ -103,10 +123,39 @@ class Journal:
                     return self.get(run_id)
                 status = "running" if handed else "interrupted"
         return Run(
-            run_id, load(Target, target), Settings.from_json(settings), status, result,
-            error and load(ErrorInfo, error), warnings, pending, Usage(**usage), created, updated, worker,
-            load(ReplayState, extra),
-        )  # fmt: skip
+            id=run_id,
+            target=load(Target, target),
+            settings=Settings.from_json(settings),
+            status=status,
+            result=result,
+            error=load(ErrorInfo, error) if error else None,
+            warnings=warnings,
+            pending=[] if status == "completed" else self._pending(run_id),
+            usage=Usage(**usage),
+            created=created,
+            updated=updated,
+            worker=worker,
+            replay=load(ReplayState, replay),
+        )
+
+    def _pending(self, run_id: str) -> list[dict[str, Any]]:
+        sql = f"SELECT shown FROM pending WHERE {OF_RUN} AND answer IS NULL ORDER BY position"
+        return [parse(shown) for (shown,) in self.database.read(sql, [run_id])]
+
+    def settlements(self, run_id: str) -> list[Settlement]:
+        """The answers to held calls since an attempt last completed."""
+        sql = f"SELECT shown, answer FROM pending WHERE {OF_RUN} AND answer IS NOT NULL"
+        found = []
+        for shown, answer in self.database.read(sql, [run_id]):
+            entry = parse(shown)
+            changed = tuple(entry["changed"]) if "changed" in entry else None
+            found.append(Settlement(entry["id"], entry["like"], answer, changed))
+        return found
+
+    def corrections(self, run_id: str) -> list[Correction]:
+        """Oldest first, with those that were discarded."""
+        sql = f"SELECT {', '.join(CORRECTION_COLUMNS)} FROM corrections WHERE {OF_RUN} ORDER BY id"
+        return [Correction(*row) for row in self.database.read(sql, [run_id])]
 
     def attempts(self, run_id: str) -> list[Attempt]:
         rows = self.database.read(f"SELECT body FROM attempts WHERE {OF_RUN} ORDER BY number", [run_id])
@@ -124,8 +173,10 @@ class Journal:
         only = ""
         if attempt is not None:
             first, last = self._span(run_id, attempt)
-            after, only = max(after, first), f"AND c.attempt = {attempt:d} AND c.id <= {last:d}"
-        only += f" AND c.id IN ({', '.join(f'{number:d}' for number in ids)})" if ids else ""
+            after = max(after, first)
+            only = f"AND c.attempt = {attempt:d} AND c.id <= {last:d}"
+        if ids:
+            only += f" AND c.id IN ({', '.join(f'{number:d}' for number in ids)})"
         sql = f"SELECT {', '.join(columns)} FROM calls c {source} WHERE c.{OF_RUN} AND c.id > ? {only} ORDER BY c.id"
         while rows := self.database.read(f"{sql} LIMIT {_PAGE // 10 if bodies else _PAGE}", [run_id, after]):
             yield from (StoredCall(*row) for row in rows)
@@ -171,7 +222,7 @@ class Journal:
         run_id = secrets.token_hex(5) if run_id is None else run_id
         if not isinstance(run_id, str) or not _RUN_ID.fullmatch(run_id):
             raise Refused(f"{run_id!r} cannot be a run's id. Use up to 128 letters, digits and . _ - : @ + =")
-        values = "?, 'running', ?, ?, NULL, ?, ?, '{}', 'null', '[]', '[]', '{}', 'null', ?"
+        values = "?, 'running', ?, ?, NULL, ?, ?, '{}', 'null', '[]', '{}', 'null', ?"
         ours = "FROM runs WHERE id = ? AND epoch = ? ON CONFLICT DO NOTHING"
         stored = dumps(target), dumps(settings.to_json())
 
@@ -221,8 +272,9 @@ class Journal:
         self.database.write([(sql, [[error, time.time(), self.database.next_epoch(), run_id]])])
 
     def delete(self, claim: Claim) -> None:
-        folder, only = self.run_folder(claim.run.id), [[claim.number]]
-        tables = ("calls", "attempts", "bundles", "inputs", "events")
+        folder = self.run_folder(claim.run.id)
+        only = [[claim.number]]
+        tables = ("calls", "attempts", "corrections", "pending", "bundles", "inputs", "events")
         statements = [(f"DELETE FROM {table} WHERE run = ?", only) for table in tables]
         try:
             self.database.write([*statements, ("DELETE FROM runs WHERE number = ?", only)], owner=claim.owner)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from openprogram.core.protocol import Trait
 from openprogram.core.text import item_label
 from openprogram.core.values import to_plain
 from openprogram.journal.rows import Attempt, ErrorInfo, StoredCall
@@ -31,6 +32,7 @@ class CallInfo:
     confidence: float | None = None
     doubtful: bool = False
     corrected: bool = False
+    trait: Trait | None = None
 
 
 def call_info(call: StoredCall) -> CallInfo:
@@ -45,12 +47,13 @@ def call_info(call: StoredCall) -> CallInfo:
         prompt=to_plain(parse(call.input)) if call.input else None,
         result=to_plain(outcome.get("value")),
         note=outcome.get("note", ""),
-        error=failure and ErrorInfo(failure["type"], failure["message"]),
+        error=ErrorInfo(failure["type"], failure["message"]) if failure else None,
         replayed=call.source is not None,
-        seconds=call.ended_at and call.ended_at - call.started_at,
+        seconds=call.ended_at - call.started_at if call.ended_at else None,
         confidence=outcome.get("confidence"),
         doubtful=outcome.get("doubtful", False),
         corrected=outcome.get("corrected", False),
+        trait=call.trait,
     )
 
 
@@ -95,17 +98,24 @@ def checkpoints(journal: Journal, run_id: str) -> list[dict[str, Any]]:
     calls = [call for call in found if call.kind != "model"]
     items: dict[int | None, StoredCall] = {}  # for each call within a for_each, the nearest item
     for call in calls:
-        if item := call if call.kind == "item" else items.get(call.parent):
-            items[call.id] = item
+        if call.kind == "item":
+            items[call.id] = call
+        elif call.parent in items:
+            items[call.id] = items[call.parent]
     entries = []
     for index, (call, *_) in enumerate(by_checkpoint(calls)):
         info = call_info(call)
         name = call.name if call.kind == "tool" else call.kind
         entry = {"call_index": index, "fn": name, "prompt": prompt_text(info.prompt), "result": info.result}
-        entry |= {"item": item_label(call_info(items[call.id]).prompt)} if call.id in items else {}
-        entry |= {"corrected": True} if info.corrected else {}
-        entry |= {"doubtful": True, "confidence": info.confidence} if info.doubtful else {}
-        entries.append(entry | ({"error": f"{info.error.type}: {info.error.message}"} if info.error else {}))
+        if call.id in items:
+            entry["item"] = item_label(call_info(items[call.id]).prompt)
+        if info.corrected:
+            entry["corrected"] = True
+        if info.doubtful:
+            entry |= {"doubtful": True, "confidence": info.confidence}
+        if info.error:
+            entry["error"] = f"{info.error.type}: {info.error.message}"
+        entries.append(entry)
     return entries
 
 

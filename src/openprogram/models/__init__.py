@@ -7,11 +7,10 @@ from openprogram.models.base import Control, Provider
 __all__ = ["Control", "Provider", "open_provider"]
 
 
-def open_provider(model: str | ModelEntry | None, *, asks_context: bool = True) -> Provider:
+def open_provider(model: str | ModelEntry | None) -> Provider:
     """The provider for one model, without its settings and fallbacks, which `ConfiguredModel` adds.
 
-    None is the embedded model, which then asks before its first download. Without `asks_context`, no server is asked
-    for the size of its model's context.
+    None is the embedded model, which then asks before its first download.
     """
     if model is None:
         return _embedded(None, named=False)
@@ -22,7 +21,7 @@ def open_provider(model: str | ModelEntry | None, *, asks_context: bool = True) 
     from openprogram.models.endpoints import endpoint_of
     from openprogram.models.hosted import HostedProvider
 
-    return HostedProvider.shared(endpoint_of(entry, asks_context=asks_context))
+    return HostedProvider.shared(endpoint_of(entry))
 
 
 def _embedded(file: str | None, *, named: bool) -> Provider:

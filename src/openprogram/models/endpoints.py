@@ -76,7 +76,6 @@ class Endpoint:
     key_variable: str
     from_environment: bool
     context_tokens: int | None
-    asks_context: bool
     stall_seconds: float | None
     price: Price | None
 
@@ -128,7 +127,7 @@ class Endpoint:
         return line if len(line) <= 500 else f"{line[:500]}…"
 
 
-def endpoint_of(entry: ModelEntry, *, asks_context: bool) -> Endpoint:
+def endpoint_of(entry: ModelEntry) -> Endpoint:
     family, _, model = entry.name.partition(":")
     if family not in SERVICES or not model:
         known = ["local", "local:FILE.gguf", *(f"{prefix}:NAME" for prefix in SERVICES), *configured()]
@@ -154,7 +153,6 @@ def endpoint_of(entry: ModelEntry, *, asks_context: bool) -> Endpoint:
         key_variable=key_variable,
         from_environment=from_environment,
         context_tokens=int(context_tokens) if context_tokens else None,
-        asks_context=asks_context,
         stall_seconds=_number(STALL_VARIABLE, least=0.1),
         price=entry.price,
     )

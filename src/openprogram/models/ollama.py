@@ -85,7 +85,7 @@ class OllamaApi(Api):
         self._grown_to = 0  # kept for later requests, since Ollama loads the model again for each new size
 
     def context_tokens(self) -> int:
-        return self._sizes[0] if self.endpoint.asks_context else super().context_tokens()
+        return self._sizes[0]
 
     async def send(self, request: ModelRequest, options: Collection[Option], control: Control) -> Turn:
         usual, longest = vars(self).get("_sizes") or await in_thread(lambda: self._sizes)

@@ -83,18 +83,7 @@ def _response_parts(message: Message, layout: list[dict[str, Any]]) -> Iterator[
 
 
 def _kept(message: Message) -> dict[str, Any]:
-    if isinstance(message.opaque, list):  # stored by release 0.1.0, as Anthropic's own blocks
-        return {"parts": [*map(_from_anthropic, message.opaque)], "provider_name": "anthropic"}
     return message.opaque if isinstance(message.opaque, dict) else {}
-
-
-def _from_anthropic(block: dict[str, Any]) -> dict[str, Any]:
-    thinking = {"kind": "thinking", "provider_name": "anthropic"}
-    if block["type"] == "thinking":
-        return thinking | {"content": block.get("thinking", ""), "signature": block.get("signature")}
-    if block["type"] == "redacted_thinking":
-        return thinking | {"id": "redacted_thinking", "signature": block.get("data")}
-    return {"kind": "tool-call" if block["type"] == "tool_use" else block["type"]}
 
 
 def _encodable(text: str) -> str:

@@ -43,4 +43,4 @@ class _PlannerHost:
 
     def begin(self, call: Call) -> Ticket:
         key = digest(["planner", call.key]) if call.key else call.key
-        return self._host.begin(replace(call, key=key, other_keys=()))
+        return self._host.begin(replace(call, key=key))

@@ -9,16 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from openprogram.core.grants import Grants
-from openprogram.core.protocol import TOOLSET, ModelInfo, Outcome, Reply, Role
+from openprogram.core.protocol import ModelInfo, Outcome, Reply, Role
 from openprogram.core.wire import dumps, load
 from openprogram.errors import ModelError, Refused
 from openprogram.host.state.model_pool import ModelPool
 from openprogram.journal import Journal, Run, StoredCall
+from openprogram.journal.old_exports import FORMAT, loose_key, updated_export
 from openprogram.journal.store import parse
 from openprogram.journal.views import in_tree_order, latest_executed
 
-FORMAT = 1
 NOTICE = "This file holds the run's real prompts, replies and tool results. Read it before you commit or share it."
+
+TOOL_KEY_LENGTH = 8
+"""Enough of a tool's key to tell its calls apart, and too little to check a guess at a value that it is bound to."""
 
 _ROLES: tuple[Role, ...] = ("work", "judge", "second_judge")
 
@@ -27,7 +30,8 @@ _ROLES: tuple[Role, ...] = ("work", "judge", "second_judge")
 class ExportedCall:
     """A model request, a tool call, or a call that a person corrected.
 
-    `key` is the hash of a whole model request, or of what a corrected call asked. `variant` is that of the model.
+    `key` is the hash of a model request, of what a corrected call asked, or the start of a tool's key.
+    `variant` is that of the model.
     """
 
     kind: str
@@ -53,22 +57,30 @@ class Export:
     allow: tuple[str, ...] = ()
     strict: bool = False
     second_judge: str = ""
-    toolset: int = 0
     models: dict[str, ModelInfo] = field(default_factory=dict)
 
 
 def export(journal: Journal, run_id: str, path: str | os.PathLike[str]) -> Export:
-    run, attempts = journal.get(run_id), journal.attempts(run_id)
+    run = journal.get(run_id)
+    attempts = journal.attempts(run_id)
     number = latest_executed(attempts)
     if run.status == "running" or not number:
         why = "is still running" if run.status == "running" else "has not run its program"
         raise Refused(f"Run {run_id} {why}. Export it when it has ended")
-    calls = tuple(_outer_calls(journal, run_id, number))
-    settings = run.settings
+    calls = tuple(_outer_calls(journal, run, number))
     exported = Export(
-        FORMAT, NOTICE, run.id, run.status, run.result, calls, attempts[number - 1].code, settings.allow,
-        settings.strict, settings.second_judge or "", settings.toolset, _models(run, calls),
-    )  # fmt: skip
+        openprogram_export=FORMAT,
+        notice=NOTICE,
+        run=run.id,
+        status=run.status,
+        result=run.result,
+        calls=calls,
+        code=attempts[number - 1].code,
+        allow=run.settings.allow,
+        strict=run.settings.strict,
+        second_judge=run.settings.second_judge or "",
+        models=_models(run, calls),
+    )
     text = json.dumps(json.loads(dumps(exported)), ensure_ascii=False, indent=1)
     try:
         Path(path).write_text(f"{text}\n", encoding="utf-8", errors="backslashreplace")
@@ -86,10 +98,8 @@ def read_export(path: str | os.PathLike[str]) -> Export:
             raise Refused(f"{path} is not an export of a run. {again}")
         if version > FORMAT:
             raise Refused(f"{path} was exported by a newer OpenProgram. Upgrade this one")
-        exported = load(Export, data)
+        exported = load(Export, updated_export(data))
         Grants.parse(exported.allow)
-        if not 1 <= exported.toolset <= TOOLSET:
-            raise ValueError(f"its toolset is {exported.toolset}")
         for call in exported.calls:
             if call.kind == "model":
                 if not all(isinstance(message["text"], str) and message["role"] for message in call.input):
@@ -99,30 +109,36 @@ def read_export(path: str | os.PathLike[str]) -> Export:
         return exported
     except OSError as error:
         raise Refused(f"{path} cannot be read: {error.strerror}. {again}") from None
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise Refused(f"The export {path} is damaged ({error}). {again}") from None
 
 
-def _outer_calls(journal: Journal, run_id: str, attempt: int) -> Iterator[ExportedCall]:
+def _outer_calls(journal: Journal, run: Run, attempt: int) -> Iterator[ExportedCall]:
     """Calls inside a tool are left out, since the tool's own result is played back. So are the Planner's."""
     skipped_depth = None
-    for depth, call in in_tree_order(journal.calls(run_id, attempt, bodies=True)):
+    for depth, call in in_tree_order(journal.calls(run.id, attempt, bodies=True)):
         if skipped_depth is not None and depth > skipped_depth:
             continue
         skipped_depth = depth if call.kind in ("tool", "plan") else None
-        if exported := _exported(call if call.source is None else journal.call(run_id, call.source), call.branch):
-            yield exported
+        is_record = call.kind in ("model", "tool") and bool(call.key or call.source)
+        if call.outcome and (is_record or call.is_corrected):
+            record = journal.call(run.id, call.source) if call.source else call
+            given = parse(call.input or "null")
+            outcome = load(Outcome, parse(call.outcome))
+            key = _key_of(record, given, run)
+            yield ExportedCall(call.kind, call.name, given, outcome, call.branch, key, record.variant or "")
 
 
-def _exported(record: StoredCall, branch: str) -> ExportedCall | None:
-    if not record.outcome:
-        return None
-    outcome = load(Outcome, parse(record.outcome))
-    if record.kind not in ("model", "tool") and not outcome.corrected:
-        return None
-    key = {"model": record.key, "tool": ""}.get(record.kind, record.hash) or ""
-    variant = parse(record.extra or "{}").get("variant", "")
-    return ExportedCall(record.kind, record.name, parse(record.input or "null"), outcome, branch, key, variant)
+def _key_of(record: StoredCall, given: Any, run: Run) -> str:
+    if record.kind == "tool":
+        return (record.key or "")[:TOOL_KEY_LENGTH]
+    if record.kind != "model":
+        return record.identity or ""
+    # An MCP server's tools are in a request's key, but are not on record.
+    has_unknown_tools = run.settings.grants.values("mcp") or (
+        run.replay.asks_agents_again and record.attempt <= run.replay.migrated
+    )
+    return loose_key(given) if has_unknown_tools else record.key or ""
 
 
 def _models(run: Run, calls: tuple[ExportedCall, ...]) -> dict[str, ModelInfo]:
@@ -131,6 +147,7 @@ def _models(run: Run, calls: tuple[ExportedCall, ...]) -> dict[str, ModelInfo]:
     with contextlib.closing(ModelPool(run.settings)) as pool:
         for role in _ROLES:
             with contextlib.suppress(Refused, ModelError):
-                if (info := pool.get(None, role).info).name in used:
+                info = pool.get(None, role).info
+                if info.name in used:
                     models[role] = info
     return models

@@ -30,7 +30,7 @@ def list_files(pattern: str = "**/*") -> list[str]:
     def work() -> list[str]:
         return current_workspace().list(pattern, current().host.warn)
 
-    return list(record_read("list_files", arguments, work, glob_use(pattern)))
+    return list(record_read("list_files", arguments, work, glob_use(pattern), "listing"))
 
 
 @as_tool

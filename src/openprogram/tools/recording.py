@@ -9,7 +9,7 @@ from typing import Any
 
 from openprogram.agentic_programming.context.scope import current, entered
 from openprogram.agentic_programming.recording.records import record
-from openprogram.core.protocol import FileUse, Ticket
+from openprogram.core.protocol import FileUse, Ticket, Trait
 from openprogram.core.wire import digest
 from openprogram.errors import ToolError
 from openprogram.formats.encodings import UTF_8, decode_exactly, named
@@ -48,8 +48,10 @@ def key_of(tool: str, arguments: Mapping[str, Any]) -> str:
     return digest([tool, arguments, current().run_info.workspace])
 
 
-def record_read(tool: str, arguments: Mapping[str, Any], work: Callable[[], Any], file: FileUse) -> Any:
-    return record(tool, arguments, key_of(tool, arguments), "read", work, file=file)
+def record_read(
+    tool: str, arguments: Mapping[str, Any], work: Callable[[], Any], file: FileUse, trait: Trait | None = None
+) -> Any:
+    return record(tool, arguments, key_of(tool, arguments), "read", work, file=file, trait=trait)
 
 
 def record_write(tool: str, arguments: Mapping[str, Any], content: Callable[[], bytes], *, whole: bool = True) -> None:
@@ -82,7 +84,8 @@ def record_write(tool: str, arguments: Mapping[str, Any], content: Callable[[], 
             workspace.replace(name, planned)
             on_disk = file.after
 
-        record(tool, arguments, key_of(tool, arguments), "write", work, file=file, on_begin=tickets.append)
+        trait: Trait | None = "whole_file" if whole else None
+        record(tool, arguments, key_of(tool, arguments), "write", work, file=file, trait=trait, on_begin=tickets.append)
         reads.note_write(name, on_disk, is_known=is_known)
 
 

@@ -22,12 +22,12 @@ class Correction:
 def correction_of(call: StoredCall) -> Correction | None:
     """None for a call that has no result of its own to replace."""
     info = call_info(call)
-    if call.kind in ("llm", "agent", "goal") and call.hash and call.state in ("done", "failed"):
-        schema = parse(call.extra or "{}").get("accepts") or {"type": "string"}
+    if call.identity and call.state in ("done", "failed"):
+        schema = parse(call.accepts or "{}") or {"type": "string"}
         choices = schema["enum"] if schema.keys() == {"enum"} else []
         is_text = schema.get("type") == "string"
     elif _is_correctable_tool_call(call):
-        options = info.prompt["options"] if call.name == "ask_user" else None
+        options = info.prompt["options"] if call.trait == "question" else None
         choices = options or []
         is_text = isinstance(info.result, str)
     else:
@@ -40,7 +40,7 @@ def correction_of(call: StoredCall) -> Correction | None:
 def _is_correctable_tool_call(call: StoredCall) -> bool:
     if call.kind != "tool" or call.state != "done":
         return False
-    return call.name == "ask_user" or call.effect == "once" or bool(mark(call))
+    return call.trait == "question" or call.effect == "once" or bool(mark(call))
 
 
 def mark(call: StoredCall) -> str:

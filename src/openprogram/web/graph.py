@@ -131,7 +131,7 @@ class Graph:
 def _shown_state(call: StoredCall, attempt_is_running: bool) -> str:
     if call.state == "open":
         return "running" if attempt_is_running and not call.ended_at else "stopped"
-    if call.state in ("held", "cleared"):
+    if call.state == "held":
         return "asked"
     return call.state
 

@@ -81,9 +81,9 @@ def _label_text(info: CallInfo) -> str:
         return reply.get("text") or info.name
     if info.kind == "item":
         return as_text(info.prompt)
-    if info.kind == "parallel" and info.name == "for_each":
+    if info.trait == "batch":
         return count(info.prompt["items"], "item")
-    if info.name == "ask_user" and isinstance(info.prompt, dict):
+    if info.trait == "question":
         return str(info.prompt.get("question"))
     if _is_judgment(info):
         return question(info).partition("\n- ")[0]
@@ -99,4 +99,4 @@ def question(info: CallInfo) -> str:
 
 
 def _is_judgment(info: CallInfo) -> bool:
-    return info.kind == "llm" and info.name != "llm"
+    return info.trait == "verdict"

@@ -137,6 +137,9 @@ class PipeHost:
     def perform(self, place: Place, name: str, arguments: dict[str, Any]) -> Ticket:
         return load(Ticket, self.request("perform", place, name, arguments))
 
+    def add_branches(self, number: int) -> None:
+        self._notify("add_branches", number)
+
     def warn(self, message: str) -> None:
         scope = active.get()
         self.request("warn_inside", message, scope.parent if scope else None)

@@ -6,12 +6,14 @@ import sys
 from typing import IO
 
 from openprogram.agentic_programming.context.ambient import opened
+from openprogram.core import ownership
 from openprogram.core.advice import advice_of
 from openprogram.core.failures import describe
 from openprogram.core.protocol import Failure, Outcome
 from openprogram.core.values import encode, to_plain
 from openprogram.core.wire import load
 from openprogram.errors import Refused, UnstorableValue
+from openprogram.formats import LIBRARY_PATH_VARIABLE
 from openprogram.worker.client import PipeHost
 from openprogram.worker.entry import bind, load_entry
 from openprogram.worker.frames import Job, Pipe
@@ -21,6 +23,7 @@ from openprogram.worker.watch_writes import watch_writes
 def main() -> None:
     pipe = Pipe(*_take_standard_streams())
     job = load(Job, pipe.receive())
+    ownership.library_folders.update(os.environ[LIBRARY_PATH_VARIABLE].split(os.pathsep))
     host = PipeHost(pipe, job.run_info)
     if job.run_info.grants.writes_in(job.run_info.workspace):
         watch_writes(host)

@@ -65,7 +65,8 @@ def agent(
     require_text("prompt", prompt)
     require_model(model)
     require_count("max_iterations", max_iterations, 1)
-    past, feed = History(history), TextFeed(on_text, on_reset)
+    past = History(history)
+    feed = TextFeed(on_text, on_reset)
     task = Message("user", prompt, images=load_images(images))
     loop = AgentLoop(Toolbox(tools), model, Output(output), system, max_iterations, history=past, feed=feed)
     return loop.run(task)
@@ -87,11 +88,14 @@ class AgentLoop:
 
     def run(self, task: Message) -> Any:
         parts = dict.fromkeys([self.system, *(spec.instructions for spec in self.toolbox.specs)])
-        opening, turns = (*self.output.system("\n\n".join(filter(None, parts))), task), [task]
+        system = "\n\n".join(filter(None, parts))
+        opening = (*self.output.system(system), task)
+        turns = [task]
         asked = self.history.before_prompt(opening)
         with CallGroup("agent", "agent", task.text, asked=asked, accepts=self.output.schema) as node:
             if node.correction:
-                value, text = self.output.corrected(node.correction.value), as_text(node.correction.value)
+                value = self.output.corrected(node.correction.value)
+                text = as_text(node.correction.value)
             else:
                 value, text = self._work(opening, turns)
             self.feed.keep(text)
@@ -136,12 +140,9 @@ class AgentLoop:
                     raise
 
     def _is_written_call(self, text: str) -> bool:
-        names, scope = [spec.name for spec in self.toolbox.specs], current()
+        names = [spec.name for spec in self.toolbox.specs]
         if is_only_a_call(text, names, self.output.schema):
             return True
-        if not ends_with_a_call(text, names, self.output.schema):
-            return False
-        if scope.run_info.toolset == 1:  # a run from 0.1.0 asked again here, and its records hold the better answer
-            return True
-        scope.host.warn("An agent's answer ends with a tool call written as text. That call did not run")
+        if ends_with_a_call(text, names, self.output.schema):
+            current().host.warn("An agent's answer ends with a tool call written as text. That call did not run")
         return False

@@ -1,5 +1,6 @@
 """`@tool`: plain Python, recorded."""
 
+import contextlib
 import functools
 import json
 from collections.abc import Callable
@@ -8,11 +9,11 @@ from typing import Any, ParamSpec, TypeVar, get_args, overload
 from openprogram.agentic_programming.calls.arguments import require_plain_function
 from openprogram.agentic_programming.context.awaiting import async_if
 from openprogram.agentic_programming.context.bridge import resolve
-from openprogram.agentic_programming.recording.identity import Identity, named
+from openprogram.agentic_programming.recording.identity import Identity, Request, named
 from openprogram.agentic_programming.recording.records import as_tool, perform, record
 from openprogram.core.annotations import annotations_of
 from openprogram.core.protocol import Effect
-from openprogram.core.values import decode
+from openprogram.core.values import Encoded, decode, encode
 from openprogram.errors import PermissionDenied, UnstorableValue
 
 P = ParamSpec("P")
@@ -47,25 +48,38 @@ def tool(
         return functools.partial(tool, effect=effect, key=key, approve=approve)
     require_plain_function("tool", function)
     function = named(function)
-    identity, result = Identity(function, effect, key), _Result(function)
+    identity = Identity(function, effect, key)
+    result = _Result(function)
 
     @as_tool
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        shown, call_key, other_keys, changes, subject = identity.request(args, kwargs)
+        request = identity.request(args, kwargs)
         if approve:
-            asked = {"tool": function.__name__, "arguments": shown, "subject": subject, "is_once": effect == "once"}
-            if perform("approve", asked) != "yes":
-                raise PermissionDenied(f"A person declined this call of {function.__name__}, so it did not run")
-        with changes:
-            return record(
-                function.__name__, shown, call_key, effect,
-                lambda: changes.run(lambda: result.checked(resolve(function(*args, **kwargs)))),
-                rebuild=lambda stored: result.rebuild(changes.restore(stored)),
-                read_correction=result.corrected, other_keys=other_keys, keyed=key is not None,
-            )  # fmt: skip
+            _require_approval(function.__name__, request)
+
+        def work() -> Encoded:
+            return Encoded(encode(result.checked(resolve(function(*args, **kwargs))), whole=True))
+
+        return record(
+            function.__name__,
+            request.shown,
+            request.key,
+            effect,
+            functools.partial(request.changes.run, work),
+            once=request.once,
+            changes=request.changes,
+            rebuild=result.rebuild,
+            read_correction=result.corrected,
+        )
 
     return async_if(function, call)
+
+
+def _require_approval(name: str, request: Request) -> None:
+    asked = {"tool": name, "arguments": request.shown, "subject": request.subject, "is_once": bool(request.once)}
+    if perform("approve", asked) != "yes":
+        raise PermissionDenied(f"A person declined this call of {name}, so it did not run")
 
 
 class _Result:
@@ -77,8 +91,11 @@ class _Result:
     @functools.cached_property
     def _annotation(self) -> Any:
         cells = getattr(self._function, "__closure__", None) or ()
-        names = dict(zip(getattr(getattr(self._function, "__code__", None), "co_freevars", ()), cells, strict=False))
-        enclosed = {name: cell.cell_contents for name, cell in names.items() if "empty" not in repr(cell)}
+        names = self._function.__code__.co_freevars if cells else ()
+        enclosed = {}
+        for name, cell in zip(names, cells, strict=True):
+            with contextlib.suppress(ValueError):  # it has no value yet
+                enclosed[name] = cell.cell_contents
         return annotations_of(self._function, enclosed).get("return", Any)
 
     @functools.cached_property

@@ -43,7 +43,8 @@ class Toolbox:
         if isinstance(tools, str) or callable(tools):
             raise TypeError("tools must be a list of functions or of their names")
         self._entries: dict[str, _Entry] = {}
-        for entry in _defaults() if tools is None else map(_named, tools):
+        entries = _defaults() if tools is None else map(_named, tools)
+        for entry in entries:
             spec = _with_valid_name(entry.spec)
             if tools is not None and _origin(self._entries.get(spec.name, entry)) != _origin(entry):
                 raise ValueError(f"Two tools are named {entry.spec.name}, so a model could not tell them apart")
@@ -53,15 +54,17 @@ class Toolbox:
     def run(self, call: ToolCall) -> Message:
         """The result of a call, or its error, as the model will see it."""
         try:
-            value, failed = resolve(self._call(call)), False
+            value = resolve(self._call(call))
         except _BadArguments as error:
             _show_failure(call, ToolError(str(error)))
-            value, failed = f"Error: {error}", True
+            problem = str(error)
         except Exception as error:
             if not blamed([error]) and mark_of(self._entries[call.name].function) != "function":
                 _show_failure(call, error)
-            value, failed = f"Error: {type(error).__name__}: {error}", True
-        return Message("tool", shown(value), tool_call_id=call.id, is_error=failed)
+            problem = f"{type(error).__name__}: {error}"
+        else:
+            return Message("tool", shown(value), tool_call_id=call.id)
+        return Message("tool", shown(f"Error: {problem}"), tool_call_id=call.id, is_error=True)
 
     def _call(self, call: ToolCall) -> Any:
         if call.name not in self._entries:
@@ -115,7 +118,7 @@ def _defaults() -> list[_Entry]:
 
 
 def _named(tool: Callable[..., Any] | str) -> _Entry:
-    from openprogram.tools.for_models import FOR_MODELS, as_of_this_run
+    from openprogram.tools.for_models import FOR_MODELS
 
     if isinstance(tool, str):
         name = tool
@@ -134,7 +137,7 @@ def _named(tool: Callable[..., Any] | str) -> _Entry:
     if mark_of(tool) is None and tool not in FOR_MODELS.values():
         return _local(recorded(tool))  # unrecorded, it would run again on every resume
     is_built_in = tool.__module__.startswith("openprogram.")
-    return _local(as_of_this_run(FOR_MODELS.get(tool.__name__, tool)) if is_built_in else tool)
+    return _local(FOR_MODELS.get(tool.__name__, tool) if is_built_in else tool)
 
 
 def _remote(spec: ToolSpec) -> _Entry:

@@ -10,11 +10,11 @@ from typing import NamedTuple, ParamSpec, TypeVar
 from openprogram.agentic_programming.context.generators import tied_to_generator
 from openprogram.agentic_programming.context.scope import (
     Scope,
+    active,
     caller,
     current,
     entered,
 )
-from openprogram.agentic_programming.context.scope import active as active
 from openprogram.agentic_programming.context.tasks import active_scope, watch_loop
 from openprogram.agentic_programming.context.waiter import calling_thread, running_loop
 from openprogram.core import plugin
@@ -50,7 +50,9 @@ def opened(
     scope = Scope(host, host.run_info())
     offer = _Shared(Scope(host, scope.run_info, index=STRAY, stray=True), outsiders)
     outer = active.get()
-    hidden = [other for other in _shared if outer and other.scope.host is outer.host] if shared else []
+    hidden = []
+    if shared and outer:
+        hidden = [other for other in _shared if other.scope.host is outer.host]
     for other in hidden:
         _shared.remove(other)
     if shared:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
 from openprogram.agentic_programming.context import bridge
-from openprogram.agentic_programming.context.scope import Caller, active, awaited_at, caller
+from openprogram.agentic_programming.context.scope import Caller, active, caller, on_behalf_of
 from openprogram.agentic_programming.context.tasks import adopt_tasks
 from openprogram.agentic_programming.context.waiter import running_loop
 from openprogram.core.protocol import Host
@@ -64,4 +64,4 @@ async def _await(work: Callable[[], T], called_at: Caller) -> T:
         by_depth = _slots.setdefault(scope.host, {})
         slots = by_depth.setdefault((id(loop), bridge.nesting.get()), asyncio.Semaphore(MAX_AWAITED))
     async with slots:
-        return await bridge.in_thread(functools.partial(awaited_at, called_at, work))
+        return await bridge.in_thread(functools.partial(on_behalf_of, called_at, work))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from openprogram.agentic_programming.context.waiter import check_cancelled
 from openprogram.core.failures import OWN_FOLDER, blame, blamed
-from openprogram.core.protocol import FIRST_TASK_INDEX, Call, Failure, Host, Kind, Outcome, Place, RunInfo
+from openprogram.core.protocol import FIRST_TASK_INDEX, Call, Failure, Host, Kind, Outcome, Place, RunInfo, Trait
 from openprogram.core.values import for_display
 from openprogram.core.wire import digest
 from openprogram.errors import Stop
@@ -41,6 +41,7 @@ class Children:
         self.started: Counter[tuple[int | None, str]] = Counter()
         self.busy: set[asyncio.Task[Any]] = set()
         self.ended: deque[TaskBranch] = deque()
+        self.live_count = 0
         self.ended_count = 0
         self.lock = threading.RLock()
 
@@ -63,7 +64,9 @@ class TaskBranch:
     """One task. `scope` is that of its calls."""
 
     def __init__(self, outer: "Scope", task_name: str) -> None:
-        self._outer, self._name, self._siblings = outer, task_name, outer.children
+        self._outer = outer
+        self._name = task_name
+        self._siblings = outer.children
         self._comes_after = self._siblings.ended_count
         self._error: BaseException | None = None
         self._is_open = False
@@ -73,6 +76,9 @@ class TaskBranch:
         self._siblings.started[under, task_name] += 1
         index = (zlib.crc32(task_name.encode()) % 100_000 + 1) * FIRST_TASK_INDEX + number
         self.scope = outer.branch(index, self)
+        if self._siblings.live_count:  # the first takes the place of its creator, which may be waiting for it
+            outer.add_branches(1)
+        self._siblings.live_count += 1
 
     def mark_busy(self, task: "asyncio.Task[Any]") -> None:
         self._siblings.busy.add(task)
@@ -94,6 +100,9 @@ class TaskBranch:
 
     def on_done(self, task: "asyncio.Task[Any]") -> None:
         self._siblings.busy.discard(task)
+        self._siblings.live_count -= 1
+        if self._siblings.live_count:
+            self._outer.add_branches(-1)
         if self._is_open:
             # `task.exception()` would silence asyncio's report of an error that nobody retrieves.
             self._error = Stop() if task.cancelled() else getattr(task, "_exception", None)
@@ -119,7 +128,7 @@ def outcome_of(error: BaseException | None) -> Outcome:
 
 @dataclass(slots=True, eq=False)
 class Scope:
-    """`functions` are the agentic functions on the call stack. `forked_at` is the enclosing `parallel`'s caller.
+    """`functions` are the agentic functions on the call stack.
 
     `task` is set at the top of an asyncio task, and `children` are the tasks that this branch has started.
     """
@@ -129,7 +138,6 @@ class Scope:
     parent: int | None = None
     index: int | None = None
     functions: tuple[object, ...] = ()
-    forked_at: Caller | None = None
     stray: bool = False
     task: TaskBranch | None = None
     children: Children = field(default_factory=Children)
@@ -145,15 +153,19 @@ class Scope:
 
     def inside(self, call_id: int) -> "Scope":
         return Scope(
-            self.host, self.run_info, call_id, None, self.functions, self.forked_at, self.stray, None, self.children
+            self.host, self.run_info, call_id, functions=self.functions, stray=self.stray, children=self.children
         )
 
     def branch(self, index: int, task: TaskBranch | None = None) -> "Scope":
-        return Scope(self.host, self.run_info, self.parent, index, self.functions, self.forked_at, self.stray, task)
+        return Scope(self.host, self.run_info, self.parent, index, self.functions, self.stray, task)
+
+    def add_branches(self, number: int) -> None:
+        if number and self.run_info.counts_branches:
+            self.host.add_branches(number)
 
 
 active: ContextVar[Scope | None] = ContextVar("openprogram", default=None)
-_awaited_at: ContextVar[Caller] = ContextVar("awaited_at")
+_started_at: ContextVar[Caller] = ContextVar("started_at")
 
 
 def current() -> Scope:
@@ -166,17 +178,15 @@ def current() -> Scope:
 def caller() -> Caller:
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_filename.startswith(PLUMBING):
-        if frame.f_code is awaited_at.__code__:
-            return _awaited_at.get()
-        if frame.f_code.co_name == "_run_branch" and (forked_at := current().forked_at):
-            return forked_at
+        if frame.f_code is on_behalf_of.__code__:
+            return _started_at.get()
         frame = frame.f_back
     return Caller(frame.f_code.co_filename, frame.f_lineno, frame.f_globals) if frame else Caller("", 0, {})
 
 
-def awaited_at(called_at: Caller, work: Callable[[], T]) -> T:
-    """Run an awaited call on its thread, where the stack does not show the author's line."""
-    _awaited_at.set(called_at)
+def on_behalf_of(started_at: Caller, work: Callable[[], T]) -> T:
+    """Run `work` on a thread whose stack does not show the author's line: a branch, or an awaited call."""
+    _started_at.set(started_at)
     return work()
 
 
@@ -200,13 +210,23 @@ class CallGroup:
     """
 
     def __init__(
-        self, kind: Kind, name: str, shown: Any = None, *, asked: Any = None, accepts: dict[str, Any] | None = None
+        self,
+        kind: Kind,
+        name: str,
+        shown: Any = None,
+        *,
+        trait: Trait | None = None,
+        asked: Any = None,
+        accepts: dict[str, Any] | None = None,
     ) -> None:
         self._outer = current()
         identity = "" if asked is None else digest([name, asked])
-        call = Call(kind, name, self._outer.place(), for_display(shown), identity=identity, accepts=accepts)
+        call = Call(
+            kind, name, self._outer.place(), for_display(shown), trait=trait, identity=identity, accepts=accepts
+        )
         ticket = self._outer.host.begin(call)
-        self._id, self.correction = ticket.id, ticket.outcome
+        self._id = ticket.id
+        self.correction = ticket.outcome
         self._outcome = Outcome()
         self.scope = self._outer.inside(self._id)
 

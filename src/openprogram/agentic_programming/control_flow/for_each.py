@@ -66,7 +66,9 @@ def for_each(
             failures[index] = one_line(f"{type(error).__name__}: {error}", 120)
             return None
 
-    with CallGroup("parallel", "for_each", {"items": len(listed), "max_concurrency": max_concurrency}) as batch:
+    with CallGroup(
+        "parallel", "for_each", {"items": len(listed), "max_concurrency": max_concurrency}, trait="batch"
+    ) as batch:
         # The host says how many items to run at once, and for a sample which ones. It stops the run after a sample.
         orders = batch.correction.value if batch.correction else {}
         indexes = orders.get("sample") or range(len(listed))

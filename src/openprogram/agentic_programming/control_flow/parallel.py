@@ -1,6 +1,8 @@
 """`parallel`: run independent branches at once."""
 
 import contextvars
+import functools
+import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +11,7 @@ from typing import Any, Literal, TypeVar, overload
 from openprogram.agentic_programming.calls.arguments import require_action, require_count
 from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.bridge import resolve
-from openprogram.agentic_programming.context.scope import CallGroup, Scope, caller, entered
+from openprogram.agentic_programming.context.scope import CallGroup, Scope, caller, entered, on_behalf_of
 from openprogram.core.failures import blame, blamed
 from openprogram.errors import InputNeeded
 
@@ -60,7 +62,6 @@ def run_branches(
 
     A `Stop` is raised. If one of the errors ends the attempt, the next attempt tries all of them again.
     """
-    scope.forked_at = caller()
     results, errors = _run_all(scope, indexes, action, min(width or MAX_THREADS, MAX_THREADS))
     for error in errors:
         if not isinstance(error, Exception):
@@ -78,38 +79,51 @@ def _run_all(
     failed: list[int] = []
     waiting = deque(range(len(indexes)))
     context = contextvars.copy_context()
+    started_at = caller()
+    idle_counter = itertools.count(1)
+    thread_count = min(width, len(indexes))
+
+    def run_branch(index: int) -> Any:
+        with entered(scope.branch(index)):
+            return resolve(action(index))
 
     def work() -> None:
         while True:
             try:
                 position = waiting.popleft()
             except IndexError:
-                return
+                break
             try:
-                results[position] = context.copy().run(_run_branch, scope, indexes[position], action)
+                branch = functools.partial(run_branch, indexes[position])
+                results[position] = context.copy().run(on_behalf_of, started_at, branch)
             except BaseException as error:
                 results[position] = error
                 failed.append(position)
                 if not isinstance(error, Exception | InputNeeded):  # later branches may have questions of their own
                     waiting.clear()
+        note_idle()
+
+    def note_idle() -> None:
+        if next(idle_counter) < thread_count:  # after the last one, the caller goes on in its place
+            scope.add_branches(-1)
 
     threads: list[threading.Thread] = []
+    scope.add_branches(max(0, thread_count - 1))
     try:
-        while waiting and len(threads) < width:
+        while waiting and len(threads) < thread_count:
             thread = threading.Thread(target=work, daemon=True)
             try:
                 thread.start()
             except RuntimeError:  # the process has all the threads that it may have
-                work()
-            else:
-                threads.append(thread)
+                break
+            threads.append(thread)
+        unstarted = thread_count - len(threads)
+        for _ in range(unstarted - 1):
+            note_idle()
+        if unstarted:
+            work()
         for thread in threads:
             thread.join()
     finally:
         waiting.clear()
     return results, [results[position] for position in sorted(failed)]
-
-
-def _run_branch(scope: Scope, index: int, action: Callable[[int], T]) -> T:
-    with entered(scope.branch(index)):
-        return resolve(action(index))

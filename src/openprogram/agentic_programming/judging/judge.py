@@ -60,7 +60,9 @@ def _judge(condition: str, text: str, evidence: Evidence, model: str | None) -> 
             return cast(Verdict, own.judge(condition, text, evidence, model))
         return hosted.judge(prompt, condition, text, evidence, model)
 
-    with CallGroup("llm", "judge", prompt, asked=(condition, text), accepts={"enum": ["YES", "NO"]}) as node:
+    with CallGroup(
+        "llm", "judge", prompt, trait="verdict", asked=(condition, text), accepts={"enum": ["YES", "NO"]}
+    ) as node:
         if node.correction:
             return Verdict(node.shows(node.correction.value) == "YES", "A person gave this verdict.")
         verdict = ask(model)
@@ -87,7 +89,9 @@ def choose(question: str, options: Sequence[str], context: Any) -> str:
             return cast(Decision, own.choose(question, options, text, model))
         return decide(request(None, prompt, model, choices=options))
 
-    with CallGroup("llm", "route", prompt, asked=(question, options, text), accepts={"enum": list(options)}) as node:
+    with CallGroup(
+        "llm", "route", prompt, trait="verdict", asked=(question, options, text), accepts={"enum": list(options)}
+    ) as node:
         if node.correction:
             return node.shows(str(node.correction.value))
         decision = ask(None)

@@ -9,9 +9,10 @@ from weakref import WeakKeyDictionary
 from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.bridge import resolve
 from openprogram.agentic_programming.context.scope import active, current
+from openprogram.agentic_programming.recording.identity.changes import Changes
 from openprogram.agentic_programming.recording.marks import mark
 from openprogram.core.failures import blame, capture, restore
-from openprogram.core.protocol import Call, Effect, FileUse, Host, Outcome, Ticket
+from openprogram.core.protocol import Call, Effect, FileUse, Host, Once, Outcome, Ticket, Trait
 from openprogram.core.values import decode, encode
 from openprogram.errors import UnstorableValue
 
@@ -60,10 +61,11 @@ def record(
     work: Callable[[], Any],
     *,
     file: FileUse | None = None,
+    trait: Trait | None = None,
+    once: Once | None = None,
+    changes: Changes | None = None,
     rebuild: Callable[[Any], Any] = decode,
     read_correction: Callable[[Any], Any] | None = None,
-    other_keys: tuple[str, ...] = (),
-    keyed: bool = False,
     on_begin: Callable[[Ticket], None] | None = None,
 ) -> Any:
     """Replay a tool that runs on this side, or run `work` and record it. `shown` is its encoded arguments."""
@@ -71,20 +73,28 @@ def record(
     if effect != "read":
         _refuse_stray_write(name)
     host = scope.host
-    ticket = host.begin(Call("tool", name, scope.place(), shown, effect, key, file, other_keys, keyed))
+    ticket = host.begin(Call("tool", name, scope.place(), shown, effect, key, file, trait, once))
     if effect != "read" and file is None:
         other_writes[host] = other_writes.get(host, 0) + 1
     if on_begin:
         on_begin(ticket)
-    if ticket.outcome:
-        return answer_of(ticket, read_correction if read_correction and ticket.outcome.corrected else rebuild)
+    if replayed := ticket.outcome:
+        if changes and replayed.memory:
+            changes.restore(replayed.memory)
+        return answer_of(ticket, read_correction if read_correction and replayed.corrected else rebuild)
+
+    def end(outcome: Outcome) -> None:
+        if changes:
+            changes.add_to(outcome)
+        host.end(ticket.id, outcome)
+
     token = active.set(scope.inside(ticket.id))
     try:
         stored = encode(work())
         value = rebuild(stored)  # the caller gets what a replay would give
     except Exception as error:
         blame(error, (ticket.id,))
-        host.end(ticket.id, Outcome(failure=capture(error)))
+        end(Outcome(failure=capture(error)))
         raise
     except BaseException:
         host.end(ticket.id, Outcome(stopped=True))
@@ -92,7 +102,7 @@ def record(
     finally:
         active.reset(token)
     try:
-        host.end(ticket.id, Outcome(stored))
+        end(Outcome(stored))
     except UnstorableValue as error:  # too large for the worker's pipe
         blame(error, (ticket.id,))
         host.end(ticket.id, Outcome(failure=capture(error)))

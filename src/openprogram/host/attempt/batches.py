@@ -64,9 +64,10 @@ class Batches:
 
     def begin(self, call: Call, node: OpenCall) -> Outcome | None:
         """For a `for_each`, how many items it is to run at once, and which ones if it is sampled."""
-        if (call.kind, call.name) != ("parallel", "for_each"):
+        if call.trait != "batch":
             return None
-        total, size = int(call.input["items"]), self._run.settings.sample or 0
+        total = int(call.input["items"])
+        size = self._run.settings.sample or 0
         width = int(call.input["max_concurrency"] or self._run.settings.concurrency)
         around = self._item_around(node.outer)
         if around and (self._open[around.parent].sample or not 0 < size < total):
@@ -80,17 +81,23 @@ class Batches:
         """Take note of a call that has ended or was replayed."""
         if row.kind == "item" and (batch := self._open.get(row.parent)):
             self._count_item(batch, row)
-        elif self._open and (row.kind == "model" or row.source) and (item := self._item_around(outer)):
-            batch = self._open[item.parent]
-            original = batch.sample and row.kind == "model" and row.source
-            record = self._run.journal.call(self._run.id, original) if original else None
-            with self._lock:
-                tally = batch.running.setdefault(item.id, Tally())
-                tally.replayed |= row.source is not None
-                if row.source is None:
-                    tally.add_request(row)
-                elif record:
-                    batch.replayed.add_request(record)
+        elif self._open and (row.kind == "model" or row.source):
+            self._count_call(row, self._item_around(outer))
+
+    def _count_call(self, row: StoredCall, item: StoredCall | None) -> None:
+        if item is None:
+            return
+        batch = self._open[item.parent]
+        record = None
+        if batch.sample and row.kind == "model" and row.source:
+            record = self._run.journal.call(self._run.id, row.source)
+        with self._lock:
+            tally = batch.running.setdefault(item.id, Tally())
+            tally.replayed |= row.source is not None
+            if row.source is None:
+                tally.add_request(row)
+            elif record:
+                batch.replayed.add_request(record)
 
     def end(self, node: OpenCall) -> None:
         """Raises InputNeeded at the end of a sample, so that nothing uses its partial results."""
@@ -121,7 +128,8 @@ class Batches:
 
     def finish(self, completed: bool) -> list[dict[str, Any]]:
         """The pending entry of a finished sample. It clears the `sample` setting, so that a resume runs the rest."""
-        run, size = self._run, self._run.settings.sample
+        run = self._run
+        size = run.settings.sample
         if size and completed:
             run.warn(f"No for_each had more than {size} items, so there was no sample: the whole program ran")
         if completed or self._paused:
@@ -129,7 +137,8 @@ class Batches:
         return [self._pending_entry() | {"size": size}] if self._paused else []
 
     def _pending_entry(self) -> dict[str, Any]:
-        run, rest = self._run, Tally()
+        run = self._run
+        rest = Tally()
         listed: list[dict[str, Any]] = []
         for batch in self._sampled:
             stored = items.Items(run.journal, run.id, items.Batch(batch.row, batch.total))

@@ -13,8 +13,8 @@ from openprogram.core.protocol import FileUse
 from openprogram.core.text import one_line
 from openprogram.core.values import to_plain
 from openprogram.errors import OpenProgramError
+from openprogram.host.replay.branch import Branch
 from openprogram.host.replay.records import Record
-from openprogram.host.replay.rules import Branch
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal.store import parse
 from openprogram.tools.workspace import PIPED, Workspace
@@ -49,7 +49,9 @@ class Inputs:
         """Whether the run itself changed the file, after this record read it, and nobody has since."""
         if not self._run.settings.may_change_workspace:
             return False
-        return self._left(path, read_at=record.row.started_at, sha256=record.hash) if record else self._left(path)
+        if record is None:
+            return self._left(path)
+        return self._left(path, read_at=record.row.started_at, sha256=record.row.file_hash)
 
     def hash_of(self, name: str) -> str:
         """The SHA-256 of a file's bytes, or "" if it cannot be read."""
@@ -61,7 +63,8 @@ class Inputs:
             if not stat.S_ISREG(status.st_mode):
                 return ""
             signature = status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
-            if (found := self._hashes.get(signature)) is None:
+            found = self._hashes.get(signature)
+            if found is None:
                 found = _sha256(path)
                 if status.st_size > _WORTH_REMEMBERING and is_settled(status.st_ctime_ns, time.time_ns()):
                     self._hashes[signature] = found
@@ -84,21 +87,15 @@ class Inputs:
                 return list(self._glob_differences(record, file.path, branch))
             except (OSError, OpenProgramError):
                 return [file.path]
-        if record.hash is None:  # format 1 stored no hash
-            is_same = not self._touched_since(file.path, record) or self._holds_its_text(file.path, record)
-        else:
-            is_same = record.hash == (file.now or self.hash_of(file.path))
-        return [] if is_same or (not exact and self.left_by_run(file.path, record)) else [file.path]
-
-    def _holds_its_text(self, name: str, record: Record) -> bool:
-        text = parse(self._outcome_of(record)).get("value")
-        return isinstance(text, str) and hashlib.sha256(text.encode(errors="replace")).hexdigest() == self.hash_of(name)
+        if record.row.file_hash == (file.now or self.hash_of(file.path)):
+            return []
+        return [] if not exact and self.left_by_run(file.path, record) else [file.path]
 
     def _glob_differences(self, record: Record, pattern: str, branch: Branch) -> Iterator[str]:
         names = self._workspace.list(pattern)
         present = set(names)
         found = to_plain(parse(self._outcome_of(record)).get("value")) or []
-        if record.row.name == "list_files":
+        if record.row.trait == "listing":
             yield from (name for name in present.symmetric_difference(found) if not self.left_by_run(name, record))
             return
         for name in names:
@@ -133,7 +130,8 @@ class Inputs:
 
 
 def _sha256(path: str) -> str:
-    descriptor, digest = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), hashlib.sha256()
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    digest = hashlib.sha256()
     try:
         while chunk := os.read(descriptor, 1 << 16):
             digest.update(chunk)
@@ -148,9 +146,7 @@ def _possible_sources(match: Any) -> list[str]:
 
 
 def _positions(text: str, mark: str) -> Iterator[int]:
-    end = 0
-    while (end := text.find(mark, end + 1)) > 0:
-        yield end
+    return (index for index, character in enumerate(text) if index and character == mark)
 
 
 def _listed(names: set[str]) -> str:

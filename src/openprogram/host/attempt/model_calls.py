@@ -19,7 +19,6 @@ from openprogram.core.wire import digest_with, dumps
 from openprogram.errors import ModelError, ProviderUnavailable, Refused, Stop
 from openprogram.host.attempt.open_call import OpenCall
 from openprogram.host.attempt.recorder import Recorder
-from openprogram.host.replay.records import with_extra
 from openprogram.host.state.host_run import HostRun
 from openprogram.host.state.limits import Latch, spent_budget, start_thread
 from openprogram.journal import StoredCall
@@ -37,6 +36,8 @@ class ModelCalls:
         self._answered: OrderedDict[int | None, CallInfo] = OrderedDict()  # by parent: its latest reply in words
 
     def provider(self, model: str | None, role: Role) -> Provider:
+        if model is None and self._run.default_model_refusal:
+            raise Refused(self._run.default_model_refusal)
         try:
             return self._run.models.get(model, role)
         except Refused as error:
@@ -48,7 +49,7 @@ class ModelCalls:
 
     def recorded(self, place: Place, request: ModelRequest) -> Ticket | None:
         ticket = self._recorder.replay(self._call(place, request)[0])
-        return ticket and self._with_warnings(ticket)
+        return self._with_warnings(ticket) if ticket else None
 
     def _call(self, place: Place, request: ModelRequest) -> tuple[Call, Provider]:
         provider = self.provider(request.model, request.role)
@@ -87,7 +88,8 @@ class ModelCalls:
         return Ticket(node.row.id, outcome)
 
     def _complete(self, provider: Provider, request: ModelRequest, row: StoredCall) -> Reply:
-        run, feed = self._run, listening.get()
+        run = self._run
+        feed = listening.get()
         if not (run.listener or feed):
             return _wait_for_reply(provider, request, None, run.latch)
         call = call_info(row)
@@ -99,7 +101,8 @@ class ModelCalls:
         return reply
 
     def _reserve(self, call: Call, provider: Provider) -> OpenCall:
-        run, recorder = self._run, self._recorder
+        run = self._run
+        recorder = self._recorder
         recorder.admit(call.place, live=True)
         try:
             run.models.check(provider)
@@ -112,12 +115,13 @@ class ModelCalls:
             run.claim.run.usage.model_requests += 1
             recorder.usage_changed = True
             node = recorder.open(call, store=True)
-            if provider.info.variant:  # an export needs it to work out the key again
-                with_extra(node.row, variant=provider.info.variant)
+            node.row.variant = provider.info.variant or None  # an export needs it to work out the key again
             return node
 
     def _charge(self, row: StoredCall, reply: Reply) -> None:
-        row.input_tokens, row.output_tokens, row.cost = reply.input_tokens, reply.output_tokens, reply.cost
+        row.input_tokens = reply.input_tokens
+        row.output_tokens = reply.output_tokens
+        row.cost = reply.cost
         with self._recorder.lock:
             usage = self._run.claim.run.usage
             usage.input_tokens += reply.input_tokens

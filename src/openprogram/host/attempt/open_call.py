@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from openprogram.host.replay.rules import Branch
+from openprogram.host.replay.branch import Branch
 from openprogram.journal import StoredCall
 
 
@@ -19,4 +19,4 @@ class OpenCall:
     stopped: bool = False
     corrected: bool = False
     warnings: tuple[str, ...] = ()
-    untold: bool = False
+    start_event_deferred: bool = False

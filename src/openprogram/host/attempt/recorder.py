@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from openprogram.core.protocol import STRAY, Call, Failure, Outcome, Place, Ticket
@@ -10,11 +11,12 @@ from openprogram.errors import InputNeeded, JournalError, JournalUnavailable, St
 from openprogram.host.attempt.batches import Batches
 from openprogram.host.attempt.matching import Matcher
 from openprogram.host.attempt.open_call import OpenCall
-from openprogram.host.replay.records import Record, stored_path, with_extra
-from openprogram.host.replay.rules import Branch
+from openprogram.host.replay.branch import Branch
+from openprogram.host.replay.records import Record
 from openprogram.host.state.events import Event, Listener
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal import Attempt, StoredCall
+from openprogram.journal.paths import stored_path
 from openprogram.journal.rows import State
 from openprogram.journal.store import parse
 from openprogram.journal.views import call_info
@@ -64,46 +66,88 @@ class Recorder:
             if record is None:
                 return None
             row = self._new_row(call, outer, branch)
-            row.source, row.state, row.ended_at = record.id, record.state, row.started_at
+            row.source = record.id
+            row.state = record.state
+            row.ended_at = row.started_at
             if record.uncertain:
                 return None
             text = self._finish_file_write(record) if record.state == "open" else self._matcher.outcome_of(record)
-            row.state = record.state
-            for member in record.family() if record.inner else (record,):
-                if member.writes:
-                    self._wrote(branch, member.path, member.row.ended or member.id)
-            self._run.claim.run.usage.replayed += 1
-            self.usage_changed = True
-            if len(self._unsaved) > _MAX_UNSAVED:
-                self.flush()
+            self._note_replayed(row, record, branch, text)
+        return Ticket(record.id, self._replayed_outcome(call, row, outer, text))
+
+    def replay_as_same(self, call: Call, earlier: Record) -> Ticket:
+        """Answer a call that a person has said is the `earlier` one. It becomes a record of its own, under its key."""
+        with self.lock:
+            outer, branch = self.locate(call.place)
+            text = self._matcher.outcome_of(self._matcher.hand_out(earlier))
+            row = self._new_row(call, outer, branch)
+            _describe(row, replace(call, file=None))
+            row.same_as = earlier.id
+            row.ended = earlier.row.ended  # so that it makes no later record stale
+            row.ended_at = row.started_at
+            row.outcome = text
+            self._note_replayed(row, earlier, branch, text)
+            self.flush()
+        return Ticket(row.id, self._replayed_outcome(call, row, outer, text))
+
+    def _note_replayed(self, row: StoredCall, record: Record, branch: Branch, text: str) -> None:
+        row.state = record.state
+        if record.correction:
+            row.outcome = text
+            row.is_corrected = 1
+        for member in record.family():
+            if member.writes:
+                self._wrote(branch, member.path, member.row.ended or member.id)
+        self._run.claim.run.usage.replayed += 1
+        self.usage_changed = True
+        if len(self._unsaved) > _MAX_UNSAVED:
+            self.flush()
+
+    def _replayed_outcome(self, call: Call, row: StoredCall, outer: OpenCall | None, text: str) -> Outcome:
         stored = parse(text)
-        outcome = Outcome(stored.get("value"), skipped=stored.get("skipped", False), corrected=record.corrected)
+        outcome = Outcome(
+            stored.get("value"),
+            skipped=stored.get("skipped", False),
+            corrected=stored.get("corrected", False),
+            memory=stored.get("memory"),
+        )
         if "failure" in stored:
             outcome.failure = load(Failure, stored["failure"])
         for warning in stored.get("warnings", ()):
             self.warn(warning, call.place.parent)
         self.batches.observe(row, outer)
-        if self._run.listener and not (outer and outer.untold):
+        if self._run.listener and not (outer and outer.start_event_deferred):
             self._run.emit("end", call=call_info(replace(row, input=dumps(call.input), outcome=text)))
-        return Ticket(record.id, outcome)
+        return outcome
 
     def _finish_file_write(self, record: Record) -> str:
         """The file shows that the write happened, though its process died before saying so."""
         self.clock += 1
-        row = record.row = self._unsaved[record.id] = self._run.journal.call(self._run.id, record.id)
-        row.state = record.state = "done"
-        row.ended, row.outcome = self.clock, dumps(Outcome())
+        row = self._run.journal.call(self._run.id, record.id)
+        row.state = "done"
+        row.ended = self.clock
+        row.outcome = dumps(Outcome())
+        record.row = row
+        record.state = row.state
+        self._unsaved[row.id] = row
         return row.outcome
 
     def warn(self, message: str, inside: int | None) -> None:
         """The tools around the warning keep it, so that it is not lost when they replay."""
         with self.lock:
-            node = self._open.get(inside)
-            while node:
+            for node in self._outwards_from(inside):
                 if node.row.kind == "tool" and message not in node.warnings:
                     node.warnings += (message,)
-                node = node.outer
         self._run.warn(message)
+
+    def calls_around(self, place: Place) -> list[int]:
+        return [node.row.id for node in self._outwards_from(place.parent)]
+
+    def _outwards_from(self, call_id: int | None) -> Iterator[OpenCall]:
+        node = self._open.get(call_id)
+        while node:
+            yield node
+            node = node.outer
 
     def admit(self, place: Place, *, live: bool = False) -> None:
         """Raise the run's `Stop`, if it has one. No live call starts while an earlier one is uncertain."""
@@ -116,10 +160,8 @@ class Recorder:
             raise Stop("The run has ended")
 
     def stop_at(self, place: Place) -> None:
-        node = self._open.get(place.parent)
-        while node:
+        for node in self._outwards_from(place.parent):
             node.stopped = True
-            node = node.outer
 
     def open(self, call: Call, *, store: bool = False) -> OpenCall:
         """Start a live call. With `store` its start is on record when this returns, and a write's is synced."""
@@ -130,18 +172,11 @@ class Recorder:
             outer, branch = self.locate(call.place)
             row = self._new_row(call, outer, branch)
             node = OpenCall(row, outer, branch, call.kind == "agent" or bool(outer and outer.in_agent))
-            row.key, row.input = call.key or None, dumps(call.input)
+            _describe(row, call)
             if call.file and writes:
-                node.path, row.path, row.hash = call.file.path, stored_path(call.file.path), call.file.after
+                node.path = call.file.path
                 self._matcher.written.add(node.path)
-            elif call.file and call.file.is_glob:
-                with_extra(row, reads=call.file.path, glob=True)
-            elif call.file:
-                with_extra(row, reads=call.file.path).hash = call.file.now
-            elif call.identity:
-                row.hash, row.extra = call.identity, None if call.accepts is None else dumps({"accepts": call.accepts})
-            elif call.kind == "parallel":
-                row.hash = digest(row.input)
+            if row.fork_hash:
                 self._matcher.forking(row)
             if call.key and self._matcher.replay.has_reservations:
                 self._matcher.fill_reservation(row, branch)
@@ -155,17 +190,23 @@ class Recorder:
                     raise
             self._open[row.id] = node
         if self._run.listener:
-            node.untold = bool(outer and outer.untold) or row.parent in self._long_batches
-            if call.key or not node.untold:
-                self._tell_start(node)
-            if (call.kind, call.name) == ("parallel", "for_each") and isinstance(self._run.listener, BriefListener):
-                self._long_batches.update([row.id] if call.input["items"] > _LONG_BATCH else [])
+            self._announce(node, call)
         return node
 
-    def _tell_start(self, node: OpenCall) -> None:
-        if node.outer and node.outer.untold:
-            self._tell_start(node.outer)
-        node.untold = False
+    def _announce(self, node: OpenCall, call: Call) -> None:
+        """A brief listener hears of an item of a long batch only once something in it runs live, or fails."""
+        is_outer_deferred = node.outer is not None and node.outer.start_event_deferred
+        node.start_event_deferred = is_outer_deferred or node.row.parent in self._long_batches
+        if call.key or not node.start_event_deferred:
+            self._emit_start(node)
+        is_brief = isinstance(self._run.listener, BriefListener)
+        if is_brief and call.trait == "batch" and call.input["items"] > _LONG_BATCH:
+            self._long_batches.add(node.row.id)
+
+    def _emit_start(self, node: OpenCall) -> None:
+        if node.outer and node.outer.start_event_deferred:
+            self._emit_start(node.outer)
+        node.start_event_deferred = False
         self._run.emit("start", call=call_info(node.row))
 
     def close(self, call_id: int, outcome: Outcome) -> OpenCall | None:
@@ -177,11 +218,10 @@ class Recorder:
             row.ended_at = time.time()
             self.clock += 1
             if not (outcome.stopped or node.stopped):
-                outcome.corrected, outcome.warnings = node.corrected, node.warnings
-                row.ended, row.outcome = self.clock, dumps(outcome)
-                row.state = "failed" if outcome.failure else "done"
-                if outcome.failure and row.effect == "once" and _NOT_PERFORMED not in outcome.failure.classes:
-                    row.state = "uncertain"
+                outcome.corrected = node.corrected
+                outcome.warnings = node.warnings
+                row.ended = self.clock
+                _give_outcome(row, outcome)
             if row.effect in ("write", "once"):
                 self._wrote(node.branch, node.path, self.clock)
             if node.forks:
@@ -190,19 +230,20 @@ class Recorder:
             self._unsaved[row.id] = row
             if row.key:
                 self.flush()
-        if node.untold and row.state == "failed":
-            self._tell_start(node)
-        if self._run.listener and not node.untold:
+        if node.start_event_deferred and row.state == "failed":
+            self._emit_start(node)
+        if self._run.listener and not node.start_event_deferred:
             self._run.emit("end", call=call_info(row))
         self.batches.observe(row, node.outer)
         return node
 
     def leave_to_a_person(self, node: OpenCall, state: State, earlier: Record | None) -> None:
         """Close a call that waits for a person. If it waited in an `earlier` attempt too, it keeps that id."""
-        node.row.state, node.row.source = state, earlier.id if earlier else None
+        node.row.state = state
+        node.row.source = earlier.id if earlier else None
         self.close(node.row.id, Outcome(stopped=True))
 
-    def is_working(self, apart_from: frozenset[int] = frozenset()) -> bool:
+    def is_working(self, apart_from: Collection[int] = ()) -> bool:
         """Whether a call that will make a record is under way."""
         with self.lock:
             nodes = self._open.values()
@@ -240,7 +281,8 @@ class Recorder:
     def locate(self, place: Place) -> tuple[OpenCall | None, Branch]:
         outer = self._open.get(place.parent)
         if outer is None:
-            return None, self._root if place.parent is None and place.index != STRAY else self._stray
+            is_top_level = place.parent is None and place.index != STRAY
+            return None, self._root if is_top_level else self._stray
         if place.index is None:
             return outer, outer.branch
         if outer.forks is None:
@@ -255,11 +297,53 @@ class Recorder:
 
     def _new_row(self, call: Call, outer: OpenCall | None, branch: Branch) -> StoredCall:
         self.clock += 1
-        row = self._unsaved[self.clock] = StoredCall(
-            self.clock, self._attempt, outer.row.id if outer else None, branch.name, call.kind, _unicode(call.name),
-            _unicode(call.place.file), call.place.line, time.time(), effect=call.effect,
-        )  # fmt: skip
+        row = StoredCall(
+            id=self.clock,
+            attempt=self._attempt,
+            parent=outer.row.id if outer else None,
+            branch=branch.name,
+            kind=call.kind,
+            name=_unicode(call.name),
+            file=_unicode(call.place.file),
+            line=call.place.line,
+            started_at=time.time(),
+            effect=call.effect,
+            trait=call.trait,
+        )
+        self._unsaved[row.id] = row
         return row
+
+
+def _describe(row: StoredCall, call: Call) -> None:
+    """Fill in what was asked. A row that takes a record leaves this to that record."""
+    row.key = call.key or None
+    row.input = dumps(call.input)
+    if call.file:
+        row.path = stored_path(call.file.path)
+        if call.file.is_glob:
+            row.is_glob = 1
+        else:
+            row.file_hash = call.file.now if call.effect == "read" else call.file.after
+    if call.once:
+        row.bound = dumps(call.once.bound)
+        row.once_key = call.once.key or None
+    if call.identity:
+        row.identity = call.identity
+        row.accepts = None if call.accepts is None else dumps(call.accepts)
+    if call.kind == "parallel":
+        row.fork_hash = digest(row.input)
+
+
+def _give_outcome(row: StoredCall, outcome: Outcome) -> None:
+    row.outcome = dumps(outcome)
+    row.is_doubtful = 1 if outcome.doubtful else None
+    row.is_corrected = 1 if outcome.corrected else None
+    if not outcome.failure:
+        row.state = "done"
+    elif row.effect == "once" and _NOT_PERFORMED not in outcome.failure.classes:
+        row.state = "uncertain"
+    else:
+        row.state = "failed"
 
 
 def _unicode(text: str) -> str:

@@ -23,10 +23,10 @@ from openprogram.core.protocol import (
 )
 from openprogram.core.values import encode
 from openprogram.errors import Cancelled, InputNeeded, JournalError, JournalUnavailable, Stop, TimedOut
+from openprogram.host.attempt.holding import Holding
 from openprogram.host.attempt.matching import Matcher
 from openprogram.host.attempt.model_calls import ModelCalls
 from openprogram.host.attempt.recorder import Recorder
-from openprogram.host.attempt.repeats import RepeatGuard
 from openprogram.host.attempt.watching import watch
 from openprogram.host.attempt.write_tracking import WriteTracking
 from openprogram.host.edits.pending import pending
@@ -34,7 +34,7 @@ from openprogram.host.edits.rewind import discardable
 from openprogram.host.state.advice import doubtful_verdicts
 from openprogram.host.state.host_run import HostRun
 from openprogram.host.tools.host_tools import HostTools, PreparedCall, Unanswered
-from openprogram.journal import Attempt, ErrorInfo, StoredCall
+from openprogram.journal import Attempt, ErrorInfo, StoredCall, history
 from openprogram.tools.workspace import PIPED
 
 
@@ -46,14 +46,17 @@ class Session:
         self._attempt = attempt
         self._tools = HostTools(run)
         stored = run.claim.run
-        stored.status, stored.result, stored.error, stored.pending = "running", None, None, []
+        stored.status = "running"
+        stored.result = None
+        stored.error = None
+        stored.pending = []
         attempt.started = attempt.started or time.time()
         self._matcher = Matcher(run, attempt)
         run.claim.save(attempt=attempt)
         self._recorder = Recorder(run, attempt, self._matcher)
         self.batches = self._recorder.batches
         self._models = ModelCalls(run, self._recorder)
-        self._repeats = RepeatGuard(run, self._recorder, self._matcher)
+        self._holding = Holding(run, self._recorder, self._matcher)
         self._writes = WriteTracking(run)
         self._has_doubts = False
         self._to_close = contextlib.ExitStack()
@@ -72,19 +75,26 @@ class Session:
             settings.workspace,
             settings.grants,
             settings.strict,
-            toolset=settings.toolset,
             piped=self._piped,
             second_judge=settings.second_judge or "",
-            has_corrections=bool(self._matcher.replay.records.corrections),
-            is_handler=self.run.is_handler,
+            has_corrections=bool(self._matcher.corrections.by_target),
+            shares_process=self.run.claim.run.replay.shares_process,
+            counts_branches=self._matcher.repeats.is_needed,
         )
 
     def model_info(self, model: str | None, role: Role) -> ModelInfo:
         return self._models.provider(model, role).info
 
     def remote_tools(self) -> tuple[ToolSpec, ...]:
-        mcp, as_listed = self._tools.mcp, self.run.settings.toolset == 1
-        return self.run.latch.wait_for(lambda: mcp.specs(as_listed=as_listed)) if mcp else ()
+        mcp = self._tools.mcp
+        return self.run.latch.wait_for(mcp.specs) if mcp else ()
+
+    def add_branches(self, number: int) -> None:
+        self._holding.add_branches(number)
+
+    def may_wait(self, call: Call) -> bool:
+        """Whether `begin` may block until other branches have gone on."""
+        return self._holding.may_wait(call)
 
     def begin(self, call: Call) -> Ticket:
         return self._begin_tool(call) if call.key else self._begin_group(call)
@@ -97,21 +107,20 @@ class Session:
         if not call.identity:
             return Ticket(node.row.id, self.batches.begin(call, node))
         with recorder.lock:
-            correction = self._matcher.correction(call.identity, node.branch)
+            correction = self._matcher.corrections.take(call.identity, node.branch.name)
         node.corrected = correction is not None
         return Ticket(node.row.id, correction)
 
     def _begin_tool(self, call: Call) -> Ticket:
-        recorder, file = self._recorder, call.file
+        recorder = self._recorder
+        file = call.file
         if file and file.path == PIPED:
             file.is_glob = False
         path = file.path if file and not file.is_glob else None
         if file and path and call.effect == "read":
             file.now = self._matcher.inputs.hash_of(path)
-        if ticket := recorder.replay(call):
+        if ticket := self._answer_from_record(call):
             return ticket
-        if call.effect == "once":
-            self._repeats.check(call)
         recorder.admit(call.place, live=True)
         rewrites_own = bool(file and call.effect == "write" and self._matcher.is_as_earlier_attempts_left(file))
         if call.effect != "read":
@@ -119,6 +128,13 @@ class Session:
         elif file:
             self._writes.reading(path)
         return Ticket(recorder.open(call).row.id, rewrites_own=rewrites_own)
+
+    def _answer_from_record(self, call: Call) -> Ticket | None:
+        """None if the tool is to run. Raises InputNeeded if it may repeat an earlier write."""
+        ticket = self._recorder.replay(call)
+        if ticket is None and self.may_wait(call):
+            return self._holding.check(call)
+        return ticket
 
     def end(self, call_id: int, outcome: Outcome) -> None:
         if node := self._recorder.close(call_id, outcome):
@@ -139,21 +155,22 @@ class Session:
     def perform(self, place: Place, name: str, arguments: dict[str, Any]) -> Ticket:
         prepared = self._tools.prepare(name, arguments)
         call = prepared.call(name, place, arguments)
-        ticket = self._recorder.replay(call) or self._perform(call, prepared)
+        ticket = self._answer_from_record(call) or self._perform(call, prepared)
         self._tools.observe(call, ticket)
         return ticket
 
     def _perform(self, call: Call, prepared: PreparedCall) -> Ticket:
-        recorder, latch = self._recorder, self.run.latch
-        if call.effect == "once":
-            self._repeats.check(call)
-        if not (prepared.is_question and isinstance(latch.stop, InputNeeded)) or self._matcher.replay.uncertain:
+        recorder = self._recorder
+        latch = self.run.latch
+        is_question = call.trait == "question"
+        joins_other_questions = is_question and isinstance(latch.stop, InputNeeded)
+        if not joins_other_questions or self._matcher.replay.uncertain:
             recorder.admit(call.place, live=True)
         if prepared.changes_files:
             self._writes.before(None)
         node = recorder.open(call, store=True)
         with recorder.lock:
-            earlier = self._matcher.waiting(call, node.branch) if prepared.is_question else None
+            earlier = self._matcher.waiting(call, node.branch) if is_question else None
         outcome = Outcome(stopped=True)
         try:
             try:
@@ -219,32 +236,82 @@ class Session:
 
         `waiting` is a pending entry that belongs to no call, such as a missing permission.
         """
-        run, stored, attempt = self.run, self.run.claim.run, self._attempt
-        calls, stop = self.close(), run.latch.stop
-        if stop:
+        stored = self.run.claim.run
+        calls = self.close()
+        self._set_status(result, failure)
+        try:
+            self._store_ending(calls, failure, waiting)
+        except (JournalError, JournalUnavailable) as error:
+            self.run.latch.set(JournalUnavailable(str(error)))
+            stored.status = "failed"
+            stored.result = None
+            stored.error = ErrorInfo("JournalUnavailable", str(error))
+
+    def _set_status(self, result: Any, failure: Failure | None) -> None:
+        stored = self.run.claim.run
+        if stop := self.run.latch.stop:
             stored.status = stop.status  # type: ignore[assignment]
             stored.error = ErrorInfo(type(stop).__name__, str(stop), advice=advice_of(stop))
         elif failure:
-            stored.status = "running" if attempt.revise else "failed"
+            stored.status = "running" if self._attempt.revise else "failed"
             stored.error = ErrorInfo(failure.type, failure.message, failure.traceback, failure.advice)
         else:
-            stored.status, stored.result = "completed", result
-        attempt.ended, attempt.error = time.time(), stored.error
-        ran_to_its_end = stored.status == "completed" and bool(attempt.fingerprint)
-        try:
-            for warning in (*self._matcher.finish(), *(self._matcher.leftovers() if ran_to_its_end else ())):
+            stored.status = "completed"
+            stored.result = result
+        self._attempt.ended = time.time()
+        self._attempt.error = stored.error
+
+    def _store_ending(self, calls: list[StoredCall], failure: Failure | None, waiting: dict[str, Any] | None) -> None:
+        run = self.run
+        stored = run.claim.run
+        ran_to_its_end = stored.status == "completed" and bool(self._attempt.fingerprint)
+        for warning in self._matcher.finish():
+            run.warn(warning)
+        statements = []
+        if ran_to_its_end:
+            self._warn_of_leftovers(calls)
+            statements.append(history.settling(run.claim, self._matcher.not_repeated()))
+            statements.append(history.forgetting_settlements(run.claim))
+        if stored.status != "completed":
+            stored.pending = pending(run.journal, stored, self._attempt.number, self._holding.entries())
+            if waiting:
+                stored.pending.append(waiting)
+        stored.pending += self.batches.finish(ran_to_its_end)
+        discard = []
+        if failure and not run.latch.stop:
+            discard = [*discardable(run.journal, run.id, failure.blame), *self._tools.worth_retrying()]
+        answered = self._settle_needless_holds()
+        run.claim.save(
+            attempt=self._attempt,
+            calls=calls,
+            discard=discard,
+            replaced=self._matcher.replaced,
+            answered=answered,
+            also=statements,
+        )
+
+    def _warn_of_leftovers(self, unsaved: list[StoredCall]) -> None:
+        run = self.run
+        for warning in self._matcher.leftovers():
+            run.warn(warning)
+        if self._has_doubts:
+            run.claim.save_calls(unsaved)
+            for warning in doubtful_verdicts(run.journal, run.claim.run):
                 run.warn(warning)
-            if stored.status != "completed":
-                stored.pending = pending(run.journal, stored, attempt.number) + ([waiting] if waiting else [])
-            stored.pending += self.batches.finish(ran_to_its_end)
-            discard = []
-            if failure and not stop:
-                discard = [*discardable(run.journal, run.id, failure.blame), *self._tools.worth_retrying()]
-            if self._has_doubts and ran_to_its_end:
-                run.claim.save_calls(calls)
-                for warning in doubtful_verdicts(run.journal, stored):
-                    run.warn(warning)
-            run.claim.save(attempt=attempt, calls=calls, discard=discard, replaced=self._matcher.replaced)
-        except JournalError as error:
-            run.latch.set(JournalUnavailable(str(error)))
-            stored.status, stored.result, stored.error = "failed", None, ErrorInfo("JournalUnavailable", str(error))
+
+    def _settle_needless_holds(self) -> list[tuple[dict[str, Any], str]]:
+        """If the run stopped only for doubts that are now gone, nobody is asked: it stays running, for another attempt.
+
+        A Runtime's block cannot be run again from here, so that is left paused.
+        """
+        stored = self.run.claim.run
+        is_only_held = isinstance(self.run.latch.stop, InputNeeded) and all("like" in entry for entry in stored.pending)
+        if not is_only_held or stored.target.kind == "python" or not self._holding.are_doubts_gone():
+            return []
+        answered = [
+            ({"id": entry["id"], "kind": entry["kind"], "like": entry["like"]}, "retry") for entry in stored.pending
+        ]
+        stored.pending = []
+        stored.status = "running"
+        self.run.latch.stop = None
+        return answered

@@ -34,9 +34,11 @@ _OPERATIONS: dict[str, tuple[Any, ...]] = {
     "perform": (Place, str, dict[str, Any]),
     "warn_inside": (str, int | None),
     "will_write": (),
+    "add_branches": (int,),
 }
 _LOADERS = {operation: tuple(map(loader, kinds)) for operation, kinds in _OPERATIONS.items()}
 _SLOW = ("ask", "perform", "remote_tools")
+_HOST_TRAITS = ("question", "command", "http")
 _MAX_WAITING = 1024
 
 
@@ -44,8 +46,8 @@ def run_job(session: Session, job: Job, import_paths: list[Path]) -> Outcome:
     """Run the job in a new worker, and serve its calls. Raises Refused if its arguments do not fit."""
     piped = [Path(job.run_info.piped).parent] if job.run_info.piped else []  # it must be readable
     with start_worker(session.run.settings, ["-m", "openprogram.worker"], [*import_paths, *piped]) as process:
-        server = _Server(session, process, f"{os.path.realpath(import_paths[0])}{os.sep}" if import_paths else None)
-        return server.serve(job)
+        root = f"{os.path.realpath(import_paths[0])}{os.sep}" if import_paths else None
+        return _Server(session, process, root).serve(job)
 
 
 class _Server:
@@ -87,25 +89,34 @@ class _Server:
                 number, operation, *arguments = frame
                 if operation in ("ended", "refused"):
                     return self._ending(operation, load(Outcome, arguments[0]))
-                if type(number) is not int or len(arguments) != len(loaders := _LOADERS[operation]):
-                    raise ValueError(f"a {operation} frame has the wrong shape")
-                checked = list(map(operator.call, loaders, arguments))
-                self._vet(checked[0] if checked else None)
-                if operation == "warn_inside":
-                    checked[1] = self._ids.get(checked[1], checked[1])
-                method = getattr(self._session, operation)
-                if number < 0:
-                    self._hear(number, operation, checked)
-                elif operation not in _SLOW and not (operation == "begin" and checked[0].effect == "once"):
-                    self._answer(number, method, checked, flush=False)
-                elif operation != "ask" or not self._answer_from_record(number, *checked):
-                    in_background(self._answer, number, method, checked)
+                self._handle(number, operation, self._checked(number, operation, arguments), in_background)
                 if not self._pipe.has_more:  # the replies to a burst of frames go together
                     with contextlib.suppress(OSError):
                         self._pipe.flush()
         except (ValueError, TypeError, LookupError, RecursionError) as error:
             return Outcome(failure=Failure("WorkerDied", f"The worker broke the protocol, and was ended: {error}"))
         return None
+
+    def _checked(self, number: Any, operation: Any, arguments: list[Any]) -> list[Any]:
+        loaders = _LOADERS[operation]
+        if type(number) is not int or len(arguments) != len(loaders):
+            raise ValueError(f"a {operation} frame has the wrong shape")
+        checked = list(map(operator.call, loaders, arguments))
+        if checked:
+            self._vet(checked[0])
+        if operation == "warn_inside":
+            checked[1] = self._ids.get(checked[1], checked[1])
+        return checked
+
+    def _handle(self, number: int, operation: str, arguments: list[Any], in_background: Callable[..., object]) -> None:
+        method = getattr(self._session, operation)
+        is_slow = operation in _SLOW or (operation == "begin" and self._session.may_wait(arguments[0]))
+        if number < 0:
+            self._on_notification(number, operation, arguments)
+        elif not is_slow:
+            self._answer(number, method, arguments, flush=False)
+        elif operation != "ask" or not self._answer_from_record(number, *arguments):
+            in_background(self._answer, number, method, arguments)
 
     def _answer_from_record(self, number: int, place: Place, request: ModelRequest) -> bool:
         """A replayed request needs no thread. An error here is met again, and reported, when the request is asked."""
@@ -121,9 +132,9 @@ class _Server:
         if isinstance(subject, Call):
             # A tool with neither a key nor an effect is an agent's call that could not be made. It is no record.
             is_record = bool(subject.key or subject.effect)
-            if subject.kind in ("model", "plan") or (
-                is_record and not (subject.kind == "tool" and subject.key and subject.effect)
-            ):
+            is_tool_record = subject.kind == "tool" and subject.key and subject.effect
+            is_the_hosts = subject.kind in ("model", "plan") or subject.trait in _HOST_TRAITS
+            if is_the_hosts or (is_record and not is_tool_record):
                 raise ValueError(f"it may not begin such a {subject.kind} call")
             subject = subject.place
         if isinstance(subject, Place):
@@ -131,13 +142,15 @@ class _Server:
             if self._root:
                 subject.file = subject.file.removeprefix(self._root)
 
-    def _hear(self, number: int, operation: str, arguments: list[Any]) -> None:
+    def _on_notification(self, number: int, operation: str, arguments: list[Any]) -> None:
         """A frame that gets no reply. If the run has stopped, the worker learns that from its next request."""
-        if operation not in ("begin", "end") or (operation == "begin" and arguments[0].key):
+        if operation not in ("begin", "end", "add_branches") or (operation == "begin" and arguments[0].key):
             raise ValueError(f"it must wait for the reply to such a {operation}")
         try:
             if operation == "begin":
                 self._ids[number] = self._session.begin(arguments[0]).id
+            elif operation == "add_branches":
+                self._session.add_branches(arguments[0])
             elif call_id := self._ids.pop(arguments[0], None):
                 self._session.end(call_id, arguments[1])
         except Stop:
@@ -171,7 +184,8 @@ class _Server:
                 self._session.run.emit("print", text)
 
     def _enforce_stop(self) -> None:
-        latch, busy_at = self._session.run.latch, time.monotonic()
+        latch = self._session.run.latch
+        busy_at = time.monotonic()
         while not self._over.wait(0.05):
             if latch.stop is None or self._session.is_working():
                 busy_at = time.monotonic()

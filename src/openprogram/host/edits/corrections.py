@@ -22,9 +22,11 @@ _JSON_TYPES = {
 
 def value_for_model_call(call: StoredCall, given: Any) -> Any:
     """JSON data that fits the verdicts, the options or the `output=` type. Text is read as JSON where that fits."""
-    schema = parse(call.extra or "{}").get("accepts") or {"type": "string"}
+    schema = parse(call.accepts or "{}") or {"type": "string"}
     if schema.keys() == {"enum"}:
-        return chosen_option({True: "YES", False: "NO"}[given] if type(given) is bool else str(given), schema["enum"])
+        if type(given) is bool:
+            given = "YES" if given else "NO"
+        return chosen_option(str(given), schema["enum"])
     from jsonschema import Draft202012Validator as Validator
     from referencing import Registry
 
@@ -35,13 +37,13 @@ def value_for_model_call(call: StoredCall, given: Any) -> Any:
         if validator.is_valid(value):
             return value
     problem = next(validator.iter_errors(readings[0]))
-    where = ".".join(map(str, problem.path))
-    raise Refused(f"it does not fit the call's type: {where and where + ': '}{problem.message[:300]}")
+    where = ".".join(map(str, problem.path)) + ": " if problem.path else ""
+    raise Refused(f"it does not fit the call's type: {where}{problem.message[:300]}")
 
 
 def value_for_tool(call: StoredCall, given: Any) -> Any:
     """Encoded data of the same kind as the tool's last result, if it had one."""
-    if call.name in ("ask_user", "approve"):
+    if call.trait == "question":
         return chosen_option(str(given), call_info(call).prompt["options"])
     outcome = parse(call.outcome or "{}")
     old = outcome.get("value")

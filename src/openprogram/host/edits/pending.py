@@ -6,30 +6,29 @@ from typing import Any
 from openprogram.errors import Refused
 from openprogram.host.replay.records import Records
 from openprogram.journal import Journal, Run, history
-from openprogram.journal.store import parse
 from openprogram.journal.views import call_info, call_text, in_tree_order
 
 
-def pending(journal: Journal, run: Run, attempt: int) -> list[dict[str, Any]]:
-    """An attempt's questions and held calls in the program's order, then the run's uncertain calls."""
-    entries: list[dict[str, Any]] = []
-    waits, is_unsure = False, False
+def pending(journal: Journal, run: Run, attempt: int, held: Mapping[int, dict[str, Any]]) -> list[dict[str, Any]]:
+    """An attempt's questions and `held` calls in the program's order, then the run's uncertain calls."""
+    has_questions = False
+    has_unfinished_writes = False
     for call in history.current_calls(journal, run):
-        waits |= call.state in ("asked", "held") and call.attempt == attempt
-        is_unsure |= call.effect in ("write", "once") and call.state in ("open", "uncertain")
-    for _, call in in_tree_order(journal.calls(run.id, attempt)) if waits else ():
-        if call.state == "asked":
-            question = call_info(journal.call(run.id, call.id)).prompt
-            entries.append({"id": call.source or call.id, "kind": "question", **question})
-        elif call.state == "held":
-            like = parse(call.extra or "")["like"]
-            new, old = (call_text(journal.call(run.id, number)) for number in (call.id, like))
-            entries.append(
-                {"id": call.source or call.id, "kind": "uncertain", "call": new, "earlier": old, "like": like}
-            )
-    for record in Records(history.current_calls(journal, run), run.replay.since).values() if is_unsure else ():
-        if record.uncertain:
-            entries.append({"id": record.id, "kind": "uncertain", "call": call_text(journal.call(run.id, record.id))})
+        has_questions |= call.state == "asked" and call.attempt == attempt
+        has_unfinished_writes |= call.effect in ("write", "once") and call.state in ("open", "uncertain")
+    entries: list[dict[str, Any]] = []
+    if has_questions or held:
+        for _, call in in_tree_order(journal.calls(run.id, attempt)):
+            if call.state == "asked":
+                question = call_info(journal.call(run.id, call.id)).prompt
+                entries.append({"id": call.source or call.id, "kind": "question", **question})
+            elif call.id in held:
+                entries.append(held[call.id])
+    if has_unfinished_writes:
+        for record in Records(history.current_calls(journal, run), run.replay.since).values():
+            if record.uncertain:
+                text = call_text(journal.call(run.id, record.id))
+                entries.append({"id": record.id, "kind": "uncertain", "call": text})
     return entries
 
 
@@ -44,7 +43,7 @@ def answers_by_id(journal: Journal, run: Run, answers: Sequence[str] | Mapping[A
     for name, answer in answers.items():
         number = int(name) if str(name).isdecimal() and len(str(name)) < 18 else 0
         call = next(journal.calls(run.id, ids=[number], bodies=True), None)
-        if not call or call.name not in ("ask_user", "approve") or call.source or call.state not in ("asked", "done"):
+        if not call or call.trait != "question" or call.source or call.state not in ("asked", "done"):
             waiting = ", ".join(map(str, questions)) or "none"
             raise Refused(f"Run {run.id} has no question with the id {name!r}. The pending ones: {waiting}")
         if not isinstance(answer, str):
@@ -78,5 +77,6 @@ def settlements(uncertain: set[int], given: Sequence[str]) -> dict[int, str]:
             raise Refused(f"--uncertain takes retry, skip, ID=retry or ID=skip, not {text!r}")
         if name and name not in names:
             raise Refused(f"Call {name} is not uncertain. The uncertain ones: {', '.join(sorted(names)) or 'none'}")
-        choices |= {int(record): choice for record in ([name] if name else names)}
+        settled = [name] if name else names
+        choices |= {int(record): choice for record in settled}
     return choices

@@ -1,22 +1,23 @@
 """A run's records, as read from its stored calls."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 from openprogram.core.protocol import Effect, FileUse
-from openprogram.core.wire import digest, dumps
-from openprogram.journal.rows import State, StoredCall
+from openprogram.journal.paths import real_path
+from openprogram.journal.rows import Correction, State, StoredCall
 from openprogram.journal.store import parse
 
-_ESCAPED = "//"  # no resolved path begins so
+ForkPlace = tuple[str, str, int]
+"""The branch, the name and the line of a `parallel`."""
 
 
 @dataclass(slots=True, eq=False)
 class Record:
-    """A stored answer. `id` and `ended` are positions; `claimed` is the attempt and call that last made or took it.
+    """A stored answer. `path` is the file that it wrote, if a built-in tool made it.
 
-    `position` is where it counts as made. For a read from before a rerun, that is where the rerun first took it.
+    `used_in` and `used_by` are the attempt and the call that last made or took it. `position` is where it counts as
+    made on the run's clock. For a read from before a rerun, that is where the rerun first took it.
     """
 
     row: StoredCall
@@ -27,41 +28,46 @@ class Record:
     discarded: int
     path: str | None
     branch: str
-    claimed: tuple[int, int]
+    used_in: int
+    used_by: int
     position: int
-    inner: "list[Record] | None" = None
+    is_settled: bool
+    inner: "list[Record]" = field(default_factory=list)
+    correction: Correction | None = None
     taken: bool = False
 
-    @property
-    def hash(self) -> str | None:
-        return self.row.hash
-
-    @property
-    def extra(self) -> dict[str, Any]:
-        return parse(self.row.extra) if self.row.extra else {}
+    @classmethod
+    def of(cls, call: StoredCall) -> "Record":
+        return cls(
+            row=call,
+            id=call.id,
+            key=call.key or "",
+            effect=call.effect,
+            state=call.state,
+            discarded=call.discarded,
+            path=real_path(call.path) if call.path and call.effect != "read" else None,
+            branch=call.branch,
+            used_in=call.attempt,
+            used_by=call.id,
+            position=call.id,
+            is_settled=bool(call.is_settled),
+        )
 
     @property
     def place(self) -> int:
         """Its order among identical requests. A call that is redone keeps that of the one it replaces."""
-        return int(self.extra.get("place", self.id))
+        return self.row.place or self.id
 
     @property
     def reserves_place(self) -> bool:
-        return self.state in ("open", "asked") and not self.discarded and "place" in self.extra
-
-    @property
-    def replaces_file(self) -> bool:
-        return self.row.name in ("write_file", "write_table")
-
-    @property
-    def corrected(self) -> bool:
-        return self.row.extra is not None and '"corrected":true' in self.row.extra
+        return self.row.place is not None and self.state in ("open", "asked") and not self.discarded
 
     @property
     def reads(self) -> FileUse | None:
         """What a built-in reading tool touched."""
-        extra = self.extra
-        return FileUse(extra["reads"], extra.get("glob", False)) if "reads" in extra else None
+        if self.effect != "read" or self.row.path is None:
+            return None
+        return FileUse(real_path(self.row.path), bool(self.row.is_glob))
 
     @property
     def writes(self) -> bool:
@@ -81,87 +87,79 @@ class Record:
     @property
     def waits(self) -> bool:
         """Whether it is a call that was put to a person, and has not been made."""
-        return self.state in ("asked", "held", "cleared") and not self.discarded
+        return self.state in ("asked", "held") and not self.discarded
 
     def family(self) -> "Iterator[Record]":
         """This record, and all that were made or taken inside it."""
         yield self
-        for record in self.inner or ():
+        for record in self.inner:
             yield from record.family()
 
 
 class Records(dict[int, Record]):
     """Every record by id, oldest first. `clock` is the last position used, and `since` that of the latest rerun.
 
-    `written` has the files that each attempt wrote live, with None for a write that may have touched any. `forks` has
-    the sizes of the `parallel` calls at each place of the latest attempt that made one there.
+    `written` has the files that each attempt wrote live, with None for a write that may have touched any. `forks` has,
+    for each place, the latest attempt that made a `parallel` there and the hashes of their sizes.
     """
 
-    def __init__(self, calls: Iterable[StoredCall], since: int = 0) -> None:
-        self.since = self.clock = since
-        self.corrections: dict[str, StoredCall] = {}
+    def __init__(self, calls: Iterable[StoredCall], since: int = 0, corrections: Iterable[Correction] = ()) -> None:
+        self.since = since
+        self.clock = since
         self.written: dict[int, set[str | None]] = {}
-        forks: dict[tuple[str, str, int], tuple[int, list[str]]] = {}
-        inside: dict[int | None, Record] = {}  # for a call made within a tool, the nearest such tool
+        self.forks: dict[ForkPlace, tuple[int, list[str]]] = {}
+        self._tools_around: dict[int | None, Record] = {}  # for a call made within a tool, the nearest such tool
         for call in calls:
-            self.clock = max(self.clock, call.ended or call.id)
-            record = self._read(call)
-            if call.kind == "parallel" and call.hash:
-                if forks.get(place := (call.branch, call.name, call.line), (0,))[0] != call.attempt:
-                    forks[place] = call.attempt, []
-                forks[place][1].append(call.hash)
-            if call.parent and call.id > since and (tool := self.get(call.parent) or inside.get(call.parent)):
-                if record is None:
-                    inside[call.id] = tool
-                else:
-                    tool.inner = tool.inner or []
-                    tool.inner.append(record)
-        self.forks = {(attempt, place): sizes for place, (attempt, sizes) in forks.items()}
+            self.clock = max(self.clock, call.id, call.ended or 0)
+            self._link_to_tool(call, self._read(call))
+            if call.fork_hash:
+                self._note_fork(call, call.fork_hash)
         for record in self.values():
-            if record.id <= since and record.effect == "once":
-                record.inner = [self[member] for member in record.extra.get("inner", ()) if member in self] or None
+            if record.id <= since and record.row.inner_once:
+                record.inner = [self[member] for member in parse(record.row.inner_once) if member in self]
+        for correction in corrections:
+            if correction.record and correction.record in self and not correction.discarded:
+                self[correction.record].correction = correction
+                self[correction.record].state = "done"
+
+    def add(self, call: StoredCall) -> Record:
+        record = self[call.id] = Record.of(call)
+        return record
 
     def _read(self, call: StoredCall) -> Record | None:
         if call.source is not None:
-            record = self[call.source]
-            for member in record.family():
-                member.branch, member.claimed = call.branch, (call.attempt, call.id)
-            if record.position <= self.since and record.effect == "read":
-                record.position = call.id
-            return record
+            return self._note_taken(self[call.source], call)
         if not call.key:
             return None
-        if not call.attempt:
-            if not call.discarded:
-                self.corrections[call.key] = call
-            return None
         record = self.add(call)
-        if record.writes and call.id > self.since and not record.waits:
+        if call.same_as and call.same_as in self:
+            earlier = self[call.same_as]
+            earlier.is_settled = True
+            record.inner = list(earlier.inner)
+        elif record.writes and call.id > self.since and not record.waits:
             self.written.setdefault(call.attempt, set()).add(record.path)
         return record
 
-    def add(self, call: StoredCall) -> Record:
-        record = self[call.id] = Record(
-            call, call.id, call.key or "", call.effect, call.state, call.discarded,
-            call.path and real_path(call.path), call.branch, (call.attempt, call.id), call.id,
-        )  # fmt: skip
+    def _note_taken(self, record: Record, call: StoredCall) -> Record:
+        for member in record.family():
+            member.branch = call.branch
+            member.used_in = call.attempt
+            member.used_by = call.id
+        if record.position <= self.since and record.effect == "read":
+            record.position = call.id
         return record
 
+    def _link_to_tool(self, call: StoredCall, record: Record | None) -> None:
+        if call.parent is None or call.id <= self.since:
+            return
+        tool = self.get(call.parent) or self._tools_around.get(call.parent)
+        if tool and record:
+            tool.inner.append(record)
+        elif tool:
+            self._tools_around[call.id] = tool
 
-def with_extra(call: StoredCall, **values: Any) -> StoredCall:
-    call.extra = dumps(parse(call.extra) | values if call.extra else values)
-    return call
-
-
-def stored_path(path: str) -> str:
-    """A database takes only Unicode, and a file's name may be any bytes."""
-    return path if path.isprintable() else _ESCAPED + dumps(path)
-
-
-def real_path(stored: str) -> str:
-    return parse(stored[len(_ESCAPED) :]) if stored.startswith(_ESCAPED) else stored
-
-
-def pinned_identity(identity: str, branch: str, number: int) -> str:
-    """The key of a correction to one of several identical calls."""
-    return digest([identity, branch, number])
+    def _note_fork(self, call: StoredCall, size: str) -> None:
+        place = (call.branch, call.name, call.line)
+        if place not in self.forks or self.forks[place][0] != call.attempt:
+            self.forks[place] = (call.attempt, [])
+        self.forks[place][1].append(size)

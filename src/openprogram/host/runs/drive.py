@@ -130,8 +130,7 @@ def _attempt(run: HostRun, author: "Author | None") -> bool:
     session.finish(outcome.value, failure)
     if attempt.revise and failure and not run.latch.stop:
         run.emit("revision", f"{failure.type}: {failure.message}")
-        return True
-    return False
+    return stored.status == "running"
 
 
 def _since_last_request(attempts: list[Attempt]) -> list[Attempt]:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from openprogram.agentic_programming.calls.asking import require_model
 from openprogram.agentic_programming.context.ambient import entered_on_loop, is_worker, opened
@@ -39,6 +39,15 @@ _SIBLINGS_SECONDS = 1.0
 
 script: ContextVar[tuple[Provider, Path] | None] = ContextVar("script", default=None)
 """Inside `scripted`, the model and the journal's folder for every Runtime."""
+
+
+class _ModelChoice(NamedTuple):
+    model: str | None
+    judge_model: str | None
+    has_stand_in: bool
+
+
+_open_choices: list[_ModelChoice] = []
 
 
 class Runtime:
@@ -73,7 +82,7 @@ class Runtime:
         self._latch = Latch()
         self._run: Run | None = None
         self._opener = caller().file
-        self._may_be_joined = True
+        self._is_implicit = False
         self._session: Session | None = None
         self._scope: Scope | None = None
         self._host_run: HostRun
@@ -117,7 +126,7 @@ class Runtime:
             stack.push(lambda kind, error, trace: self._close(session, error))
             # A thread that was running before a library called this code may be working for someone else.
             outsiders = set(threading.enumerate()) if opener == "callback" else set()
-            shared = self._may_be_joined and opener != "handler"
+            shared = not self._is_implicit and opener != "handler"
             stack.enter_context(opened(session, shared=shared, outsiders=outsiders))
             stack.enter_context(self._latch.catching_ctrl_c())
             self._stack = stack.pop_all()
@@ -150,7 +159,8 @@ class Runtime:
 
     async def _close_from_loop(self, error: BaseException | None) -> None:
         """`gather` raises its first error while other tasks are still at work. What they are paying for is kept."""
-        session, tasks = self._session, self._scope.children if self._scope else Children()
+        session = self._session
+        tasks = self._scope.children if self._scope else Children()
         if session is None:
             return
 
@@ -204,9 +214,12 @@ class Runtime:
         )
         asker = None if is_handler else terminal_asker()
         run = self._host_run = HostRun(journal, claim, models, self._listener, asker, self._latch)
-        run.is_handler = is_handler
-        self._run, before = claim.run, claim.run.settings
-        claim.run.settings, claim.run.warnings = settings, []
+        self._run = claim.run
+        before = claim.run.settings
+        claim.run.settings = settings
+        claim.run.warnings = []
+        claim.run.replay.shares_process |= is_handler
+        self._guard_model_choice(stack, run, has_stand_in=bool(self._stand_in or stand_in))
         if known:
             rewind(journal, claim, self._rewind)
         for warning in new_permission_warnings(before, settings):
@@ -216,6 +229,20 @@ class Runtime:
         attempt = Attempt(number, fingerprint=digest(linecache.getlines(self._opener)))
         run.emit("attempt", str(attempt.number))
         return open_session(run, attempt)
+
+    def _guard_model_choice(self, stack: contextlib.ExitStack, run: HostRun, *, has_stand_in: bool) -> None:
+        """A call that has no run may have been meant for an open one, whose model may be private."""
+        choice = _ModelChoice(run.settings.model, run.settings.judge_model, has_stand_in)
+        if not self._is_implicit:
+            _open_choices.append(choice)
+            stack.callback(_open_choices.remove, choice)
+            return
+        if any(other != choice for other in _open_choices.copy()):
+            run.default_model_refusal = (
+                "This call belongs to no run, while a run that has chosen another model is open. It was not sent to "
+                "the default model. Pass the run's context to this thread, as in "
+                "pool.submit(contextvars.copy_context().run, function), or open a Runtime for the call"
+            )
 
     def _close(self, session: Session, error: BaseException | None) -> None:
         if _is_interruption(error):
@@ -248,5 +275,5 @@ def command_runtime(command: str, **options: Any) -> Runtime:
 def implicit_runtime() -> Runtime:
     """The run of a call made outside any. Other threads may be making such calls too, so they do not join it."""
     runtime = Runtime()
-    runtime._may_be_joined = False
+    runtime._is_implicit = True
     return runtime

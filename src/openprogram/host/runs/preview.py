@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from openprogram.core.settings import Settings
 from openprogram.host.edits.rewind import Edits, Rewind
 from openprogram.host.replay.records import Record
 from openprogram.host.runs.resuming import resumed_settings
 from openprogram.journal import Journal, Run
+from openprogram.journal.rows import DISCARDED
 from openprogram.journal.views import latest_executed
-
-_MODELS = ("model", "judge_model")
 
 
 @dataclass(frozen=True)
@@ -31,23 +31,31 @@ class Preview:
 
 def preview(journal: Journal, run: Run, given: Mapping[str, Any], wanted: Rewind) -> Preview:
     """Raises Refused where the action itself would."""
-    edits, settings = Edits(journal, run, wanted), resumed_settings(run, given)
-    gone, number = edits.discard | edits.replaced, latest_executed(journal.attempts(run.id))
-    used = [record for record in edits.records.values() if record.claimed[0] == number and record.usable]
-    old, new = ({getattr(each, name) or each.model for name in _MODELS} for each in (run.settings, settings))
+    edits = Edits(journal, run, wanted)
+    gone = edits.discard | edits.replaced
+    number = latest_executed(journal.attempts(run.id))
+    used = [record for record in edits.records.values() if record.used_in == number and record.usable]
+    old_models = _models(run.settings)
+    new_models = _models(resumed_settings(run, given))
 
     def is_asked_again(record: Record) -> bool:
-        return record.id in edits.discard or record.row.name in old - new or (wanted.rerun and record.state == "failed")
+        is_failure_retried = wanted.rerun and record.state == "failed"
+        return record.id in edits.discard or record.row.name in old_models - new_models or is_failure_retried
 
     requests = [record for record in used if record.row.kind == "model" and record.id not in edits.replaced]
     again = sum(map(is_asked_again, requests))
+    lost = {correction.id for correction in edits.corrections.values() if correction.discarded == DISCARDED}
+    lost |= {record.correction.id for record in used if record.correction and record.id in gone}
     return Preview(
         requests=again,
         writes=sum(record.effect == "write" and (wanted.rerun or record.id in gone) for record in used),
-        answers=sum(record.row.name in ("ask_user", "approve") and record.id in gone for record in used),
-        corrections=sum(row.id in edits.discard for row in edits.records.corrections.values())
-        + sum(record.corrected and record.id in gone for record in used),
+        answers=sum(record.row.trait == "question" and record.id in gone for record in used),
+        corrections=len(lost),
         kept_requests=len(requests) - again,
         kept_once=sum(record.effect == "once" and record.state == "done" for record in used),
-        model_changed=old != new,
+        model_changed=old_models != new_models,
     )
+
+
+def _models(settings: Settings) -> set[str | None]:
+    return {settings.model, settings.judge_model or settings.model}

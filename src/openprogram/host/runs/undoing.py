@@ -10,8 +10,6 @@ from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 from openprogram.journal import Claim, Journal, Run, history
 
-_HTTP_TOOLS = ("fetch_url", "http_request")
-
 
 def diff(journal: Journal, run_id: str) -> list[Change]:
     """The run's changes that still stand. A running run's are those so far."""
@@ -23,7 +21,8 @@ def undo(journal: Journal, run_id: str, force: Sequence[str] = ()) -> Undone:
     """Take back the run's changes. `force` names files or folders to put back even over a later change."""
     with journal.claim(run_id) as claim:
         notes: list[str] = []
-        folder, workspace = _folder(journal, claim.run), claim.run.settings.workspace
+        folder = _folder(journal, claim.run)
+        workspace = claim.run.settings.workspace
         started = claim.run.created if _writes_elsewhere(claim.run.settings) else 0
         undone = changes.undo(folder, workspace, force, lambda: notes.extend(_forget(journal, claim)), started)
         return replace(undone, warnings=list(dict.fromkeys(notes)))
@@ -41,8 +40,8 @@ def _forget(journal: Journal, claim: Claim) -> list[str]:
     """
     run = claim.run
     calls = history.current_calls(journal, run, everything=True)
-    records = [call for call in calls if call.key and call.name not in _HTTP_TOOLS]
-    over = [call for call in records if call.state in ("done", "failed") or call.path]
+    records = [call for call in calls if call.key and call.trait != "http"]
+    over = [call for call in records if call.state in ("done", "failed") or (call.path and call.effect == "write")]
     note = f"This run's changes were undone. Resuming it makes them again: openprogram resume {run.id}"
     notes = [note if run.target.kind != "python" else note.partition(":")[0]]
     if once := sorted({call.name for call in over if call.effect == "once"}):

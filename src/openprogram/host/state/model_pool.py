@@ -89,7 +89,7 @@ class ModelPool:
             if entry.name != "local":
                 raise ModelError(f"{entry.name} can only be chosen in the run's settings, as with --model")
             return open_provider(None)
-        return open_provider(entry, asks_context=self._settings.asks_context)
+        return open_provider(entry)
 
     def _was_named(self, name: str) -> bool:
         chosen = (*self._settings.named_models, *self._entries)

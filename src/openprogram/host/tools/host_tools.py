@@ -7,9 +7,8 @@ from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
-from openprogram.core.credentials import is_credential
 from openprogram.core.grants import Grants
-from openprogram.core.protocol import Call, Effect, Place, Ticket
+from openprogram.core.protocol import Bound, Call, Effect, Once, Place, Ticket, Trait
 from openprogram.core.values import encode, to_plain
 from openprogram.core.wire import digest, load
 from openprogram.errors import ToolError
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from openprogram.host.tools.mcp.tools import McpTools
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_CREDENTIAL_HEADERS = ("authorization", "proxy-authorization")  # as HTTP itself defines them
 _DID_NOT_RUN = (124, 126, 127)  # timed out, not executable, not found
 
 
@@ -31,22 +31,21 @@ class Unanswered(Exception):
 class PreparedCall:
     """A permitted call, ready to run. With no `effect` its record is never stale. `shown` is what the journal keeps.
 
-    The call is known by the first of its `identities`. An earlier attempt may have known it by another of them, or by
-    all its arguments.
+    The call is known by its `identity`, or else by all its arguments.
     """
 
     work: Callable[[], Any]
     effect: Effect | None
     shown: dict[str, Any]
+    trait: Trait | None = None
     changes_files: bool = False
-    is_question: bool = False
-    identities: tuple[Any, ...] = ()
-    keyed: bool = False
+    identity: Any = None
+    once: Once | None = None
 
     def call(self, name: str, place: Place, arguments: dict[str, Any]) -> Call:
-        key = digest([name, {part: value for part, value in arguments.items() if part != "key"}])
-        keys = (*(digest([name, "known by", identity]) for identity in self.identities), key)
-        return Call("tool", name, place, encode(self.shown), self.effect, keys[0], None, keys[1:], self.keyed)
+        once = (self.once or Once()) if self.effect == "once" else None
+        key = digest([name, arguments if self.identity is None else self.identity])
+        return Call("tool", name, place, encode(self.shown), self.effect, key, trait=self.trait, once=once)
 
 
 def is_unsuccessful(result: Any) -> bool:
@@ -86,12 +85,11 @@ class HostTools:
         mcp = self.mcp
         if mcp is None or name not in {spec.name for spec in mcp.specs()}:
             raise ToolError(f"There is no tool {name!r}")
-        return PreparedCall(
-            lambda: mcp.call(name, arguments, self._run.latch.aborted), mcp.effect(name), arguments, True
-        )
+        work = partial(mcp.call, name, arguments, self._run.latch.aborted)
+        return PreparedCall(work, mcp.effect(name), arguments, changes_files=True)
 
     def observe(self, call: Call, ticket: Ticket) -> None:
-        if call.name in ("run_command", "http_request") and ticket.outcome:
+        if call.trait in ("command", "http") and ticket.outcome:
             result = ticket.outcome.value
             went_wrong = call.effect != "once" and not ticket.outcome.corrected and is_unsuccessful(result)
             self._last_unsuccessful = ticket.id if went_wrong else None
@@ -100,7 +98,9 @@ class HostTools:
 
     def worth_retrying(self) -> set[int]:
         """The records to discard if the attempt fails. These raised nothing, but are the likely cause."""
-        return self._did_not_run | ({self._last_unsuccessful} if self._last_unsuccessful else set())
+        if self._last_unsuccessful is None:
+            return self._did_not_run
+        return self._did_not_run | {self._last_unsuccessful}
 
     def close(self) -> None:
         if self.mcp:
@@ -110,7 +110,8 @@ class HostTools:
         return PreparedCall(lambda: datetime.now().astimezone().isoformat(), None, {})
 
     def _ask_user(self, question: str, options: list[str] | None) -> PreparedCall:
-        shown = {"question": load(str, question), "options": options and [load(str, option) for option in options]}
+        checked = None if options is None else [load(str, option) for option in options]
+        shown = {"question": load(str, question), "options": checked}
 
         def ask() -> str:
             with self._one_question:
@@ -119,7 +120,7 @@ class HostTools:
                 raise Unanswered
             return answer
 
-        return PreparedCall(ask, None, shown, is_question=True)
+        return PreparedCall(ask, None, shown, "question")
 
     def _approve(self, tool: str, arguments: dict[str, Any], subject: str, is_once: bool) -> PreparedCall:
         """`subject` only counts in the key. If the tool may run again, its yes goes stale when its record does."""
@@ -135,12 +136,8 @@ class HostTools:
         run.settings.grants.require("shell", "run_command")
         if effect not in get_args(Effect) or not load(float, timeout) > 0 or not load(str, command).strip():
             raise ValueError('run_command needs a command, a timeout above 0, and effect "read", "write" or "once"')
-        return PreparedCall(
-            lambda: run_command(command, timeout, run.settings, run.latch.aborted, run.warn),
-            effect,
-            {"command": command},
-            True,
-        )
+        work = partial(run_command, command, timeout, run.settings, run.latch.aborted, run.warn)
+        return PreparedCall(work, effect, {"command": command}, "command", changes_files=True)
 
     def _fetch_url(self, url: str) -> PreparedCall:
         from openprogram.host.tools import http
@@ -148,21 +145,26 @@ class HostTools:
         grants = self._run.settings.grants
         http.check("GET", load(str, url), grants)
         work = partial(http.fetch_url, url, grants, self._run.latch.aborted, self._run.warn)
-        return PreparedCall(work, "read", {"url": url})
+        return PreparedCall(work, "read", {"url": url}, "http")
 
     def _http_request(
         self, method: str, url: str, headers: dict[str, str] | None, json: Any, key: Any = None
     ) -> PreparedCall:
         from openprogram.host.tools import http
 
-        grants, method = self._run.settings.grants, load(str, method).upper()
+        grants = self._run.settings.grants
+        method = load(str, method).upper()
         http.check(method, load(str, url), grants)
         shown = {"method": method, "url": url, "json": json, "headers": list(headers or ())}  # values may be keys
         work = partial(http.http_request, method, url, headers, json, grants, self._run.latch.aborted)
         if method in _SAFE_METHODS:
             if key is not None:
                 raise TypeError(f"key= is for a request that changes something, not for a {method}")
-            return PreparedCall(work, "read", shown)
-        lasting = {name.lower(): value for name, value in (headers or {}).items() if not is_credential(name)}
-        by_key = [] if key is None else [[method, url.partition("?")[0], {"key": key}]]
-        return PreparedCall(work, "once", shown, identities=(*by_key, [method, url, json, lasting]), keyed=bool(by_key))
+            return PreparedCall(work, "read", shown, "http")
+        if key is not None:
+            once = Once(key=digest(["http_request", "known by", [method, url.partition("?")[0], {"key": key}]]))
+            return PreparedCall(work, "once", shown, "http", identity=once.key, once=once)
+        # A header's value is not stored, so it counts as a bound value, by its hash.
+        lowered = {name.lower(): value for name, value in (headers or {}).items()}
+        bound = Bound({name: digest(value)[:16] for name, value in lowered.items() if name not in _CREDENTIAL_HEADERS})
+        return PreparedCall(work, "once", shown, "http", identity=[method, url, json, bound], once=Once(bound))

@@ -3,18 +3,24 @@
 import itertools
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.recording.identity.contents import SCALARS
 from openprogram.agentic_programming.recording.identity.edits import Edit
-from openprogram.agentic_programming.recording.identity.memory import Variable, Watched, has_parts, lock
-from openprogram.core.values import Encoded, decode, encode
+from openprogram.agentic_programming.recording.identity.memory import Data, Variable, Watched, has_parts, lock
+from openprogram.core.protocol import Outcome
+from openprogram.core.values import decode, encode
 from openprogram.errors import UnstorableValue
 
-_ATTRIBUTE = "__openprogram_changes__"
+T = TypeVar("T")
+
 _numbers = itertools.count()
 _enclosing: ContextVar["Changes | None"] = ContextVar("enclosing tool call", default=None)
+
+
+def entry_name(name: str, key: object) -> str:
+    return name.rstrip("'") + f"[{key!r}]"
 
 
 class Changes:
@@ -23,14 +29,14 @@ class Changes:
     `edits` is None if they cannot be stored. They are not certain if another call ran beside this one.
     """
 
-    __slots__ = ("_edits", "_has_run", "_noted", "_outer", "_tool", "_watched")
-
-    def __init__(self, tool: str, watched: dict[Watched, str]) -> None:
-        self._tool, self._watched = tool, watched
-        self._outer = _enclosing.get() if watched else None
+    def __init__(self, tool: str, names: dict[Watched, str]) -> None:
+        self._tool = tool
+        self._names = names
+        self._outer = _enclosing.get() if names else None
         self._edits: dict[Watched, list[Any]] = {}
-        self._has_run = False
-        self._noted: Collection[Watched] = watched
+        self._noted: Collection[Watched] = names
+        self._note: list[Any] = []
+        self._changed_names: set[str] = set()
 
     def note_only(self, own: Collection[Watched]) -> None:
         """Keep the rest out of the record: other people's requests change it too."""
@@ -38,57 +44,55 @@ class Changes:
 
     def catch_up(self) -> None:
         """Before the call's key is made: see who has changed what since the last call. The caller holds `lock`."""
-        for watched in self._watched:
+        for watched in self._names:
             if not watched.running:
-                if edits := watched.take_edits():
-                    watched.relabel(edits)
+                watched.accept_program_edits()
             elif self._outer and watched.running == self._outer._depth(watched):
                 self._outer._add(watched, watched.take_edits())
 
-    def run(self, work: Callable[[], Any]) -> Encoded:
-        """The result of `work`, with a note if it changed anything. An exception carries the note too."""
-        self._has_run = True
-        if not self._watched:
-            return Encoded(encode(work(), whole=True))
+    def run(self, work: Callable[[], T]) -> T:
+        """Do the call's work, and see what it changes."""
+        if not self._names:
+            return work()
         with lock:
-            for watched in self._watched:
+            for watched in self._names:
                 watched.running += 1
                 if watched.running > 1 and watched.running > self._depth(watched):
                     watched.overlaps = True
         token = _enclosing.set(self)
         try:
-            value = encode(work(), whole=True)
-        except BaseException as error:
-            vars(error).pop(_ATTRIBUTE, None)
-            if note := self._finish():
-                vars(error)[_ATTRIBUTE] = note
-            raise
+            return work()
         finally:
             _enclosing.reset(token)
-        note = self._finish()
-        return Encoded({"$": "noted", "v": value, "note": note} if note else value)
+            self._finish()
 
-    def _finish(self) -> list[Any]:
-        note = []
+    def add_to(self, outcome: Outcome) -> None:
+        outcome.memory = self._note or None
+        outcome.changed_names = tuple(sorted(self._changed_names))
+
+    def _finish(self) -> None:
         with lock:
-            for watched, name in self._watched.items():
-                if edits := watched.take_edits():
-                    self._add(watched, edits)
-                if (stored := self._edits.get(watched)) and watched in self._noted:
-                    is_certain = not watched.overlaps
-                    note.append([name, watched.keep(), next(_numbers), is_certain, None if None in stored else stored])
+            for watched, name in self._names.items():
+                self._add(watched, watched.take_edits())
+                stored = self._edits.get(watched)
+                if stored and watched in self._noted:
+                    edits = None if None in stored else stored
+                    self._note.append([name, watched.keep(), next(_numbers), not watched.overlaps, edits])
                 watched.running -= 1
                 if not watched.running:
                     watched.overlaps = False
-        return note
 
     def _depth(self, watched: Watched) -> int:
         """How many of this call and those around it can reach `watched`."""
-        return (watched in self._watched) + (self._outer._depth(watched) if self._outer else 0)
+        around = self._outer._depth(watched) if self._outer else 0
+        return around + 1 if watched in self._names else around
 
     def _add(self, watched: Watched, edits: list[Edit]) -> None:
         """A replay of an outer call skips this one, so the outer call notes the edits too."""
-        if not edits or (type(watched) is Variable and _is_lazy_setup(*edits[0][2], *edits[0][3])):
+        if not edits:
+            return
+        if type(watched) is Variable and _is_lazy_setup(edits[0]):
+            self._note_names(watched, edits)
             return
         try:
             stored = list(map(_encoded, edits))
@@ -97,36 +101,34 @@ class Changes:
         call: Changes | None = self
         while call:
             call._edits.setdefault(watched, []).extend(stored)
+            call._note_names(watched, edits)
             call = call._outer
 
-    def restore(self, stored: Any) -> Any:
-        """Make the changes in a replayed record. Returns the stored result without its note."""
-        if type(stored) is not dict or stored.get("$") != "noted":
-            return stored
-        if not self._has_run:
-            self._restore(stored["note"])
-        return stored["v"]
+    def _note_names(self, watched: Watched, edits: list[Edit]) -> None:
+        if watched not in self._names or watched not in self._noted:
+            return
+        name = self._names[watched]
+        self._changed_names.add(name)
+        if isinstance(watched, Data):
+            self._changed_names.update(
+                entry_name(name, key) for path, key, _, _ in edits if not path and type(key) is str
+            )
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        """Make the changes of a call whose exception was replayed."""
-        if error is not None and (note := vars(error).pop(_ATTRIBUTE, None)) and not self._has_run:
-            self._restore(note)
-
-    def _restore(self, note: list[Any]) -> None:
-        by_name, doubtful = {name: watched for watched, name in self._watched.items()}, []
+    def restore(self, note: list[Any]) -> None:
+        """Make the changes in a replayed record."""
+        by_name = {name: watched for watched, name in self._names.items()}
+        doubtful = set()
         with lock:
             for name, epoch, number, is_certain, stored in note:
-                if (watched := by_name.get(name)) is None:
-                    doubtful.append(name)
+                watched = by_name.get(name)
+                if watched is None:
+                    doubtful.add(name.rstrip("'"))
                 elif epoch != watched.epoch and (epoch, number) not in watched.restored:
                     watched.keep()
                     watched.restored.add((epoch, number))
                     if not (self._apply(watched, stored) and is_certain):
-                        doubtful.append(name)
-        for name in {name.rstrip("'") for name in doubtful}:
+                        doubtful.add(name.rstrip("'"))
+        for name in sorted(doubtful):
             current().host.warn(
                 f"{self._tool} changed `{name}` in memory when it ran. It was replayed, and that change could not be "
                 f"made again with certainty, so `{name}` may be wrong. Have the tool return the data instead"
@@ -142,10 +144,6 @@ class Changes:
         return all(fitted)
 
 
-NO_CHANGES = Changes("", {})
-"""For every call of a tool that closes over nothing."""
-
-
 def _encoded(edit: Edit) -> Any:
     """Most edits hold a few words or small numbers, and need no encoding."""
     path, key, old, new = edit
@@ -155,8 +153,9 @@ def _encoded(edit: Edit) -> Any:
     return edit
 
 
-def _is_lazy_setup(old: Any, new: Any) -> bool:
+def _is_lazy_setup(edit: Edit) -> bool:
     """Whether a variable got its first client or connection. The next live call will make one again."""
+    _, _, [old], [new] = edit
     if old is not None or type(new) in SCALARS or has_parts(new):
         return False
     try:

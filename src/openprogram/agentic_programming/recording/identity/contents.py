@@ -9,8 +9,8 @@ from enum import Enum
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from openprogram.agentic_programming.recording.identity.source import definition, is_authors
-from openprogram.core.credentials import is_credential
+from openprogram.agentic_programming.recording.identity.source import name_of
+from openprogram.core.ownership import OURS, STANDARD, is_authors, library_behind
 from openprogram.core.values import MAX_DEPTH, class_name, encode
 from openprogram.errors import UnstorableValue
 
@@ -20,23 +20,18 @@ SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 CODE = (FunctionType, MethodType, functools.partial, type, ModuleType)
 
 _CONTAINERS = (dict, list, set, deque, bytearray)
-_NOTHING = hashlib.sha256().hexdigest()[:32]
+_NOT_OBJECTS = (Enum, BaseException, *CODE, *_CONTAINERS, tuple, str, int, float, type(None))
+_MAX_SETTINGS_DEPTH = 3
 
 
 def holds_data(value: Any) -> bool:
     """Whether an object's attributes are the program's data, as those of a library's client or lock are not."""
-    kind: Any = type(value)
-    return _is_data_class(kind)
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_data_class(kind: type) -> bool:
-    if issubclass(kind, (Enum, BaseException, *CODE, *_CONTAINERS, tuple, str, int, float)):
+    if isinstance(value, _NOT_OBJECTS):
         return False
-    if kind.__module__.partition(".")[0] == "openprogram":
-        return dataclasses.is_dataclass(kind)
-    is_record = dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields__")
-    return is_record or kind is SimpleNamespace or class_name(kind) == "argparse:Namespace" or is_authors(kind)
+    kind = type(value)
+    if dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields__"):
+        return True
+    return kind is SimpleNamespace or class_name(kind) == "argparse:Namespace" or is_authors(kind)
 
 
 def container_of(value: Any) -> Any:
@@ -54,7 +49,7 @@ def shallow_copy(container: Any) -> Any:
 class Contents:
     """`containers[n]` was equal to `copies[n]`, and is found by the keys `paths[n]`. `code` is what the value calls.
 
-    `labels` are two hashes: one of everything, and one without credentials and libraries' objects.
+    `label` is the hash of it all. Code counts in it by name, since the tracer covers its source.
     """
 
     def __init__(self, value: Any) -> None:
@@ -64,74 +59,99 @@ class Contents:
         self.code: dict[int, Any] = {}
         self.size = 0
         self._seen: set[int] = set()
-        self._hashes = hashlib.sha256(), hashlib.sha256()
+        self._hash = hashlib.sha256()
         self.add(value, ())
-        self.labels = tuple(hashed.hexdigest()[:32].replace(_NOTHING, "") for hashed in self._hashes)
+        self.label = self._hash.hexdigest()[:16]
 
-    def add(self, value: Any, path: Path, is_private: bool = False) -> None:
+    def add(self, value: Any, path: Path) -> None:
         kind = type(value)
         if kind in SCALARS:
-            self._note(hex(value) if kind is int else repr(value), is_private)
+            self._note(hex(value) if kind is int else repr(value))
         elif id(value) in self._seen or len(path) > MAX_DEPTH:
-            self._note("...", is_private)
+            self._note("...")
         elif isinstance(value, CODE):
             self.code[id(value)] = value
-            self._note(definition(value), True)
-        elif (container := container_of(value)) is not None:
-            self._seen.add(id(value))
-            copy = shallow_copy(container)
-            self.containers.append(container)
-            self.copies.append(copy)
-            self.paths.append(path)
-            self._add_items(kind, copy, path, is_private)
+            self._note(name_of(value))
+        elif container_of(value) is not None:
+            self._add_container(value, path)
         elif isinstance(value, tuple | frozenset):
-            self._add_items(kind, value, path, is_private)
+            self._add_items(kind, value, path)
         elif holds_data(value):
-            slots = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()))
-            self._add_items(kind, {name: getattr(value, name, None) for name in slots}, path, is_private)
+            self._add_items(kind, _slots_of(value), path)
         else:
-            self._add_leaf(value, is_private)
+            self._add_leaf(value)
 
-    def _add_items(self, kind: type, items: Any, path: Path, is_private: bool) -> None:
+    def _add_container(self, value: Any, path: Path) -> None:
+        self._seen.add(id(value))
+        container = container_of(value)
+        copy = shallow_copy(container)
+        self.containers.append(container)
+        self.copies.append(copy)
+        self.paths.append(path)
+        self._add_items(type(value), copy, path)
+
+    def _add_items(self, kind: type, items: Any, path: Path) -> None:
         self.size += len(items) + 1
-        self._note(f"{kind.__name__} {len(items)}", is_private)
+        self._note(f"{kind.__name__} {len(items)}")
         if kind.__module__ != "builtins":
             self.code[id(kind)] = kind
         if isinstance(items, set | frozenset):
-            self._note(repr(sorted(repr(i) if type(i) is str else Contents(i).labels[0] for i in items)), is_private)
+            self._note(repr(sorted(repr(item) if type(item) is str else Contents(item).label for item in items)))
         elif isinstance(items, dict):
-            if _are_small_scalars([*items, *items.values()]) and not any(map(is_credential, items)):
-                self._note(repr(items), is_private)
+            if _are_small_scalars([*items, *items.values()]):
+                self._note(repr(items))
                 return
             for key, item in items.items():
-                self.add(key, (*path, key), is_private)
-                self.add(item, (*path, key), is_private or is_credential(key))
+                self.add(key, (*path, key))
+                self.add(item, (*path, key))
         elif _are_small_scalars(items):
-            self._note(repr(list(items)), is_private)
+            self._note(repr(list(items)))
         else:
             for index, item in enumerate(items):
-                self.add(item, (*path, index), is_private)
+                self.add(item, (*path, index))
 
-    def _add_leaf(self, value: Any, is_private: bool) -> None:
+    def _add_leaf(self, value: Any) -> None:
         """A date, a path or the like is known by its value, and a library's object by its type and its settings."""
-        kind = type(value)
         try:
-            self._note(repr(encode(value)), is_private)
+            self._note(repr(encode(value)))
         except UnstorableValue:
-            self._note(class_name(kind), True)
-            if hasattr(kind, "__array__"):
-                self._note(_array_hash(value), is_private)
-            elif not kind.__module__.startswith("openprogram."):
-                settings = getattr(value, "__dict__", {}).items()
-                self._note(
-                    repr([(name, item) for name, item in settings if type(item) is str and name[0] != "_"]), True
-                )
+            self._note(class_name(type(value)))
+            self._note(_description(value))
 
-    def _note(self, text: str, is_private: bool) -> None:
-        data = text.encode(errors="backslashreplace") + b"\0"
-        self._hashes[0].update(data)
-        if not is_private:
-            self._hashes[1].update(data)
+    def _note(self, text: str) -> None:
+        self._hash.update(text.encode(errors="backslashreplace") + b"\0")
+
+
+def _slots_of(value: Any) -> dict[str, Any]:
+    names = (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
+    return {name: getattr(value, name, None) for name in names if name != "__weakref__"}
+
+
+def _description(value: Any) -> str:
+    """What tells a library's object from others of its type, and stays the same from one process to the next."""
+    kind = type(value)
+    library = library_behind(kind)
+    if library == OURS:
+        return ""
+    if hasattr(kind, "__array__"):
+        return _array_hash(value)
+    if kind.__module__ == "operator":  # such as itemgetter("name")
+        return repr(value)
+    # The numbers in a lock, a queue or a thread are its passing state.
+    kinds = (str,) if library == STANDARD else (str, int)
+    attributes = _slots_of(value) | getattr(value, "__dict__", {})
+    settings = [(name, item) for name, item in attributes.items() if _is_setting(item, kinds)]
+    return repr([name_of(value) if callable(value) else "", settings])
+
+
+def _is_setting(value: Any, kinds: tuple[type, ...], depth: int = 0) -> bool:
+    """Whether the value is one of these kinds, or a collection of nothing else."""
+    if type(value) in kinds:
+        return _are_small_scalars([value])
+    if type(value) not in (dict, list, tuple) or not value or depth >= _MAX_SETTINGS_DEPTH:
+        return False
+    items = [*value, *value.values()] if type(value) is dict else value
+    return all(_is_setting(item, kinds, depth + 1) for item in items)
 
 
 def _are_small_scalars(items: Any) -> bool:

@@ -30,11 +30,15 @@ def edits_between(old: Any, new: Any, path: Path) -> Iterator[Edit]:
             if key not in old or not same(old[key], new[key]):
                 yield [list(path), key, [old[key]] if key in old else [], [new[key]]]
     else:
-        old, new = (old, new) if type(new) is list else (list(old), list(new))
+        if type(new) is not list:
+            old = list(old)
+            new = list(new)
         if len(new) > len(old) and same(new[: len(old)], old):
             yield [list(path), None, [], new[len(old) :]]
             return
-        start, end, shorter = 0, 0, min(len(old), len(new))
+        start = 0
+        end = 0
+        shorter = min(len(old), len(new))
         while start < shorter and old[start] is new[start]:
             start += 1
         while start + end < shorter and old[-1 - end] is new[-1 - end]:
@@ -64,7 +68,8 @@ def apply(value: Any, edit: Edit) -> bool:
             container.extend(new)
             return True
         items = container if type(container) is list else list(container)
-        found, items[key : key + len(old)] = items[key : key + len(old)], new
+        found = items[key : key + len(old)]
+        items[key : key + len(old)] = new
         if items is not container:
             container.clear()
             container.extend(items)

@@ -1,47 +1,33 @@
-"""The keys of a tool's calls."""
+"""The key of a tool's call: the hash of its arguments, its source and the values bound to it."""
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
-from itertools import combinations, product
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from openprogram.agentic_programming.context.scope import current
-from openprogram.agentic_programming.recording.identity.changes import NO_CHANGES, Changes
-from openprogram.agentic_programming.recording.identity.closure import Closure
-from openprogram.agentic_programming.recording.identity.memory import Data, lock
-from openprogram.agentic_programming.recording.identity.source import Source
-from openprogram.core.protocol import Effect
+from openprogram.agentic_programming.recording.identity import source
+from openprogram.agentic_programming.recording.identity.changes import Changes, entry_name
+from openprogram.agentic_programming.recording.identity.closure import Binding, Closure
+from openprogram.agentic_programming.recording.identity.contents import CODE
+from openprogram.agentic_programming.recording.identity.memory import Data, Variable, Watched, lock
+from openprogram.core import ownership
+from openprogram.core.protocol import Bound, Effect, Once
 from openprogram.core.values import encode, for_display
 from openprogram.core.wire import digest, dumps
 
-_ABSENT, _OMITTED = object(), object()
-_MAX_PAIRED_DEFAULTS = 8
-
 
 class Request(NamedTuple):
-    """A call's encoded arguments, the keys of its `Call`, and what it changes in memory.
+    """A call's encoded arguments, its key, and what it changes in memory.
 
     `subject` is what an approval is for, besides the arguments.
     """
 
     shown: dict[str, Any]
     key: str
-    other_keys: tuple[str, ...]
+    once: Once | None
     changes: Changes
     subject: str
-
-
-class _Masks(NamedTuple):
-    """Hashes of what a tool closes over now, or 0 for nothing.
-
-    In a server any request may change the globals, so a handler's calls are known `without_globals`. No edit may repeat
-    a `once` call, so it is known only by the values `bound` to it, less credentials.
-    """
-
-    whole: int = 0
-    without_globals: int = 0
-    bound: int = 0
 
 
 def named(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -50,119 +36,116 @@ def named(function: Callable[..., Any]) -> Callable[..., Any]:
         return function
     inner = function.func if isinstance(function, functools.partial) else function
     copy: Any = functools.partial(function)  # of a partial, this is a copy
-    copy.__name__, copy.__doc__ = getattr(inner, "__name__", type(inner).__name__), inner.__doc__
+    copy.__name__ = getattr(inner, "__name__", type(inner).__name__)
+    copy.__doc__ = inner.__doc__
     copy.__annotations__ = inspect.get_annotations(inner if hasattr(inner, "__name__") else type(inner).__call__)
     return copy  # type: ignore[no-any-return]
 
 
 class Identity:
-    """Works out the keys for one tool's calls.
-
-    Version 0.1 knew a tool by its name, its arguments by name, and its source. Those keys are among the other keys,
-    so that its stored runs replay.
-    """
+    """Works out the keys for one tool's calls."""
 
     def __init__(self, function: Callable[..., Any], effect: Effect, key: Callable[..., object] | None) -> None:
         signature = inspect.signature(function)
-        self._function, self._name, self._is_once, self._key = function, function.__name__, effect == "once", key
-        self._source, self._bind = Source(function), _binder(signature)
-        self._parameters = list(signature.parameters)
+        self._function = function
+        self._name = function.__name__
+        self._is_once = effect == "once"
+        self._key = key
+        self._bind = _binder(signature)
         self._defaults = {
-            p.name: for_display(p.default) for p in signature.parameters.values() if p.default is not p.empty
+            name: for_display(parameter.default)
+            for name, parameter in signature.parameters.items()
+            if parameter.default is not parameter.empty
         }
         self._closure: Closure | None = None
-        self._is_bare = False
+        self._labels: list[str] = []
         self._host_id = 0
-        self._labels: list[tuple[str, ...]] | None = None
-        self._masks = _Masks()
+        body = _body_of(function)
+        ownership.adopt(body)
+        # The text is taken now, since the file may be edited while its old code runs.
+        file = body.__code__.co_filename if inspect.isfunction(body) else ""
+        self._texts = {file: source.lines_of(file)}
 
     def request(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
+        shown = self._encoded_arguments(args, kwargs)
+        # Naming a default must not make a new call.
+        arguments = {name: value for name, value in shown.items() if not self._is_default(name, value)}
+        with lock:
+            closure, changes = self._look_at_memory()
+            counted = list(closure.names)
+            if current().run_info.shares_process:  # any request may change a server's globals
+                counted = [watched for watched in counted if closure.bindings[watched] is not Binding.GLOBAL]
+                changes.note_only(set(counted))
+            if not self._is_once:
+                key = digest([self._name, arguments, closure.code, [watched.label for watched in counted]])
+                return Request(shown, key, None, changes, subject=key)
+            bound = _bound_values(closure, counted, overridden=set(arguments))
+        author_key = digest([self._name, encode(self._key(*args, **kwargs))]) if self._key else ""
+        key = digest([self._name, author_key or arguments, bound])
+        return Request(shown, key, Once(bound, author_key, self._defaults), changes, subject=digest(bound.own))
+
+    def _encoded_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        as_data = for_display if self._key else encode
         try:
-            given = self._bind(args, kwargs)
-            shown = {parameter: (for_display if self._key else encode)(value) for parameter, value in given.items()}
+            return {name: as_data(value) for name, value in self._bind(args, kwargs).items()}
         except TypeError as error:
             raise type(error)(f"{self._name}(): {error}") from None
-        changes, masks = (NO_CHANGES, _Masks()) if self._is_bare else self._look_at_memory()
-        # Naming a default must not make a new call.
-        by_name = (
-            {p: value for p, value in shown.items() if not self._is_default(p, value)} if self._defaults else shown
-        )
-        if self._is_once:
-            key, *others = (
-                _masked(digest([self._name, *spelling]), masks.bound) for spelling in self._spellings(shown)
-            )
-            others += [digest([self._name, by_name]), digest([self._name, shown])]
-            if self._key:  # the tool may have had no key when the call was made
-                key, others = digest([self._name, encode(self._key(*args, **kwargs))]), [key, *others]
-            return Request(shown, key, tuple(dict.fromkeys(others)), changes, f"{masks.bound:x}")
-        key = digest([self._name, by_name, self._source.fingerprint])
-        if not masks.whole:
-            return Request(shown, key, (), changes, key)
-        whole, own = _masked(key, masks.whole), _masked(key, masks.without_globals)
-        first, second = (own, whole) if current().run_info.is_handler else (whole, own)
-        return Request(shown, first, (key,) if own == whole else (second, key), changes, own)
-
-    def _look_at_memory(self) -> tuple[Changes, _Masks]:
-        with lock:
-            closure = self._closure = self._closure or Closure(self._function)
-            changes = Changes(self._name, closure.watched)
-            if closure.is_bare:
-                self._is_bare = True
-                return changes, _Masks()
-            if self._host_id != (host_id := id(current().host)):
-                self._host_id = host_id
-                for data in closure.watched:
-                    if isinstance(data, Data):
-                        data.check_closely()
-            changes.catch_up()
-            labels = [watched.labels for watched in closure.watched]
-            if labels != self._labels or closure.is_outdated():
-                if self._labels is not None:
-                    closure = self._closure = Closure(self._function)
-                    changes = Changes(self._name, closure.watched)
-                    changes.catch_up()
-                self._labels = [watched.labels for watched in closure.watched]
-                self._masks = _masks_of(closure)
-            if current().run_info.is_handler:
-                changes.note_only(closure.bound)
-            return changes, self._masks
 
     def _is_default(self, parameter: str, value: Any) -> bool:
         return parameter in self._defaults and dumps(value) == dumps(self._defaults[parameter])
 
-    def _spellings(self, shown: dict[str, Any]) -> Iterator[list[Any]]:
-        """The arguments by position, so that names do not count. Then as they were before the defaults were added.
+    def _look_at_memory(self) -> tuple[Closure, Changes]:
+        """The function is traced again whenever the program has changed something that it is bound to."""
+        if closure := self._closure:
+            changes = self._caught_up(closure)
+            if self._labels == [watched.label for watched in closure.names] and not closure.is_outdated():
+                return closure, changes
+        closure = self._closure = Closure(self._function, self._texts)
+        changes = self._caught_up(closure)
+        self._labels = [watched.label for watched in closure.names]
+        return closure, changes
 
-        An argument at its default may have been passed or left out, or the tool may not have had the parameter.
-        """
-        now = {parameter: shown.get(parameter, _OMITTED) for parameter in self._parameters}
-        free = [p for p in self._defaults if p not in shown or self._is_default(p, shown[p])]
-        earlier = {p: (_OMITTED if p in shown else self._defaults[p], _ABSENT) for p in free}
-        few = [*combinations(free, 1), *combinations(free[-_MAX_PAIRED_DEFAULTS:], 2)]
-        changes = [dict(zip(some, form, strict=True)) for some in few for form in product(*map(earlier.get, some))]  # type: ignore[arg-type]
-        changes += [dict.fromkeys(free[start:], _ABSENT) for start in range(len(free) - 2)]
-        changes += [dict.fromkeys(free, _OMITTED), {p: self._defaults[p] for p in free}]
-        for change in ({}, *changes):
-            yield [[] if value is _OMITTED else [value] for value in (now | change).values() if value is not _ABSENT]
-
-
-def _masks_of(closure: Closure) -> _Masks:
-    whole, without_globals = (
-        int(digest([closure.code, [watched.labels[0] for watched in some]]), 16)
-        for some in (closure.watched, closure.bound)
-    )
-    labels = sorted(filter(None, (watched.labels[1] for watched in closure.bound)))
-    return _Masks(whole, without_globals, int(digest(labels), 16) if labels else 0)
+    def _caught_up(self, closure: Closure) -> Changes:
+        host_id = id(current().host)
+        if self._host_id != host_id:
+            self._host_id = host_id
+            for watched in closure.names:
+                if isinstance(watched, Data):
+                    watched.check_closely()
+        changes = Changes(self._name, closure.names)
+        changes.catch_up()
+        return changes
 
 
-def _masked(key: str, mask: int) -> str:
-    return (int(key, 16) ^ mask).to_bytes(16).hex()
+def _bound_values(closure: Closure, counted: list[Watched], overridden: set[str]) -> Bound:
+    """Code counts by its name alone, and a default does not count if the call gives another value."""
+    bound = Bound()
+    for watched in counted:
+        name = closure.names[watched]
+        binding = closure.bindings[watched]
+        if not watched.label or (binding is Binding.DEFAULT and name.rstrip("'") in overridden):
+            continue
+        is_code = isinstance(watched, Variable) and isinstance(watched.value, CODE)
+        values = bound.own if binding is Binding.OWN and not is_code else bound.shared
+        values[name] = watched.label
+        if isinstance(watched, Data):  # so that a tool which changes one entry is still known by the others
+            bound.shared |= {entry_name(name, key): label for key, label in watched.entry_labels().items()}
+    return bound
+
+
+def _body_of(function: Any) -> Any:
+    """The function whose code runs, inside any `partial`, method, decorator or callable object."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    if not inspect.isroutine(function) and not isinstance(function, type) and not hasattr(function, "__wrapped__"):
+        function = type(function).__call__
+    return inspect.unwrap(getattr(function, "__func__", function))
 
 
 def _binder(signature: inspect.Signature) -> Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]:
     """Arguments by name. `Signature.bind` is slow, so the most common case does without it."""
     names = list(signature.parameters)
-    is_plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in signature.parameters.values())
+    is_plain = all(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in signature.parameters.values())
 
     def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         if is_plain and not kwargs and len(args) == len(names):

@@ -1,6 +1,6 @@
 """Follow the variables that tools close over, and tell a tool's changes to them from the program's.
 
-A change by the program gives the data new labels, so the next call of the tool is another request. A change by a tool
+A change by the program gives the data a new label, so the next call of the tool is another request. A change by a tool
 does not: it goes into that call's record, and a replay makes it again. Callers hold `lock`.
 """
 
@@ -26,6 +26,7 @@ LARGE = 10_000
 """Data of more items than this is not compared in full at every call, unless it has been seen to change inside."""
 
 _FIRST_CHECKS = 16
+_MOST_ENTRIES = 30
 
 lock = threading.RLock()
 _known: "WeakValueDictionary[object, Any]" = WeakValueDictionary()
@@ -35,7 +36,7 @@ _changed_lately: "deque[Watched]" = deque(maxlen=256)  # these outlive their too
 class Watched:
     """`epoch` names this memory since the program last changed it. A record of the same epoch is already in it."""
 
-    labels: tuple[str, ...]
+    label: str
 
     def __init__(self) -> None:
         self.running = 0  # tool calls that can reach it and are under way
@@ -53,6 +54,11 @@ class Watched:
             if self not in _changed_lately:
                 _changed_lately.append(self)
         return self.epoch
+
+    def accept_program_edits(self) -> None:
+        """No tool that can reach it is under way, so whatever has changed is the program's doing."""
+        if edits := self.take_edits():
+            self.relabel(edits)
 
     def take_edits(self) -> list[Edit]:
         """What has changed since the last time."""
@@ -73,13 +79,24 @@ class Data(Watched):
         super().__init__()
         self._value = value
         self.contents = Contents(value)
-        self.labels = self.contents.labels
+        self.label = self.contents.label
         self._checks = 0
 
     @classmethod
     def of(cls, value: Any) -> "Data":
         found: Data | None = _known.get(id(value))
         return found or _known.setdefault(id(value), cls(value))
+
+    def entry_labels(self) -> dict[str, str]:
+        """For a small dict or object, a label for each entry that is a single value."""
+        entries = container_of(self._value)
+        if not isinstance(entries, dict) or len(entries) > _MOST_ENTRIES:
+            return {}
+        return {
+            key: Contents(item).label
+            for key, item in entries.copy().items()
+            if type(key) is str and type(item) in SCALARS
+        }
 
     def check_closely(self) -> None:
         self._checks = 0
@@ -96,7 +113,8 @@ class Data(Watched):
         edits: list[Edit] = []
         for index in range(count):
             if count == 1 or not same(contents.containers[index], contents.copies[index]):
-                old, contents.copies[index] = contents.copies[index], shallow_copy(contents.containers[index])
+                old = contents.copies[index]
+                contents.copies[index] = shallow_copy(contents.containers[index])
                 edits += edits_between(old, contents.copies[index], contents.paths[index])
         self._follow(edits)
         return edits
@@ -118,10 +136,10 @@ class Data(Watched):
 
     def relabel(self, edits: list[Edit]) -> None:
         if self.contents.size > LARGE:  # hashing it whole after each change would take quadratic time
-            self.labels = tuple(map(digest, zip(self.labels, Contents(edits).labels, strict=True)))
+            self.label = digest([self.label, Contents(edits).label])[:16]
         else:
             self.contents = Contents(self._value)
-            self.labels = self.contents.labels
+            self.label = self.contents.label
         self._new_epoch()
 
     def apply(self, edit: Edit) -> bool:
@@ -133,7 +151,8 @@ class Variable(Watched):
 
     def __init__(self, holder: Any, name: str) -> None:
         super().__init__()
-        self._holder, self._name = holder, name
+        self._holder = holder
+        self._name = name
         self.value = self._get()
         self.relabel([])
 
@@ -152,13 +171,16 @@ class Variable(Watched):
             return None
 
     def take_edits(self) -> list[Edit]:
-        if (value := self._get()) is self.value:
+        old = self.value
+        self.value = self._get()
+        is_equal_scalar = type(old) in SCALARS and type(old) is type(self.value) and old == self.value
+        if old is self.value or is_equal_scalar:
             return []
-        old, self.value = self.value, value
-        return [] if type(old) is type(value) in SCALARS and old == value else [[[], None, [old], [value]]]
+        return [[[], None, [old], [self.value]]]
 
     def relabel(self, edits: list[Edit]) -> None:
-        self.labels = ("", "") if has_parts(self.value) else Contents(self.value).labels
+        is_data = has_parts(self.value) and not isinstance(self.value, CODE)
+        self.label = "" if is_data else Contents(self.value).label
         self._new_epoch()
 
     def apply(self, edit: Edit) -> bool:

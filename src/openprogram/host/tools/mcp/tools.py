@@ -50,9 +50,8 @@ class McpTools:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closed = False
 
-    def specs(self, *, as_listed: bool = False) -> tuple[ToolSpec, ...]:
-        """`as_listed` is for runs from 0.1.0, whose records' keys hold the tools just as their servers list them."""
-        return tuple(tool.spec if as_listed else _for_models(tool) for tool in self._known().values())
+    def specs(self) -> tuple[ToolSpec, ...]:
+        return tuple(_for_models(tool) for tool in self._known().values())
 
     def effect(self, name: str) -> Literal["read", "once"]:
         return "read" if self._find(name).read_only else "once"

@@ -1,0 +1,173 @@
+"""Holding back a write that may repeat an earlier one, until a person has said whether it does."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+from openprogram.core.protocol import Call, Ticket
+from openprogram.core.wire import dumps
+from openprogram.errors import InputNeeded
+from openprogram.host.attempt.matching import Matcher
+from openprogram.host.attempt.recorder import Recorder
+from openprogram.host.replay.branch import Branch
+from openprogram.host.replay.records import Record
+from openprogram.host.replay.repeats import Doubt
+from openprogram.host.state.host_run import HostRun
+from openprogram.journal.views import call_text
+
+DEADLOCK_SECONDS = 15.0
+"""A waiting call may hold a lock that the other branches need. If nothing at all happens for so long, it gives way."""
+
+_POLL_SECONDS = 0.02
+
+
+@dataclass(eq=False)
+class _Waiting:
+    call: Call
+    branch: Branch
+    calls_around: list[int]
+
+
+@dataclass(frozen=True)
+class _Held:
+    id: int
+    row_id: int
+    call: Call
+    branch: Branch
+    doubt: Doubt
+
+
+class Holding:
+    """Before a call is held, every other branch runs to its end or to such a call, and takes its own records."""
+
+    def __init__(self, run: HostRun, recorder: Recorder, matcher: Matcher) -> None:
+        self._run = run
+        self._recorder = recorder
+        self._matcher = matcher
+        self._repeats = matcher.repeats
+        self._running_branches = 1
+        self._waiting: list[_Waiting] = []
+        self._held: list[_Held] = []
+        self._cleared = {settlement.call: settlement for settlement in matcher.repeats.retried}
+
+    def add_branches(self, number: int) -> None:
+        with self._recorder.lock:
+            self._running_branches += number
+
+    def may_wait(self, call: Call) -> bool:
+        return self._repeats.is_needed and call.effect in ("write", "once")
+
+    def check(self, call: Call) -> Ticket | None:
+        """Return if the write may start, or raise InputNeeded. A ticket is the answer of the call that it repeats."""
+        recorder = self._recorder
+        latch = self._run.latch
+        with recorder.lock:
+            _, branch = recorder.locate(call.place)
+            earlier = self._matcher.waiting(call, branch)
+            doubt = self._doubt(call, branch, earlier)
+        if doubt and not doubt.is_settled_as_same:
+            self._wait_for_sibling_branches(call, branch)
+        with recorder.lock:
+            if doubt:
+                doubt = self._repeats.doubt(call, branch)
+            if doubt and not doubt.is_settled_as_same and isinstance(latch.stop, InputNeeded | None):
+                self._hold(call, branch, doubt, earlier)
+            recorder.admit(call.place, live=True)
+            if earlier:
+                self._matcher.replace(earlier)
+            return recorder.replay_as_same(call, doubt.earlier) if doubt else None
+
+    def _doubt(self, call: Call, branch: Branch, held_before: Record | None) -> Doubt | None:
+        if self._matcher.replay.uncertain:  # no live call starts anyway
+            return None
+        if held_before and self._cleared.pop(held_before.id, None):
+            return None
+        doubt = self._repeats.doubt(call, branch)
+        if doubt and doubt.changed is None and self._take_clearance(call):
+            return None
+        return doubt
+
+    def _take_clearance(self, call: Call) -> bool:
+        """A `retry` for these arguments holds although the key is new, as with a token that each attempt makes anew."""
+        ids = [number for number, settlement in self._cleared.items() if settlement.changed is None]
+        for row in self._matcher.bodies(ids):
+            if row.name == call.name and row.input == dumps(call.input):
+                del self._cleared[row.id]
+                return True
+        return False
+
+    def _wait_for_sibling_branches(self, call: Call, branch: Branch) -> None:
+        recorder = self._recorder
+        with recorder.lock:
+            waiting = _Waiting(call, branch, recorder.calls_around(call.place))
+            self._waiting.append(waiting)
+        clock = recorder.clock
+        last_activity = time.monotonic()
+        while time.monotonic() - last_activity < DEADLOCK_SECONDS:
+            with recorder.lock:
+                if (
+                    self._run.latch.stop
+                    or recorder.closed
+                    or not self._repeats.doubt(call, branch)
+                    or self._are_all_waiting()
+                ):
+                    break
+                around_waiting = {number for other in self._waiting for number in other.calls_around}
+                if recorder.clock != clock or recorder.is_working(apart_from=around_waiting):
+                    clock = recorder.clock
+                    last_activity = time.monotonic()
+            time.sleep(_POLL_SECONDS)
+        with recorder.lock:
+            self._waiting.remove(waiting)
+
+    def _are_all_waiting(self) -> bool:
+        """A call whose doubt has just gone is about to run on, so it does not count."""
+        if len(self._waiting) < self._running_branches:
+            return False
+        return all(self._repeats.doubt(other.call, other.branch) for other in self._waiting)
+
+    def _hold(self, call: Call, branch: Branch, doubt: Doubt, held_before: Record | None) -> None:
+        node = self._recorder.open(replace(call, effect=None, file=None))  # it has not started, so it is no write yet
+        node.row.effect = call.effect
+        self._recorder.leave_to_a_person(node, "held", held_before)
+        self._held.append(_Held(node.row.source or node.row.id, node.row.id, call, branch, doubt))
+        self._run.latch.set(InputNeeded(_reason(call, doubt)))
+
+    def are_doubts_gone(self) -> bool:
+        """Whether calls were held, and other branches have since taken every record that they might have repeated."""
+        return bool(self._held) and not any(self._repeats.doubt(held.call, held.branch) for held in self._held)
+
+    def entries(self) -> dict[int, dict[str, Any]]:
+        """The pending entry of each held call, by the id of its row. Those rows must have been stored."""
+        journal = self._run.journal
+        entries = {}
+        for held in self._held:
+            doubt = self._repeats.doubt(held.call, held.branch) or held.doubt
+            earlier = doubt.earlier
+            if doubt.changed is None:
+                earlier = self._repeats.most_alike(held.call) or earlier
+            entry = entries[held.row_id] = {
+                "id": held.id,
+                "kind": "uncertain",
+                "call": call_text(journal.call(self._run.id, held.row_id)),
+                "earlier": call_text(journal.call(self._run.id, earlier.id)),
+                "like": earlier.id,
+            }
+            if doubt.changed is not None:
+                entry["changed"] = list(doubt.changed)
+        return entries
+
+
+def _reason(call: Call, doubt: Doubt) -> str:
+    if doubt.changed is None:
+        return f"This call of {call.name} may repeat an earlier one in new words"
+    if doubt.earlier.row.bound is None:
+        return (
+            f"An earlier version of OpenProgram recorded a call of {call.name} with these arguments, and this one "
+            "cannot tell whether it is the same call. If it is, choose skip, and it gets its earlier result"
+        )
+    return (
+        f"{call.name} was called with these arguments before, but this has changed: {', '.join(doubt.changed)}. "
+        "If it is the same call, choose skip, and it gets its earlier result. "
+        "The answer holds for the tool's other calls too"
+    )

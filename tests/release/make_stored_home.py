@@ -1,19 +1,28 @@
-"""Store a home as this version writes it, in `homes/VERSION`: `PYTHONPATH=tests python -m release.make_stored_home`.
+"""Store the homes that a release writes, in `homes/format-N`.
 
-Run it once for each release, and never again for that one. The programs here make no request that holds our own
-wording (a judgment, `output=`, a built-in tool's description): a better prompt is a new request, and is asked anew.
+Install the release, with its `anthropic` extra, in a virtualenv of its own. Then:
+
+    PYTHONPATH=tests python -m release.make_stored_home N VENV/bin/openprogram --earlier OLDER_VENV/bin/openprogram
+
+Format 1 is commit 6664ca7, and needs no `--earlier`. Format 2 is commit fd6d814. A home that exists is left alone.
+
+`basic` has settings, a package and a planned run. `cases` has the runs of `stored_cases.py`, their workspaces and
+exports, and in `shown.json` what the release itself said of each run.
 """
 
+import argparse
+import collections
+import json
 import os
-import sys
+import subprocess
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 
-from release.stored_home import HOMES, pack
-from support.commands import Cli
+from release.shop import open_shop
+from release.stored_cases import CASES, Case
+from release.stored_home import HOMES, STORED, Site, pack, write_json
 from support.packages import write
-from support.provider import Error, MockProvider, call
+from support.provider import Answer, Error, MockProvider, call
 
 CONFIG = """\
 model = "openai:stored"
@@ -85,13 +94,43 @@ def reply(request):
     return Error(400) if request.prompt.startswith("Compare") else f"stored: {request.prompt}"
 
 
-def fill(root: Path) -> None:
+class CaseModel:
+    """It numbers its replies to each prompt, so that a reply which goes to the wrong call shows."""
+
+    def __init__(self):
+        self.asked = collections.Counter()
+
+    def __call__(self, request):
+        if request.tools:
+            return "stored: noted" if request.results else call("run_command", command="echo visit >> log.txt")
+        if "Is it polite?" in request.transcript:
+            return "YES"
+        self.asked[request.prompt] += 1
+        text = f"stored {self.asked[request.prompt]}: {request.prompt}"
+        return Answer(text, reasoning="Let me think." if request.anthropic else "")
+
+
+class Release:
+    """A release's command, with the home under `root` and the mock as its only provider."""
+
+    def __init__(self, command: Path, root: Path, mock: MockProvider):
+        self.command = command
+        self.env = {**mock.env, "PATH": os.defpath, "HOME": str(root / "user"), "LANG": "C.UTF-8"}
+        self.env |= {"OPENPROGRAM_HOME": str(root / "home"), "OPENPROGRAM_MODEL": ""}
+        for role in ("AUTHOR", "COMMITTER"):
+            self.env |= {f"GIT_{role}_NAME": "OpenProgram", f"GIT_{role}_EMAIL": "openprogram@localhost"}
+
+    def __call__(self, workspace: Path, *arguments: object, codes: tuple[int, ...] = (0,)) -> str:
+        command = [self.command, *map(str, arguments)]
+        done = subprocess.run(command, cwd=workspace, env=self.env, input="", capture_output=True, text=True)
+        assert done.returncode in codes, f"{command}: {done.stdout}{done.stderr}"
+        return done.stdout
+
+
+def store_basic(options: argparse.Namespace, root: Path, folder: Path) -> None:
     write(root, {"home/config.toml": CONFIG, "workspace/order.txt": "one 茶", "order.py": DRAFT})
-    cli = Cli(root / "workspace", root)
-    identity = {f"GIT_{role}_NAME": "OpenProgram" for role in ("AUTHOR", "COMMITTER")}
-    identity |= {f"GIT_{role}_EMAIL": "openprogram@localhost" for role in ("AUTHOR", "COMMITTER")}
     with MockProvider(reply) as mock:
-        cli.env = {**mock.env, **identity, "OPENPROGRAM_HOME": str(root / "home"), "OPENPROGRAM_MODEL": ""}
+        release = Release(options.command, root, mock)
         for code, *command in [
             (0, "init", "greet"),
             (0, "publish", "greet"),
@@ -99,14 +138,76 @@ def fill(root: Path) -> None:
             (1, "do", "Compare the two sides", "--id", "failed"),
             (3, "run", root / "order.py", "Thanks", "--id", "paused", "--allow", "write"),
         ]:
-            done = cli(*command)
-            assert done.returncode == code, done.stderr
+            release(root / "workspace", *command, codes=(code,))
+    pack(Site(str(root), STORED.shop), folder)
+
+
+def store_cases(options: argparse.Namespace, root: Path, folder: Path) -> None:
+    write(root, {"home/config.toml": 'model = "openai:stored"\n'})
+    cases = {name: case for name, case in CASES.items() if case.since <= options.format}
+    model = CaseModel()
+    shown = {}
+    exports = {}
+    with MockProvider(model) as mock, open_shop("stored") as shop:
+        site = Site(str(root), shop.address)
+        release = Release(options.command, root, mock)
+        # The earlier release goes first: it cannot open the journal once this one has.
+        for name, case in sorted(cases.items(), key=lambda item: not item[1].begun_earlier):
+            model.asked.clear()
+            begin(Release(options.earlier, root, mock) if case.begun_earlier else release, site, name, case)
+        for name, case in cases.items():
+            model.asked.clear()
+            shown[name] = finish(release, root, name, case)
+            if case.exported and options.format > 1:
+                release(root, "export", name, root / "export.json")
+                exports[name] = json.loads((root / "export.json").read_text(encoding="utf-8"))
+    pack(site, folder)
+    write_json(folder / "shown.json", shown, site)
+    for name, export in exports.items():
+        write_json(folder / f"exports/{name}.json", export, site)
+
+
+def begin(release: Release, site: Site, name: str, case: Case) -> None:
+    root = Path(site.root)
+    workspace = root / "workspaces" / name
+    workspace.mkdir(parents=True)
+    write(workspace, case.files)
+    write(root, {f"{name}.py": case.draft, f"{name}-edited.py": case.draft.replace(*case.edit)})
+    arguments = ["--id", name, "--allow", "write", "--allow", "shell", *case.flags]
+    if case.sends:
+        arguments = [f"http://{site.shop}", *arguments, "--allow", f"http={site.shop}"]
+    release(workspace, "run", root / f"{name}.py", *arguments, codes=(0, 1, 3))
+
+
+def finish(release: Release, root: Path, name: str, case: Case) -> dict:
+    """Give the case's later commands, and return what the release then says of the run."""
+    workspace = root / "workspaces" / name
+    for command, *flags in case.then:
+        filled = [flag.format(edit=root / f"{name}-edited.py") for flag in flags]
+        release(workspace, command, name, *filled, codes=(0, 3))
+    run = json.loads(release(workspace, "show", name, "--json"))
+    assert run["status"] == case.status, run
+    checkpoints = json.loads(release(workspace, "show", name, "--checkpoints", "--json"))
+    return {"run": run, "checkpoints": checkpoints}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("format", type=int, help="the release's journal format")
+    parser.add_argument("command", type=os.path.abspath, help="the release's `openprogram`")
+    parser.add_argument("--earlier", type=os.path.abspath, help="that of the release before")
+    options = parser.parse_args()
+    if options.format > 1 and not options.earlier:
+        parser.error("--earlier is needed, since some runs are begun by the release before")
+    os.umask(0o022)
+    for name, store in [("basic", store_basic), ("cases", store_cases)]:
+        folder = HOMES / f"format-{options.format}" / name
+        if folder.exists():
+            print(f"{folder} exists. A release's home is never made again")
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            store(options, Path(scratch).resolve(), folder)
 
 
 if __name__ == "__main__":
-    folder = HOMES / version("openprogram-workflows")
-    if folder.exists():
-        sys.exit(f"{folder} exists. A release's home is never made again")
-    with tempfile.TemporaryDirectory() as scratch:
-        fill(Path(os.path.realpath(scratch)))
-        pack(Path(os.path.realpath(scratch)), folder)
+    main()

@@ -31,7 +31,11 @@ def test_a_run_comes_back_as_it_was_stored(journal):
     with create(journal, "运行-1", text, bytes(range(256))) as claim:
         run = claim.run
         run.status, run.result, run.error = "failed", {text: [1.5, None]}, ErrorInfo("E", text, "trace")
-        run.warnings, run.pending, run.usage = [text], [{"id": 1}], Usage(1, 2, 3, 2**40, None)
+        run.warnings, run.pending, run.usage = (
+            [text],
+            [{"id": 1, "kind": "question", "question": text}],
+            Usage(1, 2, 3, 2**40, None),
+        )
         claim.save(attempt=Attempt(2, text))
     assert journal.get("运行-1") == run
     assert journal.attempts("运行-1") == [Attempt(1, "code"), Attempt(2, text)]

@@ -81,9 +81,9 @@ class _RunConverter:
                 self._update(call, self._new_columns(call))
         for position, entry in enumerate(self._pending):
             self._add_pending(position, entry, answer=None)
-        had_first_tools = self._settings.pop("toolset", 1) == 1
+        self._settings.pop("toolset", None)
         self._settings.pop("asks_context", None)
-        replay = self._replay | {"migrated": self._last_attempt, "asks_agents_again": has_agents and had_first_tools}
+        replay = self._replay | {"migrated": self._last_attempt, "has_old_agents": has_agents}
         sql = "UPDATE runs SET settings = ?, replay = ? WHERE number = ?"
         self._execute(sql, [dumps(self._settings), dumps(replay), self._run])
 

@@ -72,8 +72,8 @@ class ReplayState:
     """`since` is the clock's position when the latest rerun began. A `frozen` attempt keeps every old read.
 
     `rewound` is the first attempt since a person last discarded or corrected a record. The attempts up to `migrated`
-    were made before journal format 3, so their tools have other keys. With `asks_agents_again`, their agents were also
-    offered other tools than today's. A run that a server's handler has opened `shares_process` from then on.
+    were made before journal format 3, so their tools have other keys. If the run `has_old_agents`, their turns may be
+    asked again. A run that a server's handler has opened `shares_process` from then on.
     """
 
     since: int = 0
@@ -81,7 +81,7 @@ class ReplayState:
     rewound: int = 0
     reuse: Reuse | None = None
     migrated: int = 0
-    asks_agents_again: bool = False
+    has_old_agents: bool = False
     shares_process: bool = False
 
 

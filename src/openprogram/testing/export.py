@@ -136,7 +136,7 @@ def _key_of(record: StoredCall, given: Any, run: Run) -> str:
         return record.identity or ""
     # An MCP server's tools are in a request's key, but are not on record.
     has_unknown_tools = run.settings.grants.values("mcp") or (
-        run.replay.asks_agents_again and record.attempt <= run.replay.migrated
+        run.replay.has_old_agents and record.attempt <= run.replay.migrated
     )
     return loose_key(given) if has_unknown_tools else record.key or ""
 

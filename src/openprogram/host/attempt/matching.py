@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from openprogram.core.protocol import Call, FileUse
+from openprogram.core.wire import dumps
 from openprogram.errors import JournalError, JournalUnavailable
 from openprogram.host.attempt.inputs import Inputs
 from openprogram.host.replay.branch import Branch
@@ -47,11 +48,21 @@ class Matcher:
         self._kept = history.KeptRecords(run.claim)
         self._changed_since_rerun: set[str] = set()
         self._waiting: dict[str, list[Record]] = defaultdict(list)
-        for record in records.values():
-            if record.waits:
-                self._waiting[record.key].append(record)
+        self._index_waiting_calls()
         if stored.replay.reuse:
             stored.replay.reuse = Reuse()
+
+    def _index_waiting_calls(self) -> None:
+        """By key, or by name and arguments if the key is from before a migration."""
+        records = self.replay.records
+        old = []
+        for record in records.values():
+            if record.waits and record.row.attempt <= self._run.claim.run.replay.migrated:
+                old.append(record.id)
+            elif record.waits:
+                self._waiting[record.key].append(record)
+        for row in self.bodies(old):
+            self._waiting[f"{row.name} {row.input}"].append(records[row.id])
 
     @contextlib.contextmanager
     def _stopping_on_journal_error(self) -> Iterator[None]:
@@ -158,7 +169,7 @@ class Matcher:
 
     def waiting(self, call: Call, branch: Branch) -> Record | None:
         """The same call as it was put to a person in an earlier attempt. Each is given once, its own branch's first."""
-        records = self._waiting.get(call.key)
+        records = self._waiting.get(call.key) or self._waiting.get(f"{call.name} {dumps(call.input)}")
         if not records:
             return None
         found = next((record for record in records if record.branch == branch.name), records[0])

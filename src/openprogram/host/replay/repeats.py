@@ -83,9 +83,9 @@ class Repeats:
             if not has_completed and record.writes and record.id > records.since and self._was_in_use(record)
         }
         is_waived = any(each.changed is None and each.earlier in self._old_writes for each in self.retried)
-        self._writes_in_new_words = deque(
-            self._old_writes.values() if state.asks_agents_again and not is_waived else ()
-        )
+        self._writes_in_new_words: deque[Record] = deque()
+        if state.has_old_agents and not is_waived:  # an agent that is asked again may word its writes differently
+            self._writes_in_new_words += (each for each in self._old_writes.values() if each.row.trait != "whole_file")
 
     @property
     def is_needed(self) -> bool:
@@ -191,7 +191,7 @@ class Repeats:
         if not self._old_writes:
             return None
         found = [each for each in self._calls_of(call.name).with_arguments(call) if each.record.id in self._old_writes]
-        if not self._state.asks_agents_again:  # one that has this very key was matched, and found to be stale
+        if not self._state.has_old_agents:  # one that has this very key was matched, and found to be stale
             found = [earlier for earlier in found if earlier.record.key != call.key]
         closest = min(found, key=lambda earlier: earlier.record.branch != branch.name, default=None)
         return (closest, ()) if closest else None

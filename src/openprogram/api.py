@@ -26,7 +26,8 @@ def run(target: str | os.PathLike[str], *args: Any, **options: Any) -> "Run":
     _refuse_in_a_workflow("run")
     from openprogram.host.runs.prepare import prepare_target
 
-    arguments, run_id = options.pop("arguments", None) or {}, options.pop("run_id", None)
+    arguments = options.pop("arguments", None) or {}
+    run_id = options.pop("run_id", None)
     prepare = partial(prepare_target, name=os.fspath(target), args=args, arguments=arguments, run_id=run_id)
     return execute("run", prepare, options)
 
@@ -94,7 +95,8 @@ def _go_on(name: str, run_id: str, code: str | os.PathLike[str] | None, options:
     from openprogram.host.edits.rewind import Rewind
     from openprogram.host.runs.prepare import prepare_resume, read_draft
 
-    wanted, draft = Rewind.pop_from(options), None if code is None else read_draft(os.fspath(code))
+    wanted = Rewind.pop_from(options)
+    draft = None if code is None else read_draft(os.fspath(code))
     options.setdefault("cluster", keeps(get_run(run_id)))
     return execute(name, partial(prepare_resume, run_id=run_id, wanted=wanted, code=draft, **more), options)
 
@@ -114,7 +116,8 @@ def execute(name: str, prepare: "Callable[..., Claim]", options: dict[str, Any])
         )
     if detach and not cluster:
         raise Refused("detach=True needs cluster=True: on one machine a run ends with its process")
-    prepare, (stand_in, _) = partial(prepare, given=options), script.get() or (None, None)
+    prepare = partial(prepare, given=options)
+    stand_in, _ = script.get() or (None, None)
     if cluster and not stand_in:
         from openprogram.cluster import Cluster
 

@@ -58,7 +58,8 @@ async def _await(work: Callable[[], T], called_at: Caller) -> T:
     adopt_tasks(loop)
     slots: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
     if scope := active.get():
-        if scope.task and (task := asyncio.current_task()):
+        task = asyncio.current_task()
+        if scope.task and task:
             scope.task.mark_busy(task)
         await asyncio.sleep(0)  # a task that has just ended reports it in the loop's next round
         by_depth = _slots.setdefault(scope.host, {})

@@ -38,7 +38,8 @@ async def in_thread(work: Callable[[], T], *, must_finish: bool = False) -> T:
     import asyncio
 
     loop = asyncio.get_running_loop()
-    waiter, context = Waiter(loop), contextvars.copy_context()
+    waiter = Waiter(loop)
+    context = contextvars.copy_context()
     context.run(current_waiter.set, waiter)
     ended: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
 

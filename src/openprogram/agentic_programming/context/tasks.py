@@ -26,8 +26,10 @@ _RUNNERS: dict[tuple[str | None, str], str] = {  # the function, and its variabl
 
 def active_scope() -> "Scope | None":
     """As `active.get()`, where the caller may be a step of a generator."""
-    if open_in and (own := own_scope(active.get())) is not active.get():
-        active.set(own)
+    if open_in:
+        own = own_scope(active.get())
+        if own is not active.get():
+            active.set(own)
     return active.get()
 
 
@@ -41,7 +43,8 @@ class _TaskFactory:
         import asyncio
 
         branch = None
-        if (scope := active_scope()) and options.get("context") is None:
+        scope = active_scope()
+        if scope and options.get("context") is None:
             branch = TaskBranch(scope, _name_of(coroutine))
             options["context"] = contextvars.copy_context()
             options["context"].run(active.set, branch.scope)
@@ -63,7 +66,8 @@ _unmet: "WeakKeyDictionary[asyncio.Task[Any], tuple[Scope, TaskBranch]]" = WeakK
 def watch_loop(loop: "asyncio.AbstractEventLoop") -> bool:
     """Give the loop's later tasks their branches. False if that was arranged already."""
     factory = loop.get_task_factory()
-    if is_new := not isinstance(factory, _TaskFactory):
+    is_new = not isinstance(factory, _TaskFactory)
+    if is_new:
         loop.set_task_factory(_TaskFactory(factory))
     return is_new
 
@@ -76,12 +80,14 @@ def adopt_tasks(loop: "asyncio.AbstractEventLoop") -> None:
     if watch_loop(loop) and scope:
         by_age = sorted(asyncio.all_tasks(loop), key=lambda task: (len(task.get_name()), task.get_name()))
         if by_age:
-            by_age.remove(main if (main := main_task()) in by_age else by_age[0])  # it goes on in the run's own branch
+            main = main_task()
+            by_age.remove(main if main in by_age else by_age[0])  # it goes on in the run's own branch
         for task in by_age:
             branch = TaskBranch(scope, _name_of(task.get_coro()))
             _unmet[task] = scope, branch
             task.add_done_callback(branch.on_done)
-    if _unmet and (running := asyncio.current_task(loop)) and running in _unmet:
+    running = asyncio.current_task(loop)
+    if running and running in _unmet:
         outer, branch = _unmet.pop(running)
         if outer is scope:
             active.set(branch.scope)

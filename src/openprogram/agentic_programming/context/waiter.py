@@ -46,7 +46,8 @@ def calling_thread() -> threading.Thread:
 
 def check_cancelled() -> None:
     """Raise `CancelledError` if the task that waits for this thread was cancelled."""
-    if (waiter := current_waiter.get()) and waiter.cancelled:
+    waiter = current_waiter.get()
+    if waiter and waiter.cancelled:
         import asyncio
 
         raise asyncio.CancelledError

@@ -79,8 +79,8 @@ class Batches:
 
     def observe(self, row: StoredCall, outer: OpenCall | None) -> None:
         """Take note of a call that has ended or was replayed."""
-        if row.kind == "item" and (batch := self._open.get(row.parent)):
-            self._count_item(batch, row)
+        if row.kind == "item" and row.parent in self._open:
+            self._count_item(self._open[row.parent], row)
         elif self._open and (row.kind == "model" or row.source):
             self._count_call(row, self._item_around(outer))
 
@@ -207,9 +207,12 @@ class Batches:
 
 def progress_line(finished: int, total: int, failed: int, cost: float | None, seconds_left: float) -> str:
     parts = [f"{finished} of {total} items"]
-    parts += [f"{failed} failed"] if failed else []
-    parts += [f"{money(cost)} so far"] if cost else []
-    parts += [f"about {duration(math.ceil(seconds_left))} left"] if seconds_left else []
+    if failed:
+        parts.append(f"{failed} failed")
+    if cost:
+        parts.append(f"{money(cost)} so far")
+    if seconds_left:
+        parts.append(f"about {duration(math.ceil(seconds_left))} left")
     return ", ".join(parts)
 
 
@@ -226,7 +229,8 @@ def require_something_to_sample(sample: int | None, code: str | None, bundle: "B
 
 def _uses_for_each(code: str | None, bundle: "Bundle | None") -> bool:
     sources: list[str | bytes] = [code or ""]
-    for snapshot in bundle.snapshots.values() if bundle else ():
+    snapshots = bundle.snapshots if bundle else {}
+    for snapshot in snapshots.values():
         sources += [content for path, content in snapshot.files.items() if path.endswith(".py")]
     for source in sources:
         try:

@@ -22,14 +22,16 @@ def prepare_amend(
     _require_draft(journal.get(run_id))
     claim = journal.claim(run_id)
     with claim.released_on_error():
-        run, attempts = claim.run, journal.attempts(run_id)
+        run = claim.run
+        attempts = journal.attempts(run_id)
         # A run that is being tried on a sample is tried on one again, not on every item.
         size = next((entry["size"] for entry in run.pending if entry["kind"] == "sample"), None)
         settings = resumed_settings(run, {**given, "sample": size} if given.get("sample") is None else given)
         if journal.runs_here and script.get() is None:
             check_machine(settings, plans=True)
         result = run.result if attempts[-1].fingerprint else _kept_result(attempts)
-        run.warnings, run.settings = new_permission_warnings(run.settings, settings), settings
+        run.warnings = new_permission_warnings(run.settings, settings)
+        run.settings = settings
         run.status = "running"
         attempt = Attempt(attempts[-1].number + 1, follow_up=instruction, plan_only=plan_only, earlier_result=result)
         rewind(journal, claim, Rewind(), attempt=attempt)

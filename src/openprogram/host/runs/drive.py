@@ -66,7 +66,8 @@ def drive(
                     run.warn(f"The run made {made}. Git runs what its config and hooks say: check it before using Git")
                     claim.save()
             except JournalError as error:
-                claim.run.status, claim.run.error = "failed", ErrorInfo("JournalUnavailable", str(error))
+                claim.run.status = "failed"
+                claim.run.error = ErrorInfo("JournalUnavailable", str(error))
     return claim.run
 
 
@@ -77,24 +78,24 @@ def _repositories(run: HostRun) -> set[str]:
 
 def _attempt(run: HostRun, author: "Author | None") -> bool:
     """Make the next attempt. Says whether another is to follow."""
-    stored, earlier = run.claim.run, run.journal.attempts(run.id)
-    last = earlier[-1]
-    attempt = Attempt(last.number + 1, None if last.revise else last.code) if last.started else earlier.pop()
+    stored = run.claim.run
+    attempts = _with_next_attempt(run.journal.attempts(run.id))
+    attempt = attempts[-1]
     run.emit("attempt", str(attempt.number))
     plan = None
     if attempt.code is None and stored.target.kind != "package":
         from openprogram.host.runs.planning import write_plan
 
-        plan = write_plan(run, attempt, earlier, author)
+        plan = write_plan(run, attempt, attempts[:-1], author)
         if plan is None:
             return False
-    attempts = [*earlier, attempt]
     origin = next((other for other in reversed(attempts) if other.planned and other.code == attempt.code), None)
-    for warning in origin.warnings if origin else ():
-        run.warn(warning)
+    if origin:
+        for warning in origin.warnings:
+            run.warn(warning)
     since = _since_last_request(attempts)
-    plans_made = sum(other.planned for other in since)
-    may_revise = bool(origin and plans_made <= run.settings.max_revisions and not (plan and plan.final))
+    has_revisions_left = sum(other.planned for other in since) <= run.settings.max_revisions
+    may_revise = bool(origin) and has_revisions_left and not (plan and plan.final)
     asked_for_plan = since[0].plan_only if since[0].follow_up else stored.target.plan_only
     only_plans = asked_for_plan and attempt.planned and not latest_executed(since)
 
@@ -103,6 +104,7 @@ def _attempt(run: HostRun, author: "Author | None") -> bool:
         program = _checked(run, attempt.code, origin)
     if not (author or only_plans or program.problems or program.missing):
         attempt.fingerprint = digest(attempt.code)
+
     session = open_session(run, attempt)
     try:
         if author and plan:
@@ -110,11 +112,13 @@ def _attempt(run: HostRun, author: "Author | None") -> bool:
         else:
             outcome = _outcome(session, attempt, program, only_plans)
     except Refused as refusal:
-        if not earlier and not origin and not stored.usage.model_requests and stored.worker is None:
+        has_done_nothing = len(attempts) == 1 and not origin and not stored.usage.model_requests
+        if has_done_nothing and stored.worker is None:
             session.close()
             run.journal.delete(run.claim)
             raise
-        outcome, may_revise = Outcome(failure=Failure("Refused", str(refusal), advice=advice_of(refusal))), False
+        outcome = Outcome(failure=Failure("Refused", str(refusal), advice=advice_of(refusal)))
+        may_revise = False
     except KeyboardInterrupt:
         run.latch.cancel()
         session.finish()
@@ -122,15 +126,29 @@ def _attempt(run: HostRun, author: "Author | None") -> bool:
     except BaseException:
         session.close()
         raise
-    failure = outcome.failure
-    is_plans_failure = origin and not author and not run.latch.stop
-    if failure and is_plans_failure and (missing := missing_behind(failure, attempt.code or "", stored)):
-        return _wait_for_permission(session, failure, missing, ask=bool(attempt.fingerprint))
-    attempt.revise = bool(failure and may_revise and not run.latch.stop)
-    session.finish(outcome.value, failure)
-    if attempt.revise and failure and not run.latch.stop:
+    return _end(session, attempt, outcome, is_plan=bool(origin) and not author, may_revise=may_revise)
+
+
+def _with_next_attempt(attempts: list[Attempt]) -> list[Attempt]:
+    """An edit or a follow-up has stored the next attempt already."""
+    last = attempts[-1]
+    if not last.started:
+        return attempts
+    return [*attempts, Attempt(last.number + 1, None if last.revise else last.code)]
+
+
+def _end(session: Session, attempt: Attempt, outcome: Outcome, *, is_plan: bool, may_revise: bool) -> bool:
+    run = session.run
+    failure = None if run.latch.stop else outcome.failure
+    if failure and is_plan:
+        missing = missing_behind(failure, attempt.code or "", run.claim.run)
+        if missing:
+            return _wait_for_permission(session, failure, missing, ask=bool(attempt.fingerprint))
+    attempt.revise = bool(failure) and may_revise
+    session.finish(outcome.value, outcome.failure)
+    if failure and attempt.revise and not run.latch.stop:
         run.emit("revision", f"{failure.type}: {failure.message}")
-    return stored.status == "running"
+    return run.claim.run.status == "running"
 
 
 def _since_last_request(attempts: list[Attempt]) -> list[Attempt]:
@@ -140,18 +158,22 @@ def _since_last_request(attempts: list[Attempt]) -> list[Attempt]:
 
 def _checked(run: HostRun, code: str | None, origin: Attempt | None) -> _Program:
     """Pin the code's packages, and check it if it is the plan of the attempt `origin`."""
-    target, settings, missing = run.claim.run.target, run.settings, []
+    target = run.claim.run.target
+    settings = run.settings
+    missing: list[str] = []
     try:
         if origin and code is not None:
             if problems := planner.check_entry(code, "draft.py"):
                 return _Program(problems=problems)
             missing = missing_for(code, origin.permissions, settings)
-            grants, has_arguments = Grants((*settings.allow, *missing)), bool(target.args or target.arguments)
+            grants = Grants((*settings.allow, *missing))
+            has_arguments = bool(target.args or target.arguments)
             if problems := planner.check_draft(code, grants, has_arguments=has_arguments):
                 return _Program(problems=problems)
         return _Program(pin(target, code, settings, run.journal.bundle(run.id)), missing=missing)
     except Refused as refusal:
-        if origin and (for_packages := advice_of(refusal).allow):
+        for_packages = advice_of(refusal).allow
+        if origin and for_packages:
             more = [permission for permission in for_packages if permission not in missing]
             return _Program(missing=[*missing, *more])
         return _Program(problems=[str(refusal)])
@@ -183,7 +205,8 @@ def _wait_for_permission(session: Session, failure: Failure, missing: list[str],
 
 
 def _execute(session: Session, attempt: Attempt, bundle: "Bundle | None") -> Outcome:
-    run, target = session.run, session.run.claim.run.target
+    run = session.run
+    target = session.run.claim.run.target
     for name in run.settings.env:
         if name not in os.environ:
             run.warn(f"--env {name} was given, but that variable is not set")

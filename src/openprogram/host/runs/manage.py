@@ -22,15 +22,18 @@ def cancel(journal: Journal, run_id: str) -> Run:
     run = journal.get(run_id)
     if run.status in ("paused", "interrupted"):
         with journal.claim(run_id) as claim:
-            claim.run.status, claim.run.error = "cancelled", ErrorInfo("Cancelled", "The run was cancelled")
+            claim.run.status = "cancelled"
+            claim.run.error = ErrorInfo("Cancelled", "The run was cancelled")
             claim.save()
             return claim.run
     if run.status not in ("running", "cancelled"):
         raise Refused(f"Run {run_id} is not running: it has {run.status}")
     journal.request_cancel(run_id)
     deadline = time.monotonic() + _WAIT_SECONDS
-    while (run := journal.get(run_id)).status == "running" and run.worker != "" and time.monotonic() < deadline:
+    run = journal.get(run_id)
+    while run.status == "running" and run.worker != "" and time.monotonic() < deadline:
         time.sleep(0.05)
+        run = journal.get(run_id)
     if run.status == "running" and run.worker is not None:
         journal.withdraw(run_id)
         return journal.get(run_id)
@@ -74,7 +77,8 @@ def prune(journal: Journal, run_id: str, keep: int) -> tuple[int, int]:
         attempts = journal.attempts(run_id)
         reruns = [attempt.number for attempt in attempts if attempt.rerun]
         first_kept = min(len(attempts) - keep + 1, max(reruns, default=1))
-        if first_kept < 2 or not (until := attempts[first_kept - 1].after):
+        until = attempts[first_kept - 1].after if first_kept > 1 else None
+        if not until:
             return 0, 0
         old = [attempt for attempt in attempts[: first_kept - 1] if not attempt.pruned]
         calls = history.prune(claim, until, [replace(attempt, pruned=True) for attempt in old])

@@ -25,7 +25,8 @@ from openprogram.planner.plan import PackageBrief, PackageInfo, Parameter, Plan,
 from openprogram.worker.frames import Job
 
 _PLANNER = "from openprogram.planner.workflow import workflow"
-_PACKAGES_SHOWN, _MODELS_SHOWN = 8, 6
+_PACKAGES_SHOWN = 8
+_MODELS_SHOWN = 6
 _MAX_RESULT_CHARACTERS = 1_000_000
 _PROGRAMS = "python3 python pytest uv git make gcc node npm cargo go java mvn ruby Rscript sqlite3 pandoc jq rg"
 _NOT_THE_PROGRAMS_FAULT = ("InputNeeded", "Cancelled", "CannotPlan")
@@ -43,11 +44,13 @@ class Author:
 
 def follow_ups(attempts: list[Attempt]) -> tuple[list[str], str]:
     """The follow-ups that the latest code follows, and the one that still waits for the Planner, if any."""
-    applied, waiting = [], ""
+    applied: list[str] = []
+    waiting = ""
     for attempt in attempts:
         waiting = attempt.follow_up or waiting
         if attempt.code is not None:
-            applied += [waiting] if waiting and attempt.planned else []
+            if waiting and attempt.planned:
+                applied.append(waiting)
             waiting = ""
     return applied, waiting
 
@@ -77,8 +80,10 @@ def write_plan(run: HostRun, attempt: Attempt, earlier: list[Attempt], author: A
     if plan.redo is not None:
         with contextlib.suppress(Refused):  # there is no such checkpoint
             rewind(run.journal, run.claim, Rewind(from_call=plan.redo))
-    attempt.code, attempt.planned = plan.code, True
-    attempt.permissions, attempt.warnings = plan.permissions, plan.warnings
+    attempt.code = plan.code
+    attempt.planned = True
+    attempt.permissions = plan.permissions
+    attempt.warnings = plan.warnings
     _discard_records(run, attempt)
     run.emit("plan", _diff(previous.code, plan.code) if previous and previous.amending else plan.code)
     if plan.summary and plan.summary not in plan.code:
@@ -88,7 +93,9 @@ def write_plan(run: HostRun, attempt: Attempt, earlier: list[Attempt], author: A
 
 def _run_planner(session: Session, request: PlanRequest) -> Outcome:
     previous = request.previous
-    step = "plan" if previous is None else "amend" if previous.amending else "revise"
+    step = "plan"
+    if previous:
+        step = "amend" if previous.amending else "revise"
     call = session.begin(Call("plan", step, Place(), request.whole_task))
     outcome = run_job(session, Job(session.run_info(), "planner.py", _PLANNER, (dumps(request), call.id)), [])
     session.end(call.id, Outcome(failure=outcome.failure, stopped=bool(session.run.latch.stop)))
@@ -107,8 +114,11 @@ def _diff(before: str, after: str) -> str:
 
 
 def _request(session: Session, attempts: list[Attempt], author: Author | None) -> PlanRequest:
-    run, target = session.run, session.run.claim.run.target
-    task = author.task if author else target.name if target.kind == "task" else ""
+    run = session.run
+    target = session.run.claim.run.target
+    task = target.name if target.kind == "task" else ""
+    if author:
+        task = author.task
     applied, waiting = follow_ups(attempts)
     asked = (*applied, waiting) if waiting else tuple(applied)
     look = _may_look(run)
@@ -159,7 +169,8 @@ def _without_data(error: ErrorInfo) -> str:
     if error.type in _ABOUT_CODE_ALONE:
         return f"{error.type}: {error.message}"
     lines = ", ".join(re.findall(r'^  File "draft\.py", line (\d+)', error.traceback, re.MULTILINE))
-    return f"{error.type}{lines and f' through the lines {lines}'}. Its message is withheld, as it may quote a file."
+    where = f" through the lines {lines}" if lines else ""
+    return f"{error.type}{where}. Its message is withheld, as it may quote a file."
 
 
 def _packages(task: str, being_written: str) -> tuple[PackageInfo, ...]:
@@ -168,7 +179,8 @@ def _packages(task: str, being_written: str) -> tuple[PackageInfo, ...]:
         return ()
     from openprogram import packages as catalog
 
-    found, everything = catalog.search(task), catalog.list_packages()
+    found = catalog.search(task)
+    everything = catalog.list_packages()
     others = [package for package in everything if package not in found] if len(everything) <= _PACKAGES_SHOWN else []
     usable = [it for it in (*found, *others) if not it.problem and being_written not in (it.name, *it.calls)]
     offered = []
@@ -181,9 +193,12 @@ def _packages(task: str, being_written: str) -> tuple[PackageInfo, ...]:
 def _budgets(run: HostRun) -> str:
     settings = run.settings
     limits = [f"{settings.max_calls:,} model requests, {settings.concurrency} at a time"]
-    limits += [f"{settings.max_tokens:,} tokens"] if settings.max_tokens else []
-    limits += [f"${settings.max_cost:g}"] if settings.max_cost else []
-    limits += [f"{settings.timeout:g} seconds"] if settings.timeout else []
+    if settings.max_tokens:
+        limits.append(f"{settings.max_tokens:,} tokens")
+    if settings.max_cost:
+        limits.append(f"${settings.max_cost:g}")
+    if settings.timeout:
+        limits.append(f"{settings.timeout:g} seconds")
     model = run.models.get(None, "work").info
     lines = [
         f"Budgets: {'; '.join(limits)}.",

@@ -77,11 +77,13 @@ def _in_workspace(permission: str, workspace: str) -> str:
 
 
 def _is_granted(permission: str, settings: Settings) -> bool:
-    grants, workspace = settings.grants, settings.workspace
+    grants = settings.grants
+    workspace = settings.workspace
     kind, _, value = permission.partition("=")
     if kind in ("read", "write") and value:
         roots = [*grants.values("write"), *grants.values(kind)]
-        roots += [workspace] if kind == "read" or "write" in grants else []
+        if kind == "read" or "write" in grants:
+            roots.append(workspace)
         return any(_within(value, root) for root in roots)
     if kind == "http" and value:
         return "http" in grants or any(value in (host, host.rpartition(":")[0]) for host in grants.values("http"))

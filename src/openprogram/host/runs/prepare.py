@@ -81,7 +81,9 @@ def prepare_resume(
     """With `wanted.rerun` this is a rerun, which may take new `arguments`, `piped` input and the `latest` commits."""
     claim = journal.claim(run_id)
     with claim.released_on_error():
-        run, attempts, wanted = claim.run, journal.attempts(run_id), wanted or Rewind()
+        run = claim.run
+        attempts = journal.attempts(run_id)
+        wanted = wanted or Rewind()
         _require_a_worker(run)
         if code is not None and run.target.kind == "package":
             raise Refused(f"Run {run_id} is pinned to a commit of {run.target.name}, so it takes no --code")
@@ -96,14 +98,17 @@ def prepare_resume(
             raise Refused(f"Run {run_id} uses no package, so --latest has nothing to bring up to date")
         require_something_to_sample(given.get("sample"), draft, bundle)
         run.warnings = new_permission_warnings(run.settings, settings) if latest_executed(attempts) else []
-        run.warnings += bundle.warnings if bundle and latest else []
+        if bundle and latest:
+            run.warnings += bundle.warnings
         if code is None and target.kind == "file" and _has_changed(target.name, attempts):
             run.warnings.append(f"{target.name} has changed, but the stored code runs. Pass it with --code to use it")
         if settings.workspace != run.settings.workspace:
             from openprogram.changes import record_workspace
 
             record_workspace(journal.run_folder(run_id), run.settings.workspace)
-        run.settings, run.target, run.status = settings, target, "running"
+        run.settings = settings
+        run.target = target
+        run.status = "running"
         edit = Attempt(len(attempts) + 1, code) if code is not None else None
         rewind(journal, claim, wanted, attempt=edit, bundle=bundle.to_bytes() if bundle else None, piped=piped)
     return claim
@@ -156,7 +161,8 @@ def _prepare(
     journal: Journal, target: Target, code: str | None, given: Mapping[str, Any], run_id: str | None, piped: bytes
 ) -> Claim:
     target = replace(target, piped=_hash(piped))
-    if run_id is not None and (known := journal.find(run_id)):
+    known = None if run_id is None else journal.find(run_id)
+    if known:
         return _again(journal, known, replace(target, piped=target.piped or known.target.piped), code, given)
     settings = Settings.load(given)
     _check_machine(journal, settings, plans=target.kind == "task")
@@ -173,9 +179,8 @@ def _prepare(
 def _again(journal: Journal, known: Run, target: Target, code: str | None, given: Mapping[str, Any]) -> Claim:
     """A known id. A draft that was edited since is the same target, and runs as an edit."""
     runs_the_plan = known.target.plan_only and not target.plan_only
-    if json.loads(dumps(known.target)) != json.loads(
-        dumps(replace(target, plan_only=True) if runs_the_plan else target)
-    ):
+    asked = replace(target, plan_only=True) if runs_the_plan else target
+    if json.loads(dumps(known.target)) != json.loads(dumps(asked)):
         raise Refused(
             f"Run {known.id} exists, with another target, other arguments or other input ({known.target.name[:100]}). "
             f"Choose another id, use `openprogram rerun` with --arg, or remove it: openprogram rm {known.id}"

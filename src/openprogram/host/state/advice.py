@@ -23,7 +23,9 @@ def next_step(run: Run) -> str | None:
     if kinds == ["sample"]:
         return f"To run all the items: {resume}"
     if kinds and "permission" not in kinds:
-        flags = " --answer TEXT" * kinds.count("question") + " --uncertain retry|skip" * ("uncertain" in kinds)
+        flags = "".join(" --answer TEXT" for kind in kinds if kind == "question")
+        if "uncertain" in kinds:
+            flags += " --uncertain retry|skip"
         return f"To go on: {resume}{flags}"
     error = run.error
     if error is None or error.type in ("Cancelled", "TimedOut"):
@@ -65,8 +67,11 @@ def reuse_line(run: Run) -> str | None:
         cost = [money(reuse.saved_cost)] if reuse.saved_cost else []
         saved = [*cost, count(reuse.saved_tokens, "token"), f"{duration(reuse.saved_seconds)} of the model's time"]
         line += f". That saved {', '.join(saved)}"
-    line += f". {count(reuse.changed_files, 'file')} had changed" if reuse.changed_files else ""
-    return line + (f". {count(reuse.once_calls, '`once` call')} not repeated" if reuse.once_calls else "")
+    if reuse.changed_files:
+        line += f". {count(reuse.changed_files, 'file')} had changed"
+    if reuse.once_calls:
+        line += f". {count(reuse.once_calls, '`once` call')} not repeated"
+    return line
 
 
 def doubtful_verdicts(journal: Journal, run: Run) -> list[str]:
@@ -75,7 +80,8 @@ def doubtful_verdicts(journal: Journal, run: Run) -> list[str]:
     if not close:
         return []
     listed = [f"{entry['call_index']}={entry['result']}" for entry in close[:_MOST_LISTED]]
-    listed += [f"and {len(close) - _MOST_LISTED:,} more"] if len(close) > _MOST_LISTED else []
+    if len(close) > _MOST_LISTED:
+        listed.append(f"and {len(close) - _MOST_LISTED:,} more")
     how = (
         "Runtime(set={INDEX: VALUE})"
         if run.target.kind == "python"
@@ -91,7 +97,9 @@ def missing_permissions(run: Run) -> tuple[str, ...]:
     """The permissions that the run stopped for."""
     if run.error is None:
         return ()
-    return run.error.advice.allow or (("write",) if _needs_write(run.settings, run.error.advice.refused_path) else ())
+    if run.error.advice.allow:
+        return run.error.advice.allow
+    return ("write",) if _needs_write(run.settings, run.error.advice.refused_path) else ()
 
 
 def _needs_write(settings: Settings, refused: str) -> bool:

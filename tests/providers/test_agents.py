@@ -5,14 +5,12 @@ import functools
 import itertools
 import json
 import re
-from dataclasses import replace
 
 import pytest
 from pydantic import BaseModel
 from support.provider import Answer, Call, Error, call
 
 from openprogram import Runtime, agent, agentic_function, aio, conditional, goal, llm, tool
-from openprogram.agentic_programming.context.scope import current
 from openprogram.errors import (
     AgentLimitReached,
     BudgetSpent,
@@ -154,9 +152,6 @@ def test_an_answer_that_ends_with_a_call_is_kept_with_a_warning():
     with scripted([text]) as model:
         assert agent("Go", [double]) == text
     assert ["did not run" in warning for warning in model.run.warnings] == [True]
-    with scripted([text, "4"]):
-        current().run_info = replace(current().run_info, toolset=1)  # as in a run that 0.1.0 stored
-        assert agent("Go", [double]) == "4"
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from support.resuming import Resumable
 
+import openprogram
 from openprogram import Runtime, ask_user, for_each, llm, parallel, tool
 from openprogram.errors import InputNeeded, Refused
-from openprogram.host.attempt import holding
+from openprogram.host.attempt import holding, worker_server
 from openprogram.tools import http_request
 
 
@@ -218,3 +219,22 @@ def test_nobody_is_asked_when_later_items_take_all_the_earlier_calls(cli, worksp
     (workspace / "names").write_text("a b c x y")
     assert cli("rerun", "r", "--json").json["status"] == "completed"
     assert sorted((workspace / "sent").read_text().split()) == ["a", "b", "c", "x", "y"]
+
+
+def test_the_limit_for_a_deadlock_does_not_decide_whether_a_draft_pauses(cli, workspace, monkeypatch):
+    monkeypatch.setattr(holding, "DEADLOCK_SECONDS", 0.1)
+    monkeypatch.setattr(worker_server, "GRACE_SECONDS", 0.1)
+    draft = cli.draft("""
+        import time
+
+        @tool(effect="once")
+        def send(to: str) -> None:
+            with open("sent", "a") as file:
+                print(to, file=file)
+
+        def workflow(names):
+            for_each(names.split(), lambda to: (time.sleep(to == "slow"), send(to)))
+    """)
+    openprogram.run(draft, arguments={"names": "slow"}, run_id="r", allow=["write"])
+    assert openprogram.rerun("r", arguments={"names": "new slow"}).status == "completed"
+    assert (workspace / "sent").read_text().split() == ["slow", "new"]

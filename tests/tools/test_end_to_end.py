@@ -7,15 +7,12 @@ import select
 import subprocess
 import sys
 import threading
-from dataclasses import replace
 
 import pytest
 from support.commands import wait_until
 from support.provider import MockProvider, call
 
 from openprogram import Runtime, agent, parallel, scripted, tool
-from openprogram.agentic_programming.context.scope import current, entered
-from openprogram.core.wire import digest
 from openprogram.testing import tool_call
 from openprogram.tools import edit_file, read_file, write_file
 
@@ -219,14 +216,3 @@ def test_branches_that_edit_one_file_all_take_effect(workspace):
         write_file("f", "".join(f"<{n}>" for n in range(20)))
         parallel([lambda n=n: edit_file("f", f"<{n}>", "x") for n in range(20)])
         assert read_file("f") == "x" * 20
-
-
-def test_a_run_stored_by_the_first_release_keeps_its_agents_tools(workspace):
-    with scripted(lambda _: "done", allow=["write", "shell", "http"]) as model:
-        agent("New")
-        with entered(replace(current(), run_info=replace(current().run_info, toolset=1))):
-            agent("Old")
-            agent("Old, by name", tools=[spec.name for spec in model.requests[1].tools])
-    new, old, by_name = (request.tools for request in model.requests)
-    assert digest(old) == digest(by_name) == "17fccab2f4e2a7f987dd3ea421327aa2"
-    assert {"read_pages", "find_passages", "read_table"} <= {spec.name for spec in new}

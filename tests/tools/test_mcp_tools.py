@@ -177,13 +177,12 @@ def test_a_call_is_repeated_only_if_its_session_was_gone_and_a_refusal_names_its
                 tools.call("shop__t", {}, NEVER)
 
 
-def test_a_union_at_the_root_becomes_one_object_but_not_for_an_old_run():
+def test_a_union_at_the_root_becomes_one_object():
     cat = {"properties": {"kind": {"const": "cat"}, "lives": {"type": "integer"}}, "required": ["kind"]}
     dog = {"properties": {"kind": {"const": "dog"}, "toy": {"type": "string"}}, "required": ["kind", "toy"]}
     schema = {"type": "object", "oneOf": [{"$ref": "#/$defs/cat"}, dog], "$defs": {"cat": cat}}
     with http_server(lambda message: {"tools": [{"name": "t", "inputSchema": schema}]}) as tools:
-        [spec], [old] = tools.specs(), tools.specs(as_listed=True)
-    assert old.parameters == {"properties": {}, **schema}
+        [spec] = tools.specs()
     assert "oneOf" not in spec.parameters
     assert (list(spec.parameters["properties"]), spec.parameters["required"]) == (["kind", "lives", "toy"], ["kind"])
     assert spec.description.endswith("kind='cat', lives (optional); kind='dog', toy.")

@@ -16,7 +16,9 @@ from openprogram.host.state.host_run import HostRun
 from openprogram.journal.views import call_text
 
 DEADLOCK_SECONDS = 15.0
-"""A waiting call may hold a lock that the other branches need. If nothing at all happens for so long, it gives way."""
+"""A waiting call may hold a lock that the other branches need. If nothing at all happens for so long, it gives way:
+it is held, which releases the lock. The others then run on, and if they take all the records in doubt, nobody is asked.
+"""
 
 _POLL_SECONDS = 0.02
 
@@ -48,6 +50,7 @@ class Holding:
         self._running_branches = 1
         self._waiting: list[_Waiting] = []
         self._held: list[_Held] = []
+        self._calls_around_given_way: set[int] = set()
         self._cleared = {settlement.call: settlement for settlement in matcher.repeats.retried}
 
     def add_branches(self, number: int) -> None:
@@ -119,6 +122,13 @@ class Holding:
             time.sleep(_POLL_SECONDS)
         with recorder.lock:
             self._waiting.remove(waiting)
+            if time.monotonic() - last_activity >= DEADLOCK_SECONDS:
+                self._calls_around_given_way.update(waiting.calls_around)
+
+    def has_unfinished_siblings(self) -> bool:
+        """Whether a call gave way to branches that are still running. They may yet take the records in doubt."""
+        with self._recorder.lock:
+            return any(map(self._recorder.is_open, self._calls_around_given_way))
 
     def _are_all_waiting(self) -> bool:
         """A call whose doubt has just gone is about to run on, so it does not count."""

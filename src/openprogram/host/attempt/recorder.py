@@ -140,6 +140,9 @@ class Recorder:
                     node.warnings += (message,)
         self._run.warn(message)
 
+    def is_open(self, call_id: int) -> bool:
+        return call_id in self._open
+
     def calls_around(self, place: Place) -> list[int]:
         return [node.row.id for node in self._outwards_from(place.parent)]
 

@@ -210,6 +210,9 @@ class Session:
     def is_working(self) -> bool:
         return self._recorder.is_working()
 
+    def has_unfinished_siblings(self) -> bool:
+        return self._holding.has_unfinished_siblings()
+
     def refuse_more(self) -> None:
         """Start no further call. Those under way still finish, and are recorded."""
         self._recorder.closed = True

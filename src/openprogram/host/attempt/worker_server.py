@@ -184,10 +184,15 @@ class _Server:
                 self._session.run.emit("print", text)
 
     def _enforce_stop(self) -> None:
-        latch = self._session.run.latch
+        session = self._session
+        latch = session.run.latch
+        usage = session.run.claim.run.usage
         busy_at = time.monotonic()
+        replayed = usage.replayed
         while not self._over.wait(0.05):
-            if latch.stop is None or self._session.is_working():
+            is_busy = usage.replayed > replayed or session.is_working() or session.has_unfinished_siblings()
+            replayed = usage.replayed
+            if latch.stop is None or is_busy:
                 busy_at = time.monotonic()
             if latch.aborted.is_set() or time.monotonic() - busy_at > GRACE_SECONDS:
                 self._process.kill()

@@ -9,7 +9,7 @@ from typing import Any
 
 from openprogram.agentic_programming.context.scope import current, entered
 from openprogram.agentic_programming.recording.records import record
-from openprogram.core.protocol import FileUse, Ticket
+from openprogram.core.protocol import FileUse, Ticket, Trait
 from openprogram.core.wire import digest
 from openprogram.errors import ToolError
 from openprogram.formats.encodings import UTF_8, decode_exactly, named
@@ -48,8 +48,10 @@ def key_of(tool: str, arguments: Mapping[str, Any]) -> str:
     return digest([tool, arguments, current().run_info.workspace])
 
 
-def record_read(tool: str, arguments: Mapping[str, Any], work: Callable[[], Any], file: FileUse) -> Any:
-    return record(tool, arguments, key_of(tool, arguments), "read", work, file=file)
+def record_read(
+    tool: str, arguments: Mapping[str, Any], work: Callable[[], Any], file: FileUse, trait: Trait | None = None
+) -> Any:
+    return record(tool, arguments, key_of(tool, arguments), "read", work, file=file, trait=trait)
 
 
 def record_write(tool: str, arguments: Mapping[str, Any], content: Callable[[], bytes], *, whole: bool = True) -> None:
@@ -57,7 +59,8 @@ def record_write(tool: str, arguments: Mapping[str, Any], content: Callable[[], 
 
     A write of the `whole` file is refused if the file has changed since the caller read it.
     """
-    workspace, name = current_workspace(), arguments["path"]
+    workspace = current_workspace()
+    name = arguments["path"]
     with workspace.lock(name):
         file = FileUse(name, now=workspace.digest(name))
         is_known = whole or reads.is_known_to_agent(name, file.now)
@@ -81,7 +84,8 @@ def record_write(tool: str, arguments: Mapping[str, Any], content: Callable[[], 
             workspace.replace(name, planned)
             on_disk = file.after
 
-        record(tool, arguments, key_of(tool, arguments), "write", work, file=file, on_begin=tickets.append)
+        trait: Trait | None = "whole_file" if whole else None
+        record(tool, arguments, key_of(tool, arguments), "write", work, file=file, trait=trait, on_begin=tickets.append)
         reads.note_write(name, on_disk, is_known=is_known)
 
 
@@ -95,12 +99,15 @@ def note_bytes_read(name: str, record_id: int, encoding: str | None = None) -> N
 
 def text_content(name: str, text: str, encoding: str | None = None, newline: str | None = None) -> bytes:
     """The bytes for a file's new text. A file that the run has read keeps its encoding and line ends."""
-    workspace, read = current_workspace(), reads.last_read(name)
-    old, kept = "", UTF_8
+    workspace = current_workspace()
+    read = reads.last_read(name)
+    old = ""
+    kept = UTF_8
     if os.path.isfile(workspace.path_of(name)):
         with contextlib.suppress(OSError), open(workspace.path_of(name), "rb") as file:
             _text.refuse_document(name, file.read(1024))
         if read:
             with contextlib.suppress(OSError, ToolError):  # it is no longer text, so there is nothing to keep
                 old, kept = decode_exactly(name, workspace.read_bytes(name), encoding=read.encoding)
-    return (named(encoding) if encoding else kept).encode(name, _text.with_line_ends(text, old, newline))
+    chosen = named(encoding) if encoding else kept
+    return chosen.encode(name, _text.with_line_ends(text, old, newline))

@@ -14,6 +14,7 @@ from openprogram import Runtime, agent, tool
 from openprogram.agentic_programming.calls.asking import after_reasoning
 from openprogram.core.protocol import Message, ToolCall, ToolSpec
 from openprogram.errors import ModelError, ProviderUnavailable
+from openprogram.journal.old_outcomes import updated_outcome
 from openprogram.models import Control, open_provider
 from openprogram.models.endpoints import SERVICES
 
@@ -139,7 +140,8 @@ OLD_THINKING = [
 
 def test_thinking_that_the_first_release_stored_goes_back_to_claude(serve, complete):
     mock = serve(["done"])
-    complete("anthropic:mock", with_a_call(OLD_THINKING), tools=(PING,))
+    migrated = updated_outcome("model", {"value": {"opaque": OLD_THINKING}})["value"]["opaque"]
+    complete("anthropic:mock", with_a_call(migrated), tools=(PING,))
     call = {"type": "tool_use", "id": "t1", "name": "ping", "input": {"n": 1}}
     blocks = [OLD_THINKING[0], {"type": "text", "text": "Pinging."}, OLD_THINKING[2], call]
     assert mock.requests[0]["messages"][1]["content"] == blocks

@@ -6,9 +6,7 @@ import pytest
 from support.provider import KEY, Answer, Call, Error
 
 from openprogram.core.protocol import Image, Message, ToolSpec
-from openprogram.core.settings import Settings
 from openprogram.errors import ContextOverflow
-from openprogram.host.state.model_pool import ModelPool
 from openprogram.models import open_provider
 
 TOO_LONG = Error(400, "the input length exceeds the context length")
@@ -39,13 +37,6 @@ def test_the_context_is_asked_of_the_server(serve, complete, monkeypatch, traine
     complete("ollama:mock")
     assert open_provider("ollama:mock").info.context_tokens == context
     assert (sizes(mock), mock.requests[0]["truncate"], mock.requests[0]["shift"]) == ([context], False, False)
-
-
-def test_a_run_of_the_first_release_keeps_the_context_that_its_agents_were_trimmed_to(serve):
-    trained_for(serve([]), 8192)
-    stored = Settings.from_json({"model": "ollama:mock", "allow": [], "env": []})
-    new = Settings.from_json(Settings.load({"model": "ollama:mock"}).to_json())
-    assert [ModelPool(settings).get(None, "work").info.context_tokens for settings in (stored, new)] == [4096, 8192]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from openprogram.core.wire import dumps
 from openprogram.journal.database import Database, Owner, Statement
+from openprogram.journal.packs import packed
 from openprogram.journal.rows import (
     CALL_COLUMNS,
     CORRECTION_COLUMNS,
@@ -35,6 +36,8 @@ _CHANGING = (
     "same_as",
     "place",
     "variant",
+    "body_hash",
+    "file_hash",
     "outcome",
     "input_tokens",
     "output_tokens",
@@ -50,6 +53,8 @@ _SAVE_CORRECTION = f"""INSERT INTO corrections (run, {", ".join(CORRECTION_COLUM
     VALUES (?{", ?" * len(CORRECTION_COLUMNS)}) ON CONFLICT (run, id) DO UPDATE SET discarded = excluded.discarded"""
 _SAVE_ATTEMPT = "INSERT INTO attempts VALUES (?, ?, ?) ON CONFLICT (run, number) DO UPDATE SET body = excluded.body"
 _DISCARD = "UPDATE calls SET discarded = ?, kept = NULL WHERE run = ? AND id = ?"
+_SAVE_PACK = "INSERT INTO packs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_PACK_SIZE = 4000
 _columns = attrgetter(*CALL_COLUMNS)
 
 
@@ -138,10 +143,17 @@ class Claim:
 
     def _saving(self, calls: Iterable[StoredCall]) -> list[Statement]:
         rows: dict[str, list[Sequence[Any]]] = {}
+        replayed = []
         for call in calls:
+            if call.repeats is not None:
+                replayed.append(call)
+                continue
             values = (self.number, *_columns(call))
             sql, present = _insert(tuple(map(type, values)))
             rows.setdefault(sql, []).append(present(values))
+        replayed.sort(key=attrgetter("id"))
+        for start in range(0, len(replayed), _PACK_SIZE):
+            rows.setdefault(_SAVE_PACK, []).append([self.number, *packed(replayed[start : start + _PACK_SIZE])])
         return list(rows.items())
 
     def outcome(self, record: int) -> str:

@@ -4,14 +4,16 @@ An attempt loads only the calls since the latest rerun, and the few older ones t
 others by key, so a long history does not slow it down.
 """
 
+import heapq
 from collections.abc import Iterable
-from itertools import chain
+from operator import attrgetter
 
 from openprogram.core.wire import dumps
+from openprogram.journal.call_reader import OF_RUN, CallReader
 from openprogram.journal.claim import Claim
 from openprogram.journal.database import Statement
 from openprogram.journal.rows import ALWAYS, BY_KEY, CALL_COLUMNS, Attempt, Run, StoredCall
-from openprogram.journal.store import OF_RUN, Journal
+from openprogram.journal.store import Journal
 
 _HEADS = ", ".join(CALL_COLUMNS[:-2])
 _BY_KEY = f"SELECT {_HEADS}, NULL, outcome FROM calls WHERE run = ? AND kept = {BY_KEY} AND key = ?"
@@ -32,13 +34,25 @@ _REUSABLE = "state = 'done' AND (kind = 'model' OR effect = 'read' AND file_hash
 def current_calls(journal: Journal, run: Run, *, everything: bool = False) -> Iterable[StoredCall]:
     """What replay starts from, oldest first. With `everything`, also the records that it would look up by key."""
     since = run.replay.since
+    # A completed attempt took every record that the program still uses, so what earlier ones replayed adds nothing.
+    completed = [each.number for each in journal.attempts(run.id) if each.fingerprint and each.ended and not each.error]
+    reader = CallReader(journal.database, run.id, after=since, kinds=("model", "tool", "parallel"))
+    packed = [call for calls in reader.packs(f"AND attempt >= {max(completed, default=0):d}") for call in calls]
+    newer = list(heapq.merge(CallReader(journal.database, run.id, after=since).rows(), packed, key=attrgetter("id")))
     if not since:
-        return journal.calls(run.id)
-    taken = f"SELECT source FROM calls WHERE {OF_RUN} AND id > ? AND source <= ?"
-    sql = f"""SELECT {_HEADS} FROM calls WHERE {OF_RUN} AND kept >= {BY_KEY if everything else ALWAYS}
-        UNION SELECT {_HEADS} FROM calls WHERE {OF_RUN} AND id IN ({taken})"""
-    older = sorted(journal.database.read(sql, [run.id, run.id, run.id, since, since]))
-    return chain((StoredCall(*row) for row in older), journal.calls(run.id, after=since))
+        return newer
+    sql = f"SELECT {_HEADS} FROM calls WHERE {OF_RUN} AND kept >= {BY_KEY if everything else ALWAYS}"
+    older = {row[0]: StoredCall(*row) for row in journal.database.read(sql, [run.id])}
+    taken = sorted({call.source for call in newer if call.source and call.source <= since} - older.keys())
+    for start in range(0, len(taken), _PAGE):
+        older |= {call.id: call for call in journal.calls(run.id, ids=taken[start : start + _PAGE])}
+    return [*(older[number] for number in sorted(older)), *newer]
+
+
+def body_hashes(claim: Claim) -> dict[int, int]:
+    """For each input and outcome that a stored call other than a record has, that call's id."""
+    sql = "SELECT body_hash, id FROM calls WHERE run = ? AND body_hash IS NOT NULL"
+    return dict(claim.database.read(sql, [claim.number]))
 
 
 class KeptRecords:
@@ -72,11 +86,13 @@ class KeptRecords:
         return [StoredCall(*row) for row in sorted(self._claim.database.read(sql, (self._claim.number, *values)))]
 
 
-def clock(claim: Claim) -> int:
+def clock(journal: Journal, run: Run) -> int:
     """The last position that the run has used."""
-    sql = "SELECT MAX(id), MAX(ended) FROM calls WHERE run = ? AND id > ?"
-    [positions] = claim.database.read(sql, [claim.number, claim.run.replay.since])
-    return max(claim.run.replay.since, *(position or 0 for position in positions))
+    since = run.replay.since
+    sql = f"SELECT MAX(id), MAX(ended) FROM calls WHERE {OF_RUN} AND id > ?"
+    [in_rows] = journal.database.read(sql, [run.id, since])
+    [in_packs] = journal.database.read(f"SELECT MAX(clock) FROM packs WHERE {OF_RUN} AND first_id > ?", [run.id, since])
+    return max(since, *(position or 0 for position in (*in_rows, *in_packs)))
 
 
 def has_once_calls(claim: Claim) -> bool:

@@ -209,6 +209,8 @@ class StoredCall:
     is_settled: int | None = None  # a person has said that no new call repeats this one
     place: int | None = None  # its order among identical requests, if it was redone
     fork_hash: str | None = None  # of a `parallel`'s size
+    copy_number: int | None = None  # of an item that has the same name as an earlier one in its list
+    body_hash: int | None = None  # of the input and outcome of a call that is no record
 
     # A model request.
     variant: str | None = None
@@ -220,8 +222,11 @@ class StoredCall:
     input: str | None = None
     outcome: str | None = None
 
+    # No column. A call that only repeats the stored call with this id is kept in a pack; see `packs.py`.
+    repeats: int | None = None
 
-CALL_COLUMNS = [column.name for column in fields(StoredCall)]
+
+CALL_COLUMNS = [column.name for column in fields(StoredCall)][:-1]
 
 
 @dataclass(slots=True)

@@ -57,6 +57,11 @@ MIGRATIONS: list[list[Step]] = [
         "ALTER TABLE calls ADD COLUMN place BIGINT",
         "ALTER TABLE calls ADD COLUMN fork_hash TEXT",
         "ALTER TABLE calls ADD COLUMN variant TEXT",
+        "ALTER TABLE calls ADD COLUMN body_hash BIGINT",
+        "ALTER TABLE calls ADD COLUMN copy_number INTEGER",
+        """CREATE TABLE packs (
+            run BIGINT NOT NULL, first_id BIGINT NOT NULL, last_id BIGINT NOT NULL, clock BIGINT NOT NULL,
+            attempt INTEGER NOT NULL, kinds TEXT NOT NULL, data {blob} NOT NULL, PRIMARY KEY (run, first_id))""",
         """CREATE TABLE corrections (
             run BIGINT NOT NULL, id BIGINT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL,
             created DOUBLE PRECISION NOT NULL, record BIGINT, identity TEXT, branch TEXT, occurrence INTEGER,

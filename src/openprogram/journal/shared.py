@@ -12,6 +12,7 @@ from openprogram.core.extras import require_extra
 from openprogram.core.settings import home, machine_setting
 from openprogram.core.wire import dumps
 from openprogram.errors import JournalError, Refused
+from openprogram.journal.call_reader import OF_RUN
 from openprogram.journal.claim import Claim
 from openprogram.journal.database import Database
 from openprogram.journal.store import WITH_CLUSTER, Journal, parse
@@ -112,5 +113,6 @@ class SharedJournal(Journal):
         return [StoredEvent((epoch, number), at, kind, parse(body)) for epoch, number, at, kind, body in rows]
 
     def last_call_before(self, run_id: str, attempt: int) -> int:
-        sql = "SELECT MAX(c.id) FROM calls c JOIN runs r ON r.number = c.run WHERE r.id = ? AND c.attempt < ?"
-        return int(self.database.read(sql, [run_id, attempt])[0][0] or 0)
+        sql = f"""SELECT MAX(id) FROM calls WHERE {OF_RUN} AND attempt < ?
+            UNION ALL SELECT MAX(last_id) FROM packs WHERE {OF_RUN} AND attempt < ?"""
+        return max(int(last or 0) for (last,) in self.database.read(sql, [run_id, attempt, run_id, attempt]))

@@ -6,13 +6,15 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from openprogram.core.protocol import Kind
 from openprogram.core.settings import Settings
 from openprogram.core.wire import dumps, load
 from openprogram.errors import JournalError, Refused
+from openprogram.journal.call_reader import NEVER, OF_RUN, CallReader
 from openprogram.journal.claim import Claim
 from openprogram.journal.database import Database, Fenced, Statement
 from openprogram.journal.rows import (
@@ -31,9 +33,7 @@ from openprogram.journal.rows import (
 
 _RUN_ID = re.compile(r"\w[\w.:@+=-]{0,127}")
 _RUN_COLUMNS = "id, status, created, updated, worker, target, settings, usage, error, warnings, replay"
-OF_RUN = "run = (SELECT number FROM runs WHERE id = ?)"
 _decode = json.JSONDecoder().raw_decode
-_PAGE = 2000
 WITH_CLUSTER = "handed = 1 AND status = 'running'"
 """Such a run needs no lock to count as running: Temporal finds it a worker."""
 
@@ -162,39 +162,38 @@ class Journal:
         return [load(Attempt, parse(body)) for (body,) in rows]
 
     def calls(
-        self, run_id: str, attempt: int | None = None, *, bodies: bool = False, after: int = 0, ids: Sequence[int] = ()
+        self,
+        run_id: str,
+        attempt: int | None = None,
+        *,
+        bodies: bool = False,
+        after: int = 0,
+        until: int = NEVER,
+        kinds: Collection[Kind] = (),
+        ids: Sequence[int] = (),
     ) -> Iterator[StoredCall]:
         """In the order in which they started. With `bodies`, a call that took a record has that record's."""
-        columns = [f"c.{name}" for name in CALL_COLUMNS[:-2]]
-        source = ""
-        if bodies:
-            columns += [f"COALESCE(c.{name}, s.{name})" for name in CALL_COLUMNS[-2:]]
-            source = "LEFT JOIN calls s ON s.run = c.run AND s.id = c.source"
-        only = ""
         if attempt is not None:
             first, last = self._span(run_id, attempt)
             after = max(after, first)
-            only = f"AND c.attempt = {attempt:d} AND c.id <= {last:d}"
-        if ids:
-            only += f" AND c.id IN ({', '.join(f'{number:d}' for number in ids)})"
-        sql = f"SELECT {', '.join(columns)} FROM calls c {source} WHERE c.{OF_RUN} AND c.id > ? {only} ORDER BY c.id"
-        while rows := self.database.read(f"{sql} LIMIT {_PAGE // 10 if bodies else _PAGE}", [run_id, after]):
-            yield from (StoredCall(*row) for row in rows)
-            after = rows[-1][0]
+            until = min(until, last)
+        reader = CallReader(self.database, run_id, attempt, after, until, kinds, bodies)
+        return iter(reader.with_ids(ids)) if ids else reader.all()
 
     def _span(self, run_id: str, attempt: int) -> tuple[int, int]:
         """The positions between which an attempt's calls lie, so that reading them costs no more in a long history."""
         sql = f"SELECT number, body FROM attempts WHERE {OF_RUN} AND number IN (?, ?)"
         rows = self.database.read(sql, [run_id, attempt, attempt + 1])
         starts = {number: parse(body).get("after") for number, body in rows}
-        return starts.get(attempt) or 0, starts.get(attempt + 1) or 2**62
+        return starts.get(attempt) or 0, starts.get(attempt + 1) or NEVER
 
     def call(self, run_id: str, call_id: int) -> StoredCall:
         sql = f"SELECT {', '.join(CALL_COLUMNS)} FROM calls WHERE {OF_RUN} AND id = ?"
         rows = self.database.read(sql, [run_id, call_id])
-        if not rows:
+        found = [StoredCall(*row) for row in rows] or list(self.calls(run_id, bodies=True, ids=[call_id]))
+        if not found:
             raise Refused(f"Run {run_id} has no call {call_id}")
-        return StoredCall(*rows[0])
+        return found[0]
 
     def bundle(self, run_id: str) -> bytes | None:
         """The run's package snapshots."""
@@ -274,7 +273,7 @@ class Journal:
     def delete(self, claim: Claim) -> None:
         folder = self.run_folder(claim.run.id)
         only = [[claim.number]]
-        tables = ("calls", "attempts", "corrections", "pending", "bundles", "inputs", "events")
+        tables = ("calls", "packs", "attempts", "corrections", "pending", "bundles", "inputs", "events")
         statements = [(f"DELETE FROM {table} WHERE run = ?", only) for table in tables]
         try:
             self.database.write([*statements, ("DELETE FROM runs WHERE number = ?", only)], owner=claim.owner)

@@ -4,6 +4,7 @@ import contextvars
 import functools
 import itertools
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, TypeVar, overload
@@ -18,6 +19,9 @@ from openprogram.errors import InputNeeded
 T = TypeVar("T")
 
 MAX_THREADS = 256
+
+_THREADS_AT_ONCE = 16
+_STALL_SECONDS = 0.01
 
 
 @overload
@@ -117,6 +121,8 @@ def _run_all(
             except RuntimeError:  # the process has all the threads that it may have
                 break
             threads.append(thread)
+            if len(threads) % _THREADS_AT_ONCE == 0 and len(threads) < thread_count:
+                _wait_while_moving(waiting)
         unstarted = thread_count - len(threads)
         for _ in range(unstarted - 1):
             note_idle()
@@ -127,3 +133,12 @@ def _run_all(
     finally:
         waiting.clear()
     return results, [results[position] for position in sorted(failed)]
+
+
+def _wait_while_moving(waiting: deque[int]) -> None:
+    """Branches that replay keep a few threads busy, and more would only take turns. Branches that wait need more."""
+    while waiting:
+        left = len(waiting)
+        time.sleep(_STALL_SECONDS)
+        if left - len(waiting) < 2:
+            return

@@ -30,6 +30,7 @@ class Matcher:
         since = stored.replay.since
         corrections = run.journal.corrections(run.id)
         records = Records(history.current_calls(run.journal, stored), since, corrections)
+        records.clock = history.clock(run.journal, stored)
         if attempt.after is None:
             attempt.after = records.clock
             attempt.rerun = 0 < since == records.clock
@@ -40,6 +41,7 @@ class Matcher:
         self.repeats = Repeats(self.replay, stored.replay, earlier, settlements, self.bodies)
         self.corrections = Corrections(corrections)
         self.inputs = Inputs(run, self.outcome_of)
+        self.stored_bodies = history.body_hashes(run.claim) if earlier else {}
         self.is_empty = not records and not since
         self.replaced: list[int] = []
         self.written: set[str] = set()

@@ -14,6 +14,8 @@ class OpenCall:
     outer: "OpenCall | None"
     branch: Branch
     in_agent: bool
+    in_tool: bool
+    is_stored: bool = False
     path: str | None = None
     forks: dict[int, Branch] | None = None
     stopped: bool = False

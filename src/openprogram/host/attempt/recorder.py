@@ -1,5 +1,6 @@
 """An attempt's call graph as it grows: each call is answered by replay or opened live, and stored."""
 
+import hashlib
 import threading
 import time
 from collections.abc import Collection, Iterator
@@ -16,6 +17,7 @@ from openprogram.host.replay.records import Record
 from openprogram.host.state.events import Event, Listener
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal import Attempt, StoredCall
+from openprogram.journal.call_reader import NEVER
 from openprogram.journal.paths import stored_path
 from openprogram.journal.rows import State
 from openprogram.journal.store import parse
@@ -23,6 +25,7 @@ from openprogram.journal.views import call_info
 
 _NOT_PERFORMED = "openprogram.errors:NotPerformed"
 _MAX_UNSAVED = 2000
+_YOUNG_SECONDS = 0.5
 _LONG_BATCH = 100
 
 
@@ -72,6 +75,8 @@ class Recorder:
             if record.uncertain:
                 return None
             text = self._finish_file_write(record) if record.state == "open" else self._matcher.outcome_of(record)
+            if not (record.correction or (outer and outer.in_tool)):
+                row.repeats = record.id
             self._note_replayed(row, record, branch, text)
         return Ticket(record.id, self._replayed_outcome(call, row, outer, text))
 
@@ -100,8 +105,8 @@ class Recorder:
                 self._wrote(branch, member.path, member.row.ended or member.id)
         self._run.claim.run.usage.replayed += 1
         self.usage_changed = True
-        if len(self._unsaved) > _MAX_UNSAVED:
-            self.flush()
+        if len(self._unsaved) % _MAX_UNSAVED == 0:
+            self.flush_settled()
 
     def _replayed_outcome(self, call: Call, row: StoredCall, outer: OpenCall | None, text: str) -> Outcome:
         stored = parse(text)
@@ -174,7 +179,8 @@ class Recorder:
                 raise Stop("The run has ended")
             outer, branch = self.locate(call.place)
             row = self._new_row(call, outer, branch)
-            node = OpenCall(row, outer, branch, call.kind == "agent" or bool(outer and outer.in_agent))
+            in_agent = call.kind == "agent" or bool(outer and outer.in_agent)
+            node = OpenCall(row, outer, branch, in_agent, in_tool=bool(call.key or (outer and outer.in_tool)))
             _describe(row, call)
             if call.file and writes:
                 node.path = call.file.path
@@ -191,6 +197,7 @@ class Recorder:
                 except Stop:
                     del self._unsaved[row.id]
                     raise
+                node.is_stored = True
             self._open[row.id] = node
         if self._run.listener:
             self._announce(node, call)
@@ -225,6 +232,8 @@ class Recorder:
                 outcome.warnings = node.warnings
                 row.ended = self.clock
                 _give_outcome(row, outcome)
+                if not row.key:
+                    self._note_body(node)
             if row.effect in ("write", "once"):
                 self._wrote(node.branch, node.path, self.clock)
             if node.forks:
@@ -240,6 +249,14 @@ class Recorder:
         self.batches.observe(row, node.outer)
         return node
 
+    def _note_body(self, node: OpenCall) -> None:
+        """A call that is no record goes into a pack if an earlier attempt has stored the same input and outcome."""
+        row = node.row
+        text = f"{row.kind} {row.identity} {row.input} {row.outcome}"
+        row.body_hash = int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
+        if not (node.is_stored or node.in_tool):
+            row.repeats = self._matcher.stored_bodies.get(row.body_hash)
+
     def leave_to_a_person(self, node: OpenCall, state: State, earlier: Record | None) -> None:
         """Close a call that waits for a person. If it waited in an `earlier` attempt too, it keeps that id."""
         node.row.state = state
@@ -252,20 +269,29 @@ class Recorder:
             nodes = self._open.values()
             return any(node.row.key and not node.stopped and node.row.id not in apart_from for node in nodes)
 
-    def flush(self, *, sync: bool = False) -> None:
+    def flush_settled(self) -> None:
+        """Store the calls that began before any young open one. That one may yet end as a replay, and go in a pack."""
         with self.lock:
-            if not self._unsaved:
+            young = time.time() - _YOUNG_SECONDS
+            unsettled = (node.row for node in self._open.values() if not node.is_stored)
+            self.flush(before=min((row.id for row in unsettled if row.started_at > young), default=NEVER))
+
+    def flush(self, *, sync: bool = False, before: int = NEVER) -> None:
+        with self.lock:
+            rows = [row for row in self._unsaved.values() if row.id < before]
+            if not rows:
                 return
             if isinstance(self._run.latch.stop, JournalUnavailable):  # each try at a locked journal takes seconds
                 self._run.latch.check()
             replaced = self._matcher.replaced
             try:
-                self._run.claim.save_calls(
-                    self._unsaved.values(), replaced=replaced, usage=self.usage_changed, sync=sync
-                )
+                self._run.claim.save_calls(rows, replaced=replaced, usage=self.usage_changed, sync=sync)
             except JournalError as error:
                 self._run.latch.halt(JournalUnavailable(str(error)))
-            self._unsaved.clear()
+            for row in rows:
+                del self._unsaved[row.id]
+                if row.id in self._open:
+                    self._open[row.id].is_stored = True
             replaced.clear()
             self.usage_changed = False
 

@@ -224,7 +224,7 @@ class Session:
         with contextlib.suppress(Stop, JournalError):  # the next record meets the same trouble, and reports it
             if self.run.claim.cancel_requested() and not self._recorder.closed:
                 self.run.latch.cancel()
-            self._recorder.flush()
+            self._recorder.flush_settled()
 
     def close(self) -> list[StoredCall]:
         """Stop serving. Returns the calls that are still to be stored."""

@@ -78,7 +78,7 @@ def rewind(journal: Journal, claim: Claim, wanted: Rewind, **also: Any) -> None:
         if history.has_once_calls(claim):
             edits.note_inner_once_calls()
         statements.append(history.keeping(claim, run.replay.since))
-        since = max([history.clock(claim), *(call.ended or call.id for call in edits.changed.values())])
+        since = max([history.clock(journal, run), *(call.ended or call.id for call in edits.changed.values())])
         run.replay = replace(run.replay, since=since, rewound=0, reuse=Reuse())
         run.usage = Usage()
     if edits.discard or edits.replaced or edits.corrections or wanted.redo or wanted.redo_calls:
@@ -130,7 +130,9 @@ class Edits:
     @cached_property
     def records(self) -> Records:
         calls = history.current_calls(self._journal, self._run, everything=True)
-        return Records(calls, self._run.replay.since, self._stored_corrections)
+        records = Records(calls, self._run.replay.since, self._stored_corrections)
+        records.clock = history.clock(self._journal, self._run)
+        return records
 
     @cached_property
     def _stored_corrections(self) -> list[Correction]:

@@ -55,8 +55,8 @@ def test_users_data_enters_the_tests_only_when_asked(planning, workspace):
     assert "--with-data" in save_run("r", "total", {}).warnings[0]
     assert "canary" not in "".join(source_files("total").values())
     assert "Read it before you share" in save_run("r", "again", {}, with_data=True).warnings[0]
-    tests = source_files("again")["tests/test_workflow.py"]
-    assert "canary" in tests and "private" not in tests
+    tests = "".join(source_files("again").values())
+    assert "canary" in tests and "diary" not in tests
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_revision_of_a_saved_draft_is_wrapped_again_and_tested_on_the_packages_o
     assert revise_package("number", "Multiply it", {}).commit
     files = source_files("number")
     assert '"Read a.json"' in files["workflow.py"] and "| `times` |" in files["README.md"]
-    assert 'did["result"], 6)' in files["tests/test_workflow.py"]
+    assert "expected = 6" in files["tests/test_workflow.py"]
 
 
 def test_revise_keeps_hand_written_tests_comments_and_uncommitted_work(planning):

@@ -9,11 +9,14 @@ import pytest
 from support.provider import MockProvider, call
 
 import openprogram
-from openprogram import Runtime, agent, llm, now, parallel, tool
+from openprogram import Runtime, agent, conditional, llm, now, parallel, route, tool, validate_and_retry
+from openprogram.agentic_programming.calls.output import Output
+from openprogram.agentic_programming.judging import hosted
 from openprogram.cli import main
-from openprogram.errors import Refused, Stop
+from openprogram.core.protocol import Message
+from openprogram.errors import JudgmentError, Refused, Stop
 from openprogram.testing import ScriptedModel, replayed, tool_call
-from openprogram.tools import read_file, write_file
+from openprogram.tools import for_models, read_file, write_file
 
 
 @tool(effect="once")
@@ -91,6 +94,71 @@ def test_a_persons_correction_is_replayed(workspace):
     with replayed("run.json"):
         assert body() == result
     assert "Use mine" in Path("run.json").read_text()
+
+
+def export_of(body, replies):
+    with Runtime(model=ScriptedModel(replies), run_id="run"):
+        result = body()
+    main(["export", "run", "run.json"])
+    return result
+
+
+def test_an_export_outlives_a_rewording_of_our_own_prompts(workspace, monkeypatch):
+    def body():
+        poem = validate_and_retry(lambda: llm("Write"), "It rhymes", lambda last: llm(f"Mend: {last.reason}"))
+        return [poem, route("Which?", ["a", "b"]), llm("Count", output=int), agent("Look", output=int)]
+
+    replies = ["cat dog", "NO. No rhyme", "cat hat", "YES", "b", "3", tool_call("list_files"), "4"]
+    assert export_of(body, replies) == ["cat hat", "b", 3, 4]
+    monkeypatch.setattr(hosted, "_SCHEMA", {"type": "object"})
+    monkeypatch.setattr(Output, "system", lambda *_: (Message("system", "Reworded"),))
+    monkeypatch.setattr(for_models.read_file, "__doc__", "Reworded")
+    monkeypatch.delattr(for_models.read_file, "__openprogram_entry__")
+    with replayed("run.json"):
+        assert body() == ["cat hat", "b", 3, 4]
+    del for_models.read_file.__openprogram_entry__
+
+
+def test_a_verdict_is_matched_by_its_condition_and_text(workspace):
+    export_of(lambda: conditional("It is kind", "hello"), ["YES"])
+    with pytest.raises(AssertionError, match=r"-Condition: It is kind\n\+Condition: It is rude"), replayed("run.json"):
+        conditional("It is rude", "hello")
+    with pytest.raises(AssertionError, match=r"-hello\n\+bye"), replayed("run.json"):
+        conditional("It is kind", "bye")
+
+
+def test_a_retry_gets_the_verdicts_reason_without_its_history(workspace):
+    def body():
+        return validate_and_retry(lambda: "a b c", "Under 2 words", lambda last: llm(f"Mend: {last.reason}"))
+
+    export_of(body, ["YES\nformula: words < 2", "NO. Too long", "a", "YES"])
+    assert "was shown a measurement" in Path("run.json").read_text()
+    with replayed("run.json"):
+        assert body() == "a"
+
+
+def test_a_verdict_that_failed_raises_the_same_error(workspace):
+    def body():
+        with pytest.raises(JudgmentError):
+            conditional("It is kind", "hello")
+
+    export_of(body, ["Perhaps", "Perhaps"])
+    with replayed("run.json"):
+        body()
+
+
+@pytest.mark.parametrize(("description", "result"), [("Reworded", 1), ("Count", 2)])
+def test_an_agent_drifts_when_its_own_tools_say_something_else(workspace, description, result):
+    def body(description="Count", result=1):
+        def count():
+            return result
+
+        count.__doc__ = description
+        return agent("Go", tools=[openprogram.agentic_function(count)])
+
+    export_of(body, [tool_call("count"), "Done"])
+    with pytest.raises(AssertionError, match="A prompt"), replayed("run.json"):
+        body(description, result)
 
 
 def test_a_damaged_export_is_refused_with_what_to_do(exported):

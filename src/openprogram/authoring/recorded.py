@@ -4,19 +4,16 @@ import contextlib
 import json
 import posixpath
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from openprogram.authoring.rehearsal import Scene
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 from openprogram.host.runs.planning import follow_ups
-from openprogram.journal import Journal, views
+from openprogram.journal import Attempt, Journal, Run, StoredCall, views
 from openprogram.planner.look import look_at
+from openprogram.testing.stage import Scene, is_inside
 
-_FILE_TOOLS = (
-    *("list_files", "read_file", "read_pages", "read_table", "search_files", "find_passages", "query"),
-    *("write_file", "write_table", "edit_file"),
-)
 _NOT_TEXT = re.compile("^%PDF|[\0\udc80-\udcff]")
 _MAX_SCENE_CHARACTERS = 200_000
 _MAX_WORKSPACE_FILES = 20
@@ -39,47 +36,77 @@ class CompletedRun:
 
 def read_completed(journal: Journal, run_id: str) -> CompletedRun:
     run = journal.get(run_id)
-    if run.target.kind == "package":
-        raise Refused(f"Run {run_id} ran the package {run.target.name}. Change that with `openprogram revise`.")
-    if run.target.kind == "python":
-        raise Refused(f"Run {run_id} ran inside a Python program, so it has no draft. Start with `openprogram init`.")
     attempts = journal.attempts(run_id)
-    number = views.latest_executed(attempts)
-    code = attempts[-1].code if attempts[-1].number == number else None
-    if run.status != "completed" or not code:
-        state = "only planned" if run.status == "completed" else run.status
-        raise Refused(
-            f"Run {run_id} is {state}, and only a finished draft is saved. Try `openprogram resume {run_id}`."
-        )
-    first_argument = next((value for value in [*run.target.args, run.target.arguments.get("task")] if value), "")
-    task = run.target.name if run.target.kind == "task" else str(first_argument)
-    task = " ".join([task, *follow_ups(attempts)[0]]).strip()  # the defaults are the values of all these
-    scene, tools, size = Scene(), set(), 0
-    planning = set()  # the ids of the Planner's own calls
-    for call in journal.calls(run_id, number, bodies=True):
-        if call.kind == "plan" or call.parent in planning:
-            planning.add(call.id)
-            continue
-        tools |= {call.name} if call.kind == "tool" and (call.key or call.source) else set()
+    code = _finished_draft(run, attempts)
+    scene = Scene(arguments=dict(run.target.arguments))
+    tools = set()
+    size = 0
+    for call in _calls_of_the_draft(journal, run_id, attempts[-1].number):
+        if call.kind == "tool" and (call.key or call.source):
+            tools.add(call.name)
         if call.state != "done" or call.kind not in ("tool", "llm", "agent") or size > _MAX_SCENE_CHARACTERS:
             continue
         size += len(call.input or "") + len(call.outcome or "")
-        _add_to(scene, views.call_info(call))
-    scene.arguments.update(run.target.arguments)
-    return CompletedRun(
-        task,
-        code,
-        run.settings,
-        frozenset(tools),
-        scene if size <= _MAX_SCENE_CHARACTERS else Scene(),
-        bool(run.target.args),
-    )
+        record = journal.call(run_id, call.source) if call.source else call
+        _add_to(scene, views.call_info(call), record)
+    if size > _MAX_SCENE_CHARACTERS:
+        scene = Scene()
+    return CompletedRun(_task_of(run, attempts), code, run.settings, frozenset(tools), scene, bool(run.target.args))
+
+
+def _finished_draft(run: Run, attempts: list[Attempt]) -> str:
+    if run.target.kind == "package":
+        raise Refused(f"Run {run.id} ran the package {run.target.name}. Change that with `openprogram revise`.")
+    if run.target.kind == "python":
+        raise Refused(f"Run {run.id} ran inside a Python program, so it has no draft. Start with `openprogram init`.")
+    last = attempts[-1]
+    if run.status == "completed" and last.code and last.number == views.latest_executed(attempts):
+        return last.code
+    state = "only planned" if run.status == "completed" else run.status
+    raise Refused(f"Run {run.id} is {state}, and only a finished draft is saved. Try `openprogram resume {run.id}`.")
+
+
+def _task_of(run: Run, attempts: list[Attempt]) -> str:
+    """The task with its follow-ups, since the draft's defaults are the values of them all."""
+    task = run.target.name
+    if run.target.kind != "task":
+        given = [*run.target.args, run.target.arguments.get("task")]
+        task = next((str(value) for value in given if value), "")
+    return " ".join([task, *follow_ups(attempts)[0]]).strip()
+
+
+def _calls_of_the_draft(journal: Journal, run_id: str, attempt: int) -> Iterator[StoredCall]:
+    planner_calls = set()
+    for call in journal.calls(run_id, attempt, bodies=True):
+        if call.kind == "plan" or call.parent in planner_calls:
+            planner_calls.add(call.id)
+        else:
+            yield call
+
+
+def _add_to(scene: Scene, call: views.CallInfo, record: StoredCall) -> None:
+    if call.trait == "verdict":
+        return
+    if call.kind != "tool":
+        scene.replies[str(call.prompt)] = call.result if isinstance(call.result, str) else json.dumps(call.result)
+    elif record.path is None:
+        scene.returns[call.name] = call.result
+    elif _gives_a_files_text(call, record) and is_inside(call.prompt["path"]):
+        scene.files.setdefault(call.prompt["path"], call.result)
+
+
+def _gives_a_files_text(call: views.CallInfo, record: StoredCall) -> bool:
+    """Not its rows or its pages, and not a part of it that starts further on."""
+    if record.effect != "read" or record.is_glob or not isinstance(call.result, str):
+        return False
+    return set(call.prompt) <= {"path", "encoding"}
 
 
 def real_scene(source: str, task: str, settings: Settings, completed: CompletedRun | None) -> Scene:
     """The first task as it really was, for a workflow that made-up text does not satisfy."""
     scene = completed.scene if completed else Scene()
-    on_disk = _named_files((completed.settings if completed else settings).workspace, f"{task} {source}")
+    workspace = completed.settings.workspace if completed else settings.workspace
+    on_disk = _named_files(workspace, f"{task} {source}")
     # What the run read counts, since it may have changed the file since. But it read a document only as text.
     documents = {path: content for path, content in on_disk.items() if _NOT_TEXT.search(content)}
     files = on_disk | scene.files | documents
@@ -88,27 +115,35 @@ def real_scene(source: str, task: str, settings: Settings, completed: CompletedR
 
 def _named_files(folder: str, text: str) -> dict[str, str]:
     """A few files that the text names, or whose folder it names: plain Python's reads leave no record."""
-    files, room = {}, _MAX_SCENE_CHARACTERS
-    found = look_at(folder, text).files if posixpath.isdir(folder) else []
-    named = [
-        path for path in found if path in text or (posixpath.dirname(path) or f"*{posixpath.splitext(path)[1]}") in text
-    ]
-    for path in sorted(named, key=lambda path: path not in text)[:_MAX_WORKSPACE_FILES]:
-        with contextlib.suppress(OSError), open(posixpath.join(folder, path), "rb") as file:
-            content = file.read(room + 1).decode(errors="surrogateescape")
-            if len(content) > room or file.read(1):
-                content = "" if _NOT_TEXT.search(content) else content[: content.rfind("\n", 0, room // 10) + 1]
+    if not posixpath.isdir(folder):
+        return {}
+    found = look_at(folder, text).files
+    named = [path for path in found if path in text]
+    named += [path for path in found if path not in text and _group_of(path) in text]
+    files = {}
+    room = _MAX_SCENE_CHARACTERS
+    for path in named[:_MAX_WORKSPACE_FILES]:
+        with contextlib.suppress(OSError):
+            content = _content_that_fits(posixpath.join(folder, path), room)
             if content:
                 files[path] = content
                 room -= len(content)
     return files
 
 
-def _add_to(scene: Scene, call: views.CallInfo) -> None:
-    if call.kind != "tool":
-        if call.trait != "verdict":
-            scene.replies[str(call.prompt)] = call.result if isinstance(call.result, str) else json.dumps(call.result)
-    elif call.name not in _FILE_TOOLS:
-        scene.returns[call.name] = call.result
-    elif call.name == "read_file" and not (path := str(call.prompt["path"])).startswith(("/", "..")):
-        scene.files.setdefault(path, str(call.result))
+def _group_of(path: str) -> str:
+    """A file's folder, or a glob such as `*.csv` for one at the top."""
+    return posixpath.dirname(path) or f"*{posixpath.splitext(path)[1]}"
+
+
+def _content_that_fits(path: str, room: int) -> str:
+    """All of a file, or the first lines of a text that is too long, or nothing."""
+    with open(path, "rb") as file:
+        start = file.read(room + 1)
+    content = start.decode(errors="surrogateescape")
+    if len(start) <= room:
+        return content
+    if _NOT_TEXT.search(content):
+        return ""
+    last_line_end = content.rfind("\n", 0, room // 10)
+    return content[: last_line_end + 1]

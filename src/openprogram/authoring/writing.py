@@ -8,10 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from openprogram.authoring import scaffold
+from openprogram.authoring.generated import MAIN_TESTS, generated_tests, recorded_scenes, without_generated_tests
 from openprogram.authoring.lifecycle import Report
 from openprogram.authoring.planning import Candidate, ask_planner, built, planner_edits_code
 from openprogram.authoring.recorded import CompletedRun, read_completed, real_scene
-from openprogram.authoring.rehearsal import MAIN_TESTS, Scene, has_only_entry_test, is_generated, tested, tested_scene
+from openprogram.authoring.rehearsal import runs_on_made_up_data, tested
 from openprogram.authoring.requests import dependencies_used, permissions_used
 from openprogram.authoring.wrapping import as_module, find_function, first_task_of
 from openprogram.core.grants import Grants
@@ -28,6 +29,7 @@ from openprogram.packages.snapshot import Snapshot, catalog_folder, committed, h
 from openprogram.packages.source import entry, parameters, parse
 from openprogram.planner.needs import unstated_needs
 from openprogram.planner.plan import PackageBrief, Plan
+from openprogram.testing.stage import Scene
 
 _MAX_SHOWN_CHARACTERS = 60_000
 _ADD_PARAMETERS = "Make each value that the task states a parameter of workflow(). Change nothing else."
@@ -65,21 +67,23 @@ def save_run(
         completed = read_completed(journal, run_id)
     approved = [f"dep={dependency}" for dependency in completed.settings.grants.values("dep")]
     settings = Settings.load(given).changed({"allow": approved})
-    message, warnings = f"Save run {run_id} as {name}", []
+    message = f"Save run {run_id} as {name}"
+    warnings = []
 
     def build(plan: Plan) -> Candidate:
         return _new_package(plan, name, completed.task, settings, with_data, completed)
 
     function = find_function(parse(completed.code.removeprefix("\ufeff"), "draft.py"), "workflow")
-    if function and not parameters(function):
+    if planner and function and not parameters(function):
         try:
-            if planner and planner_edits_code(settings):
+            if planner_edits_code(settings):
+                command = f"save {run_id} {name}"
                 change = (completed.code, _ADD_PARAMETERS)
-                command, brief = f"save {run_id} {name}", PackageBrief(name)
-                candidate = ask_planner(command, completed.task, brief, build, settings, on_event, change)
-                if candidate[1].ok:
-                    return _commit_new(candidate, message)
-                raise Refused(candidate[1].problems[0])
+                brief = PackageBrief(name)
+                snapshot, report = ask_planner(command, completed.task, brief, build, settings, on_event, change)
+                if not report.ok:
+                    raise Refused(report.problems[0])
+                return _commit_new((snapshot, report), message)
         except Refused as refusal:
             warnings.append(f"The run's own draft was saved, since the Planner's version did not pass: {refusal}")
     report = _commit_new(built(name, build, Plan(completed.code)), message)
@@ -93,20 +97,20 @@ def revise_package(name: str, request: str, given: Mapping[str, Any], on_event: 
     head = committed(name)
     _require_clean(head)
     source = head.files.get("workflow.py", b"")
+    handwritten = without_generated_tests(head)
+    scenes = recorded_scenes(head)
+    # A revision need not run on made-up data if the package did not either, and has no data of its own.
+    lacks_data = bool(generated_tests(head)) and not scenes
+    may_be_unplayable = lacks_data and not runs_on_made_up_data(handwritten, settings)
 
     def build(plan: Plan) -> Candidate:
-        snapshot = _revised(head, plan, settings)
+        snapshot = _revised(handwritten, plan, settings)
         if snapshot.files["workflow.py"].split() == source.split():
             return None, Report(name, ["The Planner's workflow.py is the same as before."])
-        return tested(snapshot, [tested_scene(head), Scene()], settings, may_be_unplayable=has_only_entry_test(head))
+        # The data of these scenes is in the package already.
+        return tested(snapshot, [*scenes, Scene()], settings, with_data=True, may_be_unplayable=may_be_unplayable)
 
-    others = [
-        f"{path}:\n```python\n{content.decode('utf-8-sig', 'replace')}```\n"
-        for path, content in sorted(head.files.items())
-        if path.endswith(".py") and not path.endswith("__init__.py") and path != "workflow.py"
-        if content and not is_generated(content)
-    ]
-    brief = PackageBrief(name, "\n".join(others)[:_MAX_SHOWN_CHARACTERS])
+    brief = PackageBrief(name, _other_modules(handwritten))
     change = (source.decode("utf-8-sig", "replace"), request)
     task = read_manifest(head).description
     snapshot, report = ask_planner(f"revise {name}", task, brief, build, settings, on_event, change)
@@ -117,9 +121,21 @@ def revise_package(name: str, request: str, given: Mapping[str, Any], on_event: 
     return replace(report, commit=commit, warnings=[*report.warnings, *_lost_parameters(head, snapshot)])
 
 
+def _other_modules(snapshot: Snapshot) -> str:
+    """The code beside `workflow.py`, as the Planner is shown it."""
+    blocks = []
+    for path, content in sorted(snapshot.files.items()):
+        is_other_module = path.endswith(".py") and not path.endswith("__init__.py") and path != "workflow.py"
+        if is_other_module and content:
+            blocks.append(f"{path}:\n```python\n{content.decode('utf-8-sig', 'replace')}```\n")
+    return "\n".join(blocks)[:_MAX_SHOWN_CHARACTERS]
+
+
 def _commit_new(candidate: Candidate, message: str) -> Report:
     snapshot, report = candidate
-    return replace(report, commit=create_repository(snapshot, message)) if snapshot and report.ok else report
+    if not (snapshot and report.ok):
+        return report
+    return replace(report, commit=create_repository(snapshot, message))
 
 
 def _new_package(
@@ -129,10 +145,11 @@ def _new_package(
     permissions, dependencies = _requests(name, source, plan, settings, completed)
     manifest = Manifest(name, "0.1.0", dependencies=tuple(dependencies), permissions=tuple(permissions))
     snapshot = scaffold.package(manifest, {"workflow.py": source}, task or "TASK")
-    snapshot = scaffold.with_files(snapshot, {MAIN_TESTS: plan.tests} if plan.tests else {})
+    if plan.tests:
+        snapshot = scaffold.with_files(snapshot, {MAIN_TESTS: plan.tests})
     scenes = [Scene(), real_scene(source, task, settings, completed)]
     snapshot, report = tested(snapshot, scenes, settings, with_data=with_data, may_be_unplayable=completed is not None)
-    if [parameter.name for parameter in parameters(entry(snapshot))] == ["task"] and "from_task(" in source:
+    if _parameter_names(snapshot) == {"task"} and "from_task(" in source:
         warning = f"{name} has no parameters, so it does the same whatever its task. Give workflow() some."
         report = replace(report, warnings=[*report.warnings, warning])
     return snapshot, report
@@ -146,38 +163,49 @@ def _requests(
     if completed:
         used = permissions_used(module, completed.settings.grants, completed.settings.workspace, completed.tools)
         return used, dependencies_used(module, settings.grants)
-    stated = Grants.parse(it for it in plan.permissions if not it.startswith(("read=", "write=")))
+    stated = Grants.parse(wanted for wanted in plan.permissions if not wanted.startswith(("read=", "write=")))
     grants = Grants.parse([*stated.permissions, *settings.allow])
     needed = Grants.parse([*stated.permissions, *unstated_needs(module, grants, set())]).permissions
-    if missing := [it for it in needed if it.startswith("dep=") and it not in settings.grants]:
+    libraries = [permission for permission in needed if permission.startswith("dep=")]
+    missing = [library for library in libraries if library not in settings.grants]
+    if missing:
         raise unapproved({name: missing})
     used = permissions_used(module, Grants((*needed, *settings.allow)), settings.workspace)
-    return sorted({*used, *(it for it in needed if not it.startswith("dep="))}), dependencies_used(module, grants)
+    permissions = set(used) | (set(needed) - set(libraries))
+    return sorted(permissions), dependencies_used(module, grants)
 
 
 def _revised(head: Snapshot, plan: Plan, settings: Settings) -> Snapshot:
     before = head.files.get("workflow.py", b"")
     source = as_module(plan.code, head.name, first_task_of(before), given_task=True)
     permissions, dependencies = _requests(head.name, source, plan, settings)
-    snapshot = scaffold.with_files(head, {"workflow.py": source, **({MAIN_TESTS: plan.tests} if plan.tests else {})})
-    return scaffold.next_version(snapshot, permissions, dependencies)
+    files = {"workflow.py": source}
+    if plan.tests:
+        files[MAIN_TESTS] = plan.tests
+    return scaffold.next_version(scaffold.with_files(head, files), permissions, dependencies)
 
 
 def _lost_parameters(before: Snapshot, after: Snapshot) -> list[str]:
     try:
-        old, new = ({parameter.name for parameter in parameters(entry(snapshot))} for snapshot in (before, after))
+        lost = _parameter_names(before) - _parameter_names(after)
     except Refused:  # the revision mended a package that had no entry
         return []
     return [
         f"{after.name} no longer takes {name}. Check what calls it: openprogram deps {after.name}"
-        for name in sorted(old - new)
+        for name in sorted(lost)
     ]
 
 
+def _parameter_names(snapshot: Snapshot) -> set[str]:
+    return {parameter.name for parameter in parameters(entry(snapshot))}
+
+
 def _name_for(task: str) -> str:
-    words = re.findall(r"[a-z]{4,}", re.sub(r"\S*[/.]\w\S*|\S+/", "", task.lower()))
-    words = [word for word in words if word not in _COMMON_WORDS]
-    stem = "_".join(words[:3])[:48] if len(words) > 1 else "_".join(["new", *words, "package"])[:48]
+    without_paths = re.sub(r"\S*[/.]\w\S*|\S+/", "", task.lower())
+    words = [word for word in re.findall(r"[a-z]{4,}", without_paths) if word not in _COMMON_WORDS]
+    if len(words) < 2:
+        words = ["new", *words, "package"]
+    stem = "_".join(words[:3])[:48]
     names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
     return next(name for name in names if not os.path.lexists(catalog_folder() / name))
 

@@ -9,11 +9,11 @@ from openprogram.core.grants import Grants
 Effect = Literal["read", "write", "once"]
 Role = Literal["work", "judge", "second_judge", "planner"]
 Kind = Literal["function", "parallel", "item", "llm", "agent", "goal", "model", "tool", "plan"]
-Trait = Literal["question", "command", "http", "listing", "whole_file", "verdict", "batch"]
+Trait = Literal["question", "command", "http", "listing", "whole_file", "verdict", "batch", "stand_in"]
 """What a call says of itself, so that nothing is told from its name.
 
 A `question` is answered by a person. A `listing` gives the names of files, and `whole_file` replaces all of a file.
-A `verdict` is a judgment or a route, and a `batch` is a `for_each`.
+A `verdict` is a judgment or a route, and a `batch` is a `for_each`. A `stand_in` replaces a function in a test.
 """
 
 STRAY = -1
@@ -72,6 +72,9 @@ class ModelRequest:
     adding a field keeps old records valid. The first `fixed_messages` hold no user's text, so a provider may keep
     them cached on disk. With `similarity`, an embedded model writes nothing: `probabilities` gives the cosine
     similarity of the last message to each of the `choices`, or is None if it has no embedding model.
+
+    `intent` is the hash of what the author asked, without any wording of ours. An export matches by it, and it is no
+    part of the record's key.
     """
 
     messages: tuple[Message, ...]
@@ -86,6 +89,7 @@ class ModelRequest:
     fixed_messages: int = 0
     effort: str | None = None
     similarity: bool = False
+    intent: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,6 +206,7 @@ class Failure:
 class Outcome:
     """How a call ended. `note` is a verdict's reason, and `confidence` the probability of that verdict, where known.
 
+    If a verdict's note says more than its `reason`, that is given too.
     A `doubtful` verdict was close. A `corrected` value is a person's. A `skipped` call returns None.
     A `stopped` one was cut short, and has no outcome to replay. A tool's `warnings` are given again with its record.
     `memory` is what a tool changed in the data that it is bound to, and `changed_names` are the names of that data.
@@ -218,6 +223,7 @@ class Outcome:
     warnings: tuple[str, ...] = ()
     memory: Any = None
     changed_names: tuple[str, ...] = ()
+    reason: str = ""
 
 
 @dataclass(slots=True)

@@ -35,6 +35,7 @@ _CHANGING = (
     "same_as",
     "place",
     "variant",
+    "intent",
     "outcome",
     "input_tokens",
     "output_tokens",

@@ -20,9 +20,9 @@ def updated_export(data: dict[str, Any]) -> dict[str, Any]:
     had_other_tools = data.get("toolset") == 1 or any(grant.startswith("mcp=") for grant in data.get("allow", ()))
     calls = []
     for call in data["calls"]:
-        call = call | {"outcome": updated_outcome(call["kind"], call["outcome"])}
+        updated = call | {"outcome": updated_outcome(call["kind"], call["outcome"])}
         if call["kind"] == "model" and had_other_tools:
-            call["key"] = loose_key(call["input"])
-        calls.append(call)
+            updated["key"] = loose_key(call["input"])
+        calls.append(updated)
     kept = {name: value for name, value in data.items() if name != "toolset"}
-    return kept | {"openprogram_export": FORMAT, "calls": calls}
+    return kept | {"openprogram_export": FORMAT, "calls": calls, "asks_the_judge": True}

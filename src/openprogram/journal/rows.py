@@ -212,6 +212,7 @@ class StoredCall:
 
     # A model request.
     variant: str | None = None
+    intent: str | None = None
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None

@@ -57,6 +57,7 @@ MIGRATIONS: list[list[Step]] = [
         "ALTER TABLE calls ADD COLUMN place BIGINT",
         "ALTER TABLE calls ADD COLUMN fork_hash TEXT",
         "ALTER TABLE calls ADD COLUMN variant TEXT",
+        "ALTER TABLE calls ADD COLUMN intent TEXT",
         """CREATE TABLE corrections (
             run BIGINT NOT NULL, id BIGINT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL,
             created DOUBLE PRECISION NOT NULL, record BIGINT, identity TEXT, branch TEXT, occurrence INTEGER,

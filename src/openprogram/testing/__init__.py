@@ -18,6 +18,7 @@ from openprogram.core.values import encode, to_plain
 
 if TYPE_CHECKING:
     from openprogram.host.runs.in_process import Runtime
+    from openprogram.testing.playback import ModelPlayback, Playback
 
 __all__ = ["Replayed", "ScriptedModel", "UnscriptedCall", "replayed", "scripted", "tool_call"]
 
@@ -53,10 +54,7 @@ class ScriptedModel:
         with self._lock:
             number = len(self.requests)
             self.requests.append(request)
-        if callable(self._script):
-            reply = self._script(prompt)
-        else:
-            reply = self._script[number] if number < len(self._script) else None
+        reply = self._scripted_reply(request, number)
         if reply is None:
             raise UnscriptedCall(f"The script has no reply for request {number + 1}: {prompt[:500]!r}")
         if isinstance(reply, BaseException):
@@ -64,8 +62,15 @@ class ScriptedModel:
         calls = reply if isinstance(reply, list) else [reply]
         if calls and all(isinstance(call, ToolCall) for call in calls):
             turn = len(request.messages)
-            return Reply(tool_calls=tuple(replace(c, id=f"call_{turn}_{n}") for n, c in enumerate(calls)), cost=0.0)
-        return Reply(reply if isinstance(reply, str) else json.dumps(to_plain(encode(reply))), cost=0.0)
+            numbered = tuple(replace(call, id=f"call_{turn}_{index}") for index, call in enumerate(calls))
+            return Reply(tool_calls=numbered, cost=0.0)
+        text = reply if isinstance(reply, str) else json.dumps(to_plain(encode(reply)))
+        return Reply(text, cost=0.0)
+
+    def _scripted_reply(self, request: ModelRequest, number: int) -> Any:
+        if callable(self._script):
+            return self._script(request.messages[-1].text)
+        return self._script[number] if number < len(self._script) else None
 
     def check(self) -> None:
         """A script needs nothing."""
@@ -91,11 +96,14 @@ def scripted(
     from openprogram.host.runs.in_process import Runtime, script
 
     model = ScriptedModel(replies)
-    replaced = tools if isinstance(tools, Mapping) else {function.__name__: function for function in tools or ()}
+    if not isinstance(tools, Mapping):
+        tools = {function.__name__: function for function in tools or ()}
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="openprogram-"))
-        stack.callback(script.reset, script.set((model, Path(folder))))
-        stack.callback(stand_ins.reset, stand_ins.set(replaced))
+        script_token = script.set((model, Path(folder)))
+        stack.callback(script.reset, script_token)
+        tools_token = stand_ins.set(tools)
+        stack.callback(stand_ins.reset, tools_token)
         model.run = stack.enter_context(Runtime(**options))
         yield model
 
@@ -114,27 +122,46 @@ def replayed(file: str | os.PathLike[str], **options: Any) -> Iterator[Replayed]
 
     No model is asked and no tool runs. Raises AssertionError, with a diff, if the calls differ from the exported ones,
     even if the workflow catches that error. `options` go to `Runtime`.
+
+    The recording of a package's generated test brings sample files. The block then runs in a temporary folder that
+    holds them, where the file tools and the package's own tools do run.
     """
-    from openprogram.host.attempt import sessions
     from openprogram.testing.export import read_export
-    from openprogram.testing.playback import Playback, PlaybackSession, describe
+    from openprogram.testing.playback import FullPlayback, ModelPlayback, Playback
+    from openprogram.testing.stage import staged
 
     playback = Playback(read_export(file))
-    token = sessions.replacement.set(partial(PlaybackSession, playback))
+    rehearsal = playback.export.rehearsal
+    if rehearsal is None:
+        with _played_back(playback, FullPlayback, options) as replay:
+            yield replay
+        return
+    with staged(rehearsal.package, rehearsal.scene) as stage:
+        options = {"tools": stage.tools, "workspace": stage.folder, "allow": ["write"], **options}
+        with _played_back(playback, ModelPlayback, options) as replay:
+            yield replay
+        playback.require_same_writes(rehearsal.written, stage.written())
+
+
+@contextlib.contextmanager
+def _played_back(playback: "Playback", session: "type[ModelPlayback]", options: dict[str, Any]) -> Iterator[Replayed]:
+    from openprogram.host.attempt import sessions
+
+    token = sessions.replacement.set(partial(session, playback))
     try:
-        with scripted([], **options) as model, contextlib.ExitStack() as stack:
-            sessions.replaying.append(context := copy_context())
-            stack.callback(sessions.replaying.remove, context)
-            yield Replayed(playback.export.result, model.run)
+        with scripted([], **options) as model:
+            context = copy_context()
+            sessions.replaying.append(context)
+            try:
+                yield Replayed(playback.export.result, model.run)
+            finally:
+                sessions.replaying.remove(context)
     except Exception as error:
-        if not playback.drift or str(error) == playback.drift:
+        is_caused_by_drift = playback.drift and str(error) != playback.drift
+        if not is_caused_by_drift:
             raise
     finally:
         sessions.replacement.reset(token)
     if playback.drift:
         raise AssertionError(playback.drift)
-    if playback.export.status == "completed" and (unused := playback.unused()):
-        raise AssertionError(
-            f"{len(unused)} of the exported calls were not made. If that is intended, export a new run. "
-            f"The first is:\n{describe(unused[0])}"
-        )
+    playback.require_all_used()

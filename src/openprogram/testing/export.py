@@ -17,6 +17,7 @@ from openprogram.journal import Journal, Run, StoredCall
 from openprogram.journal.old_exports import FORMAT, loose_key, updated_export
 from openprogram.journal.store import parse
 from openprogram.journal.views import in_tree_order, latest_executed
+from openprogram.testing.stage import Rehearsal, is_inside
 
 NOTICE = "This file holds the run's real prompts, replies and tool results. Read it before you commit or share it."
 
@@ -28,10 +29,10 @@ _ROLES: tuple[Role, ...] = ("work", "judge", "second_judge")
 
 @dataclass(frozen=True)
 class ExportedCall:
-    """A model request, a tool call, or a call that a person corrected.
+    """A model request, a tool call, a verdict, a call of a stand-in, or a call that a person corrected.
 
-    `key` is the hash of a model request, of what a corrected call asked, or the start of a tool's key.
-    `variant` is that of the model.
+    `key` is a request's intent, the start of a tool's key, or any other call's identity. A request from before
+    journal format 3 has no intent, so it has its record's key, and the `variant` of its model.
     """
 
     kind: str
@@ -45,7 +46,10 @@ class ExportedCall:
 
 @dataclass(frozen=True)
 class Export:
-    """`models` says, by role, what the workflow knew of each model. `code` is that of a draft or a plan."""
+    """`models` says, by role, what the workflow knew of each model. `code` is that of a draft or a plan.
+
+    One that `asks_the_judge` holds the judge's model requests in place of its verdicts.
+    """
 
     openprogram_export: int
     notice: str
@@ -58,6 +62,8 @@ class Export:
     strict: bool = False
     second_judge: str = ""
     models: dict[str, ModelInfo] = field(default_factory=dict)
+    asks_the_judge: bool = False
+    rehearsal: Rehearsal | None = None
 
 
 def export(journal: Journal, run_id: str, path: str | os.PathLike[str]) -> Export:
@@ -67,7 +73,8 @@ def export(journal: Journal, run_id: str, path: str | os.PathLike[str]) -> Expor
     if run.status == "running" or not number:
         why = "is still running" if run.status == "running" else "has not run its program"
         raise Refused(f"Run {run_id} {why}. Export it when it has ended")
-    calls = tuple(_outer_calls(journal, run, number))
+    asks_the_judge = number <= run.replay.migrated  # such a verdict's reason was not stored apart from its note
+    calls = tuple(exported_calls(journal, run, number, asks_the_judge=asks_the_judge))
     exported = Export(
         openprogram_export=FORMAT,
         notice=NOTICE,
@@ -80,53 +87,83 @@ def export(journal: Journal, run_id: str, path: str | os.PathLike[str]) -> Expor
         strict=run.settings.strict,
         second_judge=run.settings.second_judge or "",
         models=_models(run, calls),
+        asks_the_judge=asks_the_judge,
     )
-    text = json.dumps(json.loads(dumps(exported)), ensure_ascii=False, indent=1)
     try:
-        Path(path).write_text(f"{text}\n", encoding="utf-8", errors="backslashreplace")
+        Path(path).write_bytes(export_text(exported).encode())
     except OSError as error:
         raise Refused(f"{path} cannot be written: {error.strerror}") from None
     return exported
 
 
+def export_text(exported: Export) -> str:
+    text = json.dumps(json.loads(dumps(exported)), ensure_ascii=False, indent=1)
+    return f"{text}\n".encode(errors="backslashreplace").decode()  # a lone surrogate becomes its JSON escape
+
+
 def read_export(path: str | os.PathLike[str]) -> Export:
-    again = f"Make it with: openprogram export RUN {path}"
     try:
-        data = json.loads(Path(path).read_bytes())
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise Refused(f"{path} cannot be read: {error.strerror}. {_how_to_make(path)}") from None
+    return parse_export(content, path)
+
+
+def parse_export(content: bytes, path: str | os.PathLike[str]) -> Export:
+    try:
+        data = json.loads(content)
         version = data.get("openprogram_export") if isinstance(data, dict) else None
         if version is None:
-            raise Refused(f"{path} is not an export of a run. {again}")
+            raise Refused(f"{path} is not an export of a run. {_how_to_make(path)}")
         if version > FORMAT:
             raise Refused(f"{path} was exported by a newer OpenProgram. Upgrade this one")
         exported = load(Export, updated_export(data))
-        Grants.parse(exported.allow)
-        for call in exported.calls:
-            if call.kind == "model":
-                if not all(isinstance(message["text"], str) and message["role"] for message in call.input):
-                    raise TypeError("a prompt is not text")
-                if not call.outcome.failure:
-                    load(Reply, call.outcome.value)
-        return exported
-    except OSError as error:
-        raise Refused(f"{path} cannot be read: {error.strerror}. {again}") from None
+        _check(exported)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise Refused(f"The export {path} is damaged ({error}). {again}") from None
+        raise Refused(f"The export {path} is damaged ({error}). {_how_to_make(path)}") from None
+    return exported
 
 
-def _outer_calls(journal: Journal, run: Run, attempt: int) -> Iterator[ExportedCall]:
-    """Calls inside a tool are left out, since the tool's own result is played back. So are the Planner's."""
+def _how_to_make(path: str | os.PathLike[str]) -> str:
+    return f"Make it with: openprogram export RUN {path}"
+
+
+def _check(exported: Export) -> None:
+    """Raises for damage that the types of the fields let through."""
+    Grants.parse(exported.allow)
+    for call in exported.calls:
+        if call.kind != "model":
+            continue
+        if not all(isinstance(message["text"], str) and message["role"] for message in call.input):
+            raise TypeError("a prompt is not text")
+        if not call.outcome.failure:
+            load(Reply, call.outcome.value)
+    if exported.rehearsal and not all(map(is_inside, exported.rehearsal.scene.files)):
+        raise ValueError("a sample file lies outside its folder")
+
+
+def exported_calls(
+    journal: Journal, run: Run, attempt: int, *, runs_tools: bool = False, asks_the_judge: bool = False
+) -> Iterator[ExportedCall]:
+    """The calls that a replay answers. What they called in turn is left out, and so are the Planner's calls."""
     skipped_depth = None
     for depth, call in in_tree_order(journal.calls(run.id, attempt, bodies=True)):
         if skipped_depth is not None and depth > skipped_depth:
             continue
-        skipped_depth = depth if call.kind in ("tool", "plan") else None
-        is_record = call.kind in ("model", "tool") and bool(call.key or call.source)
-        if call.outcome and (is_record or call.is_corrected):
+        if call.kind == "tool":
+            is_answered = bool(call.key or call.source) and not runs_tools
+        elif call.trait == "verdict":
+            is_answered = bool(call.is_corrected) or not asks_the_judge
+        else:
+            is_answered = call.kind == "model" or call.trait == "stand_in" or bool(call.is_corrected)
+        skipped_depth = depth if is_answered or call.kind == "plan" else None
+        if is_answered and call.outcome:
             record = journal.call(run.id, call.source) if call.source else call
             given = parse(call.input or "null")
             outcome = load(Outcome, parse(call.outcome))
             key = _key_of(record, given, run)
-            yield ExportedCall(call.kind, call.name, given, outcome, call.branch, key, record.variant or "")
+            variant = "" if record.intent else (record.variant or "")
+            yield ExportedCall(call.kind, call.name, given, outcome, call.branch, key, variant)
 
 
 def _key_of(record: StoredCall, given: Any, run: Run) -> str:
@@ -134,6 +171,8 @@ def _key_of(record: StoredCall, given: Any, run: Run) -> str:
         return (record.key or "")[:TOOL_KEY_LENGTH]
     if record.kind != "model":
         return record.identity or ""
+    if record.intent:
+        return record.intent
     # An MCP server's tools are in a request's key, but are not on record.
     has_unknown_tools = run.settings.grants.values("mcp") or (
         run.replay.has_old_agents and record.attempt <= run.replay.migrated

@@ -19,6 +19,7 @@ from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.scope import CallGroup, current
 from openprogram.core.protocol import Message, ModelRequest, Role, ToolCall
 from openprogram.core.text import as_text
+from openprogram.core.wire import digest
 from openprogram.errors import AgentLimitReached, ContextOverflow
 
 if TYPE_CHECKING:
@@ -107,9 +108,12 @@ class AgentLoop:
         """The answer's value and text. The tool calls on the way, and their results, are added to `turns`."""
         context_tokens = current().host.model_info(self.model, self.role).context_tokens
         conversation = Conversation(opening, self.toolbox.specs, context_tokens)
+        intent = digest(
+            ["agent", self.system, self.history.messages, opening[-1], self.output.schema, self.toolbox.intent]
+        )
         last = ""
         for _ in range(self.max_iterations):
-            request, answer = self._next_turn(conversation)
+            request, answer = self._next_turn(conversation, intent)
             reply = answer.reply
             said = Message("assistant", reply.text, reply.tool_calls, opaque=reply.opaque)
             if reply.tool_calls:
@@ -118,6 +122,7 @@ class AgentLoop:
                 results = [self.toolbox.run(call) for call in reply.tool_calls]
                 self.evidence += zip(reply.tool_calls, results, strict=True)
                 conversation.add([said, *results])
+                intent = digest([intent, [result.text for result in results]])
                 turns += [replace(said, text=words), *results]
                 last = words.strip() or results[-1].text
             elif self._is_written_call(answer.text()):
@@ -128,11 +133,12 @@ class AgentLoop:
             f"The agent had no answer after {self.max_iterations} iterations (max_iterations)", last
         )
 
-    def _next_turn(self, conversation: Conversation) -> tuple[ModelRequest, Answer]:
+    def _next_turn(self, conversation: Conversation, intent: str) -> tuple[ModelRequest, Answer]:
         tools = self.toolbox.specs
+        schema = None if tools else self.output.schema
         while True:
             messages = self.history.before_prompt(conversation.messages)
-            request = ModelRequest(messages, self.model, self.role, tools, None if tools else self.output.schema)
+            request = ModelRequest(messages, self.model, self.role, tools, schema, intent=intent)
             try:
                 return request, ask(request, self.feed)
             except ContextOverflow:

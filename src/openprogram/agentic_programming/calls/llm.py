@@ -13,6 +13,7 @@ from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.scope import CallGroup
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.core.text import as_text
+from openprogram.core.wire import digest
 from openprogram.errors import ContextOverflow
 
 if TYPE_CHECKING:
@@ -65,7 +66,8 @@ def llm(
             value = wanted.corrected(node.correction.value)
             text = as_text(node.correction.value)
         else:
-            value, text = _answer(messages, model, wanted, past, feed)
+            intent = digest(["llm", system, past.messages, task, wanted.schema])
+            value, text = _answer(messages, model, wanted, past, feed, intent)
         feed.keep(text)
         node.shows(value)
     past.extend([task, Message("assistant", text)])
@@ -73,10 +75,10 @@ def llm(
 
 
 def _answer(
-    messages: tuple[Message, ...], model: str | None, wanted: Output, past: History, feed: TextFeed
+    messages: tuple[Message, ...], model: str | None, wanted: Output, past: History, feed: TextFeed, intent: str
 ) -> tuple[Any, str]:
     while True:
-        request = ModelRequest(past.before_prompt(messages), model, schema=wanted.schema)
+        request = ModelRequest(past.before_prompt(messages), model, schema=wanted.schema, intent=intent)
         try:
             return wanted.read(request, ask(request, feed), feed)
         except ContextOverflow:

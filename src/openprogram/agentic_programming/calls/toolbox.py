@@ -50,6 +50,9 @@ class Toolbox:
                 raise ValueError(f"Two tools are named {entry.spec.name}, so a model could not tell them apart")
             self._entries[spec.name] = replace(entry, spec=spec)
         self.specs = tuple(entry.spec for entry in self._entries.values())
+        # What the author chose and wrote, which leaves out how the built-in and the remote tools describe themselves.
+        names = None if tools is None else list(self._entries)
+        self.intent = (names, [entry.spec for entry in self._entries.values() if _is_authors(entry)])
 
     def run(self, call: ToolCall) -> Message:
         """The result of a call, or its error, as the model will see it."""
@@ -97,6 +100,10 @@ def _with_valid_name(spec: ToolSpec) -> ToolSpec:
     stem = re.sub(r"[^A-Za-z0-9]+", "_", spec.name).strip("_")[:55] or "tool"
     name = f"{stem}_{zlib.crc32(spec.name.encode(errors='replace')):08x}"
     return ToolSpec(name, f"{spec.name}: {spec.description}", spec.parameters)
+
+
+def _is_authors(entry: _Entry) -> bool:
+    return entry.function is not None and not entry.function.__module__.startswith("openprogram.")
 
 
 def _origin(entry: _Entry) -> object:

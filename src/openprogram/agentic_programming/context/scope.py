@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 from openprogram.agentic_programming.context.waiter import check_cancelled
 from openprogram.core.failures import OWN_FOLDER, blame, blamed
 from openprogram.core.protocol import FIRST_TASK_INDEX, Call, Failure, Host, Kind, Outcome, Place, RunInfo, Trait
-from openprogram.core.values import for_display
+from openprogram.core.values import class_name, for_display
 from openprogram.core.wire import digest
 from openprogram.errors import Stop
 
@@ -122,7 +122,8 @@ class TaskBranch:
 def outcome_of(error: BaseException | None) -> Outcome:
     """How a call that is no record ended."""
     if isinstance(error, Exception):
-        return Outcome(failure=Failure(type(error).__name__, str(error), blame=blamed([error])))
+        kind = type(error)
+        return Outcome(failure=Failure(kind.__name__, str(error), blame=blamed([error]), classes=(class_name(kind),)))
     return Outcome(stopped=error is not None)
 
 
@@ -234,9 +235,11 @@ class CallGroup:
         self._token = active.set(self.scope)
         return self
 
-    def shows(self, value: T, note: str = "", confidence: float | None = None, doubtful: bool = False) -> T:
+    def shows(
+        self, value: T, note: str = "", confidence: float | None = None, doubtful: bool = False, reason: str = ""
+    ) -> T:
         """Give the call its result, and a note for people."""
-        self._outcome = Outcome(for_display(value), note=note, confidence=confidence, doubtful=doubtful)
+        self._outcome = Outcome(for_display(value), note=note, confidence=confidence, doubtful=doubtful, reason=reason)
         return value
 
     def __exit__(

@@ -15,6 +15,7 @@ from openprogram.agentic_programming.judging.evidence import Evidence
 from openprogram.agentic_programming.judging.openings import request
 from openprogram.agentic_programming.judging.reading import Decision, Verdict, decide
 from openprogram.core.plugin import own_judge
+from openprogram.core.protocol import Outcome
 from openprogram.core.values import for_display, to_plain
 
 Check = str | Callable[[Any], object]
@@ -63,8 +64,10 @@ def _judge(condition: str, text: str, evidence: Evidence, model: str | None) -> 
     with CallGroup(
         "llm", "judge", prompt, trait="verdict", asked=(condition, text), accepts={"enum": ["YES", "NO"]}
     ) as node:
-        if node.correction:
-            return Verdict(node.shows(node.correction.value) == "YES", "A person gave this verdict.")
+        if given := node.correction:
+            holds = _show_given(node, given) == "YES"
+            reason = "A person gave this verdict." if given.corrected else (given.reason or given.note)
+            return Verdict(holds, reason, given.confidence, given.doubtful)
         verdict = ask(model)
         second = current().run_info.second_judge
         if verdict.doubtful and second:
@@ -72,7 +75,8 @@ def _judge(condition: str, text: str, evidence: Evidence, model: str | None) -> 
             verdict = ask(second)
             verdict = replace(verdict, history=f"{history} {verdict.history}")
         note = f"{verdict.reason} {verdict.history}".strip()
-        node.shows("YES" if verdict.holds else "NO", note, verdict.confidence, verdict.doubtful)
+        reason = "" if verdict.reason == note else verdict.reason
+        node.shows("YES" if verdict.holds else "NO", note, verdict.confidence, verdict.doubtful, reason)
     return verdict
 
 
@@ -93,7 +97,7 @@ def choose(question: str, options: Sequence[str], context: Any) -> str:
         "llm", "route", prompt, trait="verdict", asked=(question, options, text), accepts={"enum": list(options)}
     ) as node:
         if node.correction:
-            return node.shows(str(node.correction.value))
+            return _show_given(node, node.correction)
         decision = ask(None)
         history = ""
         second = current().run_info.second_judge
@@ -102,6 +106,11 @@ def choose(question: str, options: Sequence[str], context: Any) -> str:
             decision = ask(second)
         note = f"{decision.reason}{decision.percent_sure} {history}".strip()
         return node.shows(decision.choice, note, decision.confidence, decision.is_close)
+
+
+def _show_given(node: CallGroup, given: Outcome) -> str:
+    """The choice that a person has given, or that `replayed` has from an export."""
+    return node.shows(str(given.value), given.note, given.confidence, given.doubtful, given.reason)
 
 
 def _escalation(choice: str, confidence: float | None, second_judge: str) -> str:

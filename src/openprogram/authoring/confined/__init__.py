@@ -1,1 +1,1 @@
-"""Programs that run inside a worker, and so import nothing of the host."""
+"""Programs that run inside a worker, where a package's own code can do no harm."""

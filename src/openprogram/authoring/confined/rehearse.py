@@ -1,152 +1,189 @@
-"""Find sample inputs on which a workflow runs, and report what it does with them. Runs inside a worker."""
+"""Find sample inputs on which a workflow runs, and record what it does with them. Runs inside a worker."""
 
+import ast
+import contextlib
 import importlib
-import inspect
 import itertools
 import json
 import os
-import re
 import sys
 import traceback
-import typing
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 from unittest import mock
 
 from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
 
+from openprogram.core.annotations import annotations_of
+from openprogram.core.wire import dumps, load
 from openprogram.errors import CheckNotMet, GoalNotMet, Stop
+from openprogram.host.runs.in_process import Runtime, script
+from openprogram.journal import open_journal
+from openprogram.journal.old_exports import FORMAT
+from openprogram.testing import scripted
+from openprogram.testing.export import NOTICE, Export, ExportedCall, export_text, exported_calls
+from openprogram.testing.samples import REPLY_STYLES, SampleModel, paths_matching, sample_arguments, sample_content
+from openprogram.testing.stage import NOT_COMPARED, Rehearsal, Scene, is_inside, staged
 from openprogram.tools.workspace import Workspace
 
-_REPLY_STYLES = ("reply #", "#", '["reply #"]', '{"reply": #}')
-_OUTSIDE = {
-    "run_command": {"exit_code": 0, "stdout": "sample output\n", "stderr": ""},
-    "http_request": {"status": 200, "headers": {}, "text": "{}"},
-}
 _MAX_PLAYS = 20
 _ENDINGS = (Exception, Stop, SystemExit)
+_MADE_UP_NOTICE = "A run on made-up files and replies, for the test beside this file."
 
 
-def main() -> None:
-    """The job, on stdin, has the test module's name and the scenes to try in turn. The first that works is reported.
+class Unrepeatable(Exception):
+    """The workflow's calls differ from one run to the next, so no recording could answer them."""
+
+
+@dataclass(frozen=True)
+class Take:
+    """What one run of the workflow did. It ended with a `result`, or with an `error`."""
+
+    calls: tuple[ExportedCall, ...]
+    written: dict[str, str]
+    result: Any
+    error: BaseException | None
+
+
+class Player:
+    """Runs a package's entry on a scene, to which it adds the arguments and files that are missing."""
+
+    def __init__(self, package: str, scene: Scene, style: str) -> None:
+        self._package = package
+        self._entry: Callable[..., Any] = getattr(importlib.import_module(f"workflows.{package}"), package)
+        self._style = style
+        self._scene = replace(scene, arguments=sample_arguments(self._entry, scene), files=dict(scene.files))
+
+    def add_missing_files(self, *, agrees: bool) -> BaseException | None:
+        """Run until the workflow looks for no file, and edits no text, that is not there. Returns its last error."""
+        files = self._scene.files
+        wanted: dict[str, str] = {}
+        real_list = Workspace.list
+        real_edited = Workspace.edited
+
+        def want(paths: list[str]) -> None:
+            for path in map(os.path.normpath, paths):
+                if path not in files and is_inside(path):
+                    wanted[path] = sample_content(path)
+
+        def spy_on_list(workspace: Workspace, pattern: str, warn: object = None) -> list[str]:
+            found = real_list(workspace, pattern)
+            if not found:
+                want(paths_matching(pattern))
+            return found
+
+        def spy_on_edit(workspace: Workspace, name: str, old: str, new: str) -> bytes:
+            if name in files and old not in workspace.read(name) + files[name]:
+                wanted[name] = f"{files[name]}{old}\n"
+            return real_edited(workspace, name, old, new)
+
+        with mock.patch.multiple(Workspace, list=spy_on_list, edited=spy_on_edit):
+            for _ in range(_MAX_PLAYS):
+                error = self._play(agrees).error
+                want(_missing_paths(error))
+                if not wanted:
+                    return error
+                files.update(wanted)
+                wanted.clear()
+        return self._play(agrees).error
+
+    def record(self, *, agrees: bool) -> dict[str, Any]:
+        """One case of a test. It expects only what two runs agree on, so nothing random and no temporary path."""
+        first = self._play(agrees)
+        second = self._play(agrees)
+        if sorted(map(dumps, first.calls)) != sorted(map(dumps, second.calls)):
+            raise Unrepeatable("its prompts or calls change from run to run. For the time, use now()")
+        if first.written.keys() != second.written.keys():
+            raise Unrepeatable("the names of the files that it writes change from run to run. For the time, use now()")
+        written = {path: text if text == second.written[path] else NOT_COMPARED for path, text in first.written.items()}
+        notice = NOTICE if self._scene.is_private else _MADE_UP_NOTICE
+        files = dict(sorted(self._scene.files.items()))  # parallel branches ask for them in any order
+        rehearsal = Rehearsal(self._package, replace(self._scene, files=files), written)
+        export = Export(FORMAT, notice, "", "completed", None, first.calls, rehearsal=rehearsal)
+        return {
+            "recording": export_text(export),
+            "arguments": self._scene.arguments,
+            "converts_arguments": repr(self._typed_arguments()) != repr(self._scene.arguments),
+            **_expected_ending(first, second),
+        }
+
+    def _typed_arguments(self) -> dict[str, Any]:
+        annotations = annotations_of(self._entry)
+        return {
+            name: TypeAdapter(annotations.get(name, Any)).validate_python(value)
+            for name, value in self._scene.arguments.items()
+        }
+
+    def _play(self, agrees: bool) -> Take:
+        model = SampleModel(self._scene, self._style, agrees=agrees)
+        result = None
+        error = None
+        with staged(self._package, self._scene, model.result_of) as stage, scripted([], stage.tools):
+            run = Runtime(model=model, workspace=stage.folder, allow=["write"])
+            with contextlib.suppress(Stop), run:  # a Runtime raises a Stop again as it closes
+                try:
+                    result = self._entry(**self._typed_arguments())
+                except _ENDINGS as raised:
+                    error = raised
+            return Take(_calls_of(run.id), stage.written(), result, error)
+
+
+def _calls_of(run_id: str) -> tuple[ExportedCall, ...]:
+    """From the temporary journal of the enclosing `scripted` block."""
+    scripting = script.get()
+    assert scripting
+    _, folder = scripting
+    with open_journal(folder) as journal:
+        return tuple(exported_calls(journal, journal.get(run_id), 1, runs_tools=True))
+
+
+def _missing_paths(error: BaseException | None) -> list[str]:
+    if not (isinstance(error, FileNotFoundError) and error.filename):
+        return []
+    path = os.fspath(error.filename)
+    is_file = bool(os.path.splitext(path)[1])
+    return [path] if is_file else paths_matching(f"{path}/*")
+
+
+def _expected_ending(first: Take, second: Take) -> dict[str, Any]:
+    """The name of the error, or the result as plain data, or nothing if the result cannot be written down."""
+    if first.error:
+        return {"raises": type(first.error).__name__, "stops_the_run": isinstance(first.error, Stop)}
+    plain = to_jsonable_python(first.result, fallback=repr)
+    if plain != to_jsonable_python(second.result, fallback=repr):
+        return {}
+    try:
+        ast.literal_eval(repr(plain))
+    except ValueError:  # it holds an infinity or a NaN
+        return {}
+    return {"result": plain, "converts_result": repr(plain) != repr(first.result)}
+
+
+def rehearse(package: str, scenes: list[Scene]) -> dict[str, Any]:
+    """The `cases` of the first scene that works, and that scene's number.
 
     The report's `error` is why the first scene did not work. A `crash` is a scene's failure when judgments are NO.
     """
-    report = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    job = json.load(sys.stdin)
-    test: Any = importlib.import_module(job["module"])
     failures: dict[str, str] = {}
-    for (number, scene), style in itertools.product(enumerate(job["scenes"]), _REPLY_STYLES):
-        accepted = inspect.signature(test.entry).parameters
-        given = {name: value for name, value in scene["arguments"].items() if name in accepted}
-        arguments = {**_sample_arguments(test, scene["files"]), **given}
-        test.FILES, test.REPLIES, test.ANY_OTHER_REPLY = dict(scene["files"]), scene["replies"], style
-        test.RETURNS = {**_OUTSIDE, **scene["returns"]}
+    for (number, scene), style in itertools.product(enumerate(scenes), REPLY_STYLES):
+        player = Player(package, scene, style)
         try:
-            _add_missing_files(test, arguments, agree=True)
-        except _ENDINGS as error:
-            failures.setdefault("error", _explained(error, with_message=not scene["is_private"]))
-            continue
-        raised = None
-        try:
-            _add_missing_files(test, arguments, agree=False)
-        except _ENDINGS as error:
-            if not _is_deliberate(error):
-                failures.setdefault("crash", _explained(error, with_message=not scene["is_private"]))
+            if error := player.add_missing_files(agrees=True):
+                raise error
+            error = player.add_missing_files(agrees=False)
+            if error and not _is_deliberate(error):
+                failures.setdefault("crash", _explained(error, scene))
                 continue
-            raised = type(error).__name__
-        if_yes, if_no = _stable_outcome(test, arguments, True), raised or _stable_outcome(test, arguments, False)
-        cases = {"does_its_work_on_the_given_arguments": (arguments, True, if_yes)}
-        if if_no != if_yes:
-            cases["when_every_judgment_goes_the_other_way"] = (arguments, False, if_no)
-        data = {"scene": number, "files": test.FILES, "other_reply": style, "returns": test.RETURNS, "cases": cases}
-        _finish(report, {**data, "raises": raised, "error": failures.get("error") or failures.get("crash", "")})
-    _finish(report, failures)
-
-
-def _finish(report: typing.TextIO, value: object) -> None:
-    with report:
-        json.dump(value, report)
-    os._exit(0)
-
-
-def _sample_arguments(test: Any, files: dict[str, str]) -> dict[str, Any]:
-    hints = typing.get_type_hints(test.entry)
-    arguments = {}
-    for name, parameter in inspect.signature(test.entry).parameters.items():
-        if parameter.default is parameter.empty and parameter.kind not in (
-            parameter.VAR_POSITIONAL,
-            parameter.VAR_KEYWORD,
-        ):
-            schema = TypeAdapter(hints.get(name, str)).json_schema()
-            value = test.sample(schema, schema, 3, True)
-            arguments[name] = _sample_text(name, next(iter(files), "")) if value == "sample 3" else value
-    return arguments
-
-
-def _sample_text(name: str, file: str) -> str:
-    """A value that suits the parameter's name. A path leads to `file`, if there is one."""
-    if re.search("out|dest|target", name):
-        file = ""
-    folder = (os.path.dirname(file) or ".") if file else f"sample_{name}"
-    paths = {"pattern|glob": f"{folder}/*", "dir|folder": folder, "path|file": file or f"sample_{name}.txt"}
-    return next((path for words, path in paths.items() if re.search(words, name)), f"sample {name}")
-
-
-def _add_missing_files(test: Any, arguments: dict[str, Any], *, agree: bool) -> None:
-    """Run until the workflow looks for no file, and edits no text, that is not there."""
-    listing, editing = Workspace.list, Workspace.edited
-    wanted: dict[str, str] = {}
-
-    def want(paths: list[str]) -> None:
-        for path in map(os.path.normpath, paths):
-            if path not in test.FILES and not path.startswith(("/", "..")):
-                wanted[path] = _content(path)
-
-    def spy_on_list(workspace: Workspace, pattern: str, warn: object = None) -> list[str]:
-        found = listing(workspace, pattern)
-        want([] if found else _matching(pattern))
-        return found
-
-    def spy_on_edit(workspace: Workspace, name: str, old: str, new: str) -> bytes:
-        if name in test.FILES and old not in workspace.read(name) + test.FILES[name]:
-            wanted[name] = f"{test.FILES[name]}{old}\n"
-        return editing(workspace, name, old, new)
-
-    with mock.patch.multiple(Workspace, list=spy_on_list, edited=spy_on_edit):
-        for _ in range(_MAX_PLAYS):
-            try:
-                test.play(arguments, agree)
-            except Exception as error:
-                if isinstance(error, FileNotFoundError) and error.filename:
-                    path = os.fspath(error.filename)
-                    want([path] if os.path.splitext(path)[1] else _matching(f"{path}/*"))
-                if not wanted:
-                    raise
-            if not wanted:
-                return
-            test.FILES |= wanted
-            wanted.clear()
-    test.play(arguments, agree)
-
-
-def _matching(pattern: str) -> list[str]:
-    pattern = re.sub(r"\{([^,}]*)[^}]*\}|\[(.)[^\]]*\]", r"\1\2", pattern).replace("**/", "").replace("?", "x")
-    if "*" not in pattern and not os.path.splitext(pattern)[1]:
-        pattern = os.path.join(pattern, "*")
-    pattern = re.sub(r"(^|/)\*+(\.\*)?$", r"\1*.txt", pattern)
-    return [re.sub(r"\*+", name, pattern) for name in ("first", "second")]
-
-
-def _content(path: str) -> str:
-    kinds = {".json": json.dumps({"file": path}), ".csv": f"name,amount\n{path},1\n", ".py": f"# The text of {path}\n"}
-    return kinds.get(os.path.splitext(path)[1], f"The text of {path}.\n")
-
-
-def _stable_outcome(test: Any, arguments: dict[str, Any], agree: bool) -> Any:
-    """What two runs agree on, so that nothing random is expected."""
-    first, second = test.play(arguments, agree), test.play(arguments, agree)
-    return {key: value for key, value in first.items() if value == second[key]}
+            cases = {"yes": player.record(agrees=True), "no": player.record(agrees=False)}
+        except _ENDINGS as ending:
+            failures.setdefault("error", _explained(ending, scene))
+            continue
+        if cases["no"] == cases["yes"]:
+            del cases["no"]
+        return {"scene": number, "cases": cases, "error": failures.get("error") or failures.get("crash", "")}
+    return failures
 
 
 def _is_deliberate(error: BaseException) -> bool:
@@ -156,15 +193,26 @@ def _is_deliberate(error: BaseException) -> bool:
     return by_statement or isinstance(error, CheckNotMet | GoalNotMet | Stop)
 
 
-def _explained(error: BaseException, *, with_message: bool) -> str:
-    """The workflow's own lines. An error's message may quote the user's data."""
+def _explained(error: BaseException, scene: Scene) -> str:
+    """The workflow's own lines, and the error. Its message is left out if it may quote the user's data."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "/workflows/" in frame.filename]
-    own = [frame for frame in frames if "/tests/" not in frame.filename]
-    for frame in own:
+    for frame in frames:
         frame.filename = frame.filename.partition("/workflows/")[2]
-    ending = " ".join(f"{type(error).__name__}: {error}".split()) if with_message else type(error).__name__
-    return "".join([*traceback.format_list(own), ending])
+    ending = type(error).__name__
+    if not scene.is_private:
+        ending = " ".join(f"{ending}: {error}".split())
+    return "".join([*traceback.format_list(frames), ending])
+
+
+def main(package: str) -> None:
+    """The scenes to try come on stdin."""
+    report = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    scenes = [load(Scene, scene) for scene in json.load(sys.stdin)]
+    with report:
+        json.dump(rehearse(package, scenes), report)
+    os._exit(0)  # a thread that the workflow left running must not hold up the answer
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

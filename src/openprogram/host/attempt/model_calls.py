@@ -6,6 +6,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
@@ -54,7 +55,7 @@ class ModelCalls:
     def _call(self, place: Place, request: ModelRequest) -> tuple[Call, Provider]:
         provider = self.provider(request.model, request.role)
         info = provider.info
-        key = digest_with(request, model=info.name + info.variant)
+        key = digest_with(replace(request, intent=""), model=info.name + info.variant)
         call = Call("model", info.name, place, new_messages(request), key=key)
         if rejected := self._answered.pop(place.parent, None):  # an `llm` or `agent` asks again only if it must
             self._run.emit("reset", call=rejected)
@@ -71,6 +72,7 @@ class ModelCalls:
         with contextlib.nullcontext() if running_loop() else self._slots:
             check_cancelled()
             node = self._reserve(call, provider)
+            node.row.intent = request.intent or None
             outcome = Outcome(stopped=True)
             try:
                 reply = self._complete(provider, request, node.row)

@@ -32,7 +32,9 @@ def check_snapshot(snapshot: Snapshot) -> Findings:
                 parse(snapshot.files[path], f"{name}/{path}")
     except Refused as refusal:
         return Findings([str(refusal)], [])
-    problems = [problem for path, tree in modules(snapshot) for problem in _module_problems(snapshot, path, tree)]
+    problems: list[str] = []
+    for path, tree in modules(snapshot):
+        problems += _module_problems(snapshot, path, tree)
     function = entry(snapshot)
     if not any("agentic_function" in ast.unparse(decorator) for decorator in function.decorator_list):
         problems.append(f"{name}/workflow.py:{function.lineno}: put @agentic_function above the entry, {name}.")
@@ -57,23 +59,34 @@ def _module_problems(snapshot: Snapshot, path: str, tree: ast.Module) -> Iterato
 def _unresolvable_imports(snapshot: Snapshot, path: str, tree: ast.Module) -> Iterator[tuple[int, str]]:
     """A distribution's name does not tell its modules', so with any dependency only relative imports are known."""
     has_dependencies = bool(read_manifest(snapshot).dependencies)
-    optional = {id(child) for node in ast.walk(tree) if isinstance(node, ast.Try) for child in node.body}
+    optional: set[ast.stmt] = set()
     for node in ast.walk(tree):
-        if not isinstance(node, ast.Import | ast.ImportFrom) or id(node) in optional:
+        if isinstance(node, ast.Try):
+            optional.update(node.body)
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Import | ast.ImportFrom) or node in optional:
             continue
         if isinstance(node, ast.ImportFrom) and node.level:
             target = "/".join([*path.split("/")[: -node.level], *(node.module or "").split(".")])
-            if node.module and not any(file.startswith((f"{target}/", f"{target}.py")) for file in snapshot.files):
+            if node.module and not _has_module(snapshot, target):
                 yield node.lineno, f"there is no {target}.py in the package to import. Is it ignored by Git?"
             continue
-        for module in [node.module or ""] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]:
+        for module in _imported_names(node):
             top = module.partition(".")[0]
             if top in _ALWAYS_IMPORTABLE:
                 continue
-            if any(file.startswith((f"{top}/", f"{top}.py")) for file in snapshot.files):
+            if _has_module(snapshot, top):
                 yield node.lineno, f"{top} is part of this package. Import it relatively: from .{module} import ..."
             elif not has_dependencies:
-                yield (
-                    node.lineno,
-                    f"{top} cannot be imported. List its distribution under `dependencies` in pyproject.toml.",
-                )
+                advice = "List its distribution under `dependencies` in pyproject.toml."
+                yield node.lineno, f"{top} cannot be imported. {advice}"
+
+
+def _imported_names(node: ast.Import | ast.ImportFrom) -> list[str]:
+    if isinstance(node, ast.ImportFrom):
+        return [node.module or ""]
+    return [alias.name for alias in node.names]
+
+
+def _has_module(snapshot: Snapshot, path: str) -> bool:
+    return any(file.startswith((f"{path}/", f"{path}.py")) for file in snapshot.files)

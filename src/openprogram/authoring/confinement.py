@@ -15,7 +15,7 @@ from openprogram.packages import Bundle
 from openprogram.worker.launch import start_worker
 
 DEFAULT_SECONDS = 300
-_MAX_REPORT_BYTES = 2**22
+_MAX_REPORT_BYTES = 2**24
 _MAX_OUTPUT_BYTES = 2**16
 
 
@@ -30,7 +30,8 @@ class ConfinedResult:
 def run_confined(program: str, bundle: Bundle, name: str, settings: Settings, job: object = None) -> ConfinedResult:
     """Run a module of `confined` in a copy of the package. It has none of the user's permissions."""
     with tempfile.TemporaryDirectory(prefix="openprogram-", ignore_cleanup_errors=True) as scratch:
-        root, workspace = Path(scratch, "root").resolve(), Path(scratch, "workspace").resolve()
+        root = Path(scratch, "root").resolve()
+        workspace = Path(scratch, "workspace").resolve()
         import_paths = bundle.unpack(root)
         bundle.snapshots[name].write(workspace)
         own = Settings(workspace=str(workspace), allow=("write",), env=settings.env, no_sandbox=settings.no_sandbox)
@@ -55,7 +56,9 @@ def run_confined(program: str, bundle: Bundle, name: str, settings: Settings, jo
         parsed = json.loads(report.result())
     except (ValueError, RecursionError):
         parsed = None
-    return ConfinedResult(parsed if isinstance(parsed, dict) and not note else {}, text)
+    if note or not isinstance(parsed, dict):
+        return ConfinedResult({}, text)
+    return ConfinedResult(parsed, text)
 
 
 def _tail(stream: IO[bytes], limit: int) -> str:

@@ -63,8 +63,10 @@ def publish_package(name: str, settings: Settings, message: str | None = None) -
     if not report.ok:
         return report
     commit = commit_snapshot(snapshot, parent, message or f"Publish {name} {read_manifest(snapshot).version}".strip())
-    unchanged = [f"{name} has no change since its last commit."] if commit == parent else []
-    return replace(report, commit=commit, warnings=[*report.warnings, *unchanged])
+    warnings = list(report.warnings)
+    if commit == parent:
+        warnings.append(f"{name} has no change since its last commit.")
+    return replace(report, commit=commit, warnings=warnings)
 
 
 def verify(snapshot: Snapshot, settings: Settings) -> Report:
@@ -76,12 +78,14 @@ def verify(snapshot: Snapshot, settings: Settings) -> Report:
 def run_tests(snapshot: Snapshot, settings: Settings) -> Report:
     name = snapshot.name
     ending = run_confined("run_tests", bundle_for_tests(snapshot, settings), name, settings)
-    passed, failed = ending.report.get("passed"), ending.report.get("failed")
+    passed = ending.report.get("passed")
+    failed = ending.report.get("failed")
     if not (isinstance(passed, int) and isinstance(failed, int)):
         return Report(name, [f"The tests of {name} did not run to their end."], output=ending.output)
     problems = []
     if failed:
-        problems = [f"{failed} test{'s' * (failed != 1)} of {name} failed."]
+        noun = "test" if failed == 1 else "tests"
+        problems = [f"{failed} {noun} of {name} failed."]
     elif not passed:
         problems = [f"{name} has no tests that ran. Write a unittest.TestCase in tests/test_workflow.py."]
     return Report(name, problems, tests_passed=passed, output=ending.output)
@@ -90,23 +94,26 @@ def run_tests(snapshot: Snapshot, settings: Settings) -> Report:
 def bundle_for_tests(snapshot: Snapshot, settings: Settings) -> Bundle:
     """Tests are granted nothing, so of all that packages ask for, only their dependencies need approval."""
     snapshots = reach(_imported_by_tests(snapshot), {snapshot.name: snapshot})
-    needs = {
-        name: [
-            permission for permission in read_manifest(found).missing(settings.grants) if permission.startswith("dep=")
-        ]
-        for name, found in snapshots.items()
-    }
-    if any(needs.values()):
-        raise unapproved({name: missing for name, missing in needs.items() if missing})
+    needs = {}
+    for name, found in snapshots.items():
+        missing = read_manifest(found).missing(settings.grants)
+        libraries = [permission for permission in missing if permission.startswith("dep=")]
+        if libraries:
+            needs[name] = libraries
+    if needs:
+        raise unapproved(needs)
     return assemble(snapshots)
 
 
 def _imported_by_tests(snapshot: Snapshot) -> list[Import]:
     found = []
     for path, content in snapshot.files.items():
-        if is_test(path) and path.endswith(".py"):
-            for node in ast.walk(parse(content, f"{snapshot.name}/{path}")):
-                parts = (node.module or "").split(".") if isinstance(node, ast.ImportFrom) else []
-                if parts[:1] == ["workflows"] and parts[1:] and (catalog_folder() / parts[1]).is_dir():
-                    found.append(Import(parts[1], parts[1], f"{snapshot.name}/{path}"))
+        if not (is_test(path) and path.endswith(".py")):
+            continue
+        where = f"{snapshot.name}/{path}"
+        for node in ast.walk(parse(content, where)):
+            if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith("workflows."):
+                package = node.module.split(".")[1]
+                if (catalog_folder() / package).is_dir():
+                    found.append(Import(package, package, where))
     return found

@@ -40,9 +40,11 @@ def ask_planner(
     candidates: list[Candidate] = []
 
     def test(plan: Plan) -> Failure | None:
-        candidates.append(built(brief.name, build, plan))
-        report = candidates[-1][1]
-        return None if report.ok else Failure("DraftError", "\n".join([*report.problems, report.output[-4000:]]))
+        snapshot, report = built(brief.name, build, plan)
+        candidates.append((snapshot, report))
+        if report.ok:
+            return None
+        return Failure("DraftError", "\n".join([*report.problems, report.output[-4000:]]))
 
     stand_in, folder = script.get() or (None, None)
     with tempfile.TemporaryDirectory() as empty, open_journal(folder) as journal:
@@ -50,11 +52,14 @@ def ask_planner(
             settings = settings.changed({"workspace": empty})
         if not stand_in:
             check_machine(settings, plans=True)
-        first = Attempt(1, change[0], started=time.time(), ended=time.time()) if change else Attempt(1)
-        claim = journal.create(None, Target("python", f"openprogram {command}"), settings, first)
+        target = Target("python", f"openprogram {command}")
         if change:
+            code, request = change
+            claim = journal.create(None, target, settings, Attempt(1, code, started=time.time(), ended=time.time()))
             with claim.released_on_error():
-                claim.save(attempt=Attempt(2, follow_up=change[1]))
+                claim.save(attempt=Attempt(2, follow_up=request))
+        else:
+            claim = journal.create(None, target, settings, Attempt(1))
         run = drive(journal, claim, on_event, stand_in=stand_in, author=Author(task, brief, test))
     if run.status == "cancelled":
         raise KeyboardInterrupt
@@ -75,7 +80,8 @@ def _is_usable_workspace(settings: Settings) -> bool:
 
 def planner_edits_code(settings: Settings) -> bool:
     """A model's own Planner only writes new drafts."""
-    with contextlib.closing(ModelPool(settings, (script.get() or [None])[0])) as models:
+    stand_in, _ = script.get() or (None, None)
+    with contextlib.closing(ModelPool(settings, stand_in)) as models:
         return own_planner(models.get(None, "planner").info) is None
 
 

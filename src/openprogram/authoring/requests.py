@@ -27,9 +27,13 @@ def permissions_used(module: ast.Module, grants: Grants, workspace: str, called:
         paths = (os.path.relpath(path, workspace) for path in grants.values("write"))
         used |= {f"write={path}" for path in paths if not path.startswith("..")}
     texts = [*called, *(str(node.value) for node in ast.walk(module) if isinstance(node, ast.Constant))]
-    used |= {f"mcp={name}" for name in grants.values("mcp") if any(text.startswith(f"{name}__") for text in texts)}
+    for server in grants.values("mcp"):
+        if any(text.startswith(f"{server}__") for text in texts):
+            used.add(f"mcp={server}")
     may_connect = "shell" in kinds or libraries(module) or imported_modules(module) & _NETWORK_MODULES
-    return sorted(used | ({"sockets"} if "sockets" in grants and may_connect else set()))
+    if "sockets" in grants and may_connect:
+        used.add("sockets")
+    return sorted(used)
 
 
 def dependencies_used(module: ast.Module, grants: Grants) -> list[str]:
@@ -39,10 +43,10 @@ def dependencies_used(module: ast.Module, grants: Grants) -> list[str]:
     if not (approved and imported):
         return []
     folder = dependencies.install(dependencies.resolve(approved, {}))
-    holders = {
-        canonicalize_name(distribution.name)
-        for distribution in metadata.distributions(path=[str(folder)])
-        if imported & {path.parts[0].partition(".")[0] for path in distribution.files or ()}
-    }
+    holders: set[str] = set()
+    for distribution in metadata.distributions(path=[str(folder)]):
+        top_modules = {path.parts[0].partition(".")[0] for path in distribution.files or ()}
+        if imported & top_modules:
+            holders.add(canonicalize_name(distribution.name))
     # A module that only came along with an approved distribution may have come with any of them.
     return sorted(holders) if holders <= set(approved) else approved

@@ -33,8 +33,9 @@ def with_files(snapshot: Snapshot, files: dict[str, str]) -> Snapshot:
 def starter(name: str, description: str) -> Snapshot:
     manifest = Manifest(name, "0.1.0", description or "Answer a task with one model call.")
     templates = {"workflow.py": "starter_workflow", "tests/test_workflow.py": "starter_test"}
-    if any(name in names_in(parse(fill(template, name="__"), path)) for path, template in templates.items()):
-        raise Refused(f"A new package's own code uses the name {name}. Choose another name.")
+    for path, template in templates.items():
+        if name in names_in(parse(fill(template, name="__"), path)):
+            raise Refused(f"A new package's own code uses the name {name}. Choose another name.")
     files = {path: fill(template, name=name) for path, template in templates.items()}
     return package(manifest, files, "Explain what a checkpoint is")
 
@@ -45,7 +46,8 @@ def package(manifest: Manifest, files: dict[str, str], example_task: str) -> Sna
     layout = {".gitignore": "__pycache__/\n", "__init__.py": f'from .workflow import {name}\n\n__all__ = ["{name}"]\n'}
     snapshot = with_files(Snapshot(name, "", {}), {**layout, **files})
     function = entry(snapshot)
-    description = manifest.description or (ast.get_docstring(function) or f"The workflow {name}.").partition("\n")[0]
+    docstring = ast.get_docstring(function) or f"The workflow {name}."
+    description = manifest.description or docstring.partition("\n")[0]
     description = "".join(character if character.isprintable() else " " for character in description)
     project = {
         "name": name,
@@ -55,12 +57,12 @@ def package(manifest: Manifest, files: dict[str, str], example_task: str) -> Sna
         "entry-points": {ENTRY_POINTS: {name: f"workflows.{name}:{name}"}},
     }
     pyproject = tomlkit.dumps({"project": project, "tool": {"openprogram": {"permissions": manifest.permissions}}})
-    required = [parameter.name for parameter in parameters(function)[1:] if parameter.default is None]
-    words = [
-        *("openprogram", "run", name, example_task),
-        *(word for parameter in required for word in ("--arg", f"{parameter}={parameter.upper()}")),
-        *(word for permission in manifest.missing(Grants()) for word in ("--allow", permission)),
-    ]
+    words = ["openprogram", "run", name, example_task]
+    for parameter in parameters(function)[1:]:
+        if parameter.default is None:
+            words += ["--arg", f"{parameter.name}={parameter.name.upper()}"]
+    for permission in manifest.missing(Grants()):
+        words += ["--allow", permission]
     readme = fill(
         "readme",
         name=name,
@@ -74,16 +76,19 @@ def package(manifest: Manifest, files: dict[str, str], example_task: str) -> Sna
 def next_version(snapshot: Snapshot, permissions: Sequence[str], dependencies: Sequence[str]) -> Snapshot:
     """The package with its patch version raised, any new kind of request added, and its README's table up to date."""
     document: Any = tomlkit.parse(snapshot.files["pyproject.toml"].decode("utf-8-sig"))
-    manifest, project = read_manifest(snapshot), document["project"]
+    manifest = read_manifest(snapshot)
+    project = document["project"]
     if version := re.match(r"(\d+\.\d+\.)(\d+)", manifest.version):
         project["version"] = f"{version[1]}{int(version[2]) + 1}{manifest.version[version.end() :]}"
     asked = manifest.missing(Grants())
     kinds = {permission.partition("=")[0] for permission in asked}
-    if more := [permission for permission in permissions if permission not in (*asked, *kinds)]:
+    new_permissions = [permission for permission in permissions if permission not in (*asked, *kinds)]
+    if new_permissions:
         options = document.setdefault("tool", tomlkit.table(True)).setdefault("openprogram", tomlkit.table())
-        options.setdefault("permissions", tomlkit.array()).extend(more)
-    if more := [name for name in dependencies if f"dep={name}" not in asked]:
-        project.setdefault("dependencies", tomlkit.array()).extend(more)
+        options.setdefault("permissions", tomlkit.array()).extend(new_permissions)
+    new_dependencies = [name for name in dependencies if f"dep={name}" not in asked]
+    if new_dependencies:
+        project.setdefault("dependencies", tomlkit.array()).extend(new_dependencies)
     files = {"pyproject.toml": tomlkit.dumps(document)}
     readme = snapshot.files.get("README.md", b"").decode(errors="replace")
     if _PARAMETER_TABLE.search(readme):
@@ -99,8 +104,10 @@ def _parameter_table(snapshot: Snapshot) -> str:
     for parameter in parameters(function):
         default = f"`{parameter.default}`" if parameter.default else "It is required."
         if parameter.default == "None" and "from_task" in names_in(function):
-            first_value = first_values.get(parameter.name)
-            default = "It is taken from `task`." + (f" With no task it is `{first_value}`." if first_value else "")
-        cells = [f"`{parameter.name}`", f"`{parameter.annotation}`" if parameter.annotation else "", default]
+            default = "It is taken from `task`."
+            if first_value := first_values.get(parameter.name):
+                default += f" With no task it is `{first_value}`."
+        annotation = f"`{parameter.annotation}`" if parameter.annotation else ""
+        cells = [f"`{parameter.name}`", annotation, default]
         rows.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
     return "\n".join(rows) + "\n"

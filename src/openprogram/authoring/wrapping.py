@@ -26,9 +26,12 @@ def as_module(code: str, name: str, first_task: str, *, given_task: bool = False
     """
     code = without_call(re.sub(r"\r\n?", "\n", code.removeprefix("\ufeff")))
     tree = parse(code, "workflow.py")
-    function, entry = find_function(tree, "workflow"), find_function(tree, name)
-    if entry and entry is not function and (not function or "workflow" in names_in(entry)):
-        return _with_imports(code)
+    function = find_function(tree, "workflow")
+    entry = find_function(tree, name)
+    if entry and entry is not function:
+        is_only_a_helper = function and "workflow" not in names_in(entry)
+        if not is_only_a_helper:
+            return _with_imports(code)
     if function is None:
         raise Refused("The code has no `def workflow():` at its top level.")
     is_borrowed = (name in draft_namespace() or hasattr(builtins, name)) and name in names_in(tree)
@@ -65,43 +68,85 @@ def names_in(node: ast.AST) -> set[str]:
 
 
 def _entry(function: Function, name: str, first_task: str, given_task: bool) -> str:
+    """The source of the package's entry, which calls the draft's `function`."""
     own = list(parameters(function))
-    by_position = own[0] if given_task and own and own[0].default is None else None
-    task = next((parameter for parameter in own if parameter.name == "task"), by_position)
-    required = [parameter for parameter in own if parameter is not task and parameter.default is None]
-    optional = [parameter for parameter in own if parameter is not task and parameter.default is not None]
-    task_default = None if required else task.default if task else '""'
+    task = _task_parameter(own, given_task)
+    others = [parameter for parameter in own if parameter is not task]
+    required = [parameter for parameter in others if parameter.default is None]
+    optional = [parameter for parameter in others if parameter.default is not None]
+
     declared = [
-        f"task: {(task and task.annotation) or 'str'}" + (f" = {task_default}" if task_default else ""),
-        *(it.name + (f": {it.annotation}" if it.annotation else "") for it in required),
-        *map(_optional, optional),
+        _declare_task(task, is_required=bool(required)),
+        *map(_declare_required, required),
+        *map(_declare_optional, optional),
     ]
-    passed = [*([f"{task.name}=task"] if task else []), *(f"{it.name}={it.name}" for it in required)]
-    defaults = {parameter.name: _literal(parameter.default) for parameter in optional}
-    summary = (ast.get_docstring(function) or "").partition("\n")[0] or with_blanks(first_task, defaults)
     returns = f" -> {ast.unparse(function.returns)}" if function.returns else ""
     lines = ["@agentic_function", _listed(f"def {name}(", declared, f"){returns}:", "")]
-    lines.append(f'    ""{_quoted(" ".join(summary.split())[:300] or f"The workflow {name}.")}""')
+    summary = _summary(function, first_task, optional) or f"The workflow {name}."
+    lines.append(f'    ""{_quoted(summary)}""')
+
+    passed = [f"{parameter.name}={parameter.name}" for parameter in (*required, *optional)]
+    if task:
+        passed.insert(0, f"{task.name}=task")
     if optional or not task:
-        found = ["workflow", "task", _quoted(first_task), *passed, *(f"{it.name}={it.name}" for it in optional)]
-        lines.append(_listed("    arguments = from_task(", found, ")", "    "))
+        lines.append(
+            _listed("    arguments = from_task(", ["workflow", "task", _quoted(first_task), *passed], ")", "    ")
+        )
         passed = ["**arguments"]
     call = f"workflow({', '.join(passed)})"
     if isinstance(function, ast.AsyncFunctionDef):
-        return "\n".join([*lines, "    import asyncio", "", f"    return asyncio.run({call})", ""])
+        lines += ["    import asyncio", ""]
+        call = f"asyncio.run({call})"
     return "\n".join([*lines, f"    return {call}", ""])
 
 
-def _optional(parameter: Parameter) -> str:
+def _task_parameter(own: list[Parameter], given_task: bool) -> Parameter | None:
+    """The draft's parameter that gets the package's task."""
+    for parameter in own:
+        if parameter.name == "task":
+            return parameter
+    if given_task and own and own[0].default is None:
+        return own[0]
+    return None
+
+
+def _summary(function: Function, first_task: str, optional: list[Parameter]) -> str:
+    defaults = {parameter.name: _literal(parameter.default) for parameter in optional}
+    docstring = ast.get_docstring(function) or ""
+    summary = docstring.partition("\n")[0] or with_blanks(first_task, defaults)
+    return " ".join(summary.split())[:300]
+
+
+def _declare_task(task: Parameter | None, *, is_required: bool) -> str:
+    annotation = task.annotation if task else None
+    default = task.default if task else '""'
+    declared = f"task: {annotation or 'str'}"
+    if is_required or not default:
+        return declared
+    return f"{declared} = {default}"
+
+
+def _declare_required(parameter: Parameter) -> str:
+    return f"{parameter.name}: {parameter.annotation}" if parameter.annotation else parameter.name
+
+
+def _declare_optional(parameter: Parameter) -> str:
     """None stands for "not given", so that `from_task` can tell."""
-    value = _literal(parameter.default)
-    kind = "" if value is None else type(value).__name__
-    if isinstance(value, list | tuple) and value and len({type(item) for item in value}) == 1:
-        kind = f"list[{type(value[0]).__name__}]" if isinstance(value[0], str | int | float) else kind
     written = _literal(parameter.annotation) or parameter.annotation  # an annotation may be in quotes
-    if annotation := written or kind:
+    annotation = written or _type_of(_literal(parameter.default))
+    if annotation:
         return f"{parameter.name}: {annotation.removesuffix(' | None')} | None = None"
     return f"{parameter.name}=None"
+
+
+def _type_of(value: Any) -> str:
+    """The annotation that a default value suggests, or ""."""
+    if value is None:
+        return ""
+    is_uniform_list = isinstance(value, list | tuple) and len({type(item) for item in value}) == 1
+    if is_uniform_list and isinstance(value[0], str | int | float):
+        return f"list[{type(value[0]).__name__}]"
+    return type(value).__name__
 
 
 def _literal(source: str | None) -> Any:
@@ -133,12 +178,14 @@ def _with_imports(code: str) -> str:
         return code
     end = 0
     for index, node in enumerate(tree.body):
-        if not (isinstance(node, ast.Import | ast.ImportFrom) or (index == 0 and ast.get_docstring(tree))):
+        is_docstring = index == 0 and ast.get_docstring(tree)
+        if not (is_docstring or isinstance(node, ast.Import | ast.ImportFrom)):
             break
         end = node.end_lineno or 0
     imports = [f"from {module} import {', '.join(names)}" for module, names in sorted(needed.items())]
     lines = code.split("\n")
-    return "\n".join([*lines[:end], *imports, "", "", "\n".join(lines[end:]).lstrip("\n")])
+    body = "\n".join(lines[end:]).lstrip("\n")
+    return "\n".join([*lines[:end], *imports, "", "", body])
 
 
 def _loaded(tree: ast.Module) -> set[str]:

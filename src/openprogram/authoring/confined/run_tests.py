@@ -41,7 +41,8 @@ class _Result(unittest.TextTestResult):
 
 def _explain(error: Exception, name: str, folder: Path) -> None:
     """Why a test module did not load, in the packages' own lines."""
-    frames = [it for it in traceback.extract_tb(error.__traceback__) if Path(it.filename).is_relative_to(folder.parent)]
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if Path(frame.filename).is_relative_to(folder.parent)]
     print(*traceback.format_list(frames), *traceback.format_exception_only(error), sep="", end="")
     if isinstance(error, ModuleNotFoundError) and error.name == name:
         print(f"Import the package as: from workflows.{name} import {name}")
@@ -56,7 +57,8 @@ def main(name: str) -> None:
     sys.path += [str(folder / "tests"), str(folder)]
     paths = [path.relative_to(folder).with_suffix("") for path in sorted(folder.glob("tests/**/test*.py"))]
     with scripted([], allow=["write"]):
-        suite, unloadable = unittest.TestSuite(), 0
+        suite = unittest.TestSuite()
+        unloadable = 0
         for path in paths:
             try:
                 module = importlib.import_module(".".join(["workflows", name, *path.parts]))

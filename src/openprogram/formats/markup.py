@@ -3,7 +3,7 @@
 import email.policy
 from email.message import MIMEPart
 
-from openprogram.formats.encodings import best_guess
+from openprogram.formats.encodings import detect
 
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
 
@@ -43,7 +43,8 @@ def _message_text(message: MIMEPart) -> str:
 
 
 def _collect(part: MIMEPart, bodies: list[str], attachments: list[str]) -> None:
-    kind, name = part.get_content_type(), part.get_filename()
+    kind = part.get_content_type()
+    name = part.get_filename()
     if kind == "multipart/encrypted":
         raise ValueError("it is encrypted. Save a decrypted copy")
     if kind == "message/rfc822":
@@ -61,13 +62,16 @@ def _collect(part: MIMEPart, bodies: list[str], attachments: list[str]) -> None:
     elif name or part.is_attachment() or not kind.startswith(("text/plain", "text/html", "multipart/")):
         attachments.append(name or f"a file of type {kind}")
     else:
-        bodies.append((html_text(_body(part)) if kind == "text/html" else _body(part)).strip())
+        text = html_text(_body(part)) if kind == "text/html" else _body(part)
+        bodies.append(text.strip())
 
 
 def _body(part: MIMEPart) -> str:
     data = part.get_payload(decode=True)
     assert isinstance(data, bytes)
     try:
-        return data.decode(part.get_content_charset("utf-8"))
+        text = data.decode(part.get_content_charset("utf-8"))
     except (LookupError, ValueError):  # mail programs often declare a narrower encoding than they use
-        return data.decode(best_guess(data)[0] or "utf-8", "replace")
+        detected, _ = detect(data)
+        text = data.decode(detected or "utf-8", "replace")
+    return text.removeprefix("\ufeff")

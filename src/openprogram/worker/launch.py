@@ -23,6 +23,9 @@ _IMPORTABLE = (
     "annotated_types",
     "typing_extensions",
     "typing_inspection",
+    # For the file tools' patterns:
+    "wcmatch",
+    "bracex",
 )
 _IMPORTABLE_IF_INSTALLED = ("sqlglot",)  # for the embedded model's Planner
 _COMPILED_PARTS = re.compile(r"pillow\.libs$|\w+__mypyc\.")  # Pillow and chardet install these beside their packages

@@ -131,7 +131,7 @@ def test_a_retry_gets_the_verdicts_reason_without_its_history(workspace):
     def body():
         return validate_and_retry(lambda: "a b c", "Under 2 words", lambda last: llm(f"Mend: {last.reason}"))
 
-    export_of(body, ["YES\nformula: words < 2", "NO. Too long", "a", "YES"])
+    export_of(body, ['YES\nformula: count("words") < 2', "NO. Too long", "a", "YES"])
     assert "was shown a measurement" in Path("run.json").read_text()
     with replayed("run.json"):
         assert body() == "a"

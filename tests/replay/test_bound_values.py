@@ -1,18 +1,24 @@
 """A tool is the same wherever it is installed, and a `once` call whose bound values have changed waits for a person."""
 
+import contextlib
 import functools
 import importlib
 import math
+import os
+import sqlite3
 import statistics
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx2
 import pytest
 from support.resuming import Resumable
 
-from openprogram import for_each, tool
+from openprogram import for_each, parallel, tool
 from openprogram.core import ownership
+from openprogram.core.settings import home
 
 once = tool(effect="once")
 read = tool(effect="read")
@@ -144,6 +150,45 @@ def by_changing_record(customer):
     return charge
 
 
+def by_a_nested_part_of_changing_data(customer):
+    order = {"details": {"customer": [customer], "status": "open"}}
+
+    def charge():
+        order["details"]["status"] = "paid"
+        note(order["details"]["customer"])
+
+    return charge
+
+
+class Account:
+    def __init__(self, customer):
+        self.customer = customer
+
+    def charge(self):
+        note(self.customer)
+
+
+class CardAccount(Account):
+    def charge(self):
+        super().charge()
+
+
+def by_super(customer):
+    return CardAccount(customer).charge
+
+
+def by_a_database_row(customer):
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        row = database.execute("SELECT ? AS who", [customer]).fetchone()
+    return lambda: note(row["who"])
+
+
+def by_a_clients_address(customer):
+    client = httpx2.Client(base_url=f"http://127.0.0.1:9/{customer}")  # it is never used to connect
+    return lambda: note(client.base_url)
+
+
 def by_closure_in_a_list(customer):
     steps = [lambda: note(customer)]
     return lambda: steps[0]()
@@ -154,7 +199,19 @@ def by_a_name_like_a_secret(password):
 
 
 @pytest.mark.parametrize(
-    "make", [by_default, by_swapping, by_global, by_changing_record, by_closure_in_a_list, by_a_name_like_a_secret]
+    "make",
+    [
+        by_default,
+        by_swapping,
+        by_global,
+        by_changing_record,
+        by_closure_in_a_list,
+        by_a_name_like_a_secret,
+        by_a_nested_part_of_changing_data,
+        by_super,
+        by_a_database_row,
+        by_a_clients_address,
+    ],
 )
 def test_a_once_call_for_another_customer_waits(run, make):
     run(lambda: once(make("ann"))())
@@ -283,3 +340,80 @@ def test_a_tools_name_decides_nothing(run, name):
     run(body)
     assert run(body, set={0: "right"}) == ("right", ["a"])
     assert run(body, rerun=True) == ("right", ["a"])
+
+
+def test_many_closures_with_a_new_token_each_get_their_own_result(run):
+    def body(token):
+        def charger(settings):
+            return once(lambda: settings["customer"])
+
+        return lambda: parallel([charger({"customer": number, "token": token}) for number in range(60)])
+
+    run(body("one"))
+    run.cut_short(body("two"))
+    assert run(body("two"), uncertain="skip") == list(range(60))
+
+
+def test_a_once_call_does_not_wait_because_another_tool_counts_in_its_data(run):
+    def body():
+        counts = {"sent": 0, "seen": 0}
+
+        @read
+        def look():
+            counts["seen"] += 1
+
+        send = once(lambda: note(len(counts)))
+        return look, send
+
+    run(lambda: [step() for step in body()])
+    run(lambda: [step() for step in reversed(body())])
+    assert sent() == ["2"]
+
+
+def test_neither_a_cached_token_nor_a_dicts_keys_are_stored(run, monkeypatch):
+    monkeypatch.setenv("TOKEN", "sk-canary-0123456789")
+
+    def body():
+        token = None
+        accounts = {"sk-canary-as-a-key": "ann"}
+
+        @once
+        def charge():
+            nonlocal token
+            token = token or os.environ["TOKEN"]
+            note(len(accounts))
+
+        charge()
+
+    run(body)
+    run(body)
+    assert sent() == ["1"]
+    assert not any(b"sk-canary" in file.read_bytes() for file in home().glob("journal.db*"))
+
+
+def approved(effect, **values):
+    names = {"note": note, **values}
+    exec("def pay(): note(ACCOUNT) or STARTED", names)
+    return tool(effect=effect, approve=True)(names["pay"])
+
+
+@pytest.mark.parametrize("effect", ["write", "once"])
+def test_a_yes_does_not_cover_another_global_but_can_be_given_for_one_that_always_changes(run, effect):
+    def attempt(account, **options):
+        run.cut_short(approved(effect, ACCOUNT=account, STARTED=time.time()), **options)
+
+    attempt("ann")
+    attempt("ann", answers="yes")
+    attempt("mallory", answers="yes")
+    assert not Path("sent").exists()
+    run(approved(effect, ACCOUNT="mallory", STARTED=time.time()), answers="yes")
+    assert sent() == ["mallory"]
+
+
+def test_a_handler_can_resume_a_scripts_run(run):
+    names = {"note": note, "LINE": "a"}
+    exec("def write(): note(LINE)", names)
+    run(tool(names["write"]))
+    with ThreadPoolExecutor(1) as server:
+        server.submit(run, tool(names["write"])).result()
+    assert sent() == ["a"]

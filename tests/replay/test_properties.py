@@ -82,8 +82,7 @@ ADD = records.Records.add
 BREAKS = {
     "1 any prompt matches": {"openprogram.host.attempt.model_calls.digest_with": lambda *_, **__: "same"},
     "1 source is ignored": {
-        "openprogram.agentic_programming.recording.identity.source.Source.fingerprint": "same",
-        "openprogram.agentic_programming.recording.identity.closure.definition": lambda _: "same",
+        "openprogram.agentic_programming.recording.identity.source.Source.of_function": lambda *_: "same",
     },
     "1 records answer twice": {"openprogram.host.replay.rules.Replay.take": reuse},
     "2 branches own nothing": {"openprogram.host.replay.rules.last_change": lambda _: 10**9},

@@ -1,7 +1,7 @@
 """Whose code a file holds: the author's, or a library's.
 
 A library is the standard one, ours, or an installed distribution that lists the file as its own. A distribution that
-defines a tool is the author's application, so a tool is the same whether or not it has been installed.
+declares a tool is the author's application, so a tool is the same whether or not it has been installed.
 """
 
 import contextlib
@@ -26,9 +26,8 @@ _STANDARD_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_config_var("DES
 _TOP_LEVEL_NAME = re.compile(r"^\w+", re.MULTILINE)
 
 
-def adopt(function: Any) -> None:
-    """Take the distribution that defines this tool as the author's own."""
-    library = library_behind(function)
+def adopt(library: str | None) -> None:
+    """Take a distribution that makes tools of its own functions as the author's."""
     if library and library not in (STANDARD, OURS):
         _applications.add(library)
 

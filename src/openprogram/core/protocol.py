@@ -173,7 +173,7 @@ class Call:
     """A node of the call graph. Only a tool has an `effect` and a `key`, the hash of all that makes it this request.
 
     A call that a person may correct has an `identity`, the hash of what was asked. `accepts` is the JSON schema of its
-    result.
+    result. A request for approval says what the tool that it `approves` is bound to.
     """
 
     kind: Kind
@@ -187,6 +187,7 @@ class Call:
     once: Once | None = None
     identity: str = ""
     accepts: dict[str, Any] | None = None
+    approves: Bound | None = None
 
 
 @dataclass(slots=True)
@@ -243,8 +244,8 @@ class RunInfo:
     """What workflow code may know of its run.
 
     `piped` is a read-only copy of the run's standard input, which tools call "-". `shares_process` says that the run
-    shares its process, and so its globals, with other people's. If it `counts_branches`, the host wants to be told of
-    them.
+    shares its process, and so its globals, with other people's. A run that began so never `counts_globals` in a
+    tool's key. If it `counts_branches`, the host wants to be told of them.
     """
 
     workspace: str
@@ -254,6 +255,7 @@ class RunInfo:
     second_judge: str = ""
     has_corrections: bool = False
     shares_process: bool = False
+    counts_globals: bool = True
     counts_branches: bool = False
 
 

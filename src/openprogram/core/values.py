@@ -222,3 +222,8 @@ def for_display(value: Any) -> Any:
         return encode(value)
     except UnstorableValue:
         return repr(value)
+
+
+def is_default(name: str, value: Any, defaults: dict[str, Any]) -> bool:
+    """Whether an encoded argument is its parameter's default. To Python 1 equals True, but not to a tool."""
+    return name in defaults and dumps(value) == dumps(defaults[name])

@@ -73,7 +73,7 @@ class ReplayState:
 
     `rewound` is the first attempt since a person last discarded or corrected a record. The attempts up to `migrated`
     were made before journal format 3, so their tools have other keys. If the run `has_old_agents`, their turns may be
-    asked again. A run that a server's handler has opened `shares_process` from then on.
+    asked again. A run that a server's handler began `ignores_globals`.
     """
 
     since: int = 0
@@ -82,7 +82,7 @@ class ReplayState:
     reuse: Reuse | None = None
     migrated: int = 0
     has_old_agents: bool = False
-    shares_process: bool = False
+    ignores_globals: bool = False
 
 
 @dataclass(frozen=True)
@@ -250,10 +250,10 @@ CORRECTION_COLUMNS = [column.name for column in fields(Correction)]
 class Settlement:
     """A person's answer to the pending entry of a held call. It lasts until an attempt completes.
 
-    If the two calls had the same arguments, `changed` names the bound values in which they differed.
+    If the two calls had the same arguments, `change` is the hash of the names of the bound values that differed.
     """
 
     call: int
     earlier: int
     answer: Literal["retry", "skip"]
-    changed: tuple[str, ...] | None
+    change: str | None

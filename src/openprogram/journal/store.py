@@ -148,8 +148,7 @@ class Journal:
         found = []
         for shown, answer in self.database.read(sql, [run_id]):
             entry = parse(shown)
-            changed = tuple(entry["changed"]) if "changed" in entry else None
-            found.append(Settlement(entry["id"], entry["like"], answer, changed))
+            found.append(Settlement(entry["id"], entry["like"], answer, entry.get("change")))
         return found
 
     def corrections(self, run_id: str) -> list[Correction]:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any, ParamSpec, TypeVar, get_args, overload
 
 from openprogram.agentic_programming.calls.arguments import require_plain_function
@@ -12,7 +13,7 @@ from openprogram.agentic_programming.context.bridge import resolve
 from openprogram.agentic_programming.recording.identity import Identity, Request, named
 from openprogram.agentic_programming.recording.records import as_tool, perform, record
 from openprogram.core.annotations import annotations_of
-from openprogram.core.protocol import Effect
+from openprogram.core.protocol import Bound, Effect
 from openprogram.core.values import Encoded, decode, encode
 from openprogram.errors import PermissionDenied, UnstorableValue
 
@@ -48,15 +49,15 @@ def tool(
         return functools.partial(tool, effect=effect, key=key, approve=approve)
     require_plain_function("tool", function)
     function = named(function)
-    identity = Identity(function, effect, key)
+    identity = Identity(function, effect, key, approve)
     result = _Result(function)
 
     @as_tool
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         request = identity.request(args, kwargs)
-        if approve:
-            _require_approval(function.__name__, request)
+        if request.subject:
+            _require_approval(function.__name__, request, request.subject)
 
         def work() -> Encoded:
             return Encoded(encode(result.checked(resolve(function(*args, **kwargs))), whole=True))
@@ -76,8 +77,8 @@ def tool(
     return async_if(function, call)
 
 
-def _require_approval(name: str, request: Request) -> None:
-    asked = {"tool": name, "arguments": request.shown, "subject": request.subject, "is_once": bool(request.once)}
+def _require_approval(name: str, request: Request, subject: Bound) -> None:
+    asked = {"tool": name, "arguments": request.shown, "subject": asdict(subject), "is_once": bool(request.once)}
     if perform("approve", asked) != "yes":
         raise PermissionDenied(f"A person declined this call of {name}, so it did not run")
 

@@ -1,15 +1,18 @@
 """Holding back a write that may repeat an earlier one, until a person has said whether it does."""
 
 import time
+from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from openprogram.core.protocol import Call, Ticket
-from openprogram.core.wire import dumps
+from openprogram.core.wire import digest, dumps
 from openprogram.errors import InputNeeded
 from openprogram.host.attempt.matching import Matcher
 from openprogram.host.attempt.recorder import Recorder
 from openprogram.host.replay.branch import Branch
+from openprogram.host.replay.likeness import variables_in
 from openprogram.host.replay.records import Record
 from openprogram.host.replay.repeats import Doubt
 from openprogram.host.state.host_run import HostRun
@@ -92,12 +95,18 @@ class Holding:
 
     def _take_clearance(self, call: Call) -> bool:
         """A `retry` for these arguments holds although the key is new, as with a token that each attempt makes anew."""
-        ids = [number for number, settlement in self._cleared.items() if settlement.changed is None]
-        for row in self._matcher.bodies(ids):
-            if row.name == call.name and row.input == dumps(call.input):
-                del self._cleared[row.id]
+        ids = self._cleared_by_arguments.get((call.name, dumps(call.input)), [])
+        while ids:
+            if self._cleared.pop(ids.pop(), None):
                 return True
         return False
+
+    @cached_property
+    def _cleared_by_arguments(self) -> dict[tuple[str, str | None], list[int]]:
+        found = defaultdict(list)
+        for row in self._matcher.bodies([number for number, each in self._cleared.items() if each.change is None]):
+            found[row.name, row.input].append(row.id)
+        return found
 
     def _wait_for_sibling_branches(self, call: Call, branch: Branch) -> None:
         recorder = self._recorder
@@ -164,7 +173,8 @@ class Holding:
                 "like": earlier.id,
             }
             if doubt.changed is not None:
-                entry["changed"] = list(doubt.changed)
+                entry |= {"changed": variables_in(doubt.changed), "change": digest(doubt.changed)}
+                self._matcher.replay.hand_out(earlier)  # so that no other call is paired with it
         return entries
 
 
@@ -176,8 +186,9 @@ def _reason(call: Call, doubt: Doubt) -> str:
             f"An earlier version of OpenProgram recorded a call of {call.name} with these arguments, and this one "
             "cannot tell whether it is the same call. If it is, choose skip, and it gets its earlier result"
         )
+    changed = ", ".join(variables_in(doubt.changed))
     return (
-        f"{call.name} was called with these arguments before, but this has changed: {', '.join(doubt.changed)}. "
+        f"{call.name} was called with these arguments before, but this has changed: {changed}. "
         "If it is the same call, choose skip, and it gets its earlier result. "
         "The answer holds for the tool's other calls too"
     )

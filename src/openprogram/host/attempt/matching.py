@@ -43,6 +43,7 @@ class Matcher:
         self.is_empty = not records and not since
         self.replaced: list[int] = []
         self.written: set[str] = set()
+        self.live_writes: set[str] = set()  # by key
         self._run = run
         self._attempt = attempt
         self._kept = history.KeptRecords(run.claim)
@@ -196,6 +197,7 @@ class Matcher:
             for record in (*self.replay.writes_not_taken(), *self.replay.uncertain)
             if record.discarded not in (UNDONE, REPLACED)
             and record.path not in self.written
+            and record.key not in self.live_writes
             and not (record.is_settled or record.id in not_repeated)
         ]
         if writes:

@@ -184,6 +184,7 @@ class Recorder:
             if call.key and self._matcher.replay.has_reservations:
                 self._matcher.fill_reservation(row, branch)
             if writes:
+                self._matcher.live_writes.add(call.key)
                 self._wrote(branch, node.path, row.id)  # what it reads inside may follow its own changes
             if store or writes:
                 try:
@@ -330,6 +331,8 @@ def _describe(row: StoredCall, call: Call) -> None:
     if call.once:
         row.bound = dumps(call.once.bound)
         row.once_key = call.once.key or None
+    if call.approves:
+        row.bound = dumps(call.approves)
     if call.identity:
         row.identity = call.identity
         row.accepts = None if call.accepts is None else dumps(call.accepts)

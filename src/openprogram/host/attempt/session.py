@@ -78,7 +78,8 @@ class Session:
             piped=self._piped,
             second_judge=settings.second_judge or "",
             has_corrections=bool(self._matcher.corrections.by_target),
-            shares_process=self.run.claim.run.replay.shares_process,
+            shares_process=self.run.shares_process,
+            counts_globals=not self.run.claim.run.replay.ignores_globals,
             counts_branches=self._matcher.repeats.is_needed,
         )
 
@@ -275,6 +276,7 @@ class Session:
             self._warn_of_leftovers(calls)
             statements.append(history.settling(run.claim, self._matcher.not_repeated()))
             statements.append(history.forgetting_settlements(run.claim))
+        are_doubts_gone = self._holding.are_doubts_gone()
         if stored.status != "completed":
             stored.pending = pending(run.journal, stored, self._attempt.number, self._holding.entries())
             if waiting:
@@ -283,7 +285,7 @@ class Session:
         discard = []
         if failure and not run.latch.stop:
             discard = [*discardable(run.journal, run.id, failure.blame), *self._tools.worth_retrying()]
-        answered = self._settle_needless_holds()
+        answered = self._settle_needless_holds() if are_doubts_gone else []
         run.claim.save(
             attempt=self._attempt,
             calls=calls,
@@ -309,7 +311,7 @@ class Session:
         """
         stored = self.run.claim.run
         is_only_held = isinstance(self.run.latch.stop, InputNeeded) and all("like" in entry for entry in stored.pending)
-        if not is_only_held or stored.target.kind == "python" or not self._holding.are_doubts_gone():
+        if not is_only_held or stored.target.kind == "python":
             return []
         answered = [
             ({"id": entry["id"], "kind": entry["kind"], "like": entry["like"]}, "retry") for entry in stored.pending

@@ -8,12 +8,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from openprogram.core.protocol import Bound, Call, Once
-from openprogram.core.wire import digest, dumps, load
+from openprogram.core.values import is_default
+from openprogram.core.wire import digest, load
 from openprogram.host.replay.records import Record
 from openprogram.journal.rows import StoredCall
 from openprogram.journal.store import parse
 
-MOST_COMPARED = 200
+_MOST_PER_VALUE = 20
+_RAREST_VALUES = 4
 
 
 @dataclass(eq=False)
@@ -26,7 +28,7 @@ class Earlier:
 
 
 class EarlierCalls:
-    """The finished calls of one tool. `self_changed` names the data that the tool changes itself."""
+    """The finished calls of one tool. `self_changed` names the data, or its parts, that the tool changes itself."""
 
     def __init__(self, calls: Iterable[tuple[Record, StoredCall]]) -> None:
         self.by_id: dict[int, Earlier] = {}
@@ -43,6 +45,7 @@ class EarlierCalls:
             for subject in filter(None, (values, row.once_key)):
                 for entry in _index_entries(subject, bound or Bound()):
                     self._index[entry].append(earlier)
+        self._self_changed_variables = set(variables_in(self.self_changed))
 
     def with_key(self, once: Once) -> list[Earlier]:
         """The untaken calls to which their author gave this key."""
@@ -58,26 +61,42 @@ class EarlierCalls:
         return self._argument_counts[_values_hash(arguments)]
 
     def _untaken(self, subjects: Iterable[str], bound: Bound) -> Iterator[Earlier]:
-        """Oldest first. Of very many, only the first few, and the first few that share each of these bound values."""
+        """Oldest first. Of very many, only the first few, and those that share one of the rarest bound values."""
         found: dict[int, Earlier] = {}
         for subject in subjects:
-            for entry in _index_entries(subject, bound):
-                calls = self._index.get(entry, deque())
+            whole, *by_value = (self._index.get(entry, deque()) for entry in _index_entries(subject, bound))
+            rarest = sorted(filter(None, by_value), key=len)[:_RAREST_VALUES]
+            for calls in (whole, *rarest):
                 while calls and not _is_open(calls[0]):
                     calls.popleft()
-                for earlier in islice(filter(_is_open, calls), MOST_COMPARED):
+                for earlier in islice(filter(_is_open, calls), _MOST_PER_VALUE):
                     found[earlier.record.id] = earlier
         return (found[number] for number in sorted(found))
 
     def changed_values(self, earlier: Earlier, bound: Bound) -> tuple[str, ...]:
-        """The names of the bound values that differ, less the data that the tool changes itself."""
-        old = earlier.bound or Bound()
-        before = old.shared | old.own
-        now = bound.shared | bound.own
-        counted = (before.keys() & now.keys()) | old.own.keys() | bound.own.keys()
-        ignored = {name.rstrip("'") for name in self.self_changed}
-        changed = {name.rstrip("'") for name in counted if before.get(name) != now.get(name)}
-        return tuple(sorted(changed - ignored))
+        """The names of the bound values that differ, less what the tool changes itself."""
+        return tuple(name for name in differences(earlier.bound or Bound(), bound) if not self._is_self_changed(name))
+
+    def _is_self_changed(self, name: str) -> bool:
+        """Data as a whole does not count if the tool changes any of it. Its other parts still do."""
+        variable, *parts = name.split("/")
+        variable = variable.rstrip("'")
+        if not parts:
+            return variable in self._self_changed_variables
+        around = ("/".join([variable, *parts[:depth], ""]) for depth in range(len(parts) + 1))
+        return not self.self_changed.isdisjoint(around)
+
+
+def differences(old: Bound, new: Bound) -> list[str]:
+    before = old.shared | old.own
+    now = new.shared | new.own
+    counted = (before.keys() & now.keys()) | old.own.keys() | new.own.keys()
+    return sorted(name for name in counted if before.get(name) != now.get(name))
+
+
+def variables_in(names: Iterable[str]) -> list[str]:
+    """The author's names for bound values. Ours may have a mark to keep them apart, or go on to name a part."""
+    return sorted({name.partition("/")[0].rstrip("'") for name in names})
 
 
 def shared_argument_count(earlier: Earlier, call: Call) -> int:
@@ -98,7 +117,7 @@ def _is_open(earlier: Earlier) -> bool:
 
 
 def _index_entries(subject: str, bound: Bound) -> list[object]:
-    return [subject, *((subject, name, label) for name, label in bound.own.items())]
+    return [subject, *((subject, name, label) for name, label in (bound.own | bound.shared).items())]
 
 
 def _values_hash(arguments: dict[str, Any]) -> str:
@@ -107,13 +126,9 @@ def _values_hash(arguments: dict[str, Any]) -> str:
 
 def _spellings(arguments: dict[str, Any], defaults: dict[str, Any]) -> set[str]:
     """An argument that is at its default may have been passed before, or left out."""
-    without = {name: value for name, value in arguments.items() if not _is_default(name, value, defaults)}
+    without = {name: value for name, value in arguments.items() if not is_default(name, value, defaults)}
     with_one = ({name: default} | without for name, default in defaults.items())
     return {_values_hash(spelling) for spelling in (arguments, without, defaults | arguments, *with_one)}
-
-
-def _is_default(name: str, value: Any, defaults: dict[str, Any]) -> bool:
-    return name in defaults and dumps(value) == dumps(defaults[name])
 
 
 def _are_same_arguments(old: dict[str, Any], new: dict[str, Any], defaults: dict[str, Any]) -> bool:
@@ -121,4 +136,4 @@ def _are_same_arguments(old: dict[str, Any], new: dict[str, Any], defaults: dict
     if not old.keys() <= effective.keys():  # a parameter was renamed
         return digest(list(old.values())) == digest(list(new.values()))
     are_old_kept = all(digest(value) == digest(effective[name]) for name, value in old.items())
-    return are_old_kept and all(name in old or _is_default(name, value, defaults) for name, value in new.items())
+    return are_old_kept and all(name in old or is_default(name, value, defaults) for name, value in new.items())

@@ -8,18 +8,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from openprogram.core.protocol import Call
+from openprogram.core.protocol import Bound, Call
+from openprogram.core.wire import digest
 from openprogram.host.replay.branch import Branch
 from openprogram.host.replay.likeness import (
-    MOST_COMPARED,
     Earlier,
     EarlierCalls,
     are_like_requests,
+    differences,
     shared_argument_count,
 )
 from openprogram.host.replay.records import Record
 from openprogram.host.replay.rules import Replay, last_change
 from openprogram.journal.rows import Attempt, ReplayState, Settlement, StoredCall
+
+_MOST_COMPARED = 200
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,9 @@ class Repeats:
         settlements = [settlement for settlement in settlements if settlement.earlier in records]
         self.retried = [settlement for settlement in settlements if settlement.answer == "retry"]
         self._answers = {
-            (records[settlement.earlier].row.name, settlement.changed): settlement.answer
+            (records[settlement.earlier].row.name, settlement.change): settlement.answer
             for settlement in settlements
-            if settlement.changed is not None
+            if settlement.change is not None
         }
 
         # Until an attempt completes, a migrated run's old writes must each be met again, or be settled.
@@ -82,7 +85,7 @@ class Repeats:
             for record in finished
             if not has_completed and record.writes and record.id > records.since and self._was_in_use(record)
         }
-        is_waived = any(each.changed is None and each.earlier in self._old_writes for each in self.retried)
+        is_waived = any(each.change is None and each.earlier in self._old_writes for each in self.retried)
         self._writes_in_new_words: deque[Record] = deque()
         if state.has_old_agents and not is_waived:  # an agent that is asked again may word its writes differently
             self._writes_in_new_words += (each for each in self._old_writes.values() if each.row.trait != "whole_file")
@@ -102,7 +105,7 @@ class Repeats:
     def _may_be_repeated(self, record: Record) -> bool:
         if record.discarded or record.row.kind != "tool":
             return False
-        if record.effect == "once":
+        if record.effect == "once" or record.row.bound:  # an approval has bound values too
             return record.state == "done"
         return self._is_old(record) and record.state in ("done", "failed") and not record.reads
 
@@ -117,7 +120,7 @@ class Repeats:
         if call.kind != "tool" or call.name not in self._by_name or call.file or self._has_own_record(call):
             return None
         if not call.once:
-            return self._old_answer(call, branch)
+            return self._standing_approval(call, branch) or self._old_answer(call, branch)
         closest = self._closest_once(call, branch)
         if closest is None:
             return None
@@ -130,10 +133,27 @@ class Repeats:
             records.pop()
         return bool(records)
 
+    def _standing_approval(self, call: Call, branch: Branch) -> Record | None:
+        """A global such as the time is new in every process. So a yes that was given after it had changed stands."""
+        if call.approves is None:
+            return None
+        found = [earlier for earlier in self._calls_of(call.name).with_arguments(call) if earlier.bound]
+        found = [earlier for earlier in found if earlier.bound and earlier.bound.own == call.approves.own]
+        if len(found) < 2:
+            return None
+        first, second = (earlier.bound or Bound() for earlier in found[-2:])
+        is_same_change = set(differences(second, call.approves)) <= set(differences(first, second))
+        record = found[-1].record
+        return record if is_same_change and self._replay.holds(record, branch.horizon(None), None) else None
+
     def _old_answer(self, call: Call, branch: Branch) -> Record | None:
         """A person's correction or approval outlives its old key. The tool's other old calls only keep the order."""
         found = [earlier.record for earlier in self._calls_of(call.name).with_arguments(call)]
-        found = [record for record in found if record.effect != "once" and record.id not in self._paired]
+        found = [
+            record
+            for record in found
+            if self._is_old(record) and record.effect != "once" and record.id not in self._paired
+        ]
         if not found:
             return None
         record = next((record for record in found if record.branch == branch.name), found[0])
@@ -175,7 +195,7 @@ class Repeats:
             suspect = next(self._in_other_words(call), None)
             return Doubt(suspect) if suspect else None
         earlier, changed = same_arguments
-        answer = self._answers.get((call.name, changed))
+        answer = self._answers.get((call.name, digest(changed)))
         if call.once and earlier.bound is None:
             # An old record does not say whose call it was. So no answer is stretched to one that may be another's.
             is_alone = self._calls_of(call.name).count_with_arguments(earlier.arguments) == 1
@@ -215,7 +235,7 @@ class Repeats:
     def most_alike(self, call: Call) -> Record | None:
         """The record to show beside a call in new words. Each such call gets another, as far as they go."""
         suspects = (record for record in self._in_other_words(call) if record.id not in self._paired)
-        candidates = list(islice(suspects, MOST_COMPARED))
+        candidates = list(islice(suspects, _MOST_COMPARED))
         if not candidates:
             return next(self._in_other_words(call), None)
 

@@ -218,7 +218,9 @@ class Runtime:
         before = claim.run.settings
         claim.run.settings = settings
         claim.run.warnings = []
-        claim.run.replay.shares_process |= is_handler
+        run.shares_process = is_handler
+        if len(journal.attempts(run.id)) <= claim.run.replay.migrated or not known:  # no record has today's keys yet
+            claim.run.replay.ignores_globals = is_handler
         self._guard_model_choice(stack, run, has_stand_in=bool(self._stand_in or stand_in))
         if known:
             rewind(journal, claim, self._rewind)

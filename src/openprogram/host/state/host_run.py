@@ -21,6 +21,7 @@ class HostRun:
     listener: Listener | None = None
     asker: Asker | None = None
     latch: Latch = field(default_factory=Latch)
+    shares_process: bool = False
     default_model_refusal: str = ""  # why a request that names no model must not be sent
     _lock: threading.Lock = field(default_factory=threading.Lock)
 

@@ -41,11 +41,22 @@ class PreparedCall:
     changes_files: bool = False
     identity: Any = None
     once: Once | None = None
+    approves: Bound | None = None
 
     def call(self, name: str, place: Place, arguments: dict[str, Any]) -> Call:
         once = (self.once or Once()) if self.effect == "once" else None
         key = digest([name, arguments if self.identity is None else self.identity])
-        return Call("tool", name, place, encode(self.shown), self.effect, key, trait=self.trait, once=once)
+        return Call(
+            "tool",
+            name,
+            place,
+            encode(self.shown),
+            self.effect,
+            key,
+            trait=self.trait,
+            once=once,
+            approves=self.approves,
+        )
 
 
 def is_unsuccessful(result: Any) -> bool:
@@ -122,12 +133,12 @@ class HostTools:
 
         return PreparedCall(ask, None, shown, "question")
 
-    def _approve(self, tool: str, arguments: dict[str, Any], subject: str, is_once: bool) -> PreparedCall:
-        """`subject` only counts in the key. If the tool may run again, its yes goes stale when its record does."""
+    def _approve(self, tool: str, arguments: dict[str, Any], subject: Any, is_once: bool) -> PreparedCall:
+        """`subject` is what the tool is bound to. If it may run again, its yes goes stale when its record does."""
         given = to_plain(load(dict[str, Any], arguments))
         question = self._ask_user(f"Allow {load(str, tool)}({prompt_text(given)})?", ["yes", "no"])
         shown = {**question.shown, "tool": tool, "arguments": given}
-        return replace(question, effect=None if is_once else "read", shown=shown)
+        return replace(question, effect=None if is_once else "read", shown=shown, approves=load(Bound, subject))
 
     def _run_command(self, command: str, timeout: float, effect: Effect) -> PreparedCall:
         from openprogram.host.tools.commands import run_command

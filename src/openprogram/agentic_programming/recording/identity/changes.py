@@ -6,9 +6,9 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from openprogram.agentic_programming.context.scope import current
-from openprogram.agentic_programming.recording.identity.contents import SCALARS
+from openprogram.agentic_programming.recording.identity.contents import part_name
 from openprogram.agentic_programming.recording.identity.edits import Edit
-from openprogram.agentic_programming.recording.identity.memory import Data, Variable, Watched, has_parts, lock
+from openprogram.agentic_programming.recording.identity.memory import Variable, Watched, is_lazy_setup, lock
 from openprogram.core.protocol import Outcome
 from openprogram.core.values import decode, encode
 from openprogram.errors import UnstorableValue
@@ -17,10 +17,6 @@ T = TypeVar("T")
 
 _numbers = itertools.count()
 _enclosing: ContextVar["Changes | None"] = ContextVar("enclosing tool call", default=None)
-
-
-def entry_name(name: str, key: object) -> str:
-    return name.rstrip("'") + f"[{key!r}]"
 
 
 class Changes:
@@ -91,7 +87,7 @@ class Changes:
         """A replay of an outer call skips this one, so the outer call notes the edits too."""
         if not edits:
             return
-        if type(watched) is Variable and _is_lazy_setup(edits[0]):
+        if type(watched) is Variable and is_lazy_setup(edits[0]):
             self._note_names(watched, edits)
             return
         try:
@@ -107,12 +103,11 @@ class Changes:
     def _note_names(self, watched: Watched, edits: list[Edit]) -> None:
         if watched not in self._names or watched not in self._noted:
             return
-        name = self._names[watched]
-        self._changed_names.add(name)
-        if isinstance(watched, Data):
-            self._changed_names.update(
-                entry_name(name, key) for path, key, _, _ in edits if not path and type(key) is str
-            )
+        name = self._names[watched].rstrip("'")
+        if isinstance(watched, Variable):
+            self._changed_names.add(f"{name}/")
+        else:
+            self._changed_names.update(f"{name}{part_name(_edited_path(edit))}/" for edit in edits)
 
     def restore(self, note: list[Any]) -> None:
         """Make the changes in a replayed record."""
@@ -144,6 +139,12 @@ class Changes:
         return all(fitted)
 
 
+def _edited_path(edit: Edit) -> list[Any]:
+    """That of a dict's entry, or of a whole list or set: the positions in those mean nothing once they have changed."""
+    path, key, _, _ = edit
+    return [*path, key] if type(key) is str else list(path)
+
+
 def _encoded(edit: Edit) -> Any:
     """Most edits hold a few words or small numbers, and need no encoding."""
     path, key, old, new = edit
@@ -151,15 +152,3 @@ def _encoded(edit: Edit) -> Any:
         if not (item is None or type(item) is str or (type(item) is int and item.bit_length() < 64)):
             return encode(edit, whole=True)
     return edit
-
-
-def _is_lazy_setup(edit: Edit) -> bool:
-    """Whether a variable got its first client or connection. The next live call will make one again."""
-    _, _, [old], [new] = edit
-    if old is not None or type(new) in SCALARS or has_parts(new):
-        return False
-    try:
-        encode(new)
-    except UnstorableValue:
-        return True
-    return False

@@ -31,9 +31,11 @@ class Closure:
     """`names` gives each variable and piece of data a name of its own. `code` is the hash of all the code.
 
     `texts` has the lines of files as they were when the function was defined. Other files are read now.
+    The functions of the distribution `home`, which has this one, are traced as if they were the author's.
     """
 
-    def __init__(self, function: Any, texts: dict[str, list[str]]) -> None:
+    def __init__(self, function: Any, texts: dict[str, list[str]], home: str | None) -> None:
+        self._home = None if home in (STANDARD, OURS) else home
         self.names: dict[Watched, str] = {}
         self.bindings: dict[Watched, Binding] = {}
         self._texts = texts
@@ -50,6 +52,9 @@ class Closure:
     def is_outdated(self) -> bool:
         """Whether a variable that was traced through has another value now."""
         return any(variable.value is not value for variable, value in self._links.items())
+
+    def _is_traced(self, code: Any) -> bool:
+        return is_authors(code) or library_behind(code) == self._home
 
     def _source(self, file: str) -> source.Source:
         if file not in self._sources:
@@ -95,12 +100,12 @@ class Closure:
         elif isinstance(value, MethodType | BuiltinMethodType):
             self._follow_method(value, binding)
         elif isinstance(value, ModuleType):
-            if is_authors(value):
+            if self._is_traced(value):
                 self._follow_module(value, uses)
         elif isinstance(value, type):
             for base in filter(is_authors, value.__mro__):
                 self._follow_class(base)
-        elif isinstance(value, FunctionType) and is_authors(value):
+        elif isinstance(value, FunctionType) and self._is_traced(value):
             self._follow_function(value, binding)
         else:
             self._follow_other(value, uses, binding)
@@ -115,8 +120,11 @@ class Closure:
     def _follow_method(self, method: Any, binding: Binding) -> None:
         function = getattr(method, "__func__", None)
         uses = WHOLE
-        if isinstance(function, FunctionType) and is_authors(function) and function.__code__.co_argcount:
-            uses = bytecode.uses_of(function.__code__).get(function.__code__.co_varnames[0], frozenset())
+        if isinstance(function, FunctionType) and is_authors(function):
+            code = function.__code__
+            calls_super = "__class__" in code.co_freevars  # which passes the object on without naming it
+            if code.co_argcount and not calls_super:
+                uses = bytecode.uses_of(code).get(code.co_varnames[0], frozenset())
         if function:
             self._follow(function, WHOLE, binding)
         else:
@@ -142,7 +150,8 @@ class Closure:
             self._reach(Variable.of(cell, name), name, uses.get(name, WHOLE), binding)
 
     def _reach_global(self, namespace: dict[str, Any], file: str, name: str, label: str, uses: Uses) -> None:
-        if not _is_plain_import(name, namespace.get(name)):
+        value = namespace.get(name)
+        if not _is_plain_import(name, value) or self._is_traced(value):
             self._code.append(self._source(file).of_global(name))
             self._reach(Variable.of(namespace, name), label, uses, Binding.GLOBAL)
 
@@ -176,7 +185,7 @@ class Closure:
             self._follow(wrapped, uses, binding)
         elif holds_data(value):
             self._follow_method(value.__call__, binding)
-        else:
+        elif hasattr(value, "__name__"):
             self._code.append(source.name_of(value))
         if isinstance(value, FunctionType) and library_behind(value) not in (STANDARD, OURS):
             self._follow_cells(value, binding)

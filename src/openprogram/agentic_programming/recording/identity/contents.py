@@ -3,14 +3,16 @@
 import dataclasses
 import functools
 import hashlib
-import sys
 from collections import deque
+from collections.abc import Sequence
 from enum import Enum
+from itertools import islice
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+from openprogram.agentic_programming.recording.identity.descriptions import attributes_of, description
 from openprogram.agentic_programming.recording.identity.source import name_of
-from openprogram.core.ownership import OURS, STANDARD, is_authors, library_behind
+from openprogram.core.ownership import is_authors
 from openprogram.core.values import MAX_DEPTH, class_name, encode
 from openprogram.errors import UnstorableValue
 
@@ -21,7 +23,7 @@ CODE = (FunctionType, MethodType, functools.partial, type, ModuleType)
 
 _CONTAINERS = (dict, list, set, deque, bytearray)
 _NOT_OBJECTS = (Enum, BaseException, *CODE, *_CONTAINERS, tuple, str, int, float, type(None))
-_MAX_SETTINGS_DEPTH = 3
+_MOST_PARTS = 60
 
 
 def holds_data(value: Any) -> bool:
@@ -77,7 +79,7 @@ class Contents:
         elif isinstance(value, tuple | frozenset):
             self._add_items(kind, value, path)
         elif holds_data(value):
-            self._add_items(kind, _slots_of(value), path)
+            self._add_items(kind, attributes_of(value), path)
         else:
             self._add_leaf(value)
 
@@ -116,55 +118,35 @@ class Contents:
             self._note(repr(encode(value)))
         except UnstorableValue:
             self._note(class_name(type(value)))
-            self._note(_description(value))
+            self._note(description(value))
 
     def _note(self, text: str) -> None:
         self._hash.update(text.encode(errors="backslashreplace") + b"\0")
 
 
-def _slots_of(value: Any) -> dict[str, Any]:
-    names = (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
-    return {name: getattr(value, name, None) for name in names if name != "__weakref__"}
+def part_name(path: Sequence[Any]) -> str:
+    """Keys may be secret, so only their hashes are in it. A part's name begins with the names of those around it."""
+    return "".join(f"/{Contents(key).label[:6]}" for key in path)
 
 
-def _description(value: Any) -> str:
-    """What tells a library's object from others of its type, and stays the same from one process to the next."""
-    kind = type(value)
-    library = library_behind(kind)
-    if library == OURS:
-        return ""
-    if hasattr(kind, "__array__"):
-        return _array_hash(value)
-    if kind.__module__ == "operator":  # such as itemgetter("name")
-        return repr(value)
-    # The numbers in a lock, a queue or a thread are its passing state.
-    kinds = (str,) if library == STANDARD else (str, int)
-    attributes = _slots_of(value) | getattr(value, "__dict__", {})
-    settings = [(name, item) for name, item in attributes.items() if _is_setting(item, kinds)]
-    return repr([name_of(value) if callable(value) else "", settings])
-
-
-def _is_setting(value: Any, kinds: tuple[type, ...], depth: int = 0) -> bool:
-    """Whether the value is one of these kinds, or a collection of nothing else."""
-    if type(value) in kinds:
-        return _are_small_scalars([value])
-    if type(value) not in (dict, list, tuple) or not value or depth >= _MAX_SETTINGS_DEPTH:
-        return False
-    items = [*value, *value.values()] if type(value) is dict else value
-    return all(_is_setting(item, kinds, depth + 1) for item in items)
+def part_labels(value: Any) -> dict[str, str]:
+    """The labels of the first single values inside a container, nearest first, by their `part_name`."""
+    labels: dict[str, str] = {}
+    waiting = deque([("", value)])
+    for _ in range(_MOST_PARTS):
+        if not waiting:
+            break
+        name, part = waiting.popleft()
+        container = part if isinstance(part, tuple) else container_of(part)
+        if isinstance(container, dict | list | tuple):
+            entries = container.copy().items() if isinstance(container, dict) else enumerate(container[:_MOST_PARTS])
+            waiting += ((name + part_name([key]), item) for key, item in islice(entries, _MOST_PARTS))
+        elif container is None and name:
+            labels[name] = Contents(part).label[:8]
+    return labels
 
 
 def _are_small_scalars(items: Any) -> bool:
     """Whether `repr` shows them exactly. It refuses an integer of thousands of digits."""
     kinds = set(map(type, items))
     return kinds <= SCALARS and (int not in kinds or all(i.bit_length() < 2000 for i in items if type(i) is int))
-
-
-def _array_hash(value: Any) -> str:
-    """Of a NumPy array, a data frame or a tensor. Its library has imported NumPy."""
-    try:
-        array = sys.modules["numpy"].asarray(value)
-        data = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
-    except Exception:  # such as a tensor on another device
-        return ""
-    return f"{array.shape} {list(getattr(value, 'columns', ()))} {hashlib.sha256(data).hexdigest()}"

@@ -5,29 +5,29 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from openprogram.agentic_programming.context.scope import current
+from openprogram.agentic_programming.context.scope import caller, current
 from openprogram.agentic_programming.recording.identity import source
-from openprogram.agentic_programming.recording.identity.changes import Changes, entry_name
+from openprogram.agentic_programming.recording.identity.changes import Changes
 from openprogram.agentic_programming.recording.identity.closure import Binding, Closure
 from openprogram.agentic_programming.recording.identity.contents import CODE
 from openprogram.agentic_programming.recording.identity.memory import Data, Variable, Watched, lock
 from openprogram.core import ownership
 from openprogram.core.protocol import Bound, Effect, Once
-from openprogram.core.values import encode, for_display
-from openprogram.core.wire import digest, dumps
+from openprogram.core.values import encode, for_display, is_default
+from openprogram.core.wire import digest
 
 
 class Request(NamedTuple):
     """A call's encoded arguments, its key, and what it changes in memory.
 
-    `subject` is what an approval is for, besides the arguments.
+    `subject` is what an approval is for, besides the arguments. It is None unless the tool needs one.
     """
 
     shown: dict[str, Any]
     key: str
     once: Once | None
     changes: Changes
-    subject: str
+    subject: Bound | None
 
 
 def named(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,12 +45,15 @@ def named(function: Callable[..., Any]) -> Callable[..., Any]:
 class Identity:
     """Works out the keys for one tool's calls."""
 
-    def __init__(self, function: Callable[..., Any], effect: Effect, key: Callable[..., object] | None) -> None:
+    def __init__(
+        self, function: Callable[..., Any], effect: Effect, key: Callable[..., object] | None, approve: bool
+    ) -> None:
         signature = inspect.signature(function)
         self._function = function
         self._name = function.__name__
         self._is_once = effect == "once"
         self._key = key
+        self._needs_approval = approve
         self._bind = _binder(signature)
         self._defaults = {
             name: for_display(parameter.default)
@@ -61,7 +64,9 @@ class Identity:
         self._labels: list[str] = []
         self._host_id = 0
         body = _body_of(function)
-        ownership.adopt(body)
+        self._library = ownership.library_behind(body)
+        if self._library == ownership.library_of(caller().file):
+            ownership.adopt(self._library)
         # The text is taken now, since the file may be edited while its old code runs.
         file = body.__code__.co_filename if inspect.isfunction(body) else ""
         self._texts = {file: source.lines_of(file)}
@@ -69,20 +74,29 @@ class Identity:
     def request(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
         shown = self._encoded_arguments(args, kwargs)
         # Naming a default must not make a new call.
-        arguments = {name: value for name, value in shown.items() if not self._is_default(name, value)}
+        arguments = {name: value for name, value in shown.items() if not is_default(name, value, self._defaults)}
         with lock:
             closure, changes = self._look_at_memory()
             counted = list(closure.names)
-            if current().run_info.shares_process:  # any request may change a server's globals
-                counted = [watched for watched in counted if closure.bindings[watched] is not Binding.GLOBAL]
-                changes.note_only(set(counted))
-            if not self._is_once:
-                key = digest([self._name, arguments, closure.code, [watched.label for watched in counted]])
-                return Request(shown, key, None, changes, subject=key)
-            bound = _bound_values(closure, counted, overridden=set(arguments))
-        author_key = digest([self._name, encode(self._key(*args, **kwargs))]) if self._key else ""
-        key = digest([self._name, author_key or arguments, bound])
-        return Request(shown, key, Once(bound, author_key, self._defaults), changes, subject=digest(bound.own))
+            not_global = [watched for watched in counted if closure.bindings[watched] is not Binding.GLOBAL]
+            run = current().run_info
+            if run.shares_process:  # any request may change a server's globals
+                changes.note_only(set(not_global))
+            if not run.counts_globals:
+                counted = not_global
+            labels = [watched.label for watched in counted]
+            bound = Bound()
+            if self._is_once or self._needs_approval:
+                bound = _bound_values(closure, counted, overridden=set(arguments))
+        if self._is_once:
+            author_key = digest([self._name, encode(self._key(*args, **kwargs))]) if self._key else ""
+            key = digest([self._name, author_key or arguments, bound])
+            once = Once(bound, author_key, self._defaults)
+        else:
+            key = digest([self._name, arguments, closure.code, labels])
+            once = None
+            bound.own["its source"] = closure.code
+        return Request(shown, key, once, changes, subject=bound if self._needs_approval else None)
 
     def _encoded_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         as_data = for_display if self._key else encode
@@ -91,16 +105,13 @@ class Identity:
         except TypeError as error:
             raise type(error)(f"{self._name}(): {error}") from None
 
-    def _is_default(self, parameter: str, value: Any) -> bool:
-        return parameter in self._defaults and dumps(value) == dumps(self._defaults[parameter])
-
     def _look_at_memory(self) -> tuple[Closure, Changes]:
         """The function is traced again whenever the program has changed something that it is bound to."""
         if closure := self._closure:
             changes = self._caught_up(closure)
             if self._labels == [watched.label for watched in closure.names] and not closure.is_outdated():
                 return closure, changes
-        closure = self._closure = Closure(self._function, self._texts)
+        closure = self._closure = Closure(self._function, self._texts, self._library)
         changes = self._caught_up(closure)
         self._labels = [watched.label for watched in closure.names]
         return closure, changes
@@ -128,8 +139,8 @@ def _bound_values(closure: Closure, counted: list[Watched], overridden: set[str]
         is_code = isinstance(watched, Variable) and isinstance(watched.value, CODE)
         values = bound.own if binding is Binding.OWN and not is_code else bound.shared
         values[name] = watched.label
-        if isinstance(watched, Data):  # so that a tool which changes one entry is still known by the others
-            bound.shared |= {entry_name(name, key): label for key, label in watched.entry_labels().items()}
+        if isinstance(watched, Data):  # so that a tool which changes one part is still known by the others
+            bound.shared |= {name + part: label for part, label in watched.part_labels.items()}
     return bound
 
 

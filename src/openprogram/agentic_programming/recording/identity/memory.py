@@ -17,16 +17,19 @@ from openprogram.agentic_programming.recording.identity.contents import (
     SCALARS,
     Contents,
     container_of,
+    part_labels,
     shallow_copy,
 )
 from openprogram.agentic_programming.recording.identity.edits import Edit, apply, edits_between, same
+from openprogram.core.values import encode
 from openprogram.core.wire import digest
+from openprogram.errors import UnstorableValue
 
 LARGE = 10_000
 """Data of more items than this is not compared in full at every call, unless it has been seen to change inside."""
 
 _FIRST_CHECKS = 16
-_MOST_ENTRIES = 30
+_SHORTEST_SECRET = 12
 
 lock = threading.RLock()
 _known: "WeakValueDictionary[object, Any]" = WeakValueDictionary()
@@ -80,23 +83,13 @@ class Data(Watched):
         self._value = value
         self.contents = Contents(value)
         self.label = self.contents.label
+        self.part_labels = part_labels(value)
         self._checks = 0
 
     @classmethod
     def of(cls, value: Any) -> "Data":
         found: Data | None = _known.get(id(value))
         return found or _known.setdefault(id(value), cls(value))
-
-    def entry_labels(self) -> dict[str, str]:
-        """For a small dict or object, a label for each entry that is a single value."""
-        entries = container_of(self._value)
-        if not isinstance(entries, dict) or len(entries) > _MOST_ENTRIES:
-            return {}
-        return {
-            key: Contents(item).label
-            for key, item in entries.copy().items()
-            if type(key) is str and type(item) in SCALARS
-        }
 
     def check_closely(self) -> None:
         self._checks = 0
@@ -140,6 +133,7 @@ class Data(Watched):
         else:
             self.contents = Contents(self._value)
             self.label = self.contents.label
+        self.part_labels = part_labels(self._value)
         self._new_epoch()
 
     def apply(self, edit: Edit) -> bool:
@@ -179,6 +173,8 @@ class Variable(Watched):
         return [[[], None, [old], [self.value]]]
 
     def relabel(self, edits: list[Edit]) -> None:
+        if edits and is_lazy_setup(edits[0]):
+            return
         is_data = has_parts(self.value) and not isinstance(self.value, CODE)
         self.label = "" if is_data else Contents(self.value).label
         self._new_epoch()
@@ -199,3 +195,20 @@ class Variable(Watched):
 def has_parts(value: Any) -> bool:
     """Whether the value is known by what is reached through it, and not by itself."""
     return isinstance(value, (*CODE, tuple)) or container_of(value) is not None
+
+
+def is_lazy_setup(edit: Edit) -> bool:
+    """Whether a variable got its first client, or a copy of an environment variable such as a token.
+
+    The next live call will get one again, so this is neither recorded nor a new value.
+    """
+    _, _, [old], [new] = edit
+    if old is not None or has_parts(new):
+        return False
+    if type(new) is str:
+        return len(new) >= _SHORTEST_SECRET and new in os.environ.values()
+    try:
+        encode(new)
+    except UnstorableValue:
+        return True
+    return False

@@ -38,6 +38,7 @@ _CHANGING = (
     "variant",
     "body_hash",
     "file_hash",
+    "intent",
     "outcome",
     "input_tokens",
     "output_tokens",

@@ -62,6 +62,7 @@ MIGRATIONS: list[list[Step]] = [
         """CREATE TABLE packs (
             run BIGINT NOT NULL, first_id BIGINT NOT NULL, last_id BIGINT NOT NULL, clock BIGINT NOT NULL,
             attempt INTEGER NOT NULL, kinds TEXT NOT NULL, data {blob} NOT NULL, PRIMARY KEY (run, first_id))""",
+        "ALTER TABLE calls ADD COLUMN intent TEXT",
         """CREATE TABLE corrections (
             run BIGINT NOT NULL, id BIGINT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL,
             created DOUBLE PRECISION NOT NULL, record BIGINT, identity TEXT, branch TEXT, occurrence INTEGER,

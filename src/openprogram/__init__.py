@@ -24,7 +24,22 @@ if TYPE_CHECKING:
         tool,
         validate_and_retry,
     )
-    from openprogram.api import amend, get_run, list_runs, remove_run, rerun, resume, run
+    from openprogram.api import (
+        amend,
+        ask,
+        correct,
+        corrections,
+        decline,
+        get_run,
+        history,
+        list_runs,
+        prune,
+        remove_run,
+        rerun,
+        resume,
+        revert,
+        run,
+    )
     from openprogram.host.runs.in_process import Runtime
     from openprogram.host.state.events import Event
     from openprogram.journal import Run, Usage
@@ -40,19 +55,26 @@ __all__ = [
     "agent",
     "agentic_function",
     "amend",
+    "ask",
     "ask_user",
     "conditional",
+    "correct",
+    "corrections",
+    "decline",
     "for_each",
     "get_run",
     "goal",
+    "history",
     "list_runs",
     "llm",
     "now",
     "parallel",
+    "prune",
     "remove_run",
     "repeat_until",
     "rerun",
     "resume",
+    "revert",
     "route",
     "run",
     "scripted",
@@ -65,7 +87,8 @@ _HOMES = {
     "Run": "journal",
     "Runtime": "host.runs.in_process",
     "Usage": "journal",
-    **dict.fromkeys(("run", "resume", "rerun", "amend", "list_runs", "get_run", "remove_run"), "api"),
+    **dict.fromkeys(("run", "resume", "rerun", "amend", "decline", "ask", "correct", "corrections"), "api"),
+    **dict.fromkeys(("history", "revert", "prune", "list_runs", "get_run", "remove_run"), "api"),
     "scripted": "testing",
 }
 

@@ -1,7 +1,7 @@
 """Runs from Python: the functions of `openprogram` that do what the commands do."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,16 +19,23 @@ _HOW_TO_RUN = ("on_event", "cluster", "detach")
 def run(target: str | os.PathLike[str], *args: Any, **options: Any) -> "Run":
     """Run a draft's file or a package in a confined worker, as `openprogram run` does.
 
-    `args`, and the option `arguments` (a dict), go to the workflow. The other options are `run_id`, `on_event`,
-    `cluster`, `detach`, and the settings by name. A run that does not complete is returned with its status; a refusal
-    raises `Refused`.
+    `args`, and the option `arguments` (a dict), go to the workflow. The other options are `run_id`, `reuse`,
+    `on_event`, `cluster`, `detach`, and the settings by name. A run that does not complete is returned with its status;
+    a refusal raises `Refused`.
     """
     _refuse_in_a_workflow("run")
     from openprogram.host.runs.prepare import prepare_target
 
     arguments = options.pop("arguments", None) or {}
     run_id = options.pop("run_id", None)
-    prepare = partial(prepare_target, name=os.fspath(target), args=args, arguments=arguments, run_id=run_id)
+    prepare = partial(
+        prepare_target,
+        name=os.fspath(target),
+        args=args,
+        arguments=arguments,
+        run_id=run_id,
+        reuse=options.pop("reuse", None),
+    )
     return execute("run", prepare, options)
 
 
@@ -65,6 +72,82 @@ def amend(run_id: str, instruction: str, *, plan_only: bool = False, **options: 
     return execute("amend", prepare, options)
 
 
+def decline(run_id: str) -> "Run":
+    """Drop what `amend(plan_only=True)` proposed, as `openprogram decline` does."""
+    _refuse_in_a_workflow("decline")
+    from openprogram.host.runs import amending
+
+    with _journal() as journal:
+        return amending.decline(journal, run_id)
+
+
+def ask(run_id: str, question: str, **options: Any) -> dict[str, Any]:
+    """`{"answer": ...}` for a question about a run, as `openprogram ask` gives. The options are those of `run`."""
+    _refuse_in_a_workflow("ask")
+    from openprogram.cluster import keeps
+    from openprogram.host.runs.asking import answer_of, prepare_question
+
+    if options.get("detach"):
+        raise Refused("ask() waits for its answer, so it takes no detach")
+    options.setdefault("cluster", keeps(get_run(run_id)))
+    return {"answer": answer_of(execute("ask", partial(prepare_question, run_id=run_id, question=question), options))}
+
+
+def correct(
+    run_id: str,
+    item: Any = None,
+    fields: Mapping[str, Any] | None = None,
+    *,
+    undo: int | Sequence[int] = (),
+    **options: Any,
+) -> "Run":
+    """Give an item's `fields` your own values, as `openprogram correct` does. `undo` takes corrections back, by id."""
+    _refuse_in_a_workflow("correct")
+    from openprogram.core.text import item_name
+    from openprogram.core.values import for_display, to_plain
+
+    if (item is None) == (not undo):
+        raise Refused('Give an item with its fields, as in correct(run, "a.pdf", {"total": 12}), or else undo=ID')
+    wanted = {"uncorrect": undo} if undo else {"correct": {item_name(to_plain(for_display(item))): fields}}
+    return _go_on("correct", run_id, None, options | wanted)
+
+
+def corrections(run_id: str) -> list[dict[str, Any]]:
+    """The corrections in force, as `openprogram corrections --json` lists them."""
+    _refuse_in_a_workflow("corrections")
+    from openprogram.host.runs.history import corrections_json
+
+    with _journal() as journal:
+        return corrections_json(journal, journal.get(run_id))
+
+
+def history(run_id: str) -> list[dict[str, Any]]:
+    """The run's versions, as `openprogram history --json` lists them."""
+    _refuse_in_a_workflow("history")
+    from openprogram.host.runs.history import history_json
+
+    with _journal() as journal:
+        return history_json(journal, run_id)
+
+
+def revert(run_id: str, version: int) -> "Run":
+    """Make an earlier version current again, as `openprogram revert` does."""
+    _refuse_in_a_workflow("revert")
+    from openprogram.host.runs import reverting
+
+    with _journal() as journal:
+        return reverting.revert(journal, run_id, version)
+
+
+def prune(run_id: str, keep: int = 2) -> int:
+    """Remove old versions, as `openprogram prune` does. Returns how many."""
+    _refuse_in_a_workflow("prune")
+    from openprogram.host.runs import pruning
+
+    with _journal(to_free_space=True) as journal:
+        return pruning.prune(journal, run_id, keep).versions
+
+
 def list_runs(*, status: str | None = None, before: date | timedelta | str | float | None = None) -> "list[Run]":
     """The stored runs, newest first and without their results. `before` selects those that last changed before then."""
     _refuse_in_a_workflow("list_runs")
@@ -74,11 +157,13 @@ def list_runs(*, status: str | None = None, before: date | timedelta | str | flo
         return manage.select(journal, status, before)
 
 
-def get_run(run_id: str) -> "Run":
-    """A stored run, with its result. Raises `Refused` if there is none."""
+def get_run(run_id: str, at: int | None = None) -> "Run":
+    """A stored run, with its result, or as it stood `at` a version. Raises `Refused` if there is none."""
     _refuse_in_a_workflow("get_run")
+    from openprogram.host.runs.history import run_at
+
     with _journal() as journal:
-        return journal.get(run_id)
+        return journal.get(run_id) if at is None else run_at(journal, run_id, at)[0]
 
 
 def remove_run(run_id: str) -> None:
@@ -86,14 +171,15 @@ def remove_run(run_id: str) -> None:
     _refuse_in_a_workflow("remove_run")
     from openprogram.host.runs import manage
 
-    with _journal() as journal:
+    with _journal(to_free_space=True) as journal:
         manage.remove(journal, run_id)
 
 
 def _go_on(name: str, run_id: str, code: str | os.PathLike[str] | None, options: dict[str, Any], **more: Any) -> "Run":
     from openprogram.cluster import keeps
     from openprogram.host.edits.rewind import Rewind
-    from openprogram.host.runs.prepare import prepare_resume, read_draft
+    from openprogram.host.runs.draft_files import read_draft
+    from openprogram.host.runs.prepare import prepare_resume
 
     wanted = Rewind.pop_from(options)
     draft = None if code is None else read_draft(os.fspath(code))
@@ -128,11 +214,11 @@ def execute(name: str, prepare: "Callable[..., Claim]", options: dict[str, Any])
         return drive(journal, prepare(journal), listener, terminal_asker(), stand_in=stand_in)
 
 
-def _journal() -> "Journal":
+def _journal(*, to_free_space: bool = False) -> "Journal":
     from openprogram.host.runs.in_process import script
     from openprogram.journal import open_journal
 
-    return open_journal((script.get() or (None, None))[1])
+    return open_journal((script.get() or (None, None))[1], to_free_space=to_free_space)
 
 
 def _refuse_in_a_workflow(name: str) -> None:

@@ -191,3 +191,21 @@ def test_the_page_shows_the_shared_journal_and_sends_an_answer_to_the_cluster(st
         answer = {f"pending.{paused.pending[0]['id']}": "teal"}
         assert page.post("/runs/on-the-page/resume", data=answer).status_code == 303
     assert staffed.ended("on-the-page").result == "TEAL"
+
+
+def test_versions_corrections_and_questions_work_in_a_cluster(staffed, cli):
+    draft = cli.draft("def workflow():\n    return for_each(['x', 'y'], lambda it: {'loud': llm(it)})")
+    assert cli("run", draft, "--id", "v", "--cluster").returncode == 0
+    corrected = openprogram.correct("v", "y", {"loud": "mine"})
+    assert corrected.result == [{"loud": "X"}, {"loud": "mine"}]
+    staffed.replies += ["Because you said so.", "```python\ndef workflow():\n    return 0\n```"]
+    assert cli("ask", "v", "Why?", "--json").json["answer"] == "Because you said so."
+    assert openprogram.correct("v", undo=1).result[1] == {"loud": "Y"}
+    assert openprogram.amend("v", "Give 0").result == 0
+    assert cli("revert", "v", 2, "--json").json["result"] == corrected.result
+    assert openprogram.prune("v", keep=1) == 4
+    assert [each["version"] for each in cli("history", "v", "--json").json] == [5]
+    assert openprogram.rerun("v").result == corrected.result
+    reusing = openprogram.run(draft, reuse="v", cluster=True)
+    assert (reusing.error, reusing.result) == (None, corrected.result)
+    assert staffed.model.prompts.count("x") == 1

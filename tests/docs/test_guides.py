@@ -30,11 +30,11 @@ EXPECTED = {
         ("do", PAUSED, 3),
         ("resume", 0, 2),
         ("show", 0, 0),
-        ("show", 0, 0),
-        ("resume", 0, 0),
+        ("correct", 0, 0),
         ("amend", 0, 1),
         ("rerun", 0, 1),
         ("show", 0, 0),
+        ("history", 0, 0),
     ],
     "docs/guides/question-on-tables.md": [
         ("do", 0, 1),

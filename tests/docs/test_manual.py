@@ -200,7 +200,7 @@ def test_commands_page_has_every_command_flag_and_setting():
     variables -= {"OPENPROGRAM_PARSER_PATH"}  # set for workers, not by users
     for name in _NAMES:
         variables |= {name, f"OPENPROGRAM_{name.upper()}"}
-    assert {*commands, *flags, *variables} - words_in(COMMANDS) - {"TARGET", "RUNS"} == set()
+    assert {*commands, *flags, *variables} - words_in(COMMANDS) - {"TARGET", "RUNS", "FIELDS"} == set()
 
 
 def test_map_of_the_code_matches_the_folders():

@@ -25,8 +25,8 @@ def test_follow_ups_chain_pay_only_for_what_is_new_and_save_keeps_the_last(plann
 
     assert "join" in planning.amend("Join them", shouting("''.join(sorted(words))"), plan_only=True).result
     assert planning.told[2].index("Sort them") < planning.told[2].index("Join them")
-    with pytest.raises(Refused, match="only planned"):
-        save_run("r", "shout", {})
+    assert save_run("r", "sorted_shout", {}).ok
+    assert "join" not in source_files("sorted_shout")["workflow.py"]
     assert planning.resume().result == "AB"
     assert sorted(planning.worked) == ["a", "b"]
     assert save_run("r", "shout", {}).ok
@@ -39,10 +39,10 @@ def test_each_follow_up_has_its_own_revisions(planning):
     assert "Double it" in planning.told[3] and "2 / 0" in planning.told[3]
 
 
-def test_follow_up_outlasts_an_outage_and_one_that_cannot_be_done_is_dropped(planning):
+def test_follow_up_that_meets_an_outage_or_cannot_be_done_is_dropped(planning):
     planning.do("Count", fenced("return 41"))
     assert planning.amend("Add one", ProviderUnavailable("down")).status == "failed"
-    assert planning.resume(fenced("return 42")).result == 42
+    assert planning.amend("Add one", fenced("return 42")).result == 42
     assert "Add one" in planning.told[2] and "## Its result\n41" in planning.told[2]
     assert planning.amend("Sing it", fenced("raise RuntimeError('No voice')")).error.message == "No voice"
     assert planning.resume().result == 42
@@ -84,7 +84,7 @@ def test_run_paused_on_a_sample_is_sampled_again(planning):
 
 def test_follow_up_that_is_refused_in_prose_keeps_the_program(planning):
     planning.do("Count", fenced("return 41"))
-    assert "no dates" in planning.amend("Group by month", "I cannot: the files have no dates.").error.message
+    assert "no dates" in planning.amend("Group by month", "I cannot: the files have no dates.").answer
     assert planning.amend("Add one", fenced("return 42")).result == 42
     assert "return 41" in planning.told[2] and "Group by month" not in planning.told[2]
 

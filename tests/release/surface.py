@@ -36,7 +36,8 @@ _MADE_BY_US = ("Event", "Run", "Usage")  # people read these, and never construc
 _INTERNAL = {
     "CallInfo": {"trait"},
     "ErrorInfo": {"advice"},
-    "Run": {"settings", "target", "worker", "replay"},
+    "Run": {"settings", "target", "worker", "replay", "follow_up", "proposal", "is_unchanged"},
+    "Usage": {"since"},
     "ScriptedModel": {"check", "close", "complete", "info", "is_priced"},
 }
 

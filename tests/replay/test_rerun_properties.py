@@ -12,6 +12,7 @@ from hypothesis import Phase, given
 from hypothesis import strategies as st
 from support.exploring import seeded
 
+import openprogram
 from openprogram import Runtime, for_each, llm, tool
 from openprogram.errors import BudgetSpent
 from openprogram.journal import history, open_journal, views
@@ -55,13 +56,23 @@ def execute(program, world):
 def fresh_run(program, files, corrections):
     """The result, the files, the prompts and the mails of a run that has no journal."""
     files, prompts, mails = dict(files), [], []
+    item = None
+
+    def each(items, function):
+        nonlocal item
+        results = []
+        for item in items:
+            results.append(function(item))
+        item = None
+        return results
+
     world = SimpleNamespace(
-        each=lambda items, function: [function(item) for item in items],
+        each=each,
         list=lambda _: sorted(name for name in files if name.startswith("in/")),
         read=files.__getitem__,
         write=files.__setitem__,
         peek=lambda: str(sorted(text for name, text in files.items() if name.startswith("in/"))),
-        llm=lambda prompt: corrections.get(prompt) or (prompts.append(prompt), answer(prompt))[1],
+        llm=lambda prompt: corrections.get((item, prompt)) or (prompts.append(prompt), answer(prompt))[1],
         mail=lambda key, text: mails.append(key),
     )
     return execute(program, world), files, prompts, mails
@@ -113,10 +124,20 @@ def live_through(program, history, run_id):
             with open_journal() as journal:
                 calls = [entry for entry in views.checkpoints(journal, run_id) if entry["fn"] == "llm"]
             for entry in calls[number % (len(calls) or 1) :][:1]:
-                asked.discard(entry["prompt"]), corrections.pop(entry["prompt"], None)
-                corrections.update({entry["prompt"]: f"mine {number}"} if action == "set" else {})
+                corrections.pop((entry.get("item"), entry["prompt"]), None)
+                if action == "set":
+                    corrections[entry.get("item"), entry["prompt"]] = f"mine {number}"
+                else:
+                    asked.discard(entry["prompt"])
                 options[action] = {entry["call_index"]: f"mine {number}"}
         today = on_disk()
+        # The correction of an item whose file has changed would stop the run, so the person takes it back.
+        outdated = {item for item, prompt in corrections if item in today and not prompt.endswith(f" {today[item]}")}
+        if outdated and "set" in options:
+            return
+        if outdated:
+            corrections = {place: value for place, value in corrections.items() if place[0] not in outdated}
+            options["uncorrect"] = [each["id"] for each in openprogram.corrections(run_id) if each["item"] in outdated]
         start = today if options["rerun"] else start
         files = {"log": start["log"], **{name: text for name, text in today.items() if name != "log"}}
         expected, written, prompts, mails = fresh_run(program, files, corrections)
@@ -162,7 +183,7 @@ BREAKS = {
     "a rerun forgets once calls": ("journal.history._NEVER_DROPPED", history._NEVER_DROPPED.replace("'once'", "''")),
     "a rerun forgets corrections": ("journal.history._NEVER_DROPPED", "(effect = 'once')"),
     "redo discards nothing": ("host.edits.rewind.Edits._redo", lambda *_: None),
-    "redo discards all that follows": ("host.edits.rewind.Edits._inside", lambda edits, call: edits._latest),
+    "redo discards all that follows": ("host.edits.rewind.Edits.inside", lambda edits, call: edits.latest),
 }
 
 

@@ -53,7 +53,15 @@ def public_copy():
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         for name in ("openprogram", "sandlock"):
             shutil.copytree(Path(find_spec(name).origin).parent, Path(folder, name))
-        for name in ("pydantic", "pydantic_core", "annotated_types", "typing_inspection", "wcmatch", "bracex"):
+        for name in (
+            "pydantic",
+            "pydantic_core",
+            "annotated_types",
+            "typing_inspection",
+            "msgspec",
+            "wcmatch",
+            "bracex",
+        ):
             Path(folder, f"{name}.py").touch()  # linked into the worker, but never imported by the probes
         Path(folder, "typing_extensions.py").touch()
         for name in ("world.py", "probes.py"):

@@ -382,7 +382,7 @@ def test_a_file_that_was_moved_in_from_elsewhere_is_kept(world):
 def test_an_undo_that_is_interrupted_at_any_point_is_finished_by_the_next(world, monkeypatch):
     world.sh("""mkdir -p d/.git tofile; chmod 550 tofile; ln -s a link; echo A > .env; echo B > .env.b
         echo 0 | tee a tofolder d/.git/HEAD d/.git/index""")
-    before, attempt, left = world.state(), undoing._WorkspaceUndo._attempt, [0]
+    before, attempt, left = world.state(), undoing.WorkspaceUndo._attempt, [0]
 
     def interrupted(*arguments):
         left[0] -= 1
@@ -390,7 +390,7 @@ def test_an_undo_that_is_interrupted_at_any_point_is_finished_by_the_next(world,
             raise KeyboardInterrupt
         return attempt(*arguments)
 
-    monkeypatch.setattr(undoing._WorkspaceUndo, "_attempt", interrupted)
+    monkeypatch.setattr(undoing.WorkspaceUndo, "_attempt", interrupted)
     for count in range(1, 27, 5):
         world.run("""ln -sf b link; rm -r d tofile tofolder; touch tofile; mkdir tofolder
             mv .env t; mv .env.b .env; mv t .env.b""")
@@ -441,6 +441,7 @@ def test_copies_in_the_first_format_are_undone(world):
     with contextlib.closing(sqlite3.connect(world.folder / "changes.db")) as database:
         for column in ("began", "shared", "undoing", "in_place"):
             database.execute(f"ALTER TABLE steps DROP COLUMN {column}")
+        database.executescript("DROP TABLE version_steps; DROP TABLE current_version")
         database.executescript("ALTER TABLE open DROP COLUMN since; PRAGMA user_version = 1")
     assert (world.undo().restored, world.text("a")) == (["a", "b"], "0")
 

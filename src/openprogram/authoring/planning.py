@@ -13,6 +13,7 @@ from openprogram.core.plugin import own_planner
 from openprogram.core.protocol import Failure
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
+from openprogram.host.runs.amending import store_follow_up
 from openprogram.host.runs.drive import drive
 from openprogram.host.runs.in_process import script
 from openprogram.host.runs.planning import Author
@@ -57,7 +58,7 @@ def ask_planner(
             code, request = change
             claim = journal.create(None, target, settings, Attempt(1, code, started=time.time(), ended=time.time()))
             with claim.released_on_error():
-                claim.save(attempt=Attempt(2, follow_up=request))
+                store_follow_up(journal, claim, request, settings)
         else:
             claim = journal.create(None, target, settings, Attempt(1))
         run = drive(journal, claim, on_event, stand_in=stand_in, author=Author(task, brief, test))

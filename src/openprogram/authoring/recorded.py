@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
-from openprogram.host.runs.planning import follow_ups
+from openprogram.host.edits.versions import Versions
 from openprogram.journal import Attempt, Journal, Run, StoredCall, views
 from openprogram.planner.look import look_at
 from openprogram.testing.stage import Scene, is_inside
@@ -36,7 +36,7 @@ class CompletedRun:
 
 def read_completed(journal: Journal, run_id: str) -> CompletedRun:
     run = journal.get(run_id)
-    attempts = journal.attempts(run_id)
+    attempts = [attempt for attempt in journal.attempts(run_id) if attempt.version]
     code = _finished_draft(run, attempts)
     scene = Scene(arguments=dict(run.target.arguments))
     tools = set()
@@ -51,7 +51,7 @@ def read_completed(journal: Journal, run_id: str) -> CompletedRun:
         _add_to(scene, views.call_info(call), record)
     if size > _MAX_SCENE_CHARACTERS:
         scene = Scene()
-    return CompletedRun(_task_of(run, attempts), code, run.settings, frozenset(tools), scene, bool(run.target.args))
+    return CompletedRun(_task_of(journal, run), code, run.settings, frozenset(tools), scene, bool(run.target.args))
 
 
 def _finished_draft(run: Run, attempts: list[Attempt]) -> str:
@@ -66,13 +66,13 @@ def _finished_draft(run: Run, attempts: list[Attempt]) -> str:
     raise Refused(f"Run {run.id} is {state}, and only a finished draft is saved. Try `openprogram resume {run.id}`.")
 
 
-def _task_of(run: Run, attempts: list[Attempt]) -> str:
+def _task_of(journal: Journal, run: Run) -> str:
     """The task with its follow-ups, since the draft's defaults are the values of them all."""
     task = run.target.name
     if run.target.kind != "task":
         given = [*run.target.args, run.target.arguments.get("task")]
         task = next((str(value) for value in given if value), "")
-    return " ".join([task, *follow_ups(attempts)[0]]).strip()
+    return " ".join([task, *Versions(journal, run).current.follow_ups]).strip()
 
 
 def _calls_of_the_draft(journal: Journal, run_id: str, attempt: int) -> Iterator[StoredCall]:

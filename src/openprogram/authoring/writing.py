@@ -20,6 +20,7 @@ from openprogram.core.settings import Settings
 from openprogram.core.text import one_line
 from openprogram.errors import Refused
 from openprogram.host.runs.prepare import MAX_TASK_CHARACTERS
+from openprogram.host.runs.reusing import note_saved_from
 from openprogram.host.state.events import Listener
 from openprogram.journal import open_journal
 from openprogram.packages.bundle import unapproved
@@ -73,6 +74,12 @@ def save_run(
     def build(plan: Plan) -> Candidate:
         return _new_package(plan, name, completed.task, settings, with_data, completed)
 
+    def commit(candidate: Candidate) -> Report:
+        report = _commit_new(candidate, message)
+        if report.ok:
+            note_saved_from(name, run_id)
+        return report
+
     function = find_function(parse(completed.code.removeprefix("\ufeff"), "draft.py"), "workflow")
     if planner and function and not parameters(function):
         try:
@@ -83,10 +90,10 @@ def save_run(
                 snapshot, report = ask_planner(command, completed.task, brief, build, settings, on_event, change)
                 if not report.ok:
                     raise Refused(report.problems[0])
-                return _commit_new((snapshot, report), message)
+                return commit((snapshot, report))
         except Refused as refusal:
             warnings.append(f"The run's own draft was saved, since the Planner's version did not pass: {refusal}")
-    report = _commit_new(built(name, build, Plan(completed.code)), message)
+    report = commit(built(name, build, Plan(completed.code)))
     return replace(report, warnings=[*report.warnings, *warnings]) if report.ok else report
 
 

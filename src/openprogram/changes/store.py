@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple, Self
 
 from openprogram.errors import JournalError
 
-FORMAT = 3
+FORMAT = 4
 
 EVERYTHING = ""
 """Among the open paths, which the run may be changing: any path."""
@@ -35,6 +35,14 @@ ALTER TABLE steps ADD COLUMN undoing;
 ALTER TABLE open ADD COLUMN since;
 """,
     "ALTER TABLE steps ADD COLUMN in_place;",
+    """
+CREATE TABLE version_steps (
+    path BLOB, version, old_mode, old_content, new_mode, new_content, PRIMARY KEY (path, version)) WITHOUT ROWID;
+CREATE TABLE current_version (number);
+INSERT INTO current_version VALUES (1);
+INSERT OR REPLACE INTO version_steps
+    SELECT path, 1, old_mode, old_content, new_mode, new_content FROM steps WHERE NOT doubtful ORDER BY id;
+""",
 )
 
 
@@ -59,6 +67,14 @@ class Version(NamedTuple):
 
 
 ABSENT = Version(0, "")
+
+
+class VersionStep(NamedTuple):
+    """What the run's version of this `number` did to a path, in all."""
+
+    number: int
+    old: Version
+    new: Version
 
 
 def uncopied(status: os.stat_result) -> Version:
@@ -143,6 +159,8 @@ class Store:
         in_place: bool = False,
     ) -> None:
         """A step that carries on from the last one is merged with it."""
+        if not doubtful:
+            self._add_version_step(path, old, new)
         now = time.time_ns()
         began = now
         last = next(reversed(self.steps(path, reverted=True)), None)
@@ -154,6 +172,27 @@ class Store:
             in_place &= last.in_place
         row = (os.fsencode(path), *old, *new, now, doubtful, began, json.dumps(shared), in_place)
         self.db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)", row)
+
+    def begin_version(self, number: int) -> None:
+        """Later steps belong to this version of the run."""
+        self.db.execute("UPDATE current_version SET number = ?", [number])
+        self.db.commit()
+
+    def _add_version_step(self, path: str, old: Version, new: Version) -> None:
+        sql = """INSERT INTO version_steps SELECT ?, number, ?, ?, ?, ? FROM current_version WHERE true
+            ON CONFLICT DO UPDATE SET new_mode = excluded.new_mode, new_content = excluded.new_content"""
+        self.db.execute(sql, (os.fsencode(path), *old, *new))
+
+    def version_steps(self) -> dict[str, list[VersionStep]]:
+        """For each path, what each version of the run made of it, oldest first."""
+        found: dict[str, list[VersionStep]] = {}
+        for path, number, *states in self.db.execute("SELECT * FROM version_steps ORDER BY version"):
+            step = VersionStep(number, Version(*states[:2]), Version(*states[2:]))
+            found.setdefault(os.fsdecode(path), []).append(step)
+        return found
+
+    def remove_version_step(self, path: str, step: VersionStep) -> None:
+        self.db.execute("DELETE FROM version_steps WHERE path = ? AND version = ?", [os.fsencode(path), step.number])
 
     def remove_step(self, step: FileChange) -> None:
         self.db.execute("DELETE FROM steps WHERE id = ?", [step.id])
@@ -237,7 +276,9 @@ class Store:
             self._pack.close()
 
     def _sweep(self) -> None:
-        query = """WITH net AS (SELECT * FROM steps WHERE (old_mode, old_content) != (new_mode, new_content))
+        columns = "old_mode, old_content, new_mode, new_content"
+        query = f"""WITH net AS (SELECT {columns} FROM steps WHERE (old_mode, old_content) != (new_mode, new_content)
+            UNION ALL SELECT {columns} FROM version_steps)
             SELECT old_content FROM net UNION SELECT new_content FROM net UNION SELECT content FROM seen"""
         needed = {content for (content,) in self.db.execute(query)}
         for name in set(os.listdir(self.folder / "contents")) - needed:

@@ -24,8 +24,9 @@ class Tracker:
     a scan on each side. After a burst of those the closing scan waits, and calls that come meanwhile share it.
     """
 
-    def __init__(self, folder: Path, workspace: str) -> None:
+    def __init__(self, folder: Path, workspace: str, version: int = 1) -> None:
         self._folder = folder
+        self._version = version
         self._workspace = workspace
         self._lock = threading.Lock()
         self._resources = contextlib.ExitStack()
@@ -109,6 +110,7 @@ class Tracker:
             fcntl.flock(stack.enter_context((folder / "host.lock").open("ab")), fcntl.LOCK_EX)
             self._store = stack.enter_context(contextlib.closing(Store(folder)))
             watcher.recover(self._store, self._workspace)
+            self._store.begin_version(self._version)
             process = stack.enter_context(watcher.start(folder, self._workspace, lock))
             stack.callback(process.kill)
             other_runs.register(folder, self._workspace)

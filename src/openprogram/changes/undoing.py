@@ -47,7 +47,7 @@ def undo(
             if not is_ours:
                 raise Refused("The run is still changing files. Wait for it or cancel it, then undo")
             if os.path.isdir(place):
-                places.append(_WorkspaceUndo(store, place))
+                places.append(WorkspaceUndo(store, place))
             elif place == workspace:
                 raise Refused(f"The run's workspace, {workspace}, is gone. Put it back there, then undo")
             elif store.steps():
@@ -65,7 +65,7 @@ def undo(
     return result
 
 
-class _WorkspaceUndo:
+class WorkspaceUndo:
     def __init__(self, store: Store, workspace: str) -> None:
         self.workspace = workspace
         self.result = Undone()
@@ -87,16 +87,11 @@ class _WorkspaceUndo:
         store.mark_undoing(step for plan in plans for step in plan.steps)
         store.commit()
         self._collect_moved_files([plan for plan in plans if plan.path in changing])
-        plans = [plan for plan in plans if plan.now == plan.target or self._can_restore(plan)]
+        plans = [plan for plan in plans if plan.now == plan.target or self.can_restore(plan)]
         plans = spare_last_copies(store, plans, self._lost(plans), self.result)
         if keep_older_than:
             plans = spare_files_moved_in(self.workspace, plans, keep_older_than, self.result)
-        # Make room from the inside out, build from the outside in, and set folders' modes last.
-        for action, backwards in ((self._clear, True), (self._build, False), (self._set_folder_mode, True)):
-            for plan in sorted(plans, key=lambda plan: plan.path, reverse=backwards):
-                if plan.now != plan.target and not self._attempt(action, plan):
-                    plan.steps = []
-                    plan.now = plan.target
+        self.carry_out(plans)
         reverted = [step for step in store.steps(reverted=True) if step.old == step.new]
         for step in [*reverted, *(step for plan in plans for step in plan.steps)]:
             store.remove_step(step)
@@ -104,6 +99,15 @@ class _WorkspaceUndo:
         store.mark_undoing(())
         store.end_attempt()
         (store.folder / UNDONE).touch()
+
+    def carry_out(self, plans: list[Plan]) -> None:
+        """A plan that fails is left with no steps, and is named in the result."""
+        # Make room from the inside out, build from the outside in, and set folders' modes last.
+        for action, backwards in ((self._clear, True), (self._build, False), (self._set_folder_mode, True)):
+            for plan in sorted(plans, key=lambda plan: plan.path, reverse=backwards):
+                if plan.now != plan.target and not self._attempt(action, plan):
+                    plan.steps = []
+                    plan.now = plan.target
 
     def _collect_moved_files(self, plans: list[Plan]) -> None:
         """A file that has no copy is moved back. It waits under a name of its own, since its place may be taken."""
@@ -126,7 +130,7 @@ class _WorkspaceUndo:
     def _is_waiting(self, version: Version) -> bool:
         return os.path.lexists(self._waiting_place(version))
 
-    def _can_restore(self, plan: Plan) -> bool:
+    def can_restore(self, plan: Plan) -> bool:
         problem = None
         if not plan.target.is_copied:
             if not self._is_waiting(plan.target):

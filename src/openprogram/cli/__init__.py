@@ -16,6 +16,9 @@ _COMMANDS = {
     "Running": {
         "do": "planning:do",
         "amend": "planning:amend",
+        "decline": "versions:decline",
+        "ask": "planning:ask",
+        "correct": "running:correct",
         "run": "running:run",
         "resume": "running:resume",
         "rerun": "running:rerun",
@@ -23,11 +26,14 @@ _COMMANDS = {
     "Runs": {
         "runs": "stored:runs",
         "show": "stored:show",
+        "history": "versions:history",
+        "revert": "versions:revert",
+        "corrections": "versions:corrections",
         "cancel": "stored:cancel",
         "diff": "changes:diff",
         "undo": "changes:undo",
         "export": "export:export",
-        "prune": "running:prune",
+        "prune": "versions:prune",
         "rm": "stored:rm",
     },
     "Packages": {

@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON value on stdout.")]
 RunId = Annotated[str | None, Parameter(name="--id", help="The run's id. A known one is resumed.")]
+Reuse = Annotated[str | None, Parameter(help="Start with that run's replies, corrections and `once` calls.")]
 Shared = Annotated[
     bool, Parameter(name="--cluster", help="Insist on the shared journal. OPENPROGRAM_DATABASE_URL alone selects it.")
 ]
@@ -43,9 +44,9 @@ class RunFlags:
     ] = None
     strict: Annotated[bool | None, Parameter(help="Fail when a check runs out of tries.")] = None
     no_sandbox: Annotated[bool | None, Parameter(help="Run unconfined, with all your own rights.")] = None
-    max_calls: Annotated[int | None, Parameter(help="Model requests over all attempts. By default 1,000.")] = None
-    max_tokens: Annotated[int | None, Parameter(help="Tokens over all attempts.")] = None
-    max_cost: Annotated[float | None, Parameter(help="US dollars over all attempts.")] = None
+    max_calls: Annotated[int | None, Parameter(help="Model requests since the latest rerun. By default 1,000.")] = None
+    max_tokens: Annotated[int | None, Parameter(help="Tokens since the latest rerun.")] = None
+    max_cost: Annotated[float | None, Parameter(help="US dollars since the latest rerun.")] = None
     timeout: Annotated[float | None, Parameter(help="Seconds for each attempt.")] = None
 
     def given(self) -> dict[str, Any]:

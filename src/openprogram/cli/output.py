@@ -9,7 +9,7 @@ from typing import Any
 
 from openprogram.core import text as texts
 from openprogram.core.text import count, duration, item_label, money, one_line, printable
-from openprogram.host.state.advice import next_step, reuse_line
+from openprogram.host.state.advice import corrections_line, next_step, reuse_line, way_back
 from openprogram.journal import Run, Usage
 
 EXIT_CODES = {"completed": 0, "failed": 1, "refused": 2, "paused": 3, "cancelled": 130}
@@ -77,7 +77,8 @@ def _print_unwrapped(columns: list[str], cells: list[list[str]]) -> None:
 
 def item_line(item: dict[str, Any]) -> str:
     ending = texts.as_text(item["result"]) if item["state"] == "done" else f"{item['state']}: {item['error'] or ''}"
-    return f"{item['index']:>4}  {item_label(item['item'])} -> {one_line(ending.removesuffix(': '), 400)}"
+    label = item_label(item.get("name", item["item"]))
+    return f"{item['index']:>4}  {label} -> {one_line(ending.removesuffix(': '), 400)}"
 
 
 def _sample_lines(entry: dict[str, Any]) -> list[str]:
@@ -124,14 +125,21 @@ def usage_line(usage: Usage) -> str:
     return ", ".join(parts)
 
 
+def _says_what_it_waits_for(run: Run) -> bool:
+    return any(entry["kind"] == "correction" or entry.get("estimate") for entry in run.pending)
+
+
 def status_lines(run: Run) -> list[str]:
     """How a run stands. The last line says how to go on."""
     lines = []
-    if run.error:
+    if run.error and not (run.error.type == "InputNeeded" and _says_what_it_waits_for(run)):
         lines.append(run.error.traceback.rstrip() or f"{run.error.type}: {run.error.message}")
     for entry in run.pending:
         if entry["kind"] == "sample":
             lines += _sample_lines(entry)
+            continue
+        if entry["kind"] == "correction":
+            lines.append(entry["message"])
             continue
         options = f" ({' / '.join(entry['options'])})" if entry.get("options") else ""
         lines.append(f"{entry['kind']} {entry['id']}: {entry.get('question') or entry.get('call')}{options}")
@@ -139,14 +147,21 @@ def status_lines(run: Run) -> list[str]:
             lines.append(f"  It may repeat the earlier {entry['earlier']}")
     if reuse := reuse_line(run):
         lines.append(reuse)
-    lines.append(f"Run {run.id} {run.status}: {usage_line(run.usage)}")
-    if advice := next_step(run):
-        lines.append(advice)
-    return lines
+    if corrections := corrections_line(run):
+        lines.append(corrections)
+    if not run.is_unchanged:
+        at_version = f" at version {run.version}" if run.version > 1 else ""
+        lines.append(f"Run {run.id} {run.status}{at_version}: {usage_line(run.usage)}")
+    return [*lines, *filter(None, [way_back(run), next_step(run)])]
 
 
 def print_run(run: Run, as_json: bool) -> int:
     """Print the end of a run, and give its exit code."""
+    if run.target.kind == "question":
+        return _print_question(run, as_json)
+    if run.answer is not None:
+        say(f"That was taken as a question, so run {run.id} is as it was")
+        return _print_answer(run.to_json(), as_json)
     if not as_json and run.result is not None:
         print_value(run.result)
         sys.stdout.flush()
@@ -154,3 +169,19 @@ def print_run(run: Run, as_json: bool) -> int:
     if as_json:
         print_json(run.to_json())
     return EXIT_CODES.get(run.status, 1)
+
+
+def _print_question(question: Run, as_json: bool) -> int:
+    from openprogram.host.runs.asking import answer_of
+
+    printed = {"run": question.target.about, "answer": answer_of(question), "usage": asdict(question.usage)}
+    say(f"Answered with {usage_line(question.usage)}")
+    return _print_answer(printed, as_json)
+
+
+def _print_answer(printed: dict[str, Any], as_json: bool) -> int:
+    if as_json:
+        print_json(printed)
+    else:
+        print_text(printed["answer"])
+    return 0

@@ -56,7 +56,7 @@ def announcement(event: Event) -> str | None:
     """The line for an event that is about the run rather than a call."""
     match event.type:
         case "attempt":
-            return f"Run {event.run}" if event.text == "1" else f"Run {event.run}, attempt {event.text}"
+            return f"Run {event.run}"
         case "revision":
             return f"The draft failed, and goes back to the Planner. {printable(event.text)}"
         case "warning":

@@ -1,11 +1,11 @@
-"""`do` and `amend`. The commands for packages share their flags, and must not load the host with them."""
+"""`do`, `amend` and `ask`. The commands for packages share their flags, and must not load the host with them."""
 
 from functools import partial
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from openprogram.cli.options import Detach, InCluster, Json, Revisions, RunFlags, RunId, Stdin
+from openprogram.cli.options import Detach, InCluster, Json, Reuse, Revisions, RunFlags, RunId, Stdin
 from openprogram.cli.piped import read_piped
 from openprogram.errors import Refused
 
@@ -23,6 +23,7 @@ def do(
     max_revisions: Revisions = None,
     stdin: Stdin = False,
     run_id: RunId = None,
+    reuse: Reuse = None,
     flags: RunFlags | None = None,
     cluster: InCluster = False,
     detach: Detach = False,
@@ -39,7 +40,9 @@ def do(
 
     given = planner_settings(flags, max_revisions, no_look, look)
     piped, warnings = read_piped(to_the_end=stdin)
-    prepare = partial(prepare_task, task=task, given=given, run_id=run_id, plan_only=plan_only, piped=piped)
+    prepare = partial(
+        prepare_task, task=task, given=given, run_id=run_id, plan_only=plan_only, piped=piped, reuse=reuse
+    )
     return start(prepare, run_id, cluster, detach, json, warnings)
 
 
@@ -62,7 +65,7 @@ def amend(
     Args:
         run: The run's id.
         instruction: What is to change, in your own words.
-        plan_only: Print the edited draft and stop. `resume` runs it.
+        plan_only: Only propose the edited draft. `resume` runs it, and `decline` drops it.
     """
     from openprogram.cli.starting import start
     from openprogram.host.runs.amending import prepare_amend
@@ -70,6 +73,30 @@ def amend(
     given = planner_settings(flags, max_revisions, no_look, look)
     prepare = partial(prepare_amend, run_id=run, instruction=instruction, given=given, plan_only=plan_only)
     return start(prepare, run, cluster, detach, json)
+
+
+def ask(
+    run: str,
+    question: str,
+    /,
+    *,
+    no_look: NoLook = False,
+    look: Look = False,
+    flags: RunFlags | None = None,
+    cluster: InCluster = False,
+    json: Json = False,
+) -> int:
+    """Have the Planner answer a question about a run. Nothing is changed.
+
+    Args:
+        run: The run's id.
+        question: What you want to know, in your own words.
+    """
+    from openprogram.cli.starting import start
+    from openprogram.host.runs.asking import prepare_question
+
+    given = planner_settings(flags, None, no_look, look)
+    return start(partial(prepare_question, run_id=run, question=question, given=given), run, cluster, False, json)
 
 
 def planner_settings(flags: RunFlags | None, max_revisions: int | None, no_look: bool, look: bool) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`run`, `resume`, `rerun` and `prune`."""
+"""`run`, `resume`, `rerun` and `correct`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,15 +6,13 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from openprogram.cli.options import Detach, InCluster, Json, Revisions, RunFlags, RunId, Shared, Stdin, Texts
-from openprogram.cli.output import print_json, say
+from openprogram.cli.options import Detach, InCluster, Json, Reuse, Revisions, RunFlags, RunId, Stdin, Texts
 from openprogram.cli.piped import read_piped
 from openprogram.cli.starting import start
 from openprogram.errors import Refused
 from openprogram.host.edits.rewind import Rewind
-from openprogram.host.runs import manage
-from openprogram.host.runs.prepare import prepare_resume, prepare_target, read_draft
-from openprogram.journal import open_journal
+from openprogram.host.runs.draft_files import read_draft
+from openprogram.host.runs.prepare import prepare_resume, prepare_target
 
 
 def run(
@@ -25,6 +23,7 @@ def run(
     arg: Texts = None,
     stdin: Stdin = False,
     run_id: RunId = None,
+    reuse: Reuse = None,
     flags: RunFlags | None = None,
     cluster: InCluster = False,
     detach: Detach = False,
@@ -42,7 +41,7 @@ def run(
     given = (flags or RunFlags()).given()
     piped = read_piped(to_the_end=True)[0] if stdin else b""
     prepare = partial(prepare_target, name=target, args=args, arguments=arguments, given=given, run_id=run_id)
-    return start(partial(prepare, piped=piped), run_id, cluster, detach, json)
+    return start(partial(prepare, piped=piped, reuse=reuse), run_id, cluster, detach, json)
 
 
 def resume(
@@ -131,18 +130,31 @@ def rerun(
     return start(prepare, run, cluster, detach, json)
 
 
-def prune(run: str, /, *, keep: int = 2, cluster: Shared = False, json: Json = False) -> None:
-    """Free the space of a run's old attempts. Its `once` calls, answers and corrections always stay.
+def correct(
+    run: str,
+    item: str | None = None,
+    /,
+    *fields: str,
+    undo: Annotated[list[int] | None, Parameter(json_list=False)] = None,
+    flags: RunFlags | None = None,
+    cluster: InCluster = False,
+    detach: Detach = False,
+    json: Json = False,
+) -> int:
+    """Give a field of one item your own value, and compute again all that follows from it.
 
     Args:
         run: The run's id.
-        keep: How many of the latest attempts to keep. All since the latest rerun are kept too.
+        item: The item, as `show --items` names it.
+        fields: FIELD=VALUE. In a list of records, FIELD is a path such as 2.total, which counts from 0.
+        undo: Take back the correction with this id, as `corrections` lists it.
     """
-    with open_journal(shared=cluster) as journal:
-        attempts, calls = manage.prune(journal, run, keep)
-    say(f"Pruned {attempts} attempt(s) of run {run}, with {calls:,} calls")
-    if json:
-        print_json({"run": run, "attempts": attempts, "calls": calls})
+    if (item is None) == (not undo) or (item is not None and not fields):
+        raise Refused(f"Give an item and a field, as in: openprogram correct {run} a.pdf total=12. Or give --undo ID")
+    values = _parse_pairs("correct", "FIELD=VALUE", list(fields), bool)
+    wanted = Rewind(uncorrect=undo) if undo else Rewind(correct={item: values})
+    given = (flags or RunFlags()).given()
+    return start(lambda journal: prepare_resume(journal, run, given, wanted), run, cluster, detach, json)
 
 
 def _parse_pairs(flag: str, form: str, texts: list[str] | None, is_key: Callable[[str], bool]) -> dict[str, str]:

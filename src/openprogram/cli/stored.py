@@ -13,7 +13,8 @@ from openprogram.cli.plain_lines import call_line
 from openprogram.core.text import as_csv, columns_of, one_line, printable
 from openprogram.errors import Refused
 from openprogram.host.runs import manage
-from openprogram.journal import Attempt, Journal, Run, open_journal, views
+from openprogram.host.runs.history import run_at
+from openprogram.journal import Attempt, Journal, Run, Version, open_journal, views
 from openprogram.journal.items import batches, flat_item, listed_items
 
 _SHOWN_CALLS = 200
@@ -72,10 +73,11 @@ def show(
     run: str,
     /,
     *,
-    checkpoints: Annotated[bool, Parameter(help="List the latest attempt's calls by their index.")] = False,
+    checkpoints: Annotated[bool, Parameter(help="List the calls by their index.")] = False,
     code: Annotated[bool, Parameter(help="Print the latest draft.")] = False,
     items: Annotated[bool, Parameter(help="List each item of a for_each, with its result or error.")] = False,
     csv: Annotated[bool, Parameter(help="Print the items, or a result that is a list of records, as CSV.")] = False,
+    at: Annotated[int | None, Parameter(help="Show this version, and not the current one.")] = None,
     follow: Annotated[bool, Parameter(help="Follow a run in the cluster, and end as `run` does.")] = False,
     cluster: Shared = False,
     json: Json = False,
@@ -87,28 +89,24 @@ def show(
     """
     if (items or csv) and (checkpoints or code or follow or (csv and json)):
         raise Refused("--items goes only with one of --json and --csv")
-    if items or csv:
-        with open_journal(shared=cluster) as journal:
-            if items:
-                _print_items(journal, journal.get(run), csv, json)
-            else:
-                _print_result_csv(journal.get(run))
-        return None
     if follow:
-        if checkpoints or code:
-            raise Refused("--follow goes with neither --checkpoints nor --code")
+        if checkpoints or code or at is not None:
+            raise Refused("--follow goes with none of --checkpoints, --code and --at")
         from openprogram.cli.cluster import show_following
 
         return show_following(run, json)
-    if checkpoints or code:
-        _print_code_and_checkpoints(run, checkpoints, code, cluster, json)
-        return None
     with open_journal(shared=cluster) as journal:
-        stored = journal.get(run)
-        if json:
+        stored, version = run_at(journal, run, at)
+        if items:
+            _print_items(journal, stored, version, csv, json)
+        elif csv:
+            _print_result_csv(stored)
+        elif checkpoints or code:
+            _print_code_and_checkpoints(journal, stored, version, checkpoints, code, json)
+        elif json:
             print_json(stored.to_json())
         else:
-            print_text(printable(_overview(journal, stored)))
+            print_text(printable(_overview(journal, stored, version)))
     return None
 
 
@@ -118,10 +116,10 @@ def _print_result_csv(run: Run) -> None:
     print_text(as_csv(run.result))
 
 
-def _print_items(journal: Journal, run: Run, csv: bool, json: bool) -> None:
-    if not batches(journal, run.id):
-        raise Refused(f"Run {run.id} has no items: its latest attempt made no for_each call")
-    listed = list(listed_items(journal, run.id))
+def _print_items(journal: Journal, run: Run, version: Version, csv: bool, json: bool) -> None:
+    if not (version.attempt and batches(journal, run.id, version.attempt)):
+        raise Refused(f"Run {run.id} has no items: its program made no for_each call")
+    listed = list(listed_items(journal, run.id, version.attempt))
     if json:
         print_json(listed)
         return
@@ -134,11 +132,13 @@ def _print_items(journal: Journal, run: Run, csv: bool, json: bool) -> None:
         print_text("\n".join(map(item_line, listed)))
 
 
-def _print_code_and_checkpoints(run: str, checkpoints: bool, code: bool, cluster: bool, json: bool) -> None:
-    with open_journal(shared=cluster) as journal:
-        stored = journal.get(run)
-        draft = _latest_code(journal, stored) if code else ""
-        entries = views.checkpoints(journal, run) if checkpoints else []
+def _print_code_and_checkpoints(
+    journal: Journal, run: Run, version: Version, checkpoints: bool, code: bool, json: bool
+) -> None:
+    if code and version.code is None:
+        raise Refused(f"Run {run.id} has no draft. Its target is: {one_line(run.target.name, 200)}")
+    draft = version.code or ""
+    entries = views.checkpoints(journal, run.id, version.attempt) if checkpoints else []
     if json:
         if code and checkpoints:
             print_json({"code": draft, "checkpoints": entries})
@@ -154,15 +154,8 @@ def _print_code_and_checkpoints(run: str, checkpoints: bool, code: bool, cluster
     print_text("\n".join(lines))
 
 
-def _latest_code(journal: Journal, run: Run) -> str:
-    for attempt in reversed(journal.attempts(run.id)):
-        if attempt.code is not None:
-            return attempt.code
-    raise Refused(f"Run {run.id} has no draft. Its target is: {one_line(run.target.name, 200)}")
-
-
-def _overview(journal: Journal, run: Run) -> str:
-    attempts = journal.attempts(run.id)
+def _overview(journal: Journal, run: Run, version: Version) -> str:
+    attempts = [attempt for attempt in journal.attempts(run.id) if attempt.version == version.number]
     lines = [f"{run.target.kind}: {run.target.name}", f"workspace: {run.settings.workspace}"]
     if run.settings.allow:
         lines.append(f"permissions: {', '.join(run.settings.allow)}")
@@ -174,8 +167,12 @@ def _overview(journal: Journal, run: Run) -> str:
         pinned = Bundle.from_bytes(bundle)
         lines += [f"pinned: {name} {version}" for name, version in {**pinned.commits, **pinned.versions}.items()]
     for attempt in attempts[:-1]:
-        lines.append(f"attempt {attempt.number}: {one_line(_how_it_ended(attempt), 200)}")
-    lines += _call_tree_lines(journal, run, views.latest_executed(attempts) or attempts[-1].number)
+        lines.append(f"earlier: {one_line(_how_it_ended(attempt), 200)}")
+    lines += _call_tree_lines(
+        journal, run, views.latest_executed(attempts) or (attempts[-1].number if attempts else version.attempt)
+    )
+    if run.proposal:
+        lines.append(f"A follow-up is proposed. Run it with `openprogram resume {run.id}`, or drop it with `decline`")
     lines += [f"warning: {warning}" for warning in run.warnings]
     if run.result is not None:
         lines.append(f"result: {text_or_json(run.result)}")
@@ -192,7 +189,7 @@ def _call_tree_lines(journal: Journal, run: Run, attempt_number: int) -> list[st
     calls = list(islice(journal.calls(run.id, attempt_number, bodies=True), _SHOWN_CALLS + 1))
     if not calls:
         return []
-    lines = [f"calls of attempt {attempt_number}:"]
+    lines = ["calls:"]
     for depth, call in views.in_tree_order(calls[:_SHOWN_CALLS]):
         lines.append(f"{'  ' * (depth + 1)}{call_line(views.call_info(call))}")
     if len(calls) > _SHOWN_CALLS:
@@ -221,7 +218,7 @@ def rm(*runs: str, before: Before = None, cluster: Shared = False, json: Json = 
     """
     if bool(runs) == (before is not None):
         raise Refused("Give the ids of the runs to remove, or --before, but not both")
-    with open_journal(shared=cluster) as journal:
+    with open_journal(shared=cluster, to_free_space=True) as journal:
         named = [journal.get(run) for run in dict.fromkeys(runs)]
         busy = [run.id for run in named if run.status == "running"]
         if len(named) > 1 and busy:

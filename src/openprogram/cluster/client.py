@@ -9,6 +9,7 @@ from openprogram.cluster.following import follow
 from openprogram.core.extras import require_extra
 from openprogram.core.settings import machine_setting
 from openprogram.errors import Refused
+from openprogram.host.edits.versions import as_reported
 from openprogram.host.runs import manage
 from openprogram.host.state.events import Listener
 from openprogram.host.state.limits import Latch
@@ -85,7 +86,7 @@ class Cluster:
         if error and error.type == "Refused" and not error.traceback and not any(self.journal.calls(run.id)):
             manage.remove(self.journal, run.id)
             raise Refused(error.message)
-        return ended
+        return as_reported(self.journal, ended)
 
 
 def _run_coroutine(work: Coroutine[Any, Any, T]) -> T:

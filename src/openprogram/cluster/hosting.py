@@ -84,8 +84,8 @@ class Hosting:
             _fail(claim, ErrorInfo("WorkerDied", f"The run has lost {MAX_TAKES} cluster workers in a row"))
             return
         run.settings = resumed_settings(run, {})
-        check_machine(run.settings, plans=run.target.kind == "task" and last.code is None)
-        if takes > 1 and run.target.plan_only and last.planned and not last.ended:
+        check_machine(run.settings, plans=run.target.kind in ("task", "question") and last.code is None)
+        if takes > 1 and run.target.plan_only and not run.follow_up and last.planned and not last.ended:
             last.started = 0  # a further attempt would run the draft that was only to be shown
             claim.save(attempt=last)
         latch = Latch()

@@ -9,10 +9,11 @@ from openprogram.core.grants import Grants
 Effect = Literal["read", "write", "once"]
 Role = Literal["work", "judge", "second_judge", "planner"]
 Kind = Literal["function", "parallel", "item", "llm", "agent", "goal", "model", "tool", "plan"]
-Trait = Literal["question", "command", "http", "listing", "whole_file", "verdict", "batch", "stand_in"]
+Trait = Literal["question", "command", "http", "file", "listing", "whole_file", "query", "verdict", "batch", "stand_in"]
 """What a call says of itself, so that nothing is told from its name.
 
-A `question` is answered by a person. A `listing` gives the names of files, and `whole_file` replaces all of a file.
+A `question` is answered by a person. A built-in tool that uses files is a `listing` if it gives their names,
+`whole_file` if it replaces all of one, and otherwise `file`. A `query` only computes.
 A `verdict` is a judgment or a route, and a `batch` is a `for_each`. A `stand_in` replaces a function in a test.
 """
 
@@ -188,6 +189,7 @@ class Call:
     identity: str = ""
     accepts: dict[str, Any] | None = None
     approves: Bound | None = None
+    copy_number: int | None = None  # of an item that equals an earlier one in its list
 
 
 @dataclass(slots=True)
@@ -201,6 +203,33 @@ class Failure:
     classes: tuple[str, ...] = ()
     state: Any = None
     advice: Advice = NO_ADVICE
+
+
+@dataclass(frozen=True, slots=True)
+class FieldCorrection:
+    """A person's `value` for the place `path` in an item's result. An empty path is the whole result.
+
+    `reply_path` is the place in a typed reply that the value came from. If other replies have that place too, it
+    `is_shared`, and the right one is known by `seen`: the model's own value, as the person saw it.
+    If the place is in one of a list of records, `row` has the other fields that told that record from the rest.
+    """
+
+    correction: int
+    path: tuple[Any, ...]
+    value: Any
+    seen: Any = None
+    row: dict[str, Any] | None = None
+    reply_path: tuple[Any, ...] | None = None
+    is_shared: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Applied:
+    """A correction that was used. For a field, `unaided` is the value that it replaced."""
+
+    correction: int
+    path: tuple[Any, ...] | None = None
+    unaided: Any = None
 
 
 @dataclass(slots=True)
@@ -224,6 +253,8 @@ class Outcome:
     warnings: tuple[str, ...] = ()
     memory: Any = None
     changed_names: tuple[str, ...] = ()
+    applied: tuple[Applied, ...] = ()
+    file_hash: str | None = None  # of the very bytes that a built-in tool read
     reason: str = ""
 
 
@@ -253,7 +284,8 @@ class RunInfo:
     strict: bool = False
     piped: str = ""
     second_judge: str = ""
-    has_corrections: bool = False
+    corrected_calls: tuple[str, ...] = ()  # by identity
+    corrected_items: dict[str, tuple[FieldCorrection, ...]] = field(default_factory=dict)  # by name
     shares_process: bool = False
     counts_globals: bool = True
     counts_branches: bool = False

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -29,11 +29,29 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def item_name(item: Any, copy_number: int | None = None) -> str:
+    """What an item of a `for_each` is known by. The second of two equal items is `NAME (2)`."""
+    name = storable(as_text(item))
+    return f"{name} ({copy_number})" if copy_number else name
+
+
+def storable(text: str) -> str:
+    """With escapes for what a database refuses, such as the odd bytes of a file's name."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+
+
 def item_label(item: Any, width: int = 80) -> str:
     """One line that names an item of a `for_each`. A long one keeps both its ends, since paths differ at the end."""
     line = printable(" ".join(as_text(item).split())) or json.dumps(item)
     tail = width * 2 // 3 if " " not in line else width // 4
     return line if len(line) <= width else f"{line[: width - tail - 3]}...{line[-tail:]}"
+
+
+def listed(names: Iterable[str], most: int = 20) -> str:
+    """Each name once, with commas."""
+    unique = list(dict.fromkeys(names))
+    more = f", and {len(unique) - most:,} more" if len(unique) > most else ""
+    return ", ".join(unique[:most]) + more
 
 
 def count(number: int, noun: str = "") -> str:

@@ -46,12 +46,13 @@ _CHANGING = (
 )
 _SAVE_RUN = (
     "UPDATE runs SET status = ?, updated = ?, target = ?, settings = ?, usage = ?, error = ?, warnings = ?, "
-    "replay = ?, result = ? WHERE number = ?"
+    "replay = ?, result = ?, version = ?, follow_up = ?, proposal = ? WHERE number = ?"
 )
 _SAVE_PENDING = """INSERT INTO pending VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (run, id)
     DO UPDATE SET position = excluded.position, shown = excluded.shown, answer = excluded.answer"""
 _SAVE_CORRECTION = f"""INSERT INTO corrections (run, {", ".join(CORRECTION_COLUMNS)})
-    VALUES (?{", ?" * len(CORRECTION_COLUMNS)}) ON CONFLICT (run, id) DO UPDATE SET discarded = excluded.discarded"""
+    VALUES (?{", ?" * len(CORRECTION_COLUMNS)}) ON CONFLICT (run, id)
+    DO UPDATE SET discarded = excluded.discarded, fields = excluded.fields, sources = excluded.sources"""
 _SAVE_ATTEMPT = "INSERT INTO attempts VALUES (?, ?, ?) ON CONFLICT (run, number) DO UPDATE SET body = excluded.body"
 _DISCARD = "UPDATE calls SET discarded = ?, kept = NULL WHERE run = ? AND id = ?"
 _SAVE_PACK = "INSERT INTO packs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
@@ -107,7 +108,10 @@ class Claim:
         parts = (run.target, run.settings.to_json(), run.usage, run.error, run.warnings, run.replay, run.result)
         marks = ((DISCARDED, discard), (UNDONE, undone), (REPLACED, replaced))
         statements: list[Statement] = [
-            (_SAVE_RUN, [[run.status, run.updated, *map(dumps, parts), number]]),
+            (
+                _SAVE_RUN,
+                [[run.status, run.updated, *map(dumps, parts), run.version, run.follow_up, run.proposal, number]],
+            ),
             *self._saving(calls),
             *self._saving_pending(answered),
             (_DISCARD, [[mark, number, record] for mark, records in marks for record in records]),

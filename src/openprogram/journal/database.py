@@ -45,6 +45,9 @@ class Database(Protocol):
 
     def is_locked(self, run_id: str) -> bool: ...
 
+    def make_room(self) -> None:
+        """Called between the steps of a long deletion, so that its log stays short and others get to write."""
+
     def shrink(self) -> None:
         """Give the space of deleted rows back."""
 

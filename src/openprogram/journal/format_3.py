@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from openprogram.core.wire import digest, dumps
@@ -66,6 +67,7 @@ class _RunConverter:
         [row] = execute("SELECT settings, pending, replay FROM runs WHERE number = ?", [run])
         self._settings, self._pending, self._replay = map(json.loads, row)
         attempts = [json.loads(body) for (body,) in execute("SELECT body FROM attempts WHERE run = ?", [run])]
+        self._attempts = sorted(attempts, key=lambda attempt: attempt["number"])
         completed = [attempt for attempt in attempts if attempt.get("ended") and not attempt.get("error")]
         self._last_completed = max((attempt["number"] for attempt in completed), default=0)
         self._last_attempt = 0
@@ -86,6 +88,24 @@ class _RunConverter:
         replay = self._replay | {"migrated": self._last_attempt, "has_old_agents": has_agents}
         sql = "UPDATE runs SET settings = ?, replay = ? WHERE number = ?"
         self._execute(sql, [dumps(self._settings), dumps(replay), self._run])
+        self._give_back_result()
+
+    def _give_back_result(self) -> None:
+        """A follow-up took the run's result away at once, even if it was then only proposed or could not be planned."""
+        since_last_run = list(takewhile(lambda attempt: not attempt.get("fingerprint"), reversed(self._attempts)))
+        result = next((each["earlier_result"] for each in since_last_run[::-1] if "earlier_result" in each), None)
+        for attempt in self._attempts:
+            attempt.pop("earlier_result", None)
+        if result is not None:
+            for attempt in since_last_run:
+                attempt["version"] = None
+            proposal = since_last_run[0]["number"] if since_last_run[0].get("planned") else None
+            sql = "UPDATE runs SET status = 'completed', error = 'null', result = ?, proposal = ? WHERE number = ?"
+            self._execute(sql, [dumps(result), proposal, self._run])
+            self._execute("DELETE FROM pending WHERE run = ? AND answer IS NULL", [self._run])
+        for attempt in self._attempts:
+            sql = "UPDATE attempts SET body = ? WHERE run = ? AND number = ?"
+            self._execute(sql, [dumps(attempt), self._run, attempt["number"]])
 
     def _calls(self) -> Iterator[_OldCall]:
         sql = f"""SELECT {_COLUMNS} FROM calls c LEFT JOIN calls s ON s.run = c.run AND s.id = c.source

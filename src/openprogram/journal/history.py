@@ -1,4 +1,4 @@
-"""A run's history across reruns: which records outlive one, how replay finds them, and what can be pruned.
+"""A run's history across reruns: which records outlive one, and how replay finds them.
 
 An attempt loads only the calls since the latest rerun, and the few older ones that are kept ALWAYS. It looks up the
 others by key, so a long history does not slow it down.
@@ -8,18 +8,18 @@ import heapq
 from collections.abc import Iterable
 from operator import attrgetter
 
-from openprogram.core.wire import dumps
 from openprogram.journal.call_reader import OF_RUN, CallReader
 from openprogram.journal.claim import Claim
 from openprogram.journal.database import Statement
-from openprogram.journal.rows import ALWAYS, BY_KEY, CALL_COLUMNS, Attempt, Run, StoredCall
+from openprogram.journal.rows import ALWAYS, BY_KEY, CALL_COLUMNS, CORRECTION_COLUMNS, Run, StoredCall
 from openprogram.journal.store import Journal
 
 _HEADS = ", ".join(CALL_COLUMNS[:-2])
 _BY_KEY = f"SELECT {_HEADS}, NULL, outcome FROM calls WHERE run = ? AND kept = {BY_KEY} AND key = ?"
 _PAGE = 1024  # positions
+_IS_SHORT = "LENGTH(outcome) < 8192"
 # `kept + 0` makes the inner query go by position, and not through every kept record.
-_NEAR = f"""SELECT {_HEADS}, NULL, CASE WHEN LENGTH(outcome) < 8192 THEN outcome END FROM calls
+_NEAR = f"""SELECT {_HEADS}, NULL, CASE WHEN {_IS_SHORT} THEN outcome END FROM calls
     WHERE run = ? AND kept = {BY_KEY}
     AND key IN (SELECT key FROM calls WHERE run = ? AND id >= ? AND id < ? AND kept + 0 = {BY_KEY})"""
 _USABLE = "run = ? AND id > ? AND key IS NOT NULL AND source IS NULL AND discarded = 0"
@@ -44,8 +44,7 @@ def current_calls(journal: Journal, run: Run, *, everything: bool = False) -> It
     sql = f"SELECT {_HEADS} FROM calls WHERE {OF_RUN} AND kept >= {BY_KEY if everything else ALWAYS}"
     older = {row[0]: StoredCall(*row) for row in journal.database.read(sql, [run.id])}
     taken = sorted({call.source for call in newer if call.source and call.source <= since} - older.keys())
-    for start in range(0, len(taken), _PAGE):
-        older |= {call.id: call for call in journal.calls(run.id, ids=taken[start : start + _PAGE])}
+    older |= {call.id: call for call in journal.calls_with_ids(run.id, taken)}
     return [*(older[number] for number in sorted(older)), *newer]
 
 
@@ -86,6 +85,24 @@ class KeptRecords:
         return [StoredCall(*row) for row in sorted(self._claim.database.read(sql, (self._claim.number, *values)))]
 
 
+class Outcomes:
+    """Records' outcomes, by id. The short ones near one that is asked for are read with it."""
+
+    def __init__(self, claim: Claim) -> None:
+        self._claim = claim
+        self._ahead: dict[int, str] = {}
+        self._pages: set[int] = set()
+
+    def pop(self, record: int) -> str:
+        page = record // _PAGE
+        if page not in self._pages:
+            self._pages.add(page)
+            sql = f"""SELECT id, outcome FROM calls
+                WHERE run = ? AND id >= ? AND id < ? AND kind IN ('model', 'tool') AND {_IS_SHORT}"""
+            self._ahead.update(self._claim.database.read(sql, [self._claim.number, page * _PAGE, (page + 1) * _PAGE]))
+        return self._ahead.pop(record, None) or self._claim.outcome(record)
+
+
 def clock(journal: Journal, run: Run) -> int:
     """The last position that the run has used."""
     since = run.replay.since
@@ -115,22 +132,31 @@ def keeping_always(claim: Claim, records: Iterable[int]) -> Statement:
     return sql, [[claim.number, record, claim.run.replay.since] for record in records]
 
 
+def restoring(claim: Claim, records: Iterable[int]) -> list[Statement]:
+    """What makes finished records usable again, after they were discarded or redone."""
+    finished = "run = ? AND id = ? AND outcome IS NOT NULL AND state IN ('done', 'open')"
+    usable = f"UPDATE calls SET discarded = 0, state = 'done' WHERE {finished} AND (discarded <> 0 OR state = 'open')"
+    kept = f"UPDATE calls SET kept = {BY_KEY} WHERE {finished} AND kept IS NULL AND {_REUSABLE}"
+    rows = [[claim.number, record] for record in records]
+    return [(usable, rows), (kept, [row for row in rows if row[1] <= claim.run.replay.since])]
+
+
+def copying(source: Claim, records: Iterable[tuple[int, int, str | None]]) -> list[Statement]:
+    """What gives a new run another's corrections, and these records: each with how it is kept and its `inner_once`."""
+    ours = "runs r WHERE c.run = ? AND {} AND r.id = ? AND r.epoch = ? ON CONFLICT DO NOTHING"
+    same = [name for name in CALL_COLUMNS if name not in ("attempt", "parent", "inner_once")]
+    calls = f"""INSERT INTO calls (run, attempt, kept, inner_once, {", ".join(same)})
+        SELECT r.number, 0, ?, ?, {", ".join(f"c.{name}" for name in same)} FROM calls c, {ours.format("c.id = ?")}"""
+    corrections = f"""INSERT INTO corrections (run, {", ".join(CORRECTION_COLUMNS)})
+        SELECT r.number, {", ".join(f"c.{name}" for name in CORRECTION_COLUMNS)}
+        FROM corrections c, {ours.format("c.discarded = 0")}"""
+    rows = [[kept, inner_once, source.number, record] for record, kept, inner_once in records]
+    return [(calls, rows), (corrections, [[source.number]])]
+
+
 def settling(claim: Claim, records: Iterable[int]) -> Statement:
     return "UPDATE calls SET is_settled = 1 WHERE run = ? AND id = ?", [[claim.number, record] for record in records]
 
 
 def forgetting_settlements(claim: Claim) -> Statement:
     return "DELETE FROM pending WHERE run = ? AND answer IS NOT NULL", [[claim.number]]
-
-
-def prune(claim: Claim, until: int, pruned: list[Attempt]) -> int:
-    """Delete the calls up to that position that no later call took, but for those kept ALWAYS. Returns how many."""
-    taken = "SELECT source FROM calls WHERE run = ? AND id > ? AND source IS NOT NULL"
-    where = f"run = ? AND id <= ? AND COALESCE(kept, 0) <> {ALWAYS} AND id NOT IN ({taken})"
-    values = [claim.number, until, claim.number, until]
-    [(count,)] = claim.database.read(f"SELECT COUNT(*) FROM calls WHERE {where}", values)
-    marks = [[dumps(attempt), claim.number, attempt.number] for attempt in pruned]
-    mark = "UPDATE attempts SET body = ? WHERE run = ? AND number = ?"
-    claim.database.write([(f"DELETE FROM calls WHERE {where}", [values]), (mark, marks)], owner=claim.owner)
-    claim.database.shrink()
-    return int(count)

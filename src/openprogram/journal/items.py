@@ -1,16 +1,18 @@
 """The items of a run's `for_each` calls, read from the journal."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from openprogram.core.protocol import Kind
+from openprogram.core.text import item_name
+from openprogram.journal.call_reader import NEVER
 from openprogram.journal.rows import StoredCall
-from openprogram.journal.store import OF_RUN, Journal, parse
-from openprogram.journal.views import CallInfo, call_info, latest_executed
+from openprogram.journal.store import Journal, parse
+from openprogram.journal.views import CallInfo, call_info, latest_executed, name_of_item
 
-_IDS_AT_ONCE = 200
 _RECENT_ATTEMPTS = 20
-_NEVER = 2**62
 
 
 @dataclass(frozen=True)
@@ -29,16 +31,14 @@ class Batch:
 
 @dataclass(slots=True)
 class Item:
-    """An item that has started. `item`, `result`, `error` and `verdicts` are empty until `Items.load` reads them.
-
-    `change` is "new" if the last attempt did not finish this item, and "changed" if it gave another outcome.
-    """
+    """An item that has started. Its name, item, result, error and verdicts are empty until `Items.load` reads them."""
 
     id: int
     index: int
     state: str
     ended: int | None
-    change: str = ""
+    name: str = ""
+    change: str = ""  # "new" or "changed", for whoever compares versions to fill in
     doubtful: bool = False
     corrected: bool = False
     item: Any = None
@@ -50,13 +50,16 @@ class Item:
 def batches(journal: Journal, run_id: str, attempt: int | None = None) -> list[Batch]:
     """The `for_each` calls of an attempt, by default the latest that ran, less those inside another's item."""
     attempt = attempt or latest_executed(journal.attempts(run_id))
-    found: list[tuple[int, str, int]] = []
-    where = "attempt = ? AND kind = 'parallel' AND trait = 'batch'"  # ORDER BY would keep SQLite from its index
-    for call_id, branch, ended in sorted(_select(journal, run_id, "id, branch, ended", where, attempt)):
-        if not any(call_id < end and branch != outer and branch.startswith(outer) for _, outer, end in found):
-            found.append((call_id, branch, ended or _NEVER))
-    calls = with_bodies(journal, run_id, [call_id for call_id, _, _ in found])
+    found: list[StoredCall] = []
+    for call in journal.calls(run_id, attempt, kinds=["parallel"]):
+        if call.trait == "batch" and not any(_is_in_an_item(call, outer) for outer in found):
+            found.append(call)
+    calls = with_bodies(journal, run_id, [call.id for call in found])
     return [Batch(call, call_info(call).prompt["items"]) for call in calls]
+
+
+def _is_in_an_item(call: StoredCall, batch: StoredCall) -> bool:
+    return call.id < (batch.ended or NEVER) and call.branch != batch.branch and call.branch.startswith(batch.branch)
 
 
 class Items:
@@ -66,79 +69,58 @@ class Items:
         self._journal = journal
         self._run_id = run_id
         self._batch = batch
-        own = "attempt = ? AND kind = 'item' AND parent = ?"
-        rows = _select(journal, run_id, "id, branch, state, ended, ended_at", own, batch.call.attempt, batch.call.id)
-        cut = len(batch.call.branch)
-        self.all = [
-            Item(call_id, int(branch[cut:-1]), "stopped" if state == "open" and ended_at else state, ended)
-            for call_id, branch, state, ended, ended_at in rows
-        ]
-        self.all.sort(key=lambda item: item.index)
-        self._by_index = {item.index: item for item in self.all}
-        self._mark_changes()
-        for item, _ in self._inside("id", "kind = 'llm' AND is_doubtful = 1"):
-            item.doubtful = True
-        for item, _ in self._inside("id", "kind = 'llm' AND is_corrected = 1"):
-            item.corrected = True
+        self._by_index: dict[int, Item] = {}
+        for index, call in self._calls_inside(kinds=("item", "llm")):
+            if call.kind == "item" and call.parent == batch.call.id:
+                state = "stopped" if call.state == "open" and call.ended_at else call.state
+                self._by_index[index] = Item(call.id, index, state, call.ended)
+            if item := self._by_index.get(index):
+                item.doubtful |= bool(call.is_doubtful)
+                item.corrected |= bool(call.is_corrected)
+        self.all = sorted(self._by_index.values(), key=lambda item: item.index)
 
-    def load(self, items: Sequence[Item]) -> Sequence[Item]:
+    def load(self, items: Sequence[Item], *, verdicts: bool = True) -> Sequence[Item]:
         by_id = {item.id: item for item in items}
-        for info in map(call_info, with_bodies(self._journal, self._run_id, list(by_id))):
+        for call in with_bodies(self._journal, self._run_id, sorted(by_id)):
+            info = call_info(call)
             item = by_id[info.id]
+            item.name = name_of_item(call)
             item.item = info.prompt
             item.result = info.result
             item.verdicts = []
             item.error = f"{info.error.type}: {info.error.message}" if info.error else None
-        judgments = self._inside("id", "trait = 'verdict' AND state = 'done'", items)
-        owners = {call_id: item for item, call_id in judgments if item.id in by_id}
+        if verdicts and items:
+            self._load_verdicts({item.index: item for item in items})
+        return items
+
+    def _load_verdicts(self, by_index: dict[int, Item]) -> None:
+        owners = {
+            call.id: by_index[index]
+            for index, call in self._calls_inside(kinds=("llm",), near=list(by_index.values()))
+            if call.trait == "verdict" and call.state == "done" and index in by_index
+        }
         for call in with_bodies(self._journal, self._run_id, sorted(owners)):
             owners[call.id].verdicts.append(call_info(call))
-        return items
 
     def calls_of(self, item: Item) -> list[StoredCall]:
         """All the calls that were made for the item, with their bodies."""
-        own = f"{self._batch.call.branch}{item.index}."
-        ids = [call_id for _, call_id in self._inside("id", f"branch LIKE '{own}%'", [item]) if call_id != item.id]
-        return list(with_bodies(self._journal, self._run_id, sorted(ids)))
+        ids = [call.id for index, call in self._calls_inside(near=[item]) if index == item.index and call.id != item.id]
+        return list(with_bodies(self._journal, self._run_id, ids))
 
-    def _inside(self, column: str, where: str, near: Sequence[Item] = ()) -> Iterator[tuple[Item, Any]]:
-        """A column of some calls inside the batch, each with its item. `near` only narrows the search."""
-        call = self._batch.call
-        first = min((item.id for item in near), default=call.id)
-        last = min(call.ended or _NEVER, max((item.ended or _NEVER for item in near), default=_NEVER))
-        during = f"attempt = ? AND id >= ? AND id <= ? AND {where}"
-        rows = _select(self._journal, self._run_id, f"branch, {column}", during, call.attempt, first, last)
-        for branch, value in rows:
-            index = self._batch.index_of(branch)
-            if index in self._by_index:
-                yield self._by_index[index], value
-
-    def _mark_changes(self) -> None:
-        journal = self._journal
-        run_id = self._run_id
-        call = self._batch.call
-        finished = "kind = 'item' AND state IN ('done', 'failed')"
-        earlier_attempts = f"attempt < ? AND {finished} ORDER BY attempt DESC LIMIT 1"
-        latest = _select(journal, run_id, "attempt", earlier_attempts, call.attempt)
-        if not latest:
-            return
-        [(before,)] = latest
-        by_id = {item.id: item for item in self.all}
-        for change, text in (("changed", "input || COALESCE(outcome, '')"), ("new", "input")):
-            earlier = f"SELECT {text} FROM calls WHERE {OF_RUN} AND attempt = ? AND {finished}"
-            where = f"attempt = ? AND kind = 'item' AND parent = ? AND {text} NOT IN ({earlier})"
-            differing = _select(journal, run_id, "id", where, call.attempt, call.id, run_id, before)
-            if not differing:  # then none is new either
-                return
-            for (call_id,) in differing:
-                item = by_id.get(call_id)  # a running batch may have grown since `all` was read
-                if item and (change == "new" or item.state in ("done", "failed")):
-                    item.change = change
+    def _calls_inside(self, kinds: Sequence[Kind] = (), near: Sequence[Item] = ()) -> Iterator[tuple[int, StoredCall]]:
+        """Calls inside the batch, each with the index of its item. `near` only narrows the search."""
+        batch = self._batch.call
+        first = min((item.id for item in near), default=batch.id)
+        last = min(batch.ended or NEVER, max((item.ended or NEVER for item in near), default=NEVER))
+        for call in self._journal.calls(self._run_id, batch.attempt, after=first - 1, until=last, kinds=kinds):
+            index = self._batch.index_of(call.branch)
+            if index is not None:
+                yield index, call
 
 
-def listed_items(journal: Journal, run_id: str) -> Iterator[dict[str, Any]]:
+def listed_items(journal: Journal, run_id: str, attempt: int | None = None) -> Iterator[dict[str, Any]]:
     """What `show --items` prints. `batch` numbers the `for_each` calls, if there are several."""
-    found = batches(journal, run_id)
+    found = batches(journal, run_id, attempt)
     for number, batch in enumerate(found, 1):
         items = Items(journal, run_id, batch)
         for item in items.load(items.all):
@@ -152,6 +134,10 @@ def item_json(item: Item) -> dict[str, Any]:
         for info in item.verdicts
     ]
     fields = {name: getattr(item, name) for name in ("index", "item", "state", "result", "error")}
+    if item.name != item_name(item.item):
+        fields["name"] = item.name
+    if item.corrected:
+        fields["corrected"] = True
     if verdicts:
         fields["verdicts"] = verdicts
     return fields
@@ -159,7 +145,7 @@ def item_json(item: Item) -> dict[str, Any]:
 
 def flat_item(entry: dict[str, Any]) -> dict[str, Any]:
     """An item's JSON as a row of a table: each field of a result that is a record gets a column of its own."""
-    row = {name: value for name, value in entry.items() if name not in ("result", "verdicts")}
+    row = {name: value for name, value in entry.items() if name not in ("result", "verdicts", "name", "corrected")}
     if isinstance(result := entry["result"], dict):
         row |= {f"result.{name}" if name in (*row, "verdicts") else name: value for name, value in result.items()}
     elif result is not None:
@@ -171,9 +157,14 @@ def flat_item(entry: dict[str, Any]) -> dict[str, Any]:
 
 def most_finished(journal: Journal, run_id: str, name: str, before: int) -> int:
     """The most items of the function `name` that one `for_each` finished in the few attempts before that one."""
-    where = "attempt >= ? AND attempt < ? AND kind = 'item' AND name = ? AND state = 'done' GROUP BY parent"
-    counts = _select(journal, run_id, "COUNT(*)", where, before - _RECENT_ATTEMPTS, before, name)
-    return max((count for (count,) in counts), default=0)
+    attempts = journal.attempts(run_id)[max(0, before - 1 - _RECENT_ATTEMPTS) : before - 1]
+    counts = Counter(
+        call.parent
+        for attempt in attempts
+        for call in journal.calls(run_id, attempt.number, kinds=["item"])
+        if call.name == name and call.state == "done"
+    )
+    return max(counts.values(), default=0)
 
 
 def replies_behind_failed_items(journal: Journal, run_id: str) -> set[int]:
@@ -188,9 +179,4 @@ def replies_behind_failed_items(journal: Journal, run_id: str) -> set[int]:
 
 
 def with_bodies(journal: Journal, run_id: str, ids: Sequence[int]) -> Iterator[StoredCall]:
-    for start in range(0, len(ids), _IDS_AT_ONCE):
-        yield from journal.calls(run_id, bodies=True, ids=ids[start : start + _IDS_AT_ONCE])
-
-
-def _select(journal: Journal, run_id: str, columns: str, where: str, *values: object) -> list[tuple[Any, ...]]:
-    return journal.database.read(f"SELECT {columns} FROM calls WHERE {OF_RUN} AND {where}", [run_id, *values])
+    return journal.calls_with_ids(run_id, ids, bodies=True)

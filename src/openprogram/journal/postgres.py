@@ -157,6 +157,9 @@ class Postgres:
     def is_locked(self, run_id: str) -> bool:
         return bool(self.read(_IS_LOCKED, [self._key(run_id)]))
 
+    def make_room(self) -> None:
+        """The server needs no help."""
+
     def shrink(self) -> None:
         """The server's autovacuum does it."""
 

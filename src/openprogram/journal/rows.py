@@ -28,15 +28,16 @@ ALWAYS = 2
 class Target:
     """What a run runs. `name` is the task, the draft's path, the package's name, or the file that opened a Runtime.
 
-    `piped` is the SHA-256 of the standard input that is stored with the run.
+    `piped` is the SHA-256 of the standard input that is stored with the run. A `question` is `about` another run.
     """
 
-    kind: Literal["task", "file", "package", "python"]
+    kind: Literal["task", "file", "package", "python", "question"]
     name: str
     args: tuple[Any, ...] = ()
     arguments: dict[str, Any] = field(default_factory=dict)
     plan_only: bool = False
     piped: str = ""
+    about: str = ""
 
     @property
     def is_command(self) -> bool:
@@ -53,6 +54,26 @@ class Usage:
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = 0.0
+
+    def since(self, before: "Usage") -> "Usage":
+        cost = None if self.cost is None or before.cost is None else self.cost - before.cost
+        return Usage(
+            model_requests=self.model_requests - before.model_requests,
+            replayed=self.replayed - before.replayed,
+            input_tokens=self.input_tokens - before.input_tokens,
+            output_tokens=self.output_tokens - before.output_tokens,
+            cost=0.0 if self.model_requests == before.model_requests else cost,
+        )
+
+
+@dataclass(slots=True)
+class CorrectionCounts:
+    """What came of the corrections to items. For those `compared`, the model's own value is known."""
+
+    applied: int
+    waiting: int
+    compared: int
+    right_unaided: int
 
 
 @dataclass(slots=True)
@@ -83,6 +104,10 @@ class ReplayState:
     migrated: int = 0
     has_old_agents: bool = False
     ignores_globals: bool = False
+    corrections: CorrectionCounts | None = None
+    draft_hash: str = ""  # of a draft's file, when the run last took it
+    orphans: tuple[int, ...] = ()  # the corrections whose item or call has turned into another
+    reverting: int = 0  # the version whose files are being put back
 
 
 @dataclass(frozen=True)
@@ -97,7 +122,11 @@ class ErrorInfo:
 
 @dataclass
 class Run:
-    """A run and how it stands. `worker` is the cluster worker that took it last: "" while it is queued."""
+    """A run and how it stands. `worker` is the cluster worker that took it last: "" while it is queued.
+
+    Its status and result are those of its current `version`. `follow_up` is the attempt in which the Planner began on
+    a follow-up that is no version yet. `proposal` is the attempt whose code waits to be run or declined.
+    """
 
     id: str
     target: Target
@@ -112,11 +141,19 @@ class Run:
     updated: float = 0.0
     worker: str | None = None
     replay: ReplayState = field(default_factory=ReplayState)
+    version: int = 1
+    follow_up: int | None = None
+    proposal: int | None = None
+
+    # These two are not stored. They report a follow-up that made no version: it failed, or was a question.
+    is_unchanged: bool = False
+    answer: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
         printed = {
             "run": self.id,
+            "version": self.version,
             "status": self.status,
             "result": self.result,
             "error": {"type": self.error.type, "message": self.error.message} if self.error else None,
@@ -129,6 +166,12 @@ class Run:
                 printed["estimate"] = entry["estimate"]
         if self.replay.reuse:
             printed["reused"] = asdict(self.replay.reuse)
+        if self.replay.corrections:
+            printed["corrections"] = asdict(self.replay.corrections)
+        if self.proposal:
+            printed["has_proposal"] = True
+        if self.answer is not None:
+            printed["answer"] = self.answer
         return printed
 
 
@@ -137,8 +180,8 @@ class Attempt:
     """One try at a run. `fingerprint` names the program once it has started to run: a change of it is an edit.
 
     `planned` says that the Planner wrote `code` in this attempt, and `revise` that it is to rewrite it in the next.
-    `permissions` and `warnings` are its plan's. `amend` adds an attempt with a `follow_up`, its own `plan_only`, and
-    the run's `earlier_result`.
+    `permissions` and `warnings` are its plan's. `amend` adds an attempt with a `follow_up` and its own `plan_only`.
+    An attempt has no `version` while it only plans a follow-up. If that was a question, it has the `answer`.
 
     Its calls come `after` that position of the clock. It `diverged` if it found its inputs changed. That, a `rerun`
     and an edit each free the earlier records for any branch. A `pruned` attempt has lost its calls.
@@ -156,7 +199,10 @@ class Attempt:
     warnings: tuple[str, ...] = ()
     follow_up: str = ""
     plan_only: bool = False
-    earlier_result: Any = None
+    version: int | None = 1
+    answer: str | None = None
+    usage_before: Usage | None = None
+    settings_before: dict[str, Any] | None = None
     after: int | None = None
     rerun: bool = False
     diverged: bool = False
@@ -232,9 +278,11 @@ CALL_COLUMNS = [column.name for column in fields(StoredCall)][:-1]
 
 @dataclass(slots=True)
 class Correction:
-    """A person's `value`, as JSON text, for a tool's `record` or for the model calls that have this `identity`.
+    """A person's `value`, as JSON text: for a tool's `record`, for the model call with this `identity`, or for a field.
 
-    If one attempt made that same call several times, `branch` and `occurrence` say which of them is meant.
+    One that belongs to an `item` has its name. `fields` is then a JSON list of `FieldCorrection`. Beside an identity,
+    they apply once that call is no longer made. `sources` is a JSON list of the hashes of what the item had read.
+    If the same call was made several times, `branch` and `occurrence` say which of them is meant.
     """
 
     id: int
@@ -245,6 +293,9 @@ class Correction:
     identity: str | None = None
     branch: str | None = None
     occurrence: int | None = None
+    item: str | None = None
+    fields: str | None = None
+    sources: str | None = None
     discarded: int = 0
 
 
@@ -262,3 +313,38 @@ class Settlement:
     earlier: int
     answer: Literal["retry", "skip"]
     change: str | None
+
+
+VersionKind = Literal["task", "follow-up", "edit", "correction", "rerun", "revert", "resume"]
+
+
+@dataclass
+class Version:
+    """One thing that the user asked for, and what came of it. `attempt` is the last in which its program ran.
+
+    `result`, `items`, `changes` and `bundle` name the chunks of their text; see `chunks.py`. `corrections` are the ids
+    of those in force. `outer_sources` is the hash of the files that it read outside its items.
+    """
+
+    number: int
+    kind: VersionKind
+    asked: str
+    created: float
+    target: Target
+    code: str | None = None
+    follow_ups: tuple[str, ...] = ()
+    status: Status = "running"
+    error: ErrorInfo | None = None
+    warnings: tuple[str, ...] = ()
+    pending: tuple[dict[str, Any], ...] = ()
+    usage_before: Usage = field(default_factory=Usage)
+    usage: Usage = field(default_factory=Usage)
+    attempt: int = 0
+    model: str | None = None
+    outer_sources: str = ""
+    corrections: tuple[int, ...] = ()
+    correction_counts: CorrectionCounts | None = None
+    result: tuple[str, ...] = ()
+    items: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()
+    bundle: tuple[str, ...] = ()

@@ -66,10 +66,17 @@ MIGRATIONS: list[list[Step]] = [
         """CREATE TABLE corrections (
             run BIGINT NOT NULL, id BIGINT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL,
             created DOUBLE PRECISION NOT NULL, record BIGINT, identity TEXT, branch TEXT, occurrence INTEGER,
-            discarded INTEGER NOT NULL, PRIMARY KEY (run, id))""",
+            item TEXT, fields TEXT, sources TEXT, discarded INTEGER NOT NULL, PRIMARY KEY (run, id))""",
         """CREATE TABLE pending (
             run BIGINT NOT NULL, id TEXT NOT NULL, position INTEGER NOT NULL, kind TEXT NOT NULL,
             shown TEXT NOT NULL, answer TEXT, PRIMARY KEY (run, id))""",
+        """CREATE TABLE versions (
+            run BIGINT NOT NULL, number INTEGER NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run, number))""",
+        "CREATE TABLE chunks (run BIGINT NOT NULL, hash TEXT NOT NULL, data {blob} NOT NULL, PRIMARY KEY (run, hash))",
+        "ALTER TABLE runs ADD COLUMN version INTEGER NOT NULL DEFAULT 1",
+        "ALTER TABLE runs ADD COLUMN follow_up INTEGER",
+        "ALTER TABLE runs ADD COLUMN proposal INTEGER",
+        "ALTER TABLE runs ADD COLUMN owner BIGINT",
         "ALTER TABLE runs RENAME COLUMN extra TO replay",
         format_3.convert,
         "ALTER TABLE calls DROP COLUMN extra",

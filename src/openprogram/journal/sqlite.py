@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import hashlib
+import math
 import os
 import sqlite3
 import threading
@@ -16,6 +17,9 @@ from openprogram.journal import schema
 from openprogram.journal.database import Owner, Statement
 
 BUSY_SECONDS = 10.0
+
+_PAGES_AT_ONCE = 128
+_PAUSE_SECONDS = 0.001
 
 _ADVICE = {
     sqlite3.SQLITE_FULL: "the disk is full. Free some space",
@@ -54,6 +58,7 @@ class SQLite:
                 if self._migrations():
                     self._migrate()
                 self._db.execute("PRAGMA synchronous = NORMAL")
+                self._db.execute("PRAGMA secure_delete = FAST")  # or deleting would write as much as it frees
             except BaseException:
                 self._db.close()
                 raise
@@ -149,9 +154,21 @@ class SQLite:
             return True
         return False
 
+    def make_room(self) -> None:
+        with self._mutex, contextlib.suppress(sqlite3.OperationalError):
+            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        time.sleep(_PAUSE_SECONDS)
+
     def shrink(self) -> None:
-        with self._mutex, contextlib.suppress(sqlite3.OperationalError):  # if busy, later writes reuse the space
-            self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
+        """Each step cuts a few free pages off the file. If it is busy, later writes reuse the space."""
+        free = math.inf
+        with contextlib.suppress(sqlite3.OperationalError, JournalError):
+            while 0 < (left := self.read("PRAGMA freelist_count")[0][0]) < free:
+                free = left
+                with self._mutex:
+                    self._db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+                self.make_room()
+            self.read("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         with _opening:

@@ -17,6 +17,7 @@ from openprogram.errors import JournalError, Refused
 from openprogram.journal.call_reader import NEVER, OF_RUN, CallReader
 from openprogram.journal.claim import Claim
 from openprogram.journal.database import Database, Fenced, Statement
+from openprogram.journal.removal import delete_hidden_runs, hiding
 from openprogram.journal.rows import (
     CALL_COLUMNS,
     CORRECTION_COLUMNS,
@@ -29,11 +30,14 @@ from openprogram.journal.rows import (
     StoredCall,
     Target,
     Usage,
+    Version,
 )
 
 _RUN_ID = re.compile(r"\w[\w.:@+=-]{0,127}")
-_RUN_COLUMNS = "id, status, created, updated, worker, target, settings, usage, error, warnings, replay"
+_NEW_RUN_COLUMNS = "id, status, created, updated, worker, target, settings, usage, error, warnings, replay"
+_RUN_COLUMNS = f"version, follow_up, proposal, {_NEW_RUN_COLUMNS}"
 _decode = json.JSONDecoder().raw_decode
+_IDS_AT_ONCE = 1000
 WITH_CLUSTER = "handed = 1 AND status = 'running'"
 """Such a run needs no lock to count as running: Temporal finds it a worker."""
 
@@ -82,7 +86,7 @@ class Journal:
         self, *, status: str = "", containing: str = "", older_than: str = "", before: float | None = None
     ) -> Iterator[Run]:
         """Newest first, without their results. `containing` narrows them by the stored text of id, target and error."""
-        where = ""
+        where = " AND owner IS NULL"
         values: list[Any] = []
         if before is not None:
             where += " AND updated < ?"
@@ -108,14 +112,14 @@ class Journal:
             last = rows[-1][0]
 
     def status_counts(self) -> dict[str, int]:
-        counts = dict(self.database.read("SELECT status, COUNT(*) FROM runs GROUP BY status"))
+        counts = dict(self.database.read("SELECT status, COUNT(*) FROM runs WHERE owner IS NULL GROUP BY status"))
         if lost := sum(1 for _ in self.runs(status="interrupted")):
             counts |= {"interrupted": lost, "running": max(0, counts.get("running", 0) - lost)}
         return counts
 
     def _run(self, row: tuple[Any, ...]) -> Run:
-        run_id, status, created, updated, worker = row[:5]
-        target, settings, usage, error, warnings, replay, result = map(parse, row[5:])
+        version, follow_up, proposal, run_id, status, created, updated, worker = row[:8]
+        target, settings, usage, error, warnings, replay, result = map(parse, row[8:])
         if status == "running" and not self.database.is_locked(run_id):
             # It may have finished, or been handed to the cluster, between the two looks.
             for latest, handed in self.database.read("SELECT status, handed FROM runs WHERE id = ?", [run_id]):
@@ -136,6 +140,9 @@ class Journal:
             updated=updated,
             worker=worker,
             replay=load(ReplayState, replay),
+            version=version,
+            follow_up=follow_up,
+            proposal=proposal,
         )
 
     def _pending(self, run_id: str) -> list[dict[str, Any]]:
@@ -155,6 +162,15 @@ class Journal:
         """Oldest first, with those that were discarded."""
         sql = f"SELECT {', '.join(CORRECTION_COLUMNS)} FROM corrections WHERE {OF_RUN} ORDER BY id"
         return [Correction(*row) for row in self.database.read(sql, [run_id])]
+
+    def versions(self, run_id: str) -> list[Version]:
+        """Oldest first. A migrated run has none until it is next changed."""
+        rows = self.database.read(f"SELECT body FROM versions WHERE {OF_RUN} ORDER BY number", [run_id])
+        return [load(Version, parse(body)) for (body,) in rows]
+
+    def version(self, run_id: str, number: int) -> Version | None:
+        rows = self.database.read(f"SELECT body FROM versions WHERE {OF_RUN} AND number = ?", [run_id, number])
+        return load(Version, parse(rows[0][0])) if rows else None
 
     def attempts(self, run_id: str) -> list[Attempt]:
         rows = self.database.read(f"SELECT body FROM attempts WHERE {OF_RUN} ORDER BY number", [run_id])
@@ -179,6 +195,11 @@ class Journal:
         reader = CallReader(self.database, run_id, attempt, after, until, kinds, bodies)
         return iter(reader.with_ids(ids)) if ids else reader.all()
 
+    def calls_with_ids(self, run_id: str, ids: Sequence[int], *, bodies: bool = False) -> Iterator[StoredCall]:
+        """As `calls(ids=...)`, for any number of them."""
+        for start in range(0, len(ids), _IDS_AT_ONCE):
+            yield from self.calls(run_id, bodies=bodies, ids=ids[start : start + _IDS_AT_ONCE])
+
     def _span(self, run_id: str, attempt: int) -> tuple[int, int]:
         """The positions between which an attempt's calls lie, so that reading them costs no more in a long history."""
         sql = f"SELECT number, body FROM attempts WHERE {OF_RUN} AND number IN (?, ?)"
@@ -193,6 +214,12 @@ class Journal:
         if not found:
             raise Refused(f"Run {run_id} has no call {call_id}")
         return found[0]
+
+    def is_discarded(self, run_id: str, record: int) -> bool:
+        """Also if it has been pruned."""
+        return not self.database.read(
+            f"SELECT 1 FROM calls WHERE {OF_RUN} AND id = ? AND discarded = 0", [run_id, record]
+        )
 
     def bundle(self, run_id: str) -> bytes | None:
         """The run's package snapshots."""
@@ -215,22 +242,34 @@ class Journal:
         first: Attempt,
         bundle: bytes | None = None,
         piped: bytes = b"",
+        replay: ReplayState | None = None,
+        copying: Sequence[Statement] = (),
     ) -> Claim:
-        """Store a new run, and claim it."""
+        """Store a new run, and claim it. The run's id and epoch are added to each row of `copying`."""
         run_id = secrets.token_hex(5) if run_id is None else run_id
         if not isinstance(run_id, str) or not _RUN_ID.fullmatch(run_id):
             raise Refused(f"{run_id!r} cannot be a run's id. Use up to 128 letters, digits and . _ - : @ + =")
-        values = "?, 'running', ?, ?, NULL, ?, ?, '{}', 'null', '[]', '{}', 'null', ?"
+        values = (
+            "?, 'running', ?, ?, NULL, ?, ?, '{}', 'null', '[]', ?, 'null', ?, (SELECT number FROM runs WHERE id = ?)"
+        )
         ours = "FROM runs WHERE id = ? AND epoch = ? ON CONFLICT DO NOTHING"
-        stored = dumps(target), dumps(settings.to_json())
+        stored = dumps(target), dumps(settings.to_json()), dumps(replay or ReplayState())
+
+        version = Version(1, "task", target.name, time.time(), target, first.code)
 
         def statements(epoch: int) -> list[Statement]:
-            row = [run_id, time.time(), time.time(), *stored, epoch]
+            row = [run_id, time.time(), time.time(), *stored, epoch, target.about]
             return [
-                (f"INSERT INTO runs ({_RUN_COLUMNS}, result, epoch) VALUES ({values}) ON CONFLICT DO NOTHING", [row]),
+                (
+                    f"INSERT INTO runs ({_NEW_RUN_COLUMNS}, result, epoch, owner) VALUES ({values}) "
+                    "ON CONFLICT DO NOTHING",
+                    [row],
+                ),
                 (f"INSERT INTO attempts SELECT number, 1, ? {ours}", [[dumps(first), run_id, epoch]]),
+                (f"INSERT INTO versions SELECT number, 1, ? {ours}", [[dumps(version), run_id, epoch]]),
                 (f"INSERT INTO bundles SELECT number, ? {ours}", [[bundle, run_id, epoch]] if bundle else []),
                 (f"INSERT INTO inputs SELECT number, ? {ours}", [[piped, run_id, epoch]] if piped else []),
+                *((sql, [[*values, run_id, epoch] for values in rows]) for sql, rows in copying),
             ]
 
         return self._claim(run_id, statements, is_new=True)
@@ -270,14 +309,14 @@ class Journal:
         self.database.write([(sql, [[error, time.time(), self.database.next_epoch(), run_id]])])
 
     def delete(self, claim: Claim) -> None:
-        folder = self.run_folder(claim.run.id)
-        only = [[claim.number]]
-        tables = ("calls", "packs", "attempts", "corrections", "pending", "bundles", "inputs", "events")
-        statements = [(f"DELETE FROM {table} WHERE run = ?", only) for table in tables]
+        """The run is gone at once, with the questions about it. Its space is then given back a little at a time."""
+        owned = self.database.read("SELECT id FROM runs WHERE owner = ?", [claim.number])
+        folders = [self.run_folder(run_id) for (run_id,) in [*owned, (claim.run.id,)]]
         try:
-            self.database.write([*statements, ("DELETE FROM runs WHERE number = ?", only)], owner=claim.owner)
+            self.database.write([hiding(claim.number)], owner=claim.owner)
         except Fenced:
             if self.find(claim.run.id):  # otherwise the first try went through, and only its reply was lost
                 raise
-        shutil.rmtree(folder, ignore_errors=True)
-        self.database.shrink()
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
+        delete_hidden_runs(self.database)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from openprogram.core.protocol import Trait
-from openprogram.core.text import item_label
+from openprogram.core.text import item_label, item_name
 from openprogram.core.values import to_plain
 from openprogram.journal.rows import Attempt, ErrorInfo, StoredCall
 from openprogram.journal.store import Journal, parse
@@ -62,6 +62,11 @@ def latest_executed(attempts: list[Attempt]) -> int:
     return max((attempt.number for attempt in attempts if attempt.fingerprint), default=0)
 
 
+def latest_code(attempts: list[Attempt]) -> str | None:
+    """The current version's. That of a proposal, or of a follow-up that could not be planned, is not."""
+    return next((each.code for each in reversed(attempts) if each.version and each.code is not None), None)
+
+
 def in_tree_order(calls: Iterable[StoredCall]) -> Iterator[tuple[int, StoredCall]]:
     """Each call with its depth, under its parent, and branches by index: timing does not change the order."""
     children: dict[int | None, list[StoredCall]] = defaultdict(list)
@@ -92,9 +97,11 @@ def by_checkpoint(calls: Iterable[StoredCall]) -> list[list[StoredCall]]:
     return groups
 
 
-def checkpoints(journal: Journal, run_id: str) -> list[dict[str, Any]]:
+def checkpoints(journal: Journal, run_id: str, attempt: int | None = None) -> list[dict[str, Any]]:
     """What `show --checkpoints` prints. A failed call has an `error` too."""
-    found = journal.calls(run_id, latest_executed(journal.attempts(run_id)), bodies=True)
+    found = journal.calls(
+        run_id, latest_executed(journal.attempts(run_id)) if attempt is None else attempt, bodies=True
+    )
     calls = [call for call in found if call.kind != "model"]
     items: dict[int | None, StoredCall] = {}  # for each call within a for_each, the nearest item
     for call in calls:
@@ -108,7 +115,7 @@ def checkpoints(journal: Journal, run_id: str) -> list[dict[str, Any]]:
         name = call.name if call.kind == "tool" else call.kind
         entry = {"call_index": index, "fn": name, "prompt": prompt_text(info.prompt), "result": info.result}
         if call.id in items:
-            entry["item"] = item_label(call_info(items[call.id]).prompt)
+            entry["item"] = item_label(name_of_item(items[call.id]))
         if info.corrected:
             entry["corrected"] = True
         if info.doubtful:
@@ -117,6 +124,10 @@ def checkpoints(journal: Journal, run_id: str) -> list[dict[str, Any]]:
             entry["error"] = f"{info.error.type}: {info.error.message}"
         entries.append(entry)
     return entries
+
+
+def name_of_item(call: StoredCall) -> str:
+    return item_name(to_plain(parse(call.input or "null")), call.copy_number)
 
 
 def call_text(call: StoredCall) -> str:

@@ -67,7 +67,7 @@ def _unfinished_text(run: Run) -> str:
     if run.error:
         lines.append(f"{run.error.type}: {run.error.message}")
     for entry in run.pending:
-        lines.append(f"{entry['kind']}: {entry.get('question') or entry.get('call') or ''}")
+        lines.append(f"{entry['kind']}: {entry.get('question') or entry.get('call') or entry.get('message') or ''}")
         if "earlier" in entry:
             lines.append(f"It may repeat this earlier call: {entry['earlier']}")
     if advice := next_step(run):

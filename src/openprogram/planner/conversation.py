@@ -5,7 +5,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from openprogram.agentic_programming import agent
+from openprogram.agentic_programming import agent, llm
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.core.grants import Grants
 from openprogram.core.text import one_line
@@ -39,6 +39,13 @@ def _ask(request: PlanRequest, *, may_read: bool) -> str:
     return str(agent(prompt, _READING_TOOLS if may_read else (), system=instructions(), max_iterations=_MAX_TURNS))
 
 
+def answer_briefly(request: PlanRequest) -> Plan:
+    """For a small model, which answers a question from what it is shown, and writes no program for it."""
+    assert request.subject is not None
+    sections = [f"# Task\n{request.task}", *_program(request.subject), f"# Question\n{request.question}"]
+    return Plan("", answer=llm("\n\n".join(sections), system=_prompt("brief_answer")))
+
+
 def instructions() -> str:
     """`$llm` in the file stands for that function's signature, so the two cannot drift apart."""
     functions = {name: value for name, value in draft_namespace().items() if inspect.isfunction(value)}
@@ -61,8 +68,10 @@ def _sections(request: PlanRequest) -> list[str]:
     if request.task:
         sections.append(f"# Task\n{request.task}")
     sections += [f"# Follow-up {number}\n{text}" for number, text in enumerate(request.follow_ups, 1)]
+    if request.subject:
+        sections += [*_program(request.subject), _prompt("question", question=request.question)]
     if request.previous:
-        sections += _previous(request.previous)
+        sections += [*_program(request.previous), _prompt("amend" if request.previous.amending else "failed")]
     return sections
 
 
@@ -81,16 +90,20 @@ def _package(package: PackageInfo) -> str:
     return "\n    ".join(lines)
 
 
-def _previous(previous: PreviousAttempt) -> list[str]:
+def _program(previous: PreviousAttempt) -> list[str]:
     code = previous.code.strip() or "# Your reply had no code in it."
     sections = [f"# The program so far\n````python\n{code}\n````"]
     if previous.result:
         sections.append(f"## Its result\n{_shorten(previous.result, _RESULT_CHARACTERS)}")
+    if previous.items:
+        sections.append(f"## Its items\n{_shorten(previous.items, _RESULT_CHARACTERS)}")
+    if previous.corrections:
+        sections.append(_prompt("corrections", corrections=_shorten(previous.corrections, _RESULT_CHARACTERS)))
     if previous.error:
         sections.append(f"## Its error\n{_shorten(previous.error, _ERROR_CHARACTERS)}")
     if previous.checkpoints:
         sections.append(f"## Checkpoints of the latest attempt that ran\n{_checkpoints(previous.checkpoints)}")
-    return [*sections, _prompt("amend" if previous.amending else "failed")]
+    return sections
 
 
 def _checkpoints(entries: tuple[dict[str, Any], ...]) -> str:

@@ -36,7 +36,8 @@ class PackageInfo:
 class PreviousAttempt:
     """The latest program, and how it went. If `amending`, it does not yet follow the last follow-up.
 
-    `error` is the traceback, and `result` is JSON. The checkpoints are those of the latest attempt that ran.
+    `error` is the traceback. `result`, `items` and `corrections` are JSON. The checkpoints are those of the latest
+    attempt that ran.
     """
 
     code: str
@@ -44,6 +45,8 @@ class PreviousAttempt:
     result: str = ""
     checkpoints: tuple[dict[str, Any], ...] = ()
     amending: bool = False
+    items: str = ""
+    corrections: str = ""
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class PlanRequest:
     """`packages` has the best match first. Without `look`, the model must see no file's content.
 
     `budgets` are the run's limits in words, and `programs` are some well-known ones that are on the PATH.
+    A `question` is about the run whose program is the `subject`.
     """
 
     task: str
@@ -70,11 +74,13 @@ class PlanRequest:
     look: bool = True
     budgets: str = ""
     programs: tuple[str, ...] = ()
+    question: str = ""
+    subject: PreviousAttempt | None = None
 
     @property
     def whole_task(self) -> str:
         """The task and its follow-ups as one text."""
-        return "\n".join([self.task, *self.follow_ups]).strip()
+        return "\n".join([self.task, *self.follow_ups, self.question]).strip()
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,7 @@ class Plan:
 
     `summary` says in one sentence what it does. A `final` plan is not revised, since its Planner would only write it
     again. `redo` is a checkpoint to discard from, as `--from` does. `tests` may come with a package.
+    A reply in words to a question, or to a follow-up that was one, is its `answer`.
     """
 
     code: str
@@ -92,3 +99,4 @@ class Plan:
     final: bool = False
     redo: int | None = None
     tests: str = ""
+    answer: str | None = None

@@ -22,17 +22,18 @@ _MAX_TRIES = 40
 
 
 def read_plan(reply: str, request: PlanRequest) -> Plan:
-    """Raises CannotPlan for a program that does nothing but raise an error with its reason.
-
-    So it does for a reply to a follow-up that has no code.
-    """
+    """Raises CannotPlan for a program that does nothing but raise an error with its reason."""
     reply = reply.replace("\r\n", "\n")
     code = find_code(reply, request.package.name if request.package else "workflow")
     redo = find_redo(reply) if request.previous else None
     if request.previous and redo is not None and not code:
         code = request.previous.code
-    if not code and request.previous and request.previous.amending:  # the program that works must not be lost
-        raise CannotPlan(one_line(reply, 1000))
+    if not code and request.previous and request.previous.amending:
+        if request.package:
+            raise CannotPlan(one_line(reply, 1000))
+        return Plan("", answer=reply.strip())
+    if request.question and not _is_new_program(code, request):
+        return Plan("", answer=reply.strip())
     summary = _read_summary(code)
     stated = [word.strip() for line in _ALLOW.findall(code) for word in line.split(",")]
     permissions = tuple(word for word in stated if word.lower() not in ("", "none"))
@@ -46,6 +47,12 @@ def read_plan(reply: str, request: PlanRequest) -> Plan:
         redo=redo,
         tests=tests[-1] if tests else "",
     )
+
+
+def _is_new_program(code: str, request: PlanRequest) -> bool:
+    """An answer in words may quote some code, or all of the run's own."""
+    is_quoted = request.subject is not None and code.strip() in request.subject.code
+    return bool(re.search(r"^(?:async )?def workflow\b", code, re.MULTILINE)) and not is_quoted
 
 
 def _read_summary(code: str) -> str:

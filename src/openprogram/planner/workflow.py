@@ -20,6 +20,8 @@ def workflow(request_json: str, plan_call: int) -> str:
     edits_package = bool(request.package and request.previous)  # a model's own Planner only writes drafts
     own = None if edits_package else own_planner(scope.host.model_info(None, "planner"))
     with entered(scope):
+        if own and request.question:
+            return dumps(conversation.answer_briefly(request))
         return dumps((own or conversation).plan(request))
 
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from openprogram.core.grants import Grants
-from openprogram.core.protocol import ModelInfo, Outcome, Reply, Role
+from openprogram.core.protocol import FieldCorrection, ModelInfo, Outcome, Reply, Role
 from openprogram.core.wire import dumps, load
 from openprogram.errors import ModelError, Refused
+from openprogram.host.replay.corrections import Corrections
 from openprogram.host.state.model_pool import ModelPool
 from openprogram.journal import Journal, Run, StoredCall
 from openprogram.journal.old_exports import FORMAT, loose_key, updated_export
@@ -64,6 +65,7 @@ class Export:
     models: dict[str, ModelInfo] = field(default_factory=dict)
     asks_the_judge: bool = False
     rehearsal: Rehearsal | None = None
+    corrected_items: dict[str, tuple[FieldCorrection, ...]] = field(default_factory=dict)
 
 
 def export(journal: Journal, run_id: str, path: str | os.PathLike[str]) -> Export:
@@ -88,6 +90,7 @@ def export(journal: Journal, run_id: str, path: str | os.PathLike[str]) -> Expor
         second_judge=run.settings.second_judge or "",
         models=_models(run, calls),
         asks_the_judge=asks_the_judge,
+        corrected_items=Corrections(journal.corrections(run_id)).by_item(),
     )
     try:
         Path(path).write_bytes(export_text(exported).encode())

@@ -176,7 +176,8 @@ class ModelPlayback(Session):
             info,
             strict=info.strict or export.strict,
             second_judge=export.second_judge,
-            has_corrections=True,  # so that a worker waits to hear whether the export answers a verdict
+            corrected_calls=tuple(call.key for call in export.calls if call.kind not in ("model", "tool")),
+            corrected_items=export.corrected_items,
         )
 
     def model_info(self, model: str | None, role: Role) -> ModelInfo:

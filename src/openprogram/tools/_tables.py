@@ -106,7 +106,7 @@ def query(sql: str, /, **tables: Any) -> list[dict[str, Any]]:
     given = {name: plain(Table.of(name, rows)) for name, rows in tables.items() if name not in values}
     shown = {"sql": sql, **values, **{name: f"{len(table)} rows" for name, table in given.items()}}
     key = digest(["query", sql, values, {name: table.digest() for name, table in given.items()}])
-    return _rows("query", shown, key, lambda: engine.run(sql, given, values))
+    return _rows("query", shown, key, lambda: engine.run(sql, given, values), trait="query")
 
 
 def _is_single(value: object) -> bool:

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from openprogram.agentic_programming.recording.records import hashes_read
 from openprogram.core import globs
 from openprogram.core.advice import denied
 from openprogram.core.disk import is_secret, overwrite, read_regular, replace_file
@@ -130,10 +131,14 @@ class Workspace:
 
     def read_bytes(self, name: str, limit: int = MAX_FILE_BYTES) -> bytes:
         try:
-            return read_regular(self.path_of(name), limit)
+            data = read_regular(self.path_of(name), limit)
         except OSError as error:
             reason = "Nothing was piped to this run" if name == PIPED and not self._piped else error.strerror
             raise OSError(error.errno, reason, name) from None
+        hashes = hashes_read.get()
+        if hashes is not None:
+            hashes.append(hashlib.sha256(data).hexdigest())
+        return data
 
     def read(self, name: str, warn: Warn = None, encoding: str | None = None) -> str:
         """The text, as `read_file` gives it."""

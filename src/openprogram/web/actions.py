@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from openprogram import authoring, cluster
 from openprogram.core.text import count
 from openprogram.errors import Refused
-from openprogram.host.runs import manage, undoing
+from openprogram.host.runs import amending, manage, undoing
 from openprogram.journal import Run
 from openprogram.packages.signature import task_first
 from openprogram.web import forms
@@ -55,6 +55,12 @@ def amend(visit: Visit, run_id: str) -> Redirect:
     return _dispatch(visit, Order("amend", {}, run_id, visit.text("instruction")), cluster.keeps(run))
 
 
+def decline(visit: Visit, run_id: str) -> Redirect:
+    forms.runs_proposal(visit, visit.run(run_id))
+    amending.decline(visit.journal, run_id)
+    return Redirect(visit.site.url("runs", run_id))
+
+
 def resume(visit: Visit, run_id: str) -> Redirect:
     """Also tries a sample, redoes or corrects a call, answers questions and settles uncertain calls."""
     run = visit.run(run_id)
@@ -72,7 +78,15 @@ def resume_order(visit: Visit, run: Run, action: Literal["resume", "rerun"]) -> 
     rewind = forms.rewind(visit, run)
     if rewind["redo_calls"] or rewind["set_calls"] or action == "rerun":  # mending a trial must not start the rest
         given["sample"] = next((entry["tried"] or None for entry in run.pending if entry["kind"] == "sample"), None)
-    return Order(action, given, run.id, rewind=rewind, code=code, latest=bool(visit.text("latest")))
+    return Order(
+        action,
+        given,
+        run.id,
+        rewind=rewind,
+        code=code,
+        latest=bool(visit.text("latest")),
+        runs_proposal=forms.runs_proposal(visit, run),
+    )
 
 
 def _dispatch(visit: Visit, order: Order, in_cluster: bool) -> Redirect:

@@ -41,6 +41,7 @@ _PAGES: dict[str, Handler] = {
 _ACTIONS: dict[str, Handler] = {
     "/runs": actions.plan,
     "/runs/{run_id}/amend": actions.amend,
+    "/runs/{run_id}/decline": actions.decline,
     "/runs/{run_id}/rerun": actions.rerun,
     "/runs/{run_id}/preview/{action}": previews.preview,
     "/runs/{run_id}/cancel": actions.cancel,

@@ -41,6 +41,7 @@ class Order:
     rewind: dict[str, Any] = field(default_factory=dict)
     code: str | None = None
     latest: bool = False
+    runs_proposal: bool = False
     args: tuple[Any, ...] = ()
     arguments: dict[str, Any] = field(default_factory=dict)
 
@@ -54,7 +55,15 @@ class Order:
             case "start":
                 return prepare_target(journal, self.words, self.args, self.arguments, self.given, self.run or None)
             case "resume" | "rerun":
-                return prepare_resume(journal, self.run, self.given, self.wanted(), self.code, latest=self.latest)
+                return prepare_resume(
+                    journal,
+                    self.run,
+                    self.given,
+                    self.wanted(),
+                    self.code,
+                    latest=self.latest,
+                    runs_proposal=self.runs_proposal,
+                )
         claim = prepare_amend(journal, self.run, self.words, self.given, plan_only=True)
         with claim.released_on_error():  # the page asks anew whether to try the plan or to run it whole
             claim.run.settings = replace(claim.run.settings, sample=None)

@@ -7,9 +7,9 @@ from typing import Any
 from openprogram.core.settings import Settings
 from openprogram.core.text import printable
 from openprogram.errors import Refused
-from openprogram.host.runs.prepare import read_draft
+from openprogram.host.runs.draft_files import read_draft
 from openprogram.journal import Run
-from openprogram.journal.views import latest_executed
+from openprogram.journal.views import latest_code, latest_executed
 from openprogram.planner.check import check_entry
 from openprogram.web.corrections import correction_of
 from openprogram.web.visit import Visit
@@ -64,12 +64,21 @@ def settings(visit: Visit, workspace: str) -> dict[str, Any]:
     return {**given, "allow": allow}
 
 
+def runs_proposal(visit: Visit, run: Run) -> bool:
+    """Only the proposal's own form runs it, and only while it is the one that the form showed."""
+    shown = visit.number("proposal")
+    if shown is not None and shown != run.proposal:
+        raise Refused(_STALE_FORM)
+    return shown is not None
+
+
 def edited_draft(visit: Visit, run: Run) -> str | None:
     if visit.text("reread") and run.target.kind == "file":
         return read_draft(run.target.name)
     code = visit.values.get("code")
-    stored = [attempt.code for attempt in visit.journal.attempts(run.id) if attempt.code is not None]
-    if code is None or (stored and code == printable(stored[-1])):
+    attempts = visit.journal.attempts(run.id)
+    stored = attempts[run.proposal - 1].code if run.proposal and runs_proposal(visit, run) else latest_code(attempts)
+    if code is None or code == printable(stored or ""):
         return None
     if problems := check_entry(code, "draft.py"):
         raise Refused("\n".join(problems))

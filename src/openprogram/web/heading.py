@@ -2,16 +2,16 @@
 
 import contextlib
 import difflib
-import os
 from dataclasses import dataclass
 from typing import Any
 
 from openprogram import errors
+from openprogram.host.runs.draft_files import has_draft_changed
 from openprogram.host.runs.planning_permissions import missing_for
-from openprogram.host.runs.prepare import read_draft
 from openprogram.host.state.advice import missing_permissions, next_step, reuse_line
 from openprogram.journal import Attempt, Run
 from openprogram.journal.items import Batch, batches
+from openprogram.journal.views import latest_code
 from openprogram.web.forms import FIELD_LABELS
 from openprogram.web.visit import Visit
 
@@ -40,8 +40,9 @@ def heading(visit: Visit, run_id: str) -> dict[str, Any]:
         "batches": _shown_batches(visit, run, attempts),
         "plan": _plan(run, attempts),
         "draft": latest_code(attempts),
+        "follow_up": attempts[-1] if not (attempts[-1].version or run.follow_up) else None,
         "sample": next((entry for entry in run.pending if entry["kind"] == "sample"), None),
-        "file_has_changed": can_resume and _file_has_changed(run, attempts),
+        "file_has_changed": can_resume and has_draft_changed(visit.journal, run),
         "reuse": reuse_line(run),
         "advice": _advice(run),
         "stop_statuses": _STOP_STATUSES,
@@ -60,10 +61,6 @@ def _shown_batches(visit: Visit, run: Run, attempts: list[Attempt]) -> list[Batc
     return []
 
 
-def latest_code(attempts: list[Attempt]) -> str | None:
-    return next((attempt.code for attempt in reversed(attempts) if attempt.code is not None), None)
-
-
 def code_diff(before: str, after: str) -> str | None:
     """None if the drafts are too long to compare: difflib can take quadratic time."""
     old = before.splitlines()
@@ -74,26 +71,20 @@ def code_diff(before: str, after: str) -> str | None:
 
 
 def _plan(run: Run, attempts: list[Attempt]) -> Plan | None:
-    last = attempts[-1]
-    if run.status != "completed" or last.fingerprint or last.code is None or not last.planned:
+    """A proposal, or else a first plan that has not run."""
+    if run.proposal and run.status != "running":
+        planned = attempts[run.proposal - 1]
+    else:
+        planned = next(attempt for attempt in reversed(attempts) if attempt.version)
+        if run.status != "completed" or planned.fingerprint or not planned.planned:
+            return None
+    if planned.code is None:
         return None
     needs: list[str] = []
     with contextlib.suppress(errors.Refused):  # as when a folder that it names is gone; running it will say so
-        needs = missing_for(last.code, last.permissions, run.settings)
-    before = latest_code(attempts[:-1]) if last.follow_up else None
-    return Plan(last.code, needs, code_diff(before, last.code) if before else None)
-
-
-def _file_has_changed(run: Run, attempts: list[Attempt]) -> bool:
-    """Since the run last took it. The Planner's edits for follow-ups are not in the file."""
-    if run.target.kind != "file":
-        return False
-    planned = {attempt.code for attempt in attempts if attempt.planned}
-    taken = latest_code([attempt for attempt in attempts if attempt.code not in planned])
-    try:
-        return read_draft(run.target.name) != taken
-    except errors.Refused:  # using it will say what is wrong with it
-        return os.path.isfile(run.target.name)
+        needs = missing_for(planned.code, planned.permissions, run.settings)
+    before = latest_code(attempts) if run.proposal else None
+    return Plan(planned.code, needs, code_diff(before, planned.code) if before else None)
 
 
 def _advice(run: Run) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from openprogram.core.text import as_text, columns_of
 from openprogram.errors import OpenProgramError
+from openprogram.host.edits.versions import Versions
 from openprogram.journal import Run, StoredCall
 from openprogram.journal.items import Item, Items
 from openprogram.journal.views import CallInfo, call_info, latest_executed
@@ -43,6 +44,7 @@ def items(visit: Visit, run_id: str) -> Page:
         return call_pages.calls(visit, run_id, context)
     number = min(visit.number("batch") or 1, len(batches))
     stored = Items(visit.journal, run_id, batches[number - 1])
+    _mark_changes(visit, context["run"], stored)
     words = visit.text("q")[:200]
     show = visit.text("show")
     sort = visit.text("sort")
@@ -73,6 +75,15 @@ def items(visit: Visit, run_id: str) -> Page:
     if selected:
         context |= _details(context["run"], stored, selected)
     return Page("items.html", context)
+
+
+def _mark_changes(visit: Visit, run: Run, stored: Items) -> None:
+    versions = Versions(visit.journal, run)
+    changes = versions.changes_of(versions.current)
+    marks = dict.fromkeys(changes["changed"], "changed") | dict.fromkeys(changes["new"], "new")
+    if marks and run.version > 1:
+        for item in stored.load(stored.all, verdicts=False):
+            item.change = marks.get(item.name, "")
 
 
 def _searchable_values(item: Item) -> list[Any]:

@@ -9,6 +9,7 @@ from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 from openprogram.journal import Run
 from openprogram.journal.rows import Status
+from openprogram.journal.views import latest_executed
 from openprogram.web.rendering import arguments, when
 from openprogram.web.searching import has_words, stem
 from openprogram.web.visit import Page, Visit
@@ -38,7 +39,7 @@ def front(visit: Visit) -> Page:
 
 
 def _is_only_planned(visit: Visit, run: Run) -> bool:
-    return run.target.plan_only and run.status == "completed" and not visit.journal.attempts(run.id)[-1].fingerprint
+    return run.target.plan_only and run.status == "completed" and not latest_executed(visit.journal.attempts(run.id))
 
 
 def _longest_stored_word(words: str) -> str:

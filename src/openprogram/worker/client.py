@@ -43,7 +43,7 @@ class PipeHost:
         self._reading = False
         self._flusher: threading.Thread | None = None
         self._unflushed = threading.Event()
-        self._kinds_without_reply = ("item",) if run_info.has_corrections else ("item", "llm")
+        self._corrected_calls = frozenset(run_info.corrected_calls)
         self._arrived: dict[int, list[Any]] = {}
         self._waiting: dict[int, SimpleQueue[list[Any] | None]] = {}
 
@@ -121,7 +121,7 @@ class PipeHost:
         return tuple(load(ToolSpec, spec) for spec in self.request("remote_tools"))
 
     def begin(self, call: Call) -> Ticket:
-        if call.kind in self._kinds_without_reply:
+        if call.kind in ("item", "llm") and call.identity not in self._corrected_calls:
             return Ticket(self._notify("begin", call))
         return load(Ticket, self.request("begin", call))
 

@@ -17,6 +17,7 @@ __all__ = ["Process", "start_worker"]
 
 _IMPORTABLE = (
     "openprogram",
+    "msgspec",
     "pydantic",
     # What Pydantic needs:
     "pydantic_core",

@@ -99,6 +99,7 @@ class AgentLoop:
                 text = as_text(node.correction.value)
             else:
                 value, text = self._work(opening, turns)
+            value = node.scope.corrected_reply(value)
             self.feed.keep(text)
             node.shows(value)
         self.history.extend([*turns, Message("assistant", text)])

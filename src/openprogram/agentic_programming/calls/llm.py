@@ -68,6 +68,7 @@ def llm(
         else:
             intent = digest(["llm", system, past.messages, task, wanted.schema])
             value, text = _answer(messages, model, wanted, past, feed, intent)
+        value = node.scope.corrected_reply(value)
         feed.keep(text)
         node.shows(value)
     past.extend([task, Message("assistant", text)])

@@ -1,5 +1,6 @@
 """Replies of the type that `output=` names."""
 
+import functools
 import json
 import re
 from collections.abc import Iterator
@@ -14,19 +15,39 @@ from openprogram.errors import OutputError
 _FENCED = re.compile(r"```[\w-]*\s*\n(.*?)```", re.DOTALL)
 
 
+class _ByRepr:
+    """A type as a cache's key. Some cannot be hashed, and `Literal["a", "b"]` equals `Literal["b", "a"]`."""
+
+    def __init__(self, kind: Any) -> None:
+        self.kind = kind
+        self._text = repr(kind)
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByRepr) and (self._text, self.kind) == (other._text, other.kind)
+
+
+@functools.lru_cache(maxsize=64)
+def _adapter_and_schema(key: _ByRepr) -> tuple[Any, dict[str, Any]]:
+    """Making a schema takes longer than all the rest of a replayed call."""
+    from pydantic import PydanticUserError, TypeAdapter
+
+    try:
+        adapter = TypeAdapter(key.kind)
+        return adapter, adapter.json_schema()
+    except PydanticUserError:
+        raise TypeError(f"output must be a type that Pydantic validates, not {key.kind!r}") from None
+
+
 class Output:
     """With no type, or `str`, a reply is its text."""
 
     def __init__(self, kind: Any) -> None:
         self.schema: dict[str, Any] | None = None
         if kind is not None and kind is not str:
-            from pydantic import PydanticUserError, TypeAdapter
-
-            try:
-                self._adapter = TypeAdapter(kind)
-                self.schema = self._adapter.json_schema()
-            except PydanticUserError:
-                raise TypeError(f"output must be a type that Pydantic validates, not {kind!r}") from None
+            self._adapter, self.schema = _adapter_and_schema(_ByRepr(kind))
 
     def system(self, system: str | None) -> tuple[Message, ...]:
         """The system message, if any: the author's, and the form of the answer for providers without schemas."""

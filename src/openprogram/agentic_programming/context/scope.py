@@ -11,9 +11,21 @@ from dataclasses import dataclass, field
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
+from openprogram.agentic_programming.context.corrected_item import CorrectedItem
 from openprogram.agentic_programming.context.waiter import check_cancelled
 from openprogram.core.failures import OWN_FOLDER, blame, blamed
-from openprogram.core.protocol import FIRST_TASK_INDEX, Call, Failure, Host, Kind, Outcome, Place, RunInfo, Trait
+from openprogram.core.protocol import (
+    FIRST_TASK_INDEX,
+    Applied,
+    Call,
+    Failure,
+    Host,
+    Kind,
+    Outcome,
+    Place,
+    RunInfo,
+    Trait,
+)
 from openprogram.core.values import class_name, for_display
 from openprogram.core.wire import digest
 from openprogram.errors import Stop
@@ -142,6 +154,8 @@ class Scope:
     stray: bool = False
     task: TaskBranch | None = None
     children: Children = field(default_factory=Children)
+    names_items: bool = True  # False inside an item or a tool, where a `for_each` is only a part of that one's work
+    item: CorrectedItem | None = None
 
     def place(self) -> Place:
         """Where the next call goes. Asking for it brings the graph up to date with this branch's tasks."""
@@ -153,12 +167,29 @@ class Scope:
         return Place(self.parent, self.index, file, line)
 
     def inside(self, call_id: int) -> "Scope":
-        return Scope(
-            self.host, self.run_info, call_id, functions=self.functions, stray=self.stray, children=self.children
-        )
+        return self._at(call_id, None, None, self.children)
 
     def branch(self, index: int, task: TaskBranch | None = None) -> "Scope":
-        return Scope(self.host, self.run_info, self.parent, index, self.functions, self.stray, task)
+        return self._at(self.parent, index, task, Children())
+
+    def _at(self, parent: int | None, index: int | None, task: TaskBranch | None, children: Children) -> "Scope":
+        return Scope(
+            host=self.host,
+            run_info=self.run_info,
+            parent=parent,
+            index=index,
+            functions=self.functions,
+            stray=self.stray,
+            task=task,
+            children=children,
+            names_items=self.names_items,
+            item=self.item,
+        )
+
+    def corrected_reply(self, reply: T) -> T:
+        """A model's reply, with the person's values for the item that it was asked for."""
+        corrected: T = self.item.in_reply(reply) if self.item else reply
+        return corrected
 
     def add_branches(self, number: int) -> None:
         if number and self.run_info.counts_branches:
@@ -219,13 +250,22 @@ class CallGroup:
         trait: Trait | None = None,
         asked: Any = None,
         accepts: dict[str, Any] | None = None,
+        copy_number: int | None = None,
     ) -> None:
         self._outer = current()
-        identity = "" if asked is None else digest([name, asked])
         call = Call(
-            kind, name, self._outer.place(), for_display(shown), trait=trait, identity=identity, accepts=accepts
+            kind,
+            name,
+            self._outer.place(),
+            for_display(shown),
+            trait=trait,
+            identity="" if asked is None else digest([name, asked]),
+            accepts=accepts,
+            copy_number=copy_number,
         )
         ticket = self._outer.host.begin(call)
+        if ticket.outcome and self._outer.item:
+            self._outer.item.note_answered(ticket.outcome.applied)
         self._id = ticket.id
         self.correction = ticket.outcome
         self._outcome = Outcome()
@@ -241,6 +281,9 @@ class CallGroup:
         """Give the call its result, and a note for people."""
         self._outcome = Outcome(for_display(value), note=note, confidence=confidence, doubtful=doubtful, reason=reason)
         return value
+
+    def shows_applied(self, applied: tuple[Applied, ...]) -> None:
+        self._outcome.applied = applied
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None

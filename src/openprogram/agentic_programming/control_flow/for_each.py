@@ -1,5 +1,6 @@
 """`for_each`: run one function on many items, and tell the host which item each call belongs to."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any, Literal, TypeVar, overload
@@ -8,9 +9,10 @@ from openprogram.agentic_programming.calls.arguments import require_count
 from openprogram.agentic_programming.calls.results import cut
 from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.bridge import resolve
-from openprogram.agentic_programming.context.scope import CallGroup
+from openprogram.agentic_programming.context.corrected_item import CorrectedItem
+from openprogram.agentic_programming.context.scope import CallGroup, Scope
 from openprogram.agentic_programming.control_flow.parallel import run_branches
-from openprogram.core.text import item_label, one_line
+from openprogram.core.text import item_label, item_name, one_line
 from openprogram.core.values import encode, to_plain
 from openprogram.core.wire import dumps
 
@@ -54,11 +56,19 @@ def for_each(
     name = getattr(function, "__name__", "<lambda>").replace("<lambda>", "item")
     failures: dict[int, str] = {}
 
+    shown = [_shown(item, _MAX_SHOWN_ITEM) for item in listed]
+    copy_numbers = _copy_numbers(shown)
+
     def run_item(index: int) -> Any:
         try:
-            with CallGroup("item", name, _shown(listed[index], _MAX_SHOWN_ITEM)) as item:
+            with CallGroup("item", name, shown[index], copy_number=copy_numbers.get(index)) as node:
+                corrected = _enter_item(node.scope, shown[index], copy_numbers.get(index))
                 result = resolve(function(listed[index]))
-                item.shows(_shown(result, _MAX_SHOWN_RESULT))
+                if corrected:
+                    result = corrected.in_result(result)
+                node.shows(_shown(result, _MAX_SHOWN_RESULT))
+                if corrected:
+                    node.shows_applied(corrected.applied)
                 return result
         except Exception as error:
             if not keep_going:
@@ -76,8 +86,30 @@ def for_each(
         if errors:
             raise errors[0]
         if failures:
-            batch.scope.host.warn(_failure_warning(listed, failures, len(indexes)))
+            batch.scope.host.warn(_failure_warning(shown, failures, len(indexes)))
         return results
+
+
+def _copy_numbers(shown: list[Any]) -> dict[int, int]:
+    """For each item that equals an earlier one, by its index, which of them it is."""
+    counts: Counter[str] = Counter()
+    numbers = {}
+    for index, name in enumerate(map(item_name, shown)):
+        counts[name] += 1
+        if counts[name] > 1:
+            numbers[index] = counts[name]
+    return numbers
+
+
+def _enter_item(scope: Scope, shown: Any, copy_number: int | None) -> CorrectedItem | None:
+    """The corrections that belong to this item, if it is no part of another's work."""
+    if not scope.names_items:
+        return None
+    scope.names_items = False
+    if scope.run_info.corrected_items:
+        corrections = scope.run_info.corrected_items.get(item_name(shown, copy_number))
+        scope.item = CorrectedItem(corrections) if corrections else None
+    return scope.item
 
 
 def _checked_items(items: Iterable[Any], function: Callable[[Any], Any]) -> list[Any]:
@@ -95,6 +127,8 @@ def _checked_items(items: Iterable[Any], function: Callable[[Any], Any]) -> list
 
 def _shown(value: Any, limit: int) -> Any:
     """The value as plain data for people to read. One that is too long, or is not data, becomes text."""
+    if type(value) is str:
+        return cut(value, limit)
     try:
         plain = to_plain(encode(value))
     except Exception:
@@ -114,10 +148,7 @@ def _described(value: object) -> str:
 
 
 def _failure_warning(items: list[Any], failures: dict[int, str], tried: int) -> str:
-    named = [
-        f"{item_label(_shown(items[index], _MAX_SHOWN_ITEM))} ({failures[index]})"
-        for index in sorted(failures)[:_MAX_NAMED_FAILURES]
-    ]
+    named = [f"{item_label(items[index])} ({failures[index]})" for index in sorted(failures)[:_MAX_NAMED_FAILURES]]
     if len(failures) > len(named):
         named.append(f"and {len(failures) - len(named):,} more")
     return f"{len(failures):,} of {tried:,} items failed, and gave None: {'; '.join(named)}"

@@ -21,7 +21,8 @@ T = TypeVar("T")
 MAX_THREADS = 256
 
 _THREADS_AT_ONCE = 16
-_STALL_SECONDS = 0.01
+_LOOK_SECONDS = 0.01
+_LONGEST_HICCUP_SECONDS = 0.2
 
 
 @overload
@@ -137,8 +138,12 @@ def _run_all(
 
 def _wait_while_moving(waiting: deque[int]) -> None:
     """Branches that replay keep a few threads busy, and more would only take turns. Branches that wait need more."""
+    began = moved = time.monotonic()
     while waiting:
         left = len(waiting)
-        time.sleep(_STALL_SECONDS)
-        if left - len(waiting) < 2:
+        time.sleep(_LOOK_SECONDS)
+        now = time.monotonic()
+        if left - len(waiting) > 1:
+            moved = now
+        elif now - moved > min(moved - began, _LONGEST_HICCUP_SECONDS):
             return

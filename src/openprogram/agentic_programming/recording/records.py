@@ -22,6 +22,9 @@ T = TypeVar("T")
 stand_ins: ContextVar[Mapping[str, Any] | None] = ContextVar("stand_ins", default=None)
 """Inside `scripted`, the functions or values that replace tools."""
 
+hashes_read: ContextVar[list[str] | None] = ContextVar("hashes_read", default=None)
+"""While a built-in tool reads one file, where to put the SHA-256 of the bytes that it got."""
+
 other_writes: WeakKeyDictionary[Host, int] = WeakKeyDictionary()
 """For each run, how many calls have begun that may change any file, such as commands and writing tools."""
 
@@ -73,6 +76,8 @@ def record(
     if effect != "read":
         _refuse_stray_write(name)
     host = scope.host
+    if file and trait is None:
+        trait = "file"
     ticket = host.begin(Call("tool", name, scope.place(), shown, effect, key, file, trait, once))
     if effect != "read" and file is None:
         other_writes[host] = other_writes.get(host, 0) + 1
@@ -83,12 +88,20 @@ def record(
             changes.restore(replayed.memory)
         return answer_of(ticket, read_correction if read_correction and replayed.corrected else rebuild)
 
+    hashes: list[str] = []
+
     def end(outcome: Outcome) -> None:
         if changes:
             changes.add_to(outcome)
+        if hashes:
+            outcome.file_hash = hashes[0]
         host.end(ticket.id, outcome)
 
-    token = active.set(scope.inside(ticket.id))
+    inner = scope.inside(ticket.id)
+    inner.names_items = False
+    inner.item = None  # a record must not hold a correction, which may be taken back
+    hashes_token = hashes_read.set(hashes if effect == "read" and file and not file.is_glob else None)
+    token = active.set(inner)
     try:
         stored = encode(work())
         value = rebuild(stored)  # the caller gets what a replay would give
@@ -101,6 +114,7 @@ def record(
         raise
     finally:
         active.reset(token)
+        hashes_read.reset(hashes_token)
     try:
         end(Outcome(stored))
     except UnstorableValue as error:  # too large for the worker's pipe

@@ -15,7 +15,7 @@ from openprogram.host.replay.records import Record, Records
 from openprogram.host.replay.repeats import Repeats
 from openprogram.host.replay.rules import Replay
 from openprogram.host.state.host_run import HostRun
-from openprogram.journal import Attempt, Reuse, StoredCall, history
+from openprogram.journal import Attempt, Correction, Reuse, StoredCall, history
 from openprogram.journal.items import with_bodies
 from openprogram.journal.rows import REPLACED, UNDONE
 from openprogram.journal.views import call_text
@@ -49,6 +49,7 @@ class Matcher:
         self._run = run
         self._attempt = attempt
         self._kept = history.KeptRecords(run.claim)
+        self._outcomes = history.Outcomes(run.claim)
         self._changed_since_rerun: set[str] = set()
         self._waiting: dict[str, list[Record]] = defaultdict(list)
         self._index_waiting_calls()
@@ -75,8 +76,10 @@ class Matcher:
             self._run.latch.halt(JournalUnavailable(str(error)))
 
     def _older(self, key: str) -> list[StoredCall]:
-        with self._stopping_on_journal_error():
+        try:  # this is done for each call, and a `with` costs more
             return self._kept.pop(key)
+        except JournalError as error:
+            self._run.latch.halt(JournalUnavailable(str(error)))
 
     def bodies(self, ids: Sequence[int]) -> list[StoredCall]:
         with self._stopping_on_journal_error():
@@ -165,7 +168,7 @@ class Matcher:
         record.row.outcome = None  # it was read ahead, and is needed only once
         if not text:
             with self._stopping_on_journal_error():
-                text = self._run.claim.outcome(record.id)
+                text = self._outcomes.pop(record.id)
                 if not text:
                     raise JournalError(f"The journal is damaged: record {record.id} has lost its outcome")
         return corrected_outcome(text, record.correction)
@@ -205,11 +208,23 @@ class Matcher:
         if writes:
             first = call_text(run.journal.call(run.id, writes[0].id))[:220]
             others = f" and {len(writes) - 1} more" if len(writes) > 1 else ""
-            yield f"An earlier attempt's write was not taken by this one, and is not undone: {first}{others}"
-        if self.corrections.unused_pins:
-            yield "A correction to one of several identical calls was not used: that call has moved. Make it again"
-        if run.claim.run.target.piped and not self.inputs.read_piped:
+            yield f"The program no longer makes an earlier write, which is not undone: {first}{others}"
+        for correction in self.corrections.in_force:
+            if self._is_left_over(correction):
+                yield (
+                    f"Correction {correction.id}, of a call of {correction.name}, was not used: the program no longer "
+                    "makes that call. Make it again, or take it back: "
+                    f"openprogram correct {run.id} --undo {correction.id}"
+                )
+        if run.claim.run.target.piped and not (self.inputs.read_piped or run.claim.run.target.about):
             yield f'The program never read the piped input (stdin). Its reading tools know that as the file "{PIPED}"'
+
+    def _is_left_over(self, correction: Correction) -> bool:
+        """Those that belong to an item are held to more than a warning."""
+        if correction.record is None:
+            return correction.item is None and correction.id not in self.corrections.answered
+        record = self.replay.records.get(correction.record)
+        return record is not None and not (record.taken or record.discarded or record.effect == "once")
 
 
 def _reads_behind(record: Record, file: FileUse | None) -> list[tuple[Record, FileUse]]:

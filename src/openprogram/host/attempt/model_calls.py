@@ -55,7 +55,7 @@ class ModelCalls:
     def _call(self, place: Place, request: ModelRequest) -> tuple[Call, Provider]:
         provider = self.provider(request.model, request.role)
         info = provider.info
-        key = digest_with(replace(request, intent=""), model=info.name + info.variant)
+        key = digest_with(replace(request, intent="") if request.intent else request, model=info.name + info.variant)
         call = Call("model", info.name, place, new_messages(request), key=key)
         if rejected := self._answered.pop(place.parent, None):  # an `llm` or `agent` asks again only if it must
             self._run.emit("reset", call=rejected)

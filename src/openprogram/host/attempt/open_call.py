@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from openprogram.host.attempt.item_log import LoggedItem
 from openprogram.host.replay.branch import Branch
 from openprogram.journal import StoredCall
 
@@ -15,6 +16,7 @@ class OpenCall:
     branch: Branch
     in_agent: bool
     in_tool: bool
+    item: LoggedItem | None
     is_stored: bool = False
     path: str | None = None
     forks: dict[int, Branch] | None = None

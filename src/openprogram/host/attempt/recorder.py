@@ -7,9 +7,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from openprogram.core.protocol import STRAY, Call, Failure, Outcome, Place, Ticket
+from openprogram.core.text import storable
 from openprogram.core.wire import digest, dumps, load
 from openprogram.errors import InputNeeded, JournalError, JournalUnavailable, Stop
 from openprogram.host.attempt.batches import Batches
+from openprogram.host.attempt.item_log import ItemLog
 from openprogram.host.attempt.matching import Matcher
 from openprogram.host.attempt.open_call import OpenCall
 from openprogram.host.replay.branch import Branch
@@ -26,12 +28,12 @@ from openprogram.journal.views import call_info
 _NOT_PERFORMED = "openprogram.errors:NotPerformed"
 _MAX_UNSAVED = 2000
 _YOUNG_SECONDS = 0.5
-_LONG_BATCH = 100
+_BRANCHES_HEARD = 100
 
 
 @dataclass(frozen=True)
 class BriefListener:
-    """A listener that need not hear of the items of a long `for_each` which replay answers whole."""
+    """A listener that need not hear of each replayed call in a long `for_each` or `parallel`."""
 
     listener: Listener
 
@@ -48,10 +50,11 @@ class Recorder:
         self.batches = Batches(run, self.flush)
         self.clock = matcher.replay.records.clock
         self.closed = False
+        self.items = ItemLog()
         self._run = run
         self._attempt = attempt.number
         self._matcher = matcher
-        self._long_batches: set[int | None] = set()
+        self._is_brief = isinstance(run.listener, BriefListener)
         self._root = Branch()
         self._stray = Branch()  # a thread without the run's context may come after any write
         self._open: dict[int | None, OpenCall] = {}
@@ -78,7 +81,10 @@ class Recorder:
             if not (record.correction or (outer and outer.in_tool)):
                 row.repeats = record.id
             self._note_replayed(row, record, branch, text)
-        return Ticket(record.id, self._replayed_outcome(call, row, outer, text))
+        outcome = self._replayed_outcome(call, row, outer, text)
+        if not (outer and outer.in_tool):
+            self.items.note_read(outer.item if outer else None, record.row, outcome)
+        return Ticket(record.id, outcome)
 
     def replay_as_same(self, call: Call, earlier: Record) -> Ticket:
         """Answer a call that a person has said is the `earlier` one. It becomes a record of its own, under its key."""
@@ -121,7 +127,7 @@ class Recorder:
         for warning in stored.get("warnings", ()):
             self.warn(warning, call.place.parent)
         self.batches.observe(row, outer)
-        if self._run.listener and not (outer and outer.start_event_deferred):
+        if self._run.listener and not self._is_unheard(call.place, outer):
             self._run.emit("end", call=call_info(replace(row, input=dumps(call.input), outcome=text)))
         return outcome
 
@@ -180,8 +186,11 @@ class Recorder:
             outer, branch = self.locate(call.place)
             row = self._new_row(call, outer, branch)
             in_agent = call.kind == "agent" or bool(outer and outer.in_agent)
-            node = OpenCall(row, outer, branch, in_agent, in_tool=bool(call.key or (outer and outer.in_tool)))
+            in_tool = bool(call.key or (outer and outer.in_tool))
+            node = OpenCall(row, outer, branch, in_agent, in_tool, item=outer.item if outer else None)
             _describe(row, call)
+            if call.kind == "item" and not (node.item or in_tool):
+                node.item = self.items.begin(row, call.input)
             if call.file and writes:
                 node.path = call.file.path
                 self._matcher.written.add(node.path)
@@ -205,14 +214,15 @@ class Recorder:
         return node
 
     def _announce(self, node: OpenCall, call: Call) -> None:
-        """A brief listener hears of an item of a long batch only once something in it runs live, or fails."""
-        is_outer_deferred = node.outer is not None and node.outer.start_event_deferred
-        node.start_event_deferred = is_outer_deferred or node.row.parent in self._long_batches
+        node.start_event_deferred = self._is_unheard(call.place, node.outer)
         if call.key or not node.start_event_deferred:
             self._emit_start(node)
-        is_brief = isinstance(self._run.listener, BriefListener)
-        if is_brief and call.trait == "batch" and call.input["items"] > _LONG_BATCH:
-            self._long_batches.add(node.row.id)
+
+    def _is_unheard(self, place: Place, outer: OpenCall | None) -> bool:
+        """After the first branches, a brief listener hears of a call only once something in it runs live, or fails."""
+        if outer and outer.start_event_deferred:
+            return True
+        return self._is_brief and (place.index or 0) >= _BRANCHES_HEARD
 
     def _emit_start(self, node: OpenCall) -> None:
         if node.outer and node.outer.start_event_deferred:
@@ -229,12 +239,11 @@ class Recorder:
             row.ended_at = time.time()
             self.clock += 1
             if not (outcome.stopped or node.stopped):
-                outcome.corrected = node.corrected
+                outcome.corrected = node.corrected or bool(outcome.applied)
                 outcome.warnings = node.warnings
                 row.ended = self.clock
                 _give_outcome(row, outcome)
-                if not row.key:
-                    self._note_body(node)
+                self._note_ended(node, outcome)
             if row.effect in ("write", "once"):
                 self._wrote(node.branch, node.path, self.clock)
             if node.forks:
@@ -249,6 +258,14 @@ class Recorder:
             self._run.emit("end", call=call_info(row))
         self.batches.observe(row, node.outer)
         return node
+
+    def _note_ended(self, node: OpenCall, outcome: Outcome) -> None:
+        if node.item and node.item.row is node.row:
+            self.items.end(node.item, outcome)
+        if not node.row.key:
+            self._note_body(node)
+        elif not (node.outer and node.outer.in_tool):
+            self.items.note_read(node.item, node.row, outcome)
 
     def _note_body(self, node: OpenCall) -> None:
         """A call that is no record goes into a pack if an earlier attempt has stored the same input and outcome."""
@@ -333,8 +350,8 @@ class Recorder:
             parent=outer.row.id if outer else None,
             branch=branch.name,
             kind=call.kind,
-            name=_unicode(call.name),
-            file=_unicode(call.place.file),
+            name=storable(call.name),
+            file=storable(call.place.file),
             line=call.place.line,
             started_at=time.time(),
             effect=call.effect,
@@ -348,6 +365,7 @@ def _describe(row: StoredCall, call: Call) -> None:
     """Fill in what was asked. A row that takes a record leaves this to that record."""
     row.key = call.key or None
     row.input = dumps(call.input)
+    row.copy_number = call.copy_number
     if call.file:
         row.path = stored_path(call.file.path)
         if call.file.is_glob:
@@ -367,6 +385,9 @@ def _describe(row: StoredCall, call: Call) -> None:
 
 
 def _give_outcome(row: StoredCall, outcome: Outcome) -> None:
+    if outcome.file_hash and row.effect == "read":  # the file may have changed since the call began
+        row.file_hash = outcome.file_hash
+    outcome.file_hash = None
     row.outcome = dumps(outcome)
     row.is_doubtful = 1 if outcome.doubtful else None
     row.is_corrected = 1 if outcome.corrected else None
@@ -376,7 +397,3 @@ def _give_outcome(row: StoredCall, outcome: Outcome) -> None:
         row.state = "uncertain"
     else:
         row.state = "failed"
-
-
-def _unicode(text: str) -> str:
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -21,16 +21,21 @@ from openprogram.core.protocol import (
     Ticket,
     ToolSpec,
 )
+from openprogram.core.text import listed
 from openprogram.core.values import encode
 from openprogram.errors import Cancelled, InputNeeded, JournalError, JournalUnavailable, Stop, TimedOut
+from openprogram.host.attempt.correction_check import CorrectionCheck, check_corrections
 from openprogram.host.attempt.holding import Holding
 from openprogram.host.attempt.matching import Matcher
 from openprogram.host.attempt.model_calls import ModelCalls
+from openprogram.host.attempt.orphans import new_orphans
 from openprogram.host.attempt.recorder import Recorder
 from openprogram.host.attempt.watching import watch
 from openprogram.host.attempt.write_tracking import WriteTracking
+from openprogram.host.edits.comparing import ItemSummary
 from openprogram.host.edits.pending import pending
 from openprogram.host.edits.rewind import discardable
+from openprogram.host.edits.versions import Versions, orphans_among
 from openprogram.host.state.advice import doubtful_verdicts
 from openprogram.host.state.host_run import HostRun
 from openprogram.host.tools.host_tools import HostTools, PreparedCall, Unanswered
@@ -50,6 +55,8 @@ class Session:
         stored.result = None
         stored.error = None
         stored.pending = []
+        stored.replay.corrections = None
+        attempt.version = None if stored.follow_up else stored.version
         attempt.started = attempt.started or time.time()
         self._matcher = Matcher(run, attempt)
         run.claim.save(attempt=attempt)
@@ -77,7 +84,8 @@ class Session:
             settings.strict,
             piped=self._piped,
             second_judge=settings.second_judge or "",
-            has_corrections=bool(self._matcher.corrections.by_target),
+            corrected_calls=tuple(self._matcher.corrections.identities),
+            corrected_items=self._matcher.corrections.by_item(),
             shares_process=self.run.shares_process,
             counts_globals=not self.run.claim.run.replay.ignores_globals,
             counts_branches=self._matcher.repeats.is_needed,
@@ -108,7 +116,9 @@ class Session:
         if not call.identity:
             return Ticket(node.row.id, self.batches.begin(call, node))
         with recorder.lock:
-            correction = self._matcher.corrections.take(call.identity, node.branch.name)
+            item_name = node.item.name if node.item else None
+            item_branch = node.item.row.branch if node.item else ""
+            correction = self._matcher.corrections.take(call.identity, node.branch.name, item_name, item_branch)
         node.corrected = correction is not None
         return Ticket(node.row.id, correction)
 
@@ -221,7 +231,7 @@ class Session:
     def _tick(self) -> None:
         timeout = self.run.settings.timeout
         if timeout and time.time() - self._attempt.started > timeout:
-            self.run.latch.set(TimedOut(f"The attempt has run for its {timeout:g} seconds (--timeout)"))
+            self.run.latch.set(TimedOut(f"The workflow has run for its {timeout:g} seconds (--timeout)"))
         with contextlib.suppress(Stop, JournalError):  # the next record meets the same trouble, and reports it
             if self.run.claim.cancel_requested() and not self._recorder.closed:
                 self.run.latch.cancel()
@@ -271,11 +281,15 @@ class Session:
         ran_to_its_end = stored.status == "completed" and bool(self._attempt.fingerprint)
         for warning in self._matcher.finish():
             run.warn(warning)
+        versions = Versions(run.journal, stored)
+        items = self._recorder.items.summary(self._matcher.inputs.hash_of)
         statements = []
+        check = CorrectionCheck()
         if ran_to_its_end:
             self._warn_of_leftovers(calls)
             statements.append(history.settling(run.claim, self._matcher.not_repeated()))
             statements.append(history.forgetting_settlements(run.claim))
+            check = self._check_corrections(versions, items)
         are_doubts_gone = self._holding.are_doubts_gone()
         if stored.status != "completed":
             stored.pending = pending(run.journal, stored, self._attempt.number, self._holding.entries())
@@ -286,14 +300,47 @@ class Session:
         if failure and not run.latch.stop:
             discard = [*discardable(run.journal, run.id, failure.blame), *self._tools.worth_retrying()]
         answered = self._settle_needless_holds() if are_doubts_gone else []
+        if check.pending:
+            self._pause_for(check.pending)
+        if not stored.follow_up:
+            outer_sources = self._recorder.items.outer_sources()
+            versions.end_attempt(self._attempt, items, outer_sources, has_written=bool(self._matcher.live_writes))
+        elif stored.status != "running":
+            versions.end_follow_up(self._attempt)
+        statements += versions.statements()
         run.claim.save(
             attempt=self._attempt,
+            corrections=check.dated,
             calls=calls,
             discard=discard,
             replaced=self._matcher.replaced,
             answered=answered,
             also=statements,
         )
+
+    def _check_corrections(self, versions: Versions, items: dict[str, ItemSummary]) -> CorrectionCheck:
+        corrections = self._matcher.corrections
+        if not corrections.in_force:
+            return CorrectionCheck()
+        replay = self.run.claim.run.replay
+        orphans = new_orphans(versions, self._attempt.code, corrections.in_force, items).union(replay.orphans)
+        check = check_corrections(corrections, self._recorder.items, items, orphans)
+        if check.waiting:
+            self.run.warn(f"The corrections of these items wait for them to come back: {listed(check.waiting)}")
+        replay.orphans = orphans_among(check.pending)
+        if any(correction.item is not None for correction in corrections.in_force):
+            replay.corrections = check.counts
+        return check
+
+    def _pause_for(self, corrections: list[dict[str, Any]]) -> None:
+        """The result is kept, but it lacks something of the person's, so the run is not complete."""
+        stored = self.run.claim.run
+        more = f". So do {len(corrections) - 1:,} more" if len(corrections) > 1 else ""
+        stop = InputNeeded(corrections[0]["message"] + more)
+        self.run.latch.set(stop)
+        stored.status = "paused"
+        stored.error = ErrorInfo("InputNeeded", str(stop))
+        stored.pending += corrections
 
     def _warn_of_leftovers(self, unsaved: list[StoredCall]) -> None:
         run = self.run

@@ -2,7 +2,6 @@
 
 import codecs
 import contextlib
-import operator
 import os
 import subprocess
 import threading
@@ -16,7 +15,7 @@ from openprogram.core.advice import advised
 from openprogram.core.failures import capture
 from openprogram.core.protocol import Call, Failure, ModelRequest, Outcome, Place, Role
 from openprogram.core.values import to_plain
-from openprogram.core.wire import load, loader
+from openprogram.core.wire import load
 from openprogram.errors import Refused, Stop, UnstorableValue
 from openprogram.host.attempt.session import Session
 from openprogram.worker.frames import Job, Pipe
@@ -36,7 +35,6 @@ _OPERATIONS: dict[str, tuple[Any, ...]] = {
     "will_write": (),
     "add_branches": (int,),
 }
-_LOADERS = {operation: tuple(map(loader, kinds)) for operation, kinds in _OPERATIONS.items()}
 _SLOW = ("ask", "perform", "remote_tools")
 _HOST_TRAITS = ("question", "command", "http")
 _MAX_WAITING = 1024
@@ -98,10 +96,10 @@ class _Server:
         return None
 
     def _checked(self, number: Any, operation: Any, arguments: list[Any]) -> list[Any]:
-        loaders = _LOADERS[operation]
-        if type(number) is not int or len(arguments) != len(loaders):
+        kinds = _OPERATIONS[operation]
+        if type(number) is not int or len(arguments) != len(kinds):
             raise ValueError(f"a {operation} frame has the wrong shape")
-        checked = list(map(operator.call, loaders, arguments))
+        checked = list(map(load, kinds, arguments))
         if checked:
             self._vet(checked[0])
         if operation == "warn_inside":

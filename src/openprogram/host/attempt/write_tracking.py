@@ -27,7 +27,8 @@ class WriteTracking:
                 if self._tracker is None:
                     from openprogram import changes
 
-                    self._tracker = changes.Tracker(run.journal.run_folder(run.id), run.settings.workspace)
+                    folder = run.journal.run_folder(run.id)
+                    self._tracker = changes.Tracker(folder, run.settings.workspace, run.claim.run.version)
             self._tracker.before(path)
         except JournalError as error:
             run.latch.halt(JournalUnavailable(str(error)))

@@ -1,23 +1,16 @@
 """Checking a person's value against what a call may return."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
+from openprogram.core.fields import Path, kind_of, value_at
 from openprogram.core.values import encode, to_plain
 from openprogram.errors import Refused, UnstorableValue
 from openprogram.host.edits.pending import chosen_option
 from openprogram.journal import StoredCall
 from openprogram.journal.store import parse
 from openprogram.journal.views import call_info
-
-_JSON_TYPES = {
-    str: "text",
-    bool: "true or false",
-    int: "a number",
-    float: "a number",
-    list: "a list",
-    dict: "an object",
-}
 
 
 def value_for_model_call(call: StoredCall, given: Any) -> Any:
@@ -27,18 +20,59 @@ def value_for_model_call(call: StoredCall, given: Any) -> Any:
         if type(given) is bool:
             given = "YES" if given else "NO"
         return chosen_option(str(given), schema["enum"])
+    readings = [_plain(given)] if schema.get("type") == "string" else _readings(given)
+    return _first_that_fits(schema, readings, lambda value: value)
+
+
+def value_for_field(data: Any, path: Path, schema: dict[str, Any] | None, given: Any) -> Any:
+    """JSON data that fits the reply's `schema` at that path. With none, it is of the same kind as the value there."""
+    old = value_at(data, path)
+    readings = _readings(given)
+    if isinstance(old, str) and given != "null":
+        readings.reverse()
+    if schema and _validator(schema).is_valid(data):  # it is not if the fields have aliases
+        return _first_that_fits(schema, readings, lambda value: _with_value(data, path, value), at=path)
+    kind = kind_of(old)
+    for value in readings:
+        if kind is None or value is None or kind_of(value) == kind:
+            return value
+    raise Refused(f"it must be {kind}")
+
+
+def _with_value(data: Any, path: Path, value: Any) -> Any:
+    if not path:
+        return value
+    changed = data.copy()
+    changed[path[0]] = _with_value(data[path[0]], path[1:], value)
+    return changed
+
+
+def _validator(schema: dict[str, Any]) -> Any:
+    """The schema came from the worker. An empty registry keeps its references from being fetched."""
     from jsonschema import Draft202012Validator as Validator
     from referencing import Registry
 
-    # The schema came from the worker. An empty registry keeps its references from being fetched.
-    validator = Validator(schema, registry=Registry(), format_checker=Validator.FORMAT_CHECKER)
-    readings = [_plain(given)] if schema.get("type") == "string" else _readings(given)
+    return Validator(schema, registry=Registry(), format_checker=Validator.FORMAT_CHECKER)
+
+
+def _first_that_fits(schema: dict[str, Any], readings: list[Any], whole: Callable[[Any], Any], at: Path = ()) -> Any:
+    """`whole` puts a reading in its place in the data that the schema describes. Only faults `at` that place count."""
+    from jsonschema.exceptions import best_match
+
+    validator = _validator(schema)
+    problems = []
     for value in readings:
-        if validator.is_valid(value):
+        errors = [error for error in validator.iter_errors(whole(value)) if _are_in_line(tuple(error.path), at)]
+        if not errors:
             return value
-    problem = next(validator.iter_errors(readings[0]))
-    where = ".".join(map(str, problem.path)) + ": " if problem.path else ""
-    raise Refused(f"it does not fit the call's type: {where}{problem.message[:300]}")
+        problems.append(best_match(errors))
+    where = ".".join(map(str, problems[0].absolute_path))
+    cause = f"{where}: {problems[0].message}" if where else problems[0].message
+    raise Refused(f"it does not fit the call's type: {cause[:300]}")
+
+
+def _are_in_line(one: Path, other: Path) -> bool:
+    return one[: len(other)] == other[: len(one)]
 
 
 def value_for_tool(call: StoredCall, given: Any) -> Any:
@@ -48,11 +82,11 @@ def value_for_tool(call: StoredCall, given: Any) -> Any:
     outcome = parse(call.outcome or "{}")
     old = outcome.get("value")
     is_tagged = isinstance(old, dict) and "$" in old
-    kind = _JSON_TYPES.get(type(to_plain(old))) if is_tagged or not outcome.get("corrected") else None
+    kind = kind_of(to_plain(old)) if is_tagged or not outcome.get("corrected") else None
     value = _plain(given) if kind == "text" else _readings(given)[0]
     if not kind and isinstance(given, str) and isinstance(value, int | float) and json.dumps(value) != given:
         value = given  # it may be text, such as 1.50, and the tool's annotation will tell
-    if kind and _JSON_TYPES.get(type(value)) != kind:
+    if kind and kind_of(value) != kind:
         raise Refused(f"{call.name} returns {kind}. Give the value as JSON")
     if not is_tagged:
         return encode(value)

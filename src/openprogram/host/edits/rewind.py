@@ -1,8 +1,7 @@
 """Changes to a run's records between attempts: discarding, correcting, answering, settling, and starting a rerun."""
 
-import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,17 +9,21 @@ from typing import Any, Self
 from openprogram.core.protocol import Outcome
 from openprogram.core.wire import dumps
 from openprogram.errors import Refused
-from openprogram.host.edits.corrections import value_for_model_call, value_for_tool
+from openprogram.host.edits.correcting import Corrector
 from openprogram.host.edits.pending import answers_by_id, settlements
-from openprogram.host.replay.corrections import Target, corrected_outcome, target_of
-from openprogram.host.replay.records import Record, Records
+from openprogram.host.edits.record_edits import RecordEdits, can_discard
+from openprogram.host.edits.versions import Versions
+from openprogram.host.replay.corrections import corrected_outcome, target_of
+from openprogram.host.replay.records import Record
 from openprogram.host.replay.rules import last_change
 from openprogram.host.tools.host_tools import is_unsuccessful
-from openprogram.journal import Claim, Correction, Journal, Reuse, Run, StoredCall, Usage, history
+from openprogram.journal import Claim, Journal, Reuse, Run, StoredCall, Usage, history
 from openprogram.journal.items import replies_behind_failed_items
-from openprogram.journal.rows import DISCARDED, REPLACED
 from openprogram.journal.store import parse
-from openprogram.journal.views import by_checkpoint, in_tree_order, latest_executed
+from openprogram.journal.views import (
+    by_checkpoint,
+    latest_executed,
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Rewind:
     """What a resume or a rerun was asked to change. Each of `uncertain` is `retry` or `skip`, for all or after `ID=`.
 
     `redo` and `set` name checkpoints by their index. `redo_calls` and `set_calls` name calls at any depth, by id.
+    `correct` has, for each item, its fields' new values. `uncorrect` has the ids of corrections to take back.
     """
 
     from_call: int | None = None
@@ -40,16 +44,32 @@ class Rewind:
     set_calls: Mapping[int, Any] = field(default_factory=dict)
     frozen: bool = False
     rerun: bool = False
+    correct: Mapping[Any, Mapping[str, Any]] = field(default_factory=dict)
+    uncorrect: Sequence[int] = ()
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it asks for nothing but to go on."""
+        return not (self.changes_results or self.rerun or self.retry_failed or self.answers or self.uncertain)
+
+    @property
+    def changes_results(self) -> bool:
+        """Whether it asks for another result, and not only to go on."""
+        corrects = self.set or self.set_calls or self.correct or self.uncorrect
+        return bool(corrects or self.redo or self.redo_calls or self.from_call is not None)
 
     @classmethod
     def pop_from(cls, options: dict[str, Any]) -> Self:
         names = [field.name for field in fields(cls) if not field.name.endswith("_calls")]
         given = {name: options.pop(name, None) for name in names}
-        for name in ("answers", "uncertain", "redo"):
+        for name in ("answers", "uncertain", "redo", "uncorrect"):
             if isinstance(given[name], str | int):
                 given[name] = [given[name]]
         if not isinstance(given["set"] or {}, Mapping):
             raise Refused(f"set= takes a dict of checkpoints' indexes and values, not {given['set']!r}")
+        items = given["correct"] or {}
+        if not (isinstance(items, Mapping) and all(isinstance(each, Mapping) and each for each in items.values())):
+            raise Refused("A correction takes an item and a dict of its fields' new values")
         return cls(**{name: value for name, value in given.items() if value is not None})
 
 
@@ -66,8 +86,11 @@ def discardable(journal: Journal, run_id: str, blamed: Iterable[int]) -> list[in
     return found
 
 
-def rewind(journal: Journal, claim: Claim, wanted: Rewind, **also: Any) -> None:
-    """Store the changes, with the run and what `also` gives `Claim.save`; or raise Refused and store nothing."""
+def rewind(journal: Journal, claim: Claim, wanted: Rewind, versions: Versions | None = None, **also: Any) -> None:
+    """Store the changes, with the run and what `also` gives `Claim.save`; or raise Refused and store nothing.
+
+    If `versions` has just opened a version, that is stored too, and says what was asked.
+    """
     run = claim.run
     edits = Edits(journal, run, wanted)
     corrected = [
@@ -85,6 +108,9 @@ def rewind(journal: Journal, claim: Claim, wanted: Rewind, **also: Any) -> None:
         run.replay.rewound = latest_executed(journal.attempts(run.id)) + 1
     run.replay.frozen = wanted.frozen
     run.pending = []
+    if versions:
+        versions.describe(edits.described, run.usage if wanted.rerun else None)
+        statements += versions.statements()
     claim.save(
         calls=edits.changed.values(),
         discard=edits.discard - edits.changed.keys(),
@@ -96,17 +122,11 @@ def rewind(journal: Journal, claim: Claim, wanted: Rewind, **also: Any) -> None:
     )
 
 
-class Edits:
-    """What a `Rewind` would do to the records. It stores nothing. `corrections` has the new and the discarded ones."""
+class Edits(RecordEdits):
+    """What a `Rewind` would do to the records. It stores nothing."""
 
     def __init__(self, journal: Journal, run: Run, wanted: Rewind) -> None:
-        self.changed: dict[int, StoredCall] = {}
-        self.discard: set[int] = set()
-        self.replaced: set[int] = set()
-        self.corrections: dict[int, Correction] = {}
-        self.answered: list[tuple[dict[str, Any], str]] = []
-        self._journal = journal
-        self._run = run
+        super().__init__(journal, run)
         if wanted.frozen and wanted.rerun:
             raise Refused("A rerun reads everything afresh, so it cannot be frozen")
         redo = {*(self._checkpoint("--redo", index).id for index in wanted.redo), *wanted.redo_calls}
@@ -116,37 +136,25 @@ class Edits:
             raise Refused("One call cannot be both redone and set")
         if wanted.from_call is not None:
             self._discard_from(wanted.from_call)
+            self.described.append(f"redo from call {wanted.from_call}")
         if wanted.retry_failed:
             self._discard_failures()
+            self.described.append("retry what failed")
         for number, answer in answers_by_id(journal, run, wanted.answers).items():
-            self._finish(number, Outcome(answer))
+            self.finish(number, Outcome(answer))
         if wanted.uncertain:
             self._settle(wanted.uncertain)
         for number in redo:
             self._redo(journal.call(run.id, number))
+        corrector = Corrector(journal, run, self)
         for number, value in values.items():
-            self._correct(journal.call(run.id, number), value)
-
-    @cached_property
-    def records(self) -> Records:
-        calls = history.current_calls(self._journal, self._run, everything=True)
-        records = Records(calls, self._run.replay.since, self._stored_corrections)
-        records.clock = history.clock(self._journal, self._run)
-        return records
-
-    @cached_property
-    def _stored_corrections(self) -> list[Correction]:
-        return self._journal.corrections(self._run.id)
-
-    @cached_property
-    def _latest(self) -> list[StoredCall]:
-        """The calls of the latest attempt that ran, in the program's order."""
-        number = latest_executed(self._journal.attempts(self._run.id))
-        return [call for _, call in in_tree_order(self._journal.calls(self._run.id, number))] if number else []
+            corrector.set_result(journal.call(run.id, number), value)
+        corrector.take_back(wanted.uncorrect)
+        corrector.correct_items(wanted.correct)
 
     @cached_property
     def _checkpoints(self) -> list[list[StoredCall]]:
-        return by_checkpoint(self._latest)
+        return by_checkpoint(self.latest)
 
     def _checkpoint(self, flag: str, index: Any) -> StoredCall:
         count = len(self._checkpoints)
@@ -155,35 +163,6 @@ class Edits:
             raise Refused(f"{flag} must be {span}, not {index!r}. See: openprogram show {self._run.id} --checkpoints")
         return self._checkpoints[index][0]
 
-    def _records_of(self, calls: Iterable[StoredCall]) -> list[Record]:
-        found = (self.records.get(call.source or call.id) for call in calls)
-        return [member for record in found if record for member in record.family()]
-
-    def _inside(self, call: StoredCall) -> list[StoredCall]:
-        """The call and all below it."""
-        found = {call.id: call}
-        for other in self._latest:
-            if other.parent in found:
-                found[other.id] = other
-        return list(found.values())
-
-    def _edited(self, number: int) -> StoredCall:
-        if number not in self.changed:
-            self.changed[number] = self._journal.call(self._run.id, number)
-        return self.changed[number]
-
-    def _finish(self, number: int, outcome: Outcome) -> StoredCall:
-        call = self._edited(number)
-        call.state = "done"
-        call.outcome = dumps(outcome)
-        if call.effect and not call.ended:
-            call.ended = self._next_position()
-        return call
-
-    def _next_position(self) -> int:
-        self.records.clock += 1
-        return self.records.clock
-
     def _discard_from(self, index: int) -> None:
         groups = self._checkpoints
         if not 0 <= index <= len(groups):
@@ -191,17 +170,10 @@ class Edits:
                 f"--from must be between 0 and {len(groups)}. See: openprogram show {self._run.id} --checkpoints"
             )
         before = [call for group in groups[:index] for call in group]
-        kept = {record.id for record in self._records_of(before)}
+        kept = {record.id for record in self.records_of(before)}
         self.discard |= {record.id for record in self.records.values() if record.id not in kept and can_discard(record)}
         identities = {call.identity for call in before}
-        self._discard_corrections(
-            lambda correction: bool(correction.identity) and correction.identity not in identities
-        )
-
-    def _discard_corrections(self, is_meant: Callable[[Correction], bool], mark: int = DISCARDED) -> None:
-        for correction in self._stored_corrections:
-            if not correction.discarded and is_meant(correction):
-                self.corrections[correction.id] = replace(correction, discarded=mark)
+        self.discard_corrections(lambda correction: bool(correction.identity) and correction.identity not in identities)
 
     def _discard_failures(self) -> None:
         journal = self._journal
@@ -219,7 +191,7 @@ class Edits:
                 if is_unsuccessful(result):
                     blamed_results.add(call.id)
         failed = blamed_results.union(discardable(journal, run_id, blamed))
-        corrected = {correction.record for correction in self._stored_corrections if not correction.discarded}
+        corrected = {correction.record for correction in self.stored_corrections if not correction.discarded}
         self.discard |= {number for number in failed if number not in corrected}
 
     def _settle(self, given: Sequence[str]) -> None:
@@ -231,17 +203,17 @@ class Edits:
                 if choice == "skip":
                     self._take_as_same(held[number])
             elif choice == "skip":
-                self._finish(number, Outcome(skipped=True))
+                self.finish(number, Outcome(skipped=True))
             else:
                 self.discard.add(number)
 
     def _take_as_same(self, entry: dict[str, Any]) -> None:
         """The held call counts as made when the earlier one was. With the same arguments, it has the same result."""
         earlier = self._journal.call(self._run.id, entry["like"])
-        call = self._edited(entry["id"])
+        call = self.edited(entry["id"])
         call.same_as = earlier.id
         call.ended = earlier.ended
-        self._finish(call.id, Outcome(skipped=True))
+        self.finish(call.id, Outcome(skipped=True))
         if "changed" in entry and earlier.outcome:
             record = self.records.get(earlier.id)
             call.state = record.state if record else earlier.state
@@ -252,8 +224,9 @@ class Edits:
         if own and not can_discard(own):
             advice = "Settle it with --uncertain" if own.uncertain else "To change its result, use --set"
             raise Refused(f"{call.name} may have changed the world for good, so it is not redone. {advice}")
-        inside = self._inside(call)
-        records = [record for record in self._records_of(inside) if can_discard(record)]
+        self.described.append(f"redo {self.where(call)}")
+        inside = self.inside(call)
+        records = [record for record in self.records_of(inside) if can_discard(record)]
         self.discard |= {record.id for record in records}
         self._reserve_places(records)
         # A spare answer to the same request, which the program no longer takes, must not step in.
@@ -261,83 +234,24 @@ class Edits:
         changed = last_change(self._journal.attempts(self._run.id))
         spare = (record for record in self.records.values() if record.key in keys and record.used_in < changed)
         self.discard |= {record.id for record in spare if can_discard(record)}
-        targets = {self._target_of(other) for other in inside if other.identity}
+        targets = {self.target_of(other) for other in inside if other.is_corrected and other.identity}
+        targets |= {(identity, None, None, None) for identity, _, _, _ in targets}
         redone = {record.id for record in records}
-        self._discard_corrections(lambda correction: target_of(correction) in targets or correction.record in redone)
-        self._invalidate_enclosing_tools(call)
+        self.discard_corrections(lambda correction: target_of(correction) in targets or correction.record in redone)
+        self.invalidate_enclosing_tools(call)
 
     def _reserve_places(self, redone: list[Record]) -> None:
         """Where a branch makes one request several times, the later answers must not move up to fill the gap."""
         times = Counter((record.key, record.branch) for record in self.records.values() if record.usable)
         for record in redone:
             if record.effect is None and times[record.key, record.branch] > 1:
-                call = self._edited(record.id)
+                call = self.edited(record.id)
                 call.place = record.place
                 call.state = "open"
-
-    def _invalidate_enclosing_tools(self, call: StoredCall) -> None:
-        """A tool around the call would replay whole, with the old result in it."""
-        while call.parent:
-            call = self._journal.call(self._run.id, call.parent)
-            record = self.records.get(call.id)
-            if record and can_discard(record):
-                self.replaced.add(record.id)
-
-    def _correct(self, call: StoredCall, given: Any) -> None:
-        try:
-            if call.kind == "tool":
-                self._correct_tool(call, given)
-            elif call.identity:
-                self._correct_model_call(call, given)
-            elif call.kind in ("llm", "agent", "goal"):
-                raise Refused(f"its record does not say what it asked. First run: openprogram resume {self._run.id}")
-            else:
-                raise Refused("only a model call, a verdict or a tool has a result of its own")
-        except Refused as refusal:
-            raise Refused(f"The result of {call.name} cannot be set to {str(given)[:100]!r}: {refusal}") from None
-        self._invalidate_enclosing_tools(call)
-
-    def _correct_tool(self, call: StoredCall, given: Any) -> None:
-        record = self.records.get(call.source or call.id)
-        stored = self._edited(call.source or call.id)
-        if record is None or not (record.usable or stored.state == "failed" or stored.same_as):
-            raise Refused("it has no record to correct. Resume the run first")
-        if record.path:
-            raise Refused("a write to a file has no result")
-        stored.discarded = 0  # a failure that ended its attempt was discarded
-        outcome = corrected_outcome(stored.outcome or "{}", record.correction)
-        value = value_for_tool(replace(stored, outcome=outcome), given)
-        if record.uncertain:
-            self._finish(record.id, Outcome(skipped=True))
-        self._discard_corrections(lambda correction: correction.record == record.id, REPLACED)
-        self._add_correction(Correction(0, call.name, dumps(value), time.time(), record=record.id))
-
-    def _correct_model_call(self, call: StoredCall, given: Any) -> None:
-        value = value_for_model_call(call, given)
-        identity, branch, occurrence = target = self._target_of(call)
-        self._discard_corrections(lambda correction: target_of(correction) == target, REPLACED)
-        self._add_correction(Correction(0, call.name, dumps(value), time.time(), None, identity, branch, occurrence))
-        self.replaced |= {record.id for record in self._records_of(self._inside(call)) if can_discard(record)}
-
-    def _add_correction(self, correction: Correction) -> None:
-        correction.id = max([0, *self.corrections, *(other.id for other in self._stored_corrections)]) + 1
-        self.corrections[correction.id] = correction
-
-    def _target_of(self, call: StoredCall) -> Target:
-        """A correction follows its call to any branch, unless the attempt made that same call more than once."""
-        twins = [other for other in self._latest if other.identity == call.identity]
-        if len(twins) < 2:
-            return call.identity, None, None
-        occurrence = sum(other.branch == call.branch and other.id <= call.id for other in twins)
-        return call.identity, call.branch, occurrence
 
     def note_inner_once_calls(self) -> None:
         """A rerun loads no old call graph, so each `once` record is to name the lasting records inside it."""
         for record in self.records.values():
             if record.effect == "once" and record.inner and record.id > self.records.since:
                 inner = [member.id for member in record.family() if member.effect == "once" and member is not record]
-                self._edited(record.id).inner_once = dumps(inner)
-
-
-def can_discard(record: Record) -> bool:
-    return not record.uncertain and not (record.effect == "once" and record.state == "done")
+                self.edited(record.id).inner_once = dumps(inner)

@@ -17,7 +17,7 @@ class Record:
     """A stored answer. `path` is the file that it wrote, if a built-in tool made it.
 
     `used_in` and `used_by` are the attempt and the call that last made or took it. `position` is where it counts as
-    made on the run's clock. For a read from before a rerun, that is where the rerun first took it.
+    made on the run's clock. For a tool from before a rerun, that is where it was first taken since.
     """
 
     row: StoredCall
@@ -145,7 +145,7 @@ class Records(dict[int, Record]):
             member.branch = call.branch
             member.used_in = call.attempt
             member.used_by = call.id
-        if record.position <= self.since and record.effect == "read":
+        if record.position <= self.since and record.effect in ("read", "write"):
             record.position = call.id
         return record
 

@@ -96,7 +96,7 @@ class Repeats:
         return bool(self._unsettled_once or self._old_writes)
 
     def _is_old(self, record: Record) -> bool:
-        return record.row.attempt <= self._state.migrated
+        return 0 < record.row.attempt <= self._state.migrated  # attempt 0 has the records of another run
 
     def _was_in_use(self, record: Record) -> bool:
         """Whether it is an old record that the program still took when the journal was migrated."""

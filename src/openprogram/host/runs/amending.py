@@ -3,18 +3,23 @@
 from collections.abc import Mapping
 from typing import Any
 
+from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 from openprogram.host.edits.rewind import Rewind, rewind
+from openprogram.host.edits.versions import Versions, settings_before_follow_up
 from openprogram.host.runs.in_process import script
 from openprogram.host.runs.prepare import MAX_TASK_CHARACTERS, check_machine
-from openprogram.host.runs.resuming import new_permission_warnings, resumed_settings
+from openprogram.host.runs.resuming import new_permission_warnings, resumed_settings, with_same_sample
 from openprogram.journal import Attempt, Claim, Journal, Run
 
 
 def prepare_amend(
     journal: Journal, run_id: str, instruction: str, given: Mapping[str, Any], *, plan_only: bool = False
 ) -> Claim:
-    """Store the follow-up as the run's next attempt. A refusal leaves the run as it was."""
+    """Store the follow-up for the Planner. It becomes a version once it has a program that runs.
+
+    A refusal leaves the run as it was.
+    """
     if not instruction.strip():
         raise Refused(f'The instruction is empty. Say what is to change: openprogram amend {run_id} "Sort by date"')
     if len(instruction) > MAX_TASK_CHARACTERS:
@@ -23,25 +28,42 @@ def prepare_amend(
     claim = journal.claim(run_id)
     with claim.released_on_error():
         run = claim.run
-        attempts = journal.attempts(run_id)
-        # A run that is being tried on a sample is tried on one again, not on every item.
-        size = next((entry["size"] for entry in run.pending if entry["kind"] == "sample"), None)
-        settings = resumed_settings(run, {**given, "sample": size} if given.get("sample") is None else given)
+        settings = resumed_settings(run, with_same_sample(run, given))
         if journal.runs_here and script.get() is None:
             check_machine(settings, plans=True)
-        result = run.result if attempts[-1].fingerprint else _kept_result(attempts)
-        run.warnings = new_permission_warnings(run.settings, settings)
-        run.settings = settings
-        run.status = "running"
-        attempt = Attempt(attempts[-1].number + 1, follow_up=instruction, plan_only=plan_only, earlier_result=result)
-        rewind(journal, claim, Rewind(), attempt=attempt)
+        store_follow_up(journal, claim, instruction, settings, plan_only=plan_only)
     return claim
 
 
-def _kept_result(attempts: list[Attempt]) -> Any:
-    """The result that an earlier follow-up put aside, if no program has run since."""
-    latest = next((attempt for attempt in reversed(attempts) if attempt.fingerprint or attempt.follow_up), None)
-    return latest.earlier_result if latest and not latest.fingerprint else None
+def store_follow_up(
+    journal: Journal, claim: Claim, instruction: str, settings: Settings, *, plan_only: bool = False
+) -> None:
+    run = claim.run
+    versions = Versions(journal, run)
+    versions.keep_current()
+    number = len(journal.attempts(run.id)) + 1
+    attempt = Attempt(number, follow_up=instruction, plan_only=plan_only, version=None, usage_before=run.usage)
+    attempt.settings_before = _settings_without_proposal(journal, run).to_json()
+    run.warnings = new_permission_warnings(run.settings, settings)
+    run.settings = settings
+    run.status = "running"
+    run.follow_up = number
+    run.proposal = None
+    rewind(journal, claim, Rewind(), versions, attempt=attempt)
+
+
+def decline(journal: Journal, run_id: str) -> Run:
+    with journal.claim(run_id) as claim:
+        if claim.run.proposal is None:
+            raise Refused(f"Run {run_id} has no proposal. One is made by: openprogram amend {run_id} ... --plan-only")
+        claim.run.settings = _settings_without_proposal(journal, claim.run)
+        claim.run.proposal = None
+        claim.save()
+        return claim.run
+
+
+def _settings_without_proposal(journal: Journal, run: Run) -> Settings:
+    return settings_before_follow_up(journal, run, run.proposal) if run.proposal else run.settings
 
 
 def _require_draft(run: Run) -> None:

@@ -17,6 +17,7 @@ from openprogram.host.attempt.session import Session
 from openprogram.host.attempt.sessions import open_session
 from openprogram.host.attempt.worker_server import run_job
 from openprogram.host.edits.rewind import discardable
+from openprogram.host.edits.versions import Versions, as_reported
 from openprogram.host.runs.pinning import pin
 from openprogram.host.runs.planning_permissions import ask_for, missing_behind, missing_for, pause_for
 from openprogram.host.state.events import Asker, Listener
@@ -52,12 +53,17 @@ def drive(
     author: "Author | None" = None,
 ) -> Run:
     """Releases the claim. Raises Refused, and stores no run, if a new one turns out to have unfit arguments."""
+    if claim.run.target.kind == "question":
+        asker = None  # it must not be granted anything
     with claim, contextlib.closing(ModelPool(claim.run.settings, stand_in)) as models:
         if claim.run.status != "completed":
             run = HostRun(journal, claim, models, listener, asker, latch or Latch())
             first_warnings = list(claim.run.warnings)
             for warning in first_warnings:
                 run.emit("warning", warning)
+            version = journal.version(claim.run.id, claim.run.version)
+            if version and version.kind == "correction" and not version.attempt:
+                run.emit("notice", f"Version {version.number}: {version.asked}")
             repositories = _repositories(run)
             try:
                 while _attempt(run, author):
@@ -65,6 +71,7 @@ def drive(
                 for made in sorted(_repositories(run) - repositories):
                     run.warn(f"The run made {made}. Git runs what its config and hooks say: check it before using Git")
                     claim.save()
+                return as_reported(journal, claim.run)
             except JournalError as error:
                 claim.run.status = "failed"
                 claim.run.error = ErrorInfo("JournalUnavailable", str(error))
@@ -79,9 +86,10 @@ def _repositories(run: HostRun) -> set[str]:
 def _attempt(run: HostRun, author: "Author | None") -> bool:
     """Make the next attempt. Says whether another is to follow."""
     stored = run.claim.run
-    attempts = _with_next_attempt(run.journal.attempts(run.id))
+    attempts = _with_next_attempt(run.journal.attempts(run.id), stored)
     attempt = attempts[-1]
-    run.emit("attempt", str(attempt.number))
+    if stored.target.kind != "question":  # its id is no run that the user knows
+        run.emit("attempt", str(attempt.number))
     plan = None
     if attempt.code is None and stored.target.kind != "package":
         from openprogram.host.runs.planning import write_plan
@@ -96,14 +104,20 @@ def _attempt(run: HostRun, author: "Author | None") -> bool:
     since = _since_last_request(attempts)
     has_revisions_left = sum(other.planned for other in since) <= run.settings.max_revisions
     may_revise = bool(origin) and has_revisions_left and not (plan and plan.final)
-    asked_for_plan = since[0].plan_only if since[0].follow_up else stored.target.plan_only
-    only_plans = asked_for_plan and attempt.planned and not latest_executed(since)
+    if stored.follow_up:
+        only_plans = since[0].plan_only
+    else:
+        only_plans = (
+            stored.target.plan_only and attempt.planned and stored.version == 1 and not latest_executed(attempts)
+        )
 
     program = _Program() if author else _checked(run, attempt.code, origin)
     while program.missing and not (program.problems or only_plans) and ask_for(run, program.missing):
         program = _checked(run, attempt.code, origin)
     if not (author or only_plans or program.problems or program.missing):
         attempt.fingerprint = digest(attempt.code)
+    if stored.follow_up and not (only_plans or program.problems):
+        _make_follow_up_a_version(run, since[0], attempt)
 
     session = open_session(run, attempt)
     try:
@@ -129,18 +143,27 @@ def _attempt(run: HostRun, author: "Author | None") -> bool:
     return _end(session, attempt, outcome, is_plan=bool(origin) and not author, may_revise=may_revise)
 
 
-def _with_next_attempt(attempts: list[Attempt]) -> list[Attempt]:
+def _with_next_attempt(attempts: list[Attempt], run: Run) -> list[Attempt]:
     """An edit or a follow-up has stored the next attempt already."""
     last = attempts[-1]
-    if not last.started:
+    if not last.started and (last.version or run.follow_up):
         return attempts
-    return [*attempts, Attempt(last.number + 1, None if last.revise else last.code)]
+    if not run.follow_up:
+        last = next(attempt for attempt in reversed(attempts) if attempt.version)
+    return [*attempts, Attempt(len(attempts) + 1, None if last.revise else last.code)]
+
+
+def _make_follow_up_a_version(run: HostRun, request: Attempt, attempt: Attempt) -> None:
+    stored = run.claim.run
+    versions = Versions(run.journal, stored)
+    attempt.version = versions.open("follow-up", request.follow_up, request.usage_before or stored.usage).number
+    run.claim.save(attempt=attempt, also=versions.statements())
 
 
 def _end(session: Session, attempt: Attempt, outcome: Outcome, *, is_plan: bool, may_revise: bool) -> bool:
     run = session.run
     failure = None if run.latch.stop else outcome.failure
-    if failure and is_plan:
+    if failure and is_plan and run.claim.run.target.kind != "question":
         missing = missing_behind(failure, attempt.code or "", run.claim.run)
         if missing:
             return _wait_for_permission(session, failure, missing, ask=bool(attempt.fingerprint))
@@ -166,6 +189,8 @@ def _checked(run: HostRun, code: str | None, origin: Attempt | None) -> _Program
             if problems := planner.check_entry(code, "draft.py"):
                 return _Program(problems=problems)
             missing = missing_for(code, origin.permissions, settings)
+            if missing and target.kind == "question":
+                return _Program(problems=[f"A program that answers a question may only read. It needs: {missing[0]}"])
             grants = Grants((*settings.allow, *missing))
             has_arguments = bool(target.args or target.arguments)
             if problems := planner.check_draft(code, grants, has_arguments=has_arguments):
@@ -184,9 +209,11 @@ def _outcome(session: Session, attempt: Attempt, program: _Program, only_plans: 
         return Outcome(failure=Failure("DraftError", "\n".join(program.problems)))
     if only_plans:
         flags = "".join(f" --allow {shlex.quote(permission)}" for permission in program.missing)
-        session.run.emit(
-            "notice", f"Nothing has run yet. To run this draft: openprogram resume {session.run.id}{flags}"
-        )
+        run = session.run
+        notice = f"Nothing has run yet. To run this draft: openprogram resume {run.id}{flags}"
+        if run.claim.run.follow_up:
+            notice += f"\nTo decline it: openprogram decline {run.id}"
+        run.emit("notice", notice)
         return Outcome(attempt.code)
     if program.missing:
         return Outcome(failure=Failure("PermissionDenied", "", advice=Advice(allow=tuple(program.missing))))

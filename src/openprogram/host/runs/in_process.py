@@ -25,14 +25,16 @@ from openprogram.errors import Refused, Stop
 from openprogram.host.attempt.session import Session
 from openprogram.host.attempt.sessions import in_replay, open_session
 from openprogram.host.edits.rewind import Rewind, rewind
-from openprogram.host.runs.resuming import new_permission_warnings, resumed_settings
+from openprogram.host.edits.versions import Versions
+from openprogram.host.runs.resuming import new_permission_warnings, open_version_for, resumed_settings
+from openprogram.host.runs.reusing import inheritance
 from openprogram.host.runs.terminal import terminal_asker
 from openprogram.host.state.events import Listener, LoopEvents
 from openprogram.host.state.host_run import HostRun
 from openprogram.host.state.limits import Latch
 from openprogram.host.state.model_pool import ModelPool
 from openprogram.host.tools.host_tools import granted_servers
-from openprogram.journal import Attempt, Run, Target, Usage, open_journal
+from openprogram.journal import Attempt, Claim, Journal, Run, Target, Usage, open_journal
 from openprogram.models import Provider
 
 _SIBLINGS_SECONDS = 1.0
@@ -73,6 +75,7 @@ class Runtime:
         if not (hasattr(model, "info") and hasattr(model, "complete")):
             require_model(model)
         self._rewind = Rewind.pop_from(options)
+        self._reuse = options.pop("reuse", None)
         self._stand_in = None if model is None or isinstance(model, str) else model
         named = model if isinstance(model, str) else None
         self._given = {"model": named, "workspace": workspace, "allow": allow, "max_calls": max_calls, **options}
@@ -208,10 +211,11 @@ class Runtime:
         models = ModelPool(settings, self._stand_in or stand_in)
         stack.callback(models.close)
         models.check_named()
-        target = Target("python", self._opener)
-        claim = stack.enter_context(
-            journal.claim(known.id) if known else journal.create(self._run_id, target, settings, Attempt(1))
-        )
+        claim = stack.enter_context(journal.claim(known.id) if known else self._create(journal, settings))
+        versions = Versions(journal, claim.run) if known else None
+        if versions:
+            versions.keep_current()
+            open_version_for(versions, claim.run, self._rewind, self._given, is_edit=False)
         asker = None if is_handler else terminal_asker()
         run = self._host_run = HostRun(journal, claim, models, self._listener, asker, self._latch)
         self._run = claim.run
@@ -219,11 +223,13 @@ class Runtime:
         claim.run.settings = settings
         claim.run.warnings = []
         run.shares_process = is_handler
-        if len(journal.attempts(run.id)) <= claim.run.replay.migrated or not known:  # no record has today's keys yet
+        if len(journal.attempts(run.id)) <= claim.run.replay.migrated or not (
+            known or self._reuse
+        ):  # no record has today's keys yet
             claim.run.replay.ignores_globals = is_handler
         self._guard_model_choice(stack, run, has_stand_in=bool(self._stand_in or stand_in))
         if known:
-            rewind(journal, claim, self._rewind)
+            rewind(journal, claim, self._rewind, versions)
         for warning in new_permission_warnings(before, settings):
             run.warn(warning)
         linecache.checkcache(self._opener)
@@ -231,6 +237,13 @@ class Runtime:
         attempt = Attempt(number, fingerprint=digest(linecache.getlines(self._opener)))
         run.emit("attempt", str(attempt.number))
         return open_session(run, attempt)
+
+    def _create(self, journal: Journal, settings: Settings) -> Claim:
+        inherited = inheritance(journal, self._reuse)
+        target = Target("python", self._opener)
+        return journal.create(
+            self._run_id, target, settings, Attempt(1), replay=inherited.replay, copying=inherited.copying
+        )
 
     def _guard_model_choice(self, stack: contextlib.ExitStack, run: HostRun, *, has_stand_in: bool) -> None:
         """A call that has no run may have been meant for an open one, whose model may be private."""

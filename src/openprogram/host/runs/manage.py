@@ -1,13 +1,12 @@
-"""Selecting, cancelling, pruning and removing stored runs."""
+"""Selecting, cancelling and removing stored runs."""
 
 import re
 import time
-from dataclasses import replace
 from datetime import date, datetime, timedelta
 from typing import get_args
 
 from openprogram.errors import Refused
-from openprogram.journal import ErrorInfo, Journal, Run, history
+from openprogram.journal import ErrorInfo, Journal, Run, removal
 from openprogram.journal.rows import Status
 
 _WAIT_SECONDS = 5
@@ -41,6 +40,7 @@ def cancel(journal: Journal, run_id: str) -> Run:
 
 
 def remove(journal: Journal, run_id: str) -> None:
+    removal.delete_hidden_runs(journal.database)  # a full disk may have cut an earlier removal short
     with journal.claim(run_id) as claim:
         journal.delete(claim)
 
@@ -67,19 +67,3 @@ def _timestamp(moment: date | timedelta | str | float) -> float:
         raise Refused(
             f"{moment!r} is not a time. Give a date such as 2026-03-01, or an age such as 30d or 12h"
         ) from None
-
-
-def prune(journal: Journal, run_id: str, keep: int) -> tuple[int, int]:
-    """Delete the calls of old attempts from before the latest rerun. Returns how many attempts and calls went."""
-    if keep < 1:
-        raise Refused(f"--keep must be at least 1, not {keep}")
-    with journal.claim(run_id) as claim:
-        attempts = journal.attempts(run_id)
-        reruns = [attempt.number for attempt in attempts if attempt.rerun]
-        first_kept = min(len(attempts) - keep + 1, max(reruns, default=1))
-        until = attempts[first_kept - 1].after if first_kept > 1 else None
-        if not until:
-            return 0, 0
-        old = [attempt for attempt in attempts[: first_kept - 1] if not attempt.pruned]
-        calls = history.prune(claim, until, [replace(attempt, pruned=True) for attempt in old])
-        return len(old), calls

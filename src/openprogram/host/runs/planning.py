@@ -6,7 +6,7 @@ import json
 import re
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from openprogram.core.failures import describe
 from openprogram.core.model_config import configured
@@ -18,9 +18,11 @@ from openprogram.host.attempt.session import Session
 from openprogram.host.attempt.sessions import open_session
 from openprogram.host.attempt.worker_server import run_job
 from openprogram.host.edits.rewind import Rewind, rewind
+from openprogram.host.edits.versions import Versions
+from openprogram.host.runs.history import corrections_json
 from openprogram.host.state.host_run import HostRun
-from openprogram.journal import Attempt, ErrorInfo
-from openprogram.journal.views import checkpoints
+from openprogram.journal import Attempt, ErrorInfo, Journal, Run
+from openprogram.journal.views import checkpoints, latest_code
 from openprogram.planner.plan import PackageBrief, PackageInfo, Parameter, Plan, PlanRequest, PreviousAttempt
 from openprogram.worker.frames import Job
 
@@ -42,19 +44,6 @@ class Author:
     test: Callable[[Plan], Failure | None]
 
 
-def follow_ups(attempts: list[Attempt]) -> tuple[list[str], str]:
-    """The follow-ups that the latest code follows, and the one that still waits for the Planner, if any."""
-    applied: list[str] = []
-    waiting = ""
-    for attempt in attempts:
-        waiting = attempt.follow_up or waiting
-        if attempt.code is not None:
-            if waiting and attempt.planned:
-                applied.append(waiting)
-            waiting = ""
-    return applied, waiting
-
-
 def write_plan(run: HostRun, attempt: Attempt, earlier: list[Attempt], author: Author | None) -> Plan | None:
     """Give the attempt its code, or end the run and return None."""
     session = open_session(run, attempt)
@@ -70,14 +59,17 @@ def write_plan(run: HostRun, attempt: Attempt, earlier: list[Attempt], author: A
     previous = request.previous if request else None
     if outcome.failure or run.latch.stop:
         if outcome.failure and outcome.failure.type == "CannotPlan":
-            if previous and previous.amending:
-                attempt.code = previous.code  # the follow-up is dropped, so `resume` gives the earlier result
             _discard_records(run, attempt)
         session.finish(failure=outcome.failure)
         return None
-    run.claim.save(calls=session.close())
     plan = load(Plan, json.loads(outcome.value))
-    if plan.redo is not None:
+    if plan.answer is not None:
+        attempt.answer = plan.answer
+        _discard_records(run, attempt)
+        session.finish(plan.answer)
+        return None
+    run.claim.save(calls=session.close())
+    if plan.redo is not None and not run.claim.run.follow_up:  # a follow-up must leave the version before it whole
         with contextlib.suppress(Refused):  # there is no such checkpoint
             rewind(run.journal, run.claim, Rewind(from_call=plan.redo))
     attempt.code = plan.code
@@ -119,19 +111,30 @@ def _request(session: Session, attempts: list[Attempt], author: Author | None) -
     task = target.name if target.kind == "task" else ""
     if author:
         task = author.task
-    applied, waiting = follow_ups(attempts)
-    asked = (*applied, waiting) if waiting else tuple(applied)
+    stored = run.claim.run
     look = _may_look(run)
+    if target.kind == "question":
+        about = run.journal.get(target.about)
+        task = about.target.name if about.target.kind == "task" else ""
+        subject = _program_so_far(run.journal, about, look=look)
+        asked = Versions(run.journal, about).current.follow_ups
+    else:
+        subject = None
+        asked = Versions(run.journal, stored).current.follow_ups
+    if stored.follow_up:
+        asked += (attempts[stored.follow_up - 1].follow_up,)
     return PlanRequest(
         task,
         session.run_info(),
         asked,
         _packages("\n".join([task, *asked]), author.package.name if author else ""),
-        _previous(run, attempts, amending=bool(waiting), look=look),
+        _previous(run, attempts, look=look),
         author.package if author else None,
         look,
         _budgets(run),
         tuple(name for name in _PROGRAMS.split() if shutil.which(name)),
+        target.name if subject else "",
+        subject,
     )
 
 
@@ -142,21 +145,53 @@ def _may_look(run: HostRun) -> bool:
     return _is_local(run.models.get(None, "planner").info.name) or not _is_local(run.models.get(None, "work").info.name)
 
 
-def _previous(run: HostRun, attempts: list[Attempt], *, amending: bool, look: bool) -> PreviousAttempt | None:
-    last = next((attempt for attempt in reversed(attempts) if attempt.code is not None), None)
-    if last is None or last.code is None:
-        return None
-    error = last.error if last.error and last.error.type not in _NOT_THE_PROGRAMS_FAULT else None
+def _previous(run: HostRun, attempts: list[Attempt], *, look: bool) -> PreviousAttempt | None:
+    """The program that the Planner is to amend, or that has failed."""
+    stored = run.claim.run
+    candidates = attempts[stored.follow_up - 1 :] if stored.follow_up else [each for each in attempts if each.version]
+    last = next((attempt for attempt in reversed(candidates) if attempt.code is not None), None)
+    if last and last.code is not None:
+        failed = _with_error(PreviousAttempt(last.code), last.error, look=look)
+        return _with_checkpoints(failed, run.journal, run.id) if look else failed
+    if stored.follow_up and latest_code(attempts) is not None:
+        return replace(_program_so_far(run.journal, stored, look=look), amending=True)
+    return None
+
+
+def _program_so_far(journal: Journal, run: Run, *, look: bool) -> PreviousAttempt:
+    """The current version. Without `look`, nothing of its data."""
+    versions = Versions(journal, run)
+    version = versions.current
+    program = _with_error(PreviousAttempt(version.code or ""), version.error, look=look)
     if not look:
-        return PreviousAttempt(last.code, _without_data(error) if error else "", amending=amending)
-    told = ""
-    if error:
-        summary = f"{error.type}: {error.message}"
-        told = error.traceback if error.traceback and error.message in error.traceback else error.traceback + summary
-    result = next(attempt.earlier_result for attempt in reversed(attempts) if attempt.follow_up) if amending else None
-    shown = "" if result is None else json.dumps(result, ensure_ascii=False)[:_MAX_RESULT_CHARACTERS]
-    calls = checkpoints(run.journal, run.id) if error else []
-    return PreviousAttempt(last.code, told.strip(), shown, tuple(map(_bounded, calls)), amending)
+        return program
+    result = versions.chunks.get(version.result)
+    items = [{"item": name, "results": item.results} for name, item in versions.items_of(version).items()]
+    return replace(
+        _with_checkpoints(program, journal, run.id),
+        result=_as_json(result),
+        items=_as_json(items or None),
+        corrections=_as_json(corrections_json(journal, run) or None),
+    )
+
+
+def _as_json(value: object) -> str:
+    return "" if value is None else json.dumps(value, ensure_ascii=False)[:_MAX_RESULT_CHARACTERS]
+
+
+def _with_error(program: PreviousAttempt, error: ErrorInfo | None, *, look: bool) -> PreviousAttempt:
+    if error is None or error.type in _NOT_THE_PROGRAMS_FAULT:
+        return program
+    if not look:
+        return replace(program, error=_without_data(error))
+    is_in_traceback = error.traceback and error.message in error.traceback
+    told = error.traceback if is_in_traceback else f"{error.traceback}{error.type}: {error.message}"
+    return replace(program, error=told.strip())
+
+
+def _with_checkpoints(program: PreviousAttempt, journal: Journal, run_id: str) -> PreviousAttempt:
+    calls = checkpoints(journal, run_id) if program.error else []
+    return replace(program, checkpoints=tuple(map(_bounded, calls)))
 
 
 def _bounded(checkpoint: dict[str, object], room: int = 4000) -> dict[str, object]:

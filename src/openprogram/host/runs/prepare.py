@@ -6,8 +6,6 @@ All that `drive` needs is then in the journal, so another process or machine can
 import hashlib
 import json
 import os
-import time
-import tokenize
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,19 +13,26 @@ from typing import Any
 from openprogram import sandbox
 from openprogram.core.settings import Settings
 from openprogram.core.values import encode
-from openprogram.core.wire import dumps
+from openprogram.core.wire import digest, dumps
 from openprogram.errors import Refused, UnstorableValue
 from openprogram.host.attempt.batches import require_something_to_sample
 from openprogram.host.edits.rewind import Rewind, rewind
+from openprogram.host.edits.versions import Versions, follow_up_request
+from openprogram.host.runs.draft_files import changed_draft, is_planned, note_draft_file, read_draft
 from openprogram.host.runs.pinning import pin
-from openprogram.host.runs.resuming import new_permission_warnings, resumed_settings
+from openprogram.host.runs.resuming import (
+    new_permission_warnings,
+    open_version_for,
+    require_followable,
+    resumed_settings,
+    with_same_sample,
+)
+from openprogram.host.runs.reusing import inheritance, note_first_run, run_saved_as
 from openprogram.host.state.model_pool import ModelPool
 from openprogram.host.tools.host_tools import granted_servers
 from openprogram.journal import Attempt, Claim, Journal, Run, Target
-from openprogram.journal.views import latest_executed
-from openprogram.planner.check import check_entry
+from openprogram.journal.views import latest_code, latest_executed
 
-MAX_DRAFT_BYTES = 2**20
 MAX_TASK_CHARACTERS = 100_000
 
 
@@ -39,12 +44,13 @@ def prepare_task(
     *,
     plan_only: bool = False,
     piped: bytes = b"",
+    reuse: str | None = None,
 ) -> Claim:
     if not task.strip():
         raise Refused('The task is empty. Say what is to be done, as in: openprogram do "Summarise README.md"')
     if len(task) > MAX_TASK_CHARACTERS:
         raise Refused(f"The task is over {MAX_TASK_CHARACTERS:,} characters. Put its material in a file, and name that")
-    return _prepare(journal, Target("task", task, plan_only=plan_only), None, given, run_id, piped)
+    return _prepare(journal, Target("task", task, plan_only=plan_only), None, given, run_id, piped, reuse)
 
 
 def prepare_target(
@@ -55,6 +61,7 @@ def prepare_target(
     given: Mapping[str, Any],
     run_id: str | None = None,
     piped: bytes = b"",
+    reuse: str | None = None,
 ) -> Claim:
     """`name` is a draft's file, or a package's NAME or NAME@REV."""
     is_file = name.endswith(".py") or os.sep in name.partition("@")[0]
@@ -64,7 +71,7 @@ def prepare_target(
         )
     values = tuple(_encoded(dict(enumerate(args))).values()), _encoded(arguments)
     target = Target("file", os.path.abspath(name), *values) if is_file else Target("package", name, *values)
-    return _prepare(journal, target, read_draft(name) if is_file else None, given, run_id, piped)
+    return _prepare(journal, target, read_draft(name) if is_file else None, given, run_id, piped, reuse)
 
 
 def prepare_resume(
@@ -77,18 +84,40 @@ def prepare_resume(
     arguments: Mapping[str, Any] | None = None,
     latest: bool = False,
     piped: bytes = b"",
+    runs_proposal: bool | None = None,
 ) -> Claim:
-    """With `wanted.rerun` this is a rerun, which may take new `arguments`, `piped` input and the `latest` commits."""
+    """With `wanted.rerun` this is a rerun, which may take new `arguments`, `piped` input and the `latest` commits.
+
+    A resume that asks for nothing else runs the run's proposal, if it has one, unless `runs_proposal` says otherwise.
+    """
+    wanted = wanted or Rewind()
     claim = journal.claim(run_id)
     with claim.released_on_error():
         run = claim.run
-        attempts = journal.attempts(run_id)
-        wanted = wanted or Rewind()
         _require_a_worker(run)
         if code is not None and run.target.kind == "package":
             raise Refused(f"Run {run_id} is pinned to a commit of {run.target.name}, so it takes no --code")
-        draft = code or (attempts[-1].code if attempts else None)
+        attempts = journal.attempts(run_id)
+        is_plain = wanted.is_plain and code is None
+        if code is None and wanted.rerun:
+            code = changed_draft(journal, run)
+        if wanted.correct or wanted.uncorrect:
+            given = with_same_sample(run, given)
         settings = resumed_settings(run, given)
+
+        versions = Versions(journal, run)
+        if not (run.follow_up and is_plain):  # otherwise the Planner goes on with a follow-up that was cut short
+            versions.keep_current()
+        if run.proposal and (is_plain if runs_proposal is None else runs_proposal):
+            request = follow_up_request(attempts, run.proposal)
+            versions.open("follow-up", request.follow_up, request.usage_before or run.usage)
+            code = code or attempts[run.proposal - 1].code
+        elif not run.follow_up:
+            open_version_for(versions, run, wanted, given, is_edit=code not in (None, latest_code(attempts)))
+        if code is not None:
+            run.proposal = None
+
+        draft = code or latest_code(attempts)
         _check_machine(journal, settings, plans=run.target.kind == "task" and not draft)
         target = _with_arguments(run.target, arguments or {}, piped)
         if latest and target.kind == "package":
@@ -97,20 +126,22 @@ def prepare_resume(
         if latest and bundle is None:
             raise Refused(f"Run {run_id} uses no package, so --latest has nothing to bring up to date")
         require_something_to_sample(given.get("sample"), draft, bundle)
+
         run.warnings = new_permission_warnings(run.settings, settings) if latest_executed(attempts) else []
         if bundle and latest:
             run.warnings += bundle.warnings
-        if code is None and target.kind == "file" and _has_changed(target.name, attempts):
-            run.warnings.append(f"{target.name} has changed, but the stored code runs. Pass it with --code to use it")
+        note_draft_file(journal, run, code)
         if settings.workspace != run.settings.workspace:
             from openprogram.changes import record_workspace
 
             record_workspace(journal.run_folder(run_id), run.settings.workspace)
+        versions.swap_piped_input(target.piped)
         run.settings = settings
         run.target = target
         run.status = "running"
-        edit = Attempt(len(attempts) + 1, code) if code is not None else None
-        rewind(journal, claim, wanted, attempt=edit, bundle=bundle.to_bytes() if bundle else None, piped=piped)
+        edit = Attempt(len(attempts) + 1, code, version=run.version) if code is not None else None
+        stored_bundle = bundle.to_bytes() if bundle else None
+        rewind(journal, claim, wanted, versions, attempt=edit, bundle=stored_bundle, piped=piped)
     return claim
 
 
@@ -142,33 +173,37 @@ def _hash(piped: bytes) -> str:
     return hashlib.sha256(piped).hexdigest() if piped else ""
 
 
-def read_draft(path: str) -> str:
-    try:
-        if os.path.getsize(path) > MAX_DRAFT_BYTES:
-            raise Refused(f"{path} is over {MAX_DRAFT_BYTES >> 20} MiB, the limit for a draft")
-        with tokenize.open(path) as file:
-            code = file.read()
-    except OSError as error:
-        raise Refused(f"The draft {path} cannot be read: {error.strerror}") from None
-    except (SyntaxError, UnicodeError):
-        raise Refused(f"The draft {path} is not UTF-8 text. Save it as UTF-8") from None
-    if problems := check_entry(code, path):
-        raise Refused("\n".join(problems))
-    return code
-
-
 def _prepare(
-    journal: Journal, target: Target, code: str | None, given: Mapping[str, Any], run_id: str | None, piped: bytes
+    journal: Journal,
+    target: Target,
+    code: str | None,
+    given: Mapping[str, Any],
+    run_id: str | None,
+    piped: bytes,
+    reuse: str | None,
 ) -> Claim:
     target = replace(target, piped=_hash(piped))
     known = None if run_id is None else journal.find(run_id)
     if known:
         return _again(journal, known, replace(target, piped=target.piped or known.target.piped), code, given)
     settings = Settings.load(given)
+    saved_from = None if reuse else run_saved_as(journal, target, settings)
+    reuse = reuse or saved_from
+    if reuse and settings.model is None:  # another model could use none of the replies
+        settings = replace(settings, model=journal.get(reuse).settings.model)
     _check_machine(journal, settings, plans=target.kind == "task")
     bundle = pin(target, code, settings, None)
     require_something_to_sample(settings.sample, code, bundle)
-    claim = journal.create(run_id, target, settings, Attempt(1, code), bundle.to_bytes() if bundle else None, piped)
+    inherited = inheritance(journal, reuse)
+    if code is not None:
+        inherited.replay.draft_hash = digest(code)
+    stored_bundle = bundle.to_bytes() if bundle else None
+    claim = journal.create(
+        run_id, target, settings, Attempt(1, code), stored_bundle, piped, inherited.replay, inherited.copying
+    )
+    if saved_from:
+        with claim.released_on_error():
+            note_first_run(target.name.partition("@")[0], saved_from, claim.run.id)
     if bundle and bundle.warnings:
         with claim.released_on_error():
             claim.run.warnings = list(bundle.warnings)
@@ -186,16 +221,15 @@ def _again(journal: Journal, known: Run, target: Target, code: str | None, given
             f"Choose another id, use `openprogram rerun` with --arg, or remove it: openprogram rm {known.id}"
         )
     attempts = journal.attempts(known.id)
-    edited = code is not None and (not attempts or code != attempts[-1].code)
-    if known.status == "completed" and not edited and not (runs_the_plan and not latest_executed(attempts)):
-        claim = journal.claim(known.id)
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(known.updated))
-        claim.run.warnings.append(
-            f"Nothing was run: this is the result that run {known.id} stored on {when}, in {known.settings.workspace}. "
-            f"To run it on today's files: openprogram rerun {known.id}"
-        )
-        return claim
-    return prepare_resume(journal, known.id, given, code=code if edited else None)
+    stored = latest_code(attempts)
+    if code is not None and is_planned(stored, attempts):
+        code = changed_draft(journal, known)
+    edit = None if code == stored else code
+    if known.status == "completed" and edit is None:
+        if not latest_executed(attempts) and not runs_the_plan:
+            return journal.claim(known.id)  # the plan that was asked for is there
+        require_followable(journal, known, latest_executed(attempts))
+    return prepare_resume(journal, known.id, given, code=edit, runs_proposal=False)
 
 
 def _check_machine(journal: Journal, settings: Settings, *, plans: bool) -> None:
@@ -214,10 +248,3 @@ def check_machine(settings: Settings, *, plans: bool) -> None:
             models.check(models.get(None, "planner"))
     finally:
         models.close()
-
-
-def _has_changed(path: str, attempts: list[Attempt]) -> bool:
-    try:
-        return read_draft(path) not in [attempt.code for attempt in attempts]
-    except Refused:
-        return False

@@ -1,11 +1,19 @@
-"""The settings with which a stored run goes on."""
+"""The settings and the version with which a stored run goes on."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from openprogram.core.settings import Settings
-from openprogram.journal import Run
+from openprogram.errors import Refused
+from openprogram.host.edits.rewind import Rewind
+from openprogram.host.edits.versions import Versions
+from openprogram.journal import Journal, Run
+from openprogram.journal.rows import VersionKind
+
+_CHANGE_RESULTS = ("model", "judge_model", "workspace")
+_FOLLOWED = ("question", "file", "listing", "whole_file", "query")
 
 
 def resumed_settings(run: Run, given: Mapping[str, Any]) -> Settings:
@@ -21,3 +29,50 @@ def new_permission_warnings(before: Settings, after: Settings) -> list[str]:
     if not any(permission.partition("=")[0] in ("write", "shell", "http", "mcp") for permission in added):
         return []
     return [f"New permissions ({', '.join(added)}) change the default tools, so agents that use those are asked again"]
+
+
+def with_same_sample(run: Run, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A run that is being tried on a sample is tried on one again, not on every item."""
+    size = next((entry["size"] for entry in run.pending if entry["kind"] == "sample"), None)
+    return {**given, "sample": size} if given.get("sample") is None else given
+
+
+def open_version_for(versions: Versions, run: Run, wanted: Rewind, given: Mapping[str, Any], *, is_edit: bool) -> None:
+    """Going on with an unfinished version opens none. Call this before the run is changed."""
+    changed = [
+        f"{name}={given[name]}"
+        for name in _CHANGE_RESULTS
+        if given.get(name) not in (None, getattr(run.settings, name))
+    ]
+    has_result = run.status == "completed" and bool(versions.current.attempt)
+    if wanted.rerun:
+        kind: VersionKind = "rerun"
+    elif is_edit:
+        kind = "edit"
+    elif wanted.changes_results or (has_result and wanted.retry_failed):
+        kind = "correction"
+    elif has_result:
+        kind = "resume"
+    else:
+        return
+    if is_edit:
+        changed.insert(0, "an edited draft")
+    versions.open(kind, "; ".join(changed), run.usage)
+
+
+def require_followable(journal: Journal, run: Run, attempt: int) -> None:
+    """A resume sees which files have changed. It does not see behind a command, a web page, the clock or a tool."""
+    in_agents: set[int | None] = set()
+    in_plan: set[int | None] = set()
+    for call in journal.calls(run.id, attempt):
+        if call.kind == "plan" or call.parent in in_plan:
+            in_plan.add(call.id)
+        elif call.kind == "agent" or call.parent in in_agents:
+            in_agents.add(call.id)
+        is_followed = call.effect == "once" or call.trait in _FOLLOWED
+        if call.kind == "tool" and call.id not in in_plan and (call.id in in_agents or not is_followed):
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.updated))
+            raise Refused(
+                f"Run {run.id} completed on {when}, and what its call of {call.name} gave may have changed since. "
+                f"For today's result: openprogram rerun {run.id}. For the stored one: openprogram show {run.id}"
+            )

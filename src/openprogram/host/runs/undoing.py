@@ -14,14 +14,14 @@ from openprogram.journal import Claim, Journal, Run, history
 def diff(journal: Journal, run_id: str) -> list[Change]:
     """The run's changes that still stand. A running run's are those so far."""
     run = journal.get(run_id)
-    return changes.diff(_folder(journal, run), run.settings.workspace)
+    return changes.diff(changes_folder(journal, run), run.settings.workspace)
 
 
 def undo(journal: Journal, run_id: str, force: Sequence[str] = ()) -> Undone:
     """Take back the run's changes. `force` names files or folders to put back even over a later change."""
     with journal.claim(run_id) as claim:
         notes: list[str] = []
-        folder = _folder(journal, claim.run)
+        folder = changes_folder(journal, claim.run)
         workspace = claim.run.settings.workspace
         started = claim.run.created if _writes_elsewhere(claim.run.settings) else 0
         undone = changes.undo(folder, workspace, force, lambda: notes.extend(_forget(journal, claim)), started)
@@ -51,7 +51,7 @@ def _forget(journal: Journal, claim: Claim) -> list[str]:
     return notes
 
 
-def _folder(journal: Journal, run: Run) -> Path:
+def changes_folder(journal: Journal, run: Run) -> Path:
     folder = journal.run_folder(run.id)
     if run.worker and not folder.exists() and run.settings.may_change_workspace:
         raise Refused(

@@ -12,10 +12,15 @@ _MOST_LISTED = 20
 
 def next_step(run: Run) -> str | None:
     """One line, ending in the command to type."""
+    if run.is_unchanged and run.answer is None:
+        return f"Run {run.id} is still at version {run.version}, as it was. Mend the cause, and amend again"
     if run.status in ("completed", "running"):
         return None
     if run.target.is_command:
         return f"To go on, repeat the command: {run.target.name} ..."
+    if entry := next((entry for entry in run.pending if entry["kind"] == "correction"), None):
+        undo = f"openprogram correct {run.id} --undo {entry['correction']}"
+        return f"To go on, correct the same field anew, or else take the correction back: {undo}"
     if run.target.kind == "python":
         return f"To go on, run the program again with Runtime(run_id={run.id!r})"
     resume = f"openprogram resume {run.id}"
@@ -57,6 +62,12 @@ def next_step(run: Run) -> str | None:
     )
 
 
+def way_back(run: Run) -> str | None:
+    if run.status != "failed" or run.version == 1 or run.is_unchanged:
+        return None
+    return f"The earlier versions are kept. See `openprogram history {run.id}`, and go back to one with `revert`"
+
+
 def reuse_line(run: Run) -> str | None:
     """What a rerun reused, what was new, and what that saved."""
     reuse = run.replay.reuse
@@ -71,6 +82,19 @@ def reuse_line(run: Run) -> str | None:
         line += f". {count(reuse.changed_files, 'file')} had changed"
     if reuse.once_calls:
         line += f". {count(reuse.once_calls, '`once` call')} not repeated"
+    return line
+
+
+def corrections_line(run: Run) -> str | None:
+    """The corrections are the user's test set, so this says how the model does on them."""
+    counts = run.replay.corrections
+    if counts is None:
+        return None
+    line = f"Corrections: {counts.applied:,} applied"
+    if counts.waiting:
+        line += f", {counts.waiting:,} waiting for an item to come back"
+    if counts.compared:
+        line += f". The model now gets {counts.right_unaided:,} of {counts.compared:,} right unaided"
     return line
 
 

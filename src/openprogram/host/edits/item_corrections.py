@@ -1,0 +1,191 @@
+"""Turning ITEM and FIELD=VALUE into a correction, or refusing with the choices."""
+
+import difflib
+import time
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from openprogram.core.fields import (
+    Path,
+    distinguishing_fields,
+    is_copy,
+    last_position,
+    locate,
+    parts_of,
+    path_text,
+    value_at,
+)
+from openprogram.core.protocol import FieldCorrection
+from openprogram.core.text import as_text, item_label, item_name, listed, one_line, storable
+from openprogram.core.wire import dumps
+from openprogram.errors import Refused
+from openprogram.host.edits.corrections import value_for_field
+from openprogram.journal import Correction, Journal, StoredCall
+from openprogram.journal.items import Item, Items, batches
+from openprogram.journal.store import parse
+from openprogram.journal.views import call_info
+
+WHOLE_RESULT = "result"
+
+
+@dataclass(frozen=True)
+class Holder:
+    """An item's result, or one of its typed replies, which has a `schema`."""
+
+    data: Any
+    schema: dict[str, Any] | None = None
+
+
+class NewCorrection(NamedTuple):
+    """It takes the place of the corrections that it has `repeated`."""
+
+    correction: Correction
+    places: list[FieldCorrection]
+    repeated: list[FieldCorrection]
+
+
+class ItemFields:
+    """The items of the latest attempt that ran, and what can be corrected in them."""
+
+    def __init__(self, journal: Journal, run_id: str, attempt: int) -> None:
+        self._journal = journal
+        self._run_id = run_id
+        self._batches = [batch for batch in batches(journal, run_id, attempt) if not self._is_in_a_tool(batch.call)]
+        self._items = [Items(journal, run_id, batch) for batch in self._batches]
+        self._by_name: dict[str, list[tuple[Items, Item]]] = {}
+        for items in self._items:
+            for item in items.load(items.all, verdicts=False):
+                self._by_name.setdefault(item.name, []).append((items, item))
+
+    def _is_in_a_tool(self, call: StoredCall) -> bool:
+        while call.parent:
+            call = self._journal.call(self._run_id, call.parent)
+            if call.key:
+                return True
+        return False
+
+    def name_of(self, given: Any) -> str:
+        """An item may be given by its name, by its value, or by the shortened label that a terminal shows."""
+        name = item_name(given)
+        if name in self._by_name:
+            return name
+        labelled = [other for other in self._by_name if item_label(other) == name]
+        if len(labelled) == 1:
+            return labelled[0]
+        if not self._by_name:
+            raise Refused(
+                f"Run {self._run_id} has no items. To correct one of its calls, use: openprogram resume --set"
+            )
+        nearest = difflib.get_close_matches(name[:200], list(self._by_name)[:5000], 5)
+        choices = listed(map(item_label, [*nearest, *self._by_name]))
+        raise Refused(f"Run {self._run_id} has no item {one_line(name, 200)!r}. Its items are: {choices}")
+
+    def holders(self, name: str) -> list[Holder]:
+        """The results first, since those are what the person has seen."""
+        found = self._by_name[name]
+        holders = [Holder(item.result) for _, item in found if item.state == "done"]
+        if not holders:
+            raise Refused(
+                f"The item {item_label(name)} has no result to correct: it has failed, or was stopped. "
+                f"To try it again: openprogram resume {self._run_id} --retry-failed"
+            )
+        for items, item in found:
+            for call in items.calls_of(item):
+                if call.accepts and call.state == "done" and call.trait != "verdict":
+                    holders.append(Holder(call_info(call).result, parse(call.accepts)))
+        return holders
+
+    def correction(self, name: str, field: str, given: Any, earlier: list[FieldCorrection]) -> NewCorrection:
+        """`earlier` are the item's corrections that are in force."""
+        holders = self.holders(name)
+        holder, path = _find(holders, field, name)
+        seen = value_at(holder.data, path)
+        place = FieldCorrection(0, path, seen, seen, distinguishing_fields(holder.data, path))
+        repeated = [old for old in earlier if locate(holder.data, old.path, replace(old, seen=old.value)) == path]
+        replies = [each for each in holders if each.schema]
+        if source := _source_of(place, replies) or _renamed_source(place, holder, replies):
+            holder, path = source
+            place = replace(place, reply_path=path, is_shared=_is_shared(path, place, holder, replies))
+        try:
+            value = value_for_field(holder.data, path, holder.schema, given)
+        except Refused as refusal:
+            shown = one_line(as_text(given), 100)
+            raise Refused(f"{field} of {item_label(name)} cannot be {shown!r}: {refusal}") from None
+        seen = repeated[0].seen if repeated else value_at(holder.data, path)
+        correction = Correction(0, storable(field), dumps(value), time.time(), item=name)
+        return NewCorrection(correction, [replace(place, value=value, seen=seen)], repeated)
+
+
+def _find(holders: list[Holder], field: str, item: str) -> tuple[Holder, Path]:
+    """A field's name may itself hold a dot, so each path is written out and compared."""
+    found = [(each, path) for each in holders for path, _ in parts_of(each.data) if path and path_text(path) == field]
+    in_results = [(each, path) for each, path in found if not each.schema]
+    if not found and field == WHOLE_RESULT:
+        in_results = [(each, ()) for each in holders if not each.schema]
+    if found := in_results or found:
+        values = [one_line(as_text(value_at(each.data, path)), 40) for each, path in found]
+        if len({dumps(value_at(each.data, path)) for each, path in found}) > 1:
+            raise Refused(
+                f"The item {item_label(item)} has {field} more than once: {listed(values)}. "
+                "Find the call that you mean with `show --checkpoints`, and correct it with `resume --set`"
+            )
+        return found[0]
+    names = [
+        path_text(path)
+        for each in holders
+        for path, part in parts_of(each.data)
+        if path and not isinstance(part, dict | list)
+    ]
+    choices = listed(names or [WHOLE_RESULT])
+    raise Refused(f"The item {item_label(item)} has no field {one_line(field, 100)!r}. Its fields are: {choices}")
+
+
+def _source_of(place: FieldCorrection, replies: list[Holder]) -> tuple[Holder, Path] | None:
+    """The place in a reply that the value was copied from: one of the same name, with the same value."""
+    found = [
+        (reply, path)
+        for reply in replies
+        for path, value in parts_of(reply.data)
+        if path and _ending(path) == _ending(place.path) and is_copy(value, place.seen)
+        if locate(reply.data, path, place) == path
+    ]
+    exact = [(reply, path) for reply, path in found if path == place.path]
+    if exact:
+        return exact[0]
+    return found[0] if len(found) == 1 else None
+
+
+def _renamed_source(place: FieldCorrection, result: Holder, replies: list[Holder]) -> tuple[Holder, Path] | None:
+    """The only field with that very value, among those that the result does not have under their own names."""
+    kept = {_ending(path) for path, _ in parts_of(result.data)}
+    found = [
+        (reply, path)
+        for reply in replies
+        for path, value in parts_of(reply.data)
+        if path and value == place.seen and _ending(path) not in kept and last_position(path) is None
+    ]
+    is_telling = bool(place.seen) and type(place.seen) is not bool and last_position(place.path) is None
+    return found[0] if len(found) == 1 and is_telling else None
+
+
+def _ending(path: Path) -> tuple[bool, Any]:
+    """Whether the place is in a list, and its field's name."""
+    return last_position(path) is not None, next((step for step in reversed(path) if type(step) is not int), None)
+
+
+def _is_shared(path: Path, place: FieldCorrection, own: Holder, replies: list[Holder]) -> bool:
+    return any(other is not own and locate(other.data, path, place) is not None for other in replies)
+
+
+def standby_fields(reply: Any, value: Any, result: Any, other_replies: list[Any]) -> list[FieldCorrection]:
+    """What `--set` of a whole reply changes, as fields. They keep the correction in force when the prompt changes."""
+    if not (isinstance(reply, dict) and isinstance(value, dict)):
+        return [FieldCorrection(0, (), value, seen=reply)] if reply == result else []
+    places = []
+    for name in value:
+        seen = reply.get(name)
+        others = [other[name] for other in other_replies if isinstance(other, dict) and name in other]
+        if name not in reply or seen != value[name]:
+            reply_path = None if seen in others else (name,)
+            places.append(FieldCorrection(0, (name,), value[name], seen, reply_path=reply_path, is_shared=bool(others)))
+    return places

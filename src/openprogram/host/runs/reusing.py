@@ -1,0 +1,78 @@
+"""Starting a run with another's replies, corrections and `once` records."""
+
+import contextlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from openprogram.core.settings import Settings, home
+from openprogram.core.wire import dumps
+from openprogram.errors import Refused
+from openprogram.host.replay.records import Record, Records
+from openprogram.journal import Journal, Reuse, Target, history
+from openprogram.journal.database import Statement
+from openprogram.journal.rows import ALWAYS, BY_KEY, ReplayState
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """The new run starts as if it were a rerun of the other: those records come from before its clock's `since`."""
+
+    replay: ReplayState
+    copying: list[Statement]
+
+
+def inheritance(journal: Journal, run_id: str | None) -> Inheritance:
+    if run_id is None:
+        return Inheritance(ReplayState(), [])
+    with journal.claim(run_id) as claim:
+        run = claim.run
+        calls = history.current_calls(journal, run, everything=True)
+        records = Records(calls, run.replay.since, journal.corrections(run_id))
+        kept = [(record.id, *_how_kept(record)) for record in records.values() if _is_inherited(record)]
+        since = max(1, history.clock(journal, run))
+        replay = ReplayState(since, reuse=Reuse(), ignores_globals=run.replay.ignores_globals)
+        return Inheritance(replay, history.copying(claim, kept))
+
+
+def _is_inherited(record: Record) -> bool:
+    if not record.usable or record.state == "failed":
+        return False
+    return record.row.kind == "model" or record.effect == "once" or record.correction is not None
+
+
+def _how_kept(record: Record) -> tuple[int, str | None]:
+    """Its `kept` and its `inner_once`."""
+    if record.row.kind == "model":
+        return BY_KEY, None
+    inner = [member.id for member in record.family() if member.effect == "once" and member is not record]
+    return ALWAYS, dumps(inner) if inner else None
+
+
+def _note_of(package: str) -> Path:
+    return home() / "saved-from" / f"{package}.json"
+
+
+def note_saved_from(package: str, run_id: str) -> None:
+    """It is kept in the home, since it means nothing to those whom the package is shared with."""
+    _note_of(package).parent.mkdir(parents=True, exist_ok=True)
+    _note_of(package).write_text(json.dumps({"run": run_id}), encoding="utf-8")
+
+
+def run_saved_as(journal: Journal, target: Target, settings: Settings) -> str | None:
+    """The run that a package was saved from, if this is the package's first run in that run's folder."""
+    package = target.name.partition("@")[0]
+    if target.kind != "package":
+        return None
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, Refused):  # without the note, it pays again
+        note = json.loads(_note_of(package).read_bytes())
+        source = journal.get(note["run"])
+        first = journal.find(note["first_run"]) if "first_run" in note else None
+        has_run = first is not None and first.status == "completed"
+        if not has_run and source.settings.workspace == settings.workspace:
+            return source.id
+    return None
+
+
+def note_first_run(package: str, source: str, run_id: str) -> None:
+    _note_of(package).write_text(json.dumps({"run": source, "first_run": run_id}), encoding="utf-8")

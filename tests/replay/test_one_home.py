@@ -107,4 +107,4 @@ def test_journal_is_private_in_a_home_that_others_can_enter(home, workspace):
     home.mkdir(0o755)
     with Runtime():
         modes = {path.name: path.stat().st_mode & 0o077 for path in home.iterdir() if path.name != "locks"}
-    assert modes == dict.fromkeys(["journal.db", "journal.db-wal", "journal.db-shm", "runs"], 0)
+    assert modes == dict.fromkeys(["journal.db", "journal.db-wal", "journal.db-shm", "reserve", "runs"], 0)

@@ -44,6 +44,14 @@ def lines(**amounts):
         ("{'Sum': (r := ask({'n': 3}))['n'], 'twice': 2 * r['n']}", {"Sum": 4}, {"Sum": 4, "twice": 8}),
         ("{'n': round((r := ask({'n': 3.001}))['n'], 2), 'twice': 2 * r['n']}", {"n": 4}, {"n": 4, "twice": 8}),
         ("{'tags': sorted(ask({'tags': ['z', 'b', 'm']})['tags'])}", {"tags.0": "x"}, {"tags": ["m", "x", "z"]}),
+        ("{'n': (r := ask({'n': None}))['n'] or 0, 'more': 1 + (r['n'] or 0)}", {"n": 2}, {"n": 2, "more": 3}),
+        ("{'n': (n := llm('3', output=int)), 'twice': 2 * n}", {"n": 4}, {"n": 4, "twice": 8}),
+        (
+            "[{'Item': x['name'].title(), 'Twice': 2 * x['total'], 'Sum': x['total']} "
+            f"for x in ask({lines(tea=6, pie=6)})['lines']]",
+            {"1.Sum": 4, "0.Item": "TEA & co"},
+            [{"Item": "TEA & co", "Twice": 12, "Sum": 6}, {"Item": "Pie", "Twice": 8, "Sum": 4}],
+        ),
         (f"ask({lines(tea=6, pie=4)})", {"lines.0.total": 4, "lines.1.total": 6}, lines(tea=4, pie=6)),
         (f"ask({lines(tea=6, pie=4)})['lines'][::-1]", {"0.total": 9}, lines(pie=9, tea=6)["lines"]),
     ],
@@ -122,3 +130,34 @@ def test_odd_file_names_aliases_and_python_values_can_be_corrected(job):
     assert totals(correct("r", Path("in", name), {"total": 6}))[name] == 6
     job.run(item("{'n': __import__('decimal').Decimal(1)}"), run_id="d")
     assert correct("d", "a", {"n": Decimal("2.50")}).result == [{"n": "2.50"}]
+
+
+def test_corrections_of_one_record_do_not_hide_it_from_each_other(echo):
+    echo.run(item(f"ask({lines(tea=5, pie=7)})"))
+    correct("r", "a", {"lines.0.name": "green"})
+    correct("r", "a", {"lines.0.total": 6})
+    run = correct("r", "a", {"lines.0.name": "black"})
+    assert (run.status, run.result) == ("completed", [lines(black=6, pie=7)])
+
+
+def test_record_is_known_by_its_fields_together(echo):
+    rows = [{"name": name, "size": size, "total": 5} for name in ("tea", "pie") for size in (1, 2)]
+    echo.run(item(f"ask({{'rows': {rows}}})"))
+    correct("r", "a", {"rows.0.total": 6})
+    assert echo.follow_up(item(f"ask({{'rows': {rows[::-1]}}})")).result[0]["rows"][3] == rows[0] | {"total": 6}
+
+
+def test_route_is_corrected_like_a_reply(job):
+    job.work = lambda prompt: "food"
+    code = item("{'kind': (kind := route('Kind?', ['food', 'travel'])), 'size': len(kind)}")
+    job.run(code)
+    with pytest.raises(Refused, match="one of"):
+        correct("r", "a", {"kind": "nonsense"})
+    assert correct("r", "a", {"kind": "travel"}).result == [{"kind": "travel", "size": 6}]
+    assert job.follow_up(code.replace("Kind?", "Which?")).result == [{"kind": "travel", "size": 6}]
+
+
+def test_decimal_takes_only_a_number(job):
+    job.run("from decimal import Decimal\n" + program(fields="total: Decimal"))
+    with pytest.raises(Refused, match="cannot be '6,50'"):
+        correct("r", "in/a", {"total": "6,50"})

@@ -212,6 +212,7 @@ class FieldCorrection:
     `reply_path` is the place in a typed reply that the value came from. If other replies have that place too, it
     `is_shared`, and the right one is known by `seen`: the model's own value, as the person saw it.
     If the place is in one of a list of records, `row` has the other fields that told that record from the rest.
+    `reply_row` is the same for the reply.
     """
 
     correction: int
@@ -220,6 +221,7 @@ class FieldCorrection:
     seen: Any = None
     row: dict[str, Any] | None = None
     reply_path: tuple[Any, ...] | None = None
+    reply_row: dict[str, Any] | None = None
     is_shared: bool = False
 
 

@@ -11,6 +11,7 @@ def keep_reserve(folder: Path) -> None:
     """If there is no room for it now, the next process tries again."""
     with contextlib.suppress(OSError), open(folder / "reserve", "xb") as file:
         try:
+            os.fchmod(file.fileno(), 0o600)
             file.write(os.urandom(_BYTES))  # zeros may take no space
         except OSError:
             release_reserve(folder)

@@ -27,28 +27,36 @@ class CorrectedItem:
         ids = {applied.correction for applied in answered}
         self._corrections = [each for each in self._corrections if each.correction not in ids]
 
-    def in_reply(self, reply: Any) -> Any:
-        for correction in self._corrections:
-            if correction.reply_path is not None:
-                expected = (correction.seen, correction.value) if correction.is_shared else None
-                reply = self._put(reply, correction.reply_path, correction, expected)
+    def in_reply(self, reply: Any, options: tuple[str, ...]) -> Any:
+        """A route has `options`, and takes no other value."""
+        corrections = [each for each in self._corrections if each.reply_path is not None]
+        if options:
+            corrections = [each for each in corrections if each.value in options]
+        plain = to_plain(for_display(reply)) if corrections else None
+        for correction in corrections:
+            path = locate(plain, correction, self._corrections, in_reply=True)
+            expected = (correction.seen, correction.value) if correction.is_shared else None
+            reply = self._put(reply, plain, path, correction, expected)
         return reply
 
     def in_result(self, result: Any) -> Any:
         """What the program has worked out from a corrected reply stays as it is."""
         in_replies = self.applied
+        plain = to_plain(for_display(result))
         for correction in self._corrections:
             place = correction.correction, correction.path
             replaced = [each.unaided for each in in_replies if (each.correction, each.path) == place]
-            if not (replaced and last_position(correction.path) is not None):
-                expected = (*replaced, correction.value) if replaced else None
-                result = self._put(result, correction.path, correction, expected)
+            expected = (*replaced, correction.value) if replaced else None
+            if replaced and last_position(correction.path) is not None:  # the old value may be another element's
+                expected = (correction.value,)
+            path = locate(plain, correction, self._corrections, in_reply=False)
+            result = self._put(result, plain, path, correction, expected)
         return result
 
-    def _put(self, value: Any, path: Path, correction: FieldCorrection, expected: tuple[Any, ...] | None) -> Any:
-        """With `expected`, only one of those values is replaced."""
-        plain = to_plain(for_display(value))
-        found = locate(plain, path, correction)
+    def _put(
+        self, value: Any, plain: Any, found: Path | None, correction: FieldCorrection, expected: tuple[Any, ...] | None
+    ) -> Any:
+        """`plain` is the value before any correction. With `expected`, only one of those values is replaced."""
         if found is None:
             return value
         unaided = value_at(plain, found)

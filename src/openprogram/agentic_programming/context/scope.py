@@ -186,9 +186,9 @@ class Scope:
             item=self.item,
         )
 
-    def corrected_reply(self, reply: T) -> T:
+    def corrected_reply(self, reply: T, options: tuple[str, ...] = ()) -> T:
         """A model's reply, with the person's values for the item that it was asked for."""
-        corrected: T = self.item.in_reply(reply) if self.item else reply
+        corrected: T = self.item.in_reply(reply, options) if self.item else reply
         return corrected
 
     def add_branches(self, number: int) -> None:

@@ -105,7 +105,8 @@ def choose(question: str, options: Sequence[str], context: Any) -> str:
             history = _escalation(decision.choice, decision.confidence, second)
             decision = ask(second)
         note = f"{decision.reason}{decision.percent_sure} {history}".strip()
-        return node.shows(decision.choice, note, decision.confidence, decision.is_close)
+        choice = node.scope.corrected_reply(decision.choice, options)
+        return node.shows(choice, note, decision.confidence, decision.is_close)
 
 
 def _show_given(node: CallGroup, given: Outcome) -> str:

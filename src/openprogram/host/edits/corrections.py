@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from openprogram.core.fields import Path, kind_of, value_at
+from openprogram.core.fields import Path, is_number, kind_of, value_at
 from openprogram.core.values import encode, to_plain
 from openprogram.errors import Refused, UnstorableValue
 from openprogram.host.edits.pending import chosen_option
@@ -31,7 +31,11 @@ def value_for_field(data: Any, path: Path, schema: dict[str, Any] | None, given:
     if isinstance(old, str) and given != "null":
         readings.reverse()
     if schema and _validator(schema).is_valid(data):  # it is not if the fields have aliases
-        return _first_that_fits(schema, readings, lambda value: _with_value(data, path, value), at=path)
+        value = _first_that_fits(schema, readings, lambda value: _with_value(data, path, value), at=path)
+        is_decimal = isinstance(old, str) and is_number(old) and _validator(schema).is_valid(_with_value(data, path, 1))
+        if is_decimal and value is not None and not is_number(value):
+            raise Refused("it must be a number, such as 12.50")
+        return value
     kind = kind_of(old)
     for value in readings:
         if kind is None or value is None or kind_of(value) == kind:

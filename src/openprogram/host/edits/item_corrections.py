@@ -2,13 +2,12 @@
 
 import difflib
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from openprogram.core.fields import (
     Path,
     distinguishing_fields,
-    is_copy,
     last_position,
     locate,
     parts_of,
@@ -20,20 +19,13 @@ from openprogram.core.text import as_text, item_label, item_name, listed, one_li
 from openprogram.core.wire import dumps
 from openprogram.errors import Refused
 from openprogram.host.edits.corrections import value_for_field
+from openprogram.host.edits.field_sources import Holder, source_of
 from openprogram.journal import Correction, Journal, StoredCall
 from openprogram.journal.items import Item, Items, batches
 from openprogram.journal.store import parse
 from openprogram.journal.views import call_info
 
 WHOLE_RESULT = "result"
-
-
-@dataclass(frozen=True)
-class Holder:
-    """An item's result, or one of its typed replies, which has a `schema`."""
-
-    data: Any
-    schema: dict[str, Any] | None = None
 
 
 class NewCorrection(NamedTuple):
@@ -91,7 +83,7 @@ class ItemFields:
             )
         for items, item in found:
             for call in items.calls_of(item):
-                if call.accepts and call.state == "done" and call.trait != "verdict":
+                if call.accepts and call.state == "done" and call.name != "judge":
                     holders.append(Holder(call_info(call).result, parse(call.accepts)))
         return holders
 
@@ -100,12 +92,15 @@ class ItemFields:
         holders = self.holders(name)
         holder, path = _find(holders, field, name)
         seen = value_at(holder.data, path)
-        place = FieldCorrection(0, path, seen, seen, distinguishing_fields(holder.data, path))
-        repeated = [old for old in earlier if locate(holder.data, old.path, replace(old, seen=old.value)) == path]
+        place = FieldCorrection(0, path, seen, seen, _unaided_row(holder, path, earlier))
+        repeated = _corrections_at(holder, earlier).get(path, [])
         replies = [each for each in holders if each.schema]
-        if source := _source_of(place, replies) or _renamed_source(place, holder, replies):
+        if source := source_of(holder, path, replies):
             holder, path = source
-            place = replace(place, reply_path=path, is_shared=_is_shared(path, place, holder, replies))
+            repeated += _corrections_at(holder, earlier).get(path, [])
+            place = replace(place, reply_path=path, reply_row=_unaided_row(holder, path, earlier))
+            others = (locate(each.data, place, earlier, in_reply=True) for each in replies if each is not holder)
+            place = replace(place, is_shared=not path or any(found is not None for found in others))
         try:
             value = value_for_field(holder.data, path, holder.schema, given)
         except Refused as refusal:
@@ -140,47 +135,32 @@ def _find(holders: list[Holder], field: str, item: str) -> tuple[Holder, Path]:
     raise Refused(f"The item {item_label(item)} has no field {one_line(field, 100)!r}. Its fields are: {choices}")
 
 
-def _source_of(place: FieldCorrection, replies: list[Holder]) -> tuple[Holder, Path] | None:
-    """The place in a reply that the value was copied from: one of the same name, with the same value."""
-    found = [
-        (reply, path)
-        for reply in replies
-        for path, value in parts_of(reply.data)
-        if path and _ending(path) == _ending(place.path) and is_copy(value, place.seen)
-        if locate(reply.data, path, place) == path
-    ]
-    exact = [(reply, path) for reply, path in found if path == place.path]
-    if exact:
-        return exact[0]
-    return found[0] if len(found) == 1 else None
+def _corrections_at(holder: Holder, corrections: list[FieldCorrection]) -> dict[Path, list[FieldCorrection]]:
+    """By the place at which each shows."""
+    found: dict[Path, list[FieldCorrection]] = {}
+    for each in corrections:
+        path = locate(holder.data, replace(each, seen=each.value), corrections, in_reply=bool(holder.schema))
+        if path is not None:
+            found.setdefault(path, []).append(each)
+    return found
 
 
-def _renamed_source(place: FieldCorrection, result: Holder, replies: list[Holder]) -> tuple[Holder, Path] | None:
-    """The only field with that very value, among those that the result does not have under their own names."""
-    kept = {_ending(path) for path, _ in parts_of(result.data)}
-    found = [
-        (reply, path)
-        for reply in replies
-        for path, value in parts_of(reply.data)
-        if path and value == place.seen and _ending(path) not in kept and last_position(path) is None
-    ]
-    is_telling = bool(place.seen) and type(place.seen) is not bool and last_position(place.path) is None
-    return found[0] if len(found) == 1 and is_telling else None
-
-
-def _ending(path: Path) -> tuple[bool, Any]:
-    """Whether the place is in a list, and its field's name."""
-    return last_position(path) is not None, next((step for step in reversed(path) if type(step) is not int), None)
-
-
-def _is_shared(path: Path, place: FieldCorrection, own: Holder, replies: list[Holder]) -> bool:
-    return any(other is not own and locate(other.data, path, place) is not None for other in replies)
+def _unaided_row(holder: Holder, path: Path, corrections: list[FieldCorrection]) -> dict[str, Any] | None:
+    """What tells the record at this path from the rest of its list, in the model's own values."""
+    corrected = _corrections_at(holder, corrections)
+    record = path[: (last_position(path) or 0) + 1]
+    row = distinguishing_fields(holder.data, path)
+    for name in row:
+        if (*record, name) in corrected:
+            row[name] = corrected[*record, name][0].seen
+    return row or None
 
 
 def standby_fields(reply: Any, value: Any, result: Any, other_replies: list[Any]) -> list[FieldCorrection]:
     """What `--set` of a whole reply changes, as fields. They keep the correction in force when the prompt changes."""
     if not (isinstance(reply, dict) and isinstance(value, dict)):
-        return [FieldCorrection(0, (), value, seen=reply)] if reply == result else []
+        paths = [path for path, part in parts_of(result) if part == reply and last_position(path) is None]
+        return [FieldCorrection(0, paths[0], value, reply, reply_path=(), is_shared=True)] if len(paths) == 1 else []
     places = []
     for name in value:
         seen = reply.get(name)

@@ -7,6 +7,7 @@ const SILENT = "openprogram ui does not answer. Is it still running?";
 const RESTARTED = "openprogram ui was restarted. Open the new address that it printed.";
 const VERDICT_PIXELS = 260; // how far down its details a call's verdict may end
 let newest = 0; // of the requests for a page; the answer to an older one is dropped
+let going = 0; // the requests that the person is waiting for, which a refresh must not overtake
 let sending = false;
 let rested = 0; // milliseconds since the last refresh
 
@@ -90,9 +91,11 @@ function showSelection() {
   if (!isBeside && covered > 0) scrollBy(0, covered); // in a narrow window the details lie over the rows
 }
 
-function go(address) {
+async function go(address) {
   history.replaceState(null, "", address);
-  return load(address);
+  going += 1;
+  await load(address);
+  going -= 1;
 }
 
 function showMarkedLine() {
@@ -104,7 +107,7 @@ function showMarkedLine() {
 async function refresh() {
   const seconds = Number(find("main").dataset.refresh);
   const began = performance.now();
-  if (seconds && !document.hidden && !sending && rested >= seconds * 1000) {
+  if (seconds && !document.hidden && !sending && !going && rested >= seconds * 1000) {
     await load(location.href);
     rested = -3 * (performance.now() - began); // a heavy page is asked for less often
   }

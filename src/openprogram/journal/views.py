@@ -62,6 +62,11 @@ def latest_executed(attempts: list[Attempt]) -> int:
     return max((attempt.number for attempt in attempts if attempt.fingerprint), default=0)
 
 
+def since_last_request(attempts: list[Attempt]) -> list[Attempt]:
+    """The attempts for the latest follow-up, or else for the task. The first has the request, and others revise it."""
+    return attempts[max((index for index, attempt in enumerate(attempts) if attempt.follow_up), default=0) :]
+
+
 def latest_code(attempts: list[Attempt]) -> str | None:
     """The current version's. That of a proposal, or of a follow-up that could not be planned, is not."""
     return next((each.code for each in reversed(attempts) if each.version and each.code is not None), None)

@@ -34,12 +34,13 @@ def check_corrections(
 ) -> CorrectionCheck:
     """If the item or call of one of the `orphans` is missing, it will not come back."""
     check = CorrectionCheck()
+    outer_sources = log.outer_sources()
     for correction in corrections.in_force:
         problem = ""
         if correction.id in corrections.answered:
             check.counts.applied += correction.item is not None
         elif correction.item in items:
-            problem = _check_fields(check, correction, log, items[correction.item])
+            problem = _check_fields(check, correction, log, items[correction.item], outer_sources)
         elif correction.id in orphans and not correction.record:
             problem = _NO_CALL if correction.item is None else _NO_ITEMS
         elif correction.item is not None:
@@ -50,7 +51,9 @@ def check_corrections(
     return check
 
 
-def _check_fields(check: CorrectionCheck, correction: Correction, log: ItemLog, item: ItemSummary) -> str:
+def _check_fields(
+    check: CorrectionCheck, correction: Correction, log: ItemLog, item: ItemSummary, outer_sources: str
+) -> str:
     """Counts the correction if it was applied, and otherwise says why not."""
     logged = log.by_name[correction.item or ""]
     fields = fields_of(correction)
@@ -68,7 +71,7 @@ def _check_fields(check: CorrectionCheck, correction: Correction, log: ItemLog, 
         if not all(is_copy(value, replaced[0]) for value in replaced):
             return "the item now has that field more than once"
         unaided[place.path] = values[0]
-    sources = sources_of(item, log.outer_sources())
+    sources = sources_of(item, outer_sources)
     has_changed = correction.sources is not None and has_new_sources(parse(correction.sources), sources)
     for place in fields:
         if has_changed and not _is_known(unaided[place.path], place):

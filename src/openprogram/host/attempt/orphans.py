@@ -19,11 +19,14 @@ def new_orphans(versions: Versions, code: str | None, in_force: list[Correction]
         found = {correction.id for correction in in_force if correction.identity and correction.item is None}
     missing = [each for each in in_force if each.item is not None and each.item not in items]
     earlier = versions.items_of(before) if missing else {}
+    just_gone = [each for each in missing if each.item in earlier]
+    if not just_gone:
+        return found
     are_all_renamed = is_edited and earlier.keys().isdisjoint(items)
-    new_records = _records(name for name in items if name not in earlier) if missing else []
-    for correction in missing:
-        is_changed = any(_are_alike(old, new) for old in _records([correction.item or ""]) for new in new_records)
-        if correction.item in earlier and (are_all_renamed or is_changed):
+    new_records = _records(name for name in items if name not in earlier)
+    for correction in just_gone:
+        old_records = _records([correction.item or ""])
+        if are_all_renamed or any(_are_alike(old, new) for old in old_records for new in new_records):
             found.add(correction.id)
     return found
 

@@ -42,10 +42,11 @@ class ItemFields:
     def __init__(self, journal: Journal, run_id: str, attempt: int) -> None:
         self._journal = journal
         self._run_id = run_id
-        self._batches = [batch for batch in batches(journal, run_id, attempt) if not self._is_in_a_tool(batch.call)]
-        self._items = [Items(journal, run_id, batch) for batch in self._batches]
         self._by_name: dict[str, list[tuple[Items, Item]]] = {}
-        for items in self._items:
+        for batch in batches(journal, run_id, attempt):
+            if self._is_in_a_tool(batch.call):
+                continue
+            items = Items(journal, run_id, batch)
             for item in items.load(items.all, verdicts=False):
                 self._by_name.setdefault(item.name, []).append((items, item))
 

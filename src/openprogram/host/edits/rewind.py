@@ -253,5 +253,4 @@ class Edits(RecordEdits):
         """A rerun loads no old call graph, so each `once` record is to name the lasting records inside it."""
         for record in self.records.values():
             if record.effect == "once" and record.inner and record.id > self.records.since:
-                inner = [member.id for member in record.family() if member.effect == "once" and member is not record]
-                self.edited(record.id).inner_once = dumps(inner)
+                self.edited(record.id).inner_once = dumps(record.once_calls_inside())

@@ -14,7 +14,7 @@ from openprogram.journal.chunks import Chunks
 from openprogram.journal.database import Statement
 from openprogram.journal.items import Items, batches
 from openprogram.journal.rows import Status, VersionKind
-from openprogram.journal.views import latest_code, latest_executed
+from openprogram.journal.views import latest_code, latest_executed, since_last_request
 
 _SAVE = """INSERT INTO versions SELECT number, ?, ? FROM runs WHERE id = ?
     ON CONFLICT (run, number) DO UPDATE SET body = excluded.body"""
@@ -213,14 +213,9 @@ class Versions:
         return run
 
 
-def follow_up_request(attempts: list[Attempt], number: int) -> Attempt:
-    """The attempt with the follow-up that this attempt planned, perhaps after some revisions."""
-    return next(attempt for attempt in reversed(attempts[:number]) if attempt.follow_up)
-
-
 def settings_before_follow_up(journal: Journal, run: Run, number: int) -> Settings:
     """A follow-up that makes no version must not leave its model or its permissions behind."""
-    before = follow_up_request(journal.attempts(run.id), number).settings_before
+    before = since_last_request(journal.attempts(run.id)[:number])[0].settings_before
     return replace(Settings.from_json(before) if before else run.settings, sample=None)
 
 

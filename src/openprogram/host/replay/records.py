@@ -89,6 +89,9 @@ class Record:
         """Whether it is a call that was put to a person, and has not been made."""
         return self.state in ("asked", "held") and not self.discarded
 
+    def once_calls_inside(self) -> list[int]:
+        return [member.id for member in self.family() if member.effect == "once" and member is not self]
+
     def family(self) -> "Iterator[Record]":
         """This record, and all that were made or taken inside it."""
         yield self

@@ -25,7 +25,7 @@ from openprogram.host.state.host_run import HostRun
 from openprogram.host.state.limits import Latch
 from openprogram.host.state.model_pool import ModelPool
 from openprogram.journal import Attempt, Claim, ErrorInfo, Journal, Run
-from openprogram.journal.views import latest_executed
+from openprogram.journal.views import latest_executed, since_last_request
 from openprogram.models import Provider
 from openprogram.worker.frames import Job
 
@@ -101,7 +101,7 @@ def _attempt(run: HostRun, author: "Author | None") -> bool:
     if origin:
         for warning in origin.warnings:
             run.warn(warning)
-    since = _since_last_request(attempts)
+    since = since_last_request(attempts)
     has_revisions_left = sum(other.planned for other in since) <= run.settings.max_revisions
     may_revise = bool(origin) and has_revisions_left and not (plan and plan.final)
     if stored.follow_up:
@@ -172,11 +172,6 @@ def _end(session: Session, attempt: Attempt, outcome: Outcome, *, is_plan: bool,
     if failure and attempt.revise and not run.latch.stop:
         run.emit("revision", f"{failure.type}: {failure.message}")
     return run.claim.run.status == "running"
-
-
-def _since_last_request(attempts: list[Attempt]) -> list[Attempt]:
-    """The attempts for the latest follow-up, or else for the task. Each request has its own revisions."""
-    return attempts[max((index for index, attempt in enumerate(attempts) if attempt.follow_up), default=0) :]
 
 
 def _checked(run: HostRun, code: str | None, origin: Attempt | None) -> _Program:

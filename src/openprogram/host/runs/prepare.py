@@ -17,7 +17,7 @@ from openprogram.core.wire import digest, dumps
 from openprogram.errors import Refused, UnstorableValue
 from openprogram.host.attempt.batches import require_something_to_sample
 from openprogram.host.edits.rewind import Rewind, rewind
-from openprogram.host.edits.versions import Versions, follow_up_request
+from openprogram.host.edits.versions import Versions
 from openprogram.host.runs.draft_files import changed_draft, is_planned, note_draft_file, read_draft
 from openprogram.host.runs.pinning import pin
 from openprogram.host.runs.resuming import (
@@ -31,7 +31,7 @@ from openprogram.host.runs.reusing import inheritance, note_first_run, run_saved
 from openprogram.host.state.model_pool import ModelPool
 from openprogram.host.tools.host_tools import granted_servers
 from openprogram.journal import Attempt, Claim, Journal, Run, Target
-from openprogram.journal.views import latest_code, latest_executed
+from openprogram.journal.views import latest_code, latest_executed, since_last_request
 
 MAX_TASK_CHARACTERS = 100_000
 
@@ -109,7 +109,7 @@ def prepare_resume(
         if not (run.follow_up and is_plain):  # otherwise the Planner goes on with a follow-up that was cut short
             versions.keep_current()
         if run.proposal and (is_plain if runs_proposal is None else runs_proposal):
-            request = follow_up_request(attempts, run.proposal)
+            request = since_last_request(attempts[: run.proposal])[0]
             versions.open("follow-up", request.follow_up, request.usage_before or run.usage)
             code = code or attempts[run.proposal - 1].code
         elif not run.follow_up:

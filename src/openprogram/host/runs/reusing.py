@@ -45,7 +45,7 @@ def _how_kept(record: Record) -> tuple[int, str | None]:
     """Its `kept` and its `inner_once`."""
     if record.row.kind == "model":
         return BY_KEY, None
-    inner = [member.id for member in record.family() if member.effect == "once" and member is not record]
+    inner = record.once_calls_inside()
     return ALWAYS, dumps(inner) if inner else None
 
 

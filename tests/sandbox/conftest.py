@@ -7,7 +7,7 @@ from openprogram import sandbox
 from openprogram.core.settings import Settings
 from openprogram.worker.launch import start_worker
 
-BACKENDS = ["bubblewrap", "sandlock"] if sys.platform == "linux" else ["seatbelt"]
+BACKENDS = ["namespaces", "landlock"] if sys.platform == "linux" else ["seatbelt"]
 
 
 def use(name, monkeypatch):
@@ -31,14 +31,14 @@ def any_backend(request, monkeypatch):
 
 
 @pytest.fixture
-def bubblewrap(monkeypatch):
-    return use("bubblewrap", monkeypatch)
+def namespaces(monkeypatch):
+    return use("namespaces", monkeypatch)
 
 
 @pytest.fixture
 def landlock(monkeypatch):
     """Use sandlock as if the kernel had only this version of Landlock."""
-    use("sandlock", monkeypatch)
+    use("landlock", monkeypatch)
     return lambda version: monkeypatch.setenv("OPENPROGRAM_MAX_LANDLOCK_ABI", str(version))
 
 

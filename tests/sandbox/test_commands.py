@@ -10,7 +10,7 @@ import pytest
 
 from openprogram.errors import ToolError
 from openprogram.host.tools.commands import MAX_OUTPUT, run_command
-from openprogram.sandbox.keeper import PYTHON
+from openprogram.sandbox.keeping import PYTHON
 
 
 @pytest.fixture
@@ -115,7 +115,7 @@ def test_an_edit_in_the_same_second_is_seen_and_no_bytecode_is_left(any_backend,
     assert len(os.listdir(project / "__pycache__")) == 1
 
 
-def test_git_can_read_but_not_commit(bubblewrap, project, sh):
+def test_git_can_read_but_not_commit(namespaces, project, sh):
     subprocess.run(["git", "init", "-q", project], check=True)
     result = sh("touch a; git status -s; git add a", "write")
     assert result["stdout"] == "?? a\n"

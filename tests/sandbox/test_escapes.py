@@ -44,14 +44,14 @@ def test_a_draft_escapes_only_without_a_sandbox(any_backend, root):
 @pytest.mark.parametrize("version", [2, 4], ids=["Linux 6.1", "Linux 6.8"])
 def test_an_older_landlock_lets_nothing_more_out(landlock, root, version):
     landlock(version)
-    probe(root, "sandlock", [sys.executable, HERE / "world.py", root, "worker"], os.environ)
+    probe(root, "landlock", [sys.executable, HERE / "world.py", root, "worker"], os.environ)
 
 
 @pytest.fixture(scope="module")
 def public_copy():
     """OpenProgram laid out as a wheel installs it, where any user can read it."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        for name in ("openprogram", "sandlock"):
+        for name in ("openprogram",):
             shutil.copytree(Path(find_spec(name).origin).parent, Path(folder, name))
         for name in (
             "pydantic",

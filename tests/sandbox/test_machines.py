@@ -8,7 +8,7 @@ import pytest
 
 from openprogram import sandbox
 from openprogram.errors import Refused
-from openprogram.sandbox import bubblewrap, cures
+from openprogram.sandbox import cures, namespaces
 
 OWN_SIGNALS = """
 import os, signal, subprocess, threading, time
@@ -53,15 +53,15 @@ def test_the_cure_for_the_system_comes_before_no_sandbox(settings, tmp_path, mon
     (tmp_path / "bwrap").write_text(f"#!/bin/sh\necho 'bwrap: {said}' >&2\nexit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setenv("OPENPROGRAM_SANDBOX", "bubblewrap")
+    monkeypatch.setenv("OPENPROGRAM_SANDBOX", "namespaces")
     monkeypatch.setattr(cures, "_CONTAINER_MARKS", [str(tmp_path)] if container else [])
     monkeypatch.setattr(cures, "_APPARMOR_SWITCH", str(tmp_path / "none"))
-    monkeypatch.setattr(bubblewrap, "_trial", bubblewrap._trial.__wrapped__)
+    monkeypatch.setattr(namespaces, "_trial", namespaces._trial.__wrapped__)
     with pytest.raises(Refused, match=f"{cure}.*--no-sandbox"):
         sandbox.check(settings())
 
 
-@pytest.mark.parametrize(("denied", "found"), [("keyctl", "sandlock"), ("pidfd_getfd", "SYS_PTRACE")])
+@pytest.mark.parametrize(("denied", "found"), [("keyctl", "landlock"), ("pidfd_getfd", "SYS_PTRACE")])
 def test_a_filter_like_dockers_is_noticed_before_a_run(landlock, denied, found):
     code = f"""if True:
         from openprogram import sandbox

@@ -69,8 +69,8 @@ def test_an_installation_in_the_workspace_cannot_be_changed_or_replaced(backend,
     (project / "tools/venv").mkdir(parents=True)
     (project / "tools/venv/code.py").touch()
     monkeypatch.setattr(sys, "prefix", str(project / "tools/venv"))
-    if backend == "sandlock":
-        with pytest.raises(Refused, match="Install bubblewrap"):
+    if backend == "landlock":
+        with pytest.raises(Refused, match="Install namespaces"):
             works("pass", "write")
         return
     assert works("open('tools/venv/code.py').read(); open('tools/new', 'w')", "write")
@@ -78,7 +78,7 @@ def test_an_installation_in_the_workspace_cannot_be_changed_or_replaced(backend,
     assert not works("os.rename('tools', 'aside')", "write")
 
 
-def test_a_git_swapped_for_a_link_at_the_last_moment_opens_nothing(bubblewrap, project, python, monkeypatch):
+def test_a_git_swapped_for_a_link_at_the_last_moment_opens_nothing(namespaces, project, python, monkeypatch):
     (project / ".git").mkdir()
     build = policy.build
 
@@ -164,26 +164,26 @@ def test_an_unsafe_workspace_is_refused_even_without_a_sandbox(project, settings
 
 
 def test_no_confinement_is_refused_with_the_way_to_get_it(project, settings, monkeypatch):
-    monkeypatch.setenv("OPENPROGRAM_SANDBOX", "bubblewrap")
+    monkeypatch.setenv("OPENPROGRAM_SANDBOX", "namespaces")
     monkeypatch.setenv("PATH", str(project))
-    with pytest.raises(Refused, match=r"install bubblewrap.*--no-sandbox"):
+    with pytest.raises(Refused, match=r"install namespaces.*--no-sandbox"):
         sandbox.check(settings())
     sandbox.check(settings(no_sandbox=True))
     monkeypatch.setenv("OPENPROGRAM_SANDBOX", "bubble")
-    assert "choose from: bubblewrap, sandlock" in sandbox.describe().advice
+    assert "choose from: namespaces, sandlock" in sandbox.describe().advice
 
 
 def test_sandlock_stands_in_for_a_missing_bubblewrap(backend, project, monkeypatch):
-    if backend == "sandlock":
+    if backend == "landlock":
         monkeypatch.delenv("OPENPROGRAM_SANDBOX")
         monkeypatch.setenv("PATH", str(project))
     report = sandbox.describe()
     assert report.backend == backend
     assert report.gaps
-    assert ("install bubblewrap" in report.advice) == (backend == "sandlock")
+    assert ("install namespaces" in report.advice) == (backend == "landlock")
 
 
-def test_too_many_secrets_are_refused_not_left_open(bubblewrap, project, python):
+def test_too_many_secrets_are_refused_not_left_open(namespaces, project, python):
     for number in range(policy.MAX_PROTECTED + 1):
         (project / f".env.{number}").touch()
     with pytest.raises(Refused, match="more than 1,000"):

@@ -34,16 +34,16 @@ def test_git_works_in_a_worktree_and_a_submodule(backend, layouts, place):
 @pytest.mark.parametrize(
     ("place", "grant"), [("main/lib", "main"), ("tree/lib", "tree"), ("borrower", "main/.git/objects")]
 )
-def test_elsewhere_the_grant_that_git_needs_is_named_and_works(bubblewrap, layouts, place, grant):
+def test_elsewhere_the_grant_that_git_needs_is_named_and_works(namespaces, layouts, place, grant):
     output, [warning] = history(layouts / place)
     assert output == ""
     assert warning.endswith(f"--allow read='{layouts / grant}'")
     assert history(layouts / place, f"read={layouts / grant}", "write") == ("First\n", [])
 
 
-def test_a_planted_link_to_a_repository_opens_nothing(bubblewrap, layouts):
+def test_a_planted_link_to_a_repository_opens_nothing(namespaces, layouts):
     assert history(layouts / "planted")[0] == ""
 
 
 def test_sandlock_says_why_git_fails_with_write(landlock, layouts):
-    assert "Install bubblewrap" in history(layouts / "tree", "write")[1][0]
+    assert "Install namespaces" in history(layouts / "tree", "write")[1][0]

@@ -51,14 +51,20 @@ def doctor(*, ask: bool = False, model: str | None = None, json: Json = False) -
         findings += _try_models(model)
     healthy = all(finding.ok for finding in findings)
     if json:
-        print_json({"ok": healthy, "checks": [*map(asdict, findings)], "sandbox": report.backend, "gaps": report.gaps})
+        limits = {"gaps": report.gaps, "breaks": report.breaks, "exact_changes": report.reports_changes}
+        print_json({"ok": healthy, "checks": [*map(asdict, findings)], "sandbox": report.backend, **limits})
     else:
         lines = [f"{'ok     ' if finding.ok else 'PROBLEM'} {finding.name:8} {finding.detail}" for finding in findings]
         if report.gaps:
             lines.append(f"\n{report.backend} cannot block:")
             lines += [f"- {gap}" for gap in report.gaps]
+        if report.breaks:
+            lines.append("\nThese do not work in it:")
+            lines += [f"- {broken}" for broken in report.breaks]
+        if report.backend and not report.reports_changes:
+            lines.append("\nIt does not say what a command wrote, so `undo` compares the files before and after.")
         if report.backend and report.advice:
-            lines.append(f"bubblewrap blocks more. {report.advice}")
+            lines.append(f"\nNamespaces would do better. But {report.advice}")
         print_text("\n".join(lines))
     return 0 if healthy else 1
 

@@ -2,17 +2,23 @@
 
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from openprogram.errors import Refused
-from openprogram.sandbox import bubblewrap, landlock, seatbelt
+from openprogram.sandbox import landlock, namespaces, seatbelt
 from openprogram.sandbox.policy import Launch, Policy
 
 
 class Backend(Protocol):
     def gaps(self) -> list[str]:
         """What it cannot block on this machine."""
+
+    def breaks(self) -> list[str]:
+        """What programs cannot do in it, though that would be safe."""
+
+    def reports_changes(self) -> bool:
+        """Whether it tells a `Watcher` of every change to a file."""
 
     def problem(self) -> str | None:
         """Why it cannot be used here, if so, and the cure."""
@@ -28,25 +34,30 @@ class Report:
     backend: str | None
     gaps: list[str]
     advice: str
+    breaks: list[str] = field(default_factory=list)
+    reports_changes: bool = False
 
 
 _BY_PLATFORM: dict[str, dict[str, Backend]] = {  # best first
-    "linux": {"bubblewrap": bubblewrap, "sandlock": landlock},
+    "linux": {"namespaces": namespaces, "landlock": landlock},
     "darwin": {"seatbelt": seatbelt},
 }
 BACKENDS = _BY_PLATFORM.get(sys.platform, {})
+_STORED_NAMES = {"bubblewrap": "namespaces", "sandlock": "landlock"}  # as users' settings may still have them
 
 
 def describe() -> Report:
-    forced = os.environ.get("OPENPROGRAM_SANDBOX")
+    forced = os.environ.get("OPENPROGRAM_SANDBOX", "")
+    forced = _STORED_NAMES.get(forced, forced)
     if forced and forced not in BACKENDS:
         return Report(None, [], f"OPENPROGRAM_SANDBOX is {forced!r}. Unset it, or choose from: {', '.join(BACKENDS)}.")
     problems: list[str] = []
     candidates = [forced] if forced else list(BACKENDS)
     for name in candidates:
-        problem = BACKENDS[name].problem()
+        backend = BACKENDS[name]
+        problem = backend.problem()
         if problem is None:
-            return Report(name, BACKENDS[name].gaps(), " ".join(problems))
+            return Report(name, backend.gaps(), " ".join(problems), backend.breaks(), backend.reports_changes())
         problems.append(f"{name} cannot be used: {problem}.")
     return Report(None, [], " ".join(problems) or "Confinement needs Linux or macOS. On Windows, use WSL2.")
 

@@ -6,17 +6,13 @@ from pathlib import Path
 
 _APPARMOR_SWITCH = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", "/var/run/secrets/kubernetes.io")
-_APPARMOR_SIGNS = ("RTM_NEWADDR", "setting up uid map")  # the namespace was made, but with no rights in it
 
 
-def for_namespaces(bwrap: str, said: str) -> str:
-    apparmor_restricts = _setting(_APPARMOR_SWITCH) == "1" and not _in_container()
-    if apparmor_restricts or any(sign in said for sign in _APPARMOR_SIGNS):
-        profile = f"profile bwrap {os.path.realpath(bwrap)} flags=(unconfined) {{ userns, }}"
+def for_namespaces() -> str:
+    if _setting(_APPARMOR_SWITCH) == "1" and not _in_container():
         return (
-            "AppArmor forbids that on Ubuntu 23.10 and later. Allow it for bwrap with: "
-            f"echo 'abi <abi/4.0>, {profile}' | sudo tee /etc/apparmor.d/bwrap "
-            "&& sudo apparmor_parser -r /etc/apparmor.d/bwrap"
+            "AppArmor forbids that on Ubuntu 23.10 and later. To allow it for every program: "
+            "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
         )
     if _in_container():
         return (
@@ -24,7 +20,7 @@ def for_namespaces(bwrap: str, said: str) -> str:
             "--security-opt apparmor=unconfined --security-opt systempaths=unconfined"
         )
     return (
-        "Allow them with: sudo sysctl user.max_user_namespaces=15000 "
+        "They need Linux 5.14. Allow them with: sudo sysctl user.max_user_namespaces=15000 "
         "(on Debian, also kernel.unprivileged_userns_clone=1)"
     )
 
@@ -39,17 +35,10 @@ def for_landlock() -> str:
     return "Install a newer kernel, as on Ubuntu 22.04 with: sudo apt install linux-generic-hwe-22.04"
 
 
-def for_supervising() -> str:
-    if _in_container():
-        return "In Docker, start the container with --cap-add SYS_PTRACE"
+def for_brokering() -> str:
     if _is_wsl():
-        return "WSL's mirrored networking can cause this. Set networkingMode=nat in .wslconfig, or install bubblewrap"
+        return "WSL's mirrored networking can cause this. Set networkingMode=nat in .wslconfig"
     return "It needs kernel.yama.ptrace_scope to be 0 or 1, and cannot run inside another sandbox of its kind"
-
-
-def may_prevent_supervising() -> bool:
-    """Whether a system-call filter or Yama holds this process, so that only a trial can tell."""
-    return "\nSeccomp:\t2" in _setting("/proc/self/status") or _setting("/proc/sys/kernel/yama/ptrace_scope") > "1"
 
 
 def _in_container() -> bool:

@@ -4,7 +4,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +13,7 @@ from openprogram.errors import Refused
 from openprogram.sandbox.scan import hard_links, scan
 
 Access = Literal["read", "write", "hidden"]
-MAX_PROTECTED = 1000  # each is a mount, and bubblewrap takes 9,000 arguments
+MAX_PROTECTED = 1000  # each is a mount, and takes a descriptor while they are made
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/etc/alternatives", "/etc/ld.so.cache")
 _LOCALE = ("/etc/localtime", "/etc/timezone", "/etc/mime.types")
@@ -47,15 +47,21 @@ class Policy:
     workspace: str
     scratch: str
     network: bool
+    tracked: tuple[str, ...] = ()  # the writable paths whose changes are reported
+    reports_reads: bool = False
+
+    def for_broker(self, names: dict[int, str], **options: object) -> dict[str, object]:
+        """What `keeper.broker.Broker` is set up with."""
+        defaults = {"enforces": False, "hides": False, "shared_memory": "", "own_folders": []}
+        return {"names": names, "rules": dict(self.rules), "tracked": list(self.tracked), **defaults, **options}
 
 
 @dataclass(frozen=True)
 class Launch:
-    """A back end's command. It finds `setup` at `keeper.SETUP_FD`, and each of `opened` at the descriptors after it."""
+    """A back end's command, and the `setup` with which `keeper.confining` starts it."""
 
     argv: list[str]
-    setup: bytes = b""
-    opened: tuple[str, ...] = ()
+    setup: Mapping[str, object] = field(default_factory=dict)
 
 
 def within(path: str, folder: str) -> bool:
@@ -151,7 +157,18 @@ def build(settings: Settings, readable: Iterable[str], scratch: str) -> Policy:
     _protect_workspace(rules, workspace, settings)
     rules[scratch] = "write"
     links = {link: target for path in needed for link, target in _links_to(path)}
-    return Policy(rules=dict(sorted(rules.items())), links=links, workspace=workspace, scratch=scratch, network=network)
+    return Policy(dict(sorted(rules.items())), links, workspace, scratch, network, tuple(writable_paths(settings)))
+
+
+def of_a_trial(scratch: str) -> Policy:
+    """Enough to run a shell in `scratch`."""
+    needed = [path for path in _SYSTEM if os.path.exists(path)]
+    rules: dict[str, Access] = {}
+    for path in sorted(map(os.path.realpath, needed)):
+        _open(rules, path, "read")
+    rules[scratch] = "write"
+    links = {link: target for path in needed for link, target in _links_to(path)}
+    return Policy(dict(sorted(rules.items())), links, scratch, scratch, network=False, tracked=("/nowhere",))
 
 
 def writable_paths(settings: Settings) -> list[str]:

@@ -1,75 +1,16 @@
-"""Start a process tree under a run's confinement, and end it."""
+"""Start a process tree under a run's confinement."""
 
-import marshal
 import os
-import socket
-import subprocess
 import tempfile
-import threading
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from pathlib import Path
-from typing import IO, Self, cast
+from dataclasses import replace
 
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 from openprogram.sandbox import backends, policy
-from openprogram.sandbox.keeper import PYTHON
+from openprogram.sandbox.keeping import Process, Scratch, Watcher
 
 _LIMITS = {"OPENPROGRAM_MAX_MEMORY_MB": 4096, "OPENPROGRAM_MAX_PROCESSES": 512, "OPENPROGRAM_MAX_THREADS": 16384}
-
-Scratch = tempfile.TemporaryDirectory[str]
-
-
-class Process:
-    """A process and all that it starts. An exit code above 128 means that a signal ended it."""
-
-    def __init__(self, scratch: Scratch) -> None:
-        self._scratch = scratch
-        self._lock = threading.Lock()
-        self._line, far_end = socket.socketpair()
-        keeper = os.path.join(os.path.dirname(__file__), "keeper.py")
-        with far_end:
-            self._keeper = subprocess.Popen(
-                [PYTHON, "-S", "-I", "-B", "-X", "utf8", keeper, str(far_end.fileno()), str(os.getpid())],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env={},
-                pass_fds=[far_end.fileno()],
-                start_new_session=True,  # Ctrl-C is for the host alone
-            )
-        self.stdin = cast(IO[bytes], self._keeper.stdin)
-        self.stdout = cast(IO[bytes], self._keeper.stdout)
-        self.stderr = cast(IO[bytes], self._keeper.stderr)
-
-    def poll(self) -> int | None:
-        return self._keeper.poll()
-
-    def wait(self, timeout: float | None = None) -> int:
-        """The exit code, once the whole tree is gone. Raises `subprocess.TimeoutExpired`."""
-        return self._keeper.wait(timeout)
-
-    def kill(self) -> None:
-        self._tell(b"!")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            with suppress(OSError):
-                self._line.shutdown(socket.SHUT_WR)
-            self._keeper.wait()
-            self._line.close()
-        for pipe in (self.stdin, self.stdout, self.stderr):
-            with suppress(OSError):
-                pipe.close()
-        self._scratch.cleanup()
-
-    def _tell(self, message: bytes) -> None:
-        with self._lock, suppress(OSError):
-            self._line.sendall(message)
 
 
 def check(settings: Settings) -> None:
@@ -78,6 +19,11 @@ def check(settings: Settings) -> None:
     if not settings.no_sandbox:
         _limits()
         backends.choose()
+
+
+def reports_changes(settings: Settings) -> bool:
+    """Whether a `Watcher` is told of every change that such a run's processes make to files."""
+    return not settings.no_sandbox and backends.describe().reports_changes
 
 
 def scratch_folder(settings: Settings) -> Scratch:
@@ -90,7 +36,14 @@ def scratch_folder(settings: Settings) -> Scratch:
 
 
 def start(
-    settings: Settings, argv: list[str], variables: Mapping[str, str], readable: Iterable[str], scratch: Scratch
+    settings: Settings,
+    argv: list[str],
+    variables: Mapping[str, str],
+    readable: Iterable[str],
+    scratch: Scratch,
+    watcher: Watcher | None = None,
+    *,
+    reports_reads: bool = False,
 ) -> Process:
     """Run `argv` in the workspace. Its environment is a scratch home, UTF-8, what `--env` names, and `variables`."""
     process = Process(scratch)  # its interpreter starts while the workspace is scanned
@@ -102,15 +55,25 @@ def start(
         launch = policy.Launch(argv)
         limits = None
         if not settings.no_sandbox:
-            launch = backends.choose().wrap(policy.build(settings, readable, home), argv)
-            Path(scratch.name, "setup").write_bytes(launch.setup)
+            rules = policy.build(settings, readable, home)
+            rules = replace(rules, reports_reads=reports_reads and bool(rules.tracked))
+            launch = backends.choose().wrap(rules, argv)
             limits = _limits()
-        workspace = os.path.realpath(settings.workspace)
-        process._tell(marshal.dumps((launch.argv, environment, workspace, launch.opened, scratch.name, limits)))
+        process.launch(launch, environment, os.path.realpath(settings.workspace), limits, watcher or _Unwatched())
     except BaseException:
         process.__exit__()
         raise
     return process
+
+
+class _Unwatched:
+    end_mark = ""
+
+    def before(self, paths: list[tuple[str, int]]) -> bool:
+        return True
+
+    def after(self, paths: list[tuple[str, bool]]) -> None:
+        return
 
 
 def _limits() -> tuple[int, ...]:

@@ -3,14 +3,16 @@
 import os
 import re
 import shlex
+import shutil
 from contextlib import suppress
 
 from openprogram.core.disk import read_regular
 from openprogram.core.settings import Settings
-from openprogram.sandbox import backends
-from openprogram.sandbox.policy import parents, within, writable_paths
+from openprogram.sandbox.policy import Policy, access, parents, within, writable_paths
 
 _MAX_BYTES = 1 << 20
+_MAX_INDEX_BYTES = 256 << 20
+_ASSUME_UNCHANGED = 0x80
 
 
 def readable_paths(settings: Settings) -> list[str]:
@@ -46,9 +48,35 @@ def why_git_fails(settings: Settings) -> str | None:
     if missing := [path for path in needed if path not in opened and not _is_granted(path, settings)]:
         flags = " ".join(f"--allow read={shlex.quote(path)}" for path in missing)
         return f"Git cannot see this workspace's repository, which lies outside it. To let commands read it: {flags}"
-    if any(within(top, path) for path in writable_paths(settings)) and backends.describe().backend == "sandlock":
-        return "Git cannot read .git, which sandlock hides from a run that may write. Install bubblewrap to use Git"
     return None
+
+
+def index_without_secrets(policy: Policy) -> dict[str, str]:
+    """The repository's index, and a copy to show in its place, if Git tracks a hidden file such as `.env.example`.
+
+    The copy marks those files as unchanged. Otherwise `git diff` would stop at the first, which it cannot read.
+    """
+    index = f"{policy.workspace}/.git/index"
+    hidden = [path for path, level in policy.rules.items() if level == "hidden" and within(path, policy.workspace)]
+    if not hidden or os.path.realpath(index) != index or access(policy.rules, index) != "read":
+        return {}
+    try:
+        original = read_regular(index, _MAX_INDEX_BYTES)
+    except OSError:
+        return {}
+    marked = bytearray(original)
+    for path in hidden:
+        name = os.fsencode(os.path.relpath(path, policy.workspace))
+        flags_at = original.find(len(name).to_bytes(2) + name + b"\0")
+        if flags_at > 0:
+            marked[flags_at] |= _ASSUME_UNCHANGED
+    if marked == original:
+        return {}
+    copy = f"{os.path.dirname(policy.scratch)}/index"
+    with open(copy, "wb") as file:
+        file.write(marked)
+    shutil.copystat(index, copy)  # Git reads again the files that are as new as its index
+    return {index: copy}
 
 
 def _repository_root(settings: Settings) -> str | None:

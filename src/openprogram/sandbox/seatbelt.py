@@ -39,6 +39,14 @@ def gaps() -> list[str]:
     return list(_GAPS)
 
 
+def breaks() -> list[str]:
+    return ["servers on loopback, without --allow sockets", "writing to /tmp (use $TMPDIR)"]
+
+
+def reports_changes() -> bool:
+    return False
+
+
 @cache
 def problem() -> str | None:
     if not os.path.exists(_PROGRAM):

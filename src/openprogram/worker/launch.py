@@ -11,7 +11,7 @@ from openprogram import sandbox
 from openprogram.core.settings import Settings
 from openprogram.formats import LIBRARIES, LIBRARY_PATH_VARIABLE
 from openprogram.sandbox import Process
-from openprogram.sandbox.keeper import PYTHON
+from openprogram.sandbox.keeping import PYTHON
 
 __all__ = ["Process", "start_worker"]
 

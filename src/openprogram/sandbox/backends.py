@@ -2,7 +2,7 @@
 
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from openprogram.errors import Refused
@@ -28,6 +28,7 @@ class Report:
     backend: str | None
     gaps: list[str]
     advice: str
+    breaks: list[str] = field(default_factory=list)  # what does not work in it on this machine, in short phrases
 
 
 _BY_PLATFORM: dict[str, dict[str, Backend]] = {  # best first

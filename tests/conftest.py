@@ -4,6 +4,7 @@ import os
 
 import pytest
 from support.commands import Cli
+from support.wheels import Index
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +23,18 @@ def workspace(tmp_path, monkeypatch):
     folder.mkdir()
     monkeypatch.chdir(folder)
     return folder
+
+
+@pytest.fixture
+def release(tmp_path, monkeypatch):
+    """Publishes to a package index that is only a folder. Any test that installs needs it, to spare the real cache."""
+    index = tmp_path / "index"
+    index.mkdir()
+    (tmp_path / "uv.toml").write_text(f"no-index = true\nfind-links = ['{index}']")
+    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return Index(index)
 
 
 @pytest.fixture

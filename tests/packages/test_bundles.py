@@ -199,27 +199,6 @@ def test_nothing_in_a_repository_runs_or_rewrites_a_snapshot(tmp_path):
     assert marker.exists()
 
 
-@pytest.fixture
-def release(tmp_path, monkeypatch):
-    """Put a version of the distribution `tiny` in an index that is only a folder."""
-    index = tmp_path / "index"
-    index.mkdir()
-    (tmp_path / "uv.toml").write_text(f"no-index = true\nfind-links = ['{index}']")
-    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
-    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
-
-    def add(version):
-        with zipfile.ZipFile(index / f"tiny-{version}-py3-none-any.whl", "w") as wheel:
-            info = f"tiny-{version}.dist-info"
-            wheel.writestr("tiny.py", f"VERSION = {version!r}")
-            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: tiny\nVersion: {version}\n")
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-            wheel.writestr(f"{info}/RECORD", "")
-
-    add.index = index
-    return add
-
-
 def test_a_dependency_keeps_its_version_on_another_machine(release, tmp_path, monkeypatch):
     release("1.0")
     make_package("a", toml="dependencies = ['tiny']")
@@ -230,7 +209,7 @@ def test_a_dependency_keeps_its_version_on_another_machine(release, tmp_path, mo
     bundle = Bundle.from_bytes(stored)
     assert bundle.versions == bundle_draft("", grants, bundle).versions == {"tiny": "1.0"}
     assert "1.0" in Path(bundle.unpack(tmp_path / "root")[1], "tiny.py").read_text()
-    assert bundle_draft("", grants, None).versions == {"tiny": "2.0"}
+    assert bundle_draft("import tiny", grants, None).versions == {"tiny": "2.0"}
     with pytest.raises(Refused, match="--allow dep=tiny"):
         bundle.require(NONE)
 

@@ -96,6 +96,11 @@ class Settings:
         """Whether `diff` and `undo` have anything to track."""
         return self.no_sandbox or self.grants.writes_in(self.workspace)
 
+    def read_only(self) -> "Settings":
+        """For a command of the host's own, which sees what the run sees and may do nothing else."""
+        paths = (*self.grants.values("read"), *self.grants.values("write"))
+        return replace(self, allow=tuple(f"read={path}" for path in paths))
+
     def _resolved(self) -> "Settings":
         workspace = os.path.realpath(os.path.expanduser(self.workspace))
         return replace(self, workspace=workspace, allow=Grants.parse(self.allow).permissions)

@@ -1,6 +1,6 @@
 """Packages: finding them, following their imports, and pinning them for a run."""
 
-from openprogram.packages.bundle import Bundle, bundle_draft, bundle_package
+from openprogram.packages.bundle import Bundle, bundle_draft, bundle_package, require_installable
 from openprogram.packages.index import (
     Commit,
     Dependencies,
@@ -28,6 +28,7 @@ __all__ = [
     "get_package",
     "list_packages",
     "readme",
+    "require_installable",
     "search",
     "source_files",
 ]

@@ -16,6 +16,7 @@ from openprogram.packages import dependencies
 from openprogram.packages.manifest import PROVIDED, read_manifest, requirement
 from openprogram.packages.snapshot import Snapshot, committed, has_uncommitted_edits
 from openprogram.packages.source import Import, entry, exports, package_imports, parse, workflow_imports
+from openprogram.planner.needs import dependencies_needed
 
 _HEADER = b"openprogram bundle 1\n"
 
@@ -87,13 +88,22 @@ def bundle_package(target: str, grants: Grants) -> Bundle:
 
 
 def bundle_draft(code: str, grants: Grants, pinned: Bundle | None = None) -> Bundle:
-    """Pin what a draft imports, and every dependency that is granted. What is in `pinned` stays as it is."""
+    """Pin what a draft imports, and the granted dependencies that it needs. What is in `pinned` stays as it is."""
     pinned = pinned or Bundle()
-    snapshots = reach(workflow_imports(parse(code.removeprefix("\ufeff"), "draft"), "draft"), pinned.snapshots)
+    module = parse(code.removeprefix("\ufeff"), "draft")
+    snapshots = reach(workflow_imports(module, "draft"), pinned.snapshots)
     _require_granted(snapshots, grants)
-    granted = [requirement(name) for name in grants.values("dep") if name not in PROVIDED]
+    granted = [requirement(name) for name in dependencies_needed(module, grants) if name not in PROVIDED]
     added = [snapshot for name, snapshot in snapshots.items() if name not in pinned.snapshots]
     return assemble(snapshots, granted, pinned, _edit_warnings(added))
+
+
+def require_installable(grants: Grants, bundle: Bundle | None) -> None:
+    """Refuse a granted dependency that the index lacks, though nothing needs it yet. Installs nothing."""
+    pinned = bundle.versions if bundle else {}
+    for name in grants.values("dep"):
+        if name not in (*PROVIDED, *pinned):
+            dependencies.resolve([requirement(name)], {})
 
 
 def assemble(

@@ -15,8 +15,9 @@ from openprogram.errors import Refused
 from openprogram.packages.snapshot import Snapshot
 
 ENTRY_POINTS = "openprogram.workflows"
-# Every worker has these. The bare name on PyPI is someone else's, and must never be installed in our place.
-PROVIDED = ("openprogram", "openprogram-workflows", "pydantic")
+# The bare name on PyPI is someone else's, and must never be installed in our place.
+OUR_NAMES = ("openprogram", "openprogram-workflows")
+PROVIDED = (*OUR_NAMES, "pydantic")  # every worker has these
 _PROJECT_KEYS = ("name", "version", "description", "keywords", "dependencies", "entry-points")
 
 

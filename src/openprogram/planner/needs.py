@@ -1,10 +1,11 @@
 """The permissions and libraries that a program's syntax tree shows it to need."""
 
 import ast
+import re
 import sys
 from urllib.parse import urlsplit
 
-from openprogram.core.grants import Grants
+from openprogram.core.grants import Grants, normalise
 from openprogram.planner.lint import IMPORT_GUARDS, PROVIDED_MODULES, guarded_lines
 
 TOOL_PERMISSIONS = {
@@ -20,6 +21,9 @@ _WRITING_FUNCTIONS = {
     *(f"os.{name}" for name in ("remove", "rename", "replace", "makedirs")),
     *(f"shutil.{name}" for name in ("copy", "copy2", "copyfile", "copytree", "move", "rmtree")),
 }
+_PROCESS_MODULES = {"subprocess", "multiprocessing", "pty"}
+_PROCESS_FUNCTIONS = re.compile(r"system|popen|(exec|spawn)[lv]p?e?|posix_spawnp?|create_subprocess_(exec|shell)")
+_DYNAMIC_IMPORTS = {"import_module", "__import__"}
 # Well-known libraries whose name on the package index is not the name that is imported.
 _DISTRIBUTIONS = {
     "PIL": "pillow",
@@ -88,20 +92,55 @@ def dependency_for(module: str) -> str:
     return f"dep={_DISTRIBUTIONS.get(module, module)}"
 
 
+def dependencies_needed(module: ast.Module, grants: Grants) -> list[str]:
+    """The granted dependencies that the code imports, or all of them if it runs commands."""
+    granted = grants.values("dep")
+    imported = {normalise(dependency_for(name)) for name in libraries(module, optional=True)}
+    called = {_called_name(node) for node in ast.walk(module) if isinstance(node, ast.Call)}
+    # A module that is not named like any granted distribution may be in any of them.
+    is_unknown = not imported <= set(grants.permissions) or bool(called & _DYNAMIC_IMPORTS)
+    if is_unknown or _runs_commands(module, grants):
+        return granted
+    return [name for name in granted if f"dep={name}" in imported]
+
+
+def _runs_commands(module: ast.Module, grants: Grants) -> bool:
+    calls = [node for node in ast.walk(module) if isinstance(node, ast.Call)]
+    if "shell" in grants and ("shell" in kinds_used(module) or any(map(_has_default_tools, calls))):
+        return True
+    if imported_modules(module, optional=True) & _PROCESS_MODULES:
+        return True
+    return any(_PROCESS_FUNCTIONS.fullmatch(_called_name(call)) for call in calls)
+
+
+def _has_default_tools(call: ast.Call) -> bool:
+    if _called_name(call) not in ("agent", "goal"):
+        return False
+    return all(isinstance(tools, ast.Constant) for tools in _tool_arguments(call))
+
+
+def _called_name(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", getattr(call.func, "id", "")))
+
+
 def _is_our_tools(node: ast.expr) -> bool:
     return ast.unparse(node) in ("tools", "openprogram.tools")
 
 
 def _tools_by_name(call: ast.Call) -> list[str]:
     """The strings in an agent's list of tools."""
+    return [text for node in _tool_arguments(call) for text in _strings(node)]
+
+
+def _tool_arguments(call: ast.Call) -> list[ast.expr]:
     given = [keyword.value for keyword in call.keywords if keyword.arg == "tools"]
     if ast.unparse(call.func) == "agent":
         given += call.args[1:2]
-    return [text for node in given for text in _strings(node)]
+    return given
 
 
 def _writes(call: ast.Call) -> bool:
-    name = getattr(call.func, "attr", getattr(call.func, "id", ""))
+    name = _called_name(call)
     if name != "open":
         return name in _WRITING_METHODS or ast.unparse(call.func) in _WRITING_FUNCTIONS
     modes = [*call.args[:2], *(keyword.value for keyword in call.keywords if keyword.arg == "mode")]

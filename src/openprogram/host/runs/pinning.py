@@ -2,7 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from openprogram.core.advice import advice_of
 from openprogram.core.settings import Settings
+from openprogram.errors import Refused
+from openprogram.host.runs.impossible_grants import why_impossible
 from openprogram.journal import Target
 
 if TYPE_CHECKING:
@@ -11,18 +14,28 @@ if TYPE_CHECKING:
 
 def pin(target: Target, code: str | None, settings: Settings, stored: bytes | None) -> "Bundle | None":
     """What is `stored` keeps its commits. Most drafts need nothing, and never load the catalog."""
-    grants = settings.grants
-    if code is None and target.kind != "package" and grants.values("dep"):
-        code = ""  # a dependency that cannot be had is refused now, before it is stored or a plan is paid for
-    draft_needs = code is not None and ("workflows" in code or grants.values("dep"))
-    if not (stored or draft_needs or target.kind == "package"):
+    draft_needs = code is not None and "workflows" in code
+    if not (stored or draft_needs or target.kind == "package" or settings.grants.values("dep")):
         return None
+    try:
+        return _bundle(target, code, settings, stored)
+    except Refused as refusal:
+        advice = advice_of(refusal)
+        if reasons := why_impossible(advice.allow, settings):
+            raise Refused("\n".join([f"{advice.cause}.", *reasons])) from None
+        raise
+
+
+def _bundle(target: Target, code: str | None, settings: Settings, stored: bytes | None) -> "Bundle | None":
     from openprogram import packages as catalog
 
+    grants = settings.grants
     bundle = catalog.Bundle.from_bytes(stored) if stored else None
-    if code is not None and draft_needs:
-        return catalog.bundle_draft(code, grants, bundle)
-    if bundle is None:
-        return catalog.bundle_package(target.name, grants)
-    bundle.require(grants)
+    if code is not None:
+        bundle = catalog.bundle_draft(code, grants, bundle)
+    elif bundle:
+        bundle.require(grants)
+    elif target.kind == "package":
+        bundle = catalog.bundle_package(target.name, grants)
+    catalog.require_installable(grants, bundle)  # before the grant is stored, or a plan is paid for
     return bundle

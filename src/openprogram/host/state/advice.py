@@ -2,9 +2,12 @@
 
 import os
 import shlex
+from dataclasses import replace
 
-from openprogram.core.settings import Settings
+from openprogram.core.grants import Grants
+from openprogram.core.settings import Settings, cache_folder
 from openprogram.core.text import count, duration, money
+from openprogram.errors import Refused
 from openprogram.journal import Journal, Run, views
 
 _MOST_LISTED = 20
@@ -37,7 +40,7 @@ def next_step(run: Run) -> str | None:
         return f"To go on: {resume}"
     if error.advice.budget:
         return f"To go on, raise the budget: {resume} --{error.advice.budget.replace('_', '-')} N"
-    if error.advice.allow:
+    if error.advice.allow and missing_permissions(run):
         flags = "".join(f" --allow {shlex.quote(permission)}" for permission in error.advice.allow)
         return f"To go on, if you grant that: {resume}{flags}"
     if missing_permissions(run):
@@ -50,7 +53,7 @@ def next_step(run: Run) -> str | None:
         return f"If the fault is in a package, publish a fix and start a new run. To retry these commits: {resume}"
     if error.advice.module.partition(".")[0] not in ("", "workflows"):
         return (
-            "A draft can import the standard library, packages and approved dependencies. "
+            "A draft has the standard library, packages, and the approved dependencies that it imports. "
             f"To go on, if that module is in a distribution on the package index: {resume} --allow dep=NAME"
         )
     if run.target.kind == "file":
@@ -118,12 +121,51 @@ def doubtful_verdicts(journal: Journal, run: Run) -> list[str]:
 
 
 def missing_permissions(run: Run) -> tuple[str, ...]:
-    """The permissions that the run stopped for."""
+    """The permissions that the run stopped for. There are none if one of them cannot be granted."""
     if run.error is None:
         return ()
-    if run.error.advice.allow:
-        return run.error.advice.allow
-    return ("write",) if _needs_write(run.settings, run.error.advice.refused_path) else ()
+    missing = run.error.advice.allow
+    if not missing and _needs_write(run.settings, run.error.advice.refused_path):
+        missing = ("write",)
+    return () if any(path_problem(permission, run.settings) for permission in missing) else missing
+
+
+def path_problem(permission: str, settings: Settings) -> str | None:
+    """Why a permission to read or write cannot be granted, if so."""
+    if permission.partition("=")[0] not in ("read", "write"):
+        return None
+    if _refusal(replace(settings, allow=())):  # the workspace is on another machine, so its paths are too
+        return None
+    return _refusal(replace(settings, allow=Grants.parse([permission]).permissions))
+
+
+def _refusal(settings: Settings) -> str | None:
+    from openprogram.sandbox.policy import check_paths
+
+    try:
+        check_paths(settings)
+    except Refused as refusal:
+        return str(refusal).removeprefix("--allow ")
+    return None
+
+
+def cache_warning(settings: Settings) -> str | None:
+    """Every home imports its dependencies from the user's cache."""
+    writable = settings.grants.values("write")
+    if "write" in settings.grants:
+        writable.append(settings.workspace)
+    if not writable:
+        return None
+    try:
+        cache = cache_folder().resolve()
+    except ModuleNotFoundError:  # a package's tests open runs inside a worker, which cannot reach the cache
+        return None
+    if not any(os.path.commonpath([path, cache]) in (path, str(cache)) for path in writable):
+        return None
+    return (
+        f"This run may write in {cache}, which holds libraries that other runs import. "
+        "Grant a narrower path. If you do not trust this run, delete that folder afterwards"
+    )
 
 
 def _needs_write(settings: Settings, refused: str) -> bool:

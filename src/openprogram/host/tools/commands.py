@@ -6,7 +6,7 @@ import selectors
 import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -48,6 +48,8 @@ def run_command(
     settings: Settings,
     aborted: threading.Event,
     warn: Callable[[str], None] | None = None,
+    more_variables: Mapping[str, str] | None = None,
+    more_readable: Iterable[str] = (),
 ) -> dict[str, Any]:
     """The command's `exit_code`, `stdout` and `stderr`. Nothing that it started is left running."""
     if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND:
@@ -56,7 +58,8 @@ def run_command(
         raise ToolError(f"timeout must be a positive number of seconds, not {timeout!r}")
     stdout = _Output()
     stderr = _Output()
-    with _start(command, settings) as process, selectors.DefaultSelector() as pipes:
+    process = _start(command, settings, more_variables or {}, more_readable)
+    with process, selectors.DefaultSelector() as pipes:
         process.stdin.close()
         pipes.register(process.stdout, selectors.EVENT_READ, stdout)
         pipes.register(process.stderr, selectors.EVENT_READ, stderr)
@@ -87,7 +90,9 @@ def run_command(
     return {"exit_code": exit_code, "stdout": stdout.text(), "stderr": stderr.text()}
 
 
-def _start(command: str, settings: Settings) -> sandbox.Process:
+def _start(
+    command: str, settings: Settings, more_variables: Mapping[str, str], more_readable: Iterable[str]
+) -> sandbox.Process:
     scratch = sandbox.scratch_folder(settings)
     variables = {
         "PATH": os.environ.get("PATH", os.defpath),
@@ -95,12 +100,13 @@ def _start(command: str, settings: Settings) -> sandbox.Process:
         "PYTHONUNBUFFERED": "1",
         "GIT_CONFIG_NOSYSTEM": "1",  # Git dies on a file that it may not read
         **toolchain.rustup_home(),
+        **more_variables,
     }
     shell = shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
     try:
         if any(map(_may_hide_an_edit, scan(os.path.realpath(settings.workspace)).bytecode)):
             variables["PYTHONPYCACHEPREFIX"] = f"{scratch.name}/home/bytecode"  # not always: it slows every import
-        readable = [*toolchain.readable_paths(settings), *repository.readable_paths(settings)]
+        readable = [*toolchain.readable_paths(settings), *repository.readable_paths(settings), *more_readable]
         return sandbox.start(settings, [shell, "-c", command], variables, readable, scratch)
     except (Refused, OSError) as error:
         scratch.cleanup()

@@ -12,10 +12,12 @@ from openprogram.core.protocol import Bound, Call, Effect, Once, Place, Ticket, 
 from openprogram.core.values import encode, to_plain
 from openprogram.core.wire import digest, load
 from openprogram.errors import ToolError
+from openprogram.host.state.advice import cache_warning
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal.views import prompt_text
 
 if TYPE_CHECKING:
+    from openprogram.host.tools.command_dependencies import CommandDependencies
     from openprogram.host.tools.mcp.tools import McpTools
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -73,6 +75,15 @@ def granted_servers(grants: Grants) -> "McpTools | None":
     return McpTools(grants.values("mcp"))
 
 
+def _granted_dependencies(run: HostRun) -> "CommandDependencies | None":
+    grants = run.settings.grants
+    if not ("shell" in grants and grants.values("dep")):
+        return None
+    from openprogram.host.tools.command_dependencies import CommandDependencies
+
+    return CommandDependencies(run)
+
+
 class HostTools:
     def __init__(self, run: HostRun) -> None:
         self._run = run
@@ -80,6 +91,9 @@ class HostTools:
         self._did_not_run: set[int] = set()
         self._last_unsuccessful: int | None = None
         self.mcp = granted_servers(run.settings.grants)
+        self._dependencies = _granted_dependencies(run)
+        if warning := cache_warning(run.settings):
+            run.warn(warning)
 
     def prepare(self, name: str, arguments: dict[str, Any]) -> PreparedCall:
         """Raises PermissionDenied, or TypeError for arguments that do not fit. Neither is a record."""
@@ -148,6 +162,8 @@ class HostTools:
         if effect not in get_args(Effect) or not load(float, timeout) > 0 or not load(str, command).strip():
             raise ValueError('run_command needs a command, a timeout above 0, and effect "read", "write" or "once"')
         work = partial(run_command, command, timeout, run.settings, run.latch.aborted, run.warn)
+        if self._dependencies:
+            work = partial(self._dependencies.run_command, command, timeout)
         return PreparedCall(work, effect, {"command": command}, "command", changes_files=True)
 
     def _fetch_url(self, url: str) -> PreparedCall:

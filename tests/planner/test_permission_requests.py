@@ -64,14 +64,16 @@ def test_permission_that_shows_only_in_the_run_pauses_it_too(planning, workspace
     assert (len(planning.told), planning.worked) == (1, ["hi"])
 
 
-def test_library_that_turns_out_to_be_missing_is_asked_for(planning):
+def test_library_that_turns_out_to_be_missing_is_asked_for(planning, release):
+    release("1.0", "pyyaml")
     run = planning.do("Count", fenced("return 1"))
     failure = Failure("ModuleNotFoundError", "", advice=Advice(module="yaml"))
     assert missing_behind(failure, "import yaml", run) == ["dep=pyyaml"]
     assert missing_behind(failure, "import other", run) == []
 
 
-def test_plan_only_asks_nothing_and_names_the_flags(planning):
+def test_plan_only_asks_nothing_and_names_the_flags(planning, release):
+    release("1.0", "pandas")
     planning.asker = pytest.fail
     run = planning.do("Greet", fenced("import pandas"), plan_only=True)
     assert "import pandas" in run.result

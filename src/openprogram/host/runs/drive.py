@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,8 +18,9 @@ from openprogram.host.attempt.sessions import open_session
 from openprogram.host.attempt.worker_server import run_job
 from openprogram.host.edits.rewind import discardable
 from openprogram.host.edits.versions import Versions, as_reported
+from openprogram.host.runs.impossible_grants import without_impossible_advice
 from openprogram.host.runs.pinning import pin
-from openprogram.host.runs.planning_permissions import ask_for, missing_behind, missing_for, pause_for
+from openprogram.host.runs.planning_permissions import ask_for, impossible_in, missing_behind, missing_for, pause_for
 from openprogram.host.state.events import Asker, Listener
 from openprogram.host.state.host_run import HostRun
 from openprogram.host.state.limits import Latch
@@ -162,6 +163,8 @@ def _make_follow_up_a_version(run: HostRun, request: Attempt, attempt: Attempt) 
 
 def _end(session: Session, attempt: Attempt, outcome: Outcome, *, is_plan: bool, may_revise: bool) -> bool:
     run = session.run
+    if outcome.failure:
+        outcome = replace(outcome, failure=without_impossible_advice(outcome.failure, run.settings))
     failure = None if run.latch.stop else outcome.failure
     if failure and is_plan and run.claim.run.target.kind != "question":
         missing = missing_behind(failure, attempt.code or "", run.claim.run)
@@ -186,6 +189,8 @@ def _checked(run: HostRun, code: str | None, origin: Attempt | None) -> _Program
             missing = missing_for(code, origin.permissions, settings)
             if missing and target.kind == "question":
                 return _Program(problems=[f"A program that answers a question may only read. It needs: {missing[0]}"])
+            if problems := impossible_in(origin.permissions, missing, settings):
+                return _Program(problems=problems)
             grants = Grants((*settings.allow, *missing))
             has_arguments = bool(target.args or target.arguments)
             if problems := planner.check_draft(code, grants, has_arguments=has_arguments):

@@ -13,6 +13,7 @@ from openprogram.core.grants import Grants
 from openprogram.core.protocol import Failure
 from openprogram.core.settings import Settings
 from openprogram.errors import InputNeeded, Refused, Stop
+from openprogram.host.runs.impossible_grants import why_impossible
 from openprogram.host.state.advice import missing_permissions
 from openprogram.host.state.host_run import HostRun
 from openprogram.host.tools.host_tools import granted_servers
@@ -27,13 +28,21 @@ def missing_for(code: str, stated: Iterable[str], settings: Settings) -> list[st
     return [it for it in Grants.parse([*needed, *unstated]).permissions if not _is_granted(it, settings)]
 
 
+def impossible_in(stated: Iterable[str], missing: list[str], settings: Settings) -> list[str]:
+    """Why the plan cannot have what it asks for. A wider grant does not open `.git` or `.env`."""
+    needed = Grants.parse(_in_workspace(permission, settings.workspace) for permission in stated).permissions
+    paths = [it for it in needed if it.startswith(("read=", "write=")) and not _may_be_made(it.partition("=")[2])]
+    return why_impossible([*paths, *missing], settings)
+
+
 def missing_behind(failure: Failure, code: str, run: Run) -> list[str]:
     """The permissions whose lack caused a plan's failure. No revision could make up for them."""
     missing = missing_permissions(replace(run, error=ErrorInfo(failure.type, failure.message, advice=failure.advice)))
     module = failure.advice.module
     if module and module in libraries(_parse(code)) - _own_modules(run.settings.workspace):
         missing = Grants.parse([dependency_for(module)]).permissions
-    return [permission for permission in missing if permission not in run.settings.allow]
+    lacking = [permission for permission in missing if permission not in run.settings.allow]
+    return [] if why_impossible(lacking, run.settings) else lacking
 
 
 def ask_for(run: HostRun, missing: list[str]) -> bool:
@@ -73,7 +82,11 @@ def _in_workspace(permission: str, workspace: str) -> str:
     if kind not in ("read", "write") or not value:
         return permission
     path = os.path.normpath(os.path.join(workspace, os.path.expanduser(value)))
-    return "write" if kind == "write" and _within(path, workspace) and not os.path.exists(path) else f"{kind}={path}"
+    return "write" if kind == "write" and _within(path, workspace) and _may_be_made(path) else f"{kind}={path}"
+
+
+def _may_be_made(path: str) -> bool:
+    return not os.path.exists(path) and ".git" not in path.split(os.sep)
 
 
 def _is_granted(permission: str, settings: Settings) -> bool:

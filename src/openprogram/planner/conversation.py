@@ -60,6 +60,8 @@ def _prompt(file: str, /, **values: str) -> str:
 
 def _sections(request: PlanRequest) -> list[str]:
     sections = [f"# This run\n{_granted(request.run_info.grants)}\n{request.budgets}"]
+    if request.sandbox_breaks:
+        sections.append(f"In this machine's sandbox, these do not work: {'; '.join(request.sandbox_breaks)}.")
     if request.packages:
         sections.append(_prompt("packages", packages="\n".join(map(_package, request.packages))))
     sections.insert(0, describe_workspace(request, sum(map(len, sections))))

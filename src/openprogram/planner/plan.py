@@ -63,6 +63,7 @@ class PlanRequest:
 
     `budgets` are the run's limits in words, and `programs` are some well-known ones that are on the PATH.
     A `question` is about the run whose program is the `subject`.
+    `repository` is Git's status and log, and `sandbox_breaks` is what does not work in this machine's sandbox.
     """
 
     task: str
@@ -76,6 +77,8 @@ class PlanRequest:
     programs: tuple[str, ...] = ()
     question: str = ""
     subject: PreviousAttempt | None = None
+    repository: str = ""
+    sandbox_breaks: tuple[str, ...] = ()
 
     @property
     def whole_task(self) -> str:

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from openprogram import sandbox
 from openprogram.core.failures import describe
 from openprogram.core.model_config import configured
 from openprogram.core.protocol import Call, Failure, Outcome, Place
@@ -20,6 +21,7 @@ from openprogram.host.attempt.worker_server import run_job
 from openprogram.host.edits.rewind import Rewind, rewind
 from openprogram.host.edits.versions import Versions
 from openprogram.host.runs.history import corrections_json
+from openprogram.host.runs.repository_status import describe_repository
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal import Attempt, ErrorInfo, Journal, Run
 from openprogram.journal.views import checkpoints, latest_code
@@ -135,6 +137,8 @@ def _request(session: Session, attempts: list[Attempt], author: Author | None) -
         tuple(name for name in _PROGRAMS.split() if shutil.which(name)),
         target.name if subject else "",
         subject,
+        describe_repository(run.settings, run.latch.aborted) if look else "",
+        () if run.settings.no_sandbox else tuple(sandbox.describe().breaks),
     )
 
 

@@ -116,7 +116,7 @@ def write(data: bytes, sheet_name: str | None) -> str:
                     sheet.write_string(y, x, str(cell))
                 elif type(cell) is not str:
                     sheet.write(y, x, cell)
-                elif when := _date_in(cell):
+                elif when := date_in(cell):
                     sheet.write_datetime(y, x, when, moment if cell[10:] else day)
                 elif cell.startswith("<r>") and cell.endswith("</r>"):  # XlsxWriter would copy this into its XML
                     sheet.write_rich_string(y, x, cell[0], cell[1], cell[2:])
@@ -125,7 +125,7 @@ def write(data: bytes, sheet_name: str | None) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def _date_in(text: str) -> datetime | None:
+def date_in(text: str) -> datetime | None:
     try:
         return datetime.fromisoformat(text) if _ISO_DATE.fullmatch(text) else None
     except ValueError:

@@ -1,7 +1,7 @@
 """Dates as people write them, turned into ISO 8601 text."""
 
 import re
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 from typing import Any, NamedTuple
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
@@ -28,6 +28,7 @@ _SPELLINGS = [
         rf"{_WEEKDAY}{_MONTH}[- ]{_DAY},?[- ]{_YEAR}",
     )
 ]
+_WEEKDAY_OR_ORDINAL = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)|\d(?:st|nd|rd|th)", re.IGNORECASE)
 _DATE_COLUMN = re.compile(r"(?:^|[\W_])(?:date|datum|fecha)(?:$|[\W_])|^day$|日期|日付", re.IGNORECASE)
 _SERIAL_ZERO = date(1899, 12, 30)
 _SERIALS = range(20_000, 60_000)  # 1954 to 2064
@@ -67,6 +68,40 @@ def parse(text: str) -> Date | None:
                 both = Date(only, only)
             return both if any(both) else None
     return None
+
+
+def spelled_like(example: str, iso: str, *, day_first: bool) -> str:
+    """The date in the example's spelling, or as it is if that spelling cannot hold it."""
+    found = next(filter(None, (spelling.fullmatch(example) for spelling in _SPELLINGS)))
+    when = datetime.fromisoformat(iso)
+    old = {part: text for part, text in found.groupdict().items() if text}
+    is_padded = all(len(old.get(part, "00")) == 2 for part in ("day", "month", "first", "other"))
+    day, month = (str(number).zfill(2 if is_padded else 1) for number in (when.day, when.month))
+    month_name = _MONTH_NAMES.split()[when.month - 1].title()
+    hour = (when.hour % 12 or 12) if "half" in old else when.hour
+    new = {
+        "year": str(when.year)[-len(old["year"]) :],
+        "month": month,
+        "day": day,
+        "first": day if day_first else month,
+        "other": month if day_first else day,
+        "name": month_name if len(old.get("name", "")) > 3 else month_name[:3],
+        "hour": str(hour).zfill(len(old.get("hour", ""))),
+        "minute": f"{when.minute:02}",
+        "second": f"{when.second:02}",
+        "part": f"{when.microsecond:06}",
+        "half": "AM" if when.hour < 12 else "PM",
+    }
+    text = example
+    for part in sorted(old, key=found.start, reverse=True):
+        text = text[: found.start(part)] + new[part] + text[found.end(part) :]
+    spelled = parse(text)
+    is_right = spelled and datetime.fromisoformat(spelled.reading(day_first=day_first)) == when
+    return text if is_right and not _WEEKDAY_OR_ORDINAL.search(text) else iso
+
+
+def to_serial_number(iso: str) -> int:
+    return (date.fromisoformat(iso[:10]) - _SERIAL_ZERO).days
 
 
 def from_serial_numbers(column: str, values: list[Any]) -> list[str | None] | None:

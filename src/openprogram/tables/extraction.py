@@ -1,7 +1,9 @@
 """Turn one region of a grid into named columns, less its units and totals."""
 
 import math
+from collections.abc import Sequence
 from itertools import zip_longest
+from typing import Any
 
 from openprogram.errors import ToolError
 from openprogram.tables.cells import kind_of
@@ -12,12 +14,12 @@ from openprogram.tables.table import Options, Table, check_size, distinct, quote
 
 
 def table_in(name: str, grid: Grid, region: Region, separator: str, options: Options) -> Table:
-    rows = _without_repeated_header(grid, region)
-    names = [] if region.header is None else _names(grid, region, region.header)
+    rows = without_repeated_header(grid, region)
+    names = names_in(grid, region)
     table = Table({}, title=title_of(grid, region), notes=[grid.text(at) for at in (*region.above, *region.below)])
     table.warnings += _layout_warnings(name, grid, region, rows)
     units = []
-    if rows and grid.is_units(rows[0]) and grid.misfits(rows[0], grid.kinds(rows[1:])):
+    if starts_with_units(grid, rows):
         units = grid.cells(rows.pop(0))
     if region.header is not None and options.header_row is None:
         _check_header(name, grid, region, table)
@@ -26,14 +28,8 @@ def table_in(name: str, grid: Grid, region: Region, separator: str, options: Opt
     if separator and region.header is not None and lengths != {len(grid.rows[region.header])}:
         _check_lengths(name, grid, region.header, rows, table)
     check_size(name, len(cells), max([len(names), *lengths]))
-    columns = list(zip_longest(*cells, fillvalue=""))
-    empty_column = ("",) * len(cells)
-    columns += [empty_column] * (len(names) - len(columns))
-    names += [""] * (len(columns) - len(names))
-    kept = [at for at, column in enumerate(columns) if names[at] or column.count("") < len(column)]
-    labels = distinct(names[at] or f"column_{place}" for place, at in enumerate(kept, 1))
-    table.columns = {label: columns[at] for label, at in zip(labels, kept, strict=True)}
-    table.units = {label: units[at] for label, at in zip(labels, kept, strict=True) if at < len(units) and units[at]}
+    table.columns, places = columns_of(names, cells)
+    table.units = {label: units[at] for label, at in places.items() if at < len(units) and units[at]}
     lines = [at + 1 for at in rows]
     if len(rows) > 1 and _ends_in_total(name, table, lines, separator, options, grid.first(rows[-1])):
         table.notes.append(grid.text(rows[-1]))
@@ -43,7 +39,23 @@ def table_in(name: str, grid: Grid, region: Region, separator: str, options: Opt
     return table
 
 
-def _without_repeated_header(grid: Grid, region: Region) -> list[int]:
+def columns_of(names: list[str], rows: list[list[Any]]) -> tuple[dict[str, Sequence[Any]], dict[str, int]]:
+    """The columns that have a name or a value, and the place of each in a row."""
+    columns = list(zip_longest(*rows, fillvalue=""))
+    empty_column = ("",) * len(rows)
+    columns += [empty_column] * (len(names) - len(columns))
+    names = names + [""] * (len(columns) - len(names))
+    kept = [at for at, column in enumerate(columns) if names[at] or column.count("") < len(column)]
+    labels = distinct(names[at] or f"column_{place}" for place, at in enumerate(kept, 1))
+    places = dict(zip(labels, kept, strict=True))
+    return {label: columns[at] for label, at in places.items()}, places
+
+
+def starts_with_units(grid: Grid, rows: list[int]) -> bool:
+    return bool(rows) and grid.is_units(rows[0]) and grid.misfits(rows[0], grid.kinds(rows[1:]))
+
+
+def without_repeated_header(grid: Grid, region: Region) -> list[int]:
     """The region's rows. A printed report has its header on each page."""
     header = [] if region.header is None else grid.rows[region.header]
     if len(header) > 1 and grid.rows.count(header) > 1:
@@ -69,8 +81,11 @@ def title_of(grid: Grid, region: Region) -> str:
     return "" if nearest is None else grid.text(nearest)
 
 
-def _names(grid: Grid, region: Region, header: int) -> list[str]:
+def names_in(grid: Grid, region: Region) -> list[str]:
     """A row of group names just above fills the gaps, and tells equal names apart."""
+    header = region.header
+    if header is None:
+        return []
     names = grid.cells(header)
     if header - 1 not in region.above[-1:] or grid.filled[header - 1] < 2:
         return names

@@ -30,10 +30,14 @@ def _usual_kind(cells: Sequence[Any]) -> str:
 
 
 class Grid:
-    """Rows of cells, in which "" is an empty cell. Rows may differ in length. Methods take a row's index."""
+    """Rows of cells, in which "" is an empty cell. Rows may differ in length. Methods take a row's index.
 
-    def __init__(self, rows: list[list[Any]]) -> None:
+    `left` is where one of several tables side by side starts in the file's rows.
+    """
+
+    def __init__(self, rows: list[list[Any]], left: int | None = None) -> None:
         self.rows = rows
+        self.left = left
         self.filled = [len(row) - row.count("") for row in rows]
 
     def cells(self, at: int) -> list[str]:
@@ -106,7 +110,7 @@ class Grid:
         spans = [list(span) for is_used, span in groupby(range(len(used)), used.__getitem__) if is_used]
         if not 1 < len(spans) <= SAMPLE or min(map(len, spans)) < 2:
             return [self]
-        parts = [Grid([row[span[0] : span[-1] + 1] for row in self.rows]) for span in spans]
+        parts = [Grid([row[span[0] : span[-1] + 1] for row in self.rows], span[0]) for span in spans]
         if sum(sum(part.filled) for part in parts) < sum(self.filled):
             return [self]
         rows = [[at for at, count in enumerate(part.filled) if count > 1] for part in parts]

@@ -22,6 +22,16 @@ _MAX_LISTED = 20
 
 
 @dataclass
+class Source:
+    """Where a table's cells lie in a CSV file or a sheet."""
+
+    grid: Grid
+    region: layout.Region
+    separator: str
+    sheet: str | None
+
+
+@dataclass
 class Found:
     """One table of a file. `arguments` are those that make `read_table` choose it, and `read` gives its values."""
 
@@ -29,11 +39,15 @@ class Found:
     arguments: dict[str, Any]
     make: Callable[[], Table]
     warnings: Sequence[str] = ()
+    source: Source | None = None
 
     def read(self) -> Table:
         table = self.make()
         table.warnings += self.warnings
         return table
+
+    def is_named(self, table: int | str) -> bool:
+        return str(table).strip().lower() in (str(self.arguments.get("table", 1)).lower(), self.title.lower())
 
 
 def read(name: str, data: bytes, options: Options) -> Table:
@@ -65,8 +79,7 @@ def find(name: str, data: bytes, options: Options) -> list[Found]:
 
 def _chosen(name: str, found: list[Found], table: int | str | None) -> Found:
     if table is not None:
-        wanted = str(table).strip().lower()
-        chosen = [one for one in found if wanted in (str(one.arguments.get("table", 1)).lower(), one.title.lower())]
+        chosen = [one for one in found if one.is_named(table)]
         if not chosen:
             raise ToolError(f"{name} has no table {table!r}. It has {_describe_choices(found)}")
         found = chosen
@@ -75,10 +88,14 @@ def _chosen(name: str, found: list[Found], table: int | str | None) -> Found:
     return found[0]
 
 
+def is_json(name: str, text: str) -> bool:
+    return bool(_JSON.match(text)) or name.lower().endswith((".json", ".jsonl", ".ndjson"))
+
+
 def _in_text(name: str, text: str, options: Options) -> list[Found]:
     if _MARKUP.match(text):
         raise ToolError(f"{name} is HTML or XML, and not CSV, JSON or a workbook. read_pages gives its text")
-    if text.strip() and (_JSON.match(text) or name.lower().endswith((".json", ".jsonl", ".ndjson"))):
+    if text.strip() and is_json(name, text):
         tables = records.tables(name, text)
         found = []
         for table in tables:
@@ -107,12 +124,12 @@ def _in_workbook(name: str, data: bytes, options: Options) -> list[Found]:
         place = f"{name}, sheet {sheet!r}" if len(used) > 1 else name
         chooses = {"sheet": sheet} if len(used) > 1 else {}
         warnings = [f"{place}: {warning}"] if warning else []
-        for one in _in_grid(place, grid, "", options):
+        for one in _in_grid(place, grid, "", options, sheet):
             found.append(replace(one, arguments=chooses | one.arguments, warnings=warnings))
     return found
 
 
-def _in_grid(name: str, grid: Grid, separator: str, options: Options) -> list[Found]:
+def _in_grid(name: str, grid: Grid, separator: str, options: Options, sheet: str | None = None) -> list[Found]:
     if (options.header_row or 0) > len(grid.rows):
         raise ToolError(f"{name} has {len(grid.rows)} rows, so header_row={options.header_row} is past its end")
     parts = [(part, region) for part in grid.side_by_side() for region in layout.regions(part, options.header_row)]
@@ -120,7 +137,8 @@ def _in_grid(name: str, grid: Grid, separator: str, options: Options) -> list[Fo
     for number, (part, region) in enumerate(parts, 1):
         arguments = {"table": number} if len(parts) > 1 else {}
         make = functools.partial(extraction.table_in, name, part, region, separator, options)
-        found.append(Found(extraction.title_of(part, region), arguments, make))
+        source = Source(part, region, separator, sheet)
+        found.append(Found(extraction.title_of(part, region), arguments, make, source=source))
     return found
 
 

@@ -58,7 +58,7 @@ def file_text(suffix: str, table: Table) -> str:
             return "[\n" + ",\n".join(lines) + "\n]\n"
         return "".join(f"{line}\n" for line in lines)
     text = io.StringIO()
-    columns = [[_guarded(cell) for cell in (name, *column)] for name, column in table.columns.items()]
+    columns = [[guarded(cell) for cell in (name, *column)] for name, column in table.columns.items()]
     # Quotes keep a reader that tries other separators from splitting a cell, and so from finding a formula in it.
     has_separators = any(type(cell) is str and re.search(r"[;|\t\r]", cell) for column in columns for cell in column)
     quoting: Any = csv.QUOTE_NONNUMERIC if has_separators else csv.QUOTE_MINIMAL
@@ -67,7 +67,7 @@ def file_text(suffix: str, table: Table) -> str:
     return text.getvalue()
 
 
-def _guarded(cell: Any) -> Any:
+def guarded(cell: Any) -> Any:
     """Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first."""
     if type(cell) is not str:
         return flat(cell)
@@ -76,17 +76,21 @@ def _guarded(cell: Any) -> Any:
 
 def as_workbook(name: str, table: Table, old: bytes) -> bytes:
     """`old` is what the file holds now. Its one sheet keeps its name."""
-    if len(table) >= _SHEET_ROWS or len(table) * len(table.columns) > MAX_WORKBOOK_CELLS:
-        limits = f"{_SHEET_ROWS - 1:,} rows and {MAX_WORKBOOK_CELLS:,} cells"
-        raise ToolError(f"{name} would be over a workbook's limits of {limits}. Write a .csv")
     columns = {header: list(map(flat, column)) for header, column in table.columns.items()}
-    for header, column in columns.items():
-        if any(type(cell) is str and len(cell) > _CELL_CHARACTERS for cell in (header, *column)):
-            raise ToolError(
-                f"{name}: {quoted(header)} has a cell of over {_CELL_CHARACTERS:,} characters. Write a .csv"
-            )
+    check_workbook_limits(name, len(table), len(columns), columns)
     sheets = run_parser("openprogram.formats.workbooks:sheet_names", name, old) if old else [None]
     if len(sheets) > 1:
         raise ToolError(f"{name} has {len(sheets)} sheets, and write_table would leave only one. Write to another file")
     data = UTF_8.encode(name, json.dumps(columns, ensure_ascii=False))
     return base64.b64decode(run_parser("openprogram.formats.workbooks:write", name, data, sheets[0]))
+
+
+def check_workbook_limits(name: str, height: int, width: int, written: dict[str, list[Any]]) -> None:
+    if height >= _SHEET_ROWS or height * width > MAX_WORKBOOK_CELLS:
+        limits = f"{_SHEET_ROWS - 1:,} rows and {MAX_WORKBOOK_CELLS:,} cells"
+        raise ToolError(f"{name} would be over a workbook's limits of {limits}. Write a .csv")
+    for header, column in written.items():
+        if any(type(cell) is str and len(cell) > _CELL_CHARACTERS for cell in (header, *column)):
+            raise ToolError(
+                f"{name}: {quoted(header)} has a cell of over {_CELL_CHARACTERS:,} characters. Write a .csv"
+            )

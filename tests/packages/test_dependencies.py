@@ -154,8 +154,10 @@ def test_the_home_serves_when_the_cache_cannot_and_its_installs_stay_in_use(rele
     assert dependencies.install({"tiny": "1.0"}) == own
 
 
-def test_a_run_that_may_write_in_the_shared_cache_is_warned_of(release, workspace, tmp_path):
+def test_a_run_cannot_write_in_the_shared_cache(release, cli, tmp_path):
     (tmp_path / "cache").mkdir()
-    [warning] = outputs(allow=[f"write={tmp_path}/cache"])[1]
-    assert warning.startswith(f"This run may write in {tmp_path}/cache/openprogram,")
-    assert outputs(allow=["write"])[1] == []
+    code = f"def workflow(): return run_command('cd {tmp_path}/cache; touch other openprogram/planted').exit_code"
+    assert cli("run", cli.draft(code), "--allow", "shell", "--allow", f"write={tmp_path}/cache", "--json").json[
+        "result"
+    ]
+    assert sorted(path.name for path in (tmp_path / "cache").rglob("*")) == ["openprogram", "other"]

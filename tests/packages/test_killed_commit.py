@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 from support.packages import git, make_package, write
 
+from openprogram.core.git import find_commit
 from openprogram.errors import Refused
 from openprogram.packages import repository
-from openprogram.packages.git import find_commit
 from openprogram.packages.snapshot import committed, working_tree
 
 

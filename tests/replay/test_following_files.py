@@ -64,7 +64,7 @@ def test_file_that_was_missing_is_found(run):
     assert run(body) == "here"
 
 
-@pytest.mark.parametrize("write", [write_file, lambda name, text: (current().host.will_write(), put(name, text))])
+@pytest.mark.parametrize("write", [write_file, tool(put)])
 def test_runs_own_changes_do_not_count(run, write):
     put("a", "TODO")
 
@@ -123,15 +123,15 @@ def test_tool_runs_again_when_a_file_that_it_read_changes(run):
     assert run(load) == "new"
 
 
-def test_agents_finished_turns_replay_with_a_warning(run):
+def test_agent_goes_on_from_a_file_that_changed_but_not_from_a_stray_new_one(run):
     put("a", "old")
-    run.model = ScriptedModel([[tool_call("list_files"), tool_call("read_file", path="a")], "done"])
+    looks = [tool_call("list_files"), tool_call("search_files", regex="."), tool_call("read_file", path="a")]
+    run.model = ScriptedModel([looks, "old", "new"])
     run(lambda: agent("look"))
-    put("stray", "")
-    assert (run(lambda: agent("look")), run.last.warnings) == ("done", [])
+    put("stray", "text")
+    assert (run(lambda: agent("look")), run.last.warnings) == ("old", [])
     put("a", "new")
-    assert run(lambda: agent("look")) == "done"
-    assert "An agent read a, which changed" in run.last.warnings[0]
+    assert run(lambda: agent("look")) == "new"
 
 
 @pytest.mark.parametrize("spread", [lambda items, f: parallel([lambda i=i: f(i) for i in items]), for_each])

@@ -154,9 +154,9 @@ def test_file_write_that_was_cut_short_settles_itself(run, workspace, monkeypatc
     (workspace / "f").write_text("x")
     replace = Workspace.replace
 
-    def dying(*arguments):
+    def dying(*arguments, **options):
         if written:
-            replace(*arguments)
+            replace(*arguments, **options)
         raise Stop
 
     with monkeypatch.context() as patch:
@@ -296,12 +296,11 @@ def test_from_discards_later_calls_for_good(run):
         run(body, from_call=9)
 
 
-def test_write_that_is_not_taken_or_has_changed_is_warned_of(run, workspace):
+def test_write_that_is_not_taken_is_warned_of_and_an_edit_stays(run, workspace):
     run(lambda: (write_file("a", "1"), write_file("b", "2")))
     (workspace / "a").write_text("mine")
     run(lambda: write_file("a", "1"))
-    changed, left = run.last.warnings
-    assert "a has changed" in changed
+    [left] = run.last.warnings
     assert "write_file(path='b'" in left
     assert (workspace / "a").read_text() == "mine"
 

@@ -115,11 +115,55 @@ def test_an_edit_in_the_same_second_is_seen_and_no_bytecode_is_left(any_backend,
     assert len(os.listdir(project / "__pycache__")) == 1
 
 
-def test_git_can_read_but_not_commit(namespaces, project, sh):
-    subprocess.run(["git", "init", "-q", project], check=True)
-    result = sh("touch a; git status -s; git add a", "write")
-    assert result["stdout"] == "?? a\n"
-    assert "Read-only" in result["stderr"]
+def test_git_can_read_but_not_commit_and_a_tracked_env_file_does_not_stop_it(backend, project, sh):
+    setup = """git init -q; echo 1 | tee a .env.example; touch -d yesterday a .env.example; git add .
+        git -c user.name=u -c user.email=u@example.org commit -qm First"""
+    subprocess.run(["sh", "-ec", setup], cwd=project, check=True)
+    result = sh("echo 2 > a; touch b; git status -s; git diff | tail -n 2; git add b", "write")
+    assert (result["stdout"], result["exit_code"]) == (" M a\n?? b\n-1\n+2\n", 128)
+    assert "index.lock" in result["stderr"]
+
+
+JOBS = {
+    "a virtualenv": f"{PYTHON} -m venv --without-pip env && env/bin/python -c 'print(1)'",
+    "tar": "mkdir -p d/e; echo 1 > d/e/f; ln -s f d/e/l; tar -cf a.tar d; rm -r d; tar -xf a.tar; cat d/e/l",
+    "a process pool": f"{PYTHON} -c 'import multiprocessing as m; print(m.Pool(1).apply(abs, [1]))'",
+    "a Latin-1 name": r"n=$(printf 'caf\351'); echo 0 > $n; sed -i s/0/1/ $n; mkdir d; mv $n d; cat d/$n",
+    "a C build": "echo 'int puts(const char*); int main() { puts(\"1\"); }' > a.c; cc a.c; ./a.out; true",
+    "SQLite": f"{PYTHON} -c 'import sqlite3; "
+    + """d = sqlite3.connect("a.db"); d.executescript("PRAGMA journal_mode=WAL; CREATE TABLE t (a)"); print(1)'""",
+    "pipes by name": "mkfifo p; cat p > /dev/stdout & cat <(echo 1) > p; wait",
+    "times and modes": "umask 077; touch -d 2001-01-01 a; cp -p a b; stat -c %a%y b | grep -c ^6002001",
+}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_ordinary_work_can_be_done_beside_a_git_and_a_secret(backend, project, sh, job):
+    (project / ".git").mkdir()
+    (project / ".env").touch()
+    assert sh(JOBS[job], "write") == {"exit_code": 0, "stdout": "1\n", "stderr": ""}
+
+
+def test_servers_can_be_run_and_reached_inside(namespaces, sh):
+    code = """import multiprocessing, socket
+server = socket.create_server(("127.0.0.1", 0))
+socket.create_connection(server.getsockname()).send(b"1")
+print(server.accept()[0].recv(1), multiprocessing.get_context("forkserver").Pool(1).map(abs, [-1]))"""
+    assert sh(f"{PYTHON} -c '{code}'")["stdout"] == "b'1' [1]\n"
+
+
+def test_no_mode_or_time_changes_where_nothing_may_be_written(backend, project, sh):
+    fixed = [project / ".git", project / ".git/HEAD", project / ".env", project.parent / "outside/file"]
+    fixed[0].mkdir(0o700)
+    for path in fixed[1:]:
+        path.touch(0o600)
+    before = [path.stat()[::8] for path in fixed]
+    by_descriptor = f"""{PYTHON} -c 'import os; os.fchmod(os.open(".git/HEAD", 0), 0o777)'"""
+    sh(
+        f"chmod -R a+rwx . ../outside/file; touch -d 2001-01-01 .git/HEAD .env ../outside/file; {by_descriptor}",
+        "write",
+    )
+    assert [path.stat()[::8] for path in fixed] == before
 
 
 @pytest.mark.parametrize(("command", "timeout"), [("a\0b", 1), ("x" * 200_000, 1), ("true", 0)], ids=range(3))

@@ -51,7 +51,7 @@ def test_an_older_landlock_lets_nothing_more_out(landlock, root, version):
 def public_copy():
     """OpenProgram laid out as a wheel installs it, where any user can read it."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        for name in ("openprogram",):
+        for name in ("openprogram", "platformdirs"):
             shutil.copytree(Path(find_spec(name).origin).parent, Path(folder, name))
         for name in (
             "pydantic",

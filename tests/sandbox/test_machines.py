@@ -1,6 +1,6 @@
 """Older kernels, and machines on which a back end does not work."""
 
-import os
+import json
 import subprocess
 import sys
 
@@ -41,35 +41,48 @@ def test_an_old_kernel_has_more_gaps_and_a_very_old_one_is_refused(landlock, set
 
 
 @pytest.mark.parametrize(
-    ("said", "container", "cure"),
-    [
-        ("loopback: Failed RTM_NEWADDR: Operation not permitted", False, "apparmor_parser"),
-        ("setting up uid map: Permission denied", False, "apparmor_parser"),
-        ("No permissions to create new namespace", True, "--security-opt"),
-        ("No permissions to create new namespace", False, "max_user_namespaces"),
-    ],
+    ("apparmor", "container", "cure"),
+    [("1", False, "apparmor_restrict"), ("1", True, "--security-opt"), ("0", False, "max_user_namespaces")],
 )
-def test_the_cure_for_the_system_comes_before_no_sandbox(settings, tmp_path, monkeypatch, said, container, cure):
-    (tmp_path / "bwrap").write_text(f"#!/bin/sh\necho 'bwrap: {said}' >&2\nexit 1\n")
-    (tmp_path / "bwrap").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+def test_the_cure_for_the_system_comes_before_no_sandbox(settings, tmp_path, monkeypatch, apparmor, container, cure):
+    (tmp_path / "switch").write_text(apparmor)
     monkeypatch.setenv("OPENPROGRAM_SANDBOX", "namespaces")
     monkeypatch.setattr(cures, "_CONTAINER_MARKS", [str(tmp_path)] if container else [])
-    monkeypatch.setattr(cures, "_APPARMOR_SWITCH", str(tmp_path / "none"))
-    monkeypatch.setattr(namespaces, "_trial", namespaces._trial.__wrapped__)
+    monkeypatch.setattr(cures, "_APPARMOR_SWITCH", str(tmp_path / "switch"))
+    monkeypatch.setattr(namespaces, "_trial", lambda with_broker: "Operation not permitted")
     with pytest.raises(Refused, match=f"{cure}.*--no-sandbox"):
         sandbox.check(settings())
 
 
-@pytest.mark.parametrize(("denied", "found"), [("keyctl", "landlock"), ("pidfd_getfd", "SYS_PTRACE")])
-def test_a_filter_like_dockers_is_noticed_before_a_run(landlock, denied, found):
-    code = f"""if True:
-        from openprogram import sandbox
-        from openprogram.sandbox import cures, seccomp, supervisor
-        seccomp._NUMBERS["pidfd_getfd"], cures._CONTAINER_MARKS = (438, 438), ["/"]
-        supervisor._call("prctl", 38, 1, 0, 0, 0)
-        supervisor._add_filter(seccomp.program(seccomp.deny({denied!r})))
-        report = sandbox.describe()
-        print(report.backend or report.advice)"""
-    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60).stdout
-    assert said.strip(".\n").endswith(found)
+FILTERED = """
+import json, sys
+from openprogram.cli import main
+from openprogram.sandbox import seccomp
+from openprogram.sandbox.keeper import system
+seccomp._NUMBERS |= {"unshare": (272, 97), "pidfd_getfd": (438, 438), "acct": (163, 89)}
+system.call("prctl", 38, 1, 0, 0, 0)
+if sys.argv[1] == "docker":
+    system.add_filter(seccomp.program(seccomp.deny("unshare", "keyctl", "pidfd_getfd")))
+else:
+    listener = system.add_listening_filter(seccomp.program(seccomp.hand_over("acct")))
+sys.exit(main(sys.argv[2:]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("machine", "backend", "is_exact"), [("docker", "landlock", True), ("wsl", "namespaces", False)]
+)
+def test_a_machine_that_forbids_something_gets_what_is_left(cli, monkeypatch, machine, backend, is_exact):
+    monkeypatch.delenv("OPENPROGRAM_SANDBOX", raising=False)
+
+    def run(*arguments):
+        command = [sys.executable, "-c", FILTERED, machine, *map(str, arguments), "--json"]
+        return json.loads(subprocess.run(command, capture_output=True, cwd=cli.workspace, timeout=60).stdout)
+
+    report = run("doctor")
+    assert (report["sandbox"], report["exact_changes"], bool(report["breaks"])) == (backend, is_exact, True)
+    subprocess.run(["git", "init", "-q", cli.workspace], check=True)
+    draft = cli.draft("def workflow(): return run_command('touch a; git status -s').stdout")
+    assert run("run", draft, "--id", "r", "--allow", "write", "--allow", "shell")["result"].startswith("?? a\n")
+    undone = run("undo", "r")
+    assert (undone["restored"], undone["unsure"]) == (["a"], [] if is_exact else ["a"])

@@ -69,10 +69,6 @@ def test_an_installation_in_the_workspace_cannot_be_changed_or_replaced(backend,
     (project / "tools/venv").mkdir(parents=True)
     (project / "tools/venv/code.py").touch()
     monkeypatch.setattr(sys, "prefix", str(project / "tools/venv"))
-    if backend == "landlock":
-        with pytest.raises(Refused, match="Install namespaces"):
-            works("pass", "write")
-        return
     assert works("open('tools/venv/code.py').read(); open('tools/new', 'w')", "write")
     assert not works("open('tools/venv/code.py', 'w')", "write")
     assert not works("os.rename('tools', 'aside')", "write")
@@ -163,24 +159,13 @@ def test_an_unsafe_workspace_is_refused_even_without_a_sandbox(project, settings
         sandbox.check(settings(no_sandbox=True))
 
 
-def test_no_confinement_is_refused_with_the_way_to_get_it(project, settings, monkeypatch):
-    monkeypatch.setenv("OPENPROGRAM_SANDBOX", "namespaces")
-    monkeypatch.setenv("PATH", str(project))
-    with pytest.raises(Refused, match=r"install namespaces.*--no-sandbox"):
+def test_a_back_end_can_be_chosen_by_name(settings, monkeypatch):
+    monkeypatch.setenv("OPENPROGRAM_SANDBOX", "bubble")
+    with pytest.raises(Refused, match=r"choose from: namespaces, landlock.*--no-sandbox"):
         sandbox.check(settings())
     sandbox.check(settings(no_sandbox=True))
-    monkeypatch.setenv("OPENPROGRAM_SANDBOX", "bubble")
-    assert "choose from: namespaces, sandlock" in sandbox.describe().advice
-
-
-def test_sandlock_stands_in_for_a_missing_bubblewrap(backend, project, monkeypatch):
-    if backend == "landlock":
-        monkeypatch.delenv("OPENPROGRAM_SANDBOX")
-        monkeypatch.setenv("PATH", str(project))
-    report = sandbox.describe()
-    assert report.backend == backend
-    assert report.gaps
-    assert ("install namespaces" in report.advice) == (backend == "landlock")
+    monkeypatch.setenv("OPENPROGRAM_SANDBOX", "sandlock")
+    assert sandbox.describe().backend == "landlock"
 
 
 def test_too_many_secrets_are_refused_not_left_open(namespaces, project, python):

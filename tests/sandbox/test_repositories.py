@@ -28,22 +28,18 @@ def history(workspace, *allow):
 
 @pytest.mark.parametrize("place", ["tree", "super/module"])
 def test_git_works_in_a_worktree_and_a_submodule(backend, layouts, place):
-    assert history(layouts / place) == ("First\n", [])
+    assert history(layouts / place) == history(layouts / place, "write") == ("First\n", [])
 
 
 @pytest.mark.parametrize(
     ("place", "grant"), [("main/lib", "main"), ("tree/lib", "tree"), ("borrower", "main/.git/objects")]
 )
-def test_elsewhere_the_grant_that_git_needs_is_named_and_works(namespaces, layouts, place, grant):
+def test_elsewhere_the_grant_that_git_needs_is_named_and_works(backend, layouts, place, grant):
     output, [warning] = history(layouts / place)
     assert output == ""
     assert warning.endswith(f"--allow read='{layouts / grant}'")
     assert history(layouts / place, f"read={layouts / grant}", "write") == ("First\n", [])
 
 
-def test_a_planted_link_to_a_repository_opens_nothing(namespaces, layouts):
+def test_a_planted_link_to_a_repository_opens_nothing(backend, layouts):
     assert history(layouts / "planted")[0] == ""
-
-
-def test_sandlock_says_why_git_fails_with_write(landlock, layouts):
-    assert "Install namespaces" in history(layouts / "tree", "write")[1][0]

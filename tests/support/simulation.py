@@ -114,9 +114,8 @@ class World:
         patch.setattr(SQLite, "write", write)
         patch.setattr(Workspace, "read", lambda _, name, *more: self.do(f"read {name}"))
         patch.setattr(
-            Workspace, "replace", lambda w, name, data: self.do(f"write {name}", lambda: replace(w, name, data))
+            Workspace, "replace", lambda w, name, data, **_: self.do(f"write {name}", lambda: replace(w, name, data))
         )
-        patch.setattr("openprogram.host.attempt.write_tracking.WriteTracking.before", lambda *_: None)
 
     def burn(self):
         if self.fuse is not None:

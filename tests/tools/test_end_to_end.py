@@ -122,7 +122,7 @@ def test_a_command_that_is_cut_short_is_undone(cli, workspace, ending):
     assert state(workspace) == before
 
 
-def test_grants_of_one_folder_and_one_file_can_be_written_and_the_workspace_part_undone(cli, workspace, tmp_path):
+def test_grants_of_one_folder_and_one_file_can_be_written_and_undone(cli, workspace, tmp_path):
     (workspace / "out").mkdir()
     (tmp_path / "one.txt").write_text("a longer text")
     draft = cli.draft("""
@@ -133,7 +133,8 @@ def test_grants_of_one_folder_and_one_file_can_be_written_and_the_workspace_part
     """)
     assert cli("run", draft, "--id", "r", "--allow", "write=out", "--allow", "write=../one.txt").returncode == 0
     assert (tmp_path / "one.txt").read_text() == "short"
-    assert [change["path"] for change in cli("diff", "r", "--json").json["changes"]] == ["out/a", "out/b"]
+    assert cli("undo", "r", "--json").json["restored"] == [f"{tmp_path}/one.txt", "out/a", "out/b"]
+    assert (tmp_path / "one.txt").read_text() == "a longer text"
 
 
 def test_a_run_that_only_reads_keeps_no_copies(cli, workspace, home):

@@ -8,7 +8,7 @@ import pytest
 from support.resuming import Resumable
 
 from openprogram import agent, llm, parallel, scripted, tool
-from openprogram.errors import ToolError
+from openprogram.errors import InputNeeded, ToolError
 from openprogram.testing import tool_call
 from openprogram.tools import edit_file, read_file, write_file
 
@@ -63,14 +63,20 @@ def test_links_are_kept(model):
     assert [Path(name).read_text() for name in (FILE, "hard", "soft")] == ["long"] * 3
 
 
-def test_a_rewrite_from_an_old_read_is_refused_until_the_file_is_read_again(model):
-    text = read_file(FILE)
-    FILE.write_text("old\ntheirs\n")
-    with pytest.raises(ToolError, match=r"a\.txt has changed"):
+def test_a_rewrite_from_an_old_read_pauses_and_a_resume_reads_the_file_again(workspace):
+    FILE.write_text("old\n")
+    run = Resumable(allow=["write"])
+
+    def body(meanwhile):
+        text = read_file(FILE)
+        meanwhile()
         write_file(FILE, f"{text}mine\n")
-    write_file(FILE, f"{read_file(FILE)}mine\n")
-    write_file(FILE, "old\ntheirs\nmine\nmore\n")
-    assert not model.run.warnings
+
+    with pytest.raises(InputNeeded, match=r"a\.txt"):
+        run(lambda: body(lambda: FILE.write_text("old\ntheirs\n")))
+    assert [(entry["kind"], entry["path"]) for entry in run.last.pending] == [("conflict", "a.txt")]
+    run(lambda: body(lambda: None))
+    assert FILE.read_text() == "old\ntheirs\nmine\n"
 
 
 def test_a_program_may_undo_or_replace_its_own_changes(model):
@@ -116,7 +122,7 @@ def test_a_replayed_read_still_guards_the_file_and_keeps_its_format(workspace):
         write_file(FILE, f"{text}mine\n")
 
     run.cut_short(body, max_calls=1)
-    with pytest.raises(ToolError, match="has changed"):
+    with pytest.raises(InputNeeded):
         run(lambda: body(lambda: FILE.write_bytes(b"old\r\ntheirs\r\n")), max_calls=9)
     run(body, max_calls=9)
     assert FILE.read_bytes() == b"old\r\ntheirs\r\nmine\r\n"

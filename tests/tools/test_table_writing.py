@@ -79,9 +79,9 @@ def test_rewrite_keeps_the_encoding_and_erases_no_other_edit(run, workspace):
     rows = read_table("t.csv")
     write_table("t.csv", rows * 2)
     assert file.read_bytes() == "name\r\nZoë\r\nZoë\r\n".encode("utf-8-sig")
-    file.write_text("name\nmine\n")
-    with pytest.raises(ToolError, match="has changed since it was read"):
-        write_table("t.csv", rows)
+    file.write_text("name\nmine\nZoë\n")
+    write_table("t.csv", [{"name": "Zoë"}, {"name": "Ada"}])
+    assert file.read_text() == "name\nmine\nAda\n"
 
 
 def test_writing_needs_permission(workspace):

@@ -1,20 +1,20 @@
-"""Tracking, `diff` and `undo`, driven as the host drives them."""
+"""`diff` and `undo` of changes that are named, or found by comparing the files. `tests/files` has the reported ones."""
 
 import contextlib
-import copy
-import hashlib
 import os
 import random
 import shutil
 import sqlite3
 import subprocess
-import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from openprogram import changes
-from openprogram.changes import observer, undoing
+from openprogram.changes import copies, restoring, tree
+from openprogram.changes.tracker import Tracker
+from openprogram.changes.writes import Owner
 from openprogram.errors import JournalError, Refused
 
 
@@ -27,31 +27,33 @@ class World:
         subprocess.run(["sh", "-ec", script], cwd=self.root, check=True, capture_output=True)
 
     def tracker(self):
-        return contextlib.closing(changes.Tracker(self.folder, str(self.root)))
+        return contextlib.closing(Tracker(self.folder, str(self.root)))
 
     def run(self, script, path=None):
         with self.tracker() as tracker:
             self.step(tracker, script, path)
 
     def step(self, tracker, script, path=None):
-        tracker.before(path)
+        self.before(tracker, path)
         self.sh(script)
-        tracker.after(path)
+        tracker.finish(Owner(1))
+        tracker.store.commit()
 
-    def kill_during(self, script, path=None, watcher_too=False):
-        code = f"""if True:
-            import os, pathlib, subprocess, time
-            from openprogram.changes import Tracker, watcher
-            started, start = [], watcher.start
-            watcher.start = lambda *given: started.append(start(*given)) or started[0]
-            Tracker(pathlib.Path({str(self.folder)!r}), {str(self.root)!r}).before({path!r})
-            subprocess.run({script!r}, shell=True, cwd={str(self.root)!r})
-            time.sleep({0.3 if watcher_too else 0.02})
-            if {watcher_too}:
-                started[0].kill()
-            os.kill(os.getpid(), 9)"""
-        assert subprocess.run([sys.executable, "-c", code]).returncode == -9
-        time.sleep(0.3)
+    def before(self, tracker, path):
+        if path is None:
+            tracker.scan_around(Owner(1), [""])
+        for part in tree.lineage(path) if path else ():
+            tracker.before(part, Owner(1), Owner(1))
+        tracker.store.commit()
+
+    def kill_during(self, script, path=None):
+        """The attempt is left as a killed host leaves it, once its keeper has ended the command."""
+        tracker = Tracker(self.folder, str(self.root))
+        self.before(tracker, path)
+        self.sh(script)
+        (self.folder / "alive").touch()
+        tracker._resources.close()
+        time.sleep(0.02)
 
     def diff(self):
         return changes.diff(self.folder, str(self.root))
@@ -94,11 +96,13 @@ def test_undo_restores_every_kind_of_change_and_can_run_twice(world):
         mkfifo pipe; chmod 555 new/ro; echo 4 > gone; rm gone""")
     found = {change.path: change for change in world.diff()}
     assert found["edit"].diff == "--- a/edit\n+++ b/edit\n@@ -1,1 +1,2 @@\n 1\n+2\n"
-    assert found["bin"].note == "binary, 2 -> 3 bytes"
+    assert found["bin"].note.endswith("; binary, 2 -> 3 bytes")
     assert found["mode"].note.endswith("-> 700")
     assert (found["ignored"].change, found["new"].kind, found["link"].kind) == ("deleted", "folder", "link")
     assert not {"touched", "gone"} & found.keys()
-    assert world.undo() == changes.Undone(sorted(found))
+    undone = world.undo()
+    assert (undone.restored, undone.unsure, undone.conflicts) == (sorted(found), sorted(found), [])
+    assert Path(undone.copies, "edit").read_text() == "1\n2\n"
     assert world.state() == before
     assert world.undo() == changes.Undone()
     assert (world.state(), world.diff()) == (before, [])
@@ -137,7 +141,7 @@ def test_git_applies_the_diffs(world, tmp_path):
     shuffle()
     shutil.copytree(world.root, tmp_path / "copy")
     with world.tracker() as tracker:
-        tracker.before(None)
+        world.before(tracker, None)
         shuffle()
     world.run(r"""seq 100 | sed 's/^[58]0$/x/' > long; seq 2 30001 > longer; printf 'a\r\nc' > 'a b 文'
         rm old; echo y > new; echo y >> same; echo z > "$(printf 'tab\there')" """)
@@ -185,26 +189,16 @@ def test_the_users_changes_between_calls_and_attempts_are_not_the_runs(world, pa
 
 @pytest.mark.parametrize("resumed", [False, True])
 def test_a_kill_loses_nothing_and_what_the_user_does_next_is_the_users(world, resumed):
-    world.sh("echo 0 | tee a both gone mine unwanted")
-    world.kill_during("echo run | tee a both new; rm gone")
+    world.sh("mkdir d; echo 0 | tee a both d/gone mine unwanted")
+    world.kill_during("echo run | tee a both new; rm d/gone")
     world.sh("echo user | tee both mine notes; rm unwanted")
     if resumed:
         world.run("echo more >> a")
-    assert world.summary() == ["changed a", "changed both", "deleted gone", "created new"]
-    assert [conflict.path for conflict in world.undo().conflicts] == ["both"]
-    expected = {"a": "0", "both": "user", "gone": "0", "mine": "user", "notes": "user"}
-    assert {name: world.text(name) for name in world.state()} == expected
-
-
-def test_when_the_watcher_dies_too_file_times_tell_the_run_from_the_user(world):
-    world.sh("mkdir d moved; echo 0 | tee a d/gone mine unwanted moved/x")
-    world.kill_during("echo run > a; rm d/gone", watcher_too=True)
-    world.sh("echo user > mine; rm unwanted; mv moved here")
-    assert world.summary() == ["changed a", "deleted d/gone"]
     undone = world.undo()
-    assert (undone.restored, undone.conflicts) == (["a", "d/gone"], [])
-    assert sorted(world.state()) == ["a", "d", "d/gone", "here", "here/x", "mine"]
-    assert world.undo("unwanted").restored == ["unwanted"]
+    assert undone.restored == ["a", "d/gone", "new"]
+    assert [left.path for left in undone.left] == ["both", "mine", "notes", "unwanted"]
+    expected = {"a": "0", "both": "user", "d/gone": "0", "mine": "user", "notes": "user"}
+    assert {name: world.text(name) for name in world.state() if name != "d"} == expected
 
 
 def test_a_killed_file_write_is_undone_with_its_folders(world):
@@ -213,42 +207,17 @@ def test_a_killed_file_write_is_undone_with_its_folders(world):
     assert world.state() == {}
 
 
-def test_a_run_that_only_reads_stores_nothing_and_one_that_writes_keeps_only_what_changed(world):
+def test_a_run_keeps_only_what_changed(world):
     world.sh("echo UNTOUCHED > big")
-    with world.tracker():
-        pass
-    assert not world.folder.exists()
     assert (world.diff(), world.undo()) == ([], changes.Undone())
     world.run("echo 1 > a")
     assert b"UNTOUCHED" not in world.stored()
 
 
-def test_thousands_of_calls_share_a_few_scans(world, monkeypatch):
-    scans, scan = [], observer.Observer.scan
-    monkeypatch.setattr(observer.Observer, "scan", lambda self: scans.append(scan(self)))
-    with world.tracker() as tracker:
-        for number in range(2000):
-            tracker.before(None)
-            (world.root / f"f{number % 10}").write_text(str(number))
-            tracker.after(None)
-    assert len(scans) < 200
-    assert len(world.undo().restored) == 10
-
-
 def test_secrets_and_what_lies_behind_links_are_never_copied(world, tmp_path):
     world.sh("mkdir ../outside; echo CANARY | tee .env ../outside/key; ln -s ../outside out; ln -s ../outside/key key")
     with world.tracker() as tracker:
-        for path in [
-            "../outside/key",
-            str(tmp_path / "outside/key"),
-            "out/key",
-            "key",
-            ".env",
-            "",
-            "a\0",
-            "a//b",
-            None,
-        ]:
+        for path in ["out/key", "key", ".env", None]:
             world.step(tracker, "echo CANARY | tee -a .env ../outside/key .env.new", path)
             assert b"CANARY" not in world.stored()
     assert {change.path for change in world.diff()} == {".env", ".env.new"}
@@ -264,7 +233,7 @@ def test_undo_does_not_write_through_a_link_put_in_a_folders_place(world, tmp_pa
 
 
 def test_a_file_too_large_to_copy_is_reported(world, monkeypatch):
-    monkeypatch.setattr(observer, "MAX_FILE", 10)
+    monkeypatch.setattr(copies, "MAX_FILE", 10)
     world.sh("seq 100 | tee big same")
     world.run("rm big; seq 100 > made")
     assert "cannot restore" in world.diff()[0].note
@@ -307,24 +276,6 @@ def test_a_damaged_copy_is_not_restored_and_a_newer_format_is_refused(world):
         world.diff()
 
 
-def test_a_resume_can_tell_what_is_as_the_run_left_it(world):
-    world.sh("echo 0 | tee kept gone edited mixed back untouched")
-    with world.tracker() as tracker:
-        tracker.before(None)
-        world.sh("echo 1 | tee kept edited mixed back temporary; rm gone")
-        tracker.reading("back")
-        tracker.reading("temporary")
-        world.sh("echo 0 > back; rm temporary")
-    world.sh("echo user | tee edited mixed")
-    world.kill_during("echo 2 | tee mixed killed")
-    left = changes.LeftByRun(world.folder, str(world.root))
-    assert left.paths == ["back", "edited", "gone", "kept", "killed", "mixed", "temporary"]
-    assert [path for path in [*left.paths, "untouched"] if not left(path)] == ["edited", "mixed", "untouched"]
-    assert left("mixed", read_at=time.time())
-    assert left("mixed", sha256=hashlib.sha256(b"user\n").hexdigest())
-    assert not {"back", "temporary"} & {change.path for change in world.diff()}
-
-
 @pytest.mark.parametrize(
     "script",
     [
@@ -336,7 +287,7 @@ def test_a_resume_can_tell_what_is_as_the_run_left_it(world):
     ],
 )
 def test_a_moved_file_that_has_no_copy_is_moved_back(world, monkeypatch, script):
-    monkeypatch.setattr(observer, "MAX_FILE", 100)
+    monkeypatch.setattr(copies, "MAX_FILE", 100)
     world.sh("mkdir api; echo SECRET > api/.env; echo 1 > api/small; seq 1000 > big")
     before = world.state()
     world.run(script)
@@ -355,7 +306,7 @@ def test_a_moved_file_that_has_no_copy_is_moved_back(world, monkeypatch, script)
     ],
 )
 def test_what_may_hold_the_only_copy_of_a_file_is_kept(world, monkeypatch, script, kept):
-    monkeypatch.setattr(observer, "MAX_FILE", 5000)
+    monkeypatch.setattr(copies, "MAX_FILE", 5000)
     world.sh("mkdir .git; echo SECRET | tee .env .git/HEAD; seq 2000 > big; echo 0 | tee notes removed")
     world.run(f"{script}; rm removed")
     content = (world.root / kept).read_bytes()
@@ -365,7 +316,7 @@ def test_what_may_hold_the_only_copy_of_a_file_is_kept(world, monkeypatch, scrip
 
 
 def test_a_lost_large_file_does_not_keep_a_short_text_from_being_undone(world, monkeypatch):
-    monkeypatch.setattr(observer, "MAX_FILE", 100)
+    monkeypatch.setattr(copies, "MAX_FILE", 100)
     world.sh("seq 1000 > big")
     world.run("rm big; echo done > report")
     assert world.undo().restored == ["report"]
@@ -382,7 +333,7 @@ def test_a_file_that_was_moved_in_from_elsewhere_is_kept(world):
 def test_an_undo_that_is_interrupted_at_any_point_is_finished_by_the_next(world, monkeypatch):
     world.sh("""mkdir -p d/.git tofile; chmod 550 tofile; ln -s a link; echo A > .env; echo B > .env.b
         echo 0 | tee a tofolder d/.git/HEAD d/.git/index""")
-    before, attempt, left = world.state(), undoing.WorkspaceUndo._attempt, [0]
+    before, attempt, left = world.state(), restoring.Restorer._attempt, [0]
 
     def interrupted(*arguments):
         left[0] -= 1
@@ -390,7 +341,7 @@ def test_an_undo_that_is_interrupted_at_any_point_is_finished_by_the_next(world,
             raise KeyboardInterrupt
         return attempt(*arguments)
 
-    monkeypatch.setattr(undoing.WorkspaceUndo, "_attempt", interrupted)
+    monkeypatch.setattr(restoring.Restorer, "_attempt", interrupted)
     for count in range(1, 27, 5):
         world.run("""ln -sf b link; rm -r d tofile tofolder; touch tofile; mkdir tofolder
             mv .env t; mv .env.b .env; mv t .env.b""")
@@ -399,25 +350,6 @@ def test_an_undo_that_is_interrupted_at_any_point_is_finished_by_the_next(world,
             world.undo()
         assert world.undo().conflicts == []
         assert (world.state(), world.diff()) == (before, [])
-
-
-@pytest.mark.parametrize("inner", ["", "sub"])
-@pytest.mark.parametrize("path", ["report", None])
-def test_what_another_run_writes_meanwhile_is_not_undone(world, path, inner):
-    world.sh("mkdir sub")
-    other = copy.copy(world)
-    other.root, other.folder = world.root / inner, world.folder.with_name("two")
-    with world.tracker() as tracker:
-        tracker.before(None)
-        world.sh("touch sub/early")
-        time.sleep(0.02)
-        other.run("echo theirs > report", path)
-        world.sh("touch sub/late")
-        tracker.after(None)
-    undone = world.undo()
-    assert (undone.restored, len(undone.left)) == (["sub/early", "sub/late"], path is None)
-    assert other.text("report") == "theirs"
-    assert other.undo().restored == ["report"]
 
 
 def test_each_workspace_of_a_run_is_undone_and_a_moved_one_is_followed(world, tmp_path):
@@ -432,18 +364,6 @@ def test_each_workspace_of_a_run_is_undone_and_a_moved_one_is_followed(world, tm
     assert world.undo().conflicts[0].path == f"{first}/one"
     assert world.undo(f"{first}/one").restored == [f"{first}/one"]
     assert (os.listdir(first), world.state()) == ([], {})
-
-
-def test_copies_in_the_first_format_are_undone(world):
-    world.sh("echo 0 > a")
-    world.run("echo 1 | tee a b")
-    (world.folder / "workspace").unlink()
-    with contextlib.closing(sqlite3.connect(world.folder / "changes.db")) as database:
-        for column in ("began", "shared", "undoing", "in_place"):
-            database.execute(f"ALTER TABLE steps DROP COLUMN {column}")
-        database.executescript("DROP TABLE version_steps; DROP TABLE current_version")
-        database.executescript("ALTER TABLE open DROP COLUMN since; PRAGMA user_version = 1")
-    assert (world.undo().restored, world.text("a")) == (["a", "b"], "0")
 
 
 def test_ignored_files_come_last_and_are_folded(world):

@@ -72,7 +72,7 @@ def test_change_at_the_end_of_a_long_line_is_shown_and_so_is_a_write_elsewhere(u
     seed(code, allow=["write", f"write={outside}"])
     page.goto(ui.url("/runs/r/changes"))
     expect(page.locator(".line mark")).to_have_text(["old", "new"])
-    expect(page.locator("#outside")).to_contain_text(str(outside))
+    expect(page.locator("main")).to_contain_text(f"{outside}/a.txt")
 
 
 def test_long_paths_show_the_part_that_differs(ui, page, seed, workspace):

@@ -7,10 +7,10 @@ from pathlib import Path
 from openprogram.authoring import scaffold
 from openprogram.authoring.checks import check_snapshot
 from openprogram.authoring.confinement import run_confined
+from openprogram.core.git import find_commit
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 from openprogram.packages.bundle import Bundle, assemble, reach, unapproved
-from openprogram.packages.git import find_commit
 from openprogram.packages.manifest import read_manifest
 from openprogram.packages.repository import commit_snapshot, create_repository, require_unused
 from openprogram.packages.snapshot import Snapshot, catalog_folder, package_folder, working_tree

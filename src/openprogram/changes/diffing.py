@@ -3,14 +3,15 @@
 import os
 import re
 import stat
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from openprogram.changes import tree
 from openprogram.changes.matching import LineMatcher
+from openprogram.changes.recovery import recovered
 from openprogram.changes.store import ABSENT, FileChange, Store, Version
-from openprogram.changes.watcher import recovered
 from openprogram.changes.workspaces import stores
 from openprogram.errors import ToolError
 from openprogram.formats.encodings import decode_exactly
@@ -34,16 +35,26 @@ class Change:
     note: str = ""
     ignored: bool = False
 
+    def count_lines(self, sign: str) -> int:
+        """How many were added, with "+", or removed, with "-"."""
+        return sum(line.startswith(sign) for line in self.diff.split("\n")[2:])
 
-def diff(folder: Path, workspace: str) -> list[Change]:
-    """The changes that still stand, by path, ignored ones last. A file that someone edited in between has several."""
+
+def diff(folder: Path, workspace: str, version: int | None = None) -> list[Change]:
+    """The changes that still stand, or those that one version made. They are sorted by path, ignored ones last.
+
+    A file that someone edited in between has several.
+    """
     changes = []
     for place, store_folder in stores(folder, workspace).items():
-        prefix = "" if place == workspace else f"{place}/"
+        prefix = "" if place == workspace else place
         with recovered(store_folder, place) as (store, _):
-            found = [_describe(store, step) for step in store.steps() if not step.doubtful]
+            steps = store.steps() if version is None else store.steps_of_version(version)
+            found = [_describe(store, step) for step in steps]
         ignored = _ignored(place, found)
-        changes += [replace(change, path=prefix + change.path, ignored=change.path in ignored) for change in found]
+        changes += [
+            replace(change, path=os.path.join(prefix, change.path), ignored=change.path in ignored) for change in found
+        ]
     return sorted(changes, key=lambda change: (change.ignored, change.path))
 
 
@@ -59,13 +70,23 @@ def fold(changes: list[Change]) -> dict[str, list[Change]]:
 
 
 def _ignored(workspace: str, changes: list[Change]) -> set[str]:
+    return ignored_among(workspace, [f"{each.path}/" if each.kind == "folder" else each.path for each in changes])
+
+
+def ignored_among(workspace: str, names: list[str]) -> set[str]:
+    """Those in a cache, or that a `.gitignore` matches. A folder is given with a slash, and comes back without."""
     from openprogram.tools.listing import ignored
 
-    names = [f"{change.path}/" if change.kind == "folder" else change.path for change in changes]
-    places = {part for change in changes for part in tree.lineage(change.path)}
+    by_rule = ignored(workspace, [name for name in names if not name.startswith("/")])
+    return caches_among(workspace, [name.removesuffix("/") for name in names]) | {
+        name.removesuffix("/") for name in by_rule
+    }
+
+
+def caches_among(workspace: str, paths: Collection[str]) -> set[str]:
+    places = {part for path in paths for part in tree.lineage(path)}
     caches = {place for place in places if _is_cache(workspace, place)}
-    cached = {change.path for change in changes if not caches.isdisjoint(tree.lineage(change.path))}
-    return cached | {name.removesuffix("/") for name in ignored(workspace, names)}
+    return {path for path in paths if not caches.isdisjoint(tree.lineage(path))}
 
 
 def _is_cache(workspace: str, path: str) -> bool:
@@ -77,8 +98,8 @@ def _describe(store: Store, step: FileChange) -> Change:
     old = step.old
     new = step.new
     notes = []
-    if step.shared:
-        notes.append("another run may have made this change")
+    if step.unsure or step.doubtful:
+        notes.append("someone else may have made some of this change")
     if old.mode and new.mode and old.mode != new.mode:
         modes = f"mode {stat.S_IMODE(old.mode):o} -> {stat.S_IMODE(new.mode):o}"
         notes.append(modes if _kind(old) == _kind(new) else f"was a {_kind(old)}")

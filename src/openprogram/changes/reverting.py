@@ -3,12 +3,13 @@
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from openprogram.changes.own import current_version
+from openprogram.changes.copies import current_version
+from openprogram.changes.own import versions_in
+from openprogram.changes.recovery import recovered
+from openprogram.changes.restoring import Conflict, Plan, Restorer
 from openprogram.changes.store import ABSENT, Store, Version, VersionStep
-from openprogram.changes.undo_plan import Conflict, Plan
-from openprogram.changes.undoing import WorkspaceUndo
-from openprogram.changes.watcher import recovered
 from openprogram.changes.workspaces import stores
+from openprogram.changes.writes import WriteLog
 from openprogram.errors import Refused
 
 _MOST_NAMED = 10
@@ -22,30 +23,39 @@ def revert(folder: Path, workspace: str, to_number: int, new_number: int, on_sta
     with recovered(found, workspace) as (store, is_ours):
         if not is_ours:
             raise Refused("The run is still changing files. Wait for it or cancel it, then revert")
-        undo = WorkspaceUndo(store, workspace)
-        conflicts = undo.result.conflicts
+        restorer = Restorer(store, workspace)
+        conflicts = restorer.conflicts
         plans = _plans(store, workspace, to_number, conflicts)
-        plans = list(filter(undo.can_restore, plans))
+        plans = list(filter(restorer.can_restore, plans))
         if conflicts:
             raise Refused(f"Nothing was changed. {_listed(conflicts)}")
         before = {plan.path: plan.now for plan in plans}
         on_start()
-        undo.carry_out(plans)
-        left = {conflict.path for conflict in (*conflicts, *undo.result.left)}
+        restorer.carry_out(plans)
+        left = {conflict.path for conflict in (*conflicts, *restorer.left)}
         store.begin_version(new_number)
+        log = WriteLog(store)
         for plan in plans:
             if plan.path not in left:
                 store.add_step(plan.path, before[plan.path], plan.target)
+                if not log.follow(plan.path, plan.target) and _was_the_runs(store, plan):
+                    log.fix_at(plan.path, plan.target)
         store.end_attempt()
         if conflicts:
             raise Refused(f"Only some files were put back. Mend the cause, and revert again. {_listed(conflicts)}")
+
+
+def _was_the_runs(store: Store, plan: Plan) -> bool:
+    """Whether the run once left the file so, or first found it so. Otherwise it holds a person's edit."""
+    first, *_ = steps = store.version_steps(plan.path)[plan.path]
+    return plan.target == first.old or any(plan.target == step.new for step in steps[:-1])
 
 
 def _plans(store: Store, workspace: str, number: int, conflicts: list[Conflict]) -> list[Plan]:
     plans = []
     for path, steps in store.version_steps().items():
         target = _state_after(steps, number)
-        now = current_version(workspace, path, store.steps(path, reverted=True))
+        now = current_version(workspace, path, versions_in(store.steps(path, reverted=True)))
         is_known = now == steps[0].old or any(now == step.new for step in steps)
         has_changed_since = target != steps[-1].new
         if now == target or not (is_known or has_changed_since):  # a person's edit to a file that need not change stays
@@ -84,7 +94,16 @@ def keep_only(folder: Path, workspace: str, numbers: Collection[int]) -> None:
                 needed = {step for number in numbers for step in _steps_around(steps, number)}
                 for step in set(steps) - needed:
                     store.remove_version_step(path, step)
+            _forget_old_writes(store)
             store.end_attempt()
+
+
+def _forget_old_writes(store: Store) -> None:
+    kept = {step.new for steps in store.version_steps().values() for step in steps}
+    log = WriteLog(store)
+    for write in log:
+        if write.state != "applied" and write.new not in kept and write is not log.last(write.path):
+            log.remove(write)
 
 
 def _listed(conflicts: list[Conflict]) -> str:

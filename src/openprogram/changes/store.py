@@ -3,24 +3,26 @@
 import contextlib
 import fcntl
 import hashlib
-import json
 import os
 import sqlite3
 import stat
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
 
 from openprogram.errors import JournalError
 
-FORMAT = 4
+FORMAT = 5
 
-EVERYTHING = ""
-"""Among the open paths, which the run may be changing: any path."""
+UNKNOWN = "?unknown"
+"""The content that a write left, if someone else changed the file before it could be looked at."""
 
-# Paths are bytes, because a file name need not be valid text. `seen` and `open` last for one attempt.
+MAX_SPARE_BYTES = 64 << 20
+"""How much is kept of the contents that only a resume could need, which lie between a file's first and its last."""
+
+# Paths are bytes, because a file name need not be valid text. `seen`, `open` and `moving` last for one attempt.
 _MIGRATIONS = (
     """
 CREATE TABLE steps (id INTEGER PRIMARY KEY, path BLOB, old_mode, old_content, new_mode, new_content, at, doubtful);
@@ -42,6 +44,18 @@ CREATE TABLE current_version (number);
 INSERT INTO current_version VALUES (1);
 INSERT OR REPLACE INTO version_steps
     SELECT path, 1, old_mode, old_content, new_mode, new_content FROM steps WHERE NOT doubtful ORDER BY id;
+""",
+    """
+ALTER TABLE steps RENAME COLUMN shared TO unsure;
+UPDATE steps SET unsure = unsure IS NOT NULL AND unsure <> '[]';
+ALTER TABLE version_steps ADD COLUMN is_broken;
+ALTER TABLE current_version ADD COLUMN reruns DEFAULT 0;
+CREATE TABLE heads (at, version, head);
+CREATE TABLE moving (path BLOB PRIMARY KEY, mode, content) WITHOUT ROWID;
+CREATE TABLE writes (id INTEGER PRIMARY KEY, path BLOB, attempt, call, what, state,
+    old_mode, old_content, old_time, new_mode, new_content, new_time, meant, unsure, at);
+INSERT INTO writes SELECT NULL, path, 0, 0, '', 'fixed', old_mode, old_content, 0, new_mode, new_content, 0,
+    new_content, 0, at FROM steps WHERE id IN (SELECT MAX(id) FROM steps WHERE NOT doubtful GROUP BY path);
 """,
 )
 
@@ -70,11 +84,12 @@ ABSENT = Version(0, "")
 
 
 class VersionStep(NamedTuple):
-    """What the run's version of this `number` did to a path, in all."""
+    """What the run's version of this `number` did to a path, in all. It `is_broken` by someone's edit in between."""
 
     number: int
     old: Version
     new: Version
+    is_broken: bool = False
 
 
 def uncopied(status: os.stat_result) -> Version:
@@ -86,9 +101,9 @@ def uncopied(status: os.stat_result) -> Version:
 class FileChange:
     """What the run did to a path while nobody else touched it. A `doubtful` one was found after a kill.
 
-    `began` and `at` are the times of its first and last change, in nanoseconds. `shared` holds the stores of other
-    runs that may have made it. `undoing` says that an `undo` has started to take it back. `in_place` says that
-    file tools wrote through a hard link, and so changed the file's other names too.
+    `began` and `at` are the times of its first and last change, in nanoseconds. An `unsure` one was found by comparing
+    the files before and after a call. `undoing` says that an `undo` has started to take it back. `in_place` says that
+    it was written through a hard link, and so changed the file's other names too.
     """
 
     id: int
@@ -98,13 +113,13 @@ class FileChange:
     at: int
     doubtful: bool
     began: int
-    shared: list[str]
+    unsure: bool
     undoing: bool
     in_place: bool
 
     @classmethod
     def from_row(cls, row: Any) -> Self:
-        at, doubtful, began, shared, undoing, in_place = row[6:]
+        at, doubtful, began, unsure, undoing, in_place = row[6:]
         return cls(
             id=row[0],
             path=os.fsdecode(row[1]),
@@ -113,14 +128,14 @@ class FileChange:
             at=at,
             doubtful=bool(doubtful),
             began=began or at,
-            shared=json.loads(shared or "[]"),
+            unsure=bool(unsure),
             undoing=bool(undoing),
             in_place=bool(in_place),
         )
 
 
 class Store:
-    """Writes count once `commit` returns. The pack holds the whole workspace, and is dropped when an attempt ends."""
+    """Writes count once `commit` returns. The pack holds a scan's copies, and is dropped when an attempt ends."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -155,11 +170,12 @@ class Store:
         new: Version,
         *,
         doubtful: bool = False,
-        shared: Sequence[str] = (),
+        unsure: bool = False,
         in_place: bool = False,
+        is_the_versions: bool = True,
     ) -> None:
         """A step that carries on from the last one is merged with it."""
-        if not doubtful:
+        if is_the_versions and not doubtful:
             self._add_version_step(path, old, new)
         now = time.time_ns()
         began = now
@@ -168,9 +184,9 @@ class Store:
             self.remove_step(last)
             old = last.old
             began = last.began
-            shared = sorted({*last.shared, *shared})
+            unsure |= last.unsure
             in_place &= last.in_place
-        row = (os.fsencode(path), *old, *new, now, doubtful, began, json.dumps(shared), in_place)
+        row = (os.fsencode(path), *old, *new, now, doubtful, began, unsure, in_place)
         self.db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)", row)
 
     def begin_version(self, number: int) -> None:
@@ -179,17 +195,29 @@ class Store:
         self.db.commit()
 
     def _add_version_step(self, path: str, old: Version, new: Version) -> None:
-        sql = """INSERT INTO version_steps SELECT ?, number, ?, ?, ?, ? FROM current_version WHERE true
-            ON CONFLICT DO UPDATE SET new_mode = excluded.new_mode, new_content = excluded.new_content"""
+        sql = """INSERT INTO version_steps SELECT ?, number, ?, ?, ?, ?, 0 FROM current_version WHERE true
+            ON CONFLICT DO UPDATE SET new_mode = excluded.new_mode, new_content = excluded.new_content,
+            is_broken = is_broken OR new_content <> excluded.old_content AND excluded.old_mode"""
         self.db.execute(sql, (os.fsencode(path), *old, *new))
 
-    def version_steps(self) -> dict[str, list[VersionStep]]:
+    def version_steps(self, only: str | None = None) -> dict[str, list[VersionStep]]:
         """For each path, what each version of the run made of it, oldest first."""
+        where, values = ("", []) if only is None else ("WHERE path = ?", [os.fsencode(only)])
         found: dict[str, list[VersionStep]] = {}
-        for path, number, *states in self.db.execute("SELECT * FROM version_steps ORDER BY version"):
-            step = VersionStep(number, Version(*states[:2]), Version(*states[2:]))
+        for path, number, *states in self.db.execute(f"SELECT * FROM version_steps {where} ORDER BY version", values):
+            step = VersionStep(number, Version(*states[:2]), Version(*states[2:4]), bool(states[4]))
             found.setdefault(os.fsdecode(path), []).append(step)
         return found
+
+    def steps_of_version(self, number: int) -> list[FileChange]:
+        """A broken one is doubtful."""
+        unsure = {step.path for step in self.steps() if step.unsure}
+        return [
+            FileChange(0, path, step.old, step.new, 0, step.is_broken, 0, path in unsure, undoing=False, in_place=False)
+            for path, steps in self.version_steps().items()
+            for step in steps
+            if step.number == number and step.old != step.new
+        ]
 
     def remove_version_step(self, path: str, step: VersionStep) -> None:
         self.db.execute("DELETE FROM version_steps WHERE path = ? AND version = ?", [os.fsencode(path), step.number])
@@ -201,10 +229,6 @@ class Store:
         """Mark these steps, and no others."""
         self.db.execute("UPDATE steps SET undoing = NULL")
         self.db.executemany("UPDATE steps SET undoing = 1 WHERE id = ?", [[step.id] for step in steps])
-
-    def open_paths(self) -> dict[str, int]:
-        """With the time at which `EVERYTHING` was last opened."""
-        return {os.fsdecode(path): since or 0 for path, since in self.db.execute("SELECT path, since FROM open")}
 
     def pack(self, chunks: Iterable[bytes]) -> str:
         """Append a content to one big file. That is cheaper than `keep`, and most are never needed."""
@@ -241,6 +265,9 @@ class Store:
             chunks = (pack.read(min(left, 1 << 20)) for left in range(size, 0, -(1 << 20)))
             return Version(version.mode, self.keep(chunks))
 
+    def has(self, version: Version) -> bool:
+        return version.is_copied and (self.folder / "contents" / version.content).exists()
+
     def size(self, version: Version) -> int:
         return (self.folder / "contents" / version.content).stat().st_size if version.content else 0
 
@@ -262,8 +289,8 @@ class Store:
 
     def end_attempt(self) -> None:
         """Keep only what `diff` and `undo` need."""
-        self.db.execute("DELETE FROM seen")
-        self.db.execute("DELETE FROM open")
+        for table in ("seen", "open", "moving"):
+            self.db.execute(f"DELETE FROM {table}")
         self.commit()
         self._sweep()
         if (self.folder / "pack").exists():
@@ -279,15 +306,25 @@ class Store:
         columns = "old_mode, old_content, new_mode, new_content"
         query = f"""WITH net AS (SELECT {columns} FROM steps WHERE (old_mode, old_content) != (new_mode, new_content)
             UNION ALL SELECT {columns} FROM version_steps)
-            SELECT old_content FROM net UNION SELECT new_content FROM net UNION SELECT content FROM seen"""
+            SELECT old_content FROM net UNION SELECT new_content FROM net UNION SELECT content FROM seen
+            UNION SELECT meant FROM writes WHERE state IN ('fixed', 'held', 'open') OR meant <> new_content
+            UNION SELECT old_content FROM writes WHERE state = 'open'"""
         needed = {content for (content,) in self.db.execute(query)}
-        for name in set(os.listdir(self.folder / "contents")) - needed:
+        spare = set(os.listdir(self.folder / "contents")) - needed
+        room = MAX_SPARE_BYTES
+        newest_first = "SELECT new_content, old_content FROM writes WHERE state <> 'fixed' ORDER BY id DESC"
+        for contents in self.db.execute(newest_first).fetchall() if spare else ():
+            for name in spare.intersection(contents):
+                room -= (self.folder / "contents" / name).stat().st_size
+                if room >= 0:
+                    spare.remove(name)
+        for name in spare:
             (self.folder / "contents" / name).unlink()
         self._unswept = 0
 
 
 def take_store(folder: Path) -> BinaryIO | None:
-    """Lock the store, after waiting for a killed host's watcher or another command. None if an attempt has it."""
+    """Lock the store, after waiting for another command. None if an attempt has it."""
     while True:
         if lock := _try_lock(folder / "store.lock", fcntl.LOCK_EX):
             return lock

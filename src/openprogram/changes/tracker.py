@@ -1,149 +1,231 @@
-"""The host's side of `undo`: it is told before and after each write, and limits the time spent on scans."""
+"""Logs one attempt's changes. It is told before a path changes, and when whoever changed it has finished with it."""
 
 import contextlib
 import fcntl
-import threading
+import os
+import stat
 import time
-from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from openprogram.changes import other_runs, tree, watcher, workspaces
-from openprogram.changes.observer import Observer
-from openprogram.changes.store import EVERYTHING, Store, explained, take_store
+from openprogram.changes import commits, recovery, tree, workspaces
+from openprogram.changes.copies import stamp, version_at
+from openprogram.changes.scanning import Difference, Scanner
+from openprogram.changes.store import UNKNOWN, Store, Version, take_store
+from openprogram.changes.writes import PLAIN, Owner, Write, WriteLog
+from openprogram.core.disk import is_settled
 from openprogram.errors import JournalError
 
-_BURST = 8
-_LEAST_PAUSE = 0.25
-_PAUSE_PER_SCAN = 20
+
+@dataclass
+class _Open:
+    """A path that its `holders` may still be changing."""
+
+    write: Write
+    owner: Owner
+    holders: set[Hashable]
+    status: os.stat_result | None
+    replaces: list[Write] = field(default_factory=list)
 
 
 class Tracker:
-    """Tracks one attempt, and touches nothing until the first `before`. Raises `JournalError` if it cannot keep copies.
+    """`folder` is HOME/runs/NAME. A path is a `tree.name_in` the workspace. Its caller commits, and holds a lock."""
 
-    `folder` is HOME/runs/NAME. A `path` is one file of the workspace. None means that anything may change, which takes
-    a scan on each side. After a burst of those the closing scan waits, and calls that come meanwhile share it.
-    """
-
-    def __init__(self, folder: Path, workspace: str, version: int = 1) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, workspace: str, version: int = 1, attempt: int = 1, reruns: int = 0) -> None:
+        if folder.parents[1] == Path(workspace):
+            raise JournalError("A run cannot write in OPENPROGRAM_HOME itself. Give it another workspace")
+        self.workspace = workspace
+        self.attempt = attempt
         self._version = version
-        self._workspace = workspace
-        self._lock = threading.Lock()
-        self._resources = contextlib.ExitStack()
-        self._observer: Observer | None = None
-        self._closed = False
-        self._calls = 0
-        self._timer: threading.Timer | None = None
-        self._pause = _LEAST_PAUSE
-        self._paid_until = 0.0
-
-    def before(self, path: str | None) -> None:
-        if path is not None and not _is_tracked(path):
-            return
-        with self._lock, explained(self._folder):
-            if self._closed:
-                return
-            observer = self._observer or self._start()
-            if path is None and EVERYTHING in observer.open:
-                self._calls += 1
-                return
-            if path is None:
-                observer.opened_at = time.time_ns()
-                observer.scan()
-                observer.open[EVERYTHING] = 1
-                self._calls = 1
-            else:
-                for part in tree.lineage(path):
-                    observer.look_at(part)
-                observer.open.update(tree.lineage(path))
-            observer.save()
-
-    def after(self, path: str | None) -> None:
-        with self._lock, explained(self._folder):
-            observer = self._observer
-            if observer is None:
-                return
-            if path is None:
-                self._calls = max(0, self._calls - 1)
-                self._scan_if_idle(observer)
-            elif path and path in observer.open:
-                for part in tree.lineage(path):
-                    observer.look_at(part)
-                observer.open -= Counter(tree.lineage(path))
-                observer.save()
-
-    def reading(self, path: str | None) -> None:
-        """Log a change that still awaits its scan, since the run may take it back first. None is a listing."""
-        with self._lock, explained(self._folder):
-            observer = self._observer
-            if observer is None or EVERYTHING not in observer.open:
-                return
-            if path is None:
-                observer.scan()
-            elif _is_tracked(path):
-                for part in tree.lineage(path):
-                    observer.look_at(part)
-            observer.save()
+        self._open: dict[str, _Open] = {}
+        self._looked: dict[str, tuple[int, Version]] = {}
+        self._scanner: Scanner | None = None
+        self._scanning: list[Owner] = []
+        self._has_noted_head = False
+        own_folder = workspaces.store_to_write(folder, workspace)
+        with contextlib.ExitStack() as stack:
+            lock = take_store(own_folder)
+            if lock is None:
+                raise JournalError(f"Another process is tracking this run's changes in {folder}")
+            stack.enter_context(lock)
+            fcntl.flock(stack.enter_context((own_folder / "host.lock").open("ab")), fcntl.LOCK_EX)
+            self.store = stack.enter_context(contextlib.closing(Store(own_folder)))
+            recovery.recover(self.store, workspace)
+            self.log = WriteLog(self.store)
+            is_a_rerun = self.store.db.execute("UPDATE current_version SET reruns = ?1 WHERE reruns <> ?1", [reruns])
+            if is_a_rerun.rowcount:
+                self.log.fix_all()
+            self.store.begin_version(version)
+            (own_folder / recovery.END_MARK).touch()
+            self._resources = stack.pop_all()
 
     def close(self) -> None:
         """Call this once nothing of the attempt can write any more."""
-        with self._lock, explained(self._folder), self._resources:
-            observer = self._observer
-            self._observer = None
-            self._closed = True
-            if self._timer:
-                self._timer.cancel()
-            if observer:
-                observer.look_at_open()
-                self._store.end_attempt()
-                (self._store.folder / "alive").unlink()
+        with self._resources:
+            self.finish_all()
+            self.store.end_attempt()
+            (self.store.folder / recovery.END_MARK).unlink()
 
-    def _start(self) -> Observer:
-        if self._folder.parents[1] == Path(self._workspace):
-            raise JournalError("A run cannot write in OPENPROGRAM_HOME itself. Give it another workspace")
-        folder = workspaces.store_to_write(self._folder, self._workspace)
-        with contextlib.ExitStack() as stack:
-            lock = take_store(folder)
-            if lock is None:
-                raise JournalError(f"Another process is tracking this run's changes in {self._folder}")
-            stack.enter_context(lock)
-            fcntl.flock(stack.enter_context((folder / "host.lock").open("ab")), fcntl.LOCK_EX)
-            self._store = stack.enter_context(contextlib.closing(Store(folder)))
-            watcher.recover(self._store, self._workspace)
-            self._store.begin_version(self._version)
-            process = stack.enter_context(watcher.start(folder, self._workspace, lock))
-            stack.callback(process.kill)
-            other_runs.register(folder, self._workspace)
-            assert process.stdout
-            process.stdout.readline()
-            self._resources.push(stack.pop_all())
-        self._observer = Observer(self._store, self._workspace)
-        return self._observer
+    def look(self, path: str) -> tuple[Version, os.stat_result | None]:
+        """What is at the path. The store then has a copy of it."""
+        status = tree.status_of(self.workspace, path)
+        known, version = self._looked.get(path, (0, None))
+        if version is None or known != stamp(status) or not self.store.has(version):
+            is_reliable = status and is_settled(status.st_ctime_ns, time.time_ns())
+            version = version_at(self.workspace, path, status, self.store.keep)
+            self._looked[path] = (stamp(status) if is_reliable else -1, version)
+        return version, status
 
-    def _scan_if_idle(self, observer: Observer) -> None:
-        if self._calls or self._timer or EVERYTHING not in observer.open:
+    def owner_of(self, path: str) -> Owner | None:
+        """Who is changing the path, if anyone is."""
+        entry = self._open.get(path)
+        return entry.owner if entry else None
+
+    def before(self, path: str, owner: Owner, holder: Hashable) -> tuple[Write, os.stat_result | None]:
+        entry = self._open.get(path)
+        if entry and entry.owner == owner:
+            entry.holders.add(holder)
+            return entry.write, entry.status
+        if entry:
+            self._settle(path)
+        elif self._scanner and self._scanning:
+            self._log_unsure([self._scanner.compare(path, tree.status_of(self.workspace, path), is_ours=True)])
+        entry = self._begin(path, owner, {holder, *(entry.holders if entry else ())})
+        return entry.write, entry.status
+
+    def after(self, path: str, holder: Hashable, *, is_ours: bool = True) -> None:
+        """Unless it `is_ours`, someone else has put another file there meanwhile."""
+        entry = self._open.get(path)
+        if entry and holder in entry.holders:
+            entry.holders.remove(holder)
+            if not entry.holders:
+                self._settle(path, is_ours=is_ours)
+
+    def replace(self, write: Write, earlier: list[Write]) -> None:
+        """An open write takes the place of these, as if they had been taken back first."""
+        self._open[write.path].replaces = earlier
+
+    def log_so_far(self, owner: Owner) -> None:
+        for path, entry in list(self._open.items()):
+            if entry.owner == owner:
+                self._settle(path)
+                self._begin(path, owner, entry.holders)
+
+    def finish(self, owner: Owner, *, has_failed: bool = False) -> None:
+        """A call has ended. What another holder still has open goes on as that one's, or as plain Python's."""
+        for path, entry in list(self._open.items()):
+            entry.holders.discard(owner)
+            if entry.owner == owner or not entry.holders:
+                if has_failed:
+                    entry.write.meant = ""
+                    entry.replaces = []
+                self._settle(path)
+                if entry.holders:
+                    other = next((each for each in entry.holders if isinstance(each, Owner)), Owner())
+                    self._begin(path, other, entry.holders)
+        if self._scanner and owner in self._scanning:
+            self._log_unsure(self._scanner.scan(is_ours=True), owner)
+            self._scanning.remove(owner)
+            if not self._scanning:
+                self.store.db.execute("DELETE FROM open")
+
+    def finish_all(self) -> None:
+        for path in list(self._open):
+            self._settle(path)
+        for owner in self._scanning.copy():
+            self.finish(owner)
+
+    def scan_around(self, owner: Owner, roots: list[str]) -> None:
+        """Until it finishes, the owner may change anything in the roots, and nothing will say what."""
+        self._note_head()
+        self._scanner = self._scanner or Scanner(self.store, self.workspace, roots)
+        if not self._scanning:
+            self._scanner.scan(is_ours=False)
+            self.store.db.execute("INSERT OR REPLACE INTO open VALUES (?, ?)", (b"", time.time_ns()))
+        if owner not in self._scanning:
+            self._scanning.append(owner)
+
+    def note_change(
+        self, path: str, old: Version, new: Version, *, unsure: bool = False, in_place: bool = False
+    ) -> None:
+        """For `diff` and `undo`."""
+        if old != new:
+            self.store.add_step(path, old, new, unsure=unsure, in_place=in_place)
+        if self._scanner:
+            self._scanner.remember(path, new)
+
+    def note_restored(self, path: str, old: Version, new: Version) -> None:
+        """For a change that is no call's write."""
+        self.note_change(path, old, new)
+        if entry := self._open.get(path):
+            entry.write.old = new
+            self.log.save(entry.write)
+
+    def _note_head(self) -> None:
+        if not self._has_noted_head:
+            self._has_noted_head = True
+            commits.note_head(self.store, self.workspace, self._version)
+
+    def _begin(self, path: str, owner: Owner, holders: set[Hashable]) -> _Open:
+        self._note_head()
+        old, status = self.look(path)
+        write = Write(path, self.attempt, owner.call, owner.what, "open", old, status.st_mtime_ns if status else 0)
+        self.log.add(write)
+        entry = self._open[path] = _Open(write, owner, holders, status)
+        return entry
+
+    def _settle(self, path: str, *, is_ours: bool = True) -> None:
+        entry = self._open.pop(path)
+        write = entry.write
+        self.log.remove(write)
+        now, status = self.look(path)
+        if is_ours:
+            before = entry.status
+            is_linked = bool(before and status and before.st_ino == status.st_ino and status.st_nlink > 1)
+            self.note_change(path, write.old, now, in_place=is_linked and stat.S_ISREG(now.mode))
+            write.new = now
+        else:
+            self.store.add_step(path, write.old, now, doubtful=True)
+            write.new = Version(now.mode, UNKNOWN)
+        write.new_time = status.st_mtime_ns if status else 0
+        write.state = entry.owner.state
+        for earlier in entry.replaces:
+            self.log.set_state(earlier, "aside")
+        if entry.replaces:
+            write.old = entry.replaces[0].old
+            write.old_time = entry.replaces[0].old_time
+        self.add(write)
+
+    def add(self, write: Write) -> None:
+        """One that carries on from its call's last write is merged with that."""
+        is_declared = bool(write.meant)
+        write.meant = write.meant or write.new.content
+        last = self.log.last(write.path)
+        if write.old == write.new and not is_declared:
             return
-        now = time.monotonic()
-        spent = time.thread_time()
-        wait = self._paid_until - now - _BURST * self._pause
-        if wait > 0:
-            self._timer = threading.Timer(wait, self._scan_when_due)
-            self._timer.daemon = True
-            self._timer.start()
+        if last and last.state == "fixed" and (write.old, write.new, write.meant) == (last.new, last.new, last.meant):
             return
-        observer.scan()
-        del observer.open[EVERYTHING]
-        observer.save()
-        self._pause = max(_LEAST_PAUSE, _PAUSE_PER_SCAN * (time.thread_time() - spent))
-        self._paid_until = min(max(self._paid_until, now), now + _BURST * self._pause) + self._pause
+        if last and (last.attempt, last.call, last.new) == (write.attempt, write.call, write.old):
+            self.log.remove(last)
+            write.old = last.old
+            write.old_time = last.old_time
+            write.unsure |= last.unsure
+        if write.old != write.new or is_declared:
+            self.log.add(write)
 
-    def _scan_when_due(self) -> None:
-        # A failure leaves the changes open, so the next call or `close` meets it again and reports it.
-        with self._lock, contextlib.suppress(JournalError), explained(self._folder):
-            self._timer = None
-            if self._observer:
-                self._scan_if_idle(self._observer)
+    def forget_repeated_plain_writes(self) -> None:
+        """Each attempt makes them anew, so one of each is enough."""
+        newest: dict[tuple[str, Version, Version], Write] = {}
+        for write in list(self.log.by_call.get(PLAIN, ())):
+            earlier = newest.get((write.path, write.old, write.new))
+            if earlier and not earlier.stands:
+                self.log.remove(earlier)
+            newest[write.path, write.old, write.new] = write
 
-
-def _is_tracked(path: str) -> bool:
-    return tree.is_plain_name(path) and ".git" not in path.split("/")
+    def _log_unsure(self, differences: Iterable[Difference | None], owner: Owner | None = None) -> None:
+        owner = owner or self._scanning[-1]
+        for path, old, new in filter(None, differences):
+            if path not in self._open:
+                self.store.add_step(path, old, new, unsure=True)
+                self.add(Write(path, self.attempt, owner.call, owner.what, owner.state, old, 0, new, unsure=True))

@@ -8,15 +8,12 @@ from collections.abc import Iterator
 MAX_PATH = 4096
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_ON_THE_WAY = _FOLDER | getattr(os, "O_PATH", 0)  # such a folder need not be readable
 
 
-def is_plain_name(path: str) -> bool:
-    """Whether this is a relative path that stays inside the workspace and has one spelling."""
-    try:
-        size = len(os.fsencode(path))
-    except UnicodeError:
-        return False
-    return size <= MAX_PATH and "\0" not in path and {"", ".", ".."}.isdisjoint(path.split("/"))
+def name_in(workspace: str, real_path: str) -> str:
+    """A path's one name: relative inside the workspace, and absolute elsewhere."""
+    return "" if real_path == workspace else real_path.removeprefix(f"{workspace}/")
 
 
 def split(path: str) -> tuple[str, str]:
@@ -28,20 +25,29 @@ def split(path: str) -> tuple[str, str]:
 def lineage(path: str) -> list[str]:
     """The folders that hold a path, outermost first, and then the path."""
     parts = path.split("/")
-    return ["/".join(parts[:count]) for count in range(1, len(parts) + 1)]
+    return ["/".join(parts[:count]) for count in range(1 if parts[0] else 2, len(parts) + 1)]
 
 
 @contextlib.contextmanager
 def opened(workspace: str, folder: str) -> Iterator[int]:
-    descriptor = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY)
+    parts = folder.removeprefix("/").split("/")[:-1]
+    descriptor = os.open("/" if folder.startswith("/") else workspace, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        for part in folder.split("/")[:-1]:
+        for number, part in enumerate(parts, 1):
             outer = descriptor
-            descriptor = os.open(part, _FOLDER, dir_fd=outer)
+            descriptor = os.open(part, _FOLDER if number == len(parts) else _ON_THE_WAY, dir_fd=outer)
             os.close(outer)
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def make_folders(workspace: str, folder: str) -> None:
+    for path in lineage(folder.removesuffix("/")) if folder else ():
+        if status_of(workspace, path) is None:
+            outer, name = split(path)
+            with opened(workspace, outer) as descriptor:
+                os.mkdir(name, dir_fd=descriptor)
 
 
 def status_in(folder: int, name: str) -> os.stat_result | None:

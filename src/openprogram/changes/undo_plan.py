@@ -4,53 +4,49 @@ import contextlib
 import os
 import re
 import stat
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from openprogram.changes import tree
-from openprogram.changes.other_runs import UNDONE
-from openprogram.changes.own import current_version
+from openprogram.changes.copies import current_version
+from openprogram.changes.own import versions_in
+from openprogram.changes.restoring import Conflict, Plan
 from openprogram.changes.store import ABSENT, FileChange, Store, Version
 
 Histories = dict[str, list[FileChange]]
 
 
-@dataclass(frozen=True)
-class Conflict:
-    path: str
-    reason: str
-
-
-@dataclass(frozen=True)
+@dataclass
 class Undone:
-    """`conflicts` are changes of the run that still stand. What was `left` alone is not known to be the run's."""
+    """`conflicts` are changes of the run that still stand. What was `left` alone is not known to be the run's.
+
+    The `unsure` paths were restored, though someone else may have changed them. `copies` is a folder with all that
+    was replaced there, and where it was forced.
+    """
 
     restored: list[str] = field(default_factory=list)
     conflicts: list[Conflict] = field(default_factory=list)
     left: list[Conflict] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    unsure: list[str] = field(default_factory=list)
+    copies: str | None = None
 
 
-@dataclass
-class Plan:
-    """Taking back these steps brings a path from what it is `now` to its `target`."""
-
-    path: str
-    now: Version
-    target: Version
-    steps: list[FileChange]
-    forced: bool = False
-
-
-def plan_paths(workspace: str, histories: Histories, force: Collection[str], result: Undone) -> list[Plan]:
+def plan_paths(
+    workspace: str,
+    histories: Histories,
+    force: Collection[str],
+    result: Undone,
+    is_committed: Callable[[FileChange], bool],
+) -> list[Plan]:
     in_use = _repositories_in_use(workspace, histories)
     plans = []
     for path, steps in sorted(histories.items()):
         lineage = tree.lineage(path)
-        now = current_version(workspace, path, steps)
+        now = current_version(workspace, path, versions_in(steps))
         plan = Plan(path, now, target=now, steps=[])
         started = [step for step in steps if step.undoing and steps[-1].undoing]
-        if any(part in force for part in lineage):
+        if any(part in force for part in ("", *lineage)):
             plan = Plan(path, now, target=steps[0].old, steps=steps, forced=True)
         elif started and _is_half_undone(now, started):
             plan = Plan(path, now, target=started[0].old, steps=started)
@@ -58,6 +54,8 @@ def plan_paths(workspace: str, histories: Histories, force: Collection[str], res
             conflict = Conflict(min(repository), "this repository has been used since the run changed it")
             if conflict not in result.conflicts:
                 result.conflicts.append(conflict)
+        elif now != steps[0].old and any(map(is_committed, steps)):
+            result.conflicts.append(Conflict(path, "it has been committed since the run changed it"))
         else:
             _walk_back(plan, steps, result)
         plans.append(plan)
@@ -72,14 +70,9 @@ def _is_half_undone(now: Version, steps: list[FileChange]) -> bool:
 def _walk_back(plan: Plan, history: list[FileChange], result: Undone) -> None:
     steps = [step for step in history if not step.doubtful]
     if len(steps) < len(history) and plan.now != history[0].old:
-        reason = "a change made as the run was killed, or just after. If it is the run's, undo it with --force"
+        reason = "someone else may have changed it while the run did. To undo both changes, use --force"
         result.left.append(Conflict(plan.path, reason))
     while steps:
-        others_are_undone = all(os.path.exists(f"{store}/{UNDONE}") for store in steps[-1].shared)
-        if plan.target == steps[-1].new and not others_are_undone:
-            reason = "another run was writing here at the same time. If the change is this run's, undo it with --force"
-            result.left.append(Conflict(plan.path, reason))
-            return
         if plan.target == steps[-1].new:
             plan.target = steps[-1].old
         elif plan.target not in [step.old for step in steps]:

@@ -1,28 +1,22 @@
 """`undo`: puts back what a run changed. It never overwrites a later change, or removes the only copy of a file."""
 
 import contextlib
-import errno
 import os
+import shutil
 import stat
-from collections.abc import Callable, Collection, Iterator
+import time
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
 from openprogram.changes import tree
-from openprogram.changes.other_runs import UNDONE
-from openprogram.changes.store import ABSENT, Store, Version, uncopied
-from openprogram.changes.undo_plan import (
-    Conflict,
-    Histories,
-    Plan,
-    Undone,
-    plan_paths,
-    spare_files_moved_in,
-    spare_last_copies,
-)
-from openprogram.changes.watcher import recovered
+from openprogram.changes.commits import Commits
+from openprogram.changes.recovery import recovered
+from openprogram.changes.restoring import Conflict, Plan, Restorer
+from openprogram.changes.store import Store
+from openprogram.changes.undo_plan import Histories, Undone, plan_paths, spare_files_moved_in, spare_last_copies
 from openprogram.changes.workspaces import stores
-from openprogram.core.disk import replace_file
+from openprogram.changes.writes import WriteLog
 from openprogram.errors import Refused
 
 
@@ -32,13 +26,15 @@ def undo(
     force: Collection[str] = (),
     on_start: Callable[[], None] = lambda: None,
     keep_older_than: float = 0,
+    version: int | None = None,
 ) -> Undone:
-    """Put back what the run changed, but for later changes by others, unless their paths are in `force`.
+    """Put back what the run, or one `version` of it, changed. Later changes by others stay, but for those in `force`.
 
-    `on_start` is called before the first file is touched. Paths in the run's earlier workspaces are absolute.
+    `on_start` is called before the first file is touched. Paths outside the run's workspace are absolute.
     If the run could move files in from elsewhere, `keep_older_than` is its start, and such files are not removed.
     """
     forced = {os.path.normpath(os.path.join(workspace, path)) for path in force}
+    copies = folder / "replaced" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6}"
     result = Undone()
     with contextlib.ExitStack() as stack:
         places = []
@@ -47,104 +43,98 @@ def undo(
             if not is_ours:
                 raise Refused("The run is still changing files. Wait for it or cancel it, then undo")
             if os.path.isdir(place):
-                places.append(WorkspaceUndo(store, place))
+                places.append(_WorkspaceUndo(store, place, version))
             elif place == workspace:
                 raise Refused(f"The run's workspace, {workspace}, is gone. Put it back there, then undo")
             elif store.steps():
                 result.conflicts.append(Conflict(place, "the run changed this workspace too, but it is gone"))
         unknown = forced.difference(*(each.paths() for each in places)) if forced else set()
         if unknown:
-            name = os.path.relpath(min(unknown), workspace)
+            name = tree.name_in(workspace, min(unknown)) or "any file"
             raise Refused(f"The run has no change to {name}. Give --force a path that `undo` or `diff` names")
         for each in places:
-            each.run({os.path.relpath(path, each.workspace) for path in forced}, on_start, keep_older_than)
-            prefix = "" if each.workspace == workspace else f"{each.workspace}/"
-            result.restored.extend(prefix + path for path in each.result.restored)
-            result.conflicts.extend(replace(entry, path=prefix + entry.path) for entry in each.result.conflicts)
-            result.left.extend(replace(entry, path=prefix + entry.path) for entry in each.result.left)
+            each.run({tree.name_in(each.workspace, path) for path in forced}, on_start, keep_older_than, copies)
+            _add(result, each.result, "" if each.workspace == workspace else each.workspace)
+    result.copies = str(copies) if copies.exists() else None
     return result
 
 
-class WorkspaceUndo:
-    def __init__(self, store: Store, workspace: str) -> None:
+def _add(result: Undone, part: Undone, folder: str) -> None:
+    result.restored += [os.path.join(folder, path) for path in part.restored]
+    result.unsure += [os.path.join(folder, path) for path in part.unsure]
+    result.conflicts += [replace(entry, path=os.path.join(folder, entry.path)) for entry in part.conflicts]
+    result.left += [replace(entry, path=os.path.join(folder, entry.path)) for entry in part.left]
+
+
+class _WorkspaceUndo:
+    def __init__(self, store: Store, workspace: str, version: int | None) -> None:
         self.workspace = workspace
-        self.result = Undone()
         self._store = store
-        self._damaged: set[Version] = set()
+        self._version = version
+        self._restorer = Restorer(store, workspace)
+        self.result = Undone(conflicts=self._restorer.conflicts, left=self._restorer.left)
         self._histories: Histories = {}
-        for step in store.steps():
+        for step in store.steps() if version is None else store.steps_of_version(version):
             self._histories.setdefault(step.path, []).append(step)
 
     def paths(self) -> set[str]:
-        return {os.path.join(self.workspace, part) for path in self._histories for part in tree.lineage(path)}
+        names = {part for path in self._histories for part in tree.lineage(path)}
+        return {self.workspace, *(os.path.join(self.workspace, name) for name in names)}
 
-    def run(self, force: Collection[str], on_start: Callable[[], None], keep_older_than: float) -> None:
+    def run(self, force: Collection[str], on_start: Callable[[], None], keep_older_than: float, copies: Path) -> None:
         store = self._store
-        plans = plan_paths(self.workspace, self._histories, force, self.result)
-        changing = {plan.path for plan in plans if plan.now != plan.target}
-        if changing:
+        commits = Commits(store, self.workspace)
+        start = commits.start_of(self._version or 0)
+        plans = plan_paths(
+            self.workspace,
+            self._histories,
+            force,
+            self.result,
+            lambda step: commits.has(step.path, since=step.began or start),
+        )
+        before = {plan.path: plan.now for plan in plans if plan.now != plan.target}
+        if before:
             on_start()
         store.mark_undoing(step for plan in plans for step in plan.steps)
         store.commit()
-        self._collect_moved_files([plan for plan in plans if plan.path in changing])
-        plans = [plan for plan in plans if plan.now == plan.target or self.can_restore(plan)]
+        self._restorer.collect_moved_files([plan for plan in plans if plan.path in before])
+        plans = [plan for plan in plans if plan.now == plan.target or self._restorer.can_restore(plan)]
         plans = spare_last_copies(store, plans, self._lost(plans), self.result)
         if keep_older_than:
             plans = spare_files_moved_in(self.workspace, plans, keep_older_than, self.result)
-        self.carry_out(plans)
-        reverted = [step for step in store.steps(reverted=True) if step.old == step.new]
-        for step in [*reverted, *(step for plan in plans for step in plan.steps)]:
-            store.remove_step(step)
-        self.result.restored.extend(plan.path for plan in plans if plan.steps and plan.path in changing)
+        unsure = {plan.path for plan in plans if any(step.unsure for step in plan.steps)}
+        for plan in plans:
+            if plan.path in before and (plan.forced or plan.path in unsure) and stat.S_ISREG(plan.now.mode):
+                self._keep_copy(plan.path, copies)
+        self._restorer.carry_out(plans)
+        restored = [plan for plan in plans if plan.steps and plan.path in before]
+        self.result.restored += [plan.path for plan in restored]
+        self.result.unsure += [plan.path for plan in restored if plan.path in unsure]
+        if self._version is None:
+            reverted = [step for step in store.steps(reverted=True) if step.old == step.new]
+            for step in [*reverted, *(step for plan in plans for step in plan.steps)]:
+                store.remove_step(step)
+        else:
+            for plan in restored:
+                store.add_step(plan.path, before[plan.path], plan.target, is_the_versions=False)
+        self._tell_writes([plan for plan in plans if plan.steps])
         store.mark_undoing(())
         store.end_attempt()
-        (store.folder / UNDONE).touch()
 
-    def carry_out(self, plans: list[Plan]) -> None:
-        """A plan that fails is left with no steps, and is named in the result."""
-        # Make room from the inside out, build from the outside in, and set folders' modes last.
-        for action, backwards in ((self._clear, True), (self._build, False), (self._set_folder_mode, True)):
-            for plan in sorted(plans, key=lambda plan: plan.path, reverse=backwards):
-                if plan.now != plan.target and not self._attempt(action, plan):
-                    plan.steps = []
-                    plan.now = plan.target
+    def _keep_copy(self, path: str, copies: Path) -> None:
+        copy = copies / path.lstrip("/")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(os.path.join(self.workspace, path), copy, follow_symlinks=False)
 
-    def _collect_moved_files(self, plans: list[Plan]) -> None:
-        """A file that has no copy is moved back. It waits under a name of its own, since its place may be taken."""
-        wanted = {plan.target.content: plan.target for plan in plans if not plan.target.is_copied}
-        if not wanted:
-            return
+    def _tell_writes(self, plans: list[Plan]) -> None:
+        """A file that is back as the run first found it is one that the run has never written."""
+        log = WriteLog(self._store)
         for plan in plans:
-            status = tree.status_of(self.workspace, plan.path)
-            version = wanted.get(uncopied(status).content) if status else None
-            if version and not self._is_waiting(version):
-                folder, name = tree.split(plan.path)
-                with contextlib.suppress(OSError), tree.opened(self.workspace, folder) as descriptor:
-                    os.rename(name, self._waiting_place(version), src_dir_fd=descriptor)
-                    plan.now = ABSENT
-
-    def _waiting_place(self, version: Version) -> str:
-        """It starts with .env so that a secret stays hidden from runs, should this process be killed."""
-        return os.path.join(self.workspace, f".env.openprogram-undo-{version.content[1:].replace(':', '-')}")
-
-    def _is_waiting(self, version: Version) -> bool:
-        return os.path.lexists(self._waiting_place(version))
-
-    def can_restore(self, plan: Plan) -> bool:
-        problem = None
-        if not plan.target.is_copied:
-            if not self._is_waiting(plan.target):
-                problem = "no copy was kept: it is a .env* file or .git, too large, or unreadable"
-        elif plan.target.content:
-            try:
-                for _ in self._store.read(plan.target):
-                    pass
-            except OSError as error:
-                problem = f"it could not be put back: {error.strerror}"
-                self._damaged.add(plan.target)
-        if problem:
-            self.result.conflicts.append(Conflict(plan.path, problem))
-        return not problem
+            if not self._store.steps(plan.path):
+                for write in reversed(log.of(plan.path).copy()):
+                    log.remove(write)
+            elif not log.follow(plan.path, plan.target) and self._store.steps(plan.path)[-1].new == plan.target:
+                log.fix_at(plan.path, plan.target)
 
     def _lost(self, plans: list[Plan]) -> dict[str, int]:
         """The sizes of what the run replaced or removed, if it has no good copy and is not moved back."""
@@ -154,71 +144,6 @@ class WorkspaceUndo:
             for path, steps in self._histories.items()
             for step in steps
             if (stat.S_ISREG(step.old.mode) or step.old.is_folder)
-            and (not step.old.is_copied or step.old in self._damaged)
+            and (not step.old.is_copied or step.old in self._restorer.damaged)
             and step.old.content not in kept
         }
-
-    def _attempt(self, action: Callable[[int, str, Plan], None], plan: Plan) -> bool:
-        folder, name = tree.split(plan.path)
-        affected = plan.now if action == self._clear else plan.target
-        if affected == ABSENT:
-            return True
-        try:
-            with tree.opened(self.workspace, folder) as descriptor, _writable(descriptor):
-                action(descriptor, name, plan)
-        except OSError as error:
-            if error.errno == errno.ENOTEMPTY and plan.target == ABSENT:
-                self.result.left.append(Conflict(plan.path, "this folder holds files that were not removed"))
-            else:
-                where = f". It is at {self._waiting_place(plan.target)}" if self._is_waiting(plan.target) else ""
-                self.result.conflicts.append(Conflict(plan.path, f"it could not be put back: {error.strerror}{where}"))
-            return False
-        return True
-
-    def _clear(self, folder: int, name: str, plan: Plan) -> None:
-        if plan.now.is_folder and not plan.target.is_folder:
-            os.rmdir(name, dir_fd=folder)
-        elif not plan.now.is_folder and not stat.S_ISREG(plan.target.mode):
-            os.unlink(name, dir_fd=folder)
-
-    def _build(self, folder: int, name: str, plan: Plan) -> None:
-        mode = stat.S_IMODE(plan.target.mode)
-        if not plan.target.is_copied:
-            waiting = self._waiting_place(plan.target)
-            if stat.S_ISREG(os.lstat(waiting).st_mode):
-                os.chmod(waiting, mode)
-            os.rename(waiting, name, dst_dir_fd=folder)
-        elif stat.S_ISREG(plan.target.mode) and _was_written_in_place(plan):
-            descriptor = os.open(name, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW, dir_fd=folder)
-            with open(descriptor, "wb") as file:
-                file.writelines(self._store.read(plan.target))
-        elif stat.S_ISREG(plan.target.mode):
-            replace_file(folder, name, self._store.read(plan.target), mode)
-        elif stat.S_ISLNK(plan.target.mode):
-            os.symlink(b"".join(self._store.read(plan.target)), name, dir_fd=folder)
-        elif plan.now.is_folder:
-            os.chmod(name, mode | stat.S_IRWXU, dir_fd=folder)
-        else:
-            os.mkdir(name, mode | stat.S_IRWXU, dir_fd=folder)
-
-    def _set_folder_mode(self, folder: int, name: str, plan: Plan) -> None:
-        if plan.target.is_folder:
-            os.chmod(name, stat.S_IMODE(plan.target.mode), dir_fd=folder)
-
-
-def _was_written_in_place(plan: Plan) -> bool:
-    return all(step.in_place for step in plan.steps) and any(plan.now == step.new for step in plan.steps)
-
-
-@contextlib.contextmanager
-def _writable(folder: int) -> Iterator[None]:
-    """Some tools leave read-only folders behind, such as Go's module cache."""
-    mode = stat.S_IMODE(os.fstat(folder).st_mode)
-    if mode & stat.S_IWUSR:
-        yield
-        return
-    os.fchmod(folder, mode | stat.S_IWUSR)
-    try:
-        yield
-    finally:
-        os.fchmod(folder, mode)

@@ -17,14 +17,14 @@ def stores(folder: Path, workspace: str) -> dict[str, Path]:
     return found
 
 
-def store_to_write(folder: Path, workspace: str) -> Path:
+def store_for(folder: Path, workspace: str) -> Path:
+    """It may not exist yet."""
     found = stores(folder, workspace)
-    if workspace in found:
-        store = found[workspace]
-    elif found:
-        store = folder / f"{_LATER}{len(found)}"
-    else:
-        store = folder
+    return found.get(workspace) or (folder / f"{_LATER}{len(found)}" if found else folder)
+
+
+def store_to_write(folder: Path, workspace: str) -> Path:
+    store = store_for(folder, workspace)
     store.mkdir(0o700, parents=True, exist_ok=True)
     if workspace_of(store) != workspace:
         (store / f"{_MARKER}.new").write_bytes(os.fsencode(workspace))

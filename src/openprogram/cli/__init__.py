@@ -32,6 +32,7 @@ _COMMANDS = {
         "cancel": "stored:cancel",
         "diff": "changes:diff",
         "undo": "changes:undo",
+        "commit": "changes:commit",
         "export": "export:export",
         "prune": "versions:prune",
         "rm": "stored:rm",

@@ -141,6 +141,9 @@ def status_lines(run: Run) -> list[str]:
         if entry["kind"] == "correction":
             lines.append(entry["message"])
             continue
+        if entry["kind"] == "conflict":
+            lines.append(f"conflict in {entry['path']}: {entry['reason']}")
+            continue
         options = f" ({' / '.join(entry['options'])})" if entry.get("options") else ""
         lines.append(f"{entry['kind']} {entry['id']}: {entry.get('question') or entry.get('call')}{options}")
         if "earlier" in entry:

@@ -57,6 +57,8 @@ def resume(
     answer: Texts = None,
     answer_to: Texts = None,
     uncertain: Texts = None,
+    keep: Texts = None,
+    overwrite: Texts = None,
     max_revisions: Revisions = None,
     flags: RunFlags | None = None,
     cluster: InCluster = False,
@@ -76,6 +78,8 @@ def resume(
         answer: The answer to the next pending question.
         answer_to: The answer to one pending question, as ID=TEXT.
         uncertain: retry or skip, for every uncertain call, or as ID=retry for one.
+        keep: Settle a conflict: leave this file, or all in this folder, as it is.
+        overwrite: Settle a conflict: let the run write this file, or all in this folder. `undo` brings it back.
     """
     if answer and answer_to:
         raise Refused("Give the answers either in order, with --answer, or by id, with --answer-to")
@@ -87,6 +91,8 @@ def resume(
         redo=redo or (),
         set={int(index): value for index, value in _parse_pairs("--set", "INDEX=VALUE", set_to, str.isdecimal).items()},
         frozen=frozen,
+        keep=keep or (),
+        overwrite=overwrite or (),
     )
     given = {**(flags or RunFlags()).given(), "max_revisions": max_revisions}
     draft = None if code is None else read_draft(code)

@@ -5,7 +5,7 @@ import errno
 import os
 import stat
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 TEMPORARY_SUFFIX = ".openprogram-tmp"
 
@@ -47,8 +47,19 @@ def temporary_name(name: str) -> str:
     return f".{zlib.crc32(os.fsencode(name)):08x}{TEMPORARY_SUFFIX}"
 
 
-def replace_file(folder: int, name: str, chunks: Iterable[bytes], mode: int | None = None) -> None:
-    """Give `name`, in an open folder, new content in one synced step. It keeps its owner, and by default its mode."""
+def replace_file(
+    folder: int,
+    name: str,
+    chunks: Iterable[bytes],
+    mode: int | None = None,
+    *,
+    sync: bool = True,
+    check: Callable[[], None] = lambda: None,
+) -> None:
+    """Give `name`, in an open folder, new content in one step. It keeps its owner, and by default its mode.
+
+    `check` is called at the last moment, and may raise.
+    """
     temporary = temporary_name(name)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(temporary, dir_fd=folder)
@@ -69,16 +80,19 @@ def replace_file(folder: int, name: str, chunks: Iterable[bytes], mode: int | No
                 os.fchmod(descriptor, mode)
             file.writelines(chunks)
             file.flush()
-            os.fsync(descriptor)
+            if sync:
+                os.fsync(descriptor)
             if unnamed:
                 os.link(f"/proc/self/fd/{descriptor}", temporary if old else name, dst_dir_fd=folder)
         if old or not unnamed:
+            check()
             os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(temporary, dir_fd=folder)
         raise
-    os.fsync(folder)
+    if sync:
+        os.fsync(folder)
 
 
 def overwrite(path: str, data: bytes) -> None:

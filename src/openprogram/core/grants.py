@@ -48,10 +48,9 @@ class Grants:
         """The right-hand sides of `name=...`."""
         return [granted.partition("=")[2] for granted in self.permissions if granted.startswith(f"{name}=")]
 
-    def writes_in(self, workspace: str) -> bool:
-        """Whether any part of the workspace may be written."""
-        paths = self.values("write")
-        return "write" in self or any(os.path.commonpath([path, workspace]) in (path, workspace) for path in paths)
+    @property
+    def may_write(self) -> bool:
+        return any(granted.partition("=")[0] == "write" for granted in self.permissions)
 
     def require(self, permission: str, user: str) -> None:
         if permission not in self:

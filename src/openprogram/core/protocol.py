@@ -17,6 +17,9 @@ A `question` is answered by a person. A built-in tool that uses files is a `list
 A `verdict` is a judgment or a route, and a `batch` is a `for_each`. A `stand_in` replaces a function in a test.
 """
 
+Access = Literal["look", "read", "list", "make", "change", "replace", "move", "remove", "anything", "close"]
+"""What plain Python does with a path. It does `anything` when it starts a program, and can `close` what it changed."""
+
 STRAY = -1
 """The `Place.index` of a call from a thread that did not inherit the run's context."""
 
@@ -146,6 +149,38 @@ class FileUse:
     is_glob: bool = False
     now: str = ""
     after: str = ""
+    is_table: bool = False
+
+
+@dataclass(slots=True)
+class FileState:
+    """What the host knows of a file that a built-in tool is about to write. `now` is its hash.
+
+    It `is_own` if it is as an earlier attempt left it. It `is_edited` if it differs from what the run last read or
+    wrote, and `was_read` if the read came last. `last_written` is an edited table as the run had it, in base64.
+    `answer` is a person's "keep" or "overwrite", if there is one.
+    """
+
+    now: str
+    is_own: bool = False
+    is_edited: bool = False
+    was_read: bool = False
+    answer: str = ""
+    last_written: str = ""
+
+
+@dataclass(slots=True)
+class WritePlan:
+    """The hashes of what a built-in tool `meant` to write, and of the `result`, which may keep a person's edits.
+
+    Where they may differ, a table gives the first as `meant_bytes` too, in base64. A merged one lists its `conflicts`.
+    """
+
+    meant: str
+    result: str
+    is_an_edit: bool = False
+    meant_bytes: str = ""
+    conflicts: list[str] | None = None
 
 
 @dataclass(slots=True)
@@ -257,19 +292,17 @@ class Outcome:
     changed_names: tuple[str, ...] = ()
     applied: tuple[Applied, ...] = ()
     file_hash: str | None = None  # of the very bytes that a built-in tool read
+    files_read: dict[str, str] | None = None  # by a tool's plain Python, each with its hash
     reason: str = ""
 
 
 @dataclass(slots=True)
 class Ticket:
-    """The host's answer to a call: its id, and its outcome unless the caller is to run it.
-
-    `rewrites_own` says that the file which the call is about to write is as an earlier attempt left it.
-    """
+    """The host's answer to a call: its id, and its outcome unless the caller is to run it."""
 
     id: int
     outcome: Outcome | None = None
-    rewrites_own: bool = False
+    file: FileState | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -278,7 +311,8 @@ class RunInfo:
 
     `piped` is a read-only copy of the run's standard input, which tools call "-". `shares_process` says that the run
     shares its process, and so its globals, with other people's. A run that began so never `counts_globals` in a
-    tool's key. If it `counts_branches`, the host wants to be told of them.
+    tool's key. If it `counts_branches`, the host wants to be told of them. If it `tracks_files`, the
+    host wants to be told of those that plain Python uses.
     """
 
     workspace: str
@@ -291,6 +325,7 @@ class RunInfo:
     shares_process: bool = False
     counts_globals: bool = True
     counts_branches: bool = False
+    tracks_files: bool = False
 
 
 class Host(Protocol):
@@ -323,5 +358,8 @@ class Host(Protocol):
     def warn(self, message: str) -> None:
         """Add a warning to the run."""
 
-    def will_write(self) -> None:
-        """Say that plain Python is about to change files, so that `undo` can cover it."""
+    def plan_write(self, call_id: int, plan: WritePlan) -> bool:
+        """Whether a built-in tool that has begun is to write its file."""
+
+    def touch(self, place: Place, path: str, access: Access) -> None:
+        """Say that plain Python is about to use a file, by its real path."""

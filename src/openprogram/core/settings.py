@@ -92,9 +92,9 @@ class Settings:
         return Grants(self.allow)
 
     @property
-    def may_change_workspace(self) -> bool:
+    def may_change_files(self) -> bool:
         """Whether `diff` and `undo` have anything to track."""
-        return self.no_sandbox or self.grants.writes_in(self.workspace)
+        return self.no_sandbox or self.grants.may_write
 
     def read_only(self) -> "Settings":
         """For a command of the host's own, which sees what the run sees and may do nothing else."""

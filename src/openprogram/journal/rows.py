@@ -98,6 +98,7 @@ class ReplayState:
     """
 
     since: int = 0
+    reruns: int = 0
     frozen: bool = False
     rewound: int = 0
     reuse: Reuse | None = None
@@ -108,6 +109,7 @@ class ReplayState:
     draft_hash: str = ""  # of a draft's file, when the run last took it
     orphans: tuple[int, ...] = ()  # the corrections whose item or call has turned into another
     reverting: int = 0  # the version whose files are being put back
+    settled_files: dict[str, str] = field(default_factory=dict)  # for each path, what `--keep` or `--overwrite` said
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from openprogram.core.git import find_commit, git
 from openprogram.core.grants import Grants
 from openprogram.core.settings import home
 from openprogram.errors import Refused
-from openprogram.packages.git import find_commit, git
 from openprogram.packages.manifest import Manifest, read_manifest
 from openprogram.packages.snapshot import catalog_folder, committed, package_folder
 from openprogram.packages.source import Parameter, entry, package_imports, parameters, signature

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from openprogram.core.git import GitError, find_commit, git, git_line, init_repository
 from openprogram.errors import Refused
-from openprogram.packages.git import GitError, find_commit, git, git_line, init_repository
 from openprogram.packages.manifest import parse_manifest, read_manifest
 from openprogram.packages.snapshot import Snapshot, catalog_folder, check_name, package_folder, read_commit, read_folder
 from openprogram.packages.source import entry, package_imports

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from openprogram.core.git import find_commit, git, init_repository, read_blobs
 from openprogram.core.settings import home
 from openprogram.errors import Refused
-from openprogram.packages.git import find_commit, git, init_repository, read_blobs
 
 MAX_FILES = 10_000
 MAX_BYTES = 64 * 1024 * 1024

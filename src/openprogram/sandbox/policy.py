@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from openprogram.core.settings import Settings, home
+from openprogram.core.settings import Settings, cache_folder, home
 from openprogram.errors import Refused
 from openprogram.sandbox.scan import hard_links, scan
 
@@ -124,7 +124,7 @@ def _never_writable(path: str, workspace: str) -> str | None:
     own = [_PACKAGE, sysconfig.get_path("purelib"), sysconfig.get_path("stdlib")]
     if sys.prefix != sys.base_prefix and not within(workspace, os.path.realpath(sys.prefix)):
         own.append(sys.prefix)
-    if any(within(path, os.path.realpath(folder)) for folder in own):
+    if any(within(path, os.path.realpath(folder)) for folder in (*own, str(cache_folder()))):
         return "it is part of OpenProgram's own installation. Name another path"
     return None
 
@@ -151,7 +151,7 @@ def build(settings: Settings, readable: Iterable[str], scratch: str) -> Policy:
         _open(rules, workspace, "write" if "write" in grants else "read")
     for path in sorted(map(os.path.realpath, needed)):
         _open(rules, path, "read")
-    for path in _installation():
+    for path in (*_installation(), *_shared_cache(rules)):
         if access(rules, path) == "write" and path not in rules:
             _protect(rules, path, "read")
     _protect_workspace(rules, workspace, settings)
@@ -209,6 +209,16 @@ def _installation() -> list[str]:
     """Where the host imports code from. A file put beside the package would be imported as readily as one in it."""
     places = (_PACKAGE, os.path.dirname(_PACKAGE), sysconfig.get_path("purelib"), sys.prefix, sys.base_prefix)
     return sorted(set(map(os.path.realpath, places)))
+
+
+def _shared_cache(rules: Mapping[str, Access]) -> list[str]:
+    """Other runs import their dependencies from it."""
+    if "write" not in rules.values():
+        return []
+    cache = os.path.realpath(cache_folder())
+    if access(rules, cache) == "write":
+        os.makedirs(cache, exist_ok=True)  # or the run could make it
+    return [cache]
 
 
 def _links_to(path: str) -> Iterator[tuple[str, str]]:

@@ -11,6 +11,7 @@ _NUMBERS: dict[str, tuple[int, ...]] = {  # on each of those; 64-bit Arm lacks t
     "socket": (41, 198),
     "socketpair": (53, 199),
     "connect": (42, 203),
+    "execve": (59, 221),
     "prlimit": (302, 261),
     "add_key": (248, 217),
     "request_key": (249, 218),
@@ -156,7 +157,7 @@ def hand_over(*names: str) -> Steps:
 
 
 def hand_over_changes(*, reads_too: bool) -> Steps:
-    steps = hand_over(*_CHANGES) + deny("openat2", answer=_MISSING)  # its callers fall back to openat
+    steps = hand_over(*_CHANGES, "execve") + deny("openat2", answer=_MISSING)  # its callers fall back to openat
     if reads_too:
         return steps + hand_over("open", "openat")
     for name, flags in (("open", 1), ("openat", 2)):

@@ -11,6 +11,7 @@ from openprogram.errors import ToolError
 from openprogram.formats.documents import pages_of
 from openprogram.tools import _text, reads
 from openprogram.tools.recording import (
+    Content,
     current_workspace,
     glob_use,
     key_of,
@@ -89,7 +90,7 @@ def write_file(
     arguments = {**require_strings(path=name, text=text), **_given(encoding=encoding, newline=newline)}
     if newline not in (None, "", "\n", "\r\n", "\r"):
         raise ValueError(f'newline must be "\\n", "\\r\\n", "\\r", or "" for the text as it is, not {newline!r}')
-    record_write("write_file", arguments, lambda: text_content(name, text, encoding, newline))
+    record_write("write_file", arguments, lambda _: Content(text_content(name, text, encoding, newline)))
 
 
 @as_tool
@@ -97,7 +98,7 @@ def edit_file(path: str | os.PathLike[str], old: str, new: str) -> None:
     """Replace `old`, which must occur exactly once in the file, with `new`."""
     name = name_of(path, write=True)
     arguments = require_strings(path=name, old=old, new=new)
-    record_write("edit_file", arguments, lambda: current_workspace().edited(name, old, new), whole=False)
+    record_write("edit_file", arguments, lambda _: Content(current_workspace().edited(name, old, new)), whole=False)
 
 
 def read_part(path: str, offset: int, line: int) -> str:
@@ -125,6 +126,7 @@ def read_part(path: str, offset: int, line: int) -> str:
         else:  # replayed, so only this part is known
             is_current = _still_gives(lambda: _text.page(workspace.read(name), offset, line), part)
         reads.note_read(name, reads.Read(tickets[0].id, is_current), by_agent=True, is_start=(offset, line) == (0, 1))
+        reads.note_page(name, (offset, line), _text.next_page(part))
     return part
 
 
@@ -134,7 +136,9 @@ def read_numbered_pages(path: str, page: int) -> str:
     def work() -> str:
         return _text.numbered_pages(pages_of(name, current_workspace().read_bytes(name), current().host.warn), page)
 
-    return str(record_read("read_pages", {"path": name, "page": page}, work, FileUse(name)))
+    text = str(record_read("read_pages", {"path": name, "page": page}, work, FileUse(name)))
+    reads.note_glimpse([name])
+    return text
 
 
 def search_briefly(regex: str, pattern: str) -> list[str]:
@@ -145,7 +149,9 @@ def search_briefly(regex: str, pattern: str) -> list[str]:
         return _text.shortened(current_workspace().search(regex, pattern, current().host.warn, cut=True))
 
     key = digest(["briefly", key_of("search_files", arguments)])
-    return list(record("search_files", arguments, key, "read", work, file=glob_use(pattern)))
+    found = list(record("search_files", arguments, key, "read", work, file=glob_use(pattern)))
+    reads.note_glimpse(map(_text.file_of_match, found))
+    return found
 
 
 def _still_gives(read: Callable[[], str], text: str) -> Callable[[str], bool]:

@@ -1,19 +1,25 @@
 """The table tools, as recorded calls. The code behind them loads on first use."""
 
+import base64
+import contextlib
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.recording.records import as_tool, record
-from openprogram.core.protocol import FileUse
+from openprogram.core.protocol import FileState, FileUse, Ticket
 from openprogram.core.wire import digest
 from openprogram.errors import ToolError
+from openprogram.formats.encodings import UTF_8
+from openprogram.tools import reads
 from openprogram.tools.recording import (
+    Content,
     current_workspace,
     key_of,
     name_of,
-    note_bytes_read,
     record_write,
     require_strings,
     text_content,
@@ -59,37 +65,80 @@ def read_table(
     def work() -> "Table":
         return reading.read(name, current_workspace().read_bytes(name, MAX_BYTES), options)
 
-    key = key_of("read_table", shown)
-    return _rows(
-        "read_table",
-        shown,
-        key,
-        work,
-        file=FileUse(name),
-        on_begin=lambda ticket: note_bytes_read(name, ticket.id, encoding),
-    )
+    workspace = current_workspace()
+    began: list[reads.Read] = []
+
+    def on_begin(ticket: Ticket) -> None:
+        """A later rewrite keeps the file's format, and erases no change."""
+        if workspace.may_write:
+            with contextlib.suppress(OSError):  # the read itself reports that
+                began.append(reads.Read(ticket.id, workspace.digest(name).__eq__, encoding, options=options))
+
+    found = _table("read_table", shown, key_of("read_table", shown), work, file=FileUse(name), on_begin=on_begin)
+    if began:
+        reads.note_read(name, replace(began[0], table=found))
+    return _rows(found)
 
 
 @as_tool
-def write_table(path: str | os.PathLike[str], rows: Iterable[Any]) -> None:
-    """Write a list of dicts as a .csv, .tsv, .xlsx, .json or .jsonl file, in place of what it held."""
+def write_table(path: str | os.PathLike[str], rows: Iterable[Any], *, key: str | None = None) -> None:
+    """Write a list of dicts as a .csv, .tsv, .xlsx, .json or .jsonl file.
+
+    In a file that the run has read or written, only the cells that differ change, and a person's edits stay.
+    `key` names the column that tells the rows apart. By default it is the first whose values are unique.
+    """
     from openprogram.tables import writing
-    from openprogram.tables.table import MAX_BYTES, Table
+    from openprogram.tables.table import Table
 
     name = name_of(path, write=True)
     suffix = os.path.splitext(name)[1].lower()
     if suffix not in writing.SUFFIXES:
         raise ToolError(f"write_table cannot write {name}. End the name with one of {', '.join(writing.SUFFIXES)}")
     table = writing.plain(Table.of("rows", rows))
+    shown = {"path": name, "rows": f"{len(table)} rows, hash {table.digest()}"}
+    if key is not None:
+        shown |= require_strings(key=key)
+        _require_key(table, key)
+    read = reads.last_read(name)
+    record_write("write_table", shown, lambda state: _content(name, table, key, read, state), is_table=True)
 
-    def content() -> bytes:
-        if suffix != ".xlsx":
-            return text_content(name, writing.file_text(suffix, table))
-        workspace = current_workspace()
-        old = workspace.read_bytes(name, MAX_BYTES) if os.path.isfile(workspace.path_of(name)) else b""
-        return writing.as_workbook(name, table, old)
 
-    record_write("write_table", {"path": name, "rows": f"{len(table)} rows, hash {table.digest()}"}, content)
+def _require_key(table: "Table", key: str) -> None:
+    if not len(table):
+        return
+    if key not in table.columns:
+        raise ToolError(f"key={key!r} is not a column. The rows have {list(table.columns)[:50]}")
+    value, times = Counter(map(repr, table.columns[key])).most_common(1)[0]
+    if times > 1:
+        raise ToolError(f"key={key!r} does not tell the rows apart: {times} of them have {value[:100]}")
+
+
+def _content(name: str, table: "Table", key: str | None, read: reads.Read | None, state: FileState) -> Content:
+    from openprogram.tables import merging, writing
+    from openprogram.tables.table import MAX_BYTES, Options
+
+    old = current_workspace().read_bytes(name, MAX_BYTES) if state.now else b""
+    base = None
+    if state.last_written:
+        base = merging.as_written(name, base64.b64decode(state.last_written))
+    elif state.was_read and read and read.table is not None:
+        base = read.table
+    elif state.was_read and old and not state.is_edited:
+        base = merging.as_written(name, old)
+    suffix = os.path.splitext(name)[1].lower()
+    if base is None or not (old and base.columns):
+        is_text = suffix != ".xlsx"
+        return Content(
+            text_content(name, writing.file_text(suffix, table)) if is_text else writing.as_workbook(name, table, old)
+        )
+    meant = (
+        writing.as_workbook(name, table, b"")
+        if suffix == ".xlsx"
+        else UTF_8.encode(name, writing.file_text(suffix, table))
+    )
+    options = read.options if read and read.options else Options()
+    merged = merging.merge(name, old, base, table, key=key, options=options, overwrite=state.answer == "overwrite")
+    return Content(meant, merged.data, merged.conflicts)
 
 
 @as_tool
@@ -106,16 +155,14 @@ def query(sql: str, /, **tables: Any) -> list[dict[str, Any]]:
     given = {name: plain(Table.of(name, rows)) for name, rows in tables.items() if name not in values}
     shown = {"sql": sql, **values, **{name: f"{len(table)} rows" for name, table in given.items()}}
     key = digest(["query", sql, values, {name: table.digest() for name, table in given.items()}])
-    return _rows("query", shown, key, lambda: engine.run(sql, given, values), trait="query")
+    return _rows(_table("query", shown, key, lambda: engine.run(sql, given, values), trait="query"))
 
 
 def _is_single(value: object) -> bool:
     return isinstance(value, str) or not isinstance(value, Iterable)
 
 
-def _rows(
-    tool: str, shown: dict[str, Any], key: str, work: "Callable[[], Table]", **options: Any
-) -> list[dict[str, Any]]:
+def _table(tool: str, shown: dict[str, Any], key: str, work: "Callable[[], Table]", **options: Any) -> "Table":
     """Record a table by columns. A live call keeps the table that it made, and does not unpack it again."""
     from openprogram.tables.table import Table, no_garbage_collection
 
@@ -127,8 +174,13 @@ def _rows(
 
     stored = record(tool, shown, key, "read", packed, **options)
     with no_garbage_collection():
-        table = made[0] if made else Table.unpack(stored)
-        rows = table.rows()
+        return made[0] if made else Table.unpack(stored)
+
+
+def _rows(table: "Table") -> list[dict[str, Any]]:
+    from openprogram.tables.table import no_garbage_collection
+
     for warning in table.warnings:
         current().host.warn(warning)
-    return rows
+    with no_garbage_collection():
+        return table.rows()

@@ -18,6 +18,7 @@ SHORT_LINE = 500
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _LINE_NUMBER = re.compile(r":\d+: ")
+_READ_ON = re.compile(r"To read on from line (\d+), use offset=(\d+)\]\Z")
 _SEES_PAST_A_LINE = re.compile(r"\\[AZzDW]|\[\^|\(\?[^:P]|[*+?}]\+")
 
 
@@ -34,6 +35,16 @@ def page(text: str, offset: int, line: int) -> str:
     end = line_end + 1 if line_end >= 0 else start + PAGE
     reached = text.count("\n", 0, end) + 1
     return f"{text[start:end]}\n[The file has {lines} lines. To read on from line {reached}, use offset={end}]"
+
+
+def next_page(part: str) -> tuple[int, int] | None:
+    """The offset and the line at which a `page` ends, or None if it reaches the end of its file."""
+    found = _READ_ON.search(part[-200:])
+    return (int(found[2]), int(found[1])) if found else None
+
+
+def file_of_match(line: str) -> str:
+    return _LINE_NUMBER.split(line, 1)[0]
 
 
 def numbered_pages(pages: list[str], first: int) -> str:
@@ -54,7 +65,7 @@ def shortened(found: list[str]) -> list[str]:
     seen: Counter[str] = Counter()
     turns = []
     for index, line in enumerate(found):
-        name = _LINE_NUMBER.split(line, 1)[0]
+        name = file_of_match(line)
         seen[name] += 1
         turns.append((seen[name], index))
     order = [index for _, index in sorted(turns)]

@@ -1,16 +1,22 @@
 """Remembers what a run has read, so that a rewrite from an old read does not erase someone else's change."""
 
 from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, ref
 
 from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.recording.records import other_writes
 from openprogram.core.failures import blame
-from openprogram.core.protocol import Host
+from openprogram.core.protocol import FileState, Host
 from openprogram.errors import ToolError
+
+if TYPE_CHECKING:
+    from openprogram.tables.table import Options, Table
+
+_WHOLE = (-1, -1)
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,8 @@ class Read:
     is_current: Callable[[str], bool]
     encoding: str | None = None
     text_hash: int | None = None
+    table: "Table | None" = None
+    options: "Options | None" = None
     other_writes: int = 0
     changed_by_branch: bool = False
 
@@ -30,6 +38,7 @@ class _RunReads:
     latest: dict[str, Read] = field(default_factory=dict)
     by_agents: dict[tuple[int | None, str], Read] = field(default_factory=dict)
     written: dict[str, str] = field(default_factory=dict)  # the SHA-256 that a file tool last gave each file
+    reached: dict[tuple[int | None, str], tuple[int, int]] = field(default_factory=dict)  # an agent's offset and line
 
 
 @dataclass
@@ -55,22 +64,45 @@ def note_read(name: str, read: Read, *, by_agent: bool = False, is_start: bool =
         run.by_agents[scope.parent, name] = read
 
 
+def note_page(name: str, start: tuple[int, int], end: tuple[int, int] | None) -> None:
+    """An agent has seen the file from one offset or line to another, or with None to its end."""
+    key = (current().parent, name)
+    reached = _run().reached.setdefault(key, (0, 1))
+    offset, line = start
+    carries_on = offset <= reached[0] if offset else line <= reached[1]
+    if carries_on and reached != _WHOLE:
+        _run().reached[key] = max(reached, end) if end else _WHOLE
+
+
+def note_glimpse(names: Iterable[str]) -> None:
+    """An agent has seen some of each file."""
+    for name in names:
+        _run().reached.setdefault((current().parent, name), (0, 1))
+
+
 def last_read(name: str) -> Read | None:
     """The caller's own last read of the file, or else the run's."""
     return _agents_read(name) or _branch().get(name) or _run().latest.get(name)
 
 
-def check_rewrite(name: str, now: str, text: str | None, *, is_own: bool) -> None:
-    """Raise ToolError if the file, whose SHA-256 is `now`, has changed since the caller read it.
+def check_rewrite(name: str, state: FileState, text: str | None) -> None:
+    """Raise ToolError if the caller does not know all that it is about to replace.
 
     A program that may have made the change itself, or that puts back the very text it read, only gets a warning.
-    `is_own` says that an earlier attempt made the change, which this write then takes the place of.
+    A person's edit is for the host to judge, unless an agent can simply read it.
     """
+    now = state.now
+    offset, line = _run().reached.get((current().parent, name), _WHOLE)
+    if now and (offset, line) != _WHOLE:
+        raise ToolError(
+            f"You have seen only part of {name}, and write_file would erase the rest. "
+            f"Use edit_file, or first read the file to its end, from line {line}"
+        )
     read = last_read(name)
     host = current().host
     if not read or not now or read.is_current(now):
         return
-    if is_own and not _agents_read(name):
+    if (state.is_own or state.is_edited) and not _agents_read(name):
         return
     restores = text is not None and hash(text) == read.text_hash
     if _run().written.get(name) == now:
@@ -98,7 +130,7 @@ def note_write(name: str, after: str, *, is_known: bool) -> None:
     run.written[name] = after
     if read is None:
         return
-    known = replace(read, is_current=after.__eq__, changed_by_branch=False)
+    known = replace(read, is_current=after.__eq__, changed_by_branch=False, table=None)
     run.latest[name] = known
     is_agent = _agents_read(name) is not None
     if is_agent and is_known:

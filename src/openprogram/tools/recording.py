@@ -1,15 +1,17 @@
 """What every file tool shares: the run's workspace, and how a read or a write is recorded."""
 
+import base64
 import contextlib
 import functools
 import hashlib
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from openprogram.agentic_programming.context.scope import current, entered
 from openprogram.agentic_programming.recording.records import record
-from openprogram.core.protocol import FileUse, Ticket, Trait
+from openprogram.core.protocol import FileState, FileUse, Ticket, Trait, WritePlan
 from openprogram.core.wire import digest
 from openprogram.errors import ToolError
 from openprogram.formats.encodings import UTF_8, decode_exactly, named
@@ -54,47 +56,64 @@ def record_read(
     return record(tool, arguments, key_of(tool, arguments), "read", work, file=file, trait=trait)
 
 
-def record_write(tool: str, arguments: Mapping[str, Any], content: Callable[[], bytes], *, whole: bool = True) -> None:
-    """Give the file `arguments["path"]`, a name, this content. It is worked out first, so that its hash is recorded.
+@dataclass(frozen=True)
+class Content:
+    """What a tool `meant` to write. A table that was `merged` into the file keeps a person's edits."""
 
-    A write of the `whole` file is refused if the file has changed since the caller read it.
+    meant: bytes
+    merged: bytes | None = None
+    conflicts: list[str] | None = None
+
+
+def record_write(
+    tool: str,
+    arguments: Mapping[str, Any],
+    content: Callable[[FileState], Content],
+    *,
+    whole: bool = True,
+    is_table: bool = False,
+) -> None:
+    """Give the file `arguments["path"]`, a name, this content, unless the host finds a person's edit in the way.
+
+    A text is worked out first, so that its hash is on record before the file changes.
     """
     workspace = current_workspace()
     name = arguments["path"]
     with workspace.lock(name):
-        file = FileUse(name, now=workspace.digest(name))
+        file = FileUse(name, now=workspace.digest(name), is_table=is_table)
         is_known = whole or reads.is_known_to_agent(name, file.now)
-        planned: bytes | Exception
-        try:
-            planned = content()
-            file.after = hashlib.sha256(planned).hexdigest()
-        except Exception as error:  # raised only if the call is not replayed
-            planned = error
+        planned = None
+        if not is_table:
+            with contextlib.suppress(Exception):  # it is raised below, unless the call is replayed
+                planned = content(FileState(file.now))
+                file.after = _sha256(planned.meant)
         on_disk = file.now
         tickets: list[Ticket] = []
         caller = current()
 
         def work() -> None:
             nonlocal on_disk
-            if isinstance(planned, Exception):
-                raise planned
-            if whole and file.after != file.now:
+            state = tickets[0].file or FileState(file.now)
+            on_disk = state.now
+            chosen = planned if planned and state.now == file.now else content(state)
+            data = chosen.meant if chosen.merged is None else chosen.merged
+            plan = WritePlan(_sha256(chosen.meant), _sha256(data), is_an_edit=not whole, conflicts=chosen.conflicts)
+            if is_table and (plan.meant != plan.result or state.is_edited):
+                plan.meant_bytes = base64.b64encode(chosen.meant).decode()
+            if whole and plan.result != state.now and chosen.merged is None:
                 with entered(caller):
-                    reads.check_rewrite(name, file.now, arguments.get("text"), is_own=tickets[0].rewrites_own)
-            workspace.replace(name, planned)
-            on_disk = file.after
+                    reads.check_rewrite(name, state, arguments.get("text"))
+            if caller.host.plan_write(tickets[0].id, plan):
+                workspace.replace(name, data, expected=state.now)
+                on_disk = plan.result
 
         trait: Trait | None = "whole_file" if whole else None
         record(tool, arguments, key_of(tool, arguments), "write", work, file=file, trait=trait, on_begin=tickets.append)
         reads.note_write(name, on_disk, is_known=is_known)
 
 
-def note_bytes_read(name: str, record_id: int, encoding: str | None = None) -> None:
-    """Call this as a read of the file begins, so that a later rewrite keeps its format and erases no change."""
-    workspace = current_workspace()
-    if workspace.may_write:
-        with contextlib.suppress(OSError):  # the read itself reports that
-            reads.note_read(name, reads.Read(record_id, workspace.digest(name).__eq__, encoding))
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def text_content(name: str, text: str, encoding: str | None = None, newline: str | None = None) -> bytes:

@@ -2,7 +2,8 @@
 
 from typing import Any, Literal
 
-from openprogram.tools import _tables
+from openprogram.tools import _tables, reads
+from openprogram.tools.recording import name_of
 
 _SHOWN_ROWS = 50
 
@@ -19,6 +20,8 @@ def read_table(
     rows = _tables.read_table(
         path, sheet=sheet, table=table, header_row=header_row, day_first=day_first, decimal=decimal
     )
+    if len(rows) > _SHOWN_ROWS:
+        reads.note_glimpse([name_of(path)])
     return _first(rows)
 
 

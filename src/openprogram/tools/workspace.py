@@ -58,6 +58,8 @@ class Workspace:
         inside = _within(real, self.root)
         granted = self._writable if write else self._readable
         areas = [area for area in granted if _within(real, area)]
+        if write and ".git" in real.lower().split("/"):
+            raise PermissionDenied(f"{path} is in a .git folder, which no --allow lets a run write")
         if not areas and inside:
             raise denied(f"Writing {path} is not permitted in this run", "write")
         if not areas:
@@ -67,8 +69,6 @@ class Workspace:
         below = real[len(area) :].lstrip("/")
         if any(map(is_secret, below.split("/"))) or (inside and is_secret(os.path.basename(path))):
             raise PermissionDenied(f"{path} is hidden from runs, like all .env* files. Pass a variable with --env NAME")
-        if write and ".git" in real.lower().split("/"):
-            raise PermissionDenied(f"{path} is in a .git folder, which no --allow lets a run write")
         if write and _is_installation(real, area):
             raise PermissionDenied(f"{path} is in OpenProgram's own installation, which no --allow lets a run write")
         return (below or ".") if inside else real
@@ -204,9 +204,21 @@ class Workspace:
         """Hold this from `edited` to `replace`, so that two branches that edit one file both take effect."""
         return _LOCKS[hash(name) % len(_LOCKS)]
 
-    def replace(self, name: str, data: bytes) -> None:
-        """Give the file this content, all or nothing unless it has to be written in place."""
+    def replace(self, name: str, data: bytes, expected: str | None = None) -> None:
+        """Give the file this content, all or nothing unless it has to be written in place.
+
+        It is refused if the file no longer has the `expected` hash.
+        """
         path = os.path.normpath(os.path.join(self.root, self.resolve(name, write=True)))
+        before = _last_change(path)
+
+        def check() -> None:
+            if _last_change(path) != before:
+                raise changed
+
+        changed = ToolError(f"Someone else changed {name} just as it was to be written, so it was left as it is")
+        if expected is not None and not expected.startswith("?") and self.digest(name) != expected:
+            raise changed
         with self.lock(name), _naming(name):
             if os.path.isdir(path):
                 raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
@@ -216,7 +228,7 @@ class Workspace:
                 overwrite(path, data)
                 return
             try:
-                _replace_in_folder(path, data)
+                _replace_in_folder(path, data, check)
             except OSError as error:
                 # A sandbox that grants one file does not let it be replaced, or anything be made beside it.
                 if path not in self._writable or error.errno not in (errno.EROFS, errno.EACCES, errno.EBUSY):
@@ -250,12 +262,20 @@ def _naming(name: str) -> Iterator[None]:
         raise OSError(error.errno, error.strerror, name) from None
 
 
-def _replace_in_folder(path: str, data: bytes) -> None:
+def _last_change(path: str) -> tuple[int, ...]:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def _replace_in_folder(path: str, data: bytes, check: Callable[[], None]) -> None:
     parent, name = os.path.split(path)
     with contextlib.suppress(FileExistsError):
         os.makedirs(parent)
     folder = os.open(parent, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        replace_file(folder, name, [data])
+        replace_file(folder, name, [data], check=check)
     finally:
         os.close(folder)

@@ -116,6 +116,7 @@ def _pending_answers(visit: Visit, run: Run) -> dict[str, Any]:
     answers = {}
     uncertain = []
     results = []
+    settled: dict[str, list[str]] = {"keep": [], "overwrite": []}
     for name in visit.values:
         if not name.startswith("pending."):
             continue
@@ -127,10 +128,12 @@ def _pending_answers(visit: Visit, run: Run) -> dict[str, Any]:
             result = visit.text(f"result.{entry['id']}")
             if visit.text(name) == "skip" and result:
                 results.append((entry["id"], result))
+        elif entry["kind"] == "conflict":
+            settled["overwrite" if visit.text(name) == "overwrite" else "keep"].append(entry["path"])
         elif entry["kind"] == "question":
             options = entry["options"]
             answers[str(entry["id"])] = _chosen_option(visit, name, options) if options else visit.values[name]
-    return {"answers": answers, "uncertain": uncertain, "set_calls": results}
+    return {"answers": answers, "uncertain": uncertain, "set_calls": results, **settled}
 
 
 def _chosen_option(visit: Visit, name: str, options: list[str]) -> str:

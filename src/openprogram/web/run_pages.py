@@ -1,11 +1,8 @@
 """A run's attempts, and its changes to files."""
 
-import os
-
 from openprogram.changes import fold
 from openprogram.errors import Refused
 from openprogram.host.runs import undoing
-from openprogram.journal import Run
 from openprogram.web.heading import code_diff, heading
 from openprogram.web.visit import Page, Visit
 
@@ -38,15 +35,6 @@ def changes(visit: Visit, run_id: str) -> Page:
         "ignored": fold(found),
         "total": len(found),
         "refusal": refusal,
-        "outside": _writable_outside(context["run"]),
+        "outside": ["any folder"] if context["run"].settings.no_sandbox else [],
     }
     return Page("changes.html", context)
-
-
-def _writable_outside(run: Run) -> list[str]:
-    """Where the run may write with no record for `diff` and `undo`."""
-    workspace = run.settings.workspace
-    granted = [
-        path for path in run.settings.grants.values("write") if os.path.commonpath([path, workspace]) != workspace
-    ]
-    return ["any folder"] if run.settings.no_sandbox else granted

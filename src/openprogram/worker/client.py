@@ -5,12 +5,14 @@ import itertools
 import os
 import threading
 import time
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 
 from openprogram.agentic_programming.context.scope import active
 from openprogram.core.failures import restore
 from openprogram.core.protocol import (
+    Access,
     Call,
     ModelInfo,
     ModelRequest,
@@ -20,6 +22,7 @@ from openprogram.core.protocol import (
     RunInfo,
     Ticket,
     ToolSpec,
+    WritePlan,
 )
 from openprogram.core.wire import load
 from openprogram.worker.frames import Pipe
@@ -35,6 +38,7 @@ class PipeHost:
     """
 
     def __init__(self, pipe: Pipe, run_info: RunInfo) -> None:
+        self.before_request: Callable[[], None] = lambda: None
         self._pipe = pipe
         self._run_info = run_info
         self._pid = os.getpid()
@@ -104,6 +108,7 @@ class PipeHost:
             self._pipe.flush()
 
     def request(self, operation: str, *arguments: object) -> Any:
+        self.before_request()
         number = self._next_number()
         self._pipe.send([number, operation, *arguments])
         _, value, failure = self._reply_to(number)
@@ -144,5 +149,8 @@ class PipeHost:
         scope = active.get()
         self.request("warn_inside", message, scope.parent if scope else None)
 
-    def will_write(self) -> None:
-        self.request("will_write")
+    def plan_write(self, call_id: int, plan: WritePlan) -> bool:
+        return bool(self.request("plan_write", call_id, plan))
+
+    def touch(self, place: Place, path: str, access: Access) -> None:
+        self.request("touch", place, path, access)

@@ -32,7 +32,9 @@ _IMPORTABLE_IF_INSTALLED = ("sqlglot",)  # for the embedded model's Planner
 _COMPILED_PARTS = re.compile(r"pillow\.libs$|\w+__mypyc\.")  # Pillow and chardet install these beside their packages
 
 
-def start_worker(settings: Settings, argv: list[str], import_paths: list[Path]) -> Process:
+def start_worker(
+    settings: Settings, argv: list[str], import_paths: list[Path], watcher: sandbox.Watcher | None = None
+) -> Process:
     """Run `python -S -s -P *argv` in the workspace. `import_paths` are readable, and first on its import path."""
     scratch = sandbox.scratch_folder(settings)
     scope = Path(scratch.name, "lib")
@@ -46,7 +48,7 @@ def start_worker(settings: Settings, argv: list[str], import_paths: list[Path]) 
         "PYTHONUTF8": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
-    return sandbox.start(settings, [PYTHON, "-S", "-s", "-P", *argv], variables, readable, scratch)
+    return sandbox.start(settings, [PYTHON, "-S", "-s", "-P", *argv], variables, readable, scratch, watcher)
 
 
 def _listable(folder: str, alias: Path) -> str:

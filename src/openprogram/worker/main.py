@@ -6,6 +6,8 @@ import sys
 from typing import IO
 
 from openprogram.agentic_programming.context.ambient import opened
+from openprogram.agentic_programming.context.scope import current
+from openprogram.agentic_programming.recording.plain_files import watch_worker
 from openprogram.core import ownership
 from openprogram.core.advice import advice_of
 from openprogram.core.failures import describe
@@ -17,7 +19,6 @@ from openprogram.formats import LIBRARY_PATH_VARIABLE
 from openprogram.worker.client import PipeHost
 from openprogram.worker.entry import bind, load_entry
 from openprogram.worker.frames import Job, Pipe
-from openprogram.worker.watch_writes import watch_writes
 
 
 def main() -> None:
@@ -25,9 +26,8 @@ def main() -> None:
     job = load(Job, pipe.receive())
     ownership.library_folders.update(os.environ[LIBRARY_PATH_VARIABLE].split(os.pathsep))
     host = PipeHost(pipe, job.run_info)
-    if job.run_info.grants.writes_in(job.run_info.workspace):
-        watch_writes(host)
     with opened(host, shared=True, worker=True):
+        host.before_request = watch_worker(current())
         ending, outcome = _run(job)
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
         with contextlib.suppress(OSError, ValueError):

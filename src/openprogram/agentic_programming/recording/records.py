@@ -11,6 +11,7 @@ from openprogram.agentic_programming.context.bridge import resolve
 from openprogram.agentic_programming.context.scope import active, current
 from openprogram.agentic_programming.recording.identity.changes import Changes
 from openprogram.agentic_programming.recording.marks import mark
+from openprogram.agentic_programming.recording.plain_files import in_users_tool, watch
 from openprogram.core.failures import blame, capture, restore
 from openprogram.core.protocol import Call, Effect, FileUse, Host, Once, Outcome, Ticket, Trait
 from openprogram.core.values import decode, encode
@@ -101,6 +102,10 @@ def record(
     inner.names_items = False
     inner.item = None  # a record must not hold a correction, which may be taken back
     hashes_token = hashes_read.set(hashes if effect == "read" and file and not file.is_glob else None)
+    is_users = file is None and trait is None
+    if is_users:
+        watch()
+    users_token = in_users_tool.set(is_users)
     token = active.set(inner)
     try:
         stored = encode(work())
@@ -114,6 +119,7 @@ def record(
         raise
     finally:
         active.reset(token)
+        in_users_tool.reset(users_token)
         hashes_read.reset(hashes_token)
     try:
         end(Outcome(stored))

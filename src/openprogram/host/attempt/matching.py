@@ -4,22 +4,26 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from openprogram.core.protocol import Call, FileUse
 from openprogram.core.wire import dumps
-from openprogram.errors import JournalError, JournalUnavailable
+from openprogram.errors import InputNeeded, JournalError, JournalUnavailable
 from openprogram.host.attempt.inputs import Inputs
 from openprogram.host.replay.branch import Branch
 from openprogram.host.replay.corrections import Corrections, corrected_outcome
 from openprogram.host.replay.records import Record, Records
 from openprogram.host.replay.repeats import Repeats
-from openprogram.host.replay.rules import Replay
+from openprogram.host.replay.rules import Replay, last_edit
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal import Attempt, Correction, Reuse, StoredCall, history
 from openprogram.journal.items import with_bodies
 from openprogram.journal.rows import REPLACED, UNDONE
 from openprogram.journal.views import call_text
 from openprogram.tools.workspace import PIPED
+
+if TYPE_CHECKING:
+    from openprogram.host.attempt.files import Files
 
 
 class Matcher:
@@ -40,7 +44,8 @@ class Matcher:
         self.replay = Replay(records, [*earlier, attempt], self._older if since else None)
         self.repeats = Repeats(self.replay, stored.replay, earlier, settlements, self.bodies)
         self.corrections = Corrections(corrections)
-        self.inputs = Inputs(run, self.outcome_of)
+        self.files = self._open_files(run, attempt, earlier)
+        self.inputs = Inputs(run, attempt, self.files, self.peek_outcome)
         self.stored_bodies = history.body_hashes(run.claim) if earlier else {}
         self.is_empty = not records and not since
         self.replaced: list[int] = []
@@ -50,11 +55,20 @@ class Matcher:
         self._attempt = attempt
         self._kept = history.KeptRecords(run.claim)
         self._outcomes = history.Outcomes(run.claim)
+        self._stale_commands: list[dict[str, Any]] = []
         self._changed_since_rerun: set[str] = set()
         self._waiting: dict[str, list[Record]] = defaultdict(list)
         self._index_waiting_calls()
         if stored.replay.reuse:
             stored.replay.reuse = Reuse()
+
+    def _open_files(self, run: HostRun, attempt: Attempt, earlier: list[Attempt]) -> "Files | None":
+        """An attempt that cannot write, or only plans, loads none of that."""
+        if not (run.settings.may_change_files and attempt.fingerprint):
+            return None
+        from openprogram.host.attempt.files import Files
+
+        return Files(run, attempt, self.replay, last_edit([*earlier, attempt]))
 
     def _index_waiting_calls(self) -> None:
         """By key, or by name and arguments if the key is from before a migration."""
@@ -109,11 +123,6 @@ class Matcher:
             if not reserved.waits:  # a question that is still pending keeps its id
                 self.replace(reserved)
 
-    def is_as_earlier_attempts_left(self, file: FileUse) -> bool:
-        if self.is_empty or file.path in self.written:
-            return False
-        return self.replay.is_as_left(file) or self.inputs.left_by_run(file.path)
-
     def forking(self, row: StoredCall) -> None:
         if self.replay.forks_differently((row.branch, row.name, row.line), row.fork_hash or ""):
             self._diverge()
@@ -127,26 +136,58 @@ class Matcher:
 
     def _is_current(self, file: FileUse | None, branch: Branch, in_agent: bool, record: Record) -> bool:
         """Whether the files that the record, or a call inside it, read are unchanged. If not, it is discarded."""
+        if self.files and not self.files.can_replay(record):
+            self.replace(record)
+            return False
+        if file and file.now == "" and record.row.trait == "whole_file" and self._is_deleted_output(record, file):
+            return False
         is_before_rerun = record.position <= self.replay.records.since
         if self._run.claim.run.replay.frozen and not is_before_rerun:
             return True
         changed = []
         for member, use in _reads_behind(record, file):
-            if not (use.is_glob and (in_agent or member.correction)):
-                changed += self.inputs.differences(member, use, branch, exact=is_before_rerun)
+            if not (use.is_glob and member.correction):
+                changed += self.inputs.differences(member, use, branch, exact=is_before_rerun, in_agent=in_agent)
+        if record.effect in ("read", "write") and not (record.correction or record.is_settled or record.uncertain):
+            for member in record.family():
+                if member.row.trait in (None, "command") and member.effect in ("read", "write"):
+                    changed += self.inputs.unnamed_differences(member, in_agent=in_agent)
         if not changed:
-            return True
+            return not (record.row.trait == "command" and self._follows_new_plain_writes(record))
+        if record.row.trait == "command" and record.writes and "sockets" in self._run.settings.grants:
+            self._ask_about_stale_command(record, changed[0])
         if is_before_rerun:
             self._changed_since_rerun.update(changed)
-        elif in_agent:
-            self.inputs.behind.update(changed)
-            return True
         else:
             self.inputs.changed.update(changed)
         if record.correction:
             self._run.warn(f"{changed[0]} has changed, so the correction of its text no longer applies")
         self.replace(record)
         return False
+
+    def _is_deleted_output(self, record: Record, file: FileUse) -> bool:
+        """Where there is a copy, replay puts that back. Otherwise the tool writes the file again."""
+        has_copy = bool(self.files and self.files.has_writes_of(record))
+        return record.state == "done" and not (record.correction or has_copy or self.inputs.left_by_run(file.path))
+
+    def _follows_new_plain_writes(self, record: Record) -> bool:
+        has_changed = record.used_in < max(self.replay.changed, self._run.claim.run.replay.rewound)
+        may_be_stale = has_changed and record.effect != "once" and not (record.correction or record.uncertain)
+        return bool(may_be_stale and self.files and self.files.has_new_plain_writes())
+
+    def _ask_about_stale_command(self, record: Record, path: str) -> None:
+        """What it did on the network cannot be taken back."""
+        text = call_text(self._run.journal.call(self._run.id, record.id))
+        self._stale_commands.append({"id": record.id, "kind": "uncertain", "call": text, "stale_after": path})
+        self._run.latch.halt(
+            InputNeeded(
+                f"{path} has changed since a command ran that could use the network. "
+                "Choose retry to run it again, or skip to keep its result"
+            )
+        )
+
+    def pending(self) -> list[dict[str, Any]]:
+        return [*self._stale_commands, *(self.files.waiting.values() if self.files else ())]
 
     def replace(self, record: Record) -> None:
         record.discarded = REPLACED
@@ -155,9 +196,11 @@ class Matcher:
     def _note_taken(self, record: Record, file: FileUse | None) -> None:
         if record.inner and FileUse(PIPED) in (member.reads for member in record.family()):
             self.inputs.read_piped = True
+        if self.files:
+            self.files.replay(record)
+            if file and file.now and record.effect == "read" and file.now == record.row.file_hash:
+                self.files.note_read(file.path, file.now)
         if file and record.path and record.state == "done":
-            if file.path not in self.written and not self.is_as_earlier_attempts_left(file):
-                self._run.warn(f"{record.path} has changed since this run wrote it. Replay does not write it again")
             self.written.add(file.path)
         reuse = self._run.claim.run.replay.reuse
         if reuse and record.id <= self.replay.records.since:
@@ -172,6 +215,13 @@ class Matcher:
                 if not text:
                     raise JournalError(f"The journal is damaged: record {record.id} has lost its outcome")
         return corrected_outcome(text, record.correction)
+
+    def peek_outcome(self, record: Record) -> str:
+        """The stored text, which is kept for `outcome_of`."""
+        if not record.row.outcome:
+            with self._stopping_on_journal_error():
+                record.row.outcome = self._outcomes.pop(record.id)
+        return record.row.outcome or "{}"
 
     def waiting(self, call: Call, branch: Branch) -> Record | None:
         """The same call as it was put to a person in an earlier attempt. Each is given once, its own branch's first."""
@@ -204,6 +254,7 @@ class Matcher:
             and record.path not in self.written
             and record.key not in self.live_writes
             and not (record.is_settled or record.id in not_repeated)
+            and not (self.files and self.files.was_taken_back(record))
         ]
         if writes:
             first = call_text(run.journal.call(run.id, writes[0].id))[:220]

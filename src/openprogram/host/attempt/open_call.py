@@ -20,6 +20,7 @@ class OpenCall:
     is_stored: bool = False
     path: str | None = None
     forks: dict[int, Branch] | None = None
+    files_read: dict[str, str] | None = None
     stopped: bool = False
     corrected: bool = False
     warnings: tuple[str, ...] = ()

@@ -154,6 +154,12 @@ class Recorder:
     def is_open(self, call_id: int) -> bool:
         return call_id in self._open
 
+    def node(self, call_id: int) -> OpenCall | None:
+        return self._open.get(call_id)
+
+    def tool_around(self, place: Place) -> OpenCall | None:
+        return next((node for node in self._outwards_from(place.parent) if node.row.key), None)
+
     def calls_around(self, place: Place) -> list[int]:
         return [node.row.id for node in self._outwards_from(place.parent)]
 
@@ -241,6 +247,7 @@ class Recorder:
             if not (outcome.stopped or node.stopped):
                 outcome.corrected = node.corrected or bool(outcome.applied)
                 outcome.warnings = node.warnings
+                outcome.files_read = node.files_read
                 row.ended = self.clock
                 _give_outcome(row, outcome)
                 self._note_ended(node, outcome)

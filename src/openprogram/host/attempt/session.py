@@ -3,13 +3,15 @@
 import contextlib
 import os
 import time
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from openprogram import sandbox
 from openprogram.agentic_programming.context.scope import active
 from openprogram.core.advice import advice_of
 from openprogram.core.failures import capture
 from openprogram.core.protocol import (
+    Access,
     Call,
     Failure,
     ModelInfo,
@@ -20,10 +22,11 @@ from openprogram.core.protocol import (
     RunInfo,
     Ticket,
     ToolSpec,
+    WritePlan,
 )
 from openprogram.core.text import listed
 from openprogram.core.values import encode
-from openprogram.errors import Cancelled, InputNeeded, JournalError, JournalUnavailable, Stop, TimedOut
+from openprogram.errors import InputNeeded, JournalError, JournalUnavailable, Stop, TimedOut
 from openprogram.host.attempt.correction_check import CorrectionCheck, check_corrections
 from openprogram.host.attempt.holding import Holding
 from openprogram.host.attempt.matching import Matcher
@@ -31,7 +34,6 @@ from openprogram.host.attempt.model_calls import ModelCalls
 from openprogram.host.attempt.orphans import new_orphans
 from openprogram.host.attempt.recorder import Recorder
 from openprogram.host.attempt.watching import watch
-from openprogram.host.attempt.write_tracking import WriteTracking
 from openprogram.host.edits.comparing import ItemSummary
 from openprogram.host.edits.pending import pending
 from openprogram.host.edits.rewind import discardable
@@ -41,6 +43,10 @@ from openprogram.host.state.host_run import HostRun
 from openprogram.host.tools.host_tools import HostTools, PreparedCall, Unanswered
 from openprogram.journal import Attempt, ErrorInfo, StoredCall, history
 from openprogram.tools.workspace import PIPED
+
+if TYPE_CHECKING:
+    from openprogram.changes.writes import Owner
+    from openprogram.host.attempt.file_users import FileUsers
 
 
 class Session:
@@ -64,7 +70,11 @@ class Session:
         self.batches = self._recorder.batches
         self._models = ModelCalls(run, self._recorder)
         self._holding = Holding(run, self._recorder, self._matcher)
-        self._writes = WriteTracking(run)
+        self.file_users: FileUsers | None = None
+        if self._matcher.files:
+            from openprogram.host.attempt import file_users
+
+            self.file_users = file_users.FileUsers(run, self._matcher.files)
         self._has_doubts = False
         self._to_close = contextlib.ExitStack()
         self._piped = self._copy_piped_input() if stored.target.piped else ""
@@ -89,6 +99,7 @@ class Session:
             shares_process=self.run.shares_process,
             counts_globals=not self.run.claim.run.replay.ignores_globals,
             counts_branches=self._matcher.repeats.is_needed,
+            tracks_files=self.file_users is not None,
         )
 
     def model_info(self, model: str | None, role: Role) -> ModelInfo:
@@ -133,12 +144,53 @@ class Session:
         if ticket := self._answer_from_record(call):
             return ticket
         recorder.admit(call.place, live=True)
-        rewrites_own = bool(file and call.effect == "write" and self._matcher.is_as_earlier_attempts_left(file))
-        if call.effect != "read":
-            self._writes.before(path)
-        elif file:
-            self._writes.reading(path)
-        return Ticket(recorder.open(call).row.id, rewrites_own=rewrites_own)
+        if file and file.is_glob and call.effect == "read" and self._is_in_agent(call.place):
+            self._matcher.inputs.unknown.note()
+        if not self.file_users:
+            return Ticket(recorder.open(call).row.id)
+        owner = self._prepare_files(self.file_users, call)
+        node = recorder.open(call)
+        try:
+            state = self.file_users.begin(call, node, owner)
+        except Stop:
+            recorder.close(node.row.id, Outcome(stopped=True))
+            raise
+        if file and state and not state.is_edited:
+            state.is_own |= self._matcher.replay.is_as_left(file)
+        return Ticket(node.row.id, file=state)
+
+    def _is_in_agent(self, place: Place) -> bool:
+        with self._recorder.lock:
+            outer, _ = self._recorder.locate(place)
+        return bool(outer and outer.in_agent)
+
+    def _prepare_files(self, users: "FileUsers", call: Call) -> "Owner":
+        with self._recorder.lock:
+            _, branch = self._recorder.locate(call.place)
+        try:
+            return users.prepare(call, branch)
+        except Stop:
+            self._recorder.stop_at(call.place)
+            raise
+
+    def plan_write(self, call_id: int, plan: WritePlan) -> bool:
+        node = self._recorder.node(call_id)
+        if node is None:
+            raise Stop("The run has ended")
+        try:
+            return self.file_users is None or self.file_users.plan_write(node, plan)
+        except Stop:
+            self._recorder.stop_at(Place(call_id))
+            raise
+
+    def touch(self, place: Place, path: str, access: Access) -> None:
+        with self._recorder.lock:
+            _, branch = self._recorder.locate(place)
+            tool = self._recorder.tool_around(place)
+        if self.file_users:
+            self.file_users.touch(tool, branch, path, access)
+        if tool and tool.row.effect == "read":
+            self._matcher.inputs.note_plain_read(tool, path, access)
 
     def _answer_from_record(self, call: Call) -> Ticket | None:
         """None if the tool is to run. Raises InputNeeded if it may repeat an earlier write."""
@@ -148,10 +200,10 @@ class Session:
         return ticket
 
     def end(self, call_id: int, outcome: Outcome) -> None:
+        if self.file_users and (node := self._recorder.node(call_id)):
+            outcome = self.file_users.end(node, outcome)
         if node := self._recorder.close(call_id, outcome):
             self._has_doubts |= outcome.doubtful
-            if node.row.effect in ("write", "once"):
-                self._writes.after(node.path)
             if node.stopped and not outcome.stopped:
                 self.run.latch.check()
             self.batches.end(node)
@@ -177,15 +229,18 @@ class Session:
         joins_other_questions = is_question and isinstance(latch.stop, InputNeeded)
         if not joins_other_questions or self._matcher.replay.uncertain:
             recorder.admit(call.place, live=True)
-        if prepared.changes_files:
-            self._writes.before(None)
+        users = self.file_users
+        owner = self._prepare_files(users, call) if users else None
+        if call.trait == "command":
+            self._matcher.inputs.unknown.note()
         node = recorder.open(call, store=True)
         with recorder.lock:
             earlier = self._matcher.waiting(call, node.branch) if is_question else None
         outcome = Outcome(stopped=True)
         try:
             try:
-                ended = Outcome(encode(latch.wait_for(prepared.work)))
+                watcher = users.begin_in_host(call, node, owner) if users and owner and prepared.changes_files else None
+                ended = Outcome(encode(latch.wait_for(partial(prepared.work, watcher) if watcher else prepared.work)))
             except Unanswered:
                 recorder.leave_to_a_person(node, "asked", earlier)
                 latch.halt(InputNeeded("The workflow has a question"))
@@ -200,9 +255,9 @@ class Session:
             recorder.stop_at(call.place)
             raise
         finally:
+            if users and not latch.aborted.is_set():
+                users.end(node, outcome)
             recorder.close(node.row.id, outcome)
-            if prepared.changes_files and not latch.aborted.is_set():
-                self._writes.after(None)
         return Ticket(node.row.id, outcome)
 
     def warn(self, message: str) -> None:
@@ -211,12 +266,6 @@ class Session:
 
     def warn_inside(self, message: str, call_id: int | None) -> None:
         self._recorder.warn(message, call_id)
-
-    def will_write(self) -> None:
-        with contextlib.suppress(JournalError):
-            if self.run.claim.cancel_requested():  # no record guards this write, and the run may have moved
-                self.run.latch.halt(Cancelled("The run was cancelled"))
-        self._writes.before(None)
 
     def is_working(self) -> bool:
         return self._recorder.is_working()
@@ -239,10 +288,15 @@ class Session:
 
     def close(self) -> list[StoredCall]:
         """Stop serving. Returns the calls that are still to be stored."""
+        calls = self._stop_serving()
+        if self._matcher.files:
+            self._matcher.files.close()
+        return calls
+
+    def _stop_serving(self) -> list[StoredCall]:
         self._to_close.close()
         calls = self._recorder.finish()
         self._tools.close()
-        self._writes.close()
         return calls
 
     def finish(self, result: Any = None, failure: Failure | None = None, waiting: dict[str, Any] | None = None) -> None:
@@ -251,15 +305,28 @@ class Session:
         `waiting` is a pending entry that belongs to no call, such as a missing permission.
         """
         stored = self.run.claim.run
-        calls = self.close()
-        self._set_status(result, failure)
+        calls = self._stop_serving()
         try:
+            must_run_again = self._end_files(failure)
+            self._set_status(result, failure)
+            if must_run_again:
+                stored.status = "running"
             self._store_ending(calls, failure, waiting)
         except (JournalError, JournalUnavailable) as error:
             self.run.latch.set(JournalUnavailable(str(error)))
             stored.status = "failed"
             stored.result = None
             stored.error = ErrorInfo("JournalUnavailable", str(error))
+        finally:
+            if self._matcher.files:
+                self._matcher.files.close()
+
+    def _end_files(self, failure: Failure | None) -> bool:
+        """Says whether the program has to run once more."""
+        if not self.file_users:
+            return False
+        has_completed = not (failure or self.run.latch.stop)
+        return self.file_users.end_attempt(has_completed, has_corrections=bool(self._matcher.corrections.in_force))
 
     def _set_status(self, result: Any, failure: Failure | None) -> None:
         stored = self.run.claim.run
@@ -293,6 +360,7 @@ class Session:
         are_doubts_gone = self._holding.are_doubts_gone()
         if stored.status != "completed":
             stored.pending = pending(run.journal, stored, self._attempt.number, self._holding.entries())
+            stored.pending += self._matcher.pending()
             if waiting:
                 stored.pending.append(waiting)
         stored.pending += self.batches.finish(ran_to_its_end)

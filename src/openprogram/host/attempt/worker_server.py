@@ -13,7 +13,7 @@ from typing import Any
 
 from openprogram.core.advice import advised
 from openprogram.core.failures import capture
-from openprogram.core.protocol import Call, Failure, ModelRequest, Outcome, Place, Role
+from openprogram.core.protocol import Access, Call, Failure, ModelRequest, Outcome, Place, Role, WritePlan
 from openprogram.core.values import to_plain
 from openprogram.core.wire import load
 from openprogram.errors import Refused, Stop, UnstorableValue
@@ -32,7 +32,8 @@ _OPERATIONS: dict[str, tuple[Any, ...]] = {
     "ask": (Place, ModelRequest),
     "perform": (Place, str, dict[str, Any]),
     "warn_inside": (str, int | None),
-    "will_write": (),
+    "plan_write": (int, WritePlan),
+    "touch": (Place, str, Access),
     "add_branches": (int,),
 }
 _SLOW = ("ask", "perform", "remote_tools")
@@ -43,7 +44,8 @@ _MAX_WAITING = 1024
 def run_job(session: Session, job: Job, import_paths: list[Path]) -> Outcome:
     """Run the job in a new worker, and serve its calls. Raises Refused if its arguments do not fit."""
     piped = [Path(job.run_info.piped).parent] if job.run_info.piped else []  # it must be readable
-    with start_worker(session.run.settings, ["-m", "openprogram.worker"], [*import_paths, *piped]) as process:
+    argv = ["-m", "openprogram.worker"]
+    with start_worker(session.run.settings, argv, [*import_paths, *piped], session.file_users) as process:
         root = f"{os.path.realpath(import_paths[0])}{os.sep}" if import_paths else None
         return _Server(session, process, root).serve(job)
 

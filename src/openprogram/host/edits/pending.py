@@ -1,8 +1,10 @@
 """What waits for a person: questions, and calls that may or may not have happened. Each keeps its id until settled."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from openprogram.core.text import listed
 from openprogram.errors import Refused
 from openprogram.host.replay.records import Records
 from openprogram.journal import Journal, Run, history
@@ -80,3 +82,23 @@ def settlements(uncertain: set[int], given: Sequence[str]) -> dict[int, str]:
         settled = [name] if name else names
         choices |= {int(record): choice for record in settled}
     return choices
+
+
+def settled_files(run: Run, keep: Sequence[str], overwrite: Sequence[str]) -> dict[str, str]:
+    """The answer for each path. One for a folder settles all that is in it, and "" is the whole workspace."""
+    conflicts = {entry["path"]: entry for entry in run.pending if entry["kind"] == "conflict"}
+    workspace = run.settings.workspace
+    answers: dict[str, str] = {}
+    given = [(path, "keep") for path in keep] + [(path, "overwrite") for path in overwrite]
+    for path, answer in sorted(given, key=lambda pair: len(os.fspath(pair[0]))):  # a file's outranks its folder's
+        name = f"{os.path.realpath(os.path.join(workspace, path))}/".removeprefix(f"{workspace}/").removesuffix("/")
+        covered = [other for other in conflicts if not name or f"{other}/".startswith(f"{name}/")]
+        if not covered:
+            waiting = listed(conflicts) or "none"
+            raise Refused(f"Run {run.id} has no conflict at {os.fspath(path)}. The pending ones: {waiting}")
+        if sum(os.path.normpath(other) == os.path.normpath(path) for other, _ in set(given)) > 1:
+            raise Refused(f"{os.fspath(path)} cannot be both kept and overwritten")
+        answers[name] = answer
+        for other in covered:
+            answers[other] = "overwrite cells" if answer == "overwrite" and "cells" in conflicts[other] else answer
+    return answers

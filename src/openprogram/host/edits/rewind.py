@@ -1,5 +1,6 @@
 """Changes to a run's records between attempts: discarding, correcting, answering, settling, and starting a rerun."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -10,7 +11,7 @@ from openprogram.core.protocol import Outcome
 from openprogram.core.wire import dumps
 from openprogram.errors import Refused
 from openprogram.host.edits.correcting import Corrector
-from openprogram.host.edits.pending import answers_by_id, settlements
+from openprogram.host.edits.pending import answers_by_id, settled_files, settlements
 from openprogram.host.edits.record_edits import RecordEdits, can_discard
 from openprogram.host.edits.versions import Versions
 from openprogram.host.replay.corrections import corrected_outcome, target_of
@@ -32,6 +33,7 @@ class Rewind:
 
     `redo` and `set` name checkpoints by their index. `redo_calls` and `set_calls` name calls at any depth, by id.
     `correct` has, for each item, its fields' new values. `uncorrect` has the ids of corrections to take back.
+    `keep` and `overwrite` settle the conflicts at those paths.
     """
 
     from_call: int | None = None
@@ -46,11 +48,14 @@ class Rewind:
     rerun: bool = False
     correct: Mapping[Any, Mapping[str, Any]] = field(default_factory=dict)
     uncorrect: Sequence[int] = ()
+    keep: Sequence[str] = ()
+    overwrite: Sequence[str] = ()
 
     @property
     def is_plain(self) -> bool:
         """Whether it asks for nothing but to go on."""
-        return not (self.changes_results or self.rerun or self.retry_failed or self.answers or self.uncertain)
+        settles = self.answers or self.uncertain or self.keep or self.overwrite
+        return not (self.changes_results or self.rerun or self.retry_failed or settles)
 
     @property
     def changes_results(self) -> bool:
@@ -62,8 +67,8 @@ class Rewind:
     def pop_from(cls, options: dict[str, Any]) -> Self:
         names = [field.name for field in fields(cls) if not field.name.endswith("_calls")]
         given = {name: options.pop(name, None) for name in names}
-        for name in ("answers", "uncertain", "redo", "uncorrect"):
-            if isinstance(given[name], str | int):
+        for name in ("answers", "uncertain", "redo", "uncorrect", "keep", "overwrite"):
+            if isinstance(given[name], str | int | os.PathLike):
                 given[name] = [given[name]]
         if not isinstance(given["set"] or {}, Mapping):
             raise Refused(f"set= takes a dict of checkpoints' indexes and values, not {given['set']!r}")
@@ -93,16 +98,17 @@ def rewind(journal: Journal, claim: Claim, wanted: Rewind, versions: Versions | 
     """
     run = claim.run
     edits = Edits(journal, run, wanted)
+    run.replay.settled_files = edits.settled_files
     corrected = [
         correction.record for correction in edits.corrections.values() if correction.record and not correction.discarded
     ]
-    statements = [history.keeping_always(claim, corrected)]
+    statements = [history.keeping_always(claim, corrected), history.settling(claim, edits.kept_stale)]
     if wanted.rerun:
         if history.has_once_calls(claim):
             edits.note_inner_once_calls()
         statements.append(history.keeping(claim, run.replay.since))
         since = max([history.clock(journal, run), *(call.ended or call.id for call in edits.changed.values())])
-        run.replay = replace(run.replay, since=since, rewound=0, reuse=Reuse())
+        run.replay = replace(run.replay, since=since, reruns=run.replay.reruns + 1, rewound=0, reuse=Reuse())
         run.usage = Usage()
     if edits.discard or edits.replaced or edits.corrections or wanted.redo or wanted.redo_calls:
         run.replay.rewound = latest_executed(journal.attempts(run.id)) + 1
@@ -127,6 +133,7 @@ class Edits(RecordEdits):
 
     def __init__(self, journal: Journal, run: Run, wanted: Rewind) -> None:
         super().__init__(journal, run)
+        self.kept_stale: list[int] = []
         if wanted.frozen and wanted.rerun:
             raise Refused("A rerun reads everything afresh, so it cannot be frozen")
         redo = {*(self._checkpoint("--redo", index).id for index in wanted.redo), *wanted.redo_calls}
@@ -144,6 +151,10 @@ class Edits(RecordEdits):
             self.finish(number, Outcome(answer))
         if wanted.uncertain:
             self._settle(wanted.uncertain)
+        self.settled_files = settled_files(run, wanted.keep, wanted.overwrite)
+        for entry in run.pending:
+            if "written_in" in entry and self.settled_files.get(entry["path"]) == "overwrite":
+                self._discard_tools_after(entry["written_in"])
         for number in redo:
             self._redo(journal.call(run.id, number))
         corrector = Corrector(journal, run, self)
@@ -175,6 +186,11 @@ class Edits(RecordEdits):
         identities = {call.identity for call in before}
         self.discard_corrections(lambda correction: bool(correction.identity) and correction.identity not in identities)
 
+    def _discard_tools_after(self, attempt: int) -> None:
+        """They saw a write of that attempt, which is now to be taken back."""
+        later = (record for record in self.records.values() if record.row.attempt > attempt and not record.correction)
+        self.discard |= {record.id for record in later if record.effect in ("read", "write") and can_discard(record)}
+
     def _discard_failures(self) -> None:
         journal = self._journal
         run_id = self._run.id
@@ -197,8 +213,11 @@ class Edits(RecordEdits):
     def _settle(self, given: Sequence[str]) -> None:
         held = {entry["id"]: entry for entry in self._run.pending if "like" in entry}
         uncertain = {record.id for record in self.records.values() if record.uncertain}
-        for number, choice in settlements(uncertain | held.keys(), given).items():
-            if number in held:
+        stale = {entry["id"] for entry in self._run.pending if "stale_after" in entry}
+        for number, choice in settlements(uncertain | stale | held.keys(), given).items():
+            if number in stale and choice == "skip":
+                self.kept_stale.append(number)
+            elif number in held:
                 self.answered.append((held[number], choice))
                 if choice == "skip":
                     self._take_as_same(held[number])

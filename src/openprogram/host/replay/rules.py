@@ -14,13 +14,18 @@ IsCurrent = Callable[[Record], bool]
 
 def last_change(attempts: list[Attempt]) -> int:
     """The first attempt since the program or its inputs last changed."""
+    return max([last_edit(attempts), *(attempt.number for attempt in attempts if attempt.rerun or attempt.diverged)])
+
+
+def last_edit(attempts: list[Attempt]) -> int:
+    """The first attempt since the program last changed."""
     executed = [attempt for attempt in attempts if attempt.fingerprint]
     first = 0
     for attempt in reversed(executed):
         if attempt.fingerprint != executed[-1].fingerprint:
             break
         first = attempt.number
-    return max([first, *(attempt.number for attempt in attempts if attempt.rerun or attempt.diverged)])
+    return first
 
 
 class Replay:

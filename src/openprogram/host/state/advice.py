@@ -5,12 +5,13 @@ import shlex
 from dataclasses import replace
 
 from openprogram.core.grants import Grants
-from openprogram.core.settings import Settings, cache_folder
-from openprogram.core.text import count, duration, money
+from openprogram.core.settings import Settings
+from openprogram.core.text import count, duration, money, printable
 from openprogram.errors import Refused
 from openprogram.journal import Journal, Run, views
 
 _MOST_LISTED = 20
+_MOST_SETTLED = 5
 
 
 def next_step(run: Run) -> str | None:
@@ -25,7 +26,9 @@ def next_step(run: Run) -> str | None:
         undo = f"openprogram correct {run.id} --undo {entry['correction']}"
         return f"To go on, correct the same field anew, or else take the correction back: {undo}"
     if run.target.kind == "python":
-        return f"To go on, run the program again with Runtime(run_id={run.id!r})"
+        paths = [entry["path"] for entry in run.pending if entry["kind"] == "conflict"]
+        keep = f", keep={paths!r}), or overwrite= instead" if paths else ")"
+        return f"To go on, run the program again with Runtime(run_id={run.id!r}{keep}"
     resume = f"openprogram resume {run.id}"
     kinds = [entry["kind"] for entry in run.pending]
     if kinds == ["sample"]:
@@ -34,6 +37,9 @@ def next_step(run: Run) -> str | None:
         flags = "".join(" --answer TEXT" for kind in kinds if kind == "question")
         if "uncertain" in kinds:
             flags += " --uncertain retry|skip"
+        if paths := [shlex.quote(printable(entry["path"])) for entry in run.pending if entry["kind"] == "conflict"]:
+            keep = "".join(f" --keep {path}" for path in paths) if len(paths) <= _MOST_SETTLED else " --keep ."
+            return f"To go on, keep what is there, or give --overwrite instead: {resume}{flags}{keep}"
         return f"To go on: {resume}{flags}"
     error = run.error
     if error is None or error.type in ("Cancelled", "TimedOut"):
@@ -147,25 +153,6 @@ def _refusal(settings: Settings) -> str | None:
     except Refused as refusal:
         return str(refusal).removeprefix("--allow ")
     return None
-
-
-def cache_warning(settings: Settings) -> str | None:
-    """Every home imports its dependencies from the user's cache."""
-    writable = settings.grants.values("write")
-    if "write" in settings.grants:
-        writable.append(settings.workspace)
-    if not writable:
-        return None
-    try:
-        cache = cache_folder().resolve()
-    except ModuleNotFoundError:  # a package's tests open runs inside a worker, which cannot reach the cache
-        return None
-    if not any(os.path.commonpath([path, cache]) in (path, str(cache)) for path in writable):
-        return None
-    return (
-        f"This run may write in {cache}, which holds libraries that other runs import. "
-        "Grant a narrower path. If you do not trust this run, delete that folder afterwards"
-    )
 
 
 def _needs_write(settings: Settings, refused: str) -> bool:

@@ -48,6 +48,7 @@ def run_command(
     settings: Settings,
     aborted: threading.Event,
     warn: Callable[[str], None] | None = None,
+    watcher: sandbox.Watcher | None = None,
     more_variables: Mapping[str, str] | None = None,
     more_readable: Iterable[str] = (),
 ) -> dict[str, Any]:
@@ -58,7 +59,7 @@ def run_command(
         raise ToolError(f"timeout must be a positive number of seconds, not {timeout!r}")
     stdout = _Output()
     stderr = _Output()
-    process = _start(command, settings, more_variables or {}, more_readable)
+    process = _start(command, settings, watcher, more_variables or {}, more_readable)
     with process, selectors.DefaultSelector() as pipes:
         process.stdin.close()
         pipes.register(process.stdout, selectors.EVENT_READ, stdout)
@@ -91,7 +92,11 @@ def run_command(
 
 
 def _start(
-    command: str, settings: Settings, more_variables: Mapping[str, str], more_readable: Iterable[str]
+    command: str,
+    settings: Settings,
+    watcher: sandbox.Watcher | None,
+    more_variables: Mapping[str, str],
+    more_readable: Iterable[str],
 ) -> sandbox.Process:
     scratch = sandbox.scratch_folder(settings)
     variables = {
@@ -107,7 +112,9 @@ def _start(
         if any(map(_may_hide_an_edit, scan(os.path.realpath(settings.workspace)).bytecode)):
             variables["PYTHONPYCACHEPREFIX"] = f"{scratch.name}/home/bytecode"  # not always: it slows every import
         readable = [*toolchain.readable_paths(settings), *repository.readable_paths(settings), *more_readable]
-        return sandbox.start(settings, [shell, "-c", command], variables, readable, scratch)
+        return sandbox.start(
+            settings, [shell, "-c", command], variables, readable, scratch, watcher, reports_reads=True
+        )
     except (Refused, OSError) as error:
         scratch.cleanup()
         raise ToolError(f"The command could not be started. {error}") from None

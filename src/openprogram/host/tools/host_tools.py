@@ -12,7 +12,6 @@ from openprogram.core.protocol import Bound, Call, Effect, Once, Place, Ticket, 
 from openprogram.core.values import encode, to_plain
 from openprogram.core.wire import digest, load
 from openprogram.errors import ToolError
-from openprogram.host.state.advice import cache_warning
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal.views import prompt_text
 
@@ -34,9 +33,10 @@ class PreparedCall:
     """A permitted call, ready to run. With no `effect` its record is never stale. `shown` is what the journal keeps.
 
     The call is known by its `identity`, or else by all its arguments.
+    A command's `work` may be given a `sandbox.Watcher`.
     """
 
-    work: Callable[[], Any]
+    work: Callable[..., Any]
     effect: Effect | None
     shown: dict[str, Any]
     trait: Trait | None = None
@@ -92,8 +92,6 @@ class HostTools:
         self._last_unsuccessful: int | None = None
         self.mcp = granted_servers(run.settings.grants)
         self._dependencies = _granted_dependencies(run)
-        if warning := cache_warning(run.settings):
-            run.warn(warning)
 
     def prepare(self, name: str, arguments: dict[str, Any]) -> PreparedCall:
         """Raises PermissionDenied, or TypeError for arguments that do not fit. Neither is a record."""

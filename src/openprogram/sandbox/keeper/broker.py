@@ -63,7 +63,7 @@ class Broker:
                     self._receive()
                 else:
                     events.unregister(descriptor)
-            self._reports.settle()
+            self._reports.settle_if_due()
         return code
 
     def _receive(self) -> None:
@@ -77,6 +77,8 @@ class Broker:
         caller = Caller(thread, self._shared_memory)
         if name == "connect":
             _thread.start_new_thread(self._answer, (number, caller, lambda: self._connect(caller, *arguments[:3])))
+        elif name == "execve":
+            self._answer(number, caller, self._start_program)
         elif name in SIGNAL_CALLS:
             self._answer(number, caller, lambda: _check_signal(arguments[0]))
         else:
@@ -108,6 +110,10 @@ class Broker:
             fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", number, 0, -error, flags))
         except OSError:  # its caller has gone
             return
+
+    def _start_program(self) -> None:
+        self._reports.before_program()
+        raise LeftToCaller
 
     def _connect(self, caller: Caller, descriptor: int, address: int, size: int) -> None:
         """The network is the tree's own, but a Unix socket in a visible folder may be anybody's."""

@@ -15,6 +15,9 @@ TICK = 0.01
 KEEPS_CONTENT = 1 << 62
 """In place of the time at which a file was read, for a change that loses nothing of it, such as an append."""
 
+_SHARE_OF_TIME = 0.1  # that is spent on looking, after a burst
+_BURST_SECONDS = 0.3
+
 
 class Reports:
     """It sends ("before", [(path, read_at), ...]) and waits for a yes, and sends ("after", [(path, is_ours), ...])."""
@@ -24,9 +27,9 @@ class Reports:
         self._tracked = tracked
         self._read_at: dict[str, int] = {}
         self._inodes: dict[str, int] = {}  # what the tree's last change left at each path that is still unreported
-        self._seen_closed: set[str] = set()
         self._parents: dict[int, int] = {}
         self._due = 0.0
+        self._paid_until = 0.0
 
     @property
     def is_waiting(self) -> bool:
@@ -41,31 +44,42 @@ class Reports:
 
     def before(self, replaced: list[str], kept: list[str]) -> None:
         """The content of the `replaced` paths is about to be lost."""
+        self._settle_if_cheap()
         changes = [(path, self._read_at.get(path, 0)) for path in replaced]
         changes += [(path, KEEPS_CONTENT) for path in kept]
         self._send("before", changes)
         if os.read(self._line, 1) != b"y":
             raise refusal(errno.EIO)
 
+    def before_program(self) -> None:
+        """What the last program wrote is on record before the next one starts."""
+        if self._inodes:
+            self.before([], [])
+
     def changed(self, paths: list[str]) -> None:
         if not self._inodes:
             self._due = time.monotonic() + TICK
         for path in paths:
             self._inodes[path] = _inode(path)
-            self._seen_closed.discard(path)
 
-    def settle(self) -> None:
+    def settle_if_due(self) -> None:
+        if time.monotonic() >= self._due:
+            self._settle_if_cheap()
+
+    def _settle_if_cheap(self) -> None:
         """A file has to be seen closed twice, since a descriptor can pass to a new process during one look."""
-        if not self._inodes or time.monotonic() < self._due:
-            return
         began = time.monotonic()
+        if not self._inodes or began < self._paid_until - _BURST_SECONDS:
+            return
         held = self._open_for_writing()
-        closed = {path for path, inode in self._inodes.items() if inode not in held}
-        finished = closed & self._seen_closed
-        self._seen_closed = closed - finished
+        if not held.issuperset(self._inodes.values()):
+            held |= self._open_for_writing()
+        finished = [path for path, inode in self._inodes.items() if inode not in held]
         if finished:
             self._send("after", [(path, self._inodes.pop(path) == _inode(path)) for path in finished])
-        self._due = began + max(TICK, 5 * (time.monotonic() - began))
+        now = time.monotonic()
+        self._due = now + TICK
+        self._paid_until = max(self._paid_until, began) + (now - began) / _SHARE_OF_TIME
 
     def _send(self, kind: str, paths: list[tuple[str, int]]) -> None:
         with open(self._line, "wb", closefd=False) as line:

@@ -33,7 +33,7 @@ def git(folder: Path | None, *arguments: str, stdin: bytes = b"", env: Mapping[s
     try:
         done = subprocess.run([*command, *arguments], input=stdin, capture_output=True, cwd=folder, env=variables)
     except FileNotFoundError as error:
-        raise Refused(f"Packages need Git and their folder, but {error.filename} was not found.") from None
+        raise Refused(f"This needs Git, but {error.filename} was not found.") from None
     if done.returncode:
         where = f" in {folder}" if folder else ""
         raise GitError(f"git {arguments[0]} failed{where}: {done.stderr.decode(errors='replace').strip()}")

@@ -1,0 +1,53 @@
+"""What becomes of earlier attempts' writes that a completed attempt has not replayed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from openprogram.changes.rewinding import Rewinder
+from openprogram.changes.store import ABSENT
+from openprogram.changes.tracker import Tracker
+from openprogram.changes.writes import FILE_TOOL, Write
+from openprogram.host.replay.records import Records
+
+
+@dataclass(frozen=True)
+class Leftovers:
+    tracker: Tracker
+    rewinder: Rewinder
+    records: Records
+    first_with_this_code: int
+
+    def take_back(self, paths: Iterable[str]) -> None:
+        """Those that the very same program no longer makes, as after a correction."""
+        self.rewinder.take_back(paths, lambda write: self._is_untaken(write) and self._is_of_this_program(write))
+
+    def keep_earlier_programs_files(self) -> None:
+        """Such a file is the user's by now, though it was taken back while the new program ran."""
+
+        def is_wanted(write: Write) -> bool:
+            is_new_file = write.what.startswith(FILE_TOOL) and write.old == ABSENT
+            return is_new_file and self._is_untaken(write) and not self._is_of_this_program(write)
+
+        self.rewinder.roll_forward(is_wanted)
+
+    def take_back_buried(self, paths: Iterable[str]) -> bool:
+        """Those that lay under another branch's write when they were made again, with all that lies on them.
+
+        If there are any, the program has to run once more.
+        """
+        buried = []
+        for path in paths:
+            standing = [write for write in self.tracker.log.of(path) if write.stands and not write.new.is_folder]
+            first = next((at for at, write in enumerate(standing) if self._is_untaken(write)), len(standing))
+            if any(write.attempt == self.tracker.attempt for write in standing[first:]):
+                buried.append(standing[first:])
+        self.rewinder.take_back_writes(buried, may_force=False)
+        return any(writes[0].state == "aside" for writes in buried)
+
+    def _is_untaken(self, write: Write) -> bool:
+        record = self.records.get(write.call)
+        return write.state != "fixed" and write.attempt != self.tracker.attempt and not (record and record.taken)
+
+    def _is_of_this_program(self, write: Write) -> bool:
+        record = self.records.get(write.call)
+        return (record.used_in if record else write.attempt) >= self.first_with_this_code

@@ -1,5 +1,7 @@
 """SIGKILL hosts and workers at random moments, resume and rerun, and check that nothing is lost or done twice.
 
+A second process edits the workspace all the while: files of its own, and the table that the run writes.
+
 python benchmarks/soak.py --kills 1000
 """
 
@@ -23,6 +25,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.provider import MockProvider
 
+from openprogram.host.runs import undoing
 from openprogram.journal import open_journal
 
 BRANCHES, ROUNDS = 4, 12
@@ -49,11 +52,31 @@ def branch(name):
         seen("sample" + item, sample(item))
         pay(item)
         edit_file(name, "end", f"{{number}} end")
+        with open(f"{{name}}.plain", "a") as plain:
+            plain.write(f"{{number}} ")
+    run_command(f"echo row >> {{name}}.command; sleep 0.05")
 
 def workflow():
     os.write(2, b"<started>\\n")
     parallel([lambda name=f"b{{index}}": branch(name) for index in range({BRANCHES})])
+    write_table("out.csv", [{{"id": "a", "draw": sample("table"), "note": ""}}])
 """
+
+
+def edit_meanwhile(workspace, stop, log):
+    """Each edit is noted in `log` once it is saved. The table gets a new row."""
+    for number in itertools.count():
+        if stop.wait(0.03):
+            return
+        name = ("notes", f"mine/{number}", "out.csv")[number % 3]
+        path = workspace / name
+        if name == "out.csv" and not path.exists():
+            continue
+        path.parent.mkdir(exist_ok=True)
+        with path.open("a") as file:
+            file.write(f"user{number},0,edited\n")
+        with log.open("a") as file:
+            file.write(f"{name} user{number},0,edited\n")
 
 
 def host(arguments, log, environment):
@@ -84,7 +107,7 @@ def is_worker(pid):
 class Soak:
     def __init__(self, folder, environment, seed):
         self.folder, self.environment, self.random = folder, environment, random.Random(seed)
-        self.kills, self.settled = Counter(), Counter()
+        self.kills, self.settled, self.edits = Counter(), Counter(), 0
         self.forks = multiprocessing.get_context("forkserver")  # imports would take most of each short life
         self.forks.set_forkserver_preload(["openprogram.cli.running", "httpx2", "genai_prices.data"])
         (folder / "draft.py").write_text(DRAFT)
@@ -93,7 +116,9 @@ class Soak:
         """The run is finished, then rerun and finished again. A rerun draws new samples, but keeps all else."""
         workspace, log = self.folder / run_id, self.folder / "log"
         workspace.mkdir()
-        seen = defaultdict(set)
+        seen, edits, stop = defaultdict(set), self.folder / f"{run_id}.edits", self.forks.Event()
+        editor = self.forks.Process(target=edit_meanwhile, args=(workspace, stop, edits), daemon=True)
+        editor.start()
         while (run := self.stored(run_id)) is None or run.status != "completed" or not run.replay.since:
             arguments = self.next_command(run_id, run, workspace)
             log.write_text("")
@@ -101,15 +126,29 @@ class Soak:
             process.start()
             killed = self.kills.total() < kills and self.kill_one(process, log)
             process.join()
-            assert killed or process.exitcode in (0, 3), log.read_text()
+            assert killed or process.exitcode in (0, 3) or "just as it was to be" in log.read_text(), log.read_text()
             for item, value in re.findall(r"<seen (\S+) (\S+)>", log.read_text()):
                 seen[item, item.startswith("sample") and self.stored(run_id).replay.since].add(value)
+        stop.set()
+        editor.join()
         assert all(len(values) == 1 for values in seen.values()), "an acknowledged answer was lost"
         assert len(set().union(*seen.values())) == len(seen) == 3 * BRANCHES * ROUNDS, "an answer was given twice"
         paid = (workspace / "ledger").read_text().split()
         assert len(paid) == len(set(paid)) == BRANCHES * ROUNDS, "a payment was lost or repeated"
-        files = {file.name: file.read_text() for file in workspace.iterdir() if file.name != "ledger"}
-        assert files == {f"b{index}": " ".join([*map(str, range(ROUNDS)), "end"]) for index in range(BRANCHES)}, files
+        numbers = "".join(f"{number} " for number in range(ROUNDS))
+        for name in (f"b{index}" for index in range(BRANCHES)):
+            texts = [(workspace / f"{name}{suffix}").read_text() for suffix in ("", ".plain", ".command")]
+            assert texts == [f"{numbers}end", numbers * 2, "row\n" * 2], texts  # a rerun appends anew
+        self.check_edits(workspace, edits)
+        with open_journal(self.folder / "home") as journal:
+            undoing.undo(journal, run_id)
+        self.edits += self.check_edits(workspace, edits)
+
+    def check_edits(self, workspace, log):
+        edits = [line.split() for line in log.read_text().splitlines()]
+        lost = [(name, line) for name, line in edits if line not in (workspace / name).read_text().split()]
+        assert not lost, f"edits were lost: {lost}"
+        return len(edits)
 
     def stored(self, run_id):
         with open_journal(self.folder / "home") as journal:
@@ -128,6 +167,8 @@ class Soak:
                 str(workspace),
                 "--allow",
                 "write",
+                "--allow",
+                "shell",
                 "--max-calls",
                 "9999",
             ]
@@ -136,6 +177,10 @@ class Soak:
         ledger = workspace / "ledger"
         paid, flags = ledger.read_text().split() if ledger.exists() else [], []
         for entry in run.pending:
+            if entry["kind"] == "conflict":
+                self.settled["keep"] += 1
+                flags += ["--keep", entry["path"]]
+                continue
             choice = "skip" if entry["call"].split("'")[1] in paid else "retry"
             self.settled[choice] += 1
             flags += ["--uncertain", f"{entry['id']}={choice}"]
@@ -173,7 +218,7 @@ def main():
         with contextlib.closing(sqlite3.connect(folder / "home" / "journal.db")) as journal:
             assert journal.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     print(f"{soak.kills.total()} kills {json.dumps(soak.kills)} over {runs} runs: nothing lost, repeated or corrupt")
-    print(f"uncertain payments settled: {json.dumps(soak.settled)}")
+    print(f"{soak.edits} edits by a second process, all kept. Settled: {json.dumps(soak.settled)}")
 
 
 if __name__ == "__main__":

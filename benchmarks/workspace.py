@@ -1,4 +1,4 @@
-"""Listing, searching and change tracking on a large workspace, as ratios to Git on the same files in the same run.
+"""Listing and searching a large workspace, as ratios to Git on the same files in the same run.
 
 python benchmarks/workspace.py [--files 100000] [--rounds 7]
 """
@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from openprogram.changes import Tracker, diff
 from openprogram.core.grants import Grants
 from openprogram.tools import listing
 from openprogram.tools.workspace import Workspace
@@ -74,22 +73,6 @@ def main(base: Path, files: int, rounds: int) -> None:
     compare("First listing", first_listing, root, "ls-files", rounds)
     compare("Later listings", workspace.list, root, "ls-files", rounds)
     compare("Search", lambda: workspace.search("NEEDLE_[0-9]"), root, "grep -nE NEEDLE_[0-9]", rounds)
-
-    with tempfile.TemporaryDirectory() as folder:
-        tracker = Tracker(Path(folder), str(root))
-
-        def command() -> None:
-            tracker.before(None)
-            (root / "package_0" / "result.txt").write_text(str(time.time()))
-            tracker.after(None)
-            assert tracker._timer is None, "past a burst, scans are shared: that would flatter the figure"
-
-        (root / "package_0" / "result.txt").unlink(missing_ok=True)
-        compare("An attempt's first command, which copies the workspace", command, root, "status -s", 1)
-        compare("Each later command, scanned before and after", command, root, "status -s", min(rounds, 7))
-        tracker.close()
-        assert [change.path for change in diff(Path(folder), str(root))] == ["package_0/result.txt"]
-        (root / "package_0" / "result.txt").unlink()
 
 
 if __name__ == "__main__":

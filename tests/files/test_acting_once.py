@@ -159,3 +159,27 @@ def test_a_command_is_run_again_after_plain_python_has_written_something_else(an
     body = "open('in', 'w').write('%s')\nreturn run_command('cat in').stdout"
     any_job.run(body % "1")
     assert any_job.resume(body % "2").result == "2"
+
+
+def test_lines_that_branches_add_to_one_file_each_belong_to_their_call(job):
+    top = """
+        def add(line):
+            with open("log", "a") as file:
+                file.write(f"{line}\\n")
+        pay = tool(effect="once")(add)
+    """
+    body = "for_each(range(60), lambda n: run_command(f'echo {n} >> log') if n % 3 == 0 else pay(n))"
+    job.run(body, top)
+    assert job.resume().status == "completed"
+    assert sorted(map(int, job["log"].split())) == list(range(60))
+
+
+def test_what_a_once_tool_wrote_through_plain_pythons_file_is_not_taken_back(any_job):
+    top = "@tool(effect='once', key=lambda _: 1)\ndef pay(fd: int): os.write(fd, b'paid')"
+    any_job.run("with open('ledger', 'a') as file:\n    pay(file.fileno())", top)
+    assert (any_job.resume().status, any_job["ledger"]) == ("completed", "paid")
+
+
+def test_attempts_that_fail_at_the_same_place_leave_one_line(any_job):
+    any_job.run("open('log', 'a').write('line')\n1 / 0")
+    assert [(any_job.resume().status, any_job["log"]) for _ in range(3)] == [("failed", "line")] * 3

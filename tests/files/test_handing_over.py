@@ -11,9 +11,7 @@ def job(any_job):
 
 
 def test_commit_takes_the_runs_changes_alone_and_touches_nothing_else(job, cli):
-    job.sh(
-        "echo 2 | tee b staged mine; git add staged; printf '#!/bin/sh\\ntouch hooked' > .git/hooks/reference-transaction"
-    )
+    job.sh("echo 2 | tee b staged mine; git add staged; echo 'touch hooked' > .git/hooks/reference-transaction")
     job.sh("chmod +x .git/hooks/reference-transaction")
     script = (
         r"echo 3 > a; rm gone; mkdir build new; touch build/x 'new/é y'; chmod +x a; ln -s a l; printf 'x\r\n' > r.bat"

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from openprogram.changes import tree
+from openprogram.changes.copies import current_version
 from openprogram.changes.store import ABSENT, FileChange, Store, Version, uncopied
-from openprogram.core.disk import replace_file
+from openprogram.core.disk import ChangedMeanwhile, Signature, replace_file, signature
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Restorer:
         self.left: list[Conflict] = []
         self.damaged: set[Version] = set()
         self._store = store
+        self._signatures: dict[str, Signature] = {}
         self._is_brief = is_brief
 
     def restore(self, plans: list[Plan]) -> set[str]:
@@ -105,6 +107,7 @@ class Restorer:
             if self._is_brief and action == self._build:
                 tree.make_folders(self.workspace, folder)
             with tree.opened(self.workspace, folder) as descriptor, _writable(descriptor):
+                self._require_unchanged(descriptor, name, plan)
                 action(descriptor, name, plan)
         except OSError as error:
             if error.errno == errno.ENOTEMPTY and plan.target == ABSENT:
@@ -114,6 +117,13 @@ class Restorer:
                 self.conflicts.append(Conflict(plan.path, f"it could not be put back: {error.strerror}{where}"))
             return False
         return True
+
+    def _require_unchanged(self, folder: int, name: str, plan: Plan) -> None:
+        """Planning for many files takes a while, and someone may have saved one since."""
+        if stat.S_ISREG(plan.now.mode) and plan.path not in self._signatures:
+            self._signatures[plan.path] = signature(name, folder)
+            if current_version(self.workspace, plan.path, [plan.now]) != plan.now:
+                raise ChangedMeanwhile
 
     def _clear(self, folder: int, name: str, plan: Plan) -> None:
         if plan.now.is_folder and not plan.target.is_folder:
@@ -133,7 +143,8 @@ class Restorer:
             with open(descriptor, "wb") as file:
                 file.writelines(self._store.read(plan.target))
         elif stat.S_ISREG(plan.target.mode):
-            replace_file(folder, name, self._store.read(plan.target), mode, sync=not self._is_brief)
+            expected = self._signatures.get(plan.path, () if plan.now == ABSENT else None)
+            replace_file(folder, name, self._store.read(plan.target), mode, sync=not self._is_brief, expected=expected)
             if plan.time:
                 os.utime(name, ns=(plan.time, plan.time), dir_fd=folder, follow_symlinks=False)
         elif stat.S_ISLNK(plan.target.mode):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from itertools import pairwise, takewhile
+from itertools import takewhile
 
 from openprogram.changes import tree
 from openprogram.changes.commits import Commits
@@ -43,12 +43,19 @@ class Rewinder:
         return list(takewhile(is_ahead, standing))[::-1]
 
     def can_take_back(self, writes: list[Write], now: Version) -> bool:
-        """Whether these, the newest writes to one path, are all that has happened to it since the first of them."""
-        is_unbroken = all(first.new == second.old for first, second in pairwise(writes))
-        is_known = is_unbroken and now in (writes[-1].new, writes[0].old, ABSENT)
-        if not is_known or any(write.unsure or write.state == "fixed" for write in writes):
-            return False
-        return not self.is_committed(writes[0])
+        return len(self._free_to_take_back(writes, now)) == len(writes)
+
+    def _free_to_take_back(self, writes: list[Write], now: Version) -> list[Write]:
+        """Of the newest writes to one path, those since which nothing else has happened to it."""
+        reached = writes[-1].new if now in (writes[0].old, ABSENT) else now
+        start = len(writes)
+        for write in reversed(writes):
+            if write.new != reached or write.unsure or write.state == "fixed" or self.is_committed(write):
+                break
+            reached = write.old
+            start -= 1
+        changes_nothing = start and reached == now
+        return [] if changes_nothing else writes[start:]
 
     def take_back(self, paths: Iterable[str], is_ahead: IsAhead) -> None:
         found = {path: self.ahead(path, is_ahead) for path in paths if not self._tracker.owner_of(path)}
@@ -57,12 +64,13 @@ class Rewinder:
     def take_back_writes(self, histories: list[list[Write]], *, may_force: bool = True) -> None:
         """A call that destroyed a file which has no copy keeps all its writes: one of them may be that file's rest."""
         plans = {}
-        for writes in histories:
-            first = writes[0]
-            is_forced = may_force and self._is_forced(first.path)
-            now = self._tracker.look(first.path)[0] if is_forced else self.now(first.path)
-            if is_forced or self.can_take_back(writes, now):
-                plans[first] = (Plan(first.path, now, first.old, time=first.old_time if now == ABSENT else 0), writes)
+        for history in histories:
+            path = history[0].path
+            is_forced = may_force and self._is_forced(path)
+            now = self._tracker.look(path)[0] if is_forced else self.now(path)
+            if writes := history if is_forced else self._free_to_take_back(history, now):
+                first = writes[0]
+                plans[first] = (Plan(path, now, first.old, time=first.old_time if now == ABSENT else 0), writes)
         present = {plan.now.content for plan, _ in plans.values()}
         wanted = {plan.target.content for plan, _ in plans.values()}
         lost = {first.call for first in plans if not (first.old.is_copied or first.old.content in present)}
@@ -93,7 +101,9 @@ class Rewinder:
                 now = self.now(write.path)
                 plans[write.path] = Plan(write.path, now, target=now)
             plan = plans[write.path]
-            if plan.target not in (write.old, write.new) and not (plan.target.is_folder and write.new.is_folder):
+            last = self._log.last(write.path)
+            is_made = plan.target == write.new and not (last and last.new == write.new)
+            if not (plan.target == write.old or is_made or (plan.target.is_folder and write.new.is_folder)):
                 return None
             plan.target = write.new
             plan.time = write.new_time

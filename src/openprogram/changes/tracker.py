@@ -13,7 +13,7 @@ from openprogram.changes import commits, recovery, tree, workspaces
 from openprogram.changes.copies import stamp, version_at
 from openprogram.changes.scanning import Difference, Scanner
 from openprogram.changes.store import UNKNOWN, Store, Version, take_store
-from openprogram.changes.writes import PLAIN, Owner, Write, WriteLog
+from openprogram.changes.writes import PLAIN, Owner, State, Write, WriteLog
 from openprogram.core.disk import is_settled
 from openprogram.errors import JournalError
 
@@ -26,6 +26,7 @@ class _Open:
     owner: Owner
     holders: set[Hashable]
     status: os.stat_result | None
+    state: State
     replaces: list[Write] = field(default_factory=list)
 
 
@@ -91,15 +92,20 @@ class Tracker:
             self._settle(path)
         elif self._scanner and self._scanning:
             self._log_unsure([self._scanner.compare(path, tree.status_of(self.workspace, path), is_ours=True)])
-        entry = self._begin(path, owner, {holder, *(entry.holders if entry else ())})
-        return entry.write, entry.status
+        new = self._begin(path, owner, {holder, *(entry.holders if entry else ())})
+        if entry:
+            new.write.unsure = True
+            new.state = "fixed" if "fixed" in (entry.state, new.state) else new.state
+        return new.write, new.status
 
-    def after(self, path: str, holder: Hashable, *, is_ours: bool = True) -> None:
-        """Unless it `is_ours`, someone else has put another file there meanwhile."""
+    def after(
+        self, path: str, holders: Iterable[Hashable], *, is_ours: bool = True, with_threads: bool = False
+    ) -> None:
+        """Unless it `is_ours`, someone else has put another file there meanwhile. Threads are known by number."""
         entry = self._open.get(path)
-        if entry and holder in entry.holders:
-            entry.holders.remove(holder)
-            if not entry.holders:
+        if entry and not entry.holders.isdisjoint(holders):
+            entry.holders.difference_update(holders)
+            if all(with_threads and isinstance(holder, int) for holder in entry.holders):
                 self._settle(path, is_ours=is_ours)
 
     def replace(self, write: Write, earlier: list[Write]) -> None:
@@ -110,20 +116,20 @@ class Tracker:
         for path, entry in list(self._open.items()):
             if entry.owner == owner:
                 self._settle(path)
-                self._begin(path, owner, entry.holders)
+                self._carry_on(entry, owner)
 
     def finish(self, owner: Owner, *, has_failed: bool = False) -> None:
         """A call has ended. What another holder still has open goes on as that one's, or as plain Python's."""
         for path, entry in list(self._open.items()):
             entry.holders.discard(owner)
             if entry.owner == owner or not entry.holders:
-                if has_failed:
-                    entry.write.meant = ""
-                    entry.replaces = []
+                if has_failed and entry.write.meant and self.look(path)[0].content != entry.write.new.content:
+                    self.log.remove(self._open.pop(path).write)  # a file tool that wrote nothing
+                    continue
                 self._settle(path)
                 if entry.holders:
                     other = next((each for each in entry.holders if isinstance(each, Owner)), Owner())
-                    self._begin(path, other, entry.holders)
+                    self._carry_on(entry, other)
         if self._scanner and owner in self._scanning:
             self._log_unsure(self._scanner.scan(is_ours=True), owner)
             self._scanning.remove(owner)
@@ -172,14 +178,24 @@ class Tracker:
         old, status = self.look(path)
         write = Write(path, self.attempt, owner.call, owner.what, "open", old, status.st_mtime_ns if status else 0)
         self.log.add(write)
-        entry = self._open[path] = _Open(write, owner, holders, status)
+        entry = self._open[path] = _Open(write, owner, holders, status, owner.state)
         return entry
+
+    def _carry_on(self, entry: _Open, owner: Owner) -> None:
+        """What a `once` call may still write is never taken back."""
+        new = self._begin(entry.write.path, owner, entry.holders)
+        new.write.unsure = entry.write.unsure
+        new.state = entry.state
 
     def _settle(self, path: str, *, is_ours: bool = True) -> None:
         entry = self._open.pop(path)
         write = entry.write
         self.log.remove(write)
         now, status = self.look(path)
+        if write.meant and write.new.content == write.old.content:  # a file tool has said what it leaves there
+            now = write.old
+        elif write.meant and write.new.content != now.content and now.is_copied:
+            is_ours = False
         if is_ours:
             before = entry.status
             is_linked = bool(before and status and before.st_ino == status.st_ino and status.st_nlink > 1)
@@ -189,7 +205,7 @@ class Tracker:
             self.store.add_step(path, write.old, now, doubtful=True)
             write.new = Version(now.mode, UNKNOWN)
         write.new_time = status.st_mtime_ns if status else 0
-        write.state = entry.owner.state
+        write.state = entry.state
         for earlier in entry.replaces:
             self.log.set_state(earlier, "aside")
         if entry.replaces:

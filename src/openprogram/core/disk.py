@@ -2,12 +2,31 @@
 
 import contextlib
 import errno
+import functools
 import os
 import stat
 import zlib
 from collections.abc import Callable, Iterable
 
 TEMPORARY_SUFFIX = ".openprogram-tmp"
+
+_EXCHANGE = 2
+
+Signature = tuple[int, ...]
+
+
+class ChangedMeanwhile(OSError):
+    def __init__(self) -> None:
+        super().__init__(errno.EAGAIN, "Someone else changed it just as it was to be written, so it was left as it is")
+
+
+def signature(path: str, folder: int | None = None) -> Signature:
+    """It changes with a file's content, but not with its name. It is empty if there is no file."""
+    try:
+        status = os.lstat(path, dir_fd=folder)
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def is_settled(changed_ns: int, now_ns: int) -> bool:
@@ -54,11 +73,11 @@ def replace_file(
     mode: int | None = None,
     *,
     sync: bool = True,
-    check: Callable[[], None] = lambda: None,
+    expected: Signature | None = None,
 ) -> None:
     """Give `name`, in an open folder, new content in one step. It keeps its owner, and by default its mode.
 
-    `check` is called at the last moment, and may raise.
+    Raises ChangedMeanwhile, and leaves the file, if it no longer has the `expected` signature.
     """
     temporary = temporary_name(name)
     with contextlib.suppress(FileNotFoundError):
@@ -85,14 +104,39 @@ def replace_file(
             if unnamed:
                 os.link(f"/proc/self/fd/{descriptor}", temporary if old else name, dst_dir_fd=folder)
         if old or not unnamed:
-            check()
-            os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+            _put_in_place(folder, temporary, name, expected)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(temporary, dir_fd=folder)
         raise
     if sync:
         os.fsync(folder)
+
+
+def _put_in_place(folder: int, temporary: str, name: str, expected: Signature | None) -> None:
+    """A check before a rename would miss an edit between the two. So the files are swapped, and the old one checked."""
+    if expected is not None and signature(name, folder) != expected:
+        raise ChangedMeanwhile
+    if not (expected and _swap(folder, temporary, name)):
+        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+    elif signature(temporary, folder) == expected:
+        os.unlink(temporary, dir_fd=folder)
+    else:
+        _swap(folder, temporary, name)
+        raise ChangedMeanwhile
+
+
+def _swap(folder: int, one: str, other: str) -> bool:
+    """False where the system cannot."""
+    rename = _renameat2()
+    return rename is not None and rename(folder, os.fsencode(one), folder, os.fsencode(other), _EXCHANGE) == 0
+
+
+@functools.cache
+def _renameat2() -> Callable[..., int] | None:
+    import ctypes
+
+    return getattr(ctypes.CDLL(None), "renameat2", None)
 
 
 def overwrite(path: str, data: bytes) -> None:

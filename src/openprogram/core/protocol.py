@@ -361,5 +361,5 @@ class Host(Protocol):
     def plan_write(self, call_id: int, plan: WritePlan) -> bool:
         """Whether a built-in tool that has begun is to write its file."""
 
-    def touch(self, place: Place, path: str, access: Access) -> None:
+    def touch(self, place: Place, path: str, access: Access, thread: int) -> None:
         """Say that plain Python is about to use a file, by its real path."""

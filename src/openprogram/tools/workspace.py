@@ -14,7 +14,15 @@ from typing import TypeVar
 from openprogram.agentic_programming.recording.records import hashes_read
 from openprogram.core import globs
 from openprogram.core.advice import denied
-from openprogram.core.disk import is_secret, overwrite, read_regular, replace_file
+from openprogram.core.disk import (
+    ChangedMeanwhile,
+    Signature,
+    is_secret,
+    overwrite,
+    read_regular,
+    replace_file,
+    signature,
+)
 from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
 from openprogram.formats.documents import has_document_name, is_document, text_of
@@ -210,16 +218,10 @@ class Workspace:
         It is refused if the file no longer has the `expected` hash.
         """
         path = os.path.normpath(os.path.join(self.root, self.resolve(name, write=True)))
-        before = _last_change(path)
-
-        def check() -> None:
-            if _last_change(path) != before:
-                raise changed
-
-        changed = ToolError(f"Someone else changed {name} just as it was to be written, so it was left as it is")
-        if expected is not None and not expected.startswith("?") and self.digest(name) != expected:
-            raise changed
+        before = None if expected is None else signature(path)
         with self.lock(name), _naming(name):
+            if expected is not None and not expected.startswith("?") and self.digest(name) != expected:
+                raise ChangedMeanwhile
             if os.path.isdir(path):
                 raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
             if os.path.lexists(path) and not os.path.isfile(path):
@@ -228,7 +230,7 @@ class Workspace:
                 overwrite(path, data)
                 return
             try:
-                _replace_in_folder(path, data, check)
+                _replace_in_folder(path, data, before)
             except OSError as error:
                 # A sandbox that grants one file does not let it be replaced, or anything be made beside it.
                 if path not in self._writable or error.errno not in (errno.EROFS, errno.EACCES, errno.EBUSY):
@@ -262,20 +264,12 @@ def _naming(name: str) -> Iterator[None]:
         raise OSError(error.errno, error.strerror, name) from None
 
 
-def _last_change(path: str) -> tuple[int, ...]:
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return ()
-    return status.st_ino, status.st_size, status.st_ctime_ns
-
-
-def _replace_in_folder(path: str, data: bytes, check: Callable[[], None]) -> None:
+def _replace_in_folder(path: str, data: bytes, expected: Signature | None) -> None:
     parent, name = os.path.split(path)
     with contextlib.suppress(FileExistsError):
         os.makedirs(parent)
     folder = os.open(parent, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        replace_file(folder, name, [data], check=check)
+        replace_file(folder, name, [data], expected=expected)
     finally:
         os.close(folder)

@@ -90,6 +90,7 @@ class PipeHost:
 
     def _notify(self, operation: str, *arguments: object) -> int:
         """Send a frame that gets no reply. It goes with the next request, or else after a moment."""
+        self.before_request()
         number = -self._next_number()
         self._pipe.send([number, operation, *arguments], flush=False)
         if not self._unflushed.is_set():
@@ -152,5 +153,5 @@ class PipeHost:
     def plan_write(self, call_id: int, plan: WritePlan) -> bool:
         return bool(self.request("plan_write", call_id, plan))
 
-    def touch(self, place: Place, path: str, access: Access) -> None:
-        self.request("touch", place, path, access)
+    def touch(self, place: Place, path: str, access: Access, thread: int) -> None:
+        self.request("touch", place, path, access, thread)

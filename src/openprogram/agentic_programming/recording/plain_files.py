@@ -37,13 +37,14 @@ _USES: dict[str, Callable[..., list[Use]]] = {
     **{event: lambda *_: [("anything", ".", None)] for event in _STARTS_A_PROGRAM},
 }
 _BY_NAME_ALONE = ("remove", "make", "move")
+_ONLY_READ = ("read", "list", "look", "anything")
 _ONLY_MAKE_FOLDERS = ("makedirs", "mkdir")
 
 
 class _Watch:
     def __init__(self) -> None:
         self.root: Scope | None = None
-        self.written: dict[str, Scope] = {}
+        self._written: dict[int, set[str]] = {}  # what each thread may have open for writing
         self._pid = os.getpid()
         self._busy = threading.local()
         sys.addaudithook(self._audit)
@@ -59,22 +60,27 @@ class _Watch:
         scope = active.get() or self.root
         if scope is None or not _is_the_programs(frame) or vars(self._busy) or os.getpid() != self._pid:
             return
+        self.tell_closed()
         with self._unwatched():
             for access, given, folder in uses:
                 path = _real_path(given, folder, follow=access not in _BY_NAME_ALONE)
                 if access == "anything" or (path and _is_granted(path, scope)):
-                    scope.host.touch(Place(scope.parent, scope.index), path, access)
-                    if self.root and access not in ("read", "list", "look", "anything"):
-                        self.written[path] = scope
+                    thread = threading.get_ident()
+                    scope.host.touch(Place(scope.parent, scope.index), path, access, thread)
+                    if self.root and access not in _ONLY_READ:
+                        self._written.setdefault(thread, set()).add(path)
 
     def tell_closed(self) -> None:
-        if not self.written or vars(self._busy):
+        """Only for this thread's own files. Another may have named a file that it has yet to open."""
+        thread = threading.get_ident()
+        written = self._written.get(thread)
+        if not (written and self.root) or vars(self._busy):
             return
         with self._unwatched():
             held = {_inode(int(name)) for name in os.listdir("/dev/fd")} - {None}
-            for path in [path for path in self.written.copy() if _inode(path) not in held]:
-                if scope := self.written.pop(path, None):
-                    scope.host.touch(Place(scope.parent, scope.index), path, "close")
+            for path in [path for path in written if _inode(path) not in held]:
+                written.remove(path)
+                self.root.host.touch(Place(), path, "close", thread)
 
     @contextlib.contextmanager
     def _unwatched(self) -> Iterator[None]:

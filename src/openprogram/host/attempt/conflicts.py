@@ -130,7 +130,7 @@ class Conflicts:
         if plan.meant_bytes:
             self._tracker.store.keep([base64.b64decode(plan.meant_bytes)])
         write.meant = self._meant(write.path) if plan.is_an_edit and not writes else plan.meant
-        write.new = Version(0, plan.result)
+        write.new = Version(0, plan.result if writes else write.old.content)
         self._reads.pop(write.path, None)
         if ahead and self._rewinder.can_take_back(ahead, write.old):
             self._tracker.replace(write, ahead)

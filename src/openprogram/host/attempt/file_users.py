@@ -6,13 +6,12 @@ import time
 from dataclasses import dataclass, replace
 
 from openprogram.changes import tree
-from openprogram.changes.writes import Owner
+from openprogram.changes.writes import FILE_TOOL, Owner
 from openprogram.core.protocol import Access, Call, FileState, Outcome, WritePlan
 from openprogram.core.wire import digest
 from openprogram.errors import Cancelled, JournalError, Stop
 from openprogram.host.attempt.conflicts import stop_for
 from openprogram.host.attempt.files import Files
-from openprogram.changes.writes import FILE_TOOL
 from openprogram.host.attempt.open_call import OpenCall
 from openprogram.host.replay.branch import Branch
 from openprogram.host.state.host_run import HostRun
@@ -30,6 +29,7 @@ class FileUsers:
         self._files = files
         self._is_in_process = run.claim.run.target.kind == "python"
         self._owners: dict[int, Owner] = {}
+        self._commands: set[Owner] = set()
         self._named: dict[str, Owner] = {}
         self._unnamed: list[Owner] = []  # the calls that may write without saying so first, the likeliest last
         self._read_at: dict[str, int] = {}
@@ -67,6 +67,7 @@ class FileUsers:
             return None
         if not call.file:
             self._unnamed.append(owner)
+            self._files.share_plain_appends(owner.branch)
             return None
         builds_on_it = call.trait != "whole_file" or node.in_agent
         return self._files.before_file_write(
@@ -77,6 +78,7 @@ class FileUsers:
         """For a command, or an MCP tool."""
         owner = self._owners[node.row.id] = replace(prepared, call=node.row.id)
         if call.trait == "command" and self._files.is_reported:
+            self._commands.add(owner)
             return CommandWatcher(self._files, owner)
         if call.trait == "command" or call.effect != "read":
             self._files.scan_around(owner)
@@ -122,7 +124,7 @@ class FileUsers:
             self._run.latch.set(stop_for(self._files.waiting))
         return must_run_again
 
-    def touch(self, tool: OpenCall | None, branch: Branch, real_path: str, access: Access) -> None:
+    def touch(self, tool: OpenCall | None, branch: Branch, real_path: str, access: Access, thread: int) -> None:
         files = self._files
         owner = self._owners.get(tool.row.id, Owner()) if tool else Owner()
         looker = owner if tool else Owner(branch=branch.name)
@@ -132,8 +134,8 @@ class FileUsers:
         elif path is None:
             return
         elif access == "close":
-            if not (self.is_worker_reported and self._has_started_programs):  # such a program may have it open
-                files.after_change([(path, True)], self)
+            may_be_in_use = self.is_worker_reported and self._has_started_programs
+            files.after_change([(path, True)], (thread,) if may_be_in_use else (thread, self))
         elif access in ("read", "list", "look"):
             files.before_look(path, looker, inside_too=access == "list")
             if access == "read":
@@ -142,10 +144,9 @@ class FileUsers:
         elif path and not (access == "make" and os.path.isdir(real_path)):
             self._refuse_if_cancelled()
             files.before_look(path, looker, inside_too=access == "move")
+            read_at = self._read_at.get(path, 0) if access in _LOSES_CONTENT else KEEPS_CONTENT
+            files.before_change(path, owner, owner if self._is_in_process else thread, read_at, branch.name)
             self._named[path] = owner
-            if not self.is_worker_reported:
-                read_at = self._read_at.get(path, 0) if access in _LOSES_CONTENT else KEEPS_CONTENT
-                files.before_change(path, owner, owner if self._is_in_process else self, read_at)
 
     def _before_anything(self, owner: Owner, looker: Owner) -> None:
         self._has_started_programs = True
@@ -171,13 +172,14 @@ class FileUsers:
         try:
             for real_path, read_at in paths:
                 if path := self._files.name_of(real_path):
-                    self._files.before_change(path, self._owner_of(path), self, read_at or self._read_at.get(path, 0))
+                    owner = self._files.owner_of(path, apart_from=self._commands) or self._owner_of(path)
+                    self._files.before_change(path, owner, self, read_at or self._read_at.get(path, 0))
         except Stop:
             return False
         return True
 
     def after(self, paths: list[tuple[str, bool]]) -> None:
-        _report_finished(self._files, paths, self)
+        _report_finished(self._files, paths, self, with_threads=True)
 
     def _owner_of(self, path: str) -> Owner:
         for name in reversed(tree.lineage(path)):
@@ -211,6 +213,12 @@ class CommandWatcher:
         _report_finished(self.files, paths, self.owner)
 
 
-def _report_finished(files: Files, paths: list[tuple[str, bool]], holder: object) -> None:
+def _report_finished(
+    files: Files, paths: list[tuple[str, bool]], holder: object, *, with_threads: bool = False
+) -> None:
     with contextlib.suppress(Stop):
-        files.after_change([(tree.name_in(files.workspace, path), is_ours) for path, is_ours in paths], holder)
+        files.after_change(
+            [(tree.name_in(files.workspace, path), is_ours) for path, is_ours in paths],
+            (holder,),
+            with_threads=with_threads,
+        )

@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from openprogram.changes import tree
 from openprogram.changes.own import is_left_by_run
 from openprogram.changes.recovery import END_MARK
 from openprogram.changes.rewinding import IsAhead, Rewinder
-from openprogram.changes.store import ABSENT, explained
+from openprogram.changes.store import explained
 from openprogram.changes.tracker import Tracker
 from openprogram.changes.workspaces import store_for
 from openprogram.changes.writes import PLAIN, Owner, Write
@@ -28,6 +28,10 @@ from openprogram.host.replay.records import Record
 from openprogram.host.replay.rules import Replay
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal import Attempt
+from openprogram.sandbox.keeper.reports import KEEPS_CONTENT
+
+_TURN_SECONDS = 2.0
+
 
 @dataclass(frozen=True)
 class _Parts:
@@ -48,6 +52,9 @@ class Files:
         self._folder = run.journal.run_folder(run.id)
         self._is_in_process = run.claim.run.target.kind == "python"
         self._lock = threading.RLock()
+        self._file_closed = threading.Condition(self._lock)
+        self._plain_appends: dict[Write, str] = {}  # each with the branch that opened it
+        self._long_held: set[str] = set()
         self._is_closed = False
         self._parts: _Parts | None = None
         self._reads: dict[str, str] = {}
@@ -202,22 +209,46 @@ class Files:
         with self._guarded():
             self._opened().tracker.scan_around(owner, self.roots)
 
-    def before_change(self, path: str, owner: Owner, holder: Hashable, read_at: int) -> None:
-        """`read_at` is when the owner last read the file."""
-        with self._guarded():
-            if path not in self._of_tools:
-                parts = self._opened()
-                if parts.tracker.owner_of(path) != owner:
-                    self.before_look(path, owner, inside_too=False)
-                    write, status = parts.tracker.before(path, owner, holder)
-                    parts.conflicts.before_blind_write(write, status, read_at, self._ahead_of(owner))
-                parts.tracker.before(path, owner, holder)
+    def owner_of(self, path: str, apart_from: Container[Owner]) -> Owner | None:
+        """Who has the path open."""
+        with self._lock:
+            owner = self._parts.tracker.owner_of(path) if self._parts else None
+            return None if owner in apart_from else owner
 
-    def after_change(self, paths: list[tuple[str, bool]], holder: Hashable) -> None:
+    def before_change(self, path: str, owner: Owner, holder: Hashable, read_at: int, branch: str = "") -> None:
+        """`read_at` is when the owner last read the file. Calls take turns, so that each change has one owner."""
+        with self._guarded():
+            if path in self._of_tools:
+                return
+            if path not in self._long_held:
+                is_free = self._file_closed.wait_for(lambda: not self.owner_of(path, [owner]), _TURN_SECONDS)
+                if not is_free:
+                    self._long_held.add(path)
+            parts = self._opened()
+            if parts.tracker.owner_of(path) != owner:
+                self.before_look(path, owner, inside_too=False)
+                write, status = parts.tracker.before(path, owner, holder)
+                parts.conflicts.before_blind_write(write, status, read_at, self._ahead_of(owner))
+                if owner.call == PLAIN and read_at == KEEPS_CONTENT:
+                    self._plain_appends[write] = branch
+            parts.tracker.before(path, owner, holder)
+
+    def share_plain_appends(self, branch: str) -> None:
+        """A tool that is about to run in the branch may write through a file that plain Python has open there."""
+        with self._lock:
+            self._plain_appends = {write: at for write, at in self._plain_appends.items() if write.state == "open"}
+            for write, opened_in in self._plain_appends.items():
+                write.unsure |= branch.startswith(opened_in)
+
+    def after_change(
+        self, paths: list[tuple[str, bool]], holders: tuple[Hashable, ...], *, with_threads: bool = False
+    ) -> None:
+        """The sandbox knows better than a thread's own report, so it may close a file `with_threads` that named it."""
         with self._guarded():
             if self._parts:
                 for path, is_ours in paths:
-                    self._parts.tracker.after(path, holder, is_ours=is_ours)
+                    self._parts.tracker.after(path, holders, is_ours=is_ours, with_threads=with_threads)
+                self._file_closed.notify_all()
 
     def after_call(self, owner: Owner, *, has_failed: bool = False) -> None:
         with self._guarded():
@@ -226,6 +257,7 @@ class Files:
                     del self._of_tools[path]
                 self._parts.tracker.finish(owner, has_failed=has_failed)
                 self._parts.conflicts.after_blind_writes(owner.call)
+                self._file_closed.notify_all()
 
     def before_file_write(self, path: str, owner: Owner, *, builds_on_it: bool, is_table: bool) -> FileState:
         """A tool that replaces the whole file needs nothing taken back, so that file is never gone for a moment."""

@@ -39,7 +39,8 @@ class Leftovers:
         for path in paths:
             standing = [write for write in self.tracker.log.of(path) if write.stands and not write.new.is_folder]
             first = next((at for at, write in enumerate(standing) if self._is_untaken(write)), len(standing))
-            if any(write.attempt == self.tracker.attempt for write in standing[first:]):
+            is_made_again = any(write.attempt == self.tracker.attempt for write in standing[first:])
+            if is_made_again and self.rewinder.can_take_back(standing[first:], self.rewinder.now(path)):
                 buried.append(standing[first:])
         self.rewinder.take_back_writes(buried, may_force=False)
         return any(writes[0].state == "aside" for writes in buried)

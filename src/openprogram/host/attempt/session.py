@@ -183,12 +183,12 @@ class Session:
             self._recorder.stop_at(Place(call_id))
             raise
 
-    def touch(self, place: Place, path: str, access: Access) -> None:
+    def touch(self, place: Place, path: str, access: Access, thread: int) -> None:
         with self._recorder.lock:
             _, branch = self._recorder.locate(place)
             tool = self._recorder.tool_around(place)
         if self.file_users:
-            self.file_users.touch(tool, branch, path, access)
+            self.file_users.touch(tool, branch, path, access, thread)
         if tool and tool.row.effect == "read":
             self._matcher.inputs.note_plain_read(tool, path, access)
 

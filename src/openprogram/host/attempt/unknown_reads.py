@@ -4,13 +4,11 @@ import contextlib
 import threading
 from typing import TYPE_CHECKING
 
-from openprogram.errors import OpenProgramError
 from openprogram.host.attempt import surroundings
 from openprogram.host.attempt.surroundings import Stamps
 from openprogram.host.replay.records import Record
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal import Attempt
-from openprogram.tools.workspace import Workspace
 
 if TYPE_CHECKING:
     from openprogram.host.attempt.files import Files
@@ -57,10 +55,15 @@ class UnknownReads:
         return {name: name not in then and not (files and files.has_written(name)) for name in others}
 
     def _stamps(self) -> Stamps:
+        from openprogram.tools import listing
+
         settings = self._run.settings
-        workspace = Workspace(settings.workspace, settings.grants)
-        names = set()
-        for pattern in ("**/*", *settings.grants.values("read"), *settings.grants.values("write")):
-            with contextlib.suppress(OSError, OpenProgramError):
-                names.update(workspace.list(pattern))
+        names: set[str] = set()
+        for place in (settings.workspace, *settings.grants.values("read"), *settings.grants.values("write")):
+            try:
+                files, links = listing.walk(place, lambda _: True)
+                found = [f"{place}/{name}" for name in (*files, *links)]
+            except OSError:
+                found = [place]
+            names.update(path.removeprefix(f"{settings.workspace}/") for path in found)
         return surroundings.stamps_of(settings.workspace, names)

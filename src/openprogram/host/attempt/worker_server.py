@@ -33,10 +33,11 @@ _OPERATIONS: dict[str, tuple[Any, ...]] = {
     "perform": (Place, str, dict[str, Any]),
     "warn_inside": (str, int | None),
     "plan_write": (int, WritePlan),
-    "touch": (Place, str, Access),
+    "touch": (Place, str, Access, int),
     "add_branches": (int,),
 }
 _SLOW = ("ask", "perform", "remote_tools")
+_QUICK_TOUCHES = ("look", "read", "list", "close")  # a change may have to wait for another call's
 _HOST_TRAITS = ("question", "command", "http")
 _MAX_WAITING = 1024
 
@@ -111,6 +112,7 @@ class _Server:
     def _handle(self, number: int, operation: str, arguments: list[Any], in_background: Callable[..., object]) -> None:
         method = getattr(self._session, operation)
         is_slow = operation in _SLOW or (operation == "begin" and self._session.may_wait(arguments[0]))
+        is_slow |= operation == "touch" and arguments[2] not in _QUICK_TOUCHES
         if number < 0:
             self._on_notification(number, operation, arguments)
         elif not is_slow:

@@ -45,7 +45,13 @@ EXPECTED = {
         ("save", 0, 0),
         ("run", 0, 0),
     ],
-    "docs/guides/code-migration.md": [("run", PAUSED, 3), ("diff", 0, 0), ("resume", 0, 3), ("commit", 0, 0), ("undo", 0, 0)],
+    "docs/guides/code-migration.md": [
+        ("run", PAUSED, 3),
+        ("diff", 0, 0),
+        ("resume", 0, 3),
+        ("commit", 0, 0),
+        ("undo", 0, 0),
+    ],
     "docs/guides/daily-job.md": [("run", 0, 2), ("rerun", 0, 1)],
     "docs/guides/server.md": [],
 }

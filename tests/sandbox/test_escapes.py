@@ -61,6 +61,7 @@ def public_copy():
             "msgspec",
             "wcmatch",
             "bracex",
+            "regex",
         ):
             Path(folder, f"{name}.py").touch()  # linked into the worker, but never imported by the probes
         Path(folder, "typing_extensions.py").touch()

@@ -60,7 +60,7 @@ def _finished_draft(run: Run, attempts: list[Attempt]) -> str:
     if run.target.kind == "python":
         raise Refused(f"Run {run.id} ran inside a Python program, so it has no draft. Start with `openprogram init`.")
     last = attempts[-1]
-    if run.status == "completed" and last.code and last.number == views.latest_executed(attempts):
+    if run.has_returned and last.code and last.number == views.latest_executed(attempts):
         return last.code
     state = "only planned" if run.status == "completed" else run.status
     raise Refused(f"Run {run.id} is {state}, and only a finished draft is saved. Try `openprogram resume {run.id}`.")

@@ -12,7 +12,8 @@ from openprogram.core.text import count, duration, item_label, money, one_line, 
 from openprogram.host.state.advice import corrections_line, next_step, reuse_line, way_back
 from openprogram.journal import Run, Usage
 
-EXIT_CODES = {"completed": 0, "failed": 1, "refused": 2, "paused": 3, "cancelled": 130}
+_MOST_MISSING = 20
+EXIT_CODES = {"completed": 0, "failed": 1, "refused": 2, "paused": 3, "incomplete": 4, "cancelled": 130}
 _MAX_WRAPPED_ROWS = 1000
 
 
@@ -105,6 +106,7 @@ def print_refusal(kind: str, message: str, as_json: bool) -> int:
                 "error": {"type": kind, "message": message},
                 "warnings": [],
                 "pending": [],
+                "missing": [],
                 "usage": asdict(Usage()),
             }
         )
@@ -148,6 +150,9 @@ def status_lines(run: Run) -> list[str]:
         lines.append(f"{entry['kind']} {entry['id']}: {entry.get('question') or entry.get('call')}{options}")
         if "earlier" in entry:
             lines.append(f"  It may repeat the earlier {entry['earlier']}")
+    lines += [f"missing: {entry['message']}" for entry in run.missing[:_MOST_MISSING]]
+    if len(run.missing) > _MOST_MISSING:
+        lines.append(f"missing: {len(run.missing) - _MOST_MISSING:,} more, which --json lists")
     if reuse := reuse_line(run):
         lines.append(reuse)
     if corrections := corrections_line(run):

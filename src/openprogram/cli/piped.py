@@ -1,32 +1,35 @@
-"""Reading what is piped into a command, without ever waiting long on a pipe that is idle."""
+"""Reading what is piped into a command, without waiting long on a pipe that never begins."""
 
 import fcntl
 import os
 import select
 import stat
 import termios
-import time
 
+from openprogram.cli.output import say
 from openprogram.errors import Refused
 
 MAX_BYTES = 64 << 20
 FIRST_SECONDS = 2.0
-IDLE_SECONDS = 5.0
-TOTAL_SECONDS = 60.0
+QUIET_SECONDS = 5.0
+
+NONE_CAME = f"No piped input came within {FIRST_SECONDS:g} seconds. Pass --stdin to wait for it"
 
 _STDIN = 0
 
 
 def read_piped(*, to_the_end: bool) -> tuple[bytes, list[str]]:
-    """The standard input, and a warning if there may be more of it. Unless `to_the_end`, a terminal is not read."""
+    """The standard input, or a warning if none began in time. Unless `to_the_end`, a terminal is not read."""
     if not to_the_end and not _is_piped():
         return b"", []
+    if not to_the_end and not _readable_within(FIRST_SECONDS):
+        return b"", [NONE_CAME]
     data = bytearray()
-    deadline = time.monotonic() + TOTAL_SECONDS
+    has_said = not _is_piped()
     while True:
-        timeout = IDLE_SECONDS if data else FIRST_SECONDS
-        if not to_the_end and not _readable_within(min(timeout, deadline - time.monotonic())):
-            break
+        if not has_said and not _readable_within(QUIET_SECONDS):
+            say("Waiting for the piped input to end")
+            has_said = True
         try:
             chunk = os.read(_STDIN, 1 << 20)
         except OSError as error:
@@ -38,9 +41,6 @@ def read_piped(*, to_the_end: bool) -> tuple[bytes, list[str]]:
         data += chunk
         if len(data) > MAX_BYTES:
             raise Refused(f"The piped input is over {MAX_BYTES >> 20} MiB. Cut it down, as with `tail` or `grep`")
-    if data:
-        return bytes(data), [f"The piped input had not ended after {len(data):,} bytes. Pass --stdin to wait for all"]
-    return b"", [f"No piped input came within {FIRST_SECONDS:g} seconds. Pass --stdin to wait for it"]
 
 
 def unread_input() -> list[str]:
@@ -61,4 +61,4 @@ def _is_piped() -> bool:
 
 
 def _readable_within(seconds: float) -> bool:
-    return seconds > 0 and bool(select.select([_STDIN], [], [], seconds)[0])
+    return bool(select.select([_STDIN], [], [], seconds)[0])

@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from openprogram.cli.output import print_run, say
-from openprogram.cli.piped import unread_input
+from openprogram.cli.piped import NONE_CAME, unread_input
 from openprogram.cli.progress import progress
 from openprogram.cluster import keeps
+from openprogram.core.notices import Notice
 from openprogram.errors import Refused
 from openprogram.host.attempt.recorder import BriefListener
 from openprogram.host.runs.drive import drive
 from openprogram.host.state.limits import Latch
-from openprogram.journal import Claim, Journal, open_journal
+from openprogram.host.state.notices import entry_of
+from openprogram.journal import Claim, Journal, Run, open_journal
 from openprogram.web.live import kept_live
 
 
@@ -56,7 +58,17 @@ def _drive_here(journal: Journal, claim: Claim, as_json: bool) -> int:
         signal.signal(number, lambda *_: latch.cancel())
     with progress() as display, kept_live(journal, claim.run.id, display.tell) as listener:
         ended = drive(journal, claim, BriefListener(listener), display.asker, latch)
-    for warning in set(unread_input()) - set(ended.warnings):  # it came while the run was under way
-        ended.warnings.append(warning)
-        say(f"warning: {warning}")
+    if NONE_CAME in ended.warnings and unread_input() and ended.has_returned:
+        ended = _lacking_late_input(journal, ended.id)
     return print_run(ended, as_json)
+
+
+def _lacking_late_input(journal: Journal, run_id: str) -> Run:
+    text = "The piped input came only after the run had begun, and was not read. Give the command again with --stdin"
+    with journal.claim(run_id) as claim:
+        run = claim.run
+        run.status = "incomplete"
+        run.warnings.remove(NONE_CAME)
+        run.missing.append(entry_of(Notice(text, "-", missing="input")))
+        claim.save()
+        return run

@@ -5,6 +5,7 @@ from typing import Any, Literal, Protocol
 
 from openprogram.core.advice import NO_ADVICE, Advice
 from openprogram.core.grants import Grants
+from openprogram.core.notices import Notice
 
 Effect = Literal["read", "write", "once"]
 Role = Literal["work", "judge", "second_judge", "planner"]
@@ -287,7 +288,7 @@ class Outcome:
     confidence: float | None = None
     doubtful: bool = False
     corrected: bool = False
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str | Notice, ...] = ()
     memory: Any = None
     changed_names: tuple[str, ...] = ()
     applied: tuple[Applied, ...] = ()
@@ -355,8 +356,8 @@ class Host(Protocol):
     def add_branches(self, number: int) -> None:
         """Say that so many more branches are running, or fewer. One that waits for those it started does not count."""
 
-    def warn(self, message: str) -> None:
-        """Add a warning to the run."""
+    def warn(self, notice: str | Notice) -> None:
+        """Add a warning to the run, or say that something is missing."""
 
     def plan_write(self, call_id: int, plan: WritePlan) -> bool:
         """Whether a built-in tool that has begun is to write its file."""

@@ -111,10 +111,11 @@ def try_task(row: TaskRow, given: Mapping[str, Any], listener: Listener, seconds
         finally:
             is_late = timer.finished.is_set()
             timer.cancel()
-        if run.status == "completed":
+        if run.has_returned:
             faults = _faults(row, text_to_judge(run.result), Path(folder))
-            detail = "; ".join(faults + run.warnings)
-            return Trial("wrong" if faults else "right", row.task, detail, run.usage, run.id, bool(run.warnings))
+            doubts = [*run.warnings, *(entry["message"] for entry in run.missing)]
+            detail = "; ".join(faults + doubts)
+            return Trial("wrong" if faults else "right", row.task, detail, run.usage, run.id, bool(doubts))
     if run.status == "cancelled" and not is_late:
         raise KeyboardInterrupt
     if run.error and run.error.type == ProviderUnavailable.__name__:

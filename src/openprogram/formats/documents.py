@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from openprogram.core.notices import Notice
 from openprogram.errors import ToolError
 from openprogram.formats.encodings import Warn, decode
 
@@ -79,7 +80,8 @@ def _with_scan_notes(name: str, pages: list[str], scanned: list[int], warn: Warn
     for number in scanned:
         pages[number - 1] = f"[Page {number} has no text layer, so its content is missing here]\n{pages[number - 1]}"
     if scanned and warn:
-        warn(f"{name} has no text layer on {_page_list(scanned)}, so that content was not read. {_HOW_TO_SEE}")
+        for number in scanned:
+            warn(Notice(f"{name} has no text layer on page {number}. {_HOW_TO_SEE}", name, missing="page"))
     return pages
 
 

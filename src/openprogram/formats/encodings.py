@@ -4,9 +4,10 @@ import codecs
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from openprogram.core.notices import Notice
 from openprogram.errors import ToolError
 
-Warn = Callable[[str], None] | None
+Warn = Callable[[Notice], None] | None
 
 # chardet calls both byte orders "utf-16", and a file that is written back must keep its own.
 _BYTE_ORDER_MARKS = {
@@ -62,7 +63,7 @@ def decode_exactly(name: str, data: bytes, warn: Warn = None, encoding: str | No
         problem = f"{name} is {found.name} text with a bad byte on line {line}"
         if encoding or not warn:
             raise ToolError(f"{problem}. If it is in another encoding, pass encoding=") from None
-        warn(f"{problem}. Bad bytes were read as \ufffd")
+        warn(Notice(f"{problem}. Bad bytes were read as \ufffd. Mend it, or pass encoding=", name, missing="file"))
         text = found.decode(data, "replace")
     if "\0" in text:
         raise NotText(f"{name} is not text or a document: it has NUL bytes")
@@ -85,7 +86,8 @@ def encoding_of(name: str, data: bytes, warn: Warn = None, declared: str | None 
     if detected is None:
         raise NotText(f"{name} is not text or a document")
     if warn and is_doubtful:
-        warn(f"{name} was read as {detected}, which is a guess. If its text looks wrong, pass encoding=")
+        doubt = f"{name} was read as {detected}, which is a guess. If its text looks wrong, pass encoding="
+        warn(Notice(doubt, name, cause=f"read as {detected}"))
     return Encoding(detected)
 
 
@@ -94,7 +96,10 @@ def detect(data: bytes) -> tuple[str | None, bool]:
     import chardet
 
     found = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data), compat_names=False)
-    return found["encoding"], found["confidence"] <= chardet.MINIMUM_THRESHOLD
+    is_doubtful = found["confidence"] <= chardet.MINIMUM_THRESHOLD
+    text = data.decode(found["encoding"], "replace") if found["encoding"] and is_doubtful else ""
+    # The Windows code pages agree on dashes and quotes, so without other letters there is nothing to doubt.
+    return found["encoding"], any(not letter.isascii() and letter.isalpha() for letter in set(text))
 
 
 def is_encoding(name: str) -> bool:

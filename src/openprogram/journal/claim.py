@@ -46,7 +46,7 @@ _CHANGING = (
 )
 _SAVE_RUN = (
     "UPDATE runs SET status = ?, updated = ?, target = ?, settings = ?, usage = ?, error = ?, warnings = ?, "
-    "replay = ?, result = ?, version = ?, follow_up = ?, proposal = ? WHERE number = ?"
+    "replay = ?, missing = ?, result = ?, version = ?, follow_up = ?, proposal = ? WHERE number = ?"
 )
 _SAVE_PENDING = """INSERT INTO pending VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (run, id)
     DO UPDATE SET position = excluded.position, shown = excluded.shown, answer = excluded.answer"""
@@ -105,12 +105,24 @@ class Claim:
         run = self.run
         number = self.number
         run.updated = time.time()
-        parts = (run.target, run.settings.to_json(), run.usage, run.error, run.warnings, run.replay, run.result)
+        parts = (run.target, run.settings.to_json(), run.usage, run.error, run.warnings, run.replay)
+        outcome = (dumps(run.missing), dumps(run.result))
         marks = ((DISCARDED, discard), (UNDONE, undone), (REPLACED, replaced))
         statements: list[Statement] = [
             (
                 _SAVE_RUN,
-                [[run.status, run.updated, *map(dumps, parts), run.version, run.follow_up, run.proposal, number]],
+                [
+                    [
+                        run.status,
+                        run.updated,
+                        *map(dumps, parts),
+                        *outcome,
+                        run.version,
+                        run.follow_up,
+                        run.proposal,
+                        number,
+                    ]
+                ],
             ),
             *self._saving(calls),
             *self._saving_pending(answered),

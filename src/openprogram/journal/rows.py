@@ -7,7 +7,10 @@ from openprogram.core.advice import NO_ADVICE, Advice
 from openprogram.core.protocol import Effect, Kind, Trait
 from openprogram.core.settings import Settings
 
-Status = Literal["running", "completed", "failed", "paused", "cancelled", "interrupted"]
+Status = Literal["running", "completed", "incomplete", "failed", "paused", "cancelled", "interrupted"]
+RETURNED = ("completed", "incomplete")
+"""The statuses of a run whose workflow returned."""
+
 State = Literal["open", "done", "failed", "uncertain", "asked", "held"]
 """A `held` call may repeat an earlier one, and waits for a person."""
 
@@ -109,6 +112,7 @@ class ReplayState:
     draft_hash: str = ""  # of a draft's file, when the run last took it
     orphans: tuple[int, ...] = ()  # the corrections whose item or call has turned into another
     reverting: int = 0  # the version whose files are being put back
+    repeats_run: str = ""  # an unfinished run of the same command, whose `once` records it has until a person decides
     settled_files: dict[str, str] = field(default_factory=dict)  # for each path, what `--keep` or `--overwrite` said
 
 
@@ -146,10 +150,15 @@ class Run:
     version: int = 1
     follow_up: int | None = None
     proposal: int | None = None
+    missing: list[dict[str, Any]] = field(default_factory=list)
 
     # These two are not stored. They report a follow-up that made no version: it failed, or was a question.
     is_unchanged: bool = False
     answer: str | None = None
+
+    @property
+    def has_returned(self) -> bool:
+        return self.status in RETURNED
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -161,6 +170,7 @@ class Run:
             "error": {"type": self.error.type, "message": self.error.message} if self.error else None,
             "warnings": self.warnings,
             "pending": self.pending,
+            "missing": self.missing,
             "usage": asdict(self.usage),
         }
         for entry in self.pending:
@@ -339,6 +349,7 @@ class Version:
     error: ErrorInfo | None = None
     warnings: tuple[str, ...] = ()
     pending: tuple[dict[str, Any], ...] = ()
+    missing: tuple[dict[str, Any], ...] = ()
     usage_before: Usage = field(default_factory=Usage)
     usage: Usage = field(default_factory=Usage)
     attempt: int = 0

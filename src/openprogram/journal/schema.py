@@ -82,6 +82,7 @@ MIGRATIONS: list[list[Step]] = [
         "ALTER TABLE calls DROP COLUMN extra",
         "ALTER TABLE runs DROP COLUMN pending",
     ],
+    ["ALTER TABLE runs ADD COLUMN missing TEXT NOT NULL DEFAULT '[]'"],
 ]
 
 

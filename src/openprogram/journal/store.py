@@ -21,6 +21,7 @@ from openprogram.journal.removal import delete_hidden_runs, hiding
 from openprogram.journal.rows import (
     CALL_COLUMNS,
     CORRECTION_COLUMNS,
+    RETURNED,
     Attempt,
     Correction,
     ErrorInfo,
@@ -35,7 +36,7 @@ from openprogram.journal.rows import (
 
 _RUN_ID = re.compile(r"\w[\w.:@+=-]{0,127}")
 _NEW_RUN_COLUMNS = "id, status, created, updated, worker, target, settings, usage, error, warnings, replay"
-_RUN_COLUMNS = f"version, follow_up, proposal, {_NEW_RUN_COLUMNS}"
+_RUN_COLUMNS = f"version, follow_up, proposal, {_NEW_RUN_COLUMNS}, missing"
 _decode = json.JSONDecoder().raw_decode
 _IDS_AT_ONCE = 1000
 WITH_CLUSTER = "handed = 1 AND status = 'running'"
@@ -111,6 +112,12 @@ class Journal:
                     yield run
             last = rows[-1][0]
 
+    def runs_of(self, target: Target) -> Iterator[Run]:
+        """Newest first, without their results."""
+        wanted = "WHERE target = ? AND owner IS NULL ORDER BY number DESC LIMIT 1000"
+        sql = f"SELECT {_RUN_COLUMNS}, 'null' FROM runs {wanted}"
+        return map(self._run, self.database.read(sql, [dumps(target)]))
+
     def status_counts(self) -> dict[str, int]:
         counts = dict(self.database.read("SELECT status, COUNT(*) FROM runs WHERE owner IS NULL GROUP BY status"))
         if lost := sum(1 for _ in self.runs(status="interrupted")):
@@ -119,7 +126,7 @@ class Journal:
 
     def _run(self, row: tuple[Any, ...]) -> Run:
         version, follow_up, proposal, run_id, status, created, updated, worker = row[:8]
-        target, settings, usage, error, warnings, replay, result = map(parse, row[8:])
+        target, settings, usage, error, warnings, replay, missing, result = map(parse, row[8:])
         if status == "running" and not self.database.is_locked(run_id):
             # It may have finished, or been handed to the cluster, between the two looks.
             for latest, handed in self.database.read("SELECT status, handed FROM runs WHERE id = ?", [run_id]):
@@ -134,7 +141,7 @@ class Journal:
             result=result,
             error=load(ErrorInfo, error) if error else None,
             warnings=warnings,
-            pending=[] if status == "completed" else self._pending(run_id),
+            pending=[] if status in RETURNED else self._pending(run_id),
             usage=Usage(**usage),
             created=created,
             updated=updated,
@@ -143,6 +150,7 @@ class Journal:
             version=version,
             follow_up=follow_up,
             proposal=proposal,
+            missing=missing,
         )
 
     def _pending(self, run_id: str) -> list[dict[str, Any]]:

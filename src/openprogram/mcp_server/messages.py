@@ -51,12 +51,16 @@ def _tool(package: catalog.Package) -> types.Tool | None:
 
 
 def result(run: Run) -> types.CallToolResult:
-    if run.status == "completed":
+    if run.has_returned:
         text = run.result if isinstance(run.result, str) else json.dumps(run.result, ensure_ascii=False)
     else:
         text = _unfinished_text(run)
     return types.CallToolResult(
-        content=[_text(text), *(_text(f"warning: {warning}") for warning in run.warnings)],
+        content=[
+            _text(text),
+            *(_text(f"missing: {entry['message']}") for entry in run.missing),
+            *(_text(f"warning: {warning}") for warning in run.warnings),
+        ],
         structured_content=_sendable(run.to_json()),
         is_error=run.status != "completed",
     )
@@ -67,7 +71,8 @@ def _unfinished_text(run: Run) -> str:
     if run.error:
         lines.append(f"{run.error.type}: {run.error.message}")
     for entry in run.pending:
-        lines.append(f"{entry['kind']}: {entry.get('question') or entry.get('call') or entry.get('message') or ''}")
+        about = entry.get("question") or entry.get("call") or entry.get("message") or entry.get("path", "")
+        lines.append(f"{entry['kind']}: {about}")
         if "earlier" in entry:
             lines.append(f"It may repeat this earlier call: {entry['earlier']}")
     if advice := next_step(run):

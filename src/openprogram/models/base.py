@@ -43,3 +43,9 @@ class Provider(Protocol):
 
     def close(self) -> None:
         """Let go of connections and child processes."""
+
+
+def cost_of(provider: Provider, input_tokens: int, output_tokens: int) -> float:
+    """What so many tokens would cost. A provider that cannot tell in advance has no such method."""
+    tell = getattr(provider, "cost_of", None)
+    return float(tell(input_tokens, output_tokens)) if tell else 0.0

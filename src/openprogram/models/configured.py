@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from openprogram.core.model_config import ModelEntry
 from openprogram.core.protocol import ModelInfo, ModelRequest, Reply
 from openprogram.errors import ProviderUnavailable, Refused
-from openprogram.models.base import Control, Provider
+from openprogram.models.base import Control, Provider, cost_of
 from openprogram.models.loop import AsyncProvider, in_thread
 
 SKIP_SECONDS = 300
@@ -62,6 +62,9 @@ class ConfiguredModel(AsyncProvider):
 
     def is_priced(self) -> bool:
         return all(candidate.provider.is_priced() for candidate in self._candidates)
+
+    def cost_of(self, input_tokens: int, output_tokens: int) -> float:
+        return max(cost_of(candidate.provider, input_tokens, output_tokens) for candidate in self._candidates)
 
     async def answer(self, request: ModelRequest, control: Control) -> Reply:
         outages: list[str] = []

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from openprogram.core.protocol import Message, ModelInfo, ModelRequest, Reply, ToolCall
 from openprogram.errors import ContextOverflow, ModelError, ProviderUnavailable, Refused
 from openprogram.models import prices, structured
-from openprogram.models.api import Api, Turn
+from openprogram.models.api import Api, Option, Turn
 from openprogram.models.base import Control
 from openprogram.models.endpoints import STALL_VARIABLE, Endpoint
 from openprogram.models.faults import Fault
@@ -24,6 +24,8 @@ from openprogram.models.retry import Retries
 _WANTS_RESPONSES = re.compile(r"/responses\b|\bresponses (api|endpoint)", re.IGNORECASE)
 _GO_ON = Message("user", "Go on, or give your answer.")
 _AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,2}|\d{1,3}|\w{1,8}|[^\w\s]{1,16}")
+_PADDING = "\n\n" + "and so on, " * 10
+_SMALLEST_CONTEXT = 2048
 _SMALLEST_CUT_PROMPT = 3500  # tokens; no server's context is small enough to lose 40% of a shorter prompt
 
 _in_use: "WeakValueDictionary[tuple[int, Endpoint], HostedProvider]" = WeakValueDictionary()
@@ -67,6 +69,9 @@ class HostedProvider(AsyncProvider):
     def is_priced(self) -> bool:
         return prices.cost(self.endpoint, Tokens()) is not None
 
+    def cost_of(self, input_tokens: int, output_tokens: int) -> float:
+        return prices.cost(self.endpoint, Tokens(input_tokens, output_tokens)) or 0.0
+
     def close(self) -> None:
         """Connections belong to the process, so that the next run can use them."""
 
@@ -101,12 +106,30 @@ class HostedProvider(AsyncProvider):
             else:
                 raise self._error(fault, self._rejections.may_be_too_long(fault, request, prompt))
         self._rejections.accepted(api.options(request) - options, request, prompt)
+        counted = turn.tokens.input
+        if _was_cut(prompt, counted) or await self._is_at_its_limit(api, request, options, counted):
+            raise ContextOverflow(
+                f"{self.endpoint.name} counted only {counted:,} tokens of the prompt, so the server truncated it. "
+                "Raise the server's context length, or send less"
+            )
         warnings = [
             f"{self.endpoint.name} does not take the {name} that was set, so it was left out."
             for name in ("temperature", "effort")
             if getattr(request, name) is not None and name not in options
         ]
         return self._checked(request, prompt, turn, control, warnings)
+
+    async def _is_at_its_limit(self, api: Api, request: ModelRequest, options: set[Option], counted: int) -> bool:
+        """A count that is a power of two may be chance. It is the server's limit if more text leaves it the same."""
+        if counted < _SMALLEST_CONTEXT or counted.bit_count() > 1:
+            return False
+        *earlier, last = request.messages
+        longer = replace(request, messages=(*earlier, replace(last, text=last.text + _PADDING)), max_tokens=16)
+        try:
+            turn = await api.send(longer, options | api.options(longer) - api.options(request), Control())
+        except Fault:
+            return False
+        return turn.tokens.input == counted
 
     async def _open(self, *, responses: bool = False) -> Api:
         endpoint = self.endpoint
@@ -126,11 +149,6 @@ class HostedProvider(AsyncProvider):
         tokens = turn.tokens
         if turn.declined:
             raise ModelError(f"{endpoint.name} declined to answer: {endpoint.one_line(turn.declined)}")
-        if _was_cut(prompt, tokens.input):
-            warnings.append(
-                f"{endpoint.name} counted far fewer tokens than it was sent, so the server seems to have truncated the "
-                "prompt and dropped part of it. Raise the server's context length, or send less."
-            )
         if not tokens.input and not tokens.output:
             written = reply.text + "".join(call.arguments for call in reply.tool_calls)
             tokens = Tokens(len(prompt) // 4 + 1, len(written) // 4 + 1)

@@ -127,11 +127,11 @@ def _profile(workspace: Workspace, name: str) -> tuple[str, list[str]]:
         except OpenProgramError as error:
             notes.append(f"read_table fails: {error}")
     if suffix in _DOCUMENTS:
-        pages = pages_of(name, workspace.read_bytes(name), notes.append)
+        pages = pages_of(name, workspace.read_bytes(name), lambda notice: notes.append(notice.text))
         text = "\n".join(pages)
         length = f"{len(pages):,} pages"
     else:
-        text = workspace.read(name, notes.append)
+        text = workspace.read(name, lambda notice: notes.append(notice.text))
         length = f"{len(text.splitlines()):,} lines"
     return f"{length}, {len(text):,} characters. It starts: {text[:300]!r}{_noted(notes)}", []
 
@@ -151,7 +151,9 @@ def _table(profile: tables.Profile) -> str:
         cells = (column[index] for column in table.columns.values())
         shown = [one_line(cell, 80) if isinstance(cell, str) else cell for cell in cells]
         lines.append(f"row {index + 1}: {one_line(repr(shown), 350)}")
-    return "\n    ".join(lines) + _noted([*table.warnings, *(note for note in table.notes if note != profile.title)])
+    return "\n    ".join(lines) + _noted(
+        [*map(str, table.warnings), *(note for note in table.notes if note != profile.title)]
+    )
 
 
 def _noted(notes: list[str]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from openprogram.agentic_programming.context.scope import current, entered
+from openprogram.core.notices import Notice
 from openprogram.core.plugin import own_planner
 from openprogram.core.protocol import Call, Host, ModelInfo, ModelRequest, Place, Role, Ticket
 from openprogram.core.wire import digest, dumps, load
@@ -40,7 +41,7 @@ class _PlannerHost:
     def ask(self, place: Place, request: ModelRequest) -> Ticket:
         return self._host.ask(place, replace(request, role="planner"))
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: str | Notice) -> None:
         """A doubt about a file that the Planner only looked at is no doubt about the run's result."""
 
     def begin(self, call: Call) -> Ticket:

@@ -65,9 +65,11 @@ class Typer:
             kind, values = _integers_or_floats(values)
         days = dates.from_serial_numbers(column, values) if kind == "integer" else None
         if days:
-            self._table.warnings.append(
+            self._doubt(
+                "dates as numbers",
+                column,
                 f"{self._name}: column {quoted(column)} was read as a spreadsheet's numbers for dates. "
-                f"If it holds no dates, pass text=[{column!r}]"
+                f"If it holds no dates, pass text=[{column!r}]",
             )
             kind = "date"
             values = days
@@ -168,11 +170,16 @@ class Typer:
         if others := [text for text in counts if text not in values]:
             count = cells_with(others)
             more = f", as do {count - 1:,} more" if count > 1 else ""
-            self._table.warnings.append(
-                f"{self._locate(column, cells, others[0])} is not a {kind}, so it stays text{more}"
+            self._doubt(
+                "words among values",
+                column,
+                f"{self._locate(column, cells, others[0])} is not a {kind}, so it stays text{more}",
             )
             values |= {text: text for text in others}
         return kind, [values.get(cell) if type(cell) is str else cell for cell in cells]
+
+    def _doubt(self, cause: str, column: str, text: str) -> None:
+        self._table.doubt(cause, f"{quoted(column)} in {self._name}", text)
 
     def _has_one_unit(self, column: str, amounts: dict[str, numbers.Number]) -> bool:
         units = {number.unit for number in amounts.values() if number.with_point != 0}
@@ -180,8 +187,8 @@ class Typer:
             units.discard("")
         if len(units) > 1:
             listed = ", ".join(sorted(unit or "none" for unit in units))
-            self._table.warnings.append(
-                f"{self._name}: column {quoted(column)} mixes units ({listed}), so it stays text"
+            self._doubt(
+                "mixed units", column, f"{self._name}: column {quoted(column)} mixes units ({listed}), so it stays text"
             )
         elif any(units):
             self._table.units[column] = units.pop()
@@ -203,7 +210,7 @@ class Typer:
             if not mark and self._separator == ";":
                 raise _Undecided(doubt)
             if not mark:
-                self._table.warnings.append(f"{doubt}. It was read as {point}")
+                self._doubt("decimal mark", column, f"{doubt}. It was read as {point}")
         if self._options.decimal or unclear:
             read = {text: n.with_comma if mark == "," else n.with_point for text, n in amounts.items()}
             return {text: value for text, value in read.items() if value is not None}

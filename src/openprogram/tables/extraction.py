@@ -17,7 +17,7 @@ def table_in(name: str, grid: Grid, region: Region, separator: str, options: Opt
     rows = without_repeated_header(grid, region)
     names = names_in(grid, region)
     table = Table({}, title=title_of(grid, region), notes=[grid.text(at) for at in (*region.above, *region.below)])
-    table.warnings += _layout_warnings(name, grid, region, rows)
+    _warn_of_layout(name, grid, region, rows, table)
     units = []
     if starts_with_units(grid, rows):
         units = grid.cells(rows.pop(0))
@@ -63,15 +63,16 @@ def without_repeated_header(grid: Grid, region: Region) -> list[int]:
     return list(region.rows)
 
 
-def _layout_warnings(name: str, grid: Grid, region: Region, rows: list[int]) -> list[str]:
-    warnings = []
+def _warn_of_layout(name: str, grid: Grid, region: Region, rows: list[int], table: Table) -> None:
     if region.doubtful:
         at = region.doubtful[0]
-        warnings.append(f"{name}, row {at + 1}: {quoted(grid.text(at))} was taken as a note, and not as a row")
+        table.doubt(
+            "note", name, f"{name}, row {at + 1}: {quoted(grid.text(at))} was taken as a note, and not as a row"
+        )
     if region.restarts and _looks_like_names(grid, region.restarts[0], rows):
         at = region.restarts[0]
-        warnings.append(f"{name}, row {at + 1}: {quoted(grid.text(at))} was kept as a row, but may start another table")
-    return warnings
+        text = f"{name}, row {at + 1}: {quoted(grid.text(at))} was kept as a row, but may start another table"
+        table.doubt("another table", name, text)
 
 
 def title_of(grid: Grid, region: Region) -> str:
@@ -127,14 +128,18 @@ def _check_header(name: str, grid: Grid, region: Region, table: Table) -> None:
         )
     below = region.rows[0] if region.rows else header
     if grid.cells(header)[-1] == "" and all(grid.cells(below)) and _looks_like_names(grid, below, region.rows):
-        table.warnings.append(
+        table.doubt(
+            "header",
+            name,
             f"{name}, row {header + 1}: {quoted(grid.text(header))} is taken as the header, but does not name every "
-            f"column. If it is a title, pass header_row={below + 1}"
+            f"column. If it is a title, pass header_row={below + 1}",
         )
     is_close = header - 1 in region.above[-1:] and len(grid.rows[header - 1]) == 1 and len(grid.rows[header]) == 2
     if is_close and all(fits):  # or one column, all of whose values have a comma
-        table.warnings.append(
-            f"{name}: {quoted(grid.text(header - 1))} is taken as a title. If it is a header, pass header_row={header}"
+        table.doubt(
+            "title",
+            name,
+            f"{name}: {quoted(grid.text(header - 1))} is taken as a title. If it is a header, pass header_row={header}",
         )
 
 
@@ -151,7 +156,9 @@ def _check_lengths(name: str, grid: Grid, header: int, rows: list[int], table: T
     named = max((place for place, cell in enumerate(grid.rows[header], 1) if cell), default=0)
     if short := [at for at in uneven if len(grid.rows[at]) < named]:
         more = f", and so do {len(short) - 1:,} more rows" if len(short) > 1 else ""
-        table.warnings.append(f"{name}, row {short[0] + 1} has fewer cells than the header{more}. The rest are None")
+        table.doubt(
+            "short rows", name, f"{name}, row {short[0] + 1} has fewer cells than the header{more}. The rest are None"
+        )
 
 
 def _ends_in_total(name: str, table: Table, lines: list[int], separator: str, options: Options, first: str) -> bool:
@@ -172,7 +179,7 @@ def _ends_in_total(name: str, table: Table, lines: list[int], separator: str, op
         if is_plain:
             return True
         if len(list(filter(None, amounts))) > 1:
-            table.warnings.append(f"{name}, row {lines[-1]} is the sum of the rows above it, and was left out")
+            table.doubt("sum", name, f"{name}, row {lines[-1]} is the sum of the rows above it, and was left out")
             return True
     return is_plain and not figures.columns and all(kind_of(column[-1]) == "" for column in others)
 
@@ -186,5 +193,5 @@ def _warn_of_totals(name: str, table: Table, lines: list[int]) -> None:
         totals = filter(TOTAL.fullmatch, filter(None, set(column)))
         if total := min(totals, default=""):
             row = lines[column.index(total)]
-            table.warnings.append(f"{name}, row {row}: {quoted(total)} may be a total of other rows, and was kept")
+            table.doubt("total", name, f"{name}, row {row}: {quoted(total)} may be a total of other rows, and was kept")
             return

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from openprogram.core.notices import Notice
 from openprogram.errors import ToolError
 from openprogram.formats.documents import has_document_name
 from openprogram.formats.encodings import decode
@@ -38,7 +39,7 @@ class Found:
     title: str
     arguments: dict[str, Any]
     make: Callable[[], Table]
-    warnings: Sequence[str] = ()
+    warnings: Sequence[Notice] = ()
     source: Source | None = None
 
     def read(self) -> Table:
@@ -68,12 +69,12 @@ def find(name: str, data: bytes, options: Options) -> list[Found]:
     elif options.sheet is not None:
         raise ToolError(f"{name} is not a workbook, so it has no sheet {options.sheet!r}. table= chooses among tables")
     else:
-        warnings: list[str] = []
+        warnings: list[Notice] = []
         found = _in_text(name, decode(name, data, warnings.append, options.encoding), options)
         found = [replace(one, warnings=warnings) for one in found]
     if found:
         return found
-    warning = f"{name} is empty: it has no header and no rows"
+    warning = Notice(f"{name} is empty: it has no header and no rows", name, "empty")
     return [Found(title="", arguments={}, make=lambda: Table({}), warnings=[warning])]
 
 
@@ -123,7 +124,7 @@ def _in_workbook(name: str, data: bytes, options: Options) -> list[Found]:
     for sheet, grid, warning in used:
         place = f"{name}, sheet {sheet!r}" if len(used) > 1 else name
         chooses = {"sheet": sheet} if len(used) > 1 else {}
-        warnings = [f"{place}: {warning}"] if warning else []
+        warnings = [Notice(f"{place}: {warning}", place, "cells without a value")] if warning else []
         for one in _in_grid(place, grid, "", options, sheet):
             found.append(replace(one, arguments=chooses | one.arguments, warnings=warnings))
     return found

@@ -31,7 +31,7 @@ def tables(name: str, text: str) -> list[Table]:
     made = [_table(name, title, rows) for title, rows in found or [("", _rows_of_object(top))]]
     for table in made:
         if table.title and not table.columns:
-            table.warnings.append(f"{name} gave no rows: its list {quoted(table.title)} is empty")
+            table.doubt("empty", name, f"{name} gave no rows: its list {quoted(table.title)} is empty")
     return made
 
 

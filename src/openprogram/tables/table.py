@@ -8,10 +8,12 @@ import json
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import chain, repeat
 from typing import Any
 
+from openprogram.core.notices import Notice
+from openprogram.core.wire import load
 from openprogram.errors import ToolError
 
 MAX_BYTES = 256 << 20
@@ -55,10 +57,13 @@ class Table:
     units: dict[str, str] = field(default_factory=dict)
     title: str = ""
     notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
+
+    def doubt(self, cause: str, about: str, text: str) -> None:
+        self.warnings.append(Notice(text, about, cause))
 
     def rows(self, limit: int | None = None) -> list[dict[str, Any]]:
         values = zip(*(column if limit is None else column[:limit] for column in self.columns.values()), strict=True)
@@ -74,7 +79,7 @@ class Table:
         """The table as a record. A large one is compressed, column by column."""
         stored: dict[str, Any] = {"rows": len(self), "columns": list(self.columns)}
         if self.warnings:
-            stored["warnings"] = self.warnings
+            stored["warnings"] = list(map(asdict, self.warnings))
         if len(self) * len(self.columns) <= _PLAIN_RECORD_CELLS:
             return stored | {"values": [list(column) for column in self.columns.values()]}
         packed = [zlib.compress(_as_bytes(column), 1) for column in self.columns.values()]
@@ -88,7 +93,10 @@ class Table:
             values = [_from_bytes(zlib.decompress(base64.b64decode(column))) for column in stored["zlib"]]
         else:
             values = stored["values"]
-        return cls(dict(zip(stored["columns"], values, strict=True)), warnings=stored.get("warnings", []))
+        warnings = [
+            Notice(each) if isinstance(each, str) else load(Notice, each) for each in stored.get("warnings", [])
+        ]
+        return cls(dict(zip(stored["columns"], values, strict=True)), warnings=warnings)
 
     @classmethod
     def of(cls, name: str, rows: Iterable[Any]) -> "Table":

@@ -21,6 +21,7 @@ from openprogram.host.replay.rules import Replay
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal import Attempt, StoredCall
 from openprogram.journal.old_exports import loose_key
+from openprogram.journal.rows import RETURNED
 from openprogram.testing.export import TOOL_KEY_LENGTH, Export, ExportedCall
 from openprogram.testing.stage import NOT_COMPARED
 
@@ -109,7 +110,7 @@ class Playback:
 
     def require_all_used(self) -> None:
         unused = self.unused()
-        if unused and self.export.status == "completed":
+        if unused and self.export.status in RETURNED:
             heading = f"{len(unused)} of the exported calls were not made. {self._advice()}. The first is:"
             raise AssertionError("\n".join([heading, *_lines(unused[0])[:_MAX_DIFF_LINES]]))
 

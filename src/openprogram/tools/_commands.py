@@ -1,7 +1,7 @@
 """`run_command`, which the host runs in a sandbox of its own."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 from openprogram.agentic_programming.recording.records import as_tool, perform
 from openprogram.core.protocol import Effect
@@ -17,8 +17,16 @@ class CommandResult:
 @as_tool
 def run_command(command: str, *, timeout: float = 120, effect: Effect = "write") -> CommandResult:
     """Run a shell command in the workspace. An exit code other than 0 is a result, not an error."""
-    arguments = {"command": command, "timeout": timeout, "effect": effect}
-    result = perform("run_command", arguments, writes=effect != "read")
+    return _run({"command": command, "timeout": timeout, "effect": effect})
+
+
+def run_for_agent(command: str, timeout: float) -> CommandResult:
+    """Very long output loses its middle, where for a program that is an error."""
+    return _run({"command": command, "timeout": timeout, "effect": "write", "for_agent": True})
+
+
+def _run(arguments: dict[str, Any]) -> CommandResult:
+    result = perform("run_command", arguments, writes=arguments["effect"] != "read")
     if not result:  # None if it was skipped
         return cast(CommandResult, result)
     return CommandResult(**result)

@@ -5,16 +5,24 @@ import difflib
 import itertools
 import json
 import re
+import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from openprogram.core.sequences import common_prefix_length
 from openprogram.errors import ToolError
 from openprogram.formats.documents import is_document
 from openprogram.formats.encodings import decode_exactly, plain_line_ends
 
+if TYPE_CHECKING:
+    import regex
+
 PAGE = 25_000
 SHORT_LINE = 500
+SEARCH_SECONDS = 5.0
+
+_SECONDS_A_CHARACTER = 2e-6
+_QUICK_SECONDS = 0.5
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _LINE_NUMBER = re.compile(r":\d+: ")
@@ -77,28 +85,57 @@ def shortened(found: list[str]) -> list[str]:
     return [*(found[index] for index in sorted(order[:count])), note]
 
 
-def line_finder(regex: str) -> Callable[[str], list[tuple[int, str]]]:
-    """A function that gives a text's matching lines, with their numbers."""
-    try:
-        search = re.compile(regex, re.MULTILINE).search
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ToolError(f"{regex!r} is not a regular expression ({error}). Put \\ before a literal symbol") from None
-    can_test_whole_text = not _SEES_PAST_A_LINE.search(regex)
+class LineFinder:
+    """One search. It has a few seconds, and more for each text, so a pattern that backtracks cannot hold up the run."""
 
-    def find(text: str) -> list[tuple[int, str]]:
-        if not text or (can_test_whole_text and not search(text)):
-            return []
-        return [(number, line) for number, line in enumerate(text.removesuffix("\n").split("\n"), 1) if search(line)]
+    def __init__(self, pattern: str) -> None:
+        import regex  # unlike `re`, it can be given a time limit
 
-    return find
+        try:
+            re.compile(pattern)  # `regex` accepts more, and means something else by some of it
+            self._search = regex.compile(pattern, regex.MULTILINE).search
+        except (re.error, regex.error, OverflowError, RecursionError) as error:
+            raise ToolError(
+                f"{pattern!r} is not a regular expression ({error}). Put \\ before a literal symbol"
+            ) from None
+        self._pattern = pattern
+        self._can_test_whole_text = not _SEES_PAST_A_LINE.search(pattern)
+        self._seconds_left = SEARCH_SECONDS
+
+    def find(self, name: str, text: str) -> list[tuple[int, str, int]]:
+        """Each matching line's number, its text, and where its first match starts."""
+        seconds = min(self._seconds_left, SEARCH_SECONDS) + len(text) * _SECONDS_A_CHARACTER
+        deadline = time.monotonic() + seconds
+
+        def search(part: str) -> "regex.Match[str] | None":
+            return self._search(part, timeout=max(deadline - time.monotonic(), 1e-6))
+
+        try:
+            if not text or (self._can_test_whole_text and not self._may_match(text)):
+                return []
+            lines = enumerate(text.removesuffix("\n").split("\n"), 1)
+            return [(number, line, found.start()) for number, line in lines if (found := search(line))]
+        except TimeoutError:
+            raise ToolError(
+                f"The search for {self._pattern!r} was taking too long in {name}. Avoid a repeat inside a repeat, "
+                "such as (a+)+, and a .* at the start"
+            ) from None
+        finally:
+            self._seconds_left = deadline - time.monotonic()
+
+    def _may_match(self, text: str) -> bool:
+        try:
+            return self._search(text, timeout=_QUICK_SECONDS + len(text) * 1e-8) is not None
+        except TimeoutError:  # a pattern can be slow across lines, and quick within each
+            self._can_test_whole_text = False
+            return True
 
 
-def around_match(regex: str, line: str) -> str:
-    """A long line, cut to the part around its first match."""
+def around(line: str, position: int) -> str:
+    """A long line, cut to the part around a position."""
     if len(line) <= SHORT_LINE:
         return line
-    found = re.search(regex, line)
-    start = max(0, (found.start() if found else 0) - SHORT_LINE // 2)
+    start = max(0, position - SHORT_LINE // 2)
     return f"{line[start : start + SHORT_LINE]} [cut from character {start + 1:,} of {len(line):,}]"
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from openprogram import tools
 from openprogram.agentic_programming.recording.records import stand_ins
 from openprogram.core.grants import Grants
-from openprogram.tools import _files, _text, tables_for_models
+from openprogram.tools import _commands, _files, _text, tables_for_models
 
 
 def read_file(path: str, offset: int = 0, line: int = 1) -> str:
@@ -37,7 +37,9 @@ def write_file(path: str, text: str, encoding: str | None = None) -> None:
 
 def run_command(command: str, timeout: float = 120) -> tools.CommandResult:
     """Run a shell command in the workspace, and get its exit code and output."""
-    return tools.run_command(command, timeout=timeout)
+    if "run_command" in (stand_ins.get() or {}):
+        return tools.run_command(command, timeout=timeout)
+    return _commands.run_for_agent(command, timeout)
 
 
 def http_request(method: str, url: str, *, headers: dict[str, str] | None = None, json: Any = None) -> tools.Response:

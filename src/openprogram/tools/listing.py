@@ -6,7 +6,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from openprogram.core import globs
 from openprogram.core.disk import TEMPORARY_SUFFIX, is_secret, is_settled
@@ -26,61 +26,58 @@ class _Folder:
     links: list[str]
     folders: list[str]
     ignored_files: list[str]
+    ignored_links: list[str]
+    ignored_folders: list[str]
 
 
 _cache: dict[tuple[str, str], _Folder] = {}
 
 
-def select(root: str, pattern: str, is_file: Callable[[str], bool]) -> tuple[list[str], list[str]]:
-    """The sorted files that match the glob, and the ignored matches that the caller would probably miss.
+@dataclass
+class Found:
+    """`unreadable` has the folders that could not be listed, each with the reason."""
 
-    A file or folder that the pattern names is listed even if it is ignored. `is_file` tells which links count.
+    files: list[str] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
+    unreadable: dict[str, str] = field(default_factory=dict)
+
+
+def select(root: str, pattern: str) -> Found:
+    """The files that match the glob, and the links that match or may lead to a match.
+
+    Ignored files are left out only by a pattern for everything at the top, such as `**/*`. A wildcard never enters an
+    ignored folder, unless the folder that the pattern names holds nothing else.
     """
     by_start = defaultdict(list)
     for parts in globs.alternatives(pattern):
         by_start[tuple(itertools.takewhile(globs.is_plain, parts))].append(parts)
-    found: list[str] = []
-    missed: list[str] = []
+    matches = None if pattern in ("**/*", "**", "") else globs.compile_glob(pattern)
+    found = Found()
     for start, choices in by_start.items():
-        named = "/".join(start)
         wanted = _folder_filter(choices)
-        names, hidden = _matching_files(root, pattern, wanted, is_file, NO_RULES)
-        under_named = [name for name in names if name.startswith(named)] if named else names
-        if all(map(_is_dot_file, under_named)):  # nothing, or such as a lone .gitkeep
-            everything, _ = _matching_files(root, pattern, wanted, is_file, rules=None)
-            if named:
-                names = list({*names, *(name for name in everything if name.startswith(named))})
-            else:
-                hidden = everything
-        found += names
-        asks_for_a_kind = any(parts[-1].strip("*") != "" and len(parts) > len(start) for parts in choices)
-        if asks_for_a_kind or len(hidden) >= len(under_named):
-            missed += hidden
+        named = "".join(f"{part}/" for part in start)
+        is_for_everything = not start and not any(parts[-1].strip("*") for parts in choices)
+        part = _walk(root, wanted, NO_RULES, ignored_files=not is_for_everything, named=named)
+        files = list(filter(matches, part.files))
+        if start and all(map(_is_dot_file, files)):  # nothing, or such as a lone .gitkeep
+            part = _walk(root, wanted, None)
+            files = list(filter(matches, part.files))
+        found.files += files
+        found.links += [link for link in part.links if not matches or matches(link) or wanted(f"{link}/")]
+        found.unreadable |= part.unreadable
     if len(by_start) > 1:
-        found = list(set(found))
-    return sorted(found), sorted(set(missed).difference(found))
+        found.files = list(set(found.files))
+    return found
 
 
 def _is_dot_file(path: str) -> bool:
     return path.rpartition("/")[2].startswith(".")
 
 
-def _matching_files(
-    root: str, pattern: str, wanted: Callable[[str], bool], is_file: Callable[[str], bool], rules: Rules | None
-) -> tuple[list[str], list[str]]:
-    """The files that match, and the ignored ones that match in folders that are not ignored."""
-    files, links, ignored_files = _walk(root, wanted, rules)
-    files += filter(is_file, links)
-    if pattern in ("**/*", "**", ""):
-        return files, ignored_files
-    matches = globs.compile_glob(pattern)
-    return list(filter(matches, files)), list(filter(matches, ignored_files))
-
-
 def walk(root: str, wanted: Callable[[str], bool]) -> tuple[list[str], list[str]]:
     """The files and the links under `root`, by relative name. Enters the folders ("a/b/") that are `wanted`."""
-    files, links, _ = _walk(root, wanted, NO_RULES)
-    return files, links
+    found = _walk(root, wanted, NO_RULES)
+    return found.files, found.links
 
 
 def ignored(root: str, paths: Iterable[str]) -> set[str]:
@@ -105,25 +102,31 @@ def ignored(root: str, paths: Iterable[str]) -> set[str]:
     return set(filter(is_ignored, paths))
 
 
-def _walk(root: str, wanted: Callable[[str], bool], rules: Rules | None) -> tuple[list[str], list[str], list[str]]:
-    files: list[str] = []
-    links: list[str] = []
-    ignored_files: list[str] = []
+def _walk(
+    root: str, wanted: Callable[[str], bool], rules: Rules | None, *, ignored_files: bool = False, named: str = ""
+) -> Found:
+    """The way to the folder `named` is taken even if it is ignored."""
+    found = Found()
     root = os.path.join(root, "")
     waiting = [("", rules)]
     while waiting:
         name, inherited = waiting.pop()
         try:
             folder = _read_folder(root, name, inherited)
-        except OSError:
+        except OSError as error:
             if not name:
                 raise
+            if isinstance(error, PermissionError):
+                found.unreadable[name] = error.strerror or ""
             continue
-        files += folder.files
-        links += folder.links
-        ignored_files += folder.ignored_files
-        waiting += [(child, folder.rules) for child in folder.folders if wanted(child)]
-    return files, links, ignored_files
+        found.files += folder.files
+        found.links += folder.links
+        if ignored_files:
+            found.files += folder.ignored_files
+            found.links += folder.ignored_links
+        on_the_way = [child for child in folder.ignored_folders if named.startswith(child)]
+        waiting += [(child, folder.rules) for child in (*folder.folders, *on_the_way) if wanted(child)]
+    return found
 
 
 def _folder_filter(choices: list[list[str]]) -> Callable[[str], bool]:
@@ -163,6 +166,7 @@ def _read_folder(root: str, folder: str, inherited: Rules | None) -> _Folder:
     by_rule = rules.ignored(folder, names, folders) if rules else set()
     always = {name for name in names if name.startswith(".") and _is_always_hidden(name)}
     hidden = by_rule | always
+    ignored = by_rule - always
     found = _Folder(
         stamp=stamp,
         has_ignore_file=has_ignore_file,
@@ -170,7 +174,9 @@ def _read_folder(root: str, folder: str, inherited: Rules | None) -> _Folder:
         files=[folder + name for name in sorted(files) if name not in hidden],
         links=[folder + name for name in links if name not in hidden],
         folders=sorted((f"{folder}{name}/" for name in folders if name not in hidden), reverse=True),
-        ignored_files=[folder + name for name in by_rule.difference(always, folders)],
+        ignored_files=[folder + name for name in ignored.intersection(files)],
+        ignored_links=[folder + name for name in ignored.intersection(links)],
+        ignored_folders=[f"{folder}{name}/" for name in ignored.intersection(folders)],
     )
     if len(_cache) > _MAX_CACHED_FOLDERS:
         _cache.clear()

@@ -6,14 +6,16 @@ import errno
 import hashlib
 import itertools
 import os
+import stat
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from openprogram.agentic_programming.recording.records import hashes_read
 from openprogram.core import globs
-from openprogram.core.advice import denied
+from openprogram.core.advice import advice_of, denied
 from openprogram.core.disk import (
     ChangedMeanwhile,
     Signature,
@@ -24,6 +26,7 @@ from openprogram.core.disk import (
     signature,
 )
 from openprogram.core.grants import Grants
+from openprogram.core.notices import Notice
 from openprogram.errors import PermissionDenied, ToolError
 from openprogram.formats.documents import has_document_name, is_document, text_of
 from openprogram.formats.encodings import NotText, Warn
@@ -35,7 +38,6 @@ PIPED = "-"
 MAX_FILE_BYTES = 64 << 20
 MAX_FOUND_CHARACTERS = 32 << 20
 
-_MAX_WARNINGS = 10
 _INSTALLATION = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 _LOCKS = [threading.RLock() for _ in range(64)]
 
@@ -123,13 +125,49 @@ class Workspace:
             lead = os.path.join(top, "")
         pattern = pattern[len(lead) :]
         with _naming(lead or "."):
-            names, ignored = listing.select(top, pattern, lambda link: self._is_readable_file(lead + link))
-        if ignored and warn:
-            warn(
-                f"A .gitignore hides {len(ignored):,} of the files that match {lead}{pattern}, such as "
-                f"{lead}{ignored[0]}. To use such a file, give its path"
-            )
-        return [lead + name for name in names] if lead else names
+            found = listing.select(top, pattern)
+        names = [lead + name for name in found.files] if lead else found.files
+        unreadable = {lead + name: why for name, why in found.unreadable.items()}
+        skipped = [Notice(f"{name} was skipped: {why}", name, missing="file") for name, why in unreadable.items()]
+        if found.links:
+            names += self._behind_links([lead + link for link in found.links], lead + pattern, names, skipped)
+        if warn:
+            for notice in skipped:
+                warn(notice)
+        return sorted(names)
+
+    def _behind_links(
+        self, links: builtins.list[str], pattern: str, listed: builtins.list[str], skipped: builtins.list[Notice]
+    ) -> builtins.list[str]:
+        """The linked files that match. A file in a linked folder is left out if it is listed under another name."""
+        from openprogram.tools import listing
+
+        matches = globs.compile_glob(pattern)
+        seen = set(map(self.path_of, listed))
+        entered: set[str] = set()
+        found = []
+        waiting = deque(sorted(links))
+        while waiting:
+            link = waiting.popleft()
+            real = os.path.realpath(self.path_of(link))
+            if not matches(link) and not os.path.isdir(real) and (os.path.exists(real) or os.path.splitext(link)[1]):
+                continue
+            try:
+                self.resolve(link)
+                is_folder = stat.S_ISDIR(os.stat(real).st_mode)
+            except OSError as error:
+                skipped += _skipped_link(link, error)
+                continue
+            if not is_folder:
+                found += [link] if os.path.isfile(real) else []
+            elif real not in entered and not _within(self.path_of(link), real):
+                entered.add(real)
+                files, inner = listing.walk(real, lambda _: True)
+                new = [name for name in files if matches(f"{link}/{name}") and f"{real}/{name}" not in seen]
+                seen.update(f"{real}/{name}" for name in new)
+                found += [f"{link}/{name}" for name in new]
+                waiting += [f"{link}/{name}" for name in sorted(inner)]
+        return found
 
     def path_of(self, name: str) -> str:
         """Where the file is on disk."""
@@ -155,10 +193,9 @@ class Workspace:
     def read_each(
         self, tool: str, pattern: str, parse: Callable[[str, bytes, Warn], T], warn: Warn
     ) -> Iterator[tuple[str, T]]:
-        """Each matching file's name and content. Binary files are skipped, and unreadable ones with a warning."""
+        """Each matching file's name and content. Binary files are skipped, and unreadable ones are missing."""
         names = self.list(pattern, warn)
         is_one_file = names == [self.resolve_pattern(pattern)]
-        problems = []
         for name in names:
             data = b""
             try:
@@ -168,32 +205,21 @@ class Workspace:
                 if is_one_file:
                     raise
                 is_binary = isinstance(error, NotText) or is_document(name, data)
-                if has_document_name(name) or not is_binary:
-                    problems.append(f"{name}: {error.strerror}" if isinstance(error, OSError) else str(error))
-        if warn:
-            for problem in problems[:_MAX_WARNINGS]:
-                warn(f"{tool} skipped a file. {problem}")
-            if len(problems) > _MAX_WARNINGS:
-                warn(f"{tool} skipped {len(problems) - _MAX_WARNINGS} more files that it could not read")
+                if warn and (has_document_name(name) or not is_binary):
+                    problem = f"{name}: {error.strerror}" if isinstance(error, OSError) else str(error)
+                    warn(Notice(f"{tool} skipped a file. {problem}", name, missing="file"))
 
     def search(self, regex: str, pattern: str = "**/*", warn: Warn = None, *, cut: bool = False) -> builtins.list[str]:
-        """The matching lines, as "name:line: text". Long ones are cut if asked, or if the result would be too large."""
-        find = _text.line_finder(regex)
+        """The matching lines, as "name:line: text". Long ones are cut if asked."""
+        finder = _text.LineFinder(regex)
         found: builtins.list[str] = []
         size = 0
         for name, text in self.read_each("search_files", pattern, text_of, warn):
-            for number, line in find(text):
-                shown = _text.around_match(regex, line) if cut else line
-                found.append(f"{name}:{number}: {shown}")
+            for number, line, start in finder.find(name, text):
+                found.append(f"{name}:{number}: {_text.around(line, start) if cut else line}")
                 size += len(found[-1])
             if size > MAX_FOUND_CHARACTERS:
-                too_much = f"{regex!r} finds over {MAX_FOUND_CHARACTERS >> 20} MiB of lines"
-                if cut:
-                    raise ToolError(f"{too_much}. Narrow the search")
-                found = self.search(regex, pattern, warn, cut=True)
-                if warn:
-                    warn(f"{too_much}, so each long line was cut to the part around its first match")
-                break
+                raise ToolError(f"{regex!r} finds over {MAX_FOUND_CHARACTERS >> 20} MiB of lines. Narrow the search")
         return found
 
     def digest(self, name: str) -> str:
@@ -237,11 +263,14 @@ class Workspace:
                     raise
                 overwrite(path, data)
 
-    def _is_readable_file(self, link: str) -> bool:
-        try:
-            return os.path.isfile(os.path.join(self.root, self.resolve(link)))
-        except OSError:
-            return False
+
+def _skipped_link(link: str, error: OSError) -> list[Notice]:
+    """A link to a file that no grant opens, such as `.env`, is hidden like that file."""
+    allow = advice_of(error).allow
+    if isinstance(error, PermissionDenied) and not allow:
+        return []
+    why = "it leads out of the workspace" if allow else error.strerror
+    return [Notice(f"The link {link} was skipped: {why}", link, missing="file", allow=allow[0] if allow else "")]
 
 
 def _within(path: str, folder: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 from openprogram.agentic_programming.context.scope import active
 from openprogram.core.failures import restore
+from openprogram.core.notices import Notice
 from openprogram.core.protocol import (
     Access,
     Call,
@@ -146,7 +147,7 @@ class PipeHost:
     def add_branches(self, number: int) -> None:
         self._notify("add_branches", number)
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: str | Notice) -> None:
         scope = active.get()
         self.request("warn_inside", message, scope.parent if scope else None)
 

@@ -27,6 +27,7 @@ _IMPORTABLE = (
     # For the file tools' patterns:
     "wcmatch",
     "bracex",
+    "regex",
 )
 _IMPORTABLE_IF_INSTALLED = ("sqlglot",)  # for the embedded model's Planner
 _COMPILED_PARTS = re.compile(r"pillow\.libs$|\w+__mypyc\.")  # Pillow and chardet install these beside their packages

@@ -14,7 +14,7 @@ from openprogram.agentic_programming.calls.reasoning import after_reasoning
 from openprogram.agentic_programming.calls.text_feed import OnReset, OnText, TextFeed
 from openprogram.agentic_programming.calls.toolbox import Toolbox, Tools
 from openprogram.agentic_programming.calls.trimming import Conversation
-from openprogram.agentic_programming.calls.written_calls import ends_with_a_call, is_only_a_call
+from openprogram.agentic_programming.calls.written_calls import ends_with_a_call
 from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.scope import CallGroup, current
 from openprogram.core.protocol import Message, ModelRequest, Role, ToolCall
@@ -148,8 +148,4 @@ class AgentLoop:
 
     def _is_written_call(self, text: str) -> bool:
         names = [spec.name for spec in self.toolbox.specs]
-        if is_only_a_call(text, names, self.output.schema):
-            return True
-        if ends_with_a_call(text, names, self.output.schema):
-            current().host.warn("An agent's answer ends with a tool call written as text. That call did not run")
-        return False
+        return ends_with_a_call(text, names, self.output.schema)

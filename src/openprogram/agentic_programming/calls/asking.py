@@ -1,5 +1,8 @@
 """One model request, and the reading of its reply."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from openprogram.agentic_programming.calls.reasoning import after_reasoning
@@ -10,6 +13,8 @@ from openprogram.core.failures import blame
 from openprogram.core.protocol import ModelRequest, Reply
 from openprogram.core.wire import load
 from openprogram.errors import ModelError
+
+_noting: ContextVar[tuple[list[int], ...]] = ContextVar("noting", default=())
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,20 @@ def ask(request: ModelRequest, feed: TextFeed | None = None) -> Answer:
         ticket = scope.host.ask(scope.place(), request)
     finally:
         listening.reset(token)
+    for replies in _noting.get():
+        replies.append(ticket.id)
     return Answer(answer_of(ticket, lambda reply: load(Reply, reply)), ticket.id)
+
+
+@contextlib.contextmanager
+def noting_replies() -> Iterator[list[int]]:
+    """The records of the replies that the block gets."""
+    replies: list[int] = []
+    token = _noting.set((*_noting.get(), replies))
+    try:
+        yield replies
+    finally:
+        _noting.reset(token)
 
 
 def unusable(error: Exception, *answers: Answer) -> Exception:

@@ -9,6 +9,7 @@ from typing import Any
 # Chat templates mark calls in these ways, and a server that lacks the model's parser passes them on.
 _MARKER = r"<[\w:]*(?:tool|function|invoke)[^<>]*>|<[|｜]|\[TOOL_\w+\]"
 _FENCED = re.compile(r"```\w*\n(.*)```|`([^`]*)`", re.DOTALL)
+_QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "tool_input", "action_input")
 _LINES_TRIED = 20
 
@@ -34,9 +35,14 @@ def is_only_a_call(text: str, tools: Sequence[str], schema: dict[str, Any] | Non
 
 
 def ends_with_a_call(text: str, tools: Sequence[str], schema: dict[str, Any] | None) -> bool:
-    """Whether the last lines are a call. It may be quoted, or the model may have meant it to run."""
+    """Whether the text is a call, or has one after some prose. A chat template's own marks count anywhere."""
     starts = [line.start() for line in re.finditer(r"^[<\[{`]", text, re.MULTILINE)]
-    return any(is_only_a_call(text[start:], tools, schema) for start in starts[-_LINES_TRIED:])
+    if any(is_only_a_call(text[start:], tools, schema) for start in (0, *starts[-_LINES_TRIED:])):
+        return True
+    unquoted = _QUOTED.sub("", text)
+    marks = list(re.finditer(_MARKER, unquoted, re.IGNORECASE))
+    ends = (marks[-1].end(), len(unquoted)) if marks else ()
+    return any(is_only_a_call(unquoted[marks[0].start() : end], tools, schema) for end in ends)
 
 
 def _parse_literal(text: str) -> Any:

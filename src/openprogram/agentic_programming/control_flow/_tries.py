@@ -4,9 +4,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from openprogram.agentic_programming.calls.asking import noting_replies
 from openprogram.agentic_programming.context.bridge import resolve
 from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.judging import Check, judge
+from openprogram.core.notices import Notice
 from openprogram.errors import CheckNotMet
 
 T = TypeVar("T")
@@ -24,18 +26,19 @@ def try_until(
     primitive: str, first: Callable[..., T], later: Callable[..., T], check: Check, tries: int, strict: bool
 ) -> T:
     previous = None
-    for number in range(1, tries + 1):
-        result = resolve(_call(later if previous else first, previous))
-        verdict = judge(check, result)
-        if verdict.holds:
-            return result
-        previous = Previous(result, verdict.reason, number)
+    with noting_replies() as replies:
+        for number in range(1, tries + 1):
+            result = resolve(_call(later if previous else first, previous))
+            verdict = judge(check, result)
+            if verdict.holds:
+                return result
+            previous = Previous(result, verdict.reason, number)
     scope = current()
     wanted = repr(check) if isinstance(check, str) else f"the check on line {scope.place().line}"
     message = f"{primitive} did not meet {wanted} in {tries} {'try' if tries == 1 else 'tries'}. {verdict.reason}"
     if strict or scope.run_info.strict:
         raise CheckNotMet(message, result, verdict.reason)
-    scope.host.warn(message)
+    scope.host.warn(Notice(message, wanted, cause=f"check {replies}", missing="check", blame=tuple(replies)))
     return result
 
 

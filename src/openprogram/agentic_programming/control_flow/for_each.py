@@ -12,6 +12,7 @@ from openprogram.agentic_programming.context.bridge import resolve
 from openprogram.agentic_programming.context.corrected_item import CorrectedItem
 from openprogram.agentic_programming.context.scope import CallGroup, Scope
 from openprogram.agentic_programming.control_flow.parallel import run_branches
+from openprogram.core.notices import Notice
 from openprogram.core.text import item_label, item_name, one_line
 from openprogram.core.values import encode, to_plain
 from openprogram.core.wire import dumps
@@ -22,7 +23,6 @@ T = TypeVar("T")
 MAX_ITEMS = 1_000_000
 _MAX_SHOWN_ITEM = 20_000
 _MAX_SHOWN_RESULT = 1_000_000
-_MAX_NAMED_FAILURES = 20
 
 
 @overload
@@ -48,7 +48,7 @@ def for_each(
     """`function(item)` for each of `items`, several at a time. Returns the results in the items' order.
 
     If some raise, the others still finish, and then the first error is raised. With `keep_going`, a failed item gives
-    None instead, and the run gets a warning that names it.
+    None instead, and the run is incomplete.
     """
     listed = _checked_items(items, function)
     if max_concurrency is not None:
@@ -73,7 +73,7 @@ def for_each(
         except Exception as error:
             if not keep_going:
                 raise
-            failures[index] = one_line(f"{type(error).__name__}: {error}", 120)
+            failures[index] = one_line(f"{type(error).__name__}: {error}", 300)
             return None
 
     with CallGroup(
@@ -85,8 +85,9 @@ def for_each(
         results, errors = run_branches(batch.scope, indexes, run_item, orders.get("width", max_concurrency))
         if errors:
             raise errors[0]
-        if failures:
-            batch.scope.host.warn(_failure_warning(shown, failures, len(indexes)))
+        for index, cause in sorted(failures.items()):
+            label = item_label(shown[index]) + (f" ({copy_numbers[index]})" if index in copy_numbers else "")
+            batch.scope.host.warn(Notice(f"The item {label} failed, and gave None. {cause}", label, missing="item"))
         return results
 
 
@@ -145,10 +146,3 @@ def _described(value: object) -> str:
         return unknown if type(value).__repr__ is object.__repr__ else repr(value)
     except Exception:
         return unknown
-
-
-def _failure_warning(items: list[Any], failures: dict[int, str], tried: int) -> str:
-    named = [f"{item_label(items[index])} ({failures[index]})" for index in sorted(failures)[:_MAX_NAMED_FAILURES]]
-    if len(failures) > len(named):
-        named.append(f"and {len(failures) - len(named):,} more")
-    return f"{len(failures):,} of {tried:,} items failed, and gave None: {'; '.join(named)}"

@@ -16,7 +16,7 @@ def repeat_until(action: Callable[..., T], condition: Check, max_rounds: int = 5
     """Run `action` until its result meets `condition`.
 
     An action with one required parameter receives `Previous`, or None in the first round. Out of rounds, the last
-    result is returned and the run gets a warning; with `strict`, `CheckNotMet` is raised.
+    result is returned and the run is incomplete; with `strict`, `CheckNotMet` is raised.
     """
     require_action("action", action)
     require_check("condition", condition)

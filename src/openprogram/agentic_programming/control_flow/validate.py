@@ -23,7 +23,7 @@ def validate_and_retry(
     """Run `action`, then `retry` up to `max_retries` times, until a result passes `check`.
 
     A `retry` with one required parameter receives `Previous`. Out of tries, the last result is returned and the run
-    gets a warning; with `strict`, `CheckNotMet` is raised.
+    is incomplete; with `strict`, `CheckNotMet` is raised.
     """
     retry = action if retry is None else retry
     require_action("action", action)

@@ -4,9 +4,10 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from openprogram.core.protocol import Call, Ticket
+from openprogram.core.text import count
 from openprogram.core.wire import digest, dumps
 from openprogram.errors import InputNeeded
 from openprogram.host.attempt.matching import Matcher
@@ -52,6 +53,7 @@ class Holding:
         self._repeats = matcher.repeats
         self._running_branches = 1
         self._waiting: list[_Waiting] = []
+        self.earlier_run_entries: list[dict[str, Any]] = []
         self._held: list[_Held] = []
         self._calls_around_given_way: set[int] = set()
         self._cleared = {settlement.call: settlement for settlement in matcher.repeats.retried}
@@ -82,6 +84,24 @@ class Holding:
             if earlier:
                 self._matcher.replace(earlier)
             return recorder.replay_as_same(call, doubt.earlier) if doubt else None
+
+    def hold_for_earlier_run(self, call: Call) -> NoReturn:
+        """The same command was given again, though its last run has sent things and is not finished."""
+        run = self._run
+        other = run.claim.run.replay.repeats_run
+        with self._recorder.lock:
+            made = [record for record in self._matcher.replay.records.values() if record.effect == "once"]
+            if not self.earlier_run_entries:
+                earlier = call_text(run.journal.call(run.id, made[0].id))
+                text = call_text(replace(made[0].row, name=call.name, input=dumps(call.input)))
+                entry = {"id": made[0].id, "kind": "uncertain", "call": text, "earlier": earlier, "earlier_run": other}
+                self.earlier_run_entries.append(entry)
+        run.latch.halt(
+            InputNeeded(
+                f"Run {other} of this same command is not finished, and has made {count(len(made), '`once` call')}. "
+                "Choose skip to go on without making those again, or retry to make them anew"
+            )
+        )
 
     def _doubt(self, call: Call, branch: Branch, held_before: Record | None) -> Doubt | None:
         if self._matcher.replay.uncertain:  # no live call starts anyway
@@ -179,6 +199,8 @@ class Holding:
 
 
 def _reason(call: Call, doubt: Doubt) -> str:
+    if doubt.earlier.row.name != call.name and doubt.earlier.effect == "once":
+        return f"This call of {call.name} may repeat an earlier one of {doubt.earlier.row.name}, which is gone"
     if doubt.changed is None:
         return f"This call of {call.name} may repeat an earlier one in new words"
     if doubt.earlier.row.bound is None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from openprogram.core.notices import Notice
 from openprogram.core.protocol import Call, FileUse
 from openprogram.core.wire import dumps
 from openprogram.errors import InputNeeded, JournalError, JournalUnavailable
@@ -19,6 +20,7 @@ from openprogram.host.state.host_run import HostRun
 from openprogram.journal import Attempt, Correction, Reuse, StoredCall, history
 from openprogram.journal.items import with_bodies
 from openprogram.journal.rows import REPLACED, UNDONE
+from openprogram.journal.store import parse
 from openprogram.journal.views import call_text
 from openprogram.tools.workspace import PIPED
 
@@ -42,7 +44,7 @@ class Matcher:
         settlements = run.journal.settlements(run.id) if earlier else []
 
         self.replay = Replay(records, [*earlier, attempt], self._older if since else None)
-        self.repeats = Repeats(self.replay, stored.replay, earlier, settlements, self.bodies)
+        self.repeats = Repeats(self.replay, stored.replay, earlier, settlements, self.bodies, attempt.code)
         self.corrections = Corrections(corrections)
         self.files = self._open_files(run, attempt, earlier)
         self.inputs = Inputs(run, attempt, self.files, self.peek_outcome)
@@ -144,6 +146,9 @@ class Matcher:
         is_before_rerun = record.position <= self.replay.records.since
         if self._run.claim.run.replay.frozen and not is_before_rerun:
             return True
+        if record.row.is_glob and not record.correction and self._has_skipped_files(record):
+            self.replace(record)  # what it had to skip may be there now, as after a new grant
+            return False
         changed = []
         for member, use in _reads_behind(record, file):
             if not (use.is_glob and member.correction):
@@ -161,9 +166,14 @@ class Matcher:
         else:
             self.inputs.changed.update(changed)
         if record.correction:
-            self._run.warn(f"{changed[0]} has changed, so the correction of its text no longer applies")
+            text = f"{changed[0]} has changed, so the correction of its text no longer applies"
+            self._run.warn(Notice(text, changed[0], missing="correction"))
         self.replace(record)
         return False
+
+    def _has_skipped_files(self, record: Record) -> bool:
+        warnings = parse(self.peek_outcome(record)).get("warnings", ())
+        return any(isinstance(warning, dict) and warning.get("missing") for warning in warnings)
 
     def _is_deleted_output(self, record: Record, file: FileUse) -> bool:
         """Where there is a copy, replay puts that back. Otherwise the tool writes the file again."""
@@ -243,8 +253,8 @@ class Matcher:
         answered = self.repeats.passed_over | {settlement.earlier for settlement in self.repeats.retried}
         return {number for number in answered if not self.replay.records[number].taken}
 
-    def leftovers(self) -> Iterator[str]:
-        """Warnings for what an attempt has left unused, although it completed."""
+    def leftovers(self) -> Iterator[str | Notice]:
+        """What an attempt has left unused, although it completed."""
         run = self._run
         not_repeated = self.not_repeated()
         writes = [
@@ -262,13 +272,15 @@ class Matcher:
             yield f"The program no longer makes an earlier write, which is not undone: {first}{others}"
         for correction in self.corrections.in_force:
             if self._is_left_over(correction):
-                yield (
+                text = (
                     f"Correction {correction.id}, of a call of {correction.name}, was not used: the program no longer "
                     "makes that call. Make it again, or take it back: "
                     f"openprogram correct {run.id} --undo {correction.id}"
                 )
+                yield Notice(text, correction.name, missing="correction")
         if run.claim.run.target.piped and not (self.inputs.read_piped or run.claim.run.target.about):
-            yield f'The program never read the piped input (stdin). Its reading tools know that as the file "{PIPED}"'
+            text = f'The program never read the piped input (stdin). Its reading tools know that as the file "{PIPED}"'
+            yield Notice(text, PIPED, missing="input")
 
     def _is_left_over(self, correction: Correction) -> bool:
         """Those that belong to an item are held to more than a warning."""

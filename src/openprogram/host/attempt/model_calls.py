@@ -20,6 +20,7 @@ from openprogram.core.wire import digest_with, dumps
 from openprogram.errors import ModelError, ProviderUnavailable, Refused, Stop
 from openprogram.host.attempt.open_call import OpenCall
 from openprogram.host.attempt.recorder import Recorder
+from openprogram.host.attempt.reserving import Reservations
 from openprogram.host.state.host_run import HostRun
 from openprogram.host.state.limits import Latch, spent_budget, start_thread
 from openprogram.journal import StoredCall
@@ -33,6 +34,7 @@ class ModelCalls:
     def __init__(self, run: HostRun, recorder: Recorder) -> None:
         self._run = run
         self._recorder = recorder
+        self._reservations = Reservations(run)
         self._slots = threading.Semaphore(run.settings.concurrency)
         self._answered: OrderedDict[int | None, CallInfo] = OrderedDict()  # by parent: its latest reply in words
 
@@ -69,7 +71,9 @@ class ModelCalls:
 
     def _send(self, call: Call, provider: Provider, request: ModelRequest) -> Ticket:
         # Those that hold the slots may be waiting for this thread's event loop.
-        with contextlib.nullcontext() if running_loop() else self._slots:
+        may_wait = not running_loop()
+        reserving = self._reservations.reserving(provider, request, may_wait=may_wait)
+        with self._slots if may_wait else contextlib.nullcontext(), reserving:
             check_cancelled()
             node = self._reserve(call, provider)
             node.row.intent = request.intent or None
@@ -77,6 +81,7 @@ class ModelCalls:
             try:
                 reply = self._complete(provider, request, node.row)
                 self._charge(node.row, reply)
+                self._reservations.note(reply)
                 outcome = Outcome(json.loads(dumps(_usable(reply, call.name))))
             except Stop as stop:
                 self._run.latch.set(stop)

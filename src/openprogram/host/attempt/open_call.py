@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from openprogram.core.notices import Notice
 from openprogram.host.attempt.item_log import LoggedItem
 from openprogram.host.replay.branch import Branch
 from openprogram.journal import StoredCall
@@ -23,5 +24,5 @@ class OpenCall:
     files_read: dict[str, str] | None = None
     stopped: bool = False
     corrected: bool = False
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str | Notice, ...] = ()
     start_event_deferred: bool = False

@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
+from openprogram.core.notices import Notice
 from openprogram.core.protocol import STRAY, Call, Failure, Outcome, Place, Ticket
 from openprogram.core.text import storable
 from openprogram.core.wire import digest, dumps, load
@@ -15,6 +16,7 @@ from openprogram.host.attempt.item_log import ItemLog
 from openprogram.host.attempt.matching import Matcher
 from openprogram.host.attempt.open_call import OpenCall
 from openprogram.host.replay.branch import Branch
+from openprogram.host.replay.corrections import corrected_outcome
 from openprogram.host.replay.records import Record
 from openprogram.host.state.events import Event, Listener
 from openprogram.host.state.host_run import HostRun
@@ -101,6 +103,18 @@ class Recorder:
             self.flush()
         return Ticket(row.id, self._replayed_outcome(call, row, outer, text))
 
+    def repeat(self, call: Call, stored: StoredCall) -> Ticket:
+        """Answer a call with a record that this attempt has made or taken already."""
+        with self.lock:
+            outer, branch = self.locate(call.place)
+            row = self._new_row(call, outer, branch)
+            row.source = stored.id
+            row.state = stored.state
+            row.ended_at = row.started_at
+        record = self._matcher.replay.records.get(stored.id)
+        text = corrected_outcome(stored.outcome or "{}", record.correction if record else None)
+        return Ticket(stored.id, replace(self._replayed_outcome(call, row, outer, text), memory=None))
+
     def _note_replayed(self, row: StoredCall, record: Record, branch: Branch, text: str) -> None:
         row.state = record.state
         if record.correction:
@@ -125,7 +139,7 @@ class Recorder:
         if "failure" in stored:
             outcome.failure = load(Failure, stored["failure"])
         for warning in stored.get("warnings", ()):
-            self.warn(warning, call.place.parent)
+            self.warn(warning if isinstance(warning, str) else load(Notice, warning), call.place.parent)
         self.batches.observe(row, outer)
         if self._run.listener and not self._is_unheard(call.place, outer):
             self._run.emit("end", call=call_info(replace(row, input=dumps(call.input), outcome=text)))
@@ -143,7 +157,7 @@ class Recorder:
         self._unsaved[row.id] = row
         return row.outcome
 
-    def warn(self, message: str, inside: int | None) -> None:
+    def warn(self, message: str | Notice, inside: int | None) -> None:
         """The tools around the warning keep it, so that it is not lost when they replay."""
         with self.lock:
             for node in self._outwards_from(inside):

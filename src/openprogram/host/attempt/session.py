@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from openprogram import sandbox
 from openprogram.agentic_programming.context.scope import active
 from openprogram.core.advice import advice_of
 from openprogram.core.failures import capture
+from openprogram.core.notices import Notice
 from openprogram.core.protocol import (
     Access,
     Call,
@@ -29,6 +31,7 @@ from openprogram.core.values import encode
 from openprogram.errors import InputNeeded, JournalError, JournalUnavailable, Stop, TimedOut
 from openprogram.host.attempt.correction_check import CorrectionCheck, check_corrections
 from openprogram.host.attempt.holding import Holding
+from openprogram.host.attempt.keyed import Keyed
 from openprogram.host.attempt.matching import Matcher
 from openprogram.host.attempt.model_calls import ModelCalls
 from openprogram.host.attempt.orphans import new_orphans
@@ -42,6 +45,7 @@ from openprogram.host.state.advice import doubtful_verdicts
 from openprogram.host.state.host_run import HostRun
 from openprogram.host.tools.host_tools import HostTools, PreparedCall, Unanswered
 from openprogram.journal import Attempt, ErrorInfo, StoredCall, history
+from openprogram.journal.rows import DISCARDED
 from openprogram.tools.workspace import PIPED
 
 if TYPE_CHECKING:
@@ -61,6 +65,8 @@ class Session:
         stored.result = None
         stored.error = None
         stored.pending = []
+        stored.missing = []
+        run.notices.start_attempt()
         stored.replay.corrections = None
         attempt.version = None if stored.follow_up else stored.version
         attempt.started = attempt.started or time.time()
@@ -69,6 +75,7 @@ class Session:
         self._recorder = Recorder(run, attempt, self._matcher)
         self.batches = self._recorder.batches
         self._models = ModelCalls(run, self._recorder)
+        self._keyed = Keyed(run, self._recorder)
         self._holding = Holding(run, self._recorder, self._matcher)
         self.file_users: FileUsers | None = None
         if self._matcher.files:
@@ -114,10 +121,25 @@ class Session:
 
     def may_wait(self, call: Call) -> bool:
         """Whether `begin` may block until other branches have gone on."""
-        return self._holding.may_wait(call)
+        return self._holding.may_wait(call) or bool(call.once and call.once.key)
 
     def begin(self, call: Call) -> Ticket:
-        return self._begin_tool(call) if call.key else self._begin_group(call)
+        return self._once_for_its_key(call, self._begin_tool) if call.key else self._begin_group(call)
+
+    def _once_for_its_key(self, call: Call, make: Callable[[Call], Ticket]) -> Ticket:
+        if call.once and self.run.claim.run.replay.repeats_run:
+            self._recorder.stop_at(call.place)
+            self._holding.hold_for_earlier_run(call)
+        if not (call.once and call.once.key):
+            return make(call)
+        if earlier := self._keyed.earlier(call):
+            return earlier
+        ticket = None
+        try:
+            ticket = make(call)
+            return ticket
+        finally:
+            self._keyed.note(call, ticket.id if ticket else None)
 
     def _begin_group(self, call: Call) -> Ticket:
         recorder = self._recorder
@@ -195,7 +217,7 @@ class Session:
     def _answer_from_record(self, call: Call) -> Ticket | None:
         """None if the tool is to run. Raises InputNeeded if it may repeat an earlier write."""
         ticket = self._recorder.replay(call)
-        if ticket is None and self.may_wait(call):
+        if ticket is None and self._holding.may_wait(call):
             return self._holding.check(call)
         return ticket
 
@@ -218,7 +240,7 @@ class Session:
     def perform(self, place: Place, name: str, arguments: dict[str, Any]) -> Ticket:
         prepared = self._tools.prepare(name, arguments)
         call = prepared.call(name, place, arguments)
-        ticket = self._answer_from_record(call) or self._perform(call, prepared)
+        ticket = self._once_for_its_key(call, lambda _: self._answer_from_record(call) or self._perform(call, prepared))
         self._tools.observe(call, ticket)
         return ticket
 
@@ -249,6 +271,8 @@ class Session:
             if latch.aborted.is_set():  # an aborted command also returns, but with half its work
                 latch.check()
             outcome = ended
+            if call.trait == "http" and call.once:
+                self._note_send(call, node.row, outcome)
             if earlier:
                 self._matcher.replace(earlier)
         except Stop:
@@ -260,11 +284,21 @@ class Session:
             recorder.close(node.row.id, outcome)
         return Ticket(node.row.id, outcome)
 
-    def warn(self, message: str) -> None:
+    def _note_send(self, call: Call, row: StoredCall, outcome: Outcome) -> None:
+        """A send that the server refused with 429 was not made, so it keeps no record."""
+        if isinstance(outcome.value, dict) and outcome.value.pop("was_refused", False):
+            row.discarded = DISCARDED
+            address = call.input["url"].partition("?")[0]
+            text = f"{call.input['method']} {address} was not made: the server refused it with 429, too many requests"
+            self.run.warn(Notice(text, address, cause=call.key, missing="send"))
+        elif not outcome.failure:
+            self.run.notices.withdraw(call.key)
+
+    def warn(self, message: str | Notice) -> None:
         scope = active.get()
         self.warn_inside(message, scope.parent if scope else None)
 
-    def warn_inside(self, message: str, call_id: int | None) -> None:
+    def warn_inside(self, message: str | Notice, call_id: int | None) -> None:
         self._recorder.warn(message, call_id)
 
     def is_working(self) -> bool:
@@ -360,7 +394,7 @@ class Session:
         are_doubts_gone = self._holding.are_doubts_gone()
         if stored.status != "completed":
             stored.pending = pending(run.journal, stored, self._attempt.number, self._holding.entries())
-            stored.pending += self._matcher.pending()
+            stored.pending += [*self._matcher.pending(), *self._holding.earlier_run_entries]
             if waiting:
                 stored.pending.append(waiting)
         stored.pending += self.batches.finish(ran_to_its_end)
@@ -370,6 +404,10 @@ class Session:
         answered = self._settle_needless_holds() if are_doubts_gone else []
         if check.pending:
             self._pause_for(check.pending)
+        if ran_to_its_end and stored.target.kind != "question":
+            stored.missing = run.notices.missing()
+        if stored.missing and stored.status == "completed":
+            stored.status = "incomplete"
         if not stored.follow_up:
             outer_sources = self._recorder.items.outer_sources()
             versions.end_attempt(self._attempt, items, outer_sources, has_written=bool(self._matcher.live_writes))
@@ -412,8 +450,8 @@ class Session:
 
     def _warn_of_leftovers(self, unsaved: list[StoredCall]) -> None:
         run = self.run
-        for warning in self._matcher.leftovers():
-            run.warn(warning)
+        for notice in self._matcher.leftovers():
+            run.warn(notice)
         if self._has_doubts:
             run.claim.save_calls(unsaved)
             for warning in doubtful_verdicts(run.journal, run.claim.run):

@@ -13,6 +13,7 @@ from typing import Any
 
 from openprogram.core.advice import advised
 from openprogram.core.failures import capture
+from openprogram.core.notices import Notice
 from openprogram.core.protocol import Access, Call, Failure, ModelRequest, Outcome, Place, Role, WritePlan
 from openprogram.core.values import to_plain
 from openprogram.core.wire import load
@@ -31,7 +32,7 @@ _OPERATIONS: dict[str, tuple[Any, ...]] = {
     "end": (int, Outcome),
     "ask": (Place, ModelRequest),
     "perform": (Place, str, dict[str, Any]),
-    "warn_inside": (str, int | None),
+    "warn_inside": (str | Notice, int | None),
     "plan_write": (int, WritePlan),
     "touch": (Place, str, Access, int),
     "add_branches": (int,),

@@ -195,6 +195,7 @@ class Edits(RecordEdits):
         journal = self._journal
         run_id = self._run.id
         blamed = replies_behind_failed_items(journal, run_id)
+        blamed.update(reply for entry in self._run.missing for reply in entry.get("replies", ()))
         blamed_results = set()
         for call in history.current_calls(journal, self._run):
             if call.state == "failed" and call.source is None:
@@ -212,10 +213,16 @@ class Edits(RecordEdits):
 
     def _settle(self, given: Sequence[str]) -> None:
         held = {entry["id"]: entry for entry in self._run.pending if "like" in entry}
-        uncertain = {record.id for record in self.records.values() if record.uncertain}
+        is_first_question = bool(self._run.replay.repeats_run)  # the other run's uncertain calls come after it
+        uncertain = {record.id for record in self.records.values() if record.uncertain and not is_first_question}
         stale = {entry["id"] for entry in self._run.pending if "stale_after" in entry}
-        for number, choice in settlements(uncertain | stale | held.keys(), given).items():
-            if number in stale and choice == "skip":
+        repeating = {entry["id"] for entry in self._run.pending if "earlier_run" in entry}
+        for number, choice in settlements(uncertain | stale | repeating | held.keys(), given).items():
+            if number in repeating:
+                self._run.replay.repeats_run = ""
+                inherited = {record.id for record in self.records.values() if record.row.attempt == 0}
+                self.discard |= inherited if choice == "retry" else set()
+            elif number in stale and choice == "skip":
                 self.kept_stale.append(number)
             elif number in held:
                 self.answered.append((held[number], choice))

@@ -13,7 +13,7 @@ from openprogram.journal.call_reader import OF_RUN
 from openprogram.journal.chunks import Chunks
 from openprogram.journal.database import Statement
 from openprogram.journal.items import Items, batches
-from openprogram.journal.rows import Status, VersionKind
+from openprogram.journal.rows import RETURNED, Status, VersionKind
 from openprogram.journal.views import latest_code, latest_executed, since_last_request
 
 _SAVE = """INSERT INTO versions SELECT number, ?, ? FROM runs WHERE id = ?
@@ -92,6 +92,7 @@ class Versions:
         version.error = run.error
         version.warnings = tuple(run.warnings)
         version.pending = tuple(run.pending)
+        version.missing = tuple(run.missing)
         version.usage = run.usage.since(version.usage_before)
         version.attempt = attempt
         version.model = run.settings.model
@@ -209,6 +210,7 @@ class Versions:
         run.error = version.error
         run.warnings = list(version.warnings)
         run.pending = list(version.pending)
+        run.missing = list(version.missing)
         run.replay = replace(run.replay, corrections=version.correction_counts, orphans=orphans_among(run.pending))
         return run
 
@@ -224,7 +226,8 @@ def orphans_among(pending: list[dict[str, Any]]) -> tuple[int, ...]:
 
 
 def _is_same_result(before: Version, now: Version) -> bool:
-    is_plain_resume = now.kind == "resume" and before.status == now.status == "completed" and bool(before.attempt)
+    is_plain_resume = now.kind == "resume" and now.status in RETURNED and bool(before.attempt)
+    is_plain_resume &= (before.status, before.missing) == (now.status, now.missing)
     return is_plain_resume and not (now.usage.model_requests or now.changes) and before.result == now.result
 
 
@@ -237,7 +240,15 @@ def as_reported(journal: Journal, run: Run) -> Run:
         return replace(run, answer=attempt.answer, is_unchanged=True)
     if attempt.error is None:
         return replace(
-            run, status="completed", result=attempt.code, error=None, pending=[], warnings=list(attempt.warnings)
+            run,
+            status="completed",
+            result=attempt.code,
+            error=None,
+            pending=[],
+            missing=[],
+            warnings=list(attempt.warnings),
         )
     status: Status = "cancelled" if attempt.error.type == "Cancelled" else "failed"
-    return replace(run, status=status, result=None, error=attempt.error, pending=[], warnings=[], is_unchanged=True)
+    return replace(
+        run, status=status, result=None, error=attempt.error, pending=[], missing=[], warnings=[], is_unchanged=True
+    )

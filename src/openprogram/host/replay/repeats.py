@@ -3,8 +3,10 @@
 There are three answers. It surely is, and takes that record. It surely is not, and runs. Or a person has to say.
 """
 
+import ast
+import warnings
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -47,6 +49,7 @@ class Repeats:
         attempts: list[Attempt],
         settlements: Iterable[Settlement],
         bodies: Callable[[Sequence[int]], Iterable[StoredCall]],
+        code: str | None = None,
     ) -> None:
         self._replay = replay
         self._state = state
@@ -69,6 +72,8 @@ class Repeats:
         for record in sorted(finished, key=lambda record: record.used_in):
             if record.effect == "once" and not record.is_settled:
                 self._unsettled_once[record.row.name].append(record)
+
+        self._names_gone = _gone_from(code, attempts, self._unsettled_once)
 
         settlements = [settlement for settlement in settlements if settlement.earlier in records]
         self.retried = [settlement for settlement in settlements if settlement.answer == "retry"]
@@ -230,6 +235,9 @@ class Repeats:
                     or are_like_requests(self._calls_of(call.name).by_id[record.id].arguments, call.input)
                 ):
                     yield record
+        if call.once:
+            for name in self._names_gone - {call.name}:
+                yield from _untaken(self._unsettled_once[name])
         yield from _untaken(self._writes_in_new_words)
 
     def most_alike(self, call: Call) -> Record | None:
@@ -246,6 +254,24 @@ class Repeats:
         found = max(candidates, key=likeness)
         self._paired.add(found.id)
         return found
+
+
+def _gone_from(code: str | None, earlier: list[Attempt], once: Mapping[str, Sequence[Record]]) -> set[str]:
+    """The `once` tools that an earlier draft used, and this one does not. It may have renamed them."""
+    if code is None or not once:
+        return set()
+    used_before = {name for old in {attempt.code for attempt in earlier} for name in _names_in(old)}
+    inherited = {name for name, records in once.items() if records[0].row.attempt == 0 and not records[0].row.trait}
+    gone = (used_before.intersection(once) | inherited) - _names_in(code)
+    return gone if "workflows" not in code else gone - inherited  # such a tool may be a package's
+
+
+def _names_in(code: str | None) -> set[str]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return {node.id for node in ast.walk(ast.parse(code or "")) if isinstance(node, ast.Name)}
+    except (SyntaxError, ValueError):
+        return set()
 
 
 def _untaken(records: deque[Record]) -> Iterator[Record]:

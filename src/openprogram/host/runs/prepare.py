@@ -27,7 +27,7 @@ from openprogram.host.runs.resuming import (
     resumed_settings,
     with_same_sample,
 )
-from openprogram.host.runs.reusing import inheritance, note_first_run, run_saved_as
+from openprogram.host.runs.reusing import from_unfinished_twin, inheritance, note_first_run, run_saved_as
 from openprogram.host.state.model_pool import ModelPool
 from openprogram.host.tools.host_tools import granted_servers
 from openprogram.journal import Attempt, Claim, Journal, Run, Target
@@ -194,7 +194,7 @@ def _prepare(
     _check_machine(journal, settings, plans=target.kind == "task")
     bundle = pin(target, code, settings, None)
     require_something_to_sample(settings.sample, code, bundle)
-    inherited = inheritance(journal, reuse)
+    inherited = inheritance(journal, reuse) if reuse or run_id else from_unfinished_twin(journal, target, settings)
     if code is not None:
         inherited.replay.draft_hash = digest(code)
     stored_bundle = bundle.to_bytes() if bundle else None
@@ -225,7 +225,7 @@ def _again(journal: Journal, known: Run, target: Target, code: str | None, given
     if code is not None and is_planned(stored, attempts):
         code = changed_draft(journal, known)
     edit = None if code == stored else code
-    if known.status == "completed" and edit is None:
+    if known.has_returned and edit is None:
         if not latest_executed(attempts) and not runs_the_plan:
             return journal.claim(known.id)  # the plan that was asked for is there
         require_followable(journal, known, latest_executed(attempts))

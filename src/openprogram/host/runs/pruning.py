@@ -11,7 +11,7 @@ from openprogram.host.edits.versions import Versions
 from openprogram.journal import Attempt, Claim, Journal, Version, removal
 from openprogram.journal.call_reader import CallReader
 from openprogram.journal.database import Statement
-from openprogram.journal.rows import ALWAYS
+from openprogram.journal.rows import ALWAYS, RETURNED
 
 _INHERITED = 0  # as a record's attempt
 
@@ -28,7 +28,7 @@ def prune(journal: Journal, run_id: str, keep: int) -> Pruned:
         raise Refused(f"--keep must be a number of at least 1, not {keep!r}")
     with journal.claim(run_id) as claim:
         versions = Versions(journal, claim.run).all()
-        completed = [version for version in versions if version.status == "completed" and version.attempt]
+        completed = [version for version in versions if version.status in RETURNED and version.attempt]
         kept = {version.number: version for version in (*versions[-keep:], *completed[-1:])}
         attempts = journal.attempts(run_id)
         first_kept = min(attempt.number for attempt in attempts if attempt.version in kept)

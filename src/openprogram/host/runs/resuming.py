@@ -44,7 +44,7 @@ def open_version_for(versions: Versions, run: Run, wanted: Rewind, given: Mappin
         for name in _CHANGE_RESULTS
         if given.get(name) not in (None, getattr(run.settings, name))
     ]
-    has_result = run.status == "completed" and bool(versions.current.attempt)
+    has_result = run.has_returned and bool(versions.current.attempt)
     if wanted.rerun:
         kind: VersionKind = "rerun"
     elif is_edit:

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from openprogram.core.settings import Settings, home
@@ -22,17 +22,33 @@ class Inheritance:
     copying: list[Statement]
 
 
-def inheritance(journal: Journal, run_id: str | None) -> Inheritance:
+def inheritance(journal: Journal, run_id: str | None, *, only_once_calls: bool = False) -> Inheritance:
     if run_id is None:
         return Inheritance(ReplayState(), [])
     with journal.claim(run_id) as claim:
         run = claim.run
         calls = history.current_calls(journal, run, everything=True)
         records = Records(calls, run.replay.since, journal.corrections(run_id))
-        kept = [(record.id, *_how_kept(record)) for record in records.values() if _is_inherited(record)]
+        wanted = [record for record in records.values() if record.effect == "once" or not only_once_calls]
+        kept = [(record.id, *_how_kept(record)) for record in wanted if _is_inherited(record)]
+        if only_once_calls and not kept:
+            return Inheritance(ReplayState(), [])
         since = max(1, history.clock(journal, run))
         replay = ReplayState(since, reuse=Reuse(), ignores_globals=run.replay.ignores_globals)
+        if only_once_calls:
+            calls_alone = history.copying(claim, kept)[:1]
+            return Inheritance(replace(replay, reuse=None, repeats_run=run_id), calls_alone)
         return Inheritance(replay, history.copying(claim, kept))
+
+
+def from_unfinished_twin(journal: Journal, target: Target, settings: Settings) -> Inheritance:
+    """The `once` records of the last run of this very command in this folder, if that did not complete."""
+    twins = (run for run in journal.runs_of(target) if run.settings.workspace == settings.workspace)
+    twin = next((run for run in twins if not run.replay.repeats_run), None)
+    if twin and twin.status not in ("completed", "running"):
+        with contextlib.suppress(Refused):  # it has just been resumed
+            return inheritance(journal, twin.id, only_once_calls=True)
+    return inheritance(journal, None)
 
 
 def _is_inherited(record: Record) -> bool:
@@ -68,7 +84,7 @@ def run_saved_as(journal: Journal, target: Target, settings: Settings) -> str | 
         note = json.loads(_note_of(package).read_bytes())
         source = journal.get(note["run"])
         first = journal.find(note["first_run"]) if "first_run" in note else None
-        has_run = first is not None and first.status == "completed"
+        has_run = first is not None and first.has_returned
         if not has_run and source.settings.workspace == settings.workspace:
             return source.id
     return None

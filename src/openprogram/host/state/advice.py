@@ -20,6 +20,8 @@ def next_step(run: Run) -> str | None:
         return f"Run {run.id} is still at version {run.version}, as it was. Mend the cause, and amend again"
     if run.status in ("completed", "running"):
         return None
+    if run.status == "incomplete":
+        return _how_to_finish(run)
     if run.target.is_command:
         return f"To go on, repeat the command: {run.target.name} ..."
     if entry := next((entry for entry in run.pending if entry["kind"] == "correction"), None):
@@ -69,6 +71,21 @@ def next_step(run: Run) -> str | None:
         "the Planner try again, on a larger --planner-model if need be: "
         f"{resume} --max-revisions {run.settings.max_revisions + 3}"
     )
+
+
+def _how_to_finish(run: Run) -> str:
+    kinds = {entry["kind"] for entry in run.missing}
+    if kinds == {"correction"}:
+        return f"To finish, make each correction again or take it back. See: openprogram corrections {run.id}"
+    if kinds == {"input"} and run.target.kind != "python":
+        return f'To finish, change the program: openprogram amend {run.id} "..."'
+    if run.target.kind == "python":
+        return (
+            f"To finish, mend the cause, and run the program again with Runtime(run_id={run.id!r}, retry_failed=True)"
+        )
+    needed = list(dict.fromkeys(entry["allow"] for entry in run.missing if "allow" in entry))
+    flags = "".join(f" --allow {shlex.quote(permission)}" for permission in needed[:_MOST_LISTED])
+    return f"To finish, mend the cause if need be, then: openprogram resume {run.id} --retry-failed{flags}"
 
 
 def way_back(run: Run) -> str | None:

@@ -1,16 +1,16 @@
 """A claimed run in this process: what all its attempts share."""
 
-import threading
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from openprogram.core.notices import Notice
 from openprogram.core.settings import Settings
 from openprogram.host.state.events import Asker, Event, EventType, Listener
 from openprogram.host.state.limits import Latch
 from openprogram.host.state.model_pool import ModelPool
+from openprogram.host.state.notices import Notices
 from openprogram.journal import Claim, Journal
 from openprogram.journal.views import CallInfo
-
-MAX_WARNINGS = 100
 
 
 @dataclass
@@ -23,7 +23,6 @@ class HostRun:
     latch: Latch = field(default_factory=Latch)
     shares_process: bool = False
     default_model_refusal: str = ""  # why a request that names no model must not be sent
-    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def id(self) -> str:
@@ -44,12 +43,10 @@ class HostRun:
         self.listener = None
         self.warn(f"on_event raised {error!r}, and was not called again")
 
-    def warn(self, message: str) -> None:
-        warnings = self.claim.run.warnings
-        with self._lock:
-            if len(warnings) == MAX_WARNINGS:
-                message = "Further warnings were left out"
-            if message in warnings or len(warnings) > MAX_WARNINGS:
-                return
-            warnings.append(message)
-        self.emit("warning", message)
+    @cached_property
+    def notices(self) -> Notices:
+        return Notices(self.claim.run)
+
+    def warn(self, notice: str | Notice) -> None:
+        if warning := self.notices.add(notice):
+            self.emit("warning", warning)

@@ -125,5 +125,11 @@ def spent_budget(settings: Settings, usage: Usage) -> BudgetSpent | None:
     return None
 
 
+def too_dear(spent: float, cost: float, budget: float) -> BudgetSpent:
+    return _spent(
+        f"The run has spent ${spent:.4g} of ${budget:g}, and the next request would cost about ${cost:.2g}", "max_cost"
+    )
+
+
 def _spent(cause: str, budget: str) -> BudgetSpent:
     return advised(BudgetSpent(f"{cause} (--{budget.replace('_', '-')})"), budget=budget, cause=cause)

@@ -48,7 +48,9 @@ class CommandDependencies:
         self._on_path: list[Python] | None = None
         self._folders: dict[str, str | None] = {}
 
-    def run_command(self, command: str, timeout: float, watcher: sandbox.Watcher | None = None) -> dict[str, Any]:
+    def run_command(
+        self, command: str, timeout: float, watcher: sandbox.Watcher | None = None, *, for_agent: bool
+    ) -> dict[str, Any]:
         run = self._run
         pythons, folders = self._prepare()
         with sandbox.scratch_folder(run.settings) as hook:
@@ -65,7 +67,15 @@ class CommandDependencies:
             readable = [hook, *folders.values()]
             command = keep_on_python_path(command, hook)
             return run_command(
-                command, timeout, run.settings, run.latch.aborted, run.warn, watcher, variables, readable
+                command,
+                timeout,
+                run.settings,
+                run.latch.aborted,
+                run.warn,
+                watcher,
+                variables,
+                readable,
+                for_agent=for_agent,
             )
 
     def _prepare(self) -> tuple[list[Python], dict[str, str]]:

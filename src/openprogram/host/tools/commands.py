@@ -17,7 +17,8 @@ from openprogram.sandbox import repository, toolchain
 from openprogram.sandbox.scan import scan
 
 MAX_COMMAND = 100_000  # bytes; Linux takes 128 KiB in one argument
-MAX_OUTPUT = 1_000_000  # bytes kept of each stream
+MAX_OUTPUT = 32 << 20  # bytes of each stream
+AGENTS_OUTPUT = 1_000_000  # an agent sees only the ends anyway
 _TIMED_OUT = 124
 _ABORTED = 130
 _TICK = 0.05
@@ -26,20 +27,23 @@ _TICK = 0.05
 class _Output:
     """The head and the tail of a stream, in bounded memory."""
 
-    def __init__(self) -> None:
-        self._kept = bytearray()
-        self._dropped = 0
+    def __init__(self, limit: int) -> None:
+        self.dropped = 0
+        self._half = limit // 2
+        self._head = bytearray()
+        self._tail = bytearray()
 
     def add(self, data: bytes) -> None:
-        self._kept += data
-        excess = len(self._kept) - MAX_OUTPUT
-        if excess > 0:
-            del self._kept[MAX_OUTPUT // 2 : MAX_OUTPUT // 2 + excess]
-            self._dropped += excess
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        excess = max(0, len(self._tail) - self._half)
+        del self._tail[:excess]
+        self.dropped += excess
 
     def text(self) -> str:
-        gap = f"\n[... {self._dropped:,} bytes of output left out ...]\n".encode() if self._dropped else b""
-        return (self._kept[: MAX_OUTPUT // 2] + gap + self._kept[MAX_OUTPUT // 2 :]).decode(errors="replace")
+        gap = f"\n[... {self.dropped:,} bytes of output left out ...]\n".encode() if self.dropped else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
 
 
 def run_command(
@@ -51,14 +55,16 @@ def run_command(
     watcher: sandbox.Watcher | None = None,
     more_variables: Mapping[str, str] | None = None,
     more_readable: Iterable[str] = (),
+    *,
+    for_agent: bool = False,
 ) -> dict[str, Any]:
     """The command's `exit_code`, `stdout` and `stderr`. Nothing that it started is left running."""
     if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND:
         raise ToolError(f"A command must be text of at most {MAX_COMMAND:,} bytes, with no NUL. Put data in a file")
     if not timeout > 0:
         raise ToolError(f"timeout must be a positive number of seconds, not {timeout!r}")
-    stdout = _Output()
-    stderr = _Output()
+    stdout = _Output(AGENTS_OUTPUT if for_agent else MAX_OUTPUT)
+    stderr = _Output(AGENTS_OUTPUT if for_agent else MAX_OUTPUT)
     process = _start(command, settings, watcher, more_variables or {}, more_readable)
     with process, selectors.DefaultSelector() as pipes:
         process.stdin.close()
@@ -74,6 +80,11 @@ def run_command(
         drain_until = time.monotonic() + _TICK
         while _read(pipes, 0) and time.monotonic() < drain_until:
             pass
+    if (stdout.dropped or stderr.dropped) and not (for_agent or aborted.is_set()):
+        raise ToolError(
+            f"The command gave over {MAX_OUTPUT >> 20} MiB of output, which is the limit. "
+            "Send it to a file or to /dev/null, or filter it in the command"
+        )
     if cut_short:
         if aborted.is_set():
             exit_code = _ABORTED

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from openprogram.host.tools.command_dependencies import CommandDependencies
     from openprogram.host.tools.mcp.tools import McpTools
 
-_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _CREDENTIAL_HEADERS = ("authorization", "proxy-authorization")  # as HTTP itself defines them
 _DID_NOT_RUN = (124, 126, 127)  # timed out, not executable, not found
 
@@ -152,17 +151,18 @@ class HostTools:
         shown = {**question.shown, "tool": tool, "arguments": given}
         return replace(question, effect=None if is_once else "read", shown=shown, approves=load(Bound, subject))
 
-    def _run_command(self, command: str, timeout: float, effect: Effect) -> PreparedCall:
+    def _run_command(self, command: str, timeout: float, effect: Effect, for_agent: bool = False) -> PreparedCall:
         from openprogram.host.tools.commands import run_command
 
         run = self._run
         run.settings.grants.require("shell", "run_command")
         if effect not in get_args(Effect) or not load(float, timeout) > 0 or not load(str, command).strip():
             raise ValueError('run_command needs a command, a timeout above 0, and effect "read", "write" or "once"')
-        work = partial(run_command, command, timeout, run.settings, run.latch.aborted, run.warn)
+        work = partial(run_command, command, timeout, run.settings, run.latch.aborted, run.warn, for_agent=for_agent)
         if self._dependencies:
-            work = partial(self._dependencies.run_command, command, timeout)
-        return PreparedCall(work, effect, {"command": command}, "command", changes_files=True)
+            work = partial(self._dependencies.run_command, command, timeout, for_agent=for_agent)
+        identity = {"command": command, "timeout": timeout, "effect": effect}
+        return PreparedCall(work, effect, {"command": command}, "command", changes_files=True, identity=identity)
 
     def _fetch_url(self, url: str) -> PreparedCall:
         from openprogram.host.tools import http
@@ -182,7 +182,7 @@ class HostTools:
         http.check(method, load(str, url), grants)
         shown = {"method": method, "url": url, "json": json, "headers": list(headers or ())}  # values may be keys
         work = partial(http.http_request, method, url, headers, json, grants, self._run.latch.aborted)
-        if method in _SAFE_METHODS:
+        if method in http.SAFE_METHODS:
             if key is not None:
                 raise TypeError(f"key= is for a request that changes something, not for a {method}")
             return PreparedCall(work, "read", shown, "http")

@@ -27,7 +27,10 @@ MAX_BYTES = 10 << 20
 MAX_DOCUMENT_BYTES = 64 << 20
 MAX_REDIRECTS = 10
 MAX_SECONDS = 60.0
+MAX_PAUSE = 30
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 
+_PAUSES = (0.5, 1.0, 2.0)
 _CONNECT_SECONDS = 10.0
 _PORTS = {"http": 80, "https": 443}
 _OWN_HEADERS = ("host", "content-length", "transfer-encoding")
@@ -48,6 +51,7 @@ class _Hop:
 
 @dataclass(frozen=True)
 class _Answer:
+    method: str
     url: "httpx2.URL"
     status: int
     headers: dict[str, str]
@@ -99,11 +103,24 @@ def http_request(
     for name, value in kept.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[\t -~]*", value):
             raise ToolError(f"The header {name!r} must be one line of ASCII text")
-    answer = _exchange(_Hop(method.upper(), _parse(url), kept, json), grants, aborted)
+    hop = _Hop(method.upper(), _parse(url), kept, json)
+    answer = _exchange(hop, grants, aborted)
+    for pause in _PAUSES:
+        asked = answer.headers.get("retry-after", "")
+        seconds = int(asked) if asked.isdecimal() and len(asked) < 9 else pause
+        if not _is_refused_send(hop, answer) or seconds > MAX_PAUSE or aborted.wait(seconds):
+            break
+        answer = _exchange(hop, grants, aborted)
     text = answer.text()
     if text is None:
         text = f"[{len(answer.body)} bytes of {answer.media_type or 'data'}, which are not readable text]"
-    return {"status": answer.status, "headers": answer.headers, "text": text}
+    refusal = {"was_refused": True} if _is_refused_send(hop, answer) else {}
+    return {"status": answer.status, "headers": answer.headers, "text": text, **refusal}
+
+
+def _is_refused_send(hop: _Hop, answer: _Answer) -> bool:
+    """A 429 after a redirect to a GET says nothing of the send before it."""
+    return answer.status == 429 and answer.method == hop.method and hop.method not in SAFE_METHODS
 
 
 def resolve(host: str, port: int) -> list[str]:
@@ -249,7 +266,10 @@ def _send(hop: _Hop, addresses: list[str], abandoned: threading.Event) -> _Answe
                         limit = MAX_DOCUMENT_BYTES if is_document("", bytes(body[:1024])) else MAX_BYTES
                         if len(body) > limit:
                             raise ToolError(f"{_shown(hop.url)} sent more than the limit of {limit >> 20} MiB")
-                    return _Answer(hop.url, reply.status_code, dict(reply.headers), reply.charset_encoding, bytes(body))
+                    received = dict(reply.headers)
+                    return _Answer(
+                        hop.method, hop.url, reply.status_code, received, reply.charset_encoding, bytes(body)
+                    )
             except (httpx2.ConnectError, httpx2.ConnectTimeout):
                 if address == addresses[-1]:
                     raise

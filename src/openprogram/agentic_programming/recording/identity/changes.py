@@ -9,6 +9,7 @@ from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.recording.identity.contents import part_name
 from openprogram.agentic_programming.recording.identity.edits import Edit
 from openprogram.agentic_programming.recording.identity.memory import Variable, Watched, is_lazy_setup, lock
+from openprogram.core.notices import Notice
 from openprogram.core.protocol import Outcome
 from openprogram.core.values import decode, encode
 from openprogram.errors import UnstorableValue
@@ -124,10 +125,11 @@ class Changes:
                     if not (self._apply(watched, stored) and is_certain):
                         doubtful.add(name.rstrip("'"))
         for name in sorted(doubtful):
-            current().host.warn(
+            text = (
                 f"{self._tool} changed `{name}` in memory when it ran. It was replayed, and that change could not be "
                 f"made again with certainty, so `{name}` may be wrong. Have the tool return the data instead"
             )
+            current().host.warn(Notice(text, name, missing="input"))
 
     def _apply(self, watched: Watched, stored: list[Any] | None) -> bool:
         missing: list[str] = []

@@ -1,0 +1,25 @@
+"""What a run has to tell besides its result: a warning, or that something is missing."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Lack = Literal["item", "check", "file", "page", "input", "correction", "send"]
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Warnings with the same `cause` are shown as one, which names what each is `about`.
+
+    If it is `missing` something, that makes the run incomplete. `--retry-failed` asks again for the replies in `blame`,
+    and `allow` is a permission that would mend it.
+    """
+
+    text: str
+    about: str = ""
+    cause: str = ""
+    missing: Lack | None = None
+    blame: tuple[int, ...] = ()
+    allow: str = ""
+
+    def __str__(self) -> str:
+        return self.text

@@ -178,6 +178,7 @@ class Soak:
         paid, flags = ledger.read_text().split() if ledger.exists() else [], []
         for entry in run.pending:
             if entry["kind"] == "conflict":
+                assert entry["path"] == "out.csv", f"a conflict where nobody has edited: {entry}"
                 self.settled["keep"] += 1
                 flags += ["--keep", entry["path"]]
                 continue

@@ -183,3 +183,35 @@ def test_what_a_once_tool_wrote_through_plain_pythons_file_is_not_taken_back(any
 def test_attempts_that_fail_at_the_same_place_leave_one_line(any_job):
     any_job.run("open('log', 'a').write('line')\n1 / 0")
     assert [(any_job.resume().status, any_job["log"]) for _ in range(3)] == [("failed", "line")] * 3
+
+
+@pytest.mark.parametrize("write", ["write_file('refunds/a', 'r')", "open('refunds/a', 'w').close()"])
+def test_what_saw_a_write_that_is_corrected_away_looks_again(job, write):
+    job["refunds/b"] = "r"
+    top = "@tool(effect='read')\ndef names() -> list:\n    return sorted(os.listdir('refunds'))"
+    looks = "list_files('refunds/*'), run_command('ls refunds').stdout, names()"
+    job.work = lambda _: "YES"
+    job.run(f"conditional('It is so', 'x', lambda: {write})\nreturn [{looks}]", top)
+    run = job.resume(set={0: "NO"})
+    assert (run.status, run.result) == ("completed", [["refunds/b"], "b\n", ["b"]])
+
+
+def test_a_correction_after_a_rerun_takes_the_file_back(any_job):
+    any_job.work = lambda _: "YES"
+    any_job.run("conditional('It is so', 'x', lambda: write_file('refund', 'r'))")
+    any_job.rerun()
+    assert (any_job.resume(set={0: "NO"}).warnings, any_job["refund"]) == ([], None)
+
+
+def test_a_search_sees_what_plain_python_now_writes(any_job):
+    any_job["in"] = "1"
+    any_job.run("with open('out', 'w') as file:\n    file.write(open('in').read())\nreturn search_files('.', 'out')")
+    any_job["in"] = "2"
+    assert any_job.resume().result == ["out:1: 2"]
+
+
+def test_a_command_reads_an_edited_input_again_though_the_run_wrote_it_later(any_job):
+    any_job["stock"] = "5"
+    any_job.run("found = run_command('cat stock').stdout\nwrite_file('stock', '0')\nreturn found")
+    any_job["stock"] = "80"
+    assert (any_job.resume().result, any_job["stock"]) == ("80", "80")

@@ -100,6 +100,8 @@ def test_a_revert_leaves_no_false_conflict(any_job):
         (['search_files {"regex": "row 7,"}'], False),
         (['read_table {"path": "a.csv"}'], False),
         (['read_file {"path": "a.csv"}', 'read_file {"path": "a.csv", "line": 1500}'], True),
+        (['run_command {"command": "head a.csv"}'], False),
+        (['run_command {"command": "cat a.csv"}'], False),
     ],
 )
 def test_an_agent_replaces_a_file_only_if_it_has_seen_all_of_it(any_job, looks, may_write):
@@ -107,7 +109,7 @@ def test_an_agent_replaces_a_file_only_if_it_has_seen_all_of_it(any_job, looks, 
     turns = [*looks, 'write_file {"path": "a.csv", "text": "short"}']
     replies = iter([*(ToolCall("id", *turn.split(" ", 1)) for turn in turns), "done"])
     any_job.work = lambda _: next(replies)
-    any_job.run("agent('Edit it', tools=[read_file, search_files, read_table, write_file])")
+    any_job.run("agent('Edit it', tools=[read_file, search_files, read_table, write_file, run_command])")
     assert (any_job["a.csv"] == "short", "only part of a.csv" in any_job.worked[-1]) == (may_write, not may_write)
 
 
@@ -152,3 +154,96 @@ def test_a_follow_up_to_an_edited_table_raises_the_prices_once(any_job):
     any_job["p.csv"] += "c;5\n"
     assert any_job.resume(body % " + 1").status == "completed"
     assert any_job["p.csv"] == "Prices\n\nid;price\na;111\nb;211\nc;5\n"
+
+
+READERS = {
+    "read_file": "text = read_file('n')",
+    "plain Python": "text = open('n').read()",
+    "a command": "text = run_command('cat n').stdout",
+}
+
+
+@pytest.mark.parametrize("reading", READERS.values(), ids=READERS)
+@pytest.mark.parametrize("between", ["pass", "run_command('echo x >> other')"])
+def test_an_edit_made_after_the_run_read_the_file_is_not_written_over(any_job, reading, between):
+    job = any_job
+    job["n"] = "one\n"
+    job.work = lambda _: job.sh("sleep 0.02; echo mine >> n") or "ok"
+    run = job.run(f"{reading}\nllm('a')\n{between}\nwrite_file('n', text + 'run')")
+    assert (conflicts(run), job["n"]) == (["n"], "one\nmine\n")
+
+
+def test_an_append_does_not_make_an_old_read_current(any_job):
+    job = any_job
+    job["n"] = "one\n"
+    job.work = lambda _: job.sh("echo mine >> n") or "ok"
+    run = job.run("text = read_file('n')\nllm('a')\nrun_command('echo x >> n')\nwrite_file('n', text + 'run')")
+    assert (conflicts(run), job["n"]) == (["n"], "one\nmine\nx\n")
+
+
+def test_an_output_keeps_its_edits_though_the_rerun_reads_it(any_job):
+    job = any_job
+    job["in.csv"] = "id,v\na,1\n"
+    job.run("tables = {name: read_table(name) for name in list_files('*.csv')}\nwrite_table('t.csv', tables['in.csv'])")
+    job["t.csv"] = mine = "id,v,note\na,5,x\nz,9,\n"
+    assert (job.rerun().status, job["t.csv"]) == ("completed", mine)
+
+
+def test_putting_back_an_earlier_text_over_an_edit_waits_but_redoing_a_reverted_change_does_not(any_job):
+    job = any_job
+    job["n"] = "a TODO"
+    job.run("write_file('n', read_file('n')[:2] + 'done')")
+    job["n"] = "a TODO"
+    assert (job.rerun().status, job["n"]) == ("completed", "a done")
+    job["n"] = "a note of mine"
+    assert (conflicts(job.rerun()), job["n"]) == (["n"], "a note of mine")
+
+
+@pytest.mark.parametrize("last_step", ["write_file('n', 'final')", "edit_file('n', 'draft', 'final')"])
+def test_a_file_written_in_steps_keeps_its_edit_until_the_steps_end_elsewhere(any_job, last_step):
+    job = any_job
+    job["go on"] = "yes"
+    job.run(f"write_file('n', 'draft')\nif read_file('go on'):\n    {last_step}")
+    job["n"] = "mine"
+    for _ in range(3):
+        assert (job.rerun().status, job["n"]) == ("completed", "mine")
+    job["go on"] = ""
+    assert conflicts(job.rerun()) == ["n"]
+    assert (job.resume(overwrite=["n"]).status, job["n"]) == ("completed", "draft")
+
+
+def test_an_edit_to_a_file_that_the_run_holds_open_stays(job):
+    job.work = lambda _: job.sh("echo mine >> n") or "ok"
+    job.run(
+        "with open('n', 'a') as file:\n    print('a', file=file, flush=True)\n    llm('x')\n    print('b', file=file)"
+    )
+    assert (conflicts(job.resume()), job["n"]) == (["n"], "a\nmine\nb\n")
+    job.undo()
+    assert "mine" in job["n"]
+
+
+@pytest.mark.parametrize(("path", "expected"), [("out/report.md", "mine"), ("build/app", "made\n")])
+def test_an_ignored_file_is_a_persons_too_unless_it_is_a_build(any_job, path, expected):
+    job = any_job
+    job[".gitignore"] = "out/\nbuild/\n"
+    job.run(f"run_command('mkdir -p out build; echo made > {path}')")
+    job[path] = "mine"
+    assert (job.rerun().status, job[path]) == ("completed", expected)
+
+
+@pytest.mark.parametrize("move", ["os.rename('in/a', 'done/a')", "run_command('mv in/a done/a')"])
+def test_a_move_is_taken_back_whole_or_not_at_all(job, move):
+    job["in/a"], job["done/old"] = "first", ""
+    job.run(move)
+    job["in/a"] = "second"
+    assert (conflicts(job.resume()), job["in/a"], job["done/a"]) == (["in/a"], "second", "first")
+    assert [conflict.path for conflict in job.undo().conflicts] == ["in/a", "done/a"]
+    assert (job["in/a"], job["done/a"]) == ("second", "first")
+
+
+def test_keeping_a_file_whose_change_is_unsure_does_not_add_to_it(any_job):
+    job = any_job
+    job.run("run_command('echo row >> o')", no_sandbox=True)
+    job["other"] = "new"
+    assert conflicts(job.resume()) == ["o"]
+    assert (job.resume(keep=["o"]).status, job["o"]) == ("completed", "row\n")

@@ -16,6 +16,10 @@ from openprogram.changes.workspaces import stores
 from openprogram.errors import ToolError
 from openprogram.formats.encodings import decode_exactly
 
+_BUILT = re.compile(
+    r"(^|/)(\.[^/]+|_?build|dist|target|bin|obj|coverage|htmlcov|node_modules|[^/]+\.egg-info)/"
+    r"|(^|/)\.(coverage|[^/]*cache)[^/]*$|\.(o|a|d|so|pyc|class|tsbuildinfo)$"
+)
 MAX_DIFF_BYTES = 2 << 20
 
 _KINDS = {stat.S_IFDIR: "folder", stat.S_IFLNK: "link", stat.S_IFREG: "file"}
@@ -81,6 +85,12 @@ def ignored_among(workspace: str, names: list[str]) -> set[str]:
     return caches_among(workspace, [name.removesuffix("/") for name in names]) | {
         name.removesuffix("/") for name in by_rule
     }
+
+
+def built_among(workspace: str, paths: Collection[str]) -> set[str]:
+    """Those in a cache, and the ignored ones that tools make and people do not edit."""
+    likely = [path for path in paths if _BUILT.search(path)]
+    return caches_among(workspace, paths) | (ignored_among(workspace, likely) if likely else set())
 
 
 def caches_among(workspace: str, paths: Collection[str]) -> set[str]:

@@ -1,7 +1,9 @@
 """Finishing the log of an attempt that was killed."""
 
 import contextlib
+import fcntl
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +16,8 @@ from openprogram.core.disk import temporary_name
 
 END_MARK = "alive"
 """A file in the store while an attempt uses it. If the host dies, its keepers touch it once their trees have ended."""
+
+_KEEPER_SECONDS = 10.0
 
 
 @contextlib.contextmanager
@@ -33,6 +37,7 @@ def recover(store: Store, workspace: str) -> None:
     mark = store.folder / END_MARK
     if not mark.exists():
         return
+    _wait_for_keepers(store.folder)
     ended = mark.stat().st_mtime_ns
     log = WriteLog(store)
     for write in log:
@@ -47,6 +52,19 @@ def recover(store: Store, workspace: str) -> None:
         _finish_scan(store, workspace, ended)
     store.end_attempt()
     mark.unlink()
+
+
+def _wait_for_keepers(folder: Path) -> None:
+    """Each holds a lock on the folder."""
+    deadline = time.monotonic() + _KEEPER_SECONDS
+    descriptor = os.open(folder, os.O_RDONLY)
+    with contextlib.suppress(OSError):
+        while time.monotonic() < deadline:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.01)
+    os.close(descriptor)
 
 
 def _copy(store: Store, workspace: str, path: str) -> Version:

@@ -1,6 +1,7 @@
 """Takes back what earlier attempts wrote, before it would be seen or made again, and puts it back if it is replayed."""
 
 import os
+import stat
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import takewhile
@@ -22,6 +23,7 @@ class Rewinder:
 
     def __init__(self, tracker: Tracker, is_forced: Callable[[str], bool]) -> None:
         self.set_aside: list[Write] = []
+        self.stuck_moves: dict[str, list[Write]] = {}  # by the path that a file was moved from
         self._tracker = tracker
         self._log = tracker.log
         self._is_forced = is_forced
@@ -64,6 +66,7 @@ class Rewinder:
     def take_back_writes(self, histories: list[list[Write]], *, may_force: bool = True) -> None:
         """A call that destroyed a file which has no copy keeps all its writes: one of them may be that file's rest."""
         plans = {}
+        stuck = []
         for history in histories:
             path = history[0].path
             is_forced = may_force and self._is_forced(path)
@@ -71,6 +74,12 @@ class Rewinder:
             if writes := history if is_forced else self._free_to_take_back(history, now):
                 first = writes[0]
                 plans[first] = (Plan(path, now, first.old, time=first.old_time if now == ABSENT else 0), writes)
+            elif history[-1].new == ABSENT and stat.S_ISREG(history[-1].old.mode) and stat.S_ISREG(now.mode):
+                stuck.append(history[-1])
+        arrivals = {(writes[-1].call, plan.now.content): first for first, (plan, writes) in plans.items()}
+        for removal in stuck:
+            if first_there := arrivals.pop((removal.call, removal.old.content), None):
+                self.stuck_moves[removal.path] = [removal, *plans.pop(first_there)[1]]
         present = {plan.now.content for plan, _ in plans.values()}
         wanted = {plan.target.content for plan, _ in plans.values()}
         lost = {first.call for first in plans if not (first.old.is_copied or first.old.content in present)}

@@ -28,6 +28,7 @@ class _Open:
     status: os.stat_result | None
     state: State
     replaces: list[Write] = field(default_factory=list)
+    is_ours: bool = True
 
 
 class Tracker:
@@ -82,6 +83,13 @@ class Tracker:
         """Who is changing the path, if anyone is."""
         entry = self._open.get(path)
         return entry.owner if entry else None
+
+    def open_write(self, path: str) -> Write:
+        return self._open[path].write
+
+    def note_shared(self, path: str) -> None:
+        """Someone else has written to a file that is still open."""
+        self._open[path].is_ours = False
 
     def before(self, path: str, owner: Owner, holder: Hashable) -> tuple[Write, os.stat_result | None]:
         entry = self._open.get(path)
@@ -196,7 +204,7 @@ class Tracker:
             now = write.old
         elif write.meant and write.new.content != now.content and now.is_copied:
             is_ours = False
-        if is_ours:
+        if is_ours and entry.is_ours:
             before = entry.status
             is_linked = bool(before and status and before.st_ino == status.st_ino and status.st_nlink > 1)
             self.note_change(path, write.old, now, in_place=is_linked and stat.S_ISREG(now.mode))

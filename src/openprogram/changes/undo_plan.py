@@ -129,6 +129,21 @@ def spare_files_moved_in(workspace: str, plans: list[Plan], started: float, resu
     return [plan for plan in plans if plan.path not in spared]
 
 
+def spare_half_moves(histories: Histories, plans: list[Plan], result: Undone) -> list[Plan]:
+    """Leave out the plans that would destroy a moved file which cannot go back, since its old place is taken."""
+    coming_back = {plan.target.content for plan in plans}
+    blocked = {conflict.path for conflict in result.conflicts}.intersection(histories)
+    removed = {step.old.content: path for path in blocked for step in histories[path] if step.new == ABSENT}
+    spared = {
+        plan.path: removed[plan.now.content]
+        for plan in plans
+        if _destroys_a_file(plan) and plan.now.content in removed and plan.now.content not in coming_back
+    }
+    for path, source in sorted(spared.items()):
+        result.conflicts.append(Conflict(path, f"it was moved from {source}, where another file is now"))
+    return [plan for plan in plans if plan.path not in spared]
+
+
 def _destroys_a_file(plan: Plan) -> bool:
     return stat.S_ISREG(plan.now.mode) and plan.now.content != plan.target.content and not plan.forced
 

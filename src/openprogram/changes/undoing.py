@@ -14,7 +14,13 @@ from openprogram.changes.commits import Commits
 from openprogram.changes.recovery import recovered
 from openprogram.changes.restoring import Conflict, Plan, Restorer
 from openprogram.changes.store import Store
-from openprogram.changes.undo_plan import Histories, Undone, plan_paths, spare_files_moved_in, spare_last_copies
+from openprogram.changes.undo_plan import (
+    Histories,
+    Undone,
+    plan_paths,
+    spare_files_moved_in,
+    spare_last_copies,
+)
 from openprogram.changes.workspaces import stores
 from openprogram.changes.writes import WriteLog
 from openprogram.errors import Refused
@@ -92,6 +98,7 @@ class _WorkspaceUndo:
             self.result,
             lambda step: commits.has(step.path, since=step.began or start),
         )
+        plans = spare_half_moves(self._histories, plans, self.result)
         before = {plan.path: plan.now for plan in plans if plan.now != plan.target}
         if before:
             on_start()

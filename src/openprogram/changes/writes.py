@@ -28,6 +28,7 @@ class Owner:
     what: str = ""
     state: State = "applied"  # of its finished writes
     branch: str = ""
+    is_agent: bool = False
 
 
 @dataclass(eq=False)
@@ -120,12 +121,17 @@ class WriteLog:
         self.by_call.setdefault(write.call, {})[write] = None
 
     def fix_all(self) -> None:
-        """Keep each path's last write. A revert may also need those that were merged with a person's edit."""
+        """Keep each path's last write, and the file tools' steps that led to it.
+
+        A revert may also need those that were merged with a person's edit.
+        """
         for path, writes in self.by_path.items():
             last = self.last(path)
+            is_renewed = any(write.state == "applied" and write.old != write.new for write in writes)
             for write in reversed(writes.copy()):
                 is_merged = write.stands and write.meant != write.new.content
-                if write is not last and not is_merged:
+                is_step = write.what.startswith(FILE_TOOL) and write.state == ("applied" if is_renewed else "fixed")
+                if write is not last and not (is_merged or is_step):
                     self.remove(write)
                 elif write.state != "fixed":
                     self.set_state(write, "fixed")

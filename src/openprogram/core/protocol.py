@@ -159,7 +159,7 @@ class FileState:
 
     It `is_own` if it is as an earlier attempt left it. It `is_edited` if it differs from what the run last read or
     wrote, and `was_read` if the read came last. `last_written` is an edited table as the run had it, in base64.
-    `answer` is a person's "keep" or "overwrite", if there is one.
+    `answer` is a person's "keep" or "overwrite", if there is one. A write that `is_made` already is left out.
     """
 
     now: str
@@ -168,6 +168,7 @@ class FileState:
     was_read: bool = False
     answer: str = ""
     last_written: str = ""
+    is_made: bool = False
 
 
 @dataclass(slots=True)

@@ -1,13 +1,15 @@
 """The file tools, as recorded calls."""
 
+import contextlib
 import os
+import re
 from collections.abc import Callable
 
 from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.recording.records import as_tool, record
 from openprogram.core.protocol import FileUse, Ticket
 from openprogram.core.wire import digest
-from openprogram.errors import ToolError
+from openprogram.errors import OpenProgramError, ToolError
 from openprogram.formats.documents import pages_of
 from openprogram.tools import _text, reads
 from openprogram.tools.recording import (
@@ -152,6 +154,15 @@ def search_briefly(regex: str, pattern: str) -> list[str]:
     found = list(record("search_files", arguments, key, "read", work, file=glob_use(pattern)))
     reads.note_glimpse(map(_text.file_of_match, found))
     return found
+
+
+def note_glimpses_of(command: str, shown: int) -> None:
+    """An agent's command has shown it so many bytes, so it has seen at most part of a longer file that it names."""
+    for word in set(re.findall(r"[^\s'\"<>|;&()]+", command)[:1000]) if shown else ():
+        with contextlib.suppress(OSError, ValueError, OpenProgramError):
+            name = name_of(word)
+            if os.path.getsize(current_workspace().path_of(name)) > shown:
+                reads.note_glimpse([name])
 
 
 def _still_gives(read: Callable[[], str], text: str) -> Callable[[str], bool]:

@@ -39,7 +39,9 @@ def run_command(command: str, timeout: float = 120) -> tools.CommandResult:
     """Run a shell command in the workspace, and get its exit code and output."""
     if "run_command" in (stand_ins.get() or {}):
         return tools.run_command(command, timeout=timeout)
-    return _commands.run_for_agent(command, timeout)
+    result = _commands.run_for_agent(command, timeout)
+    _files.note_glimpses_of(command, min(len(result.stdout.encode(errors="replace")), _text.PAGE))
+    return result
 
 
 def http_request(method: str, url: str, *, headers: dict[str, str] | None = None, json: Any = None) -> tools.Response:

@@ -128,6 +128,8 @@ def note_write(name: str, after: str, *, is_known: bool) -> None:
     branch = _branch()
     read = last_read(name)
     run.written[name] = after
+    if is_known:
+        run.reached[current().parent, name] = _WHOLE
     if read is None:
         return
     known = replace(read, is_current=after.__eq__, changed_by_branch=False, table=None)

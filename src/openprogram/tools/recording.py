@@ -94,6 +94,8 @@ def record_write(
         def work() -> None:
             nonlocal on_disk
             state = tickets[0].file or FileState(file.now)
+            if state.is_made:
+                return
             on_disk = state.now
             chosen = planned if planned and state.now == file.now else content(state)
             data = chosen.meant if chosen.merged is None else chosen.merged

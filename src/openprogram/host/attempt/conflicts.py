@@ -2,12 +2,13 @@
 
 import base64
 import os
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from openprogram.changes import tree
-from openprogram.changes.diffing import ignored_among
+from openprogram.changes.diffing import built_among
 from openprogram.changes.restoring import Plan
 from openprogram.changes.rewinding import IsAhead, Rewinder
 from openprogram.changes.store import ABSENT, Version
@@ -16,9 +17,12 @@ from openprogram.changes.writes import Owner, Write
 from openprogram.core.protocol import FileState, WritePlan
 from openprogram.core.text import listed, storable
 from openprogram.errors import InputNeeded
+from openprogram.host.attempt.known_files import KnownFiles
 from openprogram.host.state.host_run import HostRun
 
 _EDITED = "It has been edited since the run last read or wrote it, and the run has something else to write there"
+_UNDOES = "It has been edited since the run wrote it, and the run would put back what it wrote then"
+_MOVED = "The run would move it a second time, and cannot take the first back: another file has come in its place"
 _REPEATED = "The run would write it a second time, and cannot take the first back: it was edited or committed since"
 _UNSURE = "The run would write it a second time, and cannot tell whether the earlier change was its own"
 
@@ -35,17 +39,14 @@ class _AtRisk:
 
 
 class Conflicts:
-    """`reads` has the hash of each file that a built-in tool has read since the run last wrote it.
-
-    `waiting` gets a pending entry for each path that a person has to settle.
-    """
+    """`waiting` gets a pending entry for each path that a person has to settle."""
 
     def __init__(
         self,
         run: HostRun,
         tracker: Tracker,
         rewinder: Rewinder,
-        reads: dict[str, str],
+        known: KnownFiles,
         waiting: dict[str, dict[str, Any]],
     ) -> None:
         self.read_too_late: set[str] = set()  # while an earlier write could not be taken back
@@ -54,8 +55,10 @@ class Conflicts:
         self._tracker = tracker
         self._log = tracker.log
         self._rewinder = rewinder
-        self._reads = reads
+        self._known = known
         self._waiting = waiting
+        self._is_half_way: dict[str, bool] = {}
+        self._kept: dict[str, _AtRisk] = {}
         self._at_risk: dict[int, dict[str, _AtRisk]] = {}
 
     @staticmethod
@@ -77,22 +80,43 @@ class Conflicts:
     def _is_edited(self, path: str, now: Version) -> bool:
         if now == ABSENT or now.is_folder:
             return False
-        if path in self._reads:
-            return self._reads[path] != now.content
-        last = self._log.last(path)
-        return last is not None and last.meant != now.content
+        status = tree.status_of(self._tracker.workspace, path)
+        is_as_read = self._known.is_current(path, now.content, status)
+        if path in self._known.hashes or is_as_read:
+            return not is_as_read
+        if last := self._log.last(path):
+            return last.meant != now.content
+        return is_as_read is False or self._known.has_changed_since_a_command(status)
 
     def _meant(self, path: str) -> str:
         last = self._log.last(path)
         return last.meant if last else ""
 
+    def is_step_to_skip(self, path: str, owner: Owner) -> bool:
+        """Before a rerun, the run wrote the file in several steps. If it was edited since, those are not made again."""
+        steps = [write for write in self._log.of(path) if write.state == "fixed" and write.old != write.new]
+        is_repeated = len(steps) > 1 and any(step.what == owner.what for step in steps)
+        if not is_repeated or owner.is_agent or self._answer(path) == "overwrite":
+            return False
+        if steps[-1].meant != self._meant(path) or not self._is_edited(path, self._rewinder.now(path)):
+            return False
+        self._is_half_way[path] = owner.what != steps[-1].what
+        return True
+
+    def judge_skipped_steps(self) -> None:
+        """A run that stops short of its earlier last step has something new for the file."""
+        for path, is_half_way in self._is_half_way.items():
+            if is_half_way and not self._answer(path):
+                self._wait(path, _EDITED)
+
     def state_of(self, path: str, is_ahead: IsAhead, *, is_table: bool) -> FileState:
+        self._is_half_way.pop(path, None)
         now = self._rewinder.now(path)
         ahead = self._rewinder.ahead(path, is_ahead)
         is_edited = self._is_edited(path, now)
         is_own = bool(ahead) and ahead[-1].new == now
         # A read that was answered from the record says nothing of today's file.
-        state = FileState(now.content, is_own, is_edited, was_read=path in self._reads, answer=self._answer(path))
+        state = FileState(now.content, is_own, is_edited, path in self._known.hashes, self._answer(path))
         base = Version(now.mode, self._meant(path))
         if is_table and is_edited and not state.was_read and base.content and self._tracker.store.has(base):
             state.last_written = base64.b64encode(b"".join(self._tracker.store.read(base))).decode()
@@ -106,6 +130,14 @@ class Conflicts:
             return not any(write.what == owner.what for write in ahead)  # it is in the file, beside someone's edit
         if now.content == plan.result and not plan.conflicts:
             return False
+        last = self._log.last(path)
+        is_nothing_new = last and plan.meant == last.meant and _is_anothers(now, last)
+        if last and is_nothing_new and not (owner.is_agent or self._is_edited(path, now)):  # the edit was read
+            if last.old == ABSENT or answer == "keep":
+                return False
+            if not answer:
+                self._wait(path, _UNDOES)
+                return None
         is_stuck = bool(ahead) and not self._rewinder.can_take_back(ahead, now)
         if is_stuck and (path in self.read_too_late or (self.may_be_read and plan.conflicts is None)):
             reason = _REPEATED
@@ -131,7 +163,7 @@ class Conflicts:
             self._tracker.store.keep([base64.b64decode(plan.meant_bytes)])
         write.meant = self._meant(write.path) if plan.is_an_edit and not writes else plan.meant
         write.new = Version(0, plan.result if writes else write.old.content)
-        self._reads.pop(write.path, None)
+        self._known.forget(write.path)
         if ahead and self._rewinder.can_take_back(ahead, write.old):
             self._tracker.replace(write, ahead)
         elif writes and not plan.is_an_edit and plan.conflicts is None:
@@ -143,7 +175,8 @@ class Conflicts:
         """What a command or plain Python is about to write is not known, so it is judged afterwards."""
         path = write.path
         is_edited = self._is_edited(path, write.old)
-        self._reads.pop(path, None)
+        if not is_edited:  # otherwise what was read is out of date, whatever is added now
+            self._known.hashes.pop(path, None)
         if status is None or write.old.is_folder or not write.old.is_copied:
             return
         earlier = next((each for each in reversed(self._log.of(path)) if is_ahead(each) and each.stands), None)
@@ -156,9 +189,9 @@ class Conflicts:
             self._at_risk.setdefault(write.call, {}).setdefault(path, at_risk)
 
     def after_blind_writes(self, call: int, *, is_final: bool = True) -> None:
-        """Put back each edit that was written over. What Git ignores is taken for a cache or a build, and is not."""
-        found = self._at_risk.pop(call, {})
-        for path in sorted(found.keys() - ignored_among(self._tracker.workspace, list(found))) if found else ():
+        """Put back each edit that was written over. What a build or a cache holds is nobody's edit."""
+        found = self._at_risk.pop(call, {}) | self._kept
+        for path in sorted(found.keys() - built_among(self._tracker.workspace, found)):
             at_risk = found[path]
             later = [write for write in self._log.of(path) if write.at >= at_risk.began and write.stands]
             if not later or self._answer(path) == "overwrite" or self._rewinder.now(path) != later[-1].new:
@@ -197,18 +230,39 @@ class Conflicts:
                 earlier = self._rewinder.ahead(write.path, is_ahead)
                 self._wait(write.path, _REPEATED if earlier else _EDITED, next(iter(earlier), None))
 
+    def refuse_stuck_moves(self) -> None:
+        """Raises InputNeeded if only half of a move could be taken back."""
+        moves = self._rewinder.stuck_moves
+        self._rewinder.stuck_moves = {}
+        for path, writes in moves.items():
+            if self._answer(path):
+                for write in writes:
+                    self._log.set_state(write, "fixed")
+            else:
+                self._wait(path, _MOVED)
+        if not self._waiting.keys().isdisjoint(moves):
+            self._run.latch.halt(stop_for(self._waiting))
+
     def refuse_unsure(self, paths: Iterable[str], is_ahead: IsAhead) -> None:
         """Raises InputNeeded if a call may repeat a change that cannot be taken back without asking."""
         ahead = {path: self._rewinder.ahead(path, is_ahead) for path in paths}
         unsure = [path for path, writes in ahead.items() if any(it.unsure and not it.new.is_folder for it in writes)]
-        for path in sorted(set(unsure) - ignored_among(self._tracker.workspace, unsure)) if unsure else ():
+        for path in sorted(set(unsure) - built_among(self._tracker.workspace, unsure)):
             if self._answer(path):
                 for write in ahead[path]:
                     self._log.set_state(write, "fixed")
+                now, status = self._tracker.look(path)
+                if status and self._answer(path) == "keep":
+                    self._kept[path] = _AtRisk(now, status.st_mtime_ns, "", time.time_ns(), None)
             else:
                 self._wait(path, _UNSURE)
         if unsure and self._waiting:
             self._run.latch.halt(stop_for(self._waiting))
+
+
+def _is_anothers(now: Version, last: Write) -> bool:
+    """Whether the file holds something that is neither the run's last write nor what that replaced."""
+    return now != ABSENT and now.content not in (last.meant, last.old.content)
 
 
 def stop_for(waiting: Mapping[str, object]) -> InputNeeded:

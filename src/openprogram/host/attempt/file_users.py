@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import time
 from dataclasses import dataclass, replace
 
 from openprogram.changes import tree
@@ -32,7 +31,6 @@ class FileUsers:
         self._commands: set[Owner] = set()
         self._named: dict[str, Owner] = {}
         self._unnamed: list[Owner] = []  # the calls that may write without saying so first, the likeliest last
-        self._read_at: dict[str, int] = {}
         self._unwritten: set[int] = set()
         self._has_changed_plainly = False
         self._has_started_programs = False
@@ -62,7 +60,7 @@ class FileUsers:
         return owner
 
     def begin(self, call: Call, node: OpenCall, prepared: Owner) -> FileState | None:
-        owner = self._owners[node.row.id] = replace(prepared, call=node.row.id)
+        owner = self._owners[node.row.id] = replace(prepared, call=node.row.id, is_agent=node.in_agent)
         if call.effect == "read":
             return None
         if not call.file:
@@ -77,6 +75,8 @@ class FileUsers:
     def begin_in_host(self, call: Call, node: OpenCall, prepared: Owner) -> "CommandWatcher | None":
         """For a command, or an MCP tool."""
         owner = self._owners[node.row.id] = replace(prepared, call=node.row.id)
+        if call.trait == "command":
+            self._files.known.note_command()
         if call.trait == "command" and self._files.is_reported:
             self._commands.add(owner)
             return CommandWatcher(self._files, owner)
@@ -107,7 +107,7 @@ class FileUsers:
             return outcome
         if node.row.effect == "read" and node.row.path:
             if outcome.file_hash:
-                self._files.note_read(unescaped(node.row.path), outcome.file_hash)
+                self._files.known.note_read(unescaped(node.row.path), outcome.file_hash)
             return outcome
         if owner in self._unnamed:
             self._unnamed.remove(owner)
@@ -139,17 +139,18 @@ class FileUsers:
         elif access in ("read", "list", "look"):
             files.before_look(path, looker, inside_too=access == "list")
             if access == "read":
-                self._read_at[path] = time.time_ns()
+                files.known.note_plain_read(path)
                 files.note_seen([path], looker)
         elif path and not (access == "make" and os.path.isdir(real_path)):
             self._refuse_if_cancelled()
             files.before_look(path, looker, inside_too=access == "move")
-            read_at = self._read_at.get(path, 0) if access in _LOSES_CONTENT else KEEPS_CONTENT
+            read_at = files.known.read_at.get(path, 0) if access in _LOSES_CONTENT else KEEPS_CONTENT
             files.before_change(path, owner, owner if self._is_in_process else thread, read_at, branch.name)
             self._named[path] = owner
 
     def _before_anything(self, owner: Owner, looker: Owner) -> None:
         self._has_started_programs = True
+        self._files.known.note_command()
         self._files.before_call(looker, may_see_all=True)
         if owner in self._unnamed:
             self._unnamed.append(self._unnamed.pop(self._unnamed.index(owner)))
@@ -173,7 +174,7 @@ class FileUsers:
             for real_path, read_at in paths:
                 if path := self._files.name_of(real_path):
                     owner = self._files.owner_of(path, apart_from=self._commands) or self._owner_of(path)
-                    self._files.before_change(path, owner, self, read_at or self._read_at.get(path, 0))
+                    self._files.before_change(path, owner, self, read_at or self._files.known.read_at.get(path, 0))
         except Stop:
             return False
         return True

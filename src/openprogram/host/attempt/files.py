@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ from typing import Any
 
 from openprogram import sandbox
 from openprogram.changes import tree
+from openprogram.changes.copies import stamp
 from openprogram.changes.own import is_left_by_run
 from openprogram.changes.recovery import END_MARK
 from openprogram.changes.rewinding import IsAhead, Rewinder
-from openprogram.changes.store import explained
+from openprogram.changes.store import ABSENT, explained
 from openprogram.changes.tracker import Tracker
 from openprogram.changes.workspaces import store_for
 from openprogram.changes.writes import PLAIN, Owner, Write
@@ -23,6 +25,7 @@ from openprogram.core.globs import matches
 from openprogram.core.protocol import FileState, FileUse, WritePlan
 from openprogram.errors import JournalError, JournalUnavailable, Stop
 from openprogram.host.attempt.conflicts import Conflicts
+from openprogram.host.attempt.known_files import KnownFiles
 from openprogram.host.attempt.leftovers import Leftovers
 from openprogram.host.replay.records import Record
 from openprogram.host.replay.rules import Replay
@@ -30,7 +33,7 @@ from openprogram.host.state.host_run import HostRun
 from openprogram.journal import Attempt
 from openprogram.sandbox.keeper.reports import KEEPS_CONTENT
 
-_TURN_SECONDS = 2.0
+_TURN_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -54,13 +57,15 @@ class Files:
         self._lock = threading.RLock()
         self._file_closed = threading.Condition(self._lock)
         self._plain_appends: dict[Write, str] = {}  # each with the branch that opened it
-        self._long_held: set[str] = set()
+        self._plain_opens: dict[Write, str | None] = {}  # likewise, with None for several branches
         self._is_closed = False
         self._parts: _Parts | None = None
-        self._reads: dict[str, str] = {}
+        self.known = KnownFiles()
         self._earlier: set[str] = set()  # the paths that may have writes ahead
         self._by_what: dict[str, set[str]] = defaultdict(set)
         self._of_tools: dict[str, Owner] = {}  # the paths that a built-in tool is writing
+        self._written: set[str] = set()  # the paths that a built-in tool has been asked to write
+        self.dropped: dict[str, int] = {}  # see `Leftovers.dropped`
         self.waiting: dict[str, dict[str, Any]] = {}
         if (store_for(self._folder, self.workspace) / "changes.db").exists():
             with contextlib.suppress(Stop), self._guarded():
@@ -88,7 +93,10 @@ class Files:
 
     @cached_property
     def end_mark(self) -> str:
-        return str(store_for(self._folder, self.workspace) / END_MARK)
+        store = store_for(self._folder, self.workspace)
+        with contextlib.suppress(OSError):
+            store.mkdir(0o700, parents=True, exist_ok=True)  # keepers lock it
+        return str(store / END_MARK)
 
     @cached_property
     def is_reported(self) -> bool:
@@ -114,7 +122,7 @@ class Files:
             tracker = Tracker(self._folder, self.workspace, stored.version, self._attempt, stored.replay.reruns)
             answers = stored.replay.settled_files
             rewinder = Rewinder(tracker, is_forced=lambda path: Conflicts.answer(answers, path) == "overwrite")
-            conflicts = Conflicts(self._run, tracker, rewinder, self._reads, self.waiting)
+            conflicts = Conflicts(self._run, tracker, rewinder, self.known, self.waiting)
             self._parts = _Parts(tracker, rewinder, conflicts)
         return self._parts
 
@@ -126,7 +134,7 @@ class Files:
                 self._earlier.add(write.path)
                 self._by_what[write.what].add(write.path)
         if not self._is_in_process:
-            parts.rewinder.take_back(self._by_what[""], self._ahead_of(Owner()))
+            self._take_back(self._by_what[""], Owner())
 
     def _ahead_of(self, owner: Owner) -> IsAhead:
         """A `Runtime` block need not replay all that came before, so there only the call's own writes are ahead."""
@@ -146,6 +154,7 @@ class Files:
     def _take_back(self, paths: Iterable[str], owner: Owner) -> None:
         if self._parts and self._earlier:
             self._parts.rewinder.take_back(self._earlier.intersection(paths), self._ahead_of(owner))
+            self._parts.conflicts.refuse_stuck_moves()
 
     def _take_back_all(self, owner: Owner) -> None:
         if self._parts:
@@ -187,9 +196,6 @@ class Files:
                 if ahead and ahead[0].attempt < (attempt or self._attempt):
                     self._opened().conflicts.read_too_late.add(path)
 
-    def note_read(self, path: str, sha256: str) -> None:
-        self._reads[path] = sha256
-
     def before_call(self, owner: Owner, *, may_see_all: bool) -> None:
         """For a command, or a tool that is not a built-in one."""
         if not self._earlier:
@@ -220,10 +226,7 @@ class Files:
         with self._guarded():
             if path in self._of_tools:
                 return
-            if path not in self._long_held:
-                is_free = self._file_closed.wait_for(lambda: not self.owner_of(path, [owner]), _TURN_SECONDS)
-                if not is_free:
-                    self._long_held.add(path)
+            self._wait_for_turn(path, owner)
             parts = self._opened()
             if parts.tracker.owner_of(path) != owner:
                 self.before_look(path, owner, inside_too=False)
@@ -231,7 +234,38 @@ class Files:
                 parts.conflicts.before_blind_write(write, status, read_at, self._ahead_of(owner))
                 if owner.call == PLAIN and read_at == KEEPS_CONTENT:
                     self._plain_appends[write] = branch
-            parts.tracker.before(path, owner, holder)
+            write, _ = parts.tracker.before(path, owner, holder)
+            if owner.call == PLAIN and isinstance(holder, int | Owner):
+                self._plain_opens = {each: at for each, at in self._plain_opens.items() if each.state == "open"}
+                self._plain_opens[write] = branch if self._plain_opens.get(write, branch) == branch else None
+
+    def _wait_for_turn(self, path: str, owner: Owner) -> None:
+        """One who keeps a file open for long has to share it."""
+        while self._parts and self.owner_of(path, [owner]):
+            write = self._parts.tracker.open_write(path)
+            left = _TURN_SECONDS - (time.time_ns() - write.at) / 1e9
+            if left <= 0 or write.unsure:
+                return
+            self._file_closed.wait(min(left, _TURN_SECONDS))
+
+    @property
+    def has_plain_opens(self) -> bool:
+        return bool(self._plain_opens)
+
+    @contextlib.contextmanager
+    def while_waiting(self, branch: str) -> Iterator[None]:
+        """The branch waits for a model, so a change to a file that it holds open is someone else's."""
+        with self._lock:
+            held = [write for write, at in self._plain_opens.items() if at == branch and write.state == "open"]
+            stamps = {write: stamp(tree.status_of(self.workspace, write.path)) for write in held}
+        try:
+            yield
+        finally:
+            with self._lock:
+                for write, before in stamps.items():
+                    is_still_held = self._parts and write.state == "open" and self._plain_opens.get(write) == branch
+                    if self._parts and is_still_held and stamp(tree.status_of(self.workspace, write.path)) != before:
+                        self._parts.tracker.note_shared(write.path)
 
     def share_plain_appends(self, branch: str) -> None:
         """A tool that is about to run in the branch may write through a file that plain Python has open there."""
@@ -263,6 +297,9 @@ class Files:
         """A tool that replaces the whole file needs nothing taken back, so that file is never gone for a moment."""
         with self._guarded():
             parts = self._opened()
+            self._written.add(path)
+            if parts.conflicts.is_step_to_skip(path, owner):
+                return FileState("", is_made=True)
             if builds_on_it:
                 self.before_look(path, owner, inside_too=False)
             return parts.conflicts.state_of(path, self._ahead_of(owner), is_table=is_table)
@@ -310,16 +347,16 @@ class Files:
                 self._parts.conflicts.replay_held(writes, self._ahead_of(Owner(branch=record.branch)))
                 self._parts.rewinder.make_deleted_again(writes)
 
-    def has_new_plain_writes(self) -> bool:
-        """Whether plain Python has left a file otherwise than it did in any earlier attempt."""
+    def new_plain_writes(self) -> list[str]:
+        """The files that plain Python has left otherwise than it did in any earlier attempt."""
         with self._guarded():
             if not self._parts:
-                return False
+                return []
             tracker = self._parts.tracker
             tracker.log_so_far(Owner())
             plain = [write for write in tracker.log.by_call.get(PLAIN, ()) if write.state != "open"]
             earlier = {(write.path, write.new) for write in plain if write.attempt != self._attempt}
-            return any(write.attempt == self._attempt and (write.path, write.new) not in earlier for write in plain)
+            return [it.path for it in plain if it.attempt == self._attempt and (it.path, it.new) not in earlier]
 
     def is_as_left(self, path: str, *, read_at: float | None = None, sha256: str | None = None) -> bool:
         """See `is_left_by_run`."""
@@ -349,11 +386,12 @@ class Files:
             return self.is_as_left(path, read_at=record.row.started_at, sha256=sha256)
 
     def is_written_after(self, path: str, record: Record) -> bool:
-        """Whether only later calls wrote the path, so that the record never saw what a person has since edited."""
+        """Whether later calls made the file, so that the record never saw what a person has since edited."""
         with self._lock:
             writes = self._parts.tracker.log.of(path) if self._parts else []
             calls = [write.call for write in writes if write.state != "fixed"]
-            return bool(calls) and min(calls) > (record.row.ended or record.id)
+            is_output = any(write.old == ABSENT for write in writes)
+            return is_output and bool(calls) and min(calls) > (record.row.ended or record.id)
 
     def has_writes_of(self, record: Record) -> bool:
         with self._lock:
@@ -362,6 +400,8 @@ class Files:
     def was_taken_back(self, record: Record) -> bool:
         with self._lock:
             writes = self._writes_of(record)
+            if record.path in self.dropped:
+                return True
             return bool(writes) and not any(write.stands and not write.new.is_folder for write in writes)
 
     def end(self, *, has_completed: bool, has_corrections: bool) -> bool:
@@ -371,13 +411,18 @@ class Files:
                 parts = self._parts
                 parts.tracker.finish_all()
                 parts.conflicts.after_blind_writes(PLAIN, is_final=has_completed)
+                if has_completed:
+                    parts.conflicts.judge_skipped_steps()
                 if not has_completed or self.waiting:
                     parts.rewinder.roll_forward(lambda _: True)
                     return False
                 leftovers = Leftovers(parts.tracker, parts.rewinder, self._replay.records, self._first_with_this_code)
                 if has_corrections or not self._is_in_process:
                     leftovers.take_back(self._earlier)
+                if has_corrections:
+                    leftovers.remove_older_outputs(self._replay.writes_not_taken(), but=self._written)
                 leftovers.keep_earlier_programs_files()
+                self.dropped = leftovers.dropped()
                 parts.tracker.forget_repeated_plain_writes()
                 return not self._is_in_process and leftovers.take_back_buried(self._earlier)
         return False
@@ -392,5 +437,7 @@ class Files:
                 with explained(self._folder):
                     if parts:
                         parts.tracker.close()
+                with contextlib.suppress(OSError):
+                    self._folder.rmdir()
             except JournalError as error:
                 self._run.warn(f"`diff` and `undo` may miss the last changes: {error}")

@@ -1,13 +1,14 @@
 """What becomes of earlier attempts' writes that a completed attempt has not replayed."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
+from openprogram.changes.restoring import Plan
 from openprogram.changes.rewinding import Rewinder
 from openprogram.changes.store import ABSENT
 from openprogram.changes.tracker import Tracker
-from openprogram.changes.writes import FILE_TOOL, Write
-from openprogram.host.replay.records import Records
+from openprogram.changes.writes import FILE_TOOL, PLAIN, Write
+from openprogram.host.replay.records import Record, Records
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,29 @@ class Leftovers:
     def take_back(self, paths: Iterable[str]) -> None:
         """Those that the very same program no longer makes, as after a correction."""
         self.rewinder.take_back(paths, lambda write: self._is_untaken(write) and self._is_of_this_program(write))
+
+    def remove_older_outputs(self, untaken: Iterable[Record], but: Container[str]) -> None:
+        """After a rerun, a file that was written again with the same content has only its write from before."""
+        for record in untaken:
+            last = self.tracker.log.last(record.path) if record.path and record.path not in but else None
+            if not last or last.state != "fixed" or not last.what.startswith(FILE_TOOL) or last.old != ABSENT:
+                continue
+            if record.used_in < self.first_with_this_code or self.rewinder.is_committed(last):
+                continue
+            is_as_written = self.rewinder.now(last.path) == last.new and last.new.content == record.row.file_hash
+            if is_as_written and self.rewinder.put([Plan(last.path, last.new, ABSENT)]):
+                self.rewinder.put_aside([last])
+
+    def dropped(self) -> dict[str, int]:
+        """The paths of the writes that were taken back for good, each with the time from which it stood."""
+        found: dict[str, int] = {}
+        for write in self.rewinder.set_aside:
+            last = self.tracker.log.last(write.path)
+            is_replaced = last is not None and last.attempt == self.tracker.attempt
+            if write.state == "aside" and not (is_replaced or write.new.is_folder):
+                since = 0 if write.call == PLAIN else write.at  # a plain write has the time of its last repetition
+                found[write.path] = min(since, found.get(write.path, since))
+        return found
 
     def keep_earlier_programs_files(self) -> None:
         """Such a file is the user's by now, though it was taken back while the new program ran."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from openprogram.core.globs import matches
 from openprogram.core.notices import Notice
 from openprogram.core.protocol import Call, FileUse
 from openprogram.core.wire import dumps
@@ -158,7 +159,7 @@ class Matcher:
                 if member.row.trait in (None, "command") and member.effect in ("read", "write"):
                     changed += self.inputs.unnamed_differences(member, in_agent=in_agent)
         if not changed:
-            return not (record.row.trait == "command" and self._follows_new_plain_writes(record))
+            return not self._follows_new_plain_writes(record, file)
         if record.row.trait == "command" and record.writes and "sockets" in self._run.settings.grants:
             self._ask_about_stale_command(record, changed[0])
         if is_before_rerun:
@@ -180,10 +181,14 @@ class Matcher:
         has_copy = bool(self.files and self.files.has_writes_of(record))
         return record.state == "done" and not (record.correction or has_copy or self.inputs.left_by_run(file.path))
 
-    def _follows_new_plain_writes(self, record: Record) -> bool:
+    def _follows_new_plain_writes(self, record: Record, file: FileUse | None) -> bool:
+        if self.files and file and file.is_glob and not record.correction:
+            return any(matches(file.path, path) for path in self.files.new_plain_writes())
+        if record.row.trait != "command":
+            return False
         has_changed = record.used_in < max(self.replay.changed, self._run.claim.run.replay.rewound)
         may_be_stale = has_changed and record.effect != "once" and not (record.correction or record.uncertain)
-        return bool(may_be_stale and self.files and self.files.has_new_plain_writes())
+        return bool(may_be_stale and self.files and self.files.new_plain_writes())
 
     def _ask_about_stale_command(self, record: Record, path: str) -> None:
         """What it did on the network cannot be taken back."""
@@ -195,6 +200,30 @@ class Matcher:
                 "Choose retry to run it again, or skip to keep its result"
             )
         )
+
+    def replace_witnesses(self) -> bool:
+        """Discard the replayed records that may have seen a write which is now taken back. Says if there were any."""
+        dropped = self.files.dropped if self.files and not self._run.claim.run.replay.frozen else {}
+        taken = [record for record in self.replay.records.values() if record.taken] if dropped else []
+        witnesses = [
+            record
+            for record in taken
+            if record.effect in ("read", "write")
+            and not (record.correction or record.is_settled or record.uncertain)
+            and any(self._may_have_seen(member, dropped) for member in record.family())
+        ]
+        for record in witnesses:
+            self.replace(record)
+        return bool(witnesses)
+
+    def _may_have_seen(self, record: Record, dropped: dict[str, int]) -> bool:
+        paths = (path for path, since in dropped.items() if since < record.row.started_at * 1e9)
+        if file := record.reads:
+            return any(matches(file.path, path) if file.is_glob else file.path == path for path in paths)
+        if record.row.trait == "command":
+            is_repeatable = not (record.writes and "sockets" in self._run.settings.grants)
+            return is_repeatable and record.effect != "once" and any(paths)
+        return record.effect == "read" and '"files_read"' in self.peek_outcome(record) and any(paths)
 
     def pending(self) -> list[dict[str, Any]]:
         return [*self._stale_commands, *(self.files.waiting.values() if self.files else ())]
@@ -209,7 +238,7 @@ class Matcher:
         if self.files:
             self.files.replay(record)
             if file and file.now and record.effect == "read" and file.now == record.row.file_hash:
-                self.files.note_read(file.path, file.now)
+                self.files.known.note_read(file.path, file.now)
         if file and record.path and record.state == "done":
             self.written.add(file.path)
         reuse = self._run.claim.run.replay.reuse

@@ -231,7 +231,13 @@ class Session:
             self.batches.end(node)
 
     def ask(self, place: Place, request: ModelRequest) -> Ticket:
-        return self._models.ask(place, request)
+        files = self._matcher.files
+        if not (files and files.has_plain_opens):
+            return self._models.ask(place, request)
+        with self._recorder.lock:
+            _, branch = self._recorder.locate(place)
+        with files.while_waiting(branch.name):
+            return self._models.ask(place, request)
 
     def recorded_reply(self, place: Place, request: ModelRequest) -> Ticket | None:
         """What `ask` would give, if that needs no live request."""
@@ -360,7 +366,11 @@ class Session:
         if not self.file_users:
             return False
         has_completed = not (failure or self.run.latch.stop)
-        return self.file_users.end_attempt(has_completed, has_corrections=bool(self._matcher.corrections.in_force))
+        has_buried = self.file_users.end_attempt(
+            has_completed, has_corrections=bool(self._matcher.corrections.in_force)
+        )
+        has_seen_dropped = self._matcher.replace_witnesses()
+        return has_buried or (has_seen_dropped and self.run.claim.run.target.kind != "python")
 
     def _set_status(self, result: Any, failure: Failure | None) -> None:
         stored = self.run.claim.run

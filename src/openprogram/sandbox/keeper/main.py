@@ -5,6 +5,7 @@ is a process of its own so that it outlives a killed host.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
+import fcntl
 import marshal
 import os
 import select
@@ -37,6 +38,7 @@ def main(line: int, report_line: int, host: int) -> int:
             os._exit(code)
     for descriptor in (0, 1, report_line):
         os.close(descriptor)
+    _hold(end_mark)
     try:
         return _watch(child, line, host, limits)
     finally:
@@ -68,6 +70,14 @@ def _watch(child: int, line: int, host: int, limits: tuple[int, int, int] | None
                 break
             due = time.monotonic() + _TICK / 2
     return 128 + tree.KILL
+
+
+def _hold(end_mark: str) -> None:
+    """Until this process ends, nobody takes the mark's time for the end."""
+    try:
+        fcntl.flock(os.open(os.path.dirname(end_mark), os.O_RDONLY), fcntl.LOCK_SH)
+    except OSError:
+        return
 
 
 def _hung_up(line: int) -> bool:

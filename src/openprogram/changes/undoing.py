@@ -19,6 +19,7 @@ from openprogram.changes.undo_plan import (
     Undone,
     plan_paths,
     spare_files_moved_in,
+    spare_half_moves,
     spare_last_copies,
 )
 from openprogram.changes.workspaces import stores

@@ -57,6 +57,7 @@ class Conflicts:
         self._rewinder = rewinder
         self._known = known
         self._waiting = waiting
+        self._has_stuck_move = False
         self._is_half_way: dict[str, bool] = {}
         self._kept: dict[str, _AtRisk] = {}
         self._at_risk: dict[int, dict[str, _AtRisk]] = {}
@@ -92,13 +93,15 @@ class Conflicts:
         last = self._log.last(path)
         return last.meant if last else ""
 
-    def is_step_to_skip(self, path: str, owner: Owner) -> bool:
-        """Before a rerun, the run wrote the file in several steps. If it was edited since, those are not made again."""
+    def edited_steps(self, path: str) -> list[Write]:
+        """The several steps in which the run wrote the file before a rerun, if it has been edited since."""
         steps = [write for write in self._log.of(path) if write.state == "fixed" and write.old != write.new]
-        is_repeated = len(steps) > 1 and any(step.what == owner.what for step in steps)
-        if not is_repeated or owner.is_agent or self._answer(path) == "overwrite":
-            return False
-        if steps[-1].meant != self._meant(path) or not self._is_edited(path, self._rewinder.now(path)):
+        is_unchanged = len(steps) > 1 and steps[-1].meant == self._meant(path)
+        return steps if is_unchanged and self._is_edited(path, self._rewinder.now(path)) else []
+
+    def is_step_to_skip(self, path: str, owner: Owner) -> bool:
+        steps = [] if owner.is_agent or self._answer(path) == "overwrite" else self.edited_steps(path)
+        if not any(step.what == owner.what for step in steps):
             return False
         self._is_half_way[path] = owner.what != steps[-1].what
         return True
@@ -240,7 +243,8 @@ class Conflicts:
                     self._log.set_state(write, "fixed")
             else:
                 self._wait(path, _MOVED)
-        if not self._waiting.keys().isdisjoint(moves):
+                self._has_stuck_move = True
+        if self._has_stuck_move:
             self._run.latch.halt(stop_for(self._waiting))
 
     def refuse_unsure(self, paths: Iterable[str], is_ahead: IsAhead) -> None:

@@ -228,6 +228,7 @@ class Files:
                 return
             self._wait_for_turn(path, owner)
             parts = self._opened()
+            parts.conflicts.refuse_stuck_moves()
             if parts.tracker.owner_of(path) != owner:
                 self.before_look(path, owner, inside_too=False)
                 write, status = parts.tracker.before(path, owner, holder)
@@ -332,6 +333,9 @@ class Files:
         if not self._parts or record.effect in (None, "once"):
             return True
         with self._guarded():
+            was_skipped = record.effect == "write" and not self._writes_of(record)
+            if record.path and was_skipped and self._parts.conflicts.edited_steps(record.path):
+                return False
             writes = [write for write in self._writes_of(record) if self._parts.conflicts.is_to_be_made(write)]
             return self._parts.rewinder.plans_to_redo(writes) is not None
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from openprogram.agentic_programming.context.scope import current
+from openprogram.core.notices import Notice
 from openprogram.core.protocol import Message
 from openprogram.core.wire import load
 
@@ -37,7 +38,8 @@ class History:
         cut = starts[len(starts) // 2] if len(starts) > 1 else len(self.messages)
         system = [message for message in self.messages[:cut] if message.role == "system"]
         self.messages = (*system, *self.messages[cut:])
-        current().host.warn("The history is too long for the model's context, so its oldest turns were not sent")
+        text = "The history is too long for the model's context, so its oldest turns were not sent. Shorten it"
+        current().host.warn(Notice(text, "history", missing="input"))
         return True
 
     def extend(self, messages: Iterable[Message]) -> None:

@@ -1,6 +1,7 @@
 """Merging a run's rows into CSV and JSON files."""
 
 import copy
+import json
 import random
 
 import pytest
@@ -101,7 +102,7 @@ def test_the_persons_cells_columns_rows_and_order_stay():
             sets(0, qty=9),
             "item\nLamp\nDesk\nSofa\n",
             STOCK.replace("2", "9"),
-            "Row 'Lamp', column 'qty': you deleted the column, and the run has '9'.",
+            "Row 'Lamp', column 'qty': you deleted or renamed the column, and the run has '9'.",
         ),
         (
             lambda rows: [row.pop("qty") for row in rows],
@@ -279,3 +280,30 @@ def test_random_changes_give_the_three_way_merge(suffix):
         if not any("column 'id'" in conflict for conflict in result.conflicts):
             assert as_written(name, result.data).rows() == as_written(name, rendered(expected)).rows()
         assert merge(name, result.data, base, new, key="id", options=Options(), overwrite=False) == result
+
+
+@pytest.mark.parametrize(
+    ("now", "after"),
+    [
+        ("item,Count\nLamp,2\nDesk,1\nSofa,4\n", "item,Count\nLamp,9\nDesk,1\nSofa,4\nBox,5\n"),
+        ("item,Count\nSofa,7\nRug,3\nLamp,2\nDesk,1\n", "item,Count\nSofa,7\nRug,3\nLamp,9\nDesk,1\nBox,5\n"),
+        ("Count,item,mine\n2,Lamp,4\n1,Desk,2\n4,Sofa,1\n", "Count,item,mine\n9,Lamp,4\n1,Desk,2\n4,Sofa,1\n5,Box,\n"),
+        ("Thing,qty\nLamp,2\nDesk,1\nSofa,4\n", "Thing,qty\nLamp,9\nDesk,1\nSofa,4\nBox,5\n"),
+    ],
+)
+def test_a_renamed_column_keeps_its_name_and_gets_the_runs_values(now, after):
+    rows = [{"item": item, "qty": qty} for item, qty in [("Lamp", 9), ("Desk", 1), ("Sofa", 4), ("Box", 5)]]
+    assert merged(STOCK, rows, now) == (after, [])
+
+
+def test_a_renamed_key_in_json_is_kept():
+    old = '[{"item": "Lamp", "qty": 2}]'
+    after, conflicts = merged(old, adds(item="Box", qty=5), old.replace("qty", "n"), name="t.json")
+    assert (json.loads(after), conflicts) == ([{"item": "Lamp", "n": 2}, {"item": "Box", "n": 5}], [])
+
+
+@pytest.mark.parametrize("now", ["item\nLamp\nDesk\nSofa\n", "item,price\nLamp,4\nDesk,2\nSofa,1\n"])
+def test_a_new_row_never_loses_a_value_in_silence(now):
+    conflict = "Row 'Box', column 'qty': you deleted or renamed the column, and the run has '5'."
+    assert merged(STOCK, adds(item="Box", qty=5), now)[1] == [conflict]
+    assert merged(STOCK, adds(item="Box"), now)[1] == []

@@ -178,3 +178,32 @@ def test_the_runs_table_is_found_under_a_title_and_beside_a_new_sheet():
 def test_a_reference_that_cannot_be_kept_is_refused(formula, change, cause):
     with pytest.raises(ToolError, match=cause):
         merged(workbook(lambda sheet: sheet.write_formula("A1", formula)), change)
+
+
+def with_rows(*rows):
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file, {"in_memory": True}) as book:
+        sheet = book.add_worksheet("My stock")
+        for y, row in enumerate([["item", "qty", "sum"], *rows]):
+            sheet.write_row(y, 0, row)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("was_read", [False, True])
+def test_new_rows_go_above_the_formulas_that_sum_up_the_table(was_read):
+    body = [["Lamp", 2], ["Desk", 1], ["Sofa", 4]]
+    data = with_rows(*body, ["Average", "=AVERAGE(B2:B4)"], ["Max", "=MAX(B$2:B$4)"], ["Gap", "=B6-B5"])
+    base = reading.read("t.xlsx", data if was_read else with_rows(*body), STOCK)
+    new = Table.of("rows", [row | {"shop": "A"} for row in [*base.rows(), {"item": "Box", "qty": 5}]])
+    after = merge("t.xlsx", data, base, new, key=None, options=STOCK, overwrite=False)
+    assert column(after.data, "item") == ["Lamp", "Desk", "Sofa", "Box", "Average", "Max", "Gap"]
+    assert column(after.data, "shop").count("A") == len(new)
+    assert formulas(after.data) == {"B6": "AVERAGE(B2:B5)", "B7": "MAX(B$2:B$5)", "B8": "B7-B6"}
+    assert after.conflicts == []
+
+
+@pytest.mark.parametrize("formula", ["=SUM(B$2:B{y})", "=SUM(B$2:B{above})", "=C{above}+B{y}", "=B{y}/SUM(B$2:B$5)"])
+def test_rows_with_a_running_formula_are_no_footer(formula):
+    rows = [[item, y, formula.format(y=y, above=y - 1)] for y, item in enumerate(["Desk", "Sofa", "Rug"], 3)]
+    after = merged(with_rows(["Lamp", 2, 2], *rows), lambda rows: rows.append({"item": "Box", "qty": 5}))
+    assert column(after.data, "item") == ["Lamp", "Desk", "Sofa", "Rug", "Box"]

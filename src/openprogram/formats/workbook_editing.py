@@ -38,6 +38,7 @@ def edit(
     name: str | None,
     header: int | None,
     names: Cells,
+    footer: list[tuple[int, Cells]],
     start: int,
     stop: int,
     rows: list[tuple[int | None, Cells]],
@@ -46,7 +47,7 @@ def edit(
     """The new file in base64, or else why it is refused. Rows and columns count from 0.
 
     `rows` replace those from `start` to `stop`: each is an old row or None, with the cells to write in it.
-    `names` are the header's cells for new columns.
+    `names` are the header's cells for new columns. `footer` has cells to write in rows below `stop`.
     """
     parts = Parts(data)
     name = name or next(iter(parts.sheets))
@@ -56,7 +57,7 @@ def edit(
         sheets = {home: Sheet(home, parts[part]) for home, part in parts.sheets.items() if part in worksheets}
         untouched = {home: sheet.xml() for home, sheet in sheets.items() if home != name}
         writer = _Writer(parts, sheets[name], move, header)
-        changes = [(header, names), *rows] if names else rows
+        changes = [(header, names), *rows, *footer] if names else [*rows, *footer]
         writer.write_old_rows([(old, cells) for old, cells in changes if old is not None])
         if move.is_needed:
             follow(parts, sheets, name, move)

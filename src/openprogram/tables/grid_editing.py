@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from openprogram.errors import ToolError
@@ -10,6 +11,9 @@ from openprogram.tables import delimited_editing, locating
 from openprogram.tables.table import Options, Table
 from openprogram.tables.versions import Changes
 from openprogram.tables.writing import check_workbook_limits, flat
+
+Line = tuple[int | None, dict[int, Any]]
+"""A line of the file, or None for a new one, and the cells to write in it by their places."""
 
 
 class GridFile:
@@ -45,15 +49,22 @@ class GridFile:
         removed = [places[column] for column in changes.removed_columns]
         header = self._source.region.header
         after_header = 0 if header is None else header + 1
-        body = range(self._lines[0], self._lines[-1] + 1) if self._lines else range(after_header, after_header)
-        lines = self._arranged(body, changes, places)
+        rows = [
+            (None if row is None else self._lines[row], {places[column]: value for column, value in cells.items()})
+            for row, cells in changes.rows
+        ]
+        footer = self._footer(changes)
+        own = [line for line in self._lines if line not in footer]
+        body = range(own[0], own[-1] + 1) if own else range(after_header, after_header)
+        lines = _arranged(body, set(own), [row for row in rows if row[0] not in footer])
         names = {place: column for column, place in added.items()}
         if self.separator:
             editor = delimited_editing.Editor(self._name, self._data, self._source, self.separator, self._options)
             return editor.edited(body, lines, names, removed)
         check_workbook_limits(self._name, len(lines), len(places), _written(changes))
-        written = [(line, [(place, flat(value)) for place, value in cells.items()]) for line, cells in lines]
-        edit = [self._source.sheet, header, list(names.items()), body.start, body.stop, written, removed]
+        below = _flattened([row for row in rows if row[0] in footer])
+        written = _flattened(lines)
+        edit = [self._source.sheet, header, list(names.items()), below, body.start, body.stop, written, removed]
         data, problem = run_parser("openprogram.formats.workbook_editing:edit", self._name, self._data, *edit)
         if problem:
             raise ToolError(f"{self._name} cannot be changed: {problem}. Change that in the file, or write to another")
@@ -69,19 +80,27 @@ class GridFile:
         if changes_columns and self._source.region.header is None:
             raise ToolError(f"{self._name} has no header, so its columns cannot be changed. Write to another file")
 
-    def _arranged(
-        self, body: range, changes: Changes, places: dict[str, int]
-    ) -> list[tuple[int | None, dict[int, Any]]]:
-        """The lines that replace the body. Those that are not rows, such as empty ones, stay where they are."""
-        rows = [
-            (None if row is None else self._lines[row], {places[column]: value for column, value in cells.items()})
-            for row, cells in changes.rows
-        ]
-        kept = {line for line, _ in rows}
-        own = set(self._lines)
-        waiting = iter(rows)
-        lines = [next(waiting) if line in own else (line, {}) for line in body if line in kept or line not in own]
-        return [*lines, *waiting]
+    def _footer(self, changes: Changes) -> set[int]:
+        """The last lines, if their formulas sum up the others. They stay below the rows, unless the run removes one."""
+        last = len(self._lines) - 1
+        if changes.keeps_rows(len(self._lines)) or not any(last in rows for rows in self.formulas):
+            return set()
+        parser = "openprogram.formats.workbook_footers:footer_rows"
+        lines = run_parser(parser, self._name, self._data, self._source.sheet, self._lines)
+        kept = {self._lines[row] for row, _ in changes.rows if row is not None}
+        return set(takewhile(kept.__contains__, reversed(lines)))
+
+
+def _arranged(body: range, own: set[int], rows: list[Line]) -> list[Line]:
+    """The lines that replace the body. Those that are not the table's `own`, such as empty ones, stay in place."""
+    kept = {line for line, _ in rows}
+    waiting = iter(rows)
+    lines = [next(waiting) if line in own else (line, {}) for line in body if line in kept or line not in own]
+    return [*lines, *waiting]
+
+
+def _flattened(lines: list[Line]) -> list[tuple[int | None, list[tuple[int, Any]]]]:
+    return [(line, [(place, flat(value)) for place, value in cells.items()]) for line, cells in lines]
 
 
 def is_workbook(data: bytes) -> bool:

@@ -53,12 +53,13 @@ class JsonFile:
         model = text[items[-1].start : items[-1].end] if items else "{}"
         order = {column: place for place, column in enumerate([*columns, *changes.added_columns])}
         removed = {column.strip() for column in changes.removed_columns}
+        keys = {ours: own for ours, own in zip(columns, self.table.columns, strict=True) if ours.strip() != own.strip()}
         parts = []
         for place, (row, cells) in enumerate(changes.rows):
             if place:
                 parts.append(gaps[place - 1] if place <= len(gaps) else usual_gap)
             old = model if row is None else text[items[row].start : items[row].end]
-            cells = dict(sorted(cells.items(), key=lambda cell: order[cell[0]]))
+            cells = {keys.get(column, column): cells[column] for column in sorted(cells, key=order.__getitem__)}
             parts.append(_edited_row(old, cells, removed, is_new=row is None) if cells or removed else old)
         rest = text[items[-1].end if items else start :]
         if self._is_lines and not items:

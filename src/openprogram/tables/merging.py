@@ -9,6 +9,7 @@ from openprogram.tables.grid_editing import GridFile, formula_cells, is_workbook
 from openprogram.tables.json_editing import JsonFile
 from openprogram.tables.matching import match
 from openprogram.tables.reconciling import Reconciler
+from openprogram.tables.renaming import renamed_columns
 from openprogram.tables.spelling import is_same
 from openprogram.tables.table import Options, Table, no_garbage_collection
 from openprogram.tables.versions import Changes, Versions, cell
@@ -39,8 +40,10 @@ def merge(
             return Merged(data, [])
         file = kind(name, data, (base, new), options)
         table = _named_as(_named_as(file.table, base), new)
-        formulas = dict(zip(table.columns, file.formulas, strict=True))
-        versions = Versions(base, new, table, formulas, file.separator, options)
+        versions = _versions(base, new, table, file, options)
+        if names := renamed_columns(versions, file.separator, options):
+            table = Table({names.get(column, column): cells for column, cells in table.columns.items()})
+            versions = _versions(base, new, table, file, options)
         changes = Reconciler(versions, match(name, versions, key), overwrite=overwrite).changes()
         _spell(versions, changes)
         changes_cells = changes.added_columns or changes.removed_columns or any(cells for _, cells in changes.rows)
@@ -65,6 +68,11 @@ def as_written(name: str, data: bytes) -> Table:
         raise ToolError(f"{name} holds {len(tables)} tables. Read one with read_table first, or write to another file")
     columns = tables[0].columns if tables else {}
     return Table({column: [None if value == "" else value for value in cells] for column, cells in columns.items()})
+
+
+def _versions(base: Table, new: Table, table: Table, file: GridFile | JsonFile, options: Options) -> Versions:
+    formulas = dict(zip(table.columns, file.formulas, strict=True))
+    return Versions(base, new, table, formulas, file.separator, options)
 
 
 def _is_plain(name: str, data: bytes, sources: list[reading.Source]) -> bool:

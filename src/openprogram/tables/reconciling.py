@@ -54,9 +54,10 @@ class Reconciler:
         if column not in self._versions.base.columns or self._matching.conflict:
             return True
         for link in self._matching.links:
-            if None not in (link.base, link.new) and self._versions.run_changed(column, link.base, link.new):
+            if link.new is not None and self._versions.run_changed(column, link.base, link.new):
                 runs = _shown(self._versions.new, column, link.new)
-                return self._run_wins(f"{self._place(link, column)}: you deleted the column, and the run has {runs}.")
+                deleted = "you deleted or renamed the column"
+                return self._run_wins(f"{self._place(link, column)}: {deleted}, and the run has {runs}.")
         return False
 
     def _keeps_row(self, link: Link) -> bool:

@@ -1,11 +1,14 @@
 """`diff` and `undo` know exactly what the run wrote, whatever else happens meanwhile."""
 
 import os
+import shlex
 import signal
 import threading
 
 import pytest
 from support.commands import wait_until
+
+from openprogram.sandbox.keeping import PYTHON
 
 WAIT = "until [ -e ../go/on ]; do sleep 0.02; done"
 
@@ -86,3 +89,52 @@ def test_what_a_killed_hosts_command_wrote_is_known_and_not_written_twice(job, c
     job["second"] = "mine"
     assert cli("resume", "r", "--uncertain", "retry").returncode == 0
     assert (job["log"], job.undo().restored, job["second"]) == ("row\n", ["log"], "mine")
+
+
+def python(code):
+    return f"{PYTHON} -c {shlex.quote(code)}"
+
+
+MAPPED = """import ctypes, os, time
+libc = ctypes.CDLL(None)
+libc.mmap.restype = ctypes.c_void_p
+file = os.open('a', os.O_RDWR)
+memory = libc.mmap(None, ctypes.c_size_t(2), 3, 1, file, ctypes.c_long(0))
+os.close(file)
+time.sleep(0.2)
+ctypes.memset(memory, 90, 1)"""
+INDIRECT = {
+    "a new hard link": ["ln a b; sleep 0.1; echo 2 > b"],
+    "a link from an earlier command": ["ln a d/b", "echo 2 >> d/b; rm d/b"],
+    "a link in the scratch folder": ["ln a $TMPDIR/b || cp a $TMPDIR/b; echo 2 > $TMPDIR/b"],
+    "a link moved to the scratch folder": ["ln a d/b; mv d $TMPDIR; sleep 0.1; echo 2 > $TMPDIR/d/b"],
+    "an open file's other name": ["ln a b; exec 3< b; rm b; sleep 0.1; echo 2 > /dev/fd/3"],
+    "an old hard link": ["echo 2 > one; rm one"],
+    "a name like a deleted file's": ["chmod 600 'x (deleted)'; echo 2 >> 'x (deleted)'; touch 'y (deleted)'"],
+    "an access list": ["mkdir -m 750 $TMPDIR/t; cp -a $TMPDIR/t/. d"],
+    "a mapping": [python(MAPPED)],
+}
+
+
+@pytest.mark.parametrize("way", INDIRECT)
+def test_an_indirect_change_is_undone(job, way):
+    job.sh("mkdir -m 700 d; echo 1 | tee a one 'x (deleted)'; ln one two")
+    before = state(job.workspace)
+    assert job.run(f"return [run_command(each).exit_code for each in {INDIRECT[way]!r}]").result in ([0], [0, 0])
+    assert job.undo().conflicts == []
+    assert state(job.workspace) == before
+
+
+@pytest.mark.parametrize("job", ["namespaces"], indirect=True)
+def test_a_bound_socket_keeps_its_name_and_is_undone(job):
+    command = python("import socket; s = socket.socket(socket.AF_UNIX); s.bind('s'); print(s.getsockname())")
+    assert job.run(f"return run_command({command!r}).stdout").result == "s\n"
+    assert (job.undo().restored, state(job.workspace)) == (["s"], {})
+
+
+@pytest.mark.parametrize("protected", ["svc/.env", "svc/lib/.git/config"])
+def test_a_folder_with_a_protected_file_cannot_be_moved(job, protected):
+    job[protected] = "mine"
+    assert job.run("return run_command('mv svc svc2').exit_code").result == 1
+    job.undo()
+    assert job[protected] == "mine"

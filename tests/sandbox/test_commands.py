@@ -182,3 +182,34 @@ def test_a_draft_writes_files_and_runs_commands_in_a_repository(backend, cli):
             return [run_command("cat new/a.txt .env").stdout, list_files()]
     """)
     assert cli("run", draft, "--allow", "write", "--allow", "shell", "--json").json["result"] == ["two", ["new/a.txt"]]
+
+
+def test_git_diff_works_when_a_tracked_env_file_has_a_new_time(backend, project, sh):
+    setup = "git init -q; echo 1 | tee a .env.example; git add .; touch -d tomorrow .env.example; echo 2 > a"
+    subprocess.run(["sh", "-ec", setup], cwd=project, check=True)
+    assert sh("git diff --name-only") == {"exit_code": 0, "stdout": "a\n", "stderr": ""}
+
+
+def test_the_systems_version_and_certificates_can_be_read_without_sockets(backend, sh):
+    paths = ["/etc/debian_version", "/etc/lsb-release", "/etc/os-release", "/etc/ssl/certs/ca-certificates.crt"]
+    assert sh(f"cat {' '.join(filter(os.path.exists, paths))}")["stderr"] == ""
+
+
+def test_tar_unpacks_an_archive_of_another_owner(backend, sh):
+    assert sh("touch f; tar --owner=1234 --group=1234 -cf a.tar f; rm f; tar -xf a.tar", "write")["exit_code"] == 0
+
+
+def test_a_nested_git_under_a_write_grant_is_not_writable(backend, project, sh):
+    other = project.parent / "other"
+    (other / "deep/.git").mkdir(parents=True)
+    sh(f"touch {other}/deep/.git/config {other}/deep/new", f"write={other}")
+    assert sorted(path.name for path in (other / "deep").rglob("*")) == [".git", "new"]
+
+
+@pytest.mark.parametrize("killed", ["echo old > p", "cat p"])
+def test_a_killed_opener_does_not_spoil_a_named_pipe(backend, project, sh, killed):
+    (project / ".env").touch()
+    reader_first = "(sleep 0.3; echo 1 > p) & timeout 5 cat p; wait"
+    writer_first = "echo 2 > p & sleep 0.3; timeout 5 cat p"
+    abandon = f"timeout 0.3 sh -c '{killed}'; sleep 0.1"
+    assert sh(f"mkfifo p; {abandon}; {reader_first}; {abandon}; {writer_first}", "write")["stdout"] == "1\n2\n"

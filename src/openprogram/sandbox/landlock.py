@@ -13,6 +13,7 @@ from openprogram.errors import Refused
 from openprogram.sandbox import cures, seccomp
 from openprogram.sandbox.keeping import trial
 from openprogram.sandbox.policy import Launch, Policy
+from openprogram.sandbox.repository import index_without_secrets
 
 _GAPS = (
     "a .env* file or a .git that appears while the worker or a command is running is not protected from it",
@@ -99,7 +100,8 @@ def wrap(policy: Policy, argv: list[str]) -> Launch:
         inner_rules += [seccomp.hand_over(*_SIGNAL_CALLS), seccomp.no_signals_by_descriptor()]
     if not policy.network:
         inner_rules.append(seccomp.deny("socket"))
-    readable = ["/proc", *(path for path in rules if rules[path] == "read")]
+    stand_ins = index_without_secrets(policy)
+    readable = ["/proc", *stand_ins.values(), *(path for path in rules if rules[path] == "read")]
     writable = [*_DEVICES, *(path for path in rules if rules[path] == "write")]
     own = [policy.scratch, *_DEVICES]
     withheld, rights, _ = writing_only_in(own, sockets_anywhere=False) or (0, {}, 0)
@@ -109,7 +111,9 @@ def wrap(policy: Policy, argv: list[str]) -> Launch:
         "outer_filter": seccomp.program(seccomp.common(policy.network, unix_streams=False)),
         "inner_layer": (withheld, rights, _SIGNALS_AND_ABSTRACT_SOCKETS if is_scoped else 0),
         "inner_filter": seccomp.program(*inner_rules),
-        "broker": policy.for_broker(seccomp.names(), enforces=True, hides=hides, shared_memory=policy.scratch),
+        "broker": policy.for_broker(
+            seccomp.names(), enforces=True, hides=hides, stand_ins=stand_ins, shared_memory=policy.scratch
+        ),
     }
     return Launch(argv, setup)
 

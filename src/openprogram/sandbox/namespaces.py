@@ -60,7 +60,7 @@ def _launch(policy: Policy, argv: list[str], *, with_broker: bool) -> Launch:
     handed_over = [] if policy.network else [seccomp.hand_over("connect")]
     inner_layer = None
     if with_broker and policy.tracked:
-        handed_over.append(seccomp.hand_over_changes(reads_too=policy.reports_reads))
+        handed_over += [seccomp.hand_over_side_effects(), seccomp.hand_over_changes(reads_too=policy.reports_reads)]
         inner_layer = landlock.writing_only_in([*own_folders, "/dev"], sockets_anywhere=True)
     setup = {
         "root": root,

@@ -10,7 +10,7 @@ from typing import Literal
 
 from openprogram.core.settings import Settings, cache_folder, home
 from openprogram.errors import Refused
-from openprogram.sandbox.scan import hard_links, scan
+from openprogram.sandbox.scan import Findings, hard_links, scan
 
 Access = Literal["read", "write", "hidden"]
 MAX_PROTECTED = 1000  # each is a mount, and takes a descriptor while they are made
@@ -24,6 +24,8 @@ _NETWORK = (
     "/etc/gai.conf",
     "/etc/services",
     "/etc/protocols",
+)
+CERTIFICATES = (
     "/etc/ssl/certs",
     "/etc/ssl/cert.pem",
     "/etc/ssl/openssl.cnf",
@@ -52,7 +54,7 @@ class Policy:
 
     def for_broker(self, names: dict[int, str], **options: object) -> dict[str, object]:
         """What `keeper.broker.Broker` is set up with."""
-        defaults = {"enforces": False, "hides": False, "shared_memory": "", "own_folders": []}
+        defaults = {"enforces": False, "hides": False, "stand_ins": {}, "shared_memory": "", "own_folders": []}
         return {"names": names, "rules": dict(self.rules), "tracked": list(self.tracked), **defaults, **options}
 
 
@@ -129,14 +131,17 @@ def _never_writable(path: str, workspace: str) -> str | None:
     return None
 
 
-def build(settings: Settings, readable: Iterable[str], scratch: str) -> Policy:
-    """The policy of one process. `readable` is what its program needs, beyond the system folders and the grants."""
+def build(settings: Settings, readable: Iterable[str], scratch: str, found: Findings) -> Policy:
+    """The policy of one process. `readable` is what its program needs, beyond the system folders and the grants.
+
+    `found` is the scan of the workspace.
+    """
     workspace = os.path.realpath(settings.workspace)
     grants = settings.grants
     network = "sockets" in grants
     system = [*_SYSTEM, *_LOCALE]
     if network:
-        system += _NETWORK
+        system += _NETWORK + CERTIFICATES
     needed = [path for path in (*system, *readable) if os.path.exists(path)]
     rules: dict[str, Access] = {}
     for path in sorted(writable_paths(settings)):
@@ -154,7 +159,7 @@ def build(settings: Settings, readable: Iterable[str], scratch: str) -> Policy:
     for path in (*_installation(), *_shared_cache(rules)):
         if access(rules, path) == "write" and path not in rules:
             _protect(rules, path, "read")
-    _protect_workspace(rules, workspace, settings)
+    _protect_workspace(rules, workspace, settings, found)
     rules[scratch] = "write"
     links = {link: target for path in needed for link, target in _links_to(path)}
     return Policy(dict(sorted(rules.items())), links, workspace, scratch, network, tuple(writable_paths(settings)))
@@ -188,10 +193,10 @@ def _protect(rules: dict[str, Access], path: str, level: Access) -> None:
     rules[path] = level
 
 
-def _protect_workspace(rules: dict[str, Access], workspace: str, settings: Settings) -> None:
-    found = scan(workspace)
+def _protect_workspace(rules: dict[str, Access], workspace: str, settings: Settings, found: Findings) -> None:
     before = len(rules)
-    for path in map(os.path.realpath, (*found.git, *(f"{path}/.git" for path in settings.grants.values("write")))):
+    granted = (scan(path) for path in settings.grants.values("write") if not within(path, workspace))
+    for path in map(os.path.realpath, (path for each in (found, *granted) for path in each.git)):
         if access(rules, path) == "write" and os.path.exists(path):
             rules[path] = "read"
     secrets = [os.path.realpath(path) for path in found.secrets if os.path.isfile(path) or not os.path.islink(path)]

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
-from openprogram.sandbox import backends, policy
+from openprogram.sandbox import backends, bytecode, policy
 from openprogram.sandbox.keeping import Process, Scratch, Watcher
+from openprogram.sandbox.scan import Findings, scan
 
 _LIMITS = {"OPENPROGRAM_MAX_MEMORY_MB": 4096, "OPENPROGRAM_MAX_PROCESSES": 512, "OPENPROGRAM_MAX_THREADS": 16384}
 
@@ -43,7 +44,7 @@ def start(
     scratch: Scratch,
     watcher: Watcher | None = None,
     *,
-    reports_reads: bool = False,
+    is_command: bool = False,
 ) -> Process:
     """Run `argv` in the workspace. Its environment is a scratch home, UTF-8, what `--env` names, and `variables`."""
     process = Process(scratch)  # its interpreter starts while the workspace is scanned
@@ -52,14 +53,20 @@ def start(
         os.mkdir(home)
         passed = {name: os.environ[name] for name in settings.env if name in os.environ}
         environment = {"HOME": home, "TMPDIR": home, "LANG": "C.UTF-8", **passed, **variables}
+        workspace = os.path.realpath(settings.workspace)
+        found = scan(workspace) if is_command or not settings.no_sandbox else Findings()
+        if is_command and any(map(bytecode.may_hide_an_edit, found.bytecode)):
+            environment["PYTHONPYCACHEPREFIX"] = f"{home}/bytecode"  # not always: it slows every import
         launch = policy.Launch(argv)
         limits = None
         if not settings.no_sandbox:
-            rules = policy.build(settings, readable, home)
-            rules = replace(rules, reports_reads=reports_reads and bool(rules.tracked))
+            if os.geteuid() == 0:
+                environment.setdefault("TAR_OPTIONS", "--no-same-owner")  # root cannot give files away in here
+            rules = policy.build(settings, readable, home, found)
+            rules = replace(rules, reports_reads=is_command and bool(rules.tracked))
             launch = backends.choose().wrap(rules, argv)
             limits = _limits()
-        process.launch(launch, environment, os.path.realpath(settings.workspace), limits, watcher or _Unwatched())
+        process.launch(launch, environment, workspace, limits, watcher or _Unwatched())
     except BaseException:
         process.__exit__()
         raise

@@ -11,6 +11,7 @@ _NUMBERS: dict[str, tuple[int, ...]] = {  # on each of those; 64-bit Arm lacks t
     "socket": (41, 198),
     "socketpair": (53, 199),
     "connect": (42, 203),
+    "bind": (49, 200),
     "execve": (59, 221),
     "prlimit": (302, 261),
     "add_key": (248, 217),
@@ -164,6 +165,11 @@ def hand_over_changes(*, reads_too: bool) -> Steps:
         writes = [_step(_LOAD, _ARGUMENTS + 8 * flags), _step(_IF_ANY_BIT, _WRITING, skip_if_false=1)]
         steps += _for_call(name, [*writes, _step(_RETURN, _HAND_OVER), _step(_RETURN, _ALLOW)])
     return steps
+
+
+def hand_over_side_effects() -> Steps:
+    """An access list changes a file's mode, and binding a Unix socket makes a file."""
+    return hand_over("setxattr", "lsetxattr", "fsetxattr", "bind") + deny("setxattrat", answer=_MISSING)
 
 
 def hand_over_attributes() -> Steps:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from openprogram.core.settings import Settings, home
-from openprogram.sandbox.policy import parents, within, writable_paths
+from openprogram.sandbox.policy import CERTIFICATES, parents, within, writable_paths
 
 # /etc is not opened whole, since it holds passwords and keys that root may read.
 _CONFIGURATION = (
@@ -15,13 +15,13 @@ _CONFIGURATION = (
     "group",
     "hosts",
     "nsswitch.conf",
-    "os-release",
+    "*-release",
+    "debian_version",
     "protocols",
     "services",
     "ld.so.conf*",
     "fonts",
     "terminfo",
-    "ssl/openssl.cnf",
     "python3*",
     "perl",
     "php",
@@ -57,7 +57,8 @@ def readable_paths(settings: Settings) -> list[str]:
     private = (os.path.realpath(Path.home()), str(home()))
     paths = [path for path in dict.fromkeys(paths) if os.path.exists(path) and trusted(path)]
     paths = [path for path in paths if not any(within(folder, os.path.realpath(path)) for folder in private)]
-    return [*paths, *(path for pattern in _CONFIGURATION for path in glob.glob(f"/etc/{pattern}"))]
+    configuration = [path for pattern in _CONFIGURATION for path in glob.glob(f"/etc/{pattern}")]
+    return [*paths, *configuration, *CERTIFICATES]  # npm reads its certificates even when it needs no network
 
 
 def rustup_home() -> dict[str, str]:

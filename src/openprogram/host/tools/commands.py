@@ -7,14 +7,12 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from openprogram import sandbox
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused, ToolError
 from openprogram.sandbox import repository, toolchain
-from openprogram.sandbox.scan import scan
 
 MAX_COMMAND = 100_000  # bytes; Linux takes 128 KiB in one argument
 MAX_OUTPUT = 32 << 20  # bytes of each stream
@@ -120,12 +118,8 @@ def _start(
     }
     shell = shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
     try:
-        if any(map(_may_hide_an_edit, scan(os.path.realpath(settings.workspace)).bytecode)):
-            variables["PYTHONPYCACHEPREFIX"] = f"{scratch.name}/home/bytecode"  # not always: it slows every import
         readable = [*toolchain.readable_paths(settings), *repository.readable_paths(settings), *more_readable]
-        return sandbox.start(
-            settings, [shell, "-c", command], variables, readable, scratch, watcher, reports_reads=True
-        )
+        return sandbox.start(settings, [shell, "-c", command], variables, readable, scratch, watcher, is_command=True)
     except (Refused, OSError) as error:
         scratch.cleanup()
         raise ToolError(f"The command could not be started. {error}") from None
@@ -139,26 +133,3 @@ def _read(pipes: selectors.BaseSelector, wait: float) -> bool:
         else:
             pipes.unregister(key.fileobj)
     return bool(ready)
-
-
-def _may_hide_an_edit(cache: str) -> bool:
-    """Python trusts bytecode whose source has the same size and the same whole second, even if it has changed since."""
-    if "/site-packages/" in cache:
-        return False
-    with suppress(OSError), os.scandir(cache) as entries:
-        for entry in entries:
-            with suppress(OSError):
-                if _is_stale_but_trusted(cache, entry):
-                    return True
-    return False
-
-
-def _is_stale_but_trusted(cache: str, bytecode: os.DirEntry[str]) -> bool:
-    module = bytecode.name.partition(".")[0]
-    source = os.stat(f"{os.path.dirname(cache)}/{module}.py")
-    changed = source.st_ctime_ns >= bytecode.stat().st_mtime_ns or time.time() - source.st_mtime < 1
-    if not changed or not bytecode.is_file(follow_symlinks=False):
-        return False
-    with open(os.open(bytecode, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-        recorded_mtime = file.read(12)[8:]
-    return recorded_mtime == (int(source.st_mtime) & 0xFFFFFFFF).to_bytes(4, "little")

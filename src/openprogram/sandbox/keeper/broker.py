@@ -1,7 +1,6 @@
 """Answers the system calls that a confined tree's filter hands over, until the tree's first process ends."""
 
 import _signal as signal  # type: ignore[import-not-found]
-import _socket
 import _thread
 import errno
 import fcntl
@@ -11,7 +10,8 @@ import struct
 
 from . import system, tree
 from .file_calls import FileCalls, LeftToCaller, Opening
-from .places import CURRENT_FOLDER, Caller, refusal
+from .pipes import Pipes
+from .places import CURRENT_FOLDER, Caller, as_socket_address, path_in, refusal
 from .reports import TICK, Reports
 
 TYPE_CHECKING = False
@@ -29,8 +29,6 @@ _CONTINUE = 1
 _AND_SEND = 2
 _NOTIFICATION = struct.Struct("QI4xi12x6q")
 
-_PIDFD_GETFD = 438
-_LONGEST_ADDRESS = 128
 SIGNAL_CALLS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 
 
@@ -41,7 +39,10 @@ class Broker:
         self._shared_memory: str = setup["shared_memory"]
         self._own_folders: list[str] = setup["own_folders"]
         self._reports = Reports(report_line, setup["tracked"])
-        self._files = FileCalls(setup["rules"], self._reports, enforces=setup["enforces"], hides=setup["hides"])
+        self._files = FileCalls(
+            setup["rules"], setup["stand_ins"], self._reports, enforces=setup["enforces"], hides=setup["hides"]
+        )
+        self._pipes = Pipes(listener)
         try:
             fcntl.ioctl(listener, _SET_FLAGS, _SAME_PROCESSOR)
         except OSError:  # it only saves time, and needs Linux 6.6
@@ -55,7 +56,9 @@ class Broker:
         events.register(woken, select.POLLIN)
         code = tree.reap(child)
         while code is None:
-            for descriptor, event in events.poll(TICK * 1000 if self._reports.is_waiting else None):
+            ready = events.poll(TICK * 1000 if self._reports.is_waiting or self._pipes.is_waiting else None)
+            self._pipes.end_abandoned()
+            for descriptor, event in ready:
                 if descriptor == woken:
                     os.read(woken, 4096)
                     code = tree.reap(child)
@@ -88,8 +91,8 @@ class Broker:
         try:
             opening = work()
             if opening and opening.may_wait:
-                opening.may_wait = False
-                _thread.start_new_thread(self._answer, (number, caller, lambda: opening))
+                waiting = Opening(lambda: self._pipes.wait(number, opening.work), opening.flags, may_wait=False)
+                self._pipes.start(number, lambda: self._answer(number, caller, lambda: waiting))
                 return
             if opening:
                 descriptor = caller.keep(opening.work())
@@ -117,16 +120,13 @@ class Broker:
 
     def _connect(self, caller: Caller, descriptor: int, address: int, size: int) -> None:
         """The network is the tree's own, but a Unix socket in a visible folder may be anybody's."""
-        target = caller.memory(address, min(size & 0xFFFFFFFF, _LONGEST_ADDRESS))
-        family = struct.pack("H", _socket.AF_UNIX)
-        if target.startswith(family) and target[2:3] != b"\0":
-            place = caller.pinned(caller.file(CURRENT_FOLDER, os.fsdecode(target[2:].partition(b"\0")[0])))
+        target = caller.socket_address(address, size)
+        if path := path_in(target):
+            place = caller.pinned(caller.file(CURRENT_FOLDER, path))
             if _mount_of(place.address) not in map(_mount_of, self._own_folders):
                 raise refusal(errno.EACCES)
-            target = family + os.fsencode(place.address)
-        process = caller.keep(os.pidfd_open(int(caller.status(b"Tgid"))))
-        socket = caller.keep(system.call("syscall", _PIDFD_GETFD, process, descriptor, 0))
-        system.call("connect", socket, target, len(target))
+            target = as_socket_address(place.address)
+        system.call("connect", caller.socket(descriptor), target, len(target))
 
 
 def _mount_of(path: str) -> bytes:

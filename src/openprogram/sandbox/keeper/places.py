@@ -3,10 +3,17 @@
 import errno
 import os
 import stat
+import sys
+
+from .hard_links import is_named
+from .system import call
 
 CURRENT_FOLDER = -100
-DELETED = " (deleted)"
 
+_DELETED = " (deleted)"
+_PIDFD_GETFD = 438
+_LONGEST_ADDRESS = 128
+_UNIX_FAMILY = (1).to_bytes(2, sys.byteorder)
 _MOST_LINKS = 40
 _OWN_NAMES = (("/proc/self/", ""), ("/proc/thread-self/", ""), ("/dev/fd/", "fd/"))
 _SHARED_MEMORY = "/dev/shm/"
@@ -20,23 +27,38 @@ def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
+def path_in(socket_address: bytes) -> str:
+    """Only a Unix socket that is not abstract has one."""
+    return os.fsdecode(socket_address[2:].partition(b"\0")[0]) if socket_address.startswith(_UNIX_FAMILY) else ""
+
+
+def as_socket_address(path: str) -> bytes:
+    return _UNIX_FAMILY + os.fsencode(path)
+
+
 class Place:
     """`path` is its real path. `address` reaches it through one of our descriptors, whatever is renamed meanwhile.
 
     If it `is_pinned`, the address is a link to the very file, and has to be followed. Otherwise it must not be.
+    If it `is_unlinked`, it is an open file that no longer has that path.
     """
 
-    def __init__(self, path: str, address: str, *, is_pinned: bool = False) -> None:
+    def __init__(self, path: str, address: str, *, is_pinned: bool = False, is_unlinked: bool = False) -> None:
         self.path = path
         self.address = address
         self.is_pinned = is_pinned
+        self.is_unlinked = is_unlinked
+
+    def status(self) -> os.stat_result | None:
+        try:
+            return os.stat(self.address, follow_symlinks=self.is_pinned)
+        except FileNotFoundError:
+            return None
 
     def mode(self) -> int:
         """0 if nothing is there."""
-        try:
-            return os.stat(self.address, follow_symlinks=self.is_pinned).st_mode
-        except FileNotFoundError:
-            return 0
+        status = self.status()
+        return status.st_mode if status else 0
 
 
 class Caller:
@@ -80,6 +102,14 @@ class Caller:
     def descriptor(self, number: int) -> str:
         return f"{self.folder}/fd/{number & 0xFFFFFFFF}"
 
+    def socket(self, number: int) -> int:
+        """Our own descriptor for one of its sockets."""
+        process = self.keep(os.pidfd_open(int(self.status(b"Tgid"))))
+        return self.keep(call("syscall", _PIDFD_GETFD, process, number, 0))
+
+    def socket_address(self, address: int, size: int) -> bytes:
+        return self.memory(address, min(size & 0xFFFFFFFF, _LONGEST_ADDRESS))
+
     def entry(self, base: int, path: str) -> Place:
         """A name in a folder, for a call that makes, moves or removes it. Those calls never follow it."""
         place = self._named(self._whole(base, path.rstrip("/") or path))
@@ -109,7 +139,10 @@ class Caller:
 
     def _pin(self, path: str, flags: int) -> Place:
         address = f"/proc/self/fd/{self.keep(os.open(path, os.O_PATH | flags))}"
-        return Place(os.readlink(address), address, is_pinned=True)
+        real_path = os.readlink(address)
+        if real_path.endswith(_DELETED) and not is_named(os.stat(address), real_path):  # a name may end so too
+            return Place(real_path.removesuffix(_DELETED), address, is_pinned=True, is_unlinked=True)
+        return Place(real_path, address, is_pinned=True)
 
     def _whole(self, base: int, path: str) -> str:
         if not path:

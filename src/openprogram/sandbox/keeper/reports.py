@@ -7,7 +7,8 @@ import stat
 import time
 
 from . import tree
-from .places import DELETED, refusal, within
+from .hard_links import HardLinks
+from .places import refusal, within
 
 TICK = 0.01
 """How often to look whether a changed file is still open. Until it is reported, an edit to it counts as the tree's."""
@@ -23,10 +24,12 @@ class Reports:
     """It sends ("before", [(path, read_at), ...]) and waits for a yes, and sends ("after", [(path, is_ours), ...])."""
 
     def __init__(self, line: int, tracked: list[str]) -> None:
+        self.links = HardLinks(tracked)
         self._line = line
         self._tracked = tracked
         self._read_at: dict[str, int] = {}
         self._inodes: dict[str, int] = {}  # what the tree's last change left at each path that is still unreported
+        self._may_be_mapped = False
         self._parents: dict[int, int] = {}
         self._due = 0.0
         self._paid_until = 0.0
@@ -36,11 +39,15 @@ class Reports:
         return bool(self._inodes)
 
     def covers(self, path: str) -> bool:
-        return any(within(path, folder) for folder in self._tracked) and not path.endswith(DELETED)
+        return any(within(path, folder) for folder in self._tracked)
 
     def reading(self, path: str) -> None:
         if self.covers(path):
             self._read_at[path] = time.time_ns()
+
+    def allow_for_mapping(self) -> None:
+        """A file that was opened to read and write can be changed through memory after it is closed."""
+        self._may_be_mapped = True
 
     def before(self, replaced: list[str], kept: list[str]) -> None:
         """The content of the `replaced` paths is about to be lost."""
@@ -77,6 +84,8 @@ class Reports:
         finished = [path for path, inode in self._inodes.items() if inode not in held]
         if finished:
             self._send("after", [(path, self._inodes.pop(path) == _inode(path)) for path in finished])
+        if not self._inodes:
+            self._may_be_mapped = False
         now = time.monotonic()
         self._due = now + TICK
         self._paid_until = max(self._paid_until, began) + (now - began) / _SHARE_OF_TIME
@@ -94,7 +103,15 @@ class Reports:
                         inodes.add(os.stat(link).st_ino)
                 except OSError:
                     continue
+            if self._may_be_mapped:
+                inodes |= _shared_mappings(pid)
         return inodes
+
+
+def _shared_mappings(pid: int) -> set[int]:
+    """One that is read-only counts too, since it can be made writable."""
+    rows = (row.split(maxsplit=5) for row in tree.read(pid, "maps").split(b"\n") if b"s " in row)
+    return {int(fields[4]) for fields in rows if fields[1].endswith(b"s")}
 
 
 def _descriptors(pid: int) -> list[str]:

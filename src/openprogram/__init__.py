@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         route,
         tool,
         validate_and_retry,
+        warn,
     )
     from openprogram.api import (
         amend,
@@ -80,6 +81,7 @@ __all__ = [
     "scripted",
     "tool",
     "validate_and_retry",
+    "warn",
 ]
 
 _HOMES = {

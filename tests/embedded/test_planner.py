@@ -1,5 +1,6 @@
 """The embedded model's Planner: scripted plans are checked, written as drafts, and run."""
 
+import ast
 import re
 import sys
 import types
@@ -43,6 +44,11 @@ def pets(prompt):
     if "From this text" in prompt:
         return {"name": name, "age": int(age)}
     return kind if "Options:" in prompt else ("YES" if kind == "cat" else "NO") if "Condition" in prompt else name
+
+
+def doubts_in(made):
+    calls = (node for node in ast.walk(ast.parse(made.code)) if isinstance(node, ast.Call))
+    return tuple(call.args[0].value for call in calls if ast.unparse(call.func) == "warn")
 
 
 @pytest.fixture
@@ -130,7 +136,7 @@ def do(workspace, monkeypatch):
 )
 def test_plan_becomes_a_draft_that_gives_the_answer(do, task, files, reply, result):
     assert do(task, files, reply) == result
-    assert (do.plan.warnings, do.plan.permissions) == ((), ())
+    assert (doubts_in(do.plan), do.plan.permissions) == ((), ())
 
 
 @pytest.mark.parametrize(
@@ -145,7 +151,7 @@ def test_plan_becomes_a_draft_that_gives_the_answer(do, task, files, reply, resu
 )
 def test_plan_on_whole_texts_gives_the_answer(do, task, kind, replies, result):
     assert do(task, PETS, *replies, kind=kind) == result
-    assert do.plan.warnings == ()
+    assert doubts_in(do.plan) == ()
 
 
 def test_nearest_examples_settle_a_kind_that_the_model_is_unsure_of(do):
@@ -156,7 +162,7 @@ def test_nearest_examples_settle_a_kind_that_the_model_is_unsure_of(do):
 
 def test_kind_that_no_shape_is_likely_for_is_a_warning(do):
     do("Hm, towns", TOWNS, "SELECT city FROM towns", kind={"filter": 0.4, "write": 0.3, "replace": 0.3})
-    assert "not sure what kind" in do.plan.warnings[0]
+    assert "not sure what kind" in doubts_in(do.plan)[0]
 
 
 def test_values_of_the_task_are_parameters(do):
@@ -234,8 +240,8 @@ def test_plan_that_cannot_run_is_sent_back_before_any_work(do, wrong, complaint)
 )
 def test_doubt_that_a_second_plan_shares_becomes_a_warning(do, task, files, reply, doubt):
     do(task, files, reply, reply)
-    assert doubt in do.plan.warnings[0]
-    assert "--planner-model" in do.plan.warnings[0]
+    assert doubt in doubts_in(do.plan)[0]
+    assert "--planner-model" in doubts_in(do.plan)[0]
 
 
 def test_join_of_unrelated_files_is_planned_again_without_one(do):
@@ -246,7 +252,7 @@ def test_join_of_unrelated_files_is_planned_again_without_one(do):
 
 def test_second_plan_without_the_doubt_wins_quietly(do):
     assert do("Sizes over 6", TOWNS, "SELECT size FROM towns", "SELECT size FROM towns WHERE size > 6") == [7, 12]
-    assert do.plan.warnings == ()
+    assert doubts_in(do.plan) == ()
     assert do.asked[0].messages != do.asked[1].messages
 
 
@@ -255,7 +261,7 @@ def test_second_plan_without_the_doubt_wins_quietly(do):
 )
 def test_unsure_plan_is_compared_with_a_second_by_its_result(do, second, warns):
     assert do("Total size", TOWNS, "SELECT SUM(size) FROM towns @0.3", f"{second} @0.2") == 24
-    assert any("A second plan disagrees" in warning for warning in do.plan.warnings) == warns
+    assert any("A second plan disagrees" in warning for warning in doubts_in(do.plan)) == warns
 
 
 def test_search_for_ordinary_words_in_free_text_becomes_a_check(do):
@@ -360,7 +366,7 @@ def test_files_get_only_the_action_that_the_model_first_named(do, task, kind, ac
 def test_folder_that_is_only_filled_is_not_missed_as_a_source(do):
     reply = "SELECT file FROM pets WHERE cat\nmove old/"
     do("Move the cats from pets/ to old/", PETS | {"old/x.txt": "dog Al 1"}, reply, kind="move", allow=WRITE)
-    assert do.plan.warnings == ()
+    assert doubts_in(do.plan) == ()
 
 
 def test_answer_may_quote_the_word_unknown(do):
@@ -388,7 +394,7 @@ def test_replacement_that_the_task_does_not_spell_out_is_a_warning_or_is_refused
     with pytest.raises(CannotPlan, match="does not say to replace"):
         do("Tidy a.ini", files, *replies, **options)
     do("Turn debug off in a.ini", files, replies[0], **options)
-    assert ((workspace / "a.ini").read_text(), "does not say" in do.plan.warnings[0]) == ("debug: false\n", True)
+    assert ((workspace / "a.ini").read_text(), "does not say" in doubts_in(do.plan)[0]) == ("debug: false\n", True)
 
 
 def test_rewritten_files_lose_their_code_fences_and_broken_code_is_not_written(do, workspace):

@@ -125,13 +125,6 @@ def test_plan_that_says_why_it_cannot_be_done_is_not_revised(planning):
     assert (run.status, run.error.message, len(planning.told)) == ("failed", "There is no telephone", 1)
 
 
-def test_planners_doubt_is_a_warning_of_the_run_that_follows_the_plan(planning):
-    planning.do(
-        "Count", fenced("return 1", top="# doubt: Pairs count once,\n# not twice.\n# allow: none"), plan_only=True
-    )
-    assert planning.resume().warnings == ["The Planner has a doubt: Pairs count once, not twice."]
-
-
 def test_listing_is_bounded_and_keeps_what_the_task_names(workspace):
     for number in range(400):
         (workspace / f"d{number:03}").mkdir()

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from openprogram import Runtime, scripted
 from openprogram.errors import ToolError
+from openprogram.formats.encodings import detect
 from openprogram.tables import reading, table
 from openprogram.tables.table import Options
 from openprogram.tools import read_table
@@ -410,3 +411,15 @@ def test_a_message_saved_under_a_workbooks_name_is_refused(name):
     with pytest.raises(ToolError, match="misnamed"):
         read("Access denied, please sign in\n", name)
     assert len(read(CLEAN, name)) == 3
+
+
+@pytest.mark.parametrize(("label", "warns"), [("Number of orders", False), ("Fax", True)])
+def test_figures_named_after_a_column_are_plainly_notes(label, warns):
+    found = read(f"way,orders,share\nMail,5,50%\nShop,5,50%\n\n{label},12,\nKnown,10,most of them\n")
+    assert (len(found), bool(found.warnings)) == (2, warns)
+
+
+@pytest.mark.parametrize(("town", "warns"), [("Bayamón", False), ("Mayagüez", False), ("Añasco", True)])
+def test_encoding_is_doubted_only_for_a_letter_that_code_pages_read_differently(town, warns, monkeypatch):
+    monkeypatch.setattr("chardet.detect", lambda *_, **__: {"encoding": "cp1252", "confidence": 0.0})
+    assert detect(f"town,n\n{town},1\n".encode("cp1252")) == ("cp1252", warns)

@@ -5,6 +5,7 @@ from openprogram.agentic_programming.calls.function import agentic_function
 from openprogram.agentic_programming.calls.llm import llm
 from openprogram.agentic_programming.calls.outside import ask_user, now
 from openprogram.agentic_programming.calls.tool import tool
+from openprogram.agentic_programming.calls.warning import warn
 from openprogram.agentic_programming.control_flow import (
     Previous,
     conditional,
@@ -33,4 +34,5 @@ __all__ = [
     "route",
     "tool",
     "validate_and_retry",
+    "warn",
 ]

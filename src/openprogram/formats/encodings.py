@@ -1,6 +1,7 @@
 """Text to and from the bytes of a file, in whatever encoding the file has."""
 
 import codecs
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     "\ufeff".encode("gb18030"): "gb18030",
 }
+_LATIN_CODE_PAGES = ("cp1250", "cp1252", "cp1254", "cp1257")
+_LETTERS_OUTSIDE_ASCII = re.compile(r"[^\W\d_a-zA-Z]+")
 
 
 class NotText(ToolError):
@@ -98,8 +101,17 @@ def detect(data: bytes) -> tuple[str | None, bool]:
     found = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data), compat_names=False)
     is_doubtful = found["confidence"] <= chardet.MINIMUM_THRESHOLD
     text = data.decode(found["encoding"], "replace") if found["encoding"] and is_doubtful else ""
-    # The Windows code pages agree on dashes and quotes, so without other letters there is nothing to doubt.
-    return found["encoding"], any(not letter.isascii() and letter.isalpha() for letter in set(text))
+    # The Windows code pages agree on dashes and quotes, so only other letters can be in doubt.
+    runs = (run for run in _LETTERS_OUTSIDE_ASCII.finditer(text) if any(map(str.isalpha, run[0])))
+    return found["encoding"], not all(_is_plain_accent(run, found["encoding"] or "") for run in runs)
+
+
+def _is_plain_accent(letters: re.Match[str], encoding: str) -> bool:
+    """Whether these letters are part of a Latin word, and every Latin code page reads their bytes alike."""
+    around = letters.string[max(0, letters.start() - 1) : letters.end() + 1]
+    data = letters[0].encode(encoding, "replace")
+    is_agreed = all(data.decode(page, "replace") == letters[0] for page in _LATIN_CODE_PAGES)
+    return is_agreed and bool(re.search("[a-zA-Z]", around))
 
 
 def is_encoding(name: str) -> bool:

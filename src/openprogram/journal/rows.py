@@ -192,7 +192,8 @@ class Attempt:
     """One try at a run. `fingerprint` names the program once it has started to run: a change of it is an edit.
 
     `planned` says that the Planner wrote `code` in this attempt, and `revise` that it is to rewrite it in the next.
-    `permissions` and `warnings` are its plan's. `amend` adds an attempt with a `follow_up` and its own `plan_only`.
+    `permissions` are its plan's, and so are `warnings`, which only a plan stored before `warn` existed has.
+    `amend` adds an attempt with a `follow_up` and its own `plan_only`.
     An attempt has no `version` while it only plans a follow-up. If that was a question, it has the `answer`.
 
     Its calls come `after` that position of the clock. It `diverged` if it found its inputs changed. That, a `rerun`

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from openprogram.core import typed_replies
 from openprogram.core.protocol import ModelRequest, Reply, ToolCall
 from openprogram.models.base import Control
 from openprogram.models.endpoints import Endpoint
@@ -53,9 +54,11 @@ class Api(ABC):
 
     def options(self, request: ModelRequest) -> set[Option]:
         """Those that this request would use."""
+        # The server may have ignored the schema, so a second try has it in the prompt.
+        is_second_try = typed_replies.is_second_try(request)
         used: dict[Option, object] = {
             # Many servers hold the whole turn to a schema, so the model could never call a tool.
-            "schema": (request.schema is not None or request.choices) and not request.tools,
+            "schema": (request.schema is not None or request.choices) and not request.tools and not is_second_try,
             "logprobs": request.choices,
             "temperature": request.temperature is not None,
             "effort": request.effort,

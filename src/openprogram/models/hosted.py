@@ -90,11 +90,12 @@ class HostedProvider(AsyncProvider):
 
     async def _ask(self, request: ModelRequest, control: Control) -> Reply:
         api = self._api or await self._open()
-        prompt = _prompt_text(request)
         options = self._rejections.allowed(api.options(request), request)
         while True:
+            sent = structured.with_schema_apart(request) if "schema" in options else request
+            prompt = _prompt_text(sent)
             try:
-                turn = await self._retries.run(partial(api.send, request, options, control), control)
+                turn = await self._retries.run(partial(api.send, sent, options, control), control)
                 break
             except Fault as caught:
                 fault = caught
@@ -107,7 +108,7 @@ class HostedProvider(AsyncProvider):
                 raise self._error(fault, self._rejections.may_be_too_long(fault, request, prompt))
         self._rejections.accepted(api.options(request) - options, request, prompt)
         counted = turn.tokens.input
-        if _was_cut(prompt, counted) or await self._is_at_its_limit(api, request, options, counted):
+        if _was_cut(prompt, counted) or await self._is_at_its_limit(api, sent, options, counted):
             raise ContextOverflow(
                 f"{self.endpoint.name} counted only {counted:,} tokens of the prompt, so the server truncated it. "
                 "Raise the server's context length, or send less"

@@ -1,7 +1,9 @@
 """What to leave out of a request that a server rejected, and what that teaches about later requests."""
 
 import re
+from collections import Counter
 
+from openprogram.core import typed_replies
 from openprogram.core.protocol import ModelRequest
 from openprogram.core.wire import digest
 from openprogram.models.api import Option
@@ -18,7 +20,8 @@ _NAMED_AS: dict[Option, str] = {
     "stream_options": r"stream_options",
     "max_completion_tokens": r"max_completion_tokens",
 }
-_NEVER_NEEDED: set[Option] = {"schema", "logprobs"}  # the prompt holds the schema too, and every reply is validated
+_NEVER_NEEDED: set[Option] = {"schema", "logprobs"}  # the prompt then has the schema, and every reply is validated
+_SECOND_TRIES = 3  # fewer say nothing about the server
 _SHORTEST_OVERFLOW = 6000  # characters; no model's context is shorter
 
 
@@ -29,6 +32,8 @@ class Rejections:
         self._unsupported: set[Option] = set()
         self._rejected_schemas: set[str] = set()
         self._longest_accepted = 0
+        self._first_tries: Counter[str] = Counter()
+        self._second_tries: Counter[str] = Counter()
 
     def allowed(self, options: set[Option], request: ModelRequest) -> set[Option]:
         if self._rejected_schemas and _schema_key(request) in self._rejected_schemas:
@@ -53,6 +58,16 @@ class Rejections:
         self._unsupported |= dropped - {"schema", "past_reasoning"}
         if "schema" in dropped:
             self._rejected_schemas.add(_schema_key(request))
+        elif typed_replies.is_instructed(request):
+            self._count_try(request)
+
+    def _count_try(self, request: ModelRequest) -> None:
+        """A server may take a schema and ignore it. Then most replies need a second try."""
+        key = _schema_key(request)
+        tries = self._second_tries if typed_replies.is_second_try(request) else self._first_tries
+        tries[key] += 1
+        if self._second_tries[key] >= max(_SECOND_TRIES, self._first_tries[key] / 2):
+            self._rejected_schemas.add(key)
 
     def may_be_too_long(self, fault: Fault, request: ModelRequest, prompt: str) -> bool:
         """Servers word an overflow in any way, so an agent's conversation that has outgrown all before is suspected."""

@@ -46,7 +46,7 @@ class SdkApi(Api):
         family = self.endpoint.family
         if family in _MARKS_ITS_CACHE:
             options.add("cache")
-        if not self._profile.get("supports_json_schema_output"):
+        if "schema" in options and not (self._profile.get("supports_json_schema_output") and self._output(request)):
             options.discard("schema")
         will_reason = self._profile.get("openai_supports_reasoning") and request.effort != "none"
         if family not in OPENAI_FAMILIES or will_reason:
@@ -100,13 +100,19 @@ class SdkApi(Api):
             ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.parameters, strict=False)
             for t in request.tools
         ]
+        output = self._output(request) if "schema" in options else None
+        if output is None:
+            return ModelRequestParameters(function_tools=tools)
+        return ModelRequestParameters(function_tools=tools, output_mode="native", output_object=output)
+
+    def _output(self, request: ModelRequest) -> OutputObjectDefinition | None:
+        """None if this service cannot hold a reply to the request's schema."""
         only_strict = self.endpoint.family in ("anthropic", "bedrock")
-        schema = structured.reply_schema(request) if "schema" in options else None
+        schema = structured.reply_schema(request)
         strict = structured.strict_schema(schema, allow_optional=only_strict) if schema else None
         if schema is None or (only_strict and not strict):
-            return ModelRequestParameters(function_tools=tools)
-        output = OutputObjectDefinition(strict or schema, name="reply", strict=bool(strict))
-        return ModelRequestParameters(function_tools=tools, output_mode="native", output_object=output)
+            return None
+        return OutputObjectDefinition(strict or schema, name="reply", strict=bool(strict))
 
 
 def _new_text(event: ai.ModelResponseStreamEvent) -> str:

@@ -4,9 +4,12 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from openprogram.core import typed_replies
 from openprogram.core.protocol import ModelRequest
+from openprogram.models.schema_notes import shape_and_notes
 
 _BOX = "final_value"
 _CLOSED = {"additionalProperties": False}
@@ -30,6 +33,23 @@ def reply_schema(request: ModelRequest) -> dict[str, Any] | None:
     inner = {keyword: value for keyword, value in schema.items() if keyword != "$defs"}
     definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
     return {"type": "object", "properties": {_BOX: inner}, "required": [_BOX], **_CLOSED, **definitions}
+
+
+def with_schema_apart(request: ModelRequest) -> ModelRequest:
+    """The request to send with structured output. That has the reply's shape, so the prompt keeps only the notes."""
+    if request.schema is None or not typed_replies.is_instructed(request):
+        return request
+    shape, notes = shape_and_notes(request.schema)
+    box = "" if shape.get("type") == "object" else f', under the key "{_BOX}" of an object'
+    words = "\n".join([f"{typed_replies.ASK_FOR_JSON}{box}.", *notes])
+    return replace(typed_replies.reworded(request, words), schema=shape)
+
+
+def boxed(request: ModelRequest) -> ModelRequest:
+    """The request with its schema in a box, in the prompt too."""
+    schema = reply_schema(request)
+    assert schema is not None
+    return replace(typed_replies.reworded(request, typed_replies.instruction(schema)), schema=schema)
 
 
 def unboxed(request: ModelRequest, text: str) -> str:

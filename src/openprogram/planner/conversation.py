@@ -10,11 +10,13 @@ from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.core.grants import Grants
 from openprogram.core.text import one_line
 from openprogram.errors import AgentLimitReached
+from openprogram.planner.blobs import without_blobs
 from openprogram.planner.lint import plain_signature
 from openprogram.planner.plan import PackageInfo, Plan, PlanRequest, PreviousAttempt
 from openprogram.planner.profile import describe_workspace
+from openprogram.planner.querying import query
 from openprogram.planner.reply import read_plan
-from openprogram.tools import find_passages, list_files, query, read_file, read_pages, read_table, search_files
+from openprogram.tools import find_passages, list_files, read_file, read_pages, read_table, search_files
 
 _READING_TOOLS = (list_files, read_file, search_files, read_pages, find_passages, read_table, query)
 _MAX_TURNS = 12
@@ -123,6 +125,7 @@ def _checkpoints(entries: tuple[dict[str, Any], ...]) -> str:
 
 
 def _shorten(text: str, room: int) -> str:
+    text = without_blobs(text)
     if len(text) <= room:
         return text
     return f"{text[: room // 2]} [{len(text) - room} characters left out] {text[-(room // 2) :]}"

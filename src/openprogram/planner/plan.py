@@ -98,7 +98,6 @@ class Plan:
     code: str
     permissions: tuple[str, ...] = ()
     summary: str = ""
-    warnings: tuple[str, ...] = ()
     final: bool = False
     redo: int | None = None
     tests: str = ""

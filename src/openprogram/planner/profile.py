@@ -1,6 +1,6 @@
 """The workspace as the Planner's first request shows it: names and sizes, and the start of the files that matter."""
 
-import json
+import math
 import os
 import posixpath
 import re
@@ -13,6 +13,7 @@ from openprogram.formats.documents import pages_of
 from openprogram.planner.look import look_at, size_in_words
 from openprogram.planner.plan import PlanRequest
 from openprogram.planner.project import describe_project
+from openprogram.planner.survey import Survey, folder_and_type, survey
 from openprogram.tools import table_profiles as tables
 from openprogram.tools.workspace import Workspace
 
@@ -25,9 +26,9 @@ _MIN_ROOM = 1500
 _ROOM = 14_000  # characters for all the profiles
 _ROOM_FOR_ONE = 2500
 _INSTRUCTIONS_ROOM = 2000
-_MAX_BYTES = 50_000_000  # of all the files that are read
-_MAX_FILES = 40
-_ALIKE = 3  # profiles of files with one folder and type, and the same columns if they are tables
+_SHARE_OF_OUTLINES = 0.3
+_MAX_FILES = 40  # that are no tables
+_ALIKE = 3  # profiles of such files with one folder and type
 
 
 def describe_workspace(request: PlanRequest, other_characters: int = 0) -> str:
@@ -62,68 +63,90 @@ def describe_workspace(request: PlanRequest, other_characters: int = 0) -> str:
 
 
 def _profiles(workspace: Workspace, names: list[str], wording: str, room: int) -> Iterator[str]:
-    bytes_left = _MAX_BYTES
-    files_left = _MAX_FILES
-    shapes: Counter[tuple[object, ...]] = Counter()
-    enough_of = set()
-    for name in names:
-        if _group(name) in enough_of and name not in wording:
+    """The last part of the room goes to outlines, so that the tables that bear less on the task are still known."""
+    named = {name for name in names if name == "-" or _is_named(name, wording)}
+    found = survey(workspace, names, named)
+    covered = found.covered()
+    most_for_outlines = int(room * _SHARE_OF_OUTLINES)
+    outlines_left = sum(len(f"- {name}: {schema.outline}") for name, schema in found.schemas.items())
+    alike: Counter[tuple[str, str]] = Counter()
+    ranked = _by_content([name for name in names if name not in covered], found, wording, named)
+    for name in ranked:
+        if schema := found.schemas.get(name):
+            outlines_left -= len(f"- {name}: {schema.outline}")
+            spare = room - min(outlines_left, most_for_outlines)
+            fits = min(len(name) + len(schema.description), _ROOM_FOR_ONE) < spare
+            about = schema.description if fits or name in named or name == ranked[0] else schema.outline
+        elif name in named or (alike[folder_and_type(name)] < _ALIKE and alike.total() < _MAX_FILES):
+            alike[folder_and_type(name)] += 1
+            about = _other_file(workspace, name, found)
+        else:
             continue
-        columns: list[str] = []
-        try:
-            size = os.path.getsize(workspace.path_of(workspace.resolve(name)))
-            if size > bytes_left:
-                about = _too_large(workspace.path_of(name))
-            else:
-                bytes_left -= size
-                about, columns = _profile(workspace, name)
-        except (OpenProgramError, OSError) as error:
-            about = f"cannot be read: {one_line(str(error), 250)}"
         text = f"- {one_line(name, 200)}: {about}"
         limit = min(room, _ROOM_FOR_ONE)
         yield text if len(text) <= limit else f"{text[:limit]}..."
         room -= min(len(text), limit)
-        shapes[_group(name), *columns] += 1
-        if shapes[_group(name), *columns] == _ALIKE:
-            enough_of.add(_group(name))
-        files_left -= 1
-        if not files_left or room < 200:
-            return
+        if room < 200:
+            break
+    if found.passed_over:
+        yield f"{len(found.passed_over):,} more table files were not opened, and may have other columns."
 
 
-def _group(path: str) -> tuple[str, str]:
-    return posixpath.dirname(path), posixpath.splitext(path)[1].lower()
+def _is_named(path: str, wording: str) -> bool:
+    return posixpath.basename(path) in wording and "." in posixpath.basename(path)
 
 
 def _by_relevance(files: list[str], wording: str) -> list[str]:
     """Files that the task names, then one of each folder and type, then those that share words with the task."""
     words = _words(wording)
-    named = {path for path in files if posixpath.basename(path) in wording and "." in posixpath.basename(path)}
-    readable = (path for path in files if _group(path)[1] in (*tables.SUFFIXES, *_DOCUMENTS, *_TEXTS))
+    named = {path for path in files if _is_named(path, wording)}
+    readable = (path for path in files if folder_and_type(path)[1] in (*tables.SUFFIXES, *_DOCUMENTS, *_TEXTS))
     others = [path for path in readable if not _MAY_HOLD_SECRETS.search(path) and path != "AGENTS.md"]
     ranked = sorted({*named, *others}, key=lambda path: (-len(words & _words(path)), path.count("/"), path))
-    firsts = {_group(path): path for path in reversed(ranked)}
-    folders = {folder for folder, _ in firsts if folder and posixpath.basename(folder) in wording}
-    return sorted(
-        ranked, key=lambda path: (path not in named, _group(path)[0] not in folders, firsts[_group(path)] != path)
-    )
+    firsts = set({folder_and_type(path): path for path in reversed(ranked)}.values())
+    return sorted(ranked, key=lambda path: (path not in named, not _is_in_named(path, wording), path not in firsts))
+
+
+def _is_in_named(path: str, wording: str) -> bool:
+    folder = posixpath.basename(posixpath.dirname(path))
+    return bool(folder) and folder in wording
+
+
+def _by_content(names: list[str], found: Survey, wording: str, named: set[str]) -> list[str]:
+    """A word of the task counts the more, the fewer files have it. In a file's name it counts twice."""
+    words = _words(wording)
+    in_name = {name: words & _words(name) for name in names}
+    inside = {name: words & _words(schema.description) for name, schema in found.schemas.items()}
+    files_with = Counter(word for name in names for word in in_name[name] | inside.get(name, set()))
+
+    def score(name: str) -> float:
+        return math.fsum(math.log1p(len(names) / files_with[word]) for word in (*in_name[name], *inside.get(name, ())))
+
+    return sorted(names, key=lambda name: (name not in named, not _is_in_named(name, wording), -score(name)))
 
 
 def _words(text: str) -> set[str]:
-    """The first five letters of each word, which is near enough to its stem."""
-    return {word[:5] for word in re.findall(r"[^\W_]{3,}", text.casefold())}
+    """The first five letters of each word, less a plural's s, which is near enough to its stem."""
+    return {word.removesuffix("s")[:5] for word in re.findall(r"[^\W_]{3,}", text.casefold())}
 
 
-def _profile(workspace: Workspace, name: str) -> tuple[str, list[str]]:
-    """What the file holds, and its columns if it is a table."""
-    suffix = _group(name)[1]
+def _other_file(workspace: Workspace, name: str, found: Survey) -> str:
+    try:
+        size = os.path.getsize(workspace.path_of(workspace.resolve(name)))
+        if size > found.bytes_left:
+            return _too_large(workspace.path_of(name))
+        found.bytes_left -= size
+        return _opening(workspace, name)
+    except (OpenProgramError, OSError) as error:
+        return f"cannot be read: {one_line(str(error), 250)}"
+
+
+def _opening(workspace: Workspace, name: str) -> str:
+    suffix = folder_and_type(name)[1]
     notes = []
     if suffix in tables.SUFFIXES:
         try:
-            found = tables.profiles(workspace, name)
-            if not all(one.error for one in found):
-                return "\n  ".join(map(_table, found)), [column for one in found for column in one.table.columns]
-            notes += [f"read_table fails: {one.error}" for one in found[:1]]
+            notes += [f"read_table fails: {one.error}" for one in tables.profiles(workspace, name)[:1] if one.error]
         except OpenProgramError as error:
             notes.append(f"read_table fails: {error}")
     if suffix in _DOCUMENTS:
@@ -133,27 +156,7 @@ def _profile(workspace: Workspace, name: str) -> tuple[str, list[str]]:
     else:
         text = workspace.read(name, lambda notice: notes.append(notice.text))
         length = f"{len(text.splitlines()):,} lines"
-    return f"{length}, {len(text):,} characters. It starts: {text[:300]!r}{_noted(notes)}", []
-
-
-def _table(profile: tables.Profile) -> str:
-    """The last row is shown too, since it may be a total."""
-    chosen = ", ".join(f"{name}={value!r}" for name, value in profile.arguments.items())
-    heading = f"With {chosen}: " if chosen else ""
-    if profile.title:
-        heading += f"{one_line(profile.title, 120)!r}, "
-    if profile.error:
-        return f"{heading}read_table fails: {one_line(profile.error, 400)}"
-    table = profile.table
-    names = list(table.columns)
-    lines = [f"{heading}{len(table):,} rows. Columns: {one_line(json.dumps(names, ensure_ascii=False), 1000)}"]
-    for index in sorted(index for index in {0, 1, len(table) - 1} if 0 <= index < len(table)):
-        cells = (column[index] for column in table.columns.values())
-        shown = [one_line(cell, 80) if isinstance(cell, str) else cell for cell in cells]
-        lines.append(f"row {index + 1}: {one_line(repr(shown), 350)}")
-    return "\n    ".join(lines) + _noted(
-        [*map(str, table.warnings), *(note for note in table.notes if note != profile.title)]
-    )
+    return f"{length}, {len(text):,} characters. It starts: {text[:300]!r}{_noted(notes)}"
 
 
 def _noted(notes: list[str]) -> str:
@@ -161,7 +164,7 @@ def _noted(notes: list[str]) -> str:
 
 
 def _too_large(path: str) -> str:
-    if _group(path)[1] in _DOCUMENTS:
+    if folder_and_type(path)[1] in _DOCUMENTS:
         return "large, and not read."
     with open(path, encoding="utf-8", errors="replace") as file:
         return f"large, and not read to its end. It starts: {file.read(500)!r}"

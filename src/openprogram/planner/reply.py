@@ -17,7 +17,6 @@ _START = re.compile(r"^(?:import \w|from [\w.]+ import |def |class |@\w|\w+ = )"
 _TESTS = re.compile(r"^class \w+\(.*TestCase\):", re.MULTILINE)
 _REDO = re.compile(r"^\W*redo\W+(?:checkpoint\W+)?(\d{1,9})\W*$", re.IGNORECASE | re.MULTILINE)
 _ALLOW = re.compile(r"^# *allow:(.*)$", re.IGNORECASE | re.MULTILINE)
-_DOUBT = re.compile(r"^# *doubt:(.*(?:\n#(?! *(?:doubt|allow):).*)*)", re.IGNORECASE | re.MULTILINE)
 _MAX_TRIES = 40
 
 
@@ -38,12 +37,10 @@ def read_plan(reply: str, request: PlanRequest) -> Plan:
     stated = [word.strip() for line in _ALLOW.findall(code) for word in line.split(",")]
     permissions = tuple(word for word in stated if word.lower() not in ("", "none"))
     tests = [block for block in _blocks(reply) if _TESTS.search(block) and block.strip() not in code]
-    doubts = (one_line(text.replace("\n#", " "), 1000) for text in _DOUBT.findall(code))
     return Plan(
         code=code,
         permissions=permissions,
         summary=summary,
-        warnings=tuple(f"The Planner has a doubt: {text}" for text in doubts),
         redo=redo,
         tests=tests[-1] if tests else "",
     )

@@ -1,6 +1,7 @@
 """Turn one region of a grid into named columns, less its units and totals."""
 
 import math
+import re
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from openprogram.errors import ToolError
 from openprogram.tables.cells import kind_of
 from openprogram.tables.columns import Typer
-from openprogram.tables.grid import TOTAL, YEAR, Grid
+from openprogram.tables.grid import SAMPLE, TOTAL, YEAR, Grid
 from openprogram.tables.layout import Region
 from openprogram.tables.table import Options, Table, check_size, distinct, quoted
 
@@ -64,7 +65,7 @@ def without_repeated_header(grid: Grid, region: Region) -> list[int]:
 
 
 def _warn_of_layout(name: str, grid: Grid, region: Region, rows: list[int], table: Table) -> None:
-    if region.doubtful:
+    if region.doubtful and not _are_figures_about(grid, region, rows):
         at = region.doubtful[0]
         table.doubt(
             "note", name, f"{name}, row {at + 1}: {quoted(grid.text(at))} was taken as a note, and not as a row"
@@ -73,6 +74,24 @@ def _warn_of_layout(name: str, grid: Grid, region: Region, rows: list[int], tabl
         at = region.restarts[0]
         text = f"{name}, row {at + 1}: {quoted(grid.text(at))} was kept as a row, but may start another table"
         table.doubt("another table", name, text)
+
+
+def _are_figures_about(grid: Grid, region: Region, rows: list[int]) -> bool:
+    """Whether the doubtful rows are plainly about the table: half are named after its figures, as none of its rows is.
+
+    "Number of orders" under a column "Orders" is such a row.
+    """
+    if region.header is None:
+        return False
+    columns = zip(grid.cells(region.header), grid.kinds(rows), strict=False)
+    figures = {word for name, kind in columns if kind == "number" for word in _long_words(name)}
+    figures -= {word for at in rows[:SAMPLE] for word in _long_words(grid.first(at))}
+    named = [at for at in region.doubtful if grid.filled[at] > 1 and figures & _long_words(grid.first(at))]
+    return 2 * len(named) >= len(region.doubtful)
+
+
+def _long_words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]{4,}", text.casefold()))
 
 
 def title_of(grid: Grid, region: Region) -> str:

@@ -22,7 +22,7 @@ def read_table(
     )
     if len(rows) > _SHOWN_ROWS:
         reads.note_glimpse([name_of(path)])
-    return _first(rows)
+    return first_rows(rows)
 
 
 def query(sql: str, tables: dict[str, str | dict[str, Any]]) -> dict[str, Any]:
@@ -34,9 +34,9 @@ def query(sql: str, tables: dict[str, str | dict[str, Any]]) -> dict[str, Any]:
         name: _tables.read_table(file) if isinstance(file, str) else _tables.read_table(**file)
         for name, file in tables.items()
     }
-    return _first(_tables.query(sql, **read))
+    return first_rows(_tables.query(sql, **read))
 
 
-def _first(rows: list[dict[str, Any]]) -> dict[str, Any]:
+def first_rows(rows: list[dict[str, Any]]) -> dict[str, Any]:
     key = "rows" if len(rows) <= _SHOWN_ROWS else "first_rows"
     return {"row_count": len(rows), key: rows[:_SHOWN_ROWS]}

@@ -9,6 +9,7 @@ from typing import Any
 
 from openprogram.agentic_programming.calls.asking import Answer, ask, unusable
 from openprogram.agentic_programming.calls.text_feed import TextFeed
+from openprogram.core import typed_replies
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.errors import OutputError
 
@@ -53,8 +54,7 @@ class Output:
         """The system message, if any: the author's, and the form of the answer for providers without schemas."""
         parts = [system] if system else []
         if self.schema is not None:
-            schema = json.dumps(self.schema, ensure_ascii=False, separators=(",", ":"))
-            parts.append(f"Give your final answer as JSON alone, fitting this schema: {schema}")
+            parts.append(typed_replies.instruction(self.schema))
         return (Message("system", "\n\n".join(parts)),) if parts else ()
 
     def read(self, request: ModelRequest, answer: Answer, feed: TextFeed | None = None) -> tuple[Any, str]:
@@ -64,7 +64,7 @@ class Output:
             value = text if self.schema is None else self._parse(text)
             return value, text
         except ValueError as error:
-            complaint = f"That does not fit the schema: {problems(error)}. Reply with the corrected JSON alone."
+            complaint = typed_replies.complaint(problems(error))
         turn = Message("assistant", answer.reply.text, opaque=answer.reply.opaque)
         messages = (*request.messages, turn, Message("user", complaint))
         second = ask(replace(request, messages=messages, schema=self.schema), feed)

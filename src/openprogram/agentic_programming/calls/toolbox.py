@@ -143,7 +143,7 @@ def _named(tool: Callable[..., Any] | str) -> _Entry:
         raise ValueError(f"{tool.__name__} is marked as_tool=False")
     if mark_of(tool) is None and tool not in FOR_MODELS.values():
         return _local(recorded(tool))  # unrecorded, it would run again on every resume
-    is_built_in = tool.__module__.startswith("openprogram.")
+    is_built_in = tool.__module__.startswith("openprogram.tools.")
     return _local(FOR_MODELS.get(tool.__name__, tool) if is_built_in else tool)
 
 

@@ -96,12 +96,22 @@ def ambient(function: Callable[P, T]) -> Callable[P, T]:
     return in_a_run
 
 
+def open_scope() -> Scope | None:
+    """The caller's place in a run that is open already, if it has one."""
+    return active_scope() or _offered_scope()
+
+
 def _some_run() -> contextlib.AbstractContextManager[object]:
+    offered = _offered_scope()
+    return entered(offered) if offered else plugin.provided.implicit_runtime()
+
+
+def _offered_scope() -> Scope | None:
     match [offer.scope for offer in _shared[:] if calling_thread() not in offer.outsiders]:
         case [only]:
-            return entered(only)
+            return only
         case []:
-            return plugin.provided.implicit_runtime()
+            return None
     raise RuntimeError("Several runs are open, and this thread belongs to none. Start it with parallel([...])")
 
 

@@ -9,7 +9,7 @@ from openprogram.embedded.engine import weights
 from openprogram.errors import ModelError, ProviderUnavailable, Refused
 from openprogram.host.state.limits import start_thread
 from openprogram.models.base import Control
-from openprogram.models.structured import reply_schema, unboxed
+from openprogram.models.structured import boxed, unboxed
 
 CONTEXT_TOKENS = 16384
 
@@ -55,7 +55,7 @@ class LocalProvider:
         if request.schema is None or request.schema.get("type") in ("object", "array"):
             return engine.complete(request, control)
         # Told to give JSON, the model starts an object. Held to a bare number instead, it says any number at all.
-        reply = engine.complete(replace(request, schema=reply_schema(request)), control)
+        reply = engine.complete(boxed(request), control)
         return replace(reply, text=unboxed(request, reply.text))
 
     def _compare(self, request: ModelRequest, control: Control) -> Reply:

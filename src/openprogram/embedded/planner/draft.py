@@ -97,7 +97,8 @@ class Draft:
         head = f"def workflow({', '.join(parameters)}):"
         if len(head) > 110:
             head = "\n".join(["def workflow(", *(f"    {parameter}," for parameter in parameters), "):"])
-        entry = "\n".join([head, *(f"    {line}" if line else "" for line in self._body)])
+        body = [*(f"warn({literal(text)})" for text in dict.fromkeys(self.warnings)), *self._body]
+        entry = "\n".join([head, *(f"    {line}" if line else "" for line in body)])
         code = "\n\n\n".join(dict.fromkeys([*self.definitions, entry]))
         imports = [line for use, line in data("drafts")["imports"].items() if re.search(use, code)]
         return "\n\n\n".join(filter(None, ["\n".join(imports), code])) + "\n"

@@ -48,7 +48,7 @@ def plan(request: PlanRequest) -> Plan:
     if trial.doubts:
         doubts = f"The plan may be wrong. {' '.join(trial.doubts)} Read it, or plan again with --planner-model"
         draft.warnings.insert(0, doubts)
-    return Plan(draft.code(), tuple(sorted(draft.permissions)), draft.summary, tuple(draft.warnings), final=True)
+    return Plan(draft.code(), tuple(sorted(draft.permissions)), draft.summary, final=True)
 
 
 class _Planner:

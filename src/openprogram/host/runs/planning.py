@@ -77,7 +77,6 @@ def write_plan(run: HostRun, attempt: Attempt, earlier: list[Attempt], author: A
     attempt.code = plan.code
     attempt.planned = True
     attempt.permissions = plan.permissions
-    attempt.warnings = plan.warnings
     _discard_records(run, attempt)
     run.emit("plan", _diff(previous.code, plan.code) if previous and previous.amending else plan.code)
     if plan.summary and plan.summary not in plan.code:
@@ -199,7 +198,10 @@ def _with_checkpoints(program: PreviousAttempt, journal: Journal, run_id: str) -
 
 
 def _bounded(checkpoint: dict[str, object], room: int = 4000) -> dict[str, object]:
-    """All the checkpoints must fit one frame of the worker's pipe."""
+    """All the checkpoints must fit one frame of the worker's pipe. A large table's cells are stored compressed."""
+    result = checkpoint["result"]
+    if isinstance(result, dict) and "zlib" in result:
+        checkpoint = checkpoint | {"result": {key: value for key, value in result.items() if key != "zlib"}}
     return {key: value if len(str(value)) <= room else f"{str(value)[:room]}..." for key, value in checkpoint.items()}
 
 

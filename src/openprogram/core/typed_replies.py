@@ -1,0 +1,38 @@
+"""The words that ask for a typed reply. They are in each record's key, so a provider rewords only what it sends."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from openprogram.core.protocol import ModelRequest
+
+ASK_FOR_JSON = "Give your final answer as JSON alone"
+_ASK_FOR_SCHEMA = f"{ASK_FOR_JSON}, fitting this schema: "
+_COMPLAINT = "That does not fit the schema: "
+
+
+def instruction(schema: dict[str, Any]) -> str:
+    """What ends the system message."""
+    return _ASK_FOR_SCHEMA + json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
+
+
+def complaint(problems: str) -> str:
+    return f"{_COMPLAINT}{problems}. Reply with the corrected JSON alone."
+
+
+def is_instructed(request: ModelRequest) -> bool:
+    first = request.messages[0]
+    return request.schema is not None and first.role == "system" and _ASK_FOR_SCHEMA in first.text
+
+
+def is_second_try(request: ModelRequest) -> bool:
+    return is_instructed(request) and request.messages[-1].text.startswith(_COMPLAINT)
+
+
+def reworded(request: ModelRequest, words: str) -> ModelRequest:
+    """The request with these words in place of its instruction, if it has one."""
+    if not is_instructed(request):
+        return request
+    system, *others = request.messages
+    authors_part = system.text.rpartition(_ASK_FOR_SCHEMA)[0]
+    return replace(request, messages=(replace(system, text=authors_part + words), *others))

@@ -47,7 +47,9 @@ def pets(prompt):
 
 
 def doubts_in(made):
-    calls = (node for node in ast.walk(ast.parse(made.code)) if isinstance(node, ast.Call))
+    """Those that the plan gives whatever it finds."""
+    statements = ast.parse(made.code).body[-1].body
+    calls = (node.value for node in statements if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
     return tuple(call.args[0].value for call in calls if ast.unparse(call.func) == "warn")
 
 

@@ -7,8 +7,10 @@ from support.planning import fenced
 
 import openprogram
 from openprogram import Runtime, warn
+from openprogram.authoring import save_run
 from openprogram.errors import ProviderUnavailable
 from openprogram.host.runs import planning as host_planning
+from openprogram.packages import source_files
 
 CHECK = """
 @tool(effect="read")
@@ -89,3 +91,9 @@ def test_outside_a_run_it_is_a_python_warning(workspace):
     assert openprogram.list_runs() == []
     with pytest.raises(TypeError):
         warn(3)
+
+
+def test_saved_package_keeps_its_warning(planning):
+    planning.do("Count", fenced("warn('Unsure')\n    return llm('go')"))
+    assert save_run("r", "count", {}).commit
+    assert "import agentic_function, llm, warn" in source_files("count")["workflow.py"]

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from openprogram.core.protocol import Message, ModelInfo, ModelRequest, Reply, ToolCall
 from openprogram.errors import ContextOverflow, ModelError, ProviderUnavailable, Refused
 from openprogram.models import prices, structured
-from openprogram.models.api import Api, Option, Turn
+from openprogram.models.api import Api, Option, Turn, repaired
 from openprogram.models.base import Control
 from openprogram.models.endpoints import STALL_VARIABLE, Endpoint
 from openprogram.models.faults import Fault
@@ -217,7 +217,7 @@ def _prompt_text(request: ModelRequest) -> str:
     texts = []
     for message in request.messages:
         texts.append(message.text)
-        texts += [call.arguments for call in message.tool_calls]
+        texts += [repaired(call).arguments for call in message.tool_calls]
     return "\n".join(texts)
 
 

@@ -22,7 +22,8 @@ def test_first_error_is_raised_once_the_others_have_finished():
 def test_keep_going_gives_none_and_names_the_item():
     with scripted([]), Runtime() as run:
         assert for_each(["1", "two", "3"], int, keep_going=True) == [1, None, 3]
-    assert run.warnings[0].startswith("1 of 3 items failed, and gave None: two (ValueError")
+    assert [(entry["kind"], entry["name"]) for entry in run.missing] == [("item", "two")]
+    assert (run.status, run.warnings, "ValueError" in run.missing[0]["message"]) == ("incomplete", [], True)
 
 
 def test_item_that_cannot_be_shown_still_runs():
@@ -34,7 +35,7 @@ def test_item_that_cannot_be_shown_still_runs():
         shy = Shy()
         assert for_each([shy], lambda item: item) == [shy]
         for_each([shy], len, keep_going=True)
-    assert "<Shy that cannot be shown>" in run.warnings[0]
+    assert "<Shy that cannot be shown>" in run.missing[0]["message"]
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def test_commands_sample_resume_an_edit_with_a_shifted_list_and_list_the_items(c
         assert "[30] llm =say 30 [ok" in tried.stderr
         assert tried.stderr.endswith("openprogram resume r\n")
         rest = cli("resume", "r", "--code", cli.draft(code % "range(31)"))
-        assert (rest.returncode, len(mock.requests)) == (0, 31)
+        assert (rest.returncode, len(mock.requests)) == (4, 31)
         assert "31 of 31 items, 1 failed" in rest.stderr
         assert len(rest.stderr.splitlines()) < 15
     rows = list(csv.DictReader(io.StringIO(cli("show", "r", "--items", "--csv").stdout)))

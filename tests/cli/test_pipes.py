@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -14,20 +15,22 @@ from openprogram.cli import piped
 def pipe(monkeypatch):
     reading, writing = os.pipe()
     monkeypatch.setattr(piped, "_STDIN", reading)
-    for name in ("FIRST_SECONDS", "IDLE_SECONDS"):
+    for name in ("FIRST_SECONDS", "QUIET_SECONDS"):
         monkeypatch.setattr(piped, name, 0.05)
     with open(reading), open(writing, "wb", buffering=0) as end:
         yield end
 
 
-def test_idle_pipe_is_left_with_a_warning(pipe):
+def test_idle_pipe_is_left_but_one_that_has_begun_is_read_to_its_end(pipe):
     assert piped.read_piped(to_the_end=False) == (
         b"",
-        ["No piped input came within 0.05 seconds. Pass --stdin to wait for it"],
+        [piped.NONE_CAME],
     )
     pipe.write(b"half")
-    data, [warning] = piped.read_piped(to_the_end=False)
-    assert (data, "had not ended" in warning) == (b"half", True)
+    finishing = threading.Timer(0.3, lambda: (pipe.write(b", and the rest"), pipe.close()))
+    finishing.start()
+    assert piped.read_piped(to_the_end=False) == (b"half, and the rest", [])
+    finishing.join()
 
 
 def test_unread_input_is_warned_of_and_left_for_the_shell(pipe):
@@ -46,4 +49,4 @@ def test_input_is_stored_with_the_run_and_replaced_by_a_rerun(cli):
     assert command("run", draft, "--stdin", "--id", "r", text="first")["result"] == "first"
     assert command("resume", "r", "--from", "0")["result"] == "first"
     assert command("rerun", "r", "--stdin", text="second")["result"] == "second"
-    assert "never read the piped input" in command("rerun", "r", "--arg", "read=false")["warnings"][0]
+    assert "never read the piped input" in command("rerun", "r", "--arg", "read=false")["missing"][0]["message"]

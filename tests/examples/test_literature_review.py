@@ -84,4 +84,4 @@ def test_review_of_a_folder_cites_the_page_and_names_what_it_could_not_read(cli,
         (workspace / "papers" / name).write_bytes(data)
     run, report = review(cli, "--arg", "folder=papers")
     assert rf'- Foragers sleep. "{QUOTE}" (papers/bees \[2025\].pdf, p. 5)' in report and "dream" not in report
-    assert "Screened out: papers/comets.pdf" in run["result"] and "papers/cut.pdf" in run["warnings"][0]
+    assert "Screened out: papers/comets.pdf" in run["result"] and "papers/cut.pdf" in run["missing"][0]["name"]

@@ -105,7 +105,8 @@ time.sleep(0.2)
 ctypes.memset(memory, 90, 1)"""
 INDIRECT = {
     "a new hard link": ["ln a b; sleep 0.1; echo 2 > b"],
-    "a link from an earlier command": ["ln a d/b", "echo 2 >> d/b; rm d/b"],
+    "a link from an earlier command": ["ln a d/b", "echo 2 >> d/b; chmod 600 d/b; rm d/b"],
+    "a named pipe": ["mkfifo p; sleep 0.1; cat p & echo 1 > p; wait; sleep 0.1; rm p"],
     "a link in the scratch folder": ["ln a $TMPDIR/b || cp a $TMPDIR/b; echo 2 > $TMPDIR/b"],
     "a link moved to the scratch folder": ["ln a d/b; mv d $TMPDIR; sleep 0.1; echo 2 > $TMPDIR/d/b"],
     "an open file's other name": ["ln a b; exec 3< b; rm b; sleep 0.1; echo 2 > /dev/fd/3"],

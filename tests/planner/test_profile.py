@@ -103,8 +103,6 @@ def test_blob_is_left_out(blob):
     assert len(without_blobs(f"before {blob} after")) < 70
 
 
-@pytest.mark.parametrize(
-    "text", ["/src/main/java/org/example" * 6, "a_long_name_" * 12, "-" * 120, "f" * 64, "\\x00"]
-)
+@pytest.mark.parametrize("text", ["/src/main/java/org/example" * 6, "a_long_name_" * 12, "-" * 120, "f" * 64, "\\x00"])
 def test_names_and_hashes_are_no_blobs(text):
     assert without_blobs(text) == text

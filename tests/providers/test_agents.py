@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel
 from support.provider import Answer, Call, Error, call
 
-from openprogram import Runtime, agent, agentic_function, aio, conditional, goal, llm, tool
+from openprogram import Runtime, agent, agentic_function, aio, conditional, for_each, goal, llm, tool
 from openprogram.errors import (
     AgentLimitReached,
     BudgetSpent,
@@ -147,11 +147,11 @@ def test_an_answer_may_talk_about_tools(serve, text):
         assert agent("Describe a call", [double], output=Command).arguments == {"number": 2}
 
 
-def test_an_answer_that_ends_with_a_call_is_kept_with_a_warning():
+def test_an_answer_that_ends_with_a_call_is_no_answer():
     text = 'Let me check.\n```json\n{"arguments": {"number": 2}, "name": "double"}\n```'
-    with scripted([text]) as model:
-        assert agent("Go", [double]) == text
-    assert ["did not run" in warning for warning in model.run.warnings] == [True]
+    with scripted([text, "4"]) as model:
+        assert agent("Go", [double]) == "4"
+    assert "did not run" in model.prompts[1]
 
 
 @pytest.mark.parametrize(
@@ -309,12 +309,29 @@ def test_results_of_one_turn_share_the_context_even_after_a_long_prompt(serve, m
     assert "cut" not in short
 
 
-def test_a_prompt_cut_in_silence_warns_the_run_once(serve):
-    serve(lambda request: Answer("ok", input_tokens=2048))
-    with Runtime(model="ollama:mock") as run:
-        llm("some words " * 5000)
-        llm("more words " * 6000)
-    assert ["dropped part" in warning for warning in run.warnings] == [True]
+@pytest.mark.parametrize("words", [1200, 5000], ids=["a little", "much"])
+def test_a_prompt_cut_in_silence_is_an_overflow_and_is_asked_again(serve, words):
+    counted = [2048]
+    serve(lambda request: Answer(f"saw {counted[0]}", input_tokens=counted[0]))
+    with pytest.raises(ContextOverflow), Runtime(model="openai:mock", run_id="r"):
+        llm("some words " * words)
+    counted[0] = 11_000
+    with Runtime(model="openai:mock", run_id="r"):
+        assert llm("some words " * words) == "saw 11000"
+
+
+def test_requests_under_way_do_not_overshoot_max_cost(serve):
+    serve(lambda request: Answer("ok", input_tokens=10, output_tokens=4000))  # 4 cents
+    with pytest.raises(BudgetSpent), Runtime(model="openai:gpt-4o", max_cost=0.15) as run:
+        for_each(range(30), lambda number: llm(f"say {number}"))
+    assert (run.usage.model_requests, run.usage.cost < 0.15) == (3, True)
+
+
+def test_a_judge_that_is_sent_a_schema_is_asked_for_json(serve):
+    mock = serve(['{"verdict": "YES", "reason": "so", "formula": ""}'])
+    with Runtime(model="openai:mock"):
+        assert conditional("It is kind", "Begin with YES or NO.", lambda: 1) == 1
+    assert mock.requests[0].prompt.count("Begin with") == mock.requests[0].prompt.count("in JSON") == 1
 
 
 def test_a_stream_that_breaks_off_is_reset(serve, model):

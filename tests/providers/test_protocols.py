@@ -351,7 +351,7 @@ def test_writing_to_anthropic_s_cache_costs_more(serve, complete):
 
 
 @pytest.mark.parametrize(
-    ("prompt", "counted", "warned"),
+    ("prompt", "counted", "is_cut"),
     [
         ("some words " * 5000, 4096, True),
         ("很长的中文句子。" * 3000, 4096, True),
@@ -361,9 +361,13 @@ def test_writing_to_anthropic_s_cache_costs_more(serve, complete):
     ],
     ids=["cut", "cut Chinese", "whole", "short with a made-up count", "few tokens for its length"],
 )
-def test_a_prompt_that_was_cut_in_silence_gets_a_warning(serve, complete, prompt, counted, warned):
+def test_a_prompt_that_was_cut_in_silence_is_an_overflow(serve, complete, prompt, counted, is_cut):
     serve([Answer("ok", input_tokens=counted)])
-    assert ["truncated" in warning for warning in complete("openai:mock", prompt).warnings] == [True] * warned
+    if is_cut:
+        with pytest.raises(ContextOverflow, match="truncated"):
+            complete("openai:mock", prompt)
+    else:
+        assert complete("openai:mock", prompt).text == "ok"
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ read, once = tool(effect="read"), tool(effect="once")
 def attempt(body):
     with Runtime(run_id="r") as run:
         result = body()
-    return result, list(run.warnings)
+    return result, [*run.warnings, *(entry["message"] for entry in run.missing)]
 
 
 def ran():
@@ -219,12 +219,12 @@ def side_by_side():
 
 
 @pytest.mark.parametrize("body", [unstorable, side_by_side])
-def test_change_that_cannot_be_made_again_for_certain_is_a_warning(body):
+def test_change_that_cannot_be_made_again_for_certain_is_missing(body):
     assert attempt(body)[1] == []
     assert "in memory when it ran" in attempt(body)[1][0]
 
 
-def test_counter_that_is_replayed_out_of_order_is_a_warning():
+def test_counter_that_is_replayed_out_of_order_is_missing():
     def number(words):
         count = [0]
 

@@ -66,11 +66,11 @@ def test_an_abort_ends_endless_output(any_backend, sh):
     assert len(result["stdout"]) < MAX_OUTPUT + 100
 
 
-def test_long_output_keeps_its_head_and_tail(backend, sh):
+def test_a_program_gets_the_whole_output_or_an_error(backend, sh):
     result = sh("for n in 1 2; do (echo first; head -c 5000000 /dev/zero; echo last) >&$n; done")
-    for text in (result["stdout"], result["stderr"]):
-        assert (text[:6], text[-5:]) == ("first\n", "last\n")
-        assert f"{5_000_011 - MAX_OUTPUT:,} bytes of output left out" in text
+    assert result["stdout"] == result["stderr"] == "first\n" + "\0" * 5_000_000 + "last\n"
+    with pytest.raises(ToolError, match="32 MiB"):
+        sh(f"head -c {MAX_OUTPUT + 1} /dev/zero")
 
 
 def test_shims_and_linked_programs_on_path_work_and_open_nothing_else(backend, project, sh, monkeypatch):

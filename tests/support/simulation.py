@@ -173,7 +173,7 @@ class World:
         finally:
             self.fuse = None
         for request, count in Counter(map(request_of, self.log)).items():
-            require(not request.startswith("pay") or count <= self.most[request], f"{request} ran twice")
+            require(not request.startswith("pay") or count == 1, f"{request} ran twice")
 
     def steps(self, steps, place, past):
         tokens = []
@@ -237,7 +237,7 @@ class World:
         if ran:
             return [first, *tokens], ran[0][1]
         for token in tokens:
-            require(token not in self.given, f"{token} answered twice in one attempt")
+            self.require_new(token)
             self.given.add(token)
         newest = max((serial_of(token) for token in tokens if token.startswith(WRITES)), default=0)
         return [first, *tokens], past.after(Past(newest))
@@ -262,7 +262,7 @@ class World:
 
     def judge(self, token, request, place, horizon, inner=()):
         require(request_of(token) == request, f"{request} got the answer to {token}")
-        require(token not in self.given, f"{token} answered twice in one attempt")
+        self.require_new(token)
         require(token not in self.banned, f"{token} was discarded, but came back")
         require(serial_of(token) > horizon, f"{token} is older than write {horizon} before it")
         self.given.add(token)
@@ -274,6 +274,10 @@ class World:
             require(len(spare) < self.most[request], f"{request} was paid for again")
         self.acknowledged.add(token)
         self.answers[place] = [token, *inner]
+
+    def require_new(self, token):
+        """Payments with one key share their answer."""
+        require(token.startswith("pay") or token not in self.given, f"{token} answered twice in one attempt")
 
     def payments_may_swap(self):
         """Identical `once` calls match across branches, so which of them gets which record depends on timing."""

@@ -84,11 +84,11 @@ def test_mail_rtf_and_html_have_a_source_and_a_readable_text(model):
 
 
 @pytest.mark.parametrize("scan", [SCAN, f"{SCAN}Scanned on Monday"])
-def test_a_scanned_page_among_others_is_named_and_warned_of(model, scan):
+def test_a_scanned_page_among_others_is_named_and_missing(model, scan):
     save({"a.pdf": pdf(*["text"] * 20, scan, "", "end")})
     assert "[Page 21 has no text layer" in read_file("a.pdf")
     assert [number for number, page in enumerate(read_pages("a.pdf"), 1) if "is missing" in page] == [21]
-    assert "a.pdf has no text layer on page 21," in model.run.warnings[0]
+    assert ["no text layer on page 21." in entry["message"] for entry in model.run.missing] == [True]
 
 
 def test_a_blank_page_is_named_without_a_warning(model):
@@ -107,13 +107,13 @@ def test_a_model_sees_the_pages_of_a_pdf(model):
             llm("Read", images=[path])
 
 
-def test_a_bad_document_is_an_error_alone_and_a_warning_in_a_search(model):
+def test_a_bad_document_is_an_error_alone_and_missing_from_a_search(model):
     save({name: data for name, (data, _) in BAD.items()} | {"good.docx": docx("text"), "a.jar": archive({"a": ""})})
     for name, (_, cause) in BAD.items():
         with pytest.raises(ToolError, match=f"{name} .*{cause}"):
             read_file(name)
     assert search_files("text") == ["good.docx:1: text"]
-    assert sorted(warning.split()[4] for warning in model.run.warnings) == sorted(BAD)
+    assert [entry["name"] for entry in model.run.missing] == sorted(BAD)
 
 
 def test_an_archive_bomb_is_refused():
@@ -206,12 +206,13 @@ def test_an_encoding_that_chardet_does_not_choose_can_be_named(model):
     assert Path("a.txt").read_bytes() == "Größe\r\nKöln\r\n".encode("cp850")
 
 
-def test_a_doubtful_encoding_and_a_bad_byte_are_warned_of(model):
+def test_a_doubtful_encoding_is_warned_of_and_a_bad_byte_is_missing(model):
     save({"short.txt": "Łódź".encode("cp1250"), "cut.log": "Grüße aus Köln, 杭州".encode()[:-1]})
     read_file("short.txt")
     assert read_file("short.txt", encoding="cp1250") == "Łódź"
     assert read_file("cut.log") == "Grüße aus Köln, 杭\ufffd"
-    assert [warning.split()[0] for warning in model.run.warnings] == ["short.txt", "cut.log"]
+    assert [warning.split()[0] for warning in model.run.warnings] == ["short.txt"]
+    assert [entry["name"] for entry in model.run.missing] == ["cut.log"]
 
 
 def test_passages_are_ranked_in_english_and_chinese_and_cite_their_pages(model):

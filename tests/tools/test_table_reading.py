@@ -32,7 +32,9 @@ ROWS = [
 
 
 def read(content, name="t.csv", **options):
-    return reading.read(name, content.encode() if isinstance(content, str) else content, Options(**options))
+    found = reading.read(name, content.encode() if isinstance(content, str) else content, Options(**options))
+    found.warnings[:] = map(str, found.warnings)
+    return found
 
 
 def column(*cells, separator=",", **options):

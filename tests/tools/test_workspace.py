@@ -13,6 +13,7 @@ import openprogram
 from openprogram.core.globs import matches
 from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
+from openprogram.tools import _text
 from openprogram.tools.listing import ignored
 from openprogram.tools.workspace import Workspace
 
@@ -124,9 +125,9 @@ def test_an_ignored_folder_or_file_that_is_named_is_listed(root, rule):
     assert workspace.list("data/*.txt") == workspace.list("data/a.txt") == ["data/a.txt"]
     assert workspace.list("data") == ["data/.gitkeep", "data/a.txt"]
     assert workspace.list("{b,data}/*.{md,txt}") == ["b/c.md", "data/a.txt"]
-    warnings = []
-    assert workspace.list("**/*.txt", warnings.append) == []
-    assert "data/a.txt" in warnings[0]
+    is_in_ignored_folder = rule in ("data/", "/data")
+    assert workspace.list("**/*.txt") == ([] if is_in_ignored_folder else ["data/a.txt"])
+    assert "data/a.txt" not in workspace.list("**/*")
 
 
 def test_a_dash_is_the_piped_input(root):
@@ -140,19 +141,36 @@ def test_a_dash_is_the_piped_input(root):
         make(root, {}).read("-")
 
 
-def test_one_huge_line_does_not_fail_a_search(root):
-    found = make(root, {"a": "VAT" + "x" * (33 << 20), "b": "VAT"}).search("VAT")
-    assert found[0].startswith("a:1: VATxx") and found[1] == "b:1: VAT"
+def test_a_search_gives_whole_lines_or_an_error(root):
+    workspace = make(root, {"a": "VAT" + "x" * (33 << 20), "b": "VAT"})
+    with pytest.raises(ToolError, match="32 MiB"):
+        workspace.search("VAT")
+    assert workspace.search("VAT", cut=True)[1] == "b:1: VAT"
+
+
+def test_a_search_that_backtracks_ends(root, monkeypatch):
+    monkeypatch.setattr(_text, "SEARCH_SECONDS", 0.1)
+    with pytest.raises(ToolError, match="taking too long in a"):
+        make(root, {"a": "a" * 60 + "!"}).search(r"^(a|aa|a?)+\1$")
+
+
+def test_linked_folders_are_read_once_and_a_link_that_cannot_be_followed_is_missing(root):
+    workspace = make(root, {"store/2025/a.txt": "", "bills/b.txt": ""})
+    for link, target in {"old": "../store", "same": "../store", "up": ".", "gone": "../nowhere"}.items():
+        (root / "bills" / link).symlink_to(target)
+    notices = []
+    assert workspace.list("bills/**/*.txt", notices.append) == ["bills/b.txt", "bills/old/2025/a.txt"]
+    assert [(notice.missing, notice.about) for notice in notices] == [("file", "bills/gone")]
 
 
 def test_a_second_listing_sees_new_files_and_edited_ignore_rules(root):
     workspace = make(root, {".gitignore": "a.txt", "d/a.txt": "", "d/b.txt": ""})
     time.sleep(0.1)
-    assert workspace.list("d") == ["d/b.txt"]
+    assert workspace.list("**/*") == [".gitignore", "d/b.txt"]
     (root / ".gitignore").write_text("b.txt")
-    assert workspace.list("d") == ["d/a.txt"]
+    assert workspace.list("**/*") == [".gitignore", "d/a.txt"]
     (root / "d/c.txt").touch()
-    assert workspace.list("d") == ["d/a.txt", "d/c.txt"]
+    assert workspace.list("**/*") == [".gitignore", "d/a.txt", "d/c.txt"]
 
 
 def test_secrets_git_and_ways_out_are_neither_listed_nor_read(root):
@@ -216,7 +234,7 @@ def test_what_is_not_text_is_an_error_that_names_it(root):
     assert caught.type is FileNotFoundError
     warnings = []
     assert workspace.search("x", warn=warnings.append) == ["d/ok:1: x"]
-    assert warnings == ["search_files skipped a file. huge: Larger than the limit of 64 MiB"]
+    assert list(map(str, warnings)) == ["search_files skipped a file. huge: Larger than the limit of 64 MiB"]
     with pytest.raises(ToolError, match="png"):
         workspace.search("x", "png")
     with pytest.raises(ToolError, match="not a regular expression"):

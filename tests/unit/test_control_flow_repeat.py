@@ -22,7 +22,7 @@ def test_out_of_rounds_is_visible():
         assert repeat_until(lambda: "same", lambda _: False, max_rounds=2) == "same"
         with pytest.raises(CheckNotMet):
             repeat_until(lambda: "same", lambda _: False, strict=True)
-    assert "2 tries" in model.run.warnings[0]
+    assert "2 tries" in model.run.missing[0]["message"]
 
 
 def test_no_rounds_is_refused():

@@ -30,11 +30,11 @@ def test_parameter_with_a_default_does_not_receive_previous():
         assert validate_and_retry(lambda: 0, lambda value: value == "kept", lambda name="kept": name) == "kept"
 
 
-def test_out_of_tries_returns_the_last_result_and_warns():
+def test_out_of_tries_returns_the_last_result_and_is_missing():
     with scripted(["1", "NO", "2", "NO", "3", "NO"]) as model:
         assert validate_and_retry(lambda: llm("try"), "Is good") == "3"
     assert len(model.prompts) == 6
-    assert ["Is good" in warning for warning in model.run.warnings] == [True]
+    assert ["Is good" in entry["message"] for entry in model.run.missing] == [True]
 
 
 @pytest.mark.parametrize(("argument", "setting"), [(True, False), (False, True)])

@@ -185,7 +185,8 @@ def test_follow_up_that_makes_no_version_leaves_no_permission_behind(job):
 def test_revert_keeps_an_edit_that_a_later_version_built_on(job):
     job.run("def workflow():\n    write_file('notes', 'draft')\n", allow=["write"])
     Path("notes").write_text("mine")
-    job.follow_up("def workflow():\n    write_file('notes', read_file('notes') + ' and a footer')\n")
+    footer = "write_file('notes', read_file('notes') + ' and a footer')"
+    job.follow_up(f"def workflow():\n    write_file('notes', 'draft')\n    {footer}\n")
     assert Path("notes").read_text() == "mine and a footer"
     revert("r", 1)
     assert Path("notes").read_text() == "mine"

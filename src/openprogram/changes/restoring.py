@@ -142,6 +142,8 @@ class Restorer:
             descriptor = os.open(name, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW, dir_fd=folder)
             with open(descriptor, "wb") as file:
                 file.writelines(self._store.read(plan.target))
+                if plan.now.mode != plan.target.mode:
+                    os.fchmod(descriptor, mode)
         elif stat.S_ISREG(plan.target.mode):
             expected = self._signatures.get(plan.path, () if plan.now == ABSENT else None)
             replace_file(folder, name, self._store.read(plan.target), mode, sync=not self._is_brief, expected=expected)

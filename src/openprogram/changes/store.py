@@ -94,7 +94,8 @@ class VersionStep(NamedTuple):
 
 def uncopied(status: os.stat_result) -> Version:
     """The version of a file that is not copied: its inode, size and time, which a move keeps."""
-    return Version(status.st_mode, f"?{status.st_ino}:{status.st_size}:{status.st_mtime_ns}")
+    modified = 0 if stat.S_ISFIFO(status.st_mode) else status.st_mtime_ns  # using a pipe does not change it
+    return Version(status.st_mode, f"?{status.st_ino}:{status.st_size}:{modified}")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,15 @@ ASK_FOR_JSON = "Give your final answer as JSON alone"
 _ASK_FOR_SCHEMA = f"{ASK_FOR_JSON}, fitting this schema: "
 _COMPLAINT = "That does not fit the schema: "
 
+BEGIN_WITH_VERDICT = "Begin with YES or NO."
+REPLY_WITH_OPTION = "Reply with one of these options."
+MUST_BEGIN = "Your reply must begin with one of:"
+_IN_JSON = {
+    BEGIN_WITH_VERDICT: "Reply in JSON, with YES or NO as the verdict.",
+    REPLY_WITH_OPTION: "Reply in JSON, with one of these options and a reason.",
+    MUST_BEGIN: "Your reply's first value must be one of:",
+}
+
 
 def instruction(schema: dict[str, Any]) -> str:
     """What ends the system message."""
@@ -36,3 +45,12 @@ def reworded(request: ModelRequest, words: str) -> ModelRequest:
     system, *others = request.messages
     authors_part = system.text.rpartition(_ASK_FOR_SCHEMA)[0]
     return replace(request, messages=(replace(system, text=authors_part + words), *others))
+
+
+def choice_in_json(request: ModelRequest) -> ModelRequest:
+    """A request for one of its choices, asking for JSON. Only our own words, after the judged text, change."""
+    *earlier, last = request.messages
+    text, end, question = last.text.rpartition("</text>")
+    for plain, in_json in _IN_JSON.items():
+        question = question.replace(plain, in_json)
+    return replace(request, messages=(*earlier, replace(last, text=text + end + question)))

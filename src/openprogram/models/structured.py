@@ -37,6 +37,8 @@ def reply_schema(request: ModelRequest) -> dict[str, Any] | None:
 
 def with_schema_apart(request: ModelRequest) -> ModelRequest:
     """The request to send with structured output. That has the reply's shape, so the prompt keeps only the notes."""
+    if request.choices and reply_schema(request):
+        return typed_replies.choice_in_json(request)
     if request.schema is None or not typed_replies.is_instructed(request):
         return request
     shape, notes = shape_and_notes(request.schema)

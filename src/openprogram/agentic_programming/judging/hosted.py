@@ -9,6 +9,7 @@ from openprogram.agentic_programming.judging.evidence import Evidence
 from openprogram.agentic_programming.judging.formula import parse
 from openprogram.agentic_programming.judging.openings import request
 from openprogram.agentic_programming.judging.reading import Decision, Verdict, decide
+from openprogram.core.typed_replies import BEGIN_WITH_VERDICT
 
 _OPENING = Path(__file__).parent / "prompts" / "hosted.toml"
 _SCHEMA = {
@@ -23,7 +24,7 @@ _SCHEMA = {
 _ASK_AGAIN = (
     "{prompt}\n\nYour first verdict was {choice}, but a program measured this: {facts}\n"
     "The program counts exactly, but may have measured the wrong thing or only part of the condition. "
-    "Give your final verdict on the whole condition. Begin with YES or NO."
+    f"Give your final verdict on the whole condition. {BEGIN_WITH_VERDICT}"
 )
 
 

@@ -16,6 +16,7 @@ from openprogram.agentic_programming.judging.openings import request
 from openprogram.agentic_programming.judging.reading import Decision, Verdict, decide
 from openprogram.core.plugin import own_judge
 from openprogram.core.protocol import Outcome
+from openprogram.core.typed_replies import BEGIN_WITH_VERDICT, REPLY_WITH_OPTION
 from openprogram.core.values import for_display, to_plain
 
 Check = str | Callable[[Any], object]
@@ -54,7 +55,7 @@ def _judge(condition: str, text: str, evidence: Evidence, model: str | None) -> 
 
     results = evidence.describe(_EVIDENCE)
     seen = f"\n\n{_tagged('tool_results', results)}" if results else ""
-    prompt = f"{_tagged('text', text)}{seen}\n\nCondition: {condition}\nDoes it hold? Begin with YES or NO."
+    prompt = f"{_tagged('text', text)}{seen}\n\nCondition: {condition}\nDoes it hold? {BEGIN_WITH_VERDICT}"
 
     def ask(model: str | None) -> Verdict:
         if own := own_judge(current().host.model_info(model, "judge")):
@@ -86,7 +87,7 @@ def choose(question: str, options: Sequence[str], context: Any) -> str:
     text = text_to_judge(context)
     options = tuple(sorted(options, key=lambda option: (option.casefold(), option)))
     listed = "\n".join(f"- {option}" for option in options)
-    prompt = f"{_tagged('text', text)}\n\n{question}\n{listed}\nReply with one of these options."
+    prompt = f"{_tagged('text', text)}\n\n{question}\n{listed}\n{REPLY_WITH_OPTION}"
 
     def ask(model: str | None) -> Decision:
         if own := own_judge(current().host.model_info(model, "judge")):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from openprogram.agentic_programming.calls.asking import ask, unusable
 from openprogram.agentic_programming.calls.reasoning import after_reasoning
 from openprogram.core.protocol import Message, ModelRequest
+from openprogram.core.typed_replies import MUST_BEGIN
 from openprogram.errors import JudgmentError
 
 _LEADING_MARKUP = re.compile(r"```\w*\n|</?\w+>|\\(?:boxed|text)\{|(?![-+.]\d)[\W_]")
@@ -68,7 +69,7 @@ def decide(request: ModelRequest) -> Decision:
             reason, *after_reason = _FORMULA.split(rest)
             formula = after_reason[0] if after_reason else ""
             return Decision(choice, reason.strip(), formula.strip("`* "), reply.probabilities)
-        again = f"{request.messages[-1].text}\nYour reply must begin with one of: {', '.join(request.choices)}"
+        again = f"{request.messages[-1].text}\n{MUST_BEGIN} {', '.join(request.choices)}"
         request = replace(request, messages=(*request.messages[:-1], Message("user", again)))
     message = f"The model twice gave no clear verdict. It said: {answers[-1].reply.text[:200]!r}"
     raise unusable(JudgmentError(message), *answers)

@@ -1,24 +1,37 @@
 """One effect for each key: a `once` call whose key an earlier call of this attempt had gets that call's outcome."""
 
 import threading
+from functools import cached_property
 
 from openprogram.core.protocol import Call, Ticket
 from openprogram.errors import InputNeeded, ToolError
 from openprogram.host.attempt.recorder import Recorder
+from openprogram.host.replay.records import Record, Records
 from openprogram.host.state.host_run import HostRun
 
 _POLL_SECONDS = 0.02
 
 
 class Keyed:
-    def __init__(self, run: HostRun, recorder: Recorder) -> None:
+    def __init__(self, run: HostRun, recorder: Recorder, records: Records) -> None:
         self._run = run
         self._recorder = recorder
+        self._stored = records
         self._changed = threading.Condition()
         self._records: dict[str, int | None] = {}  # None while the call is yet to be stored
 
+    @cached_property
+    def _finished(self) -> dict[str, Record]:
+        with self._recorder.lock:
+            records = list(self._stored.values())
+        return {it.key: it for it in records if it.effect == "once" and it.state == "done" and not it.discarded}
+
     def earlier(self, call: Call) -> Ticket | None:
         """None if the call is to go on. Its caller must then say which record it became, with `note`."""
+        known = self._finished.get(call.key)
+        if known and known.taken and not known.discarded:  # perhaps inside a tool that was replayed
+            with self._changed:
+                self._records.setdefault(call.key, known.id)
         while True:
             with self._changed:
                 if call.key not in self._records:

@@ -75,7 +75,7 @@ class Session:
         self._recorder = Recorder(run, attempt, self._matcher)
         self.batches = self._recorder.batches
         self._models = ModelCalls(run, self._recorder)
-        self._keyed = Keyed(run, self._recorder)
+        self._keyed = Keyed(run, self._recorder, self._matcher.replay.records)
         self._holding = Holding(run, self._recorder, self._matcher)
         self.file_users: FileUsers | None = None
         if self._matcher.files:

@@ -107,6 +107,11 @@ class Runtime:
         return list(self._stored.warnings)
 
     @property
+    def missing(self) -> list[dict[str, Any]]:
+        """What the result lacks, once the block has ended."""
+        return list(self._stored.missing)
+
+    @property
     def pending(self) -> list[dict[str, Any]]:
         """The questions and uncertain calls that the run stopped at."""
         return list(self._stored.pending)

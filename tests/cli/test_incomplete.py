@@ -7,7 +7,7 @@ import threading
 import pytest
 from support.provider import MockProvider
 
-from openprogram import Runtime, parallel, tool
+from openprogram import Runtime, llm, parallel, repeat_until, scripted, tool, validate_and_retry
 
 TOTAL = """
     def workflow():
@@ -94,8 +94,9 @@ def test_what_may_have_been_sent_before_an_outage_waits_for_a_person(cli, worksp
     assert (workspace / "sent").read_text() == sent
 
 
+@pytest.mark.parametrize("way", ["send", "tool(send)"])
 @pytest.mark.parametrize(("refusals", "status"), [(2, "completed"), (4, "incomplete")])
-def test_a_send_that_got_429_is_made_once_in_the_end(cli, refusals, status):
+def test_a_send_that_got_429_is_made_once_in_the_end(cli, refusals, status, way):
     answers = []
 
     class Busy(http.server.BaseHTTPRequestHandler):
@@ -108,8 +109,54 @@ def test_a_send_that_got_429_is_made_once_in_the_end(cli, refusals, status):
     with http.server.HTTPServer(("127.0.0.1", 0), Busy) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         place = f"127.0.0.1:{server.server_port}"
-        draft = cli.draft(f"def workflow():\n    return http_request('POST', 'http://{place}/').status")
+        send = f"def send():\n    return http_request('POST', 'http://{place}/').status"
+        draft = cli.draft(f"{send}\ndef workflow():\n    return {way}()")
         assert cli("run", draft, "--id", "r", "--allow", f"http={place}", "--json").json["status"] == status
         assert [cli("resume", "r", "--json").json["result"] for _ in range(2)] == [200, 200]
         server.shutdown()
     assert answers == [429] * refusals + [200]
+
+
+@pytest.mark.parametrize("first", ["the old run", "the new run"])
+def test_only_one_of_two_runs_of_a_command_goes_on_sending(cli, workspace, first):
+    command = ("run", cli.draft(SENDING.format(name="mail")), "--allow", "write", "--json")
+    with MockProvider(lambda request: "ok") as mock:
+        cli.env = mock.env
+        resumes = [
+            ("resume", cli(*command, "--max-calls", "0").json["run"], "--max-calls", "9"),
+            ("resume", cli(*command).json["run"], "--uncertain", "skip"),
+        ]
+        order = resumes if first == "the old run" else resumes[::-1]
+        assert [cli(*resume).returncode for resume in order] == [0, 2]
+    assert (workspace / "sent").read_text() == "ann bo "
+
+
+def test_a_check_that_failed_in_a_rejected_try_is_not_missing():
+    with scripted(["bad", "good"]), Runtime() as run:
+        drafting = lambda: validate_and_retry(lambda: llm("write"), "good".__eq__, max_retries=0)  # noqa: E731
+        assert repeat_until(drafting, "good".__eq__) == "good"
+    assert (run.status, run.missing) == ("completed", [])
+
+
+def test_retry_failed_reaches_a_check_inside_a_tool():
+    @tool(effect="read")
+    def draft() -> str:
+        return validate_and_retry(lambda: llm("write"), "good".__eq__, max_retries=0)
+
+    ends = []
+    with scripted(["bad", "good"]):
+        for options in ({}, {}, {"retry_failed": True}):
+            with Runtime(run_id="r", **options) as run:
+                result = draft()
+            ends.append((result, run.status))
+    assert ends == [("bad", "incomplete"), ("bad", "incomplete"), ("good", "completed")]
+
+
+def test_a_correction_that_no_longer_applies_is_missing_until_it_is_taken_back(cli, workspace):
+    (workspace / "a").write_text("one")
+    cli("run", cli.draft("def workflow():\n    return read_file('a')"), "--id", "r")
+    cli("resume", "r", "--set", "0=fixed")
+    (workspace / "a").write_text("two")
+    resumes = [cli("resume", "r") for _ in range(2)]
+    assert [resume.returncode for resume in resumes] == [4, 4]
+    assert cli(*shlex.split(resumes[-1].stderr.splitlines()[-1].partition("openprogram ")[2])).returncode == 0

@@ -247,3 +247,12 @@ def test_keeping_a_file_whose_change_is_unsure_does_not_add_to_it(any_job):
     job["other"] = "new"
     assert conflicts(job.resume()) == ["o"]
     assert (job.resume(keep=["o"]).status, job["o"]) == ("completed", "row\n")
+
+
+@pytest.mark.parametrize("command", ["touch n", "sed -i s/x/y/ n"])
+def test_a_command_that_leaves_the_content_alone_makes_no_conflict(any_job, command):
+    any_job["n"] = "one"
+    assert (any_job.run(f"run_command({command!r})\nwrite_file('n', 'two')").status, any_job["n"]) == (
+        "completed",
+        "two",
+    )

@@ -430,3 +430,22 @@ def test_the_judge_is_told_when_no_command_backs_a_claim():
     with scripted(["The tests pass.", "NO"], tools={"run_command": None}) as model, pytest.raises(GoalNotMet):
         goal("Fix the tests", "The tests pass", max_rounds=1)
     assert "No command was run." in model.prompts[-1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I will do it now.\ndouble(number=2)",
+        'Doing it: {"name": "double", "arguments": {"number": 2}}',
+        'Doing it.\n```json\n{"name": "double", "arguments": {"number": 2}}\n```\nDone.',
+    ],
+)
+def test_a_call_among_prose_is_no_answer(text):
+    with scripted([text, text, "4"]):
+        assert agent("Go", [double]) == "4"
+
+
+def test_an_example_in_python_stands_when_the_model_repeats_it():
+    text = "Use this line:\n```python\ndouble(2)\n```"
+    with scripted([text, text]):
+        assert agent("How?", [double]) == text

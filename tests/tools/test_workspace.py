@@ -277,3 +277,14 @@ def test_replace_keeps_the_mode_and_a_kill_leaves_the_old_file_alone(root):
     assert subprocess.run([sys.executable, "-c", killed_midway]).returncode == -signal.SIGKILL
     assert workspace.read("run.sh") == "new"
     assert (os.listdir(root) if sys.platform == "linux" else workspace.list()) == ["run.sh"]
+
+
+def test_a_wildcard_enters_ignored_folders_only_if_the_named_folder_holds_nothing_else(root):
+    files = ["data/now.csv", "data/2024/a.csv", "web/app.ts", "web/node_modules/x.js"]
+    workspace = make(root, {".gitignore": "data/**\nnode_modules/", **dict.fromkeys(files, "")})
+    assert workspace.list("data/**/*.csv") == ["data/2024/a.csv", "data/now.csv"]
+    assert workspace.list("web/**/*.js") == []
+
+
+def test_a_literal_brace_is_read_as_python_reads_it(root):
+    assert make(root, {"a": "fob\nfoo{e}\nfooo"}).search(r"foo{e}|fo{3}") == ["a:2: foo{e}", "a:3: fooo"]

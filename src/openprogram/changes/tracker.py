@@ -39,6 +39,7 @@ class Tracker:
             raise JournalError("A run cannot write in OPENPROGRAM_HOME itself. Give it another workspace")
         self.workspace = workspace
         self.attempt = attempt
+        self.touched: dict[str, int] = {}  # the `stamp` that the run last left on each path
         self._version = version
         self._open: dict[str, _Open] = {}
         self._looked: dict[str, tuple[int, Version]] = {}
@@ -209,6 +210,7 @@ class Tracker:
             is_linked = bool(before and status and before.st_ino == status.st_ino and status.st_nlink > 1)
             self.note_change(path, write.old, now, in_place=is_linked and stat.S_ISREG(now.mode))
             write.new = now
+            self.touched[path] = stamp(status)
         else:
             self.store.add_step(path, write.old, now, doubtful=True)
             write.new = Version(now.mode, UNKNOWN)

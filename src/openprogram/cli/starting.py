@@ -8,12 +8,11 @@ from openprogram.cli.output import print_run, say
 from openprogram.cli.piped import NONE_CAME, unread_input
 from openprogram.cli.progress import progress
 from openprogram.cluster import keeps
-from openprogram.core.notices import Notice
 from openprogram.errors import Refused
 from openprogram.host.attempt.recorder import BriefListener
 from openprogram.host.runs.drive import drive
 from openprogram.host.state.limits import Latch
-from openprogram.host.state.notices import entry_of
+from openprogram.host.state.notices import LATE_INPUT, entry_of
 from openprogram.journal import Claim, Journal, Run, open_journal
 from openprogram.web.live import kept_live
 
@@ -64,11 +63,11 @@ def _drive_here(journal: Journal, claim: Claim, as_json: bool) -> int:
 
 
 def _lacking_late_input(journal: Journal, run_id: str) -> Run:
-    text = "The piped input came only after the run had begun, and was not read. Give the command again with --stdin"
     with journal.claim(run_id) as claim:
         run = claim.run
         run.status = "incomplete"
         run.warnings.remove(NONE_CAME)
-        run.missing.append(entry_of(Notice(text, "-", missing="input")))
+        run.missing.append(entry_of(LATE_INPUT))
+        run.replay.lacks_late_input = True
         claim.save()
         return run

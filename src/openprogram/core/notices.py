@@ -11,7 +11,7 @@ class Notice:
     """Warnings with the same `cause` are shown as one, which names what each is `about`.
 
     If it is `missing` something, that makes the run incomplete. `--retry-failed` asks again for the replies in `blame`,
-    and `allow` is a permission that would mend it.
+    and `allow` is a permission that would mend it. One that `is_withdrawn` takes back the earlier one of its cause.
     """
 
     text: str
@@ -20,6 +20,7 @@ class Notice:
     missing: Lack | None = None
     blame: tuple[int, ...] = ()
     allow: str = ""
+    is_withdrawn: bool = False
 
     def __str__(self) -> str:
         return self.text

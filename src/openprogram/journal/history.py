@@ -141,17 +141,23 @@ def restoring(claim: Claim, records: Iterable[int]) -> list[Statement]:
     return [(usable, rows), (kept, [row for row in rows if row[1] <= claim.run.replay.since])]
 
 
-def copying(source: Claim, records: Iterable[tuple[int, int, str | None]]) -> list[Statement]:
-    """What gives a new run another's corrections, and these records: each with how it is kept and its `inner_once`."""
-    ours = "runs r WHERE c.run = ? AND {} AND r.id = ? AND r.epoch = ? ON CONFLICT DO NOTHING"
+_FROM_ANOTHER_RUN = "runs r WHERE c.run = ? AND {} AND r.id = ? AND r.epoch = ? ON CONFLICT DO NOTHING"
+
+
+def copying_calls(source: Claim, records: Iterable[tuple[int, int, str | None]]) -> Statement:
+    """What gives a new run these records of another: each with how it is kept and its `inner_once`."""
     same = [name for name in CALL_COLUMNS if name not in ("attempt", "parent", "inner_once")]
-    calls = f"""INSERT INTO calls (run, attempt, kept, inner_once, {", ".join(same)})
-        SELECT r.number, 0, ?, ?, {", ".join(f"c.{name}" for name in same)} FROM calls c, {ours.format("c.id = ?")}"""
-    corrections = f"""INSERT INTO corrections (run, {", ".join(CORRECTION_COLUMNS)})
+    sql = f"""INSERT INTO calls (run, attempt, kept, inner_once, {", ".join(same)})
+        SELECT r.number, 0, ?, ?, {", ".join(f"c.{name}" for name in same)}
+        FROM calls c, {_FROM_ANOTHER_RUN.format("c.id = ?")}"""
+    return sql, [[kept, inner_once, source.number, record] for record, kept, inner_once in records]
+
+
+def copying_corrections(source: Claim) -> Statement:
+    sql = f"""INSERT INTO corrections (run, {", ".join(CORRECTION_COLUMNS)})
         SELECT r.number, {", ".join(f"c.{name}" for name in CORRECTION_COLUMNS)}
-        FROM corrections c, {ours.format("c.discarded = 0")}"""
-    rows = [[kept, inner_once, source.number, record] for record, kept, inner_once in records]
-    return [(calls, rows), (corrections, [[source.number]])]
+        FROM corrections c, {_FROM_ANOTHER_RUN.format("c.discarded = 0")}"""
+    return sql, [[source.number]]
 
 
 def settling(claim: Claim, records: Iterable[int]) -> Statement:

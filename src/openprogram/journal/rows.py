@@ -113,6 +113,8 @@ class ReplayState:
     orphans: tuple[int, ...] = ()  # the corrections whose item or call has turned into another
     reverting: int = 0  # the version whose files are being put back
     repeats_run: str = ""  # an unfinished run of the same command, whose `once` records it has until a person decides
+    continues_run: str = ""  # that run, once a person has said that its calls count as made
+    lacks_late_input: bool = False  # something was piped in after the run had begun
     settled_files: dict[str, str] = field(default_factory=dict)  # for each path, what `--keep` or `--overwrite` said
 
 

@@ -25,7 +25,8 @@ _WANTS_RESPONSES = re.compile(r"/responses\b|\bresponses (api|endpoint)", re.IGN
 _GO_ON = Message("user", "Go on, or give your answer.")
 _AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,2}|\d{1,3}|\w{1,8}|[^\w\s]{1,16}")
 _PADDING = "\n\n" + "and so on, " * 10
-_SMALLEST_CONTEXT = 2048
+_SMALLEST_CONTEXT = 2000
+_FEWEST_BYTES_A_TOKEN = 2
 _SMALLEST_CUT_PROMPT = 3500  # tokens; no server's context is small enough to lose 40% of a shorter prompt
 
 _in_use: "WeakValueDictionary[tuple[int, Endpoint], HostedProvider]" = WeakValueDictionary()
@@ -121,8 +122,11 @@ class HostedProvider(AsyncProvider):
         return self._checked(request, prompt, turn, control, warnings)
 
     async def _is_at_its_limit(self, api: Api, request: ModelRequest, options: set[Option], counted: int) -> bool:
-        """A count that is a power of two may be chance. It is the server's limit if more text leaves it the same."""
-        if counted < _SMALLEST_CONTEXT or counted.bit_count() > 1:
+        """A round count may be chance. It is the server's limit if more text leaves it the same."""
+        is_round = counted % 1000 == 0 or counted % 1024 in (0, 1023)
+        if counted < _SMALLEST_CONTEXT or not is_round:
+            return False
+        if counted * _FEWEST_BYTES_A_TOKEN > len(_prompt_text(request).encode(errors="replace")):
             return False
         *earlier, last = request.messages
         longer = replace(request, messages=(*earlier, replace(last, text=last.text + _PADDING)), max_tokens=16)

@@ -22,6 +22,7 @@ SHORT_LINE = 500
 SEARCH_SECONDS = 5.0
 
 _SECONDS_A_CHARACTER = 2e-6
+_BRACES = re.compile(r"\\N\{[^}]*\}|\\.|\{(?![\d,]*\})", re.DOTALL)
 _QUICK_SECONDS = 0.5
 
 _LINE_END = re.compile(r"\r\n?|\n")
@@ -85,6 +86,11 @@ def shortened(found: list[str]) -> list[str]:
     return [*(found[index] for index in sorted(order[:count])), note]
 
 
+def _as_re_reads_it(found: re.Match[str]) -> str:
+    """`regex` would take a literal brace, as in a{e}, for a fuzzy match."""
+    return "\\{" if found[0] == "{" else found[0]
+
+
 class LineFinder:
     """One search. It has a few seconds, and more for each text, so a pattern that backtracks cannot hold up the run."""
 
@@ -93,7 +99,7 @@ class LineFinder:
 
         try:
             re.compile(pattern)  # `regex` accepts more, and means something else by some of it
-            self._search = regex.compile(pattern, regex.MULTILINE).search
+            self._search = regex.compile(_BRACES.sub(_as_re_reads_it, pattern), regex.MULTILINE).search
         except (re.error, regex.error, OverflowError, RecursionError) as error:
             raise ToolError(
                 f"{pattern!r} is not a regular expression ({error}). Put \\ before a literal symbol"

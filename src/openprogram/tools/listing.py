@@ -57,12 +57,9 @@ def select(root: str, pattern: str) -> Found:
         wanted = _folder_filter(choices)
         named = "".join(f"{part}/" for part in start)
         is_for_everything = not start and not any(parts[-1].strip("*") for parts in choices)
-        part = _walk(root, wanted, NO_RULES, ignored_files=not is_for_everything, named=named)
-        files = list(filter(matches, part.files))
-        if start and all(map(_is_dot_file, files)):  # nothing, or such as a lone .gitkeep
-            part = _walk(root, wanted, None)
-            files = list(filter(matches, part.files))
-        found.files += files
+        rules = None if start and _is_all_ignored(root, named) else NO_RULES
+        part = _walk(root, wanted, rules, ignored_files=not is_for_everything, named=named)
+        found.files += filter(matches, part.files)
         found.links += [link for link in part.links if not matches or matches(link) or wanted(f"{link}/")]
         found.unreadable |= part.unreadable
     if len(by_start) > 1:
@@ -70,8 +67,17 @@ def select(root: str, pattern: str) -> Found:
     return found
 
 
-def _is_dot_file(path: str) -> bool:
-    return path.rpartition("/")[2].startswith(".")
+def _is_all_ignored(root: str, folder: str) -> bool:
+    """Whether all that the folder holds is ignored, but for such as a lone .gitkeep."""
+    met: list[str] = []
+
+    def is_on_the_way(child: str) -> bool:
+        met.append(child)
+        return folder.startswith(child)
+
+    found = _walk(root, is_on_the_way, NO_RULES, named=folder)
+    inside = (name.removeprefix(folder) for name in (*met, *found.files, *found.links) if name.startswith(folder))
+    return all(not name or name.startswith(".") for name in inside)
 
 
 def walk(root: str, wanted: Callable[[str], bool]) -> tuple[list[str], list[str]]:
@@ -123,7 +129,8 @@ def _walk(
         found.links += folder.links
         if ignored_files:
             found.files += folder.ignored_files
-            found.links += folder.ignored_links
+            to_folders = {link for link in folder.ignored_links if os.path.isdir(os.path.join(root, link))}
+            found.links += [it for it in folder.ignored_links if it not in to_folders or named.startswith(f"{it}/")]
         on_the_way = [child for child in folder.ignored_folders if named.startswith(child)]
         waiting += [(child, folder.rules) for child in (*folder.folders, *on_the_way) if wanted(child)]
     return found

@@ -267,7 +267,8 @@ class Workspace:
 def _skipped_link(link: str, error: OSError) -> list[Notice]:
     """A link to a file that no grant opens, such as `.env`, is hidden like that file."""
     allow = advice_of(error).allow
-    if isinstance(error, PermissionDenied) and not allow:
+    is_an_editors_lock = os.path.basename(link).startswith(".#")
+    if is_an_editors_lock or (isinstance(error, PermissionDenied) and not allow):
         return []
     why = "it leads out of the workspace" if allow else error.strerror
     return [Notice(f"The link {link} was skipped: {why}", link, missing="file", allow=allow[0] if allow else "")]

@@ -14,7 +14,7 @@ from openprogram.agentic_programming.calls.reasoning import after_reasoning
 from openprogram.agentic_programming.calls.text_feed import OnReset, OnText, TextFeed
 from openprogram.agentic_programming.calls.toolbox import Toolbox, Tools
 from openprogram.agentic_programming.calls.trimming import Conversation
-from openprogram.agentic_programming.calls.written_calls import ends_with_a_call
+from openprogram.agentic_programming.calls.written_calls import ends_with_a_call, may_be_an_example
 from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.scope import CallGroup, current
 from openprogram.core.protocol import Message, ModelRequest, Role, ToolCall
@@ -86,6 +86,7 @@ class AgentLoop:
     history: History = field(default_factory=lambda: History(None))
     feed: TextFeed = field(default_factory=lambda: TextFeed(None, None))
     evidence: list[tuple[ToolCall, Message]] = field(default_factory=list)
+    _written_calls: set[str] = field(default_factory=set)
 
     def run(self, task: Message) -> Any:
         parts = dict.fromkeys([self.system, *(spec.instructions for spec in self.toolbox.specs)])
@@ -147,5 +148,9 @@ class AgentLoop:
                     raise
 
     def _is_written_call(self, text: str) -> bool:
+        """An example in Python stands if the model gives it again."""
+        if may_be_an_example(text) and text in self._written_calls:
+            return False
+        self._written_calls.add(text)
         names = [spec.name for spec in self.toolbox.specs]
         return ends_with_a_call(text, names, self.output.schema)

@@ -10,6 +10,9 @@ from typing import Any
 _MARKER = r"<[\w:]*(?:tool|function|invoke)[^<>]*>|<[|｜]|\[TOOL_\w+\]"
 _FENCED = re.compile(r"```\w*\n(.*)```|`([^`]*)`", re.DOTALL)
 _QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_DATA_BLOCK = re.compile(r"```(?:json)?\n([\[{][^`]*)```[^`\n]*\n?[^`\n]{0,40}\Z")  # and then a few words
+_PYTHON_BLOCK = re.compile(r"\S\s*\n```py(?:thon)?\n[^`]*```\s*\Z")
+_LAST_CHARACTERS = 100_000
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "tool_input", "action_input")
 _LINES_TRIED = 20
 
@@ -36,13 +39,21 @@ def is_only_a_call(text: str, tools: Sequence[str], schema: dict[str, Any] | Non
 
 def ends_with_a_call(text: str, tools: Sequence[str], schema: dict[str, Any] | None) -> bool:
     """Whether the text is a call, or has one after some prose. A chat template's own marks count anywhere."""
-    starts = [line.start() for line in re.finditer(r"^[<\[{`]", text, re.MULTILINE)]
+    openings = "|".join([r"^[<\[{`]", r'(?<=\s)\{\s*"', *(rf"^{re.escape(tool)}\b" for tool in tools)])
+    starts = [found.start() for found in re.finditer(openings, text, re.MULTILINE)]
+    if any(is_only_a_call(block, tools, schema) for block in _DATA_BLOCK.findall(text[-_LAST_CHARACTERS:])):
+        return True
     if any(is_only_a_call(text[start:], tools, schema) for start in (0, *starts[-_LINES_TRIED:])):
         return True
     unquoted = _QUOTED.sub("", text)
     marks = list(re.finditer(_MARKER, unquoted, re.IGNORECASE))
     ends = (marks[-1].end(), len(unquoted)) if marks else ()
     return any(is_only_a_call(unquoted[marks[0].start() : end], tools, schema) for end in ends)
+
+
+def may_be_an_example(text: str) -> bool:
+    """Whether the text is prose that ends in a block of Python."""
+    return bool(_PYTHON_BLOCK.search(text[-2000:]))
 
 
 def _parse_literal(text: str) -> Any:

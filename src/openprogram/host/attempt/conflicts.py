@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from openprogram.changes import tree
+from openprogram.changes.copies import stamp
 from openprogram.changes.diffing import built_among
 from openprogram.changes.restoring import Plan
 from openprogram.changes.rewinding import IsAhead, Rewinder
@@ -58,6 +59,7 @@ class Conflicts:
         self._known = known
         self._waiting = waiting
         self._has_stuck_move = False
+        self._edited_before_touch: set[str] = set()
         self._is_half_way: dict[str, bool] = {}
         self._kept: dict[str, _AtRisk] = {}
         self._at_risk: dict[int, dict[str, _AtRisk]] = {}
@@ -87,6 +89,8 @@ class Conflicts:
             return not is_as_read
         if last := self._log.last(path):
             return last.meant != now.content
+        if self._tracker.touched.get(path) == stamp(status):  # by a command that left its content as it was
+            return path in self._edited_before_touch
         return is_as_read is False or self._known.has_changed_since_a_command(status)
 
     def _meant(self, path: str) -> str:
@@ -180,6 +184,8 @@ class Conflicts:
         is_edited = self._is_edited(path, write.old)
         if not is_edited:  # otherwise what was read is out of date, whatever is added now
             self._known.hashes.pop(path, None)
+        else:
+            self._edited_before_touch.add(path)
         if status is None or write.old.is_folder or not write.old.is_copied:
             return
         earlier = next((each for each in reversed(self._log.of(path)) if is_ahead(each) and each.stands), None)

@@ -18,6 +18,7 @@ from openprogram.host.replay.records import Record, Records
 from openprogram.host.replay.repeats import Repeats
 from openprogram.host.replay.rules import Replay, last_edit
 from openprogram.host.state.host_run import HostRun
+from openprogram.host.state.notices import LATE_INPUT
 from openprogram.journal import Attempt, Correction, Reuse, StoredCall, history
 from openprogram.journal.items import with_bodies
 from openprogram.journal.rows import REPLACED, UNDONE
@@ -166,9 +167,6 @@ class Matcher:
             self._changed_since_rerun.update(changed)
         else:
             self.inputs.changed.update(changed)
-        if record.correction:
-            text = f"{changed[0]} has changed, so the correction of its text no longer applies"
-            self._run.warn(Notice(text, changed[0], missing="correction"))
         self.replace(record)
         return False
 
@@ -302,11 +300,12 @@ class Matcher:
         for correction in self.corrections.in_force:
             if self._is_left_over(correction):
                 text = (
-                    f"Correction {correction.id}, of a call of {correction.name}, was not used: the program no longer "
-                    "makes that call. Make it again, or take it back: "
-                    f"openprogram correct {run.id} --undo {correction.id}"
+                    f"Correction {correction.id}, of a call of {correction.name}, no longer applies: "
+                    "the program does not make that call, or what it reads has changed"
                 )
-                yield Notice(text, correction.name, missing="correction")
+                yield Notice(text, f"correction {correction.id}", missing="correction")
+        if run.claim.run.replay.lacks_late_input and not run.claim.run.target.piped:
+            yield LATE_INPUT
         if run.claim.run.target.piped and not (self.inputs.read_piped or run.claim.run.target.about):
             text = f'The program never read the piped input (stdin). Its reading tools know that as the file "{PIPED}"'
             yield Notice(text, PIPED, missing="input")
@@ -316,7 +315,9 @@ class Matcher:
         if correction.record is None:
             return correction.item is None and correction.id not in self.corrections.answered
         record = self.replay.records.get(correction.record)
-        return record is not None and not (record.taken or record.discarded or record.effect == "once")
+        if record is None or record.discarded == REPLACED:
+            return correction.item is None
+        return not (record.taken or record.discarded or record.effect == "once")
 
 
 def _reads_behind(record: Record, file: FileUse | None) -> list[tuple[Record, FileUse]]:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,7 @@ from openprogram.host.attempt.holding import Holding
 from openprogram.host.attempt.keyed import Keyed
 from openprogram.host.attempt.matching import Matcher
 from openprogram.host.attempt.model_calls import ModelCalls
+from openprogram.host.attempt.open_call import OpenCall
 from openprogram.host.attempt.orphans import new_orphans
 from openprogram.host.attempt.recorder import Recorder
 from openprogram.host.attempt.watching import watch
@@ -278,7 +280,7 @@ class Session:
                 latch.check()
             outcome = ended
             if call.trait == "http" and call.once:
-                self._note_send(call, node.row, outcome)
+                self._note_send(call, node, outcome)
             if earlier:
                 self._matcher.replace(earlier)
         except Stop:
@@ -290,15 +292,27 @@ class Session:
             recorder.close(node.row.id, outcome)
         return Ticket(node.row.id, outcome)
 
-    def _note_send(self, call: Call, row: StoredCall, outcome: Outcome) -> None:
-        """A send that the server refused with 429 was not made, so it keeps no record."""
-        if isinstance(outcome.value, dict) and outcome.value.pop("was_refused", False):
-            row.discarded = DISCARDED
-            address = call.input["url"].partition("?")[0]
-            text = f"{call.input['method']} {address} was not made: the server refused it with 429, too many requests"
-            self.run.warn(Notice(text, address, cause=call.key, missing="send"))
-        elif not outcome.failure:
-            self.run.notices.withdraw(call.key)
+    def _note_send(self, call: Call, node: OpenCall, outcome: Outcome) -> None:
+        """A send that the server refused with 429 was not made, so it keeps no record, and nor do the tools around it.
+
+        A `once` tool among those may have done more, so it is left uncertain.
+        """
+        address = call.input["url"].partition("?")[0]
+        text = f"{call.input['method']} {address} was not made: the server refused it with 429, too many requests"
+        notice = Notice(text, address, cause=call.key, missing="send")
+        if not (isinstance(outcome.value, dict) and outcome.value.pop("was_refused", False)):
+            if not outcome.failure:
+                self.run.warn(replace(notice, is_withdrawn=True))
+            return
+        self.run.warn(notice)
+        node.row.discarded = DISCARDED
+        outer = node.outer
+        while outer:
+            if outer.row.effect == "once":
+                outer.stopped = True
+            elif outer.row.effect:
+                outer.row.discarded = DISCARDED
+            outer = outer.outer
 
     def warn(self, message: str | Notice) -> None:
         scope = active.get()

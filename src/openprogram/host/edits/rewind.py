@@ -10,6 +10,7 @@ from typing import Any, Self
 from openprogram.core.protocol import Outcome
 from openprogram.core.wire import dumps
 from openprogram.errors import Refused
+from openprogram.host.edits import twins
 from openprogram.host.edits.correcting import Corrector
 from openprogram.host.edits.pending import answers_by_id, settled_files, settlements
 from openprogram.host.edits.record_edits import RecordEdits, can_discard
@@ -97,6 +98,8 @@ def rewind(journal: Journal, claim: Claim, wanted: Rewind, versions: Versions | 
     If `versions` has just opened a version, that is stored too, and says what was asked.
     """
     run = claim.run
+    if history.has_once_calls(claim):
+        twins.refuse_if_taken_over(journal, run)
     edits = Edits(journal, run, wanted)
     run.replay.settled_files = edits.settled_files
     corrected = [
@@ -207,6 +210,10 @@ class Edits(RecordEdits):
                 result = parse(journal.call(run_id, call.id).outcome or "").get("value")
                 if is_unsuccessful(result):
                     blamed_results.add(call.id)
+            elif self._run.missing and call.effect in ("read", "write") and call.state == "done" and not call.path:
+                warnings = parse(journal.call(run_id, call.id).outcome or "{}").get("warnings", ())
+                if any(isinstance(warning, dict) and warning.get("missing") for warning in warnings):
+                    blamed_results.add(call.id)
         failed = blamed_results.union(discardable(journal, run_id, blamed))
         corrected = {correction.record for correction in self.stored_corrections if not correction.discarded}
         self.discard |= {number for number in failed if number not in corrected}
@@ -219,6 +226,8 @@ class Edits(RecordEdits):
         repeating = {entry["id"] for entry in self._run.pending if "earlier_run" in entry}
         for number, choice in settlements(uncertain | stale | repeating | held.keys(), given).items():
             if number in repeating:
+                if choice == "skip":
+                    twins.take_over(self._journal, self._run)
                 self._run.replay.repeats_run = ""
                 inherited = {record.id for record in self.records.values() if record.row.attempt == 0}
                 self.discard |= inherited if choice == "retry" else set()

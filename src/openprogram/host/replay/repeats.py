@@ -267,11 +267,17 @@ def _gone_from(code: str | None, earlier: list[Attempt], once: Mapping[str, Sequ
 
 
 def _names_in(code: str | None) -> set[str]:
+    """Those that may be of tools. A plain function is none, unless a call makes it `once`."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return {node.id for node in ast.walk(ast.parse(code or "")) if isinstance(node, ast.Name)}
+            nodes = list(ast.walk(ast.parse(code or "")))
     except (SyntaxError, ValueError):
         return set()
+    functions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+    calls = [node for node in nodes if isinstance(node, ast.Call) and "once" in ast.dump(node)]
+    wrapped = {given.id for call in calls for given in call.args if isinstance(given, ast.Name)}
+    plain = {node.name for node in functions if not node.decorator_list} - wrapped
+    return {node.id for node in nodes if isinstance(node, ast.Name)} - plain
 
 
 def _untaken(records: deque[Record]) -> Iterator[Record]:

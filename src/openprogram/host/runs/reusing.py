@@ -9,7 +9,7 @@ from openprogram.core.settings import Settings, home
 from openprogram.core.wire import dumps
 from openprogram.errors import Refused
 from openprogram.host.replay.records import Record, Records
-from openprogram.journal import Journal, Reuse, Target, history
+from openprogram.journal import Journal, Reuse, Run, Target, history
 from openprogram.journal.database import Statement
 from openprogram.journal.rows import ALWAYS, BY_KEY, ReplayState
 
@@ -36,19 +36,24 @@ def inheritance(journal: Journal, run_id: str | None, *, only_once_calls: bool =
         since = max(1, history.clock(journal, run))
         replay = ReplayState(since, reuse=Reuse(), ignores_globals=run.replay.ignores_globals)
         if only_once_calls:
-            calls_alone = history.copying(claim, kept)[:1]
-            return Inheritance(replace(replay, reuse=None, repeats_run=run_id), calls_alone)
-        return Inheritance(replay, history.copying(claim, kept))
+            return Inheritance(replace(replay, reuse=None, repeats_run=run_id), [history.copying_calls(claim, kept)])
+        return Inheritance(replay, [history.copying_calls(claim, kept), history.copying_corrections(claim)])
 
 
 def from_unfinished_twin(journal: Journal, target: Target, settings: Settings) -> Inheritance:
     """The `once` records of the last run of this very command in this folder, if that did not complete."""
     twins = (run for run in journal.runs_of(target) if run.settings.workspace == settings.workspace)
     twin = next((run for run in twins if not run.replay.repeats_run), None)
-    if twin and twin.status not in ("completed", "running"):
+    if twin and _has_more_to_do(twin):
         with contextlib.suppress(Refused):  # it has just been resumed
             return inheritance(journal, twin.id, only_once_calls=True)
     return inheritance(journal, None)
+
+
+def _has_more_to_do(run: Run) -> bool:
+    if run.has_returned:
+        return any(entry["kind"] in ("item", "send") for entry in run.missing)
+    return run.status != "running"
 
 
 def _is_inherited(record: Record) -> bool:

@@ -75,8 +75,11 @@ def next_step(run: Run) -> str | None:
 
 def _how_to_finish(run: Run) -> str:
     kinds = {entry["kind"] for entry in run.missing}
-    if kinds == {"correction"}:
-        return f"To finish, make each correction again or take it back. See: openprogram corrections {run.id}"
+    if kinds == {"correction"} and run.target.kind != "python":
+        undo = "".join(f" --undo {entry['name'].split()[-1]}" for entry in run.missing[:_MOST_LISTED])
+        return f"To finish, make each correction again, or take it back: openprogram correct {run.id}{undo}"
+    if run.replay.lacks_late_input and not run.target.piped:
+        return "To finish, give the command again with --stdin"
     if kinds == {"input"} and run.target.kind != "python":
         return f'To finish, change the program: openprogram amend {run.id} "..."'
     if run.target.kind == "python":

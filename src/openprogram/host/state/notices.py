@@ -10,6 +10,7 @@ from openprogram.journal import Run
 
 MAX_WARNINGS = 100
 MAX_MISSING = 10_000
+LATE_INPUT = Notice("The piped input came only after the run had begun, and was not read", "-", missing="input")
 
 _MOST_NAMED = 10
 
@@ -35,6 +36,9 @@ class Notices:
         """Returns the warning, if it is a new one."""
         notice = Notice(notice) if isinstance(notice, str) else notice
         with self._lock:
+            if notice.is_withdrawn:
+                self._missing.pop((notice.missing, notice.cause), None)
+                return None
             if notice.missing:
                 self._missing.setdefault((notice.missing, notice.cause or notice.text), notice)
                 return None
@@ -45,11 +49,6 @@ class Notices:
             if notice.cause:
                 self._causes[notice.cause] = _Cause(notice.text, notice.text, {notice.about: None})
             return self._append(notice.text)
-
-    def withdraw(self, cause: str) -> None:
-        """The send that was missing for that cause has been made after all."""
-        with self._lock:
-            self._missing.pop(("send", cause), None)
 
     def _append(self, text: str) -> str | None:
         warnings = self._run.warnings

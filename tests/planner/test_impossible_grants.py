@@ -11,7 +11,7 @@ from support.planning import fenced
     [
         ("write=.git", "never writable"),
         ("write=.git/hooks/new", "never writable"),
-        ("read=.env", "always hidden"),
+        ("write=.env", "never writable"),
         ("read=/", "kernel"),
         ("read=../home/journal", "OPENPROGRAM_HOME is closed"),
         ("read=../absent", "does not exist"),

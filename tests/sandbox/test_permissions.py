@@ -135,7 +135,7 @@ def test_a_worker_imports_only_what_a_workflow_may(any_backend, project, python)
     ("grant", "cause"),
     [
         ("read={ws}/missing", "does not exist"),
-        ("read={ws}/.env", "always hidden"),
+        ("write={ws}/.env", "never writable"),
         ("read={ws}/../outside/home", "OPENPROGRAM_HOME"),
         ("read=/", "kernel"),
         ("write={ws}/.git", "never writable"),

@@ -23,7 +23,7 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-KEY = "sk-canary-7Qw3Zx9Lm2Vb8Nk4Rt6Y"
+KEY = "sk-canary-" + "7Qw3Zx9Lm2Vb8Nk4Rt6Y"
 FOREVER = 3600
 
 

@@ -5,13 +5,16 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 from openprogram.host.edits.versions import Versions
+from openprogram.host.state.run_secrets import masker_for_stored
 from openprogram.journal import Attempt, Journal, Run, StoredCall, views
 from openprogram.planner.look import look_at
+from openprogram.secrecy.data import masked_data
+from openprogram.secrecy.masker import Masker, known_secrets
 from openprogram.testing.stage import Scene, is_inside
 
 _NOT_TEXT = re.compile("^%PDF|[\0\udc80-\udcff]")
@@ -21,7 +24,7 @@ _MAX_WORKSPACE_FILES = 20
 
 @dataclass(frozen=True)
 class CompletedRun:
-    """A draft that completed. `tools` are the names of all that it called, its agents' calls included.
+    """A draft that completed, with masks for secrets. `tools` names all that it or its agents called.
 
     `given_task` says that the run passed the task to the draft, as its first argument.
     """
@@ -51,7 +54,9 @@ def read_completed(journal: Journal, run_id: str) -> CompletedRun:
         _add_to(scene, views.call_info(call), record)
     if size > _MAX_SCENE_CHARACTERS:
         scene = Scene()
-    return CompletedRun(_task_of(journal, run), code, run.settings, frozenset(tools), scene, bool(run.target.args))
+    parts = [_task_of(journal, run), code, asdict(scene)]
+    task, code, scene_fields = masked_data(parts, masker_for_stored(journal, run, parts))
+    return CompletedRun(task, code, run.settings, frozenset(tools), Scene(**scene_fields), bool(run.target.args))
 
 
 def _finished_draft(run: Run, attempts: list[Attempt]) -> str:
@@ -107,6 +112,7 @@ def real_scene(source: str, task: str, settings: Settings, completed: CompletedR
     scene = completed.scene if completed else Scene()
     workspace = completed.settings.workspace if completed else settings.workspace
     on_disk = _named_files(workspace, f"{task} {source}")
+    on_disk = masked_data(on_disk, Masker(known_secrets(completed.settings if completed else settings)))
     # What the run read counts, since it may have changed the file since. But it read a document only as text.
     documents = {path: content for path, content in on_disk.items() if _NOT_TEXT.search(content)}
     files = on_disk | scene.files | documents

@@ -30,6 +30,8 @@ from openprogram.packages.snapshot import Snapshot, catalog_folder, committed, h
 from openprogram.packages.source import entry, parameters, parse
 from openprogram.planner.needs import unstated_needs
 from openprogram.planner.plan import PackageBrief, Plan
+from openprogram.secrecy.masker import Masker, known_secrets
+from openprogram.secrecy.masks import MASK, masks_in
 from openprogram.testing.stage import Scene
 
 _MAX_SHOWN_CHARACTERS = 60_000
@@ -43,6 +45,7 @@ def create_package(
     """Have the Planner write a package for tasks like this one. `given` are settings, as flags would give them."""
     _require_text("task", task)
     settings = Settings.load(given)
+    task = Masker(known_secrets(settings)).mask(task)
     chosen = _name_for(task) if name is None else name
     require_unused(chosen)
 
@@ -101,6 +104,7 @@ def revise_package(name: str, request: str, given: Mapping[str, Any], on_event: 
     """Have the Planner change a package. Tests that a person wrote must still pass, unless it replaces them."""
     _require_text("request", request)
     settings = Settings.load(given)
+    request = Masker(known_secrets(settings)).mask(request)
     head = committed(name)
     _require_clean(head)
     source = head.files.get("workflow.py", b"")
@@ -159,6 +163,9 @@ def _new_package(
     if _parameter_names(snapshot) == {"task"} and "from_task(" in source:
         warning = f"{name} has no parameters, so it does the same whatever its task. Give workflow() some."
         report = replace(report, warnings=[*report.warnings, warning])
+    if masks_in([source]):
+        warning = f"{name} has a mask in workflow.py in place of a secret. Pass the secret with --arg or --env."
+        report = replace(report, warnings=[*report.warnings, warning])
     return snapshot, report
 
 
@@ -208,7 +215,7 @@ def _parameter_names(snapshot: Snapshot) -> set[str]:
 
 
 def _name_for(task: str) -> str:
-    without_paths = re.sub(r"\S*[/.]\w\S*|\S+/", "", task.lower())
+    without_paths = re.sub(r"\S*[/.]\w\S*|\S+/", "", MASK.sub("", task).lower())
     words = [word for word in re.findall(r"[a-z]{4,}", without_paths) if word not in _COMMON_WORDS]
     if len(words) < 2:
         words = ["new", *words, "package"]

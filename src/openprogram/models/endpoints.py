@@ -1,6 +1,7 @@
 """Where a hosted model is served and with which key, from the environment and `config.toml`."""
 
 import contextlib
+import ipaddress
 import json
 import math
 import os
@@ -95,6 +96,17 @@ class Endpoint:
     def uses_proxy(self) -> bool:
         """HTTP_PROXY would send a request for this machine to the proxy's own."""
         return not _LOOPBACK.match(self.url)
+
+    @property
+    def is_on_this_machine(self) -> bool:
+        try:
+            host = (urlsplit(self.url).hostname or "").rstrip(".")
+            if host == "localhost" or host.endswith(".localhost"):
+                return True
+            address = ipaddress.ip_address(host)
+        except ValueError:
+            return False
+        return address.is_loopback or address.is_unspecified
 
     def check(self) -> None:
         if self.service.extra:

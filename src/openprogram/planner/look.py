@@ -7,8 +7,10 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from openprogram.core.grants import Grants
 from openprogram.core.text import one_line
 from openprogram.tools.listing import walk
+from openprogram.tools.workspace import Workspace
 
 _FOLDERS_ENTERED = 300
 _FOLDERS_SHOWN = 60
@@ -55,7 +57,7 @@ class Look:
         return f"{one_line(folder, 200) or '.'}/: {text}"
 
 
-def look_at(workspace: str, task: str) -> Look:
+def look_at(workspace: str, task: str, grants: Grants | None = None) -> Look:
     entered = itertools.count()
     not_entered = []
 
@@ -72,7 +74,8 @@ def look_at(workspace: str, task: str) -> Look:
             files.update(f"{name}/{below}" for below in walk(path, lambda _: next(entered) < 2 * _FOLDERS_ENTERED)[0])
         else:
             files.add(name)
-    return Look(workspace, sorted(files), sorted(not_entered))
+    is_hidden = Workspace(workspace, grants or Grants()).is_hidden
+    return Look(workspace, sorted(itertools.filterfalse(is_hidden, files)), sorted(not_entered))
 
 
 def _ignored_but_named(workspace: str, task: str, files: set[str]) -> list[str]:

@@ -34,7 +34,7 @@ def describe_workspace(request: PlanRequest, other_characters: int = 0) -> str:
     """In a small workspace, the profiles leave room for the request's `other_characters`."""
     run = request.run_info
     wording = f"{request.whole_task}\n{request.previous.code if request.previous else ''}"
-    look = look_at(run.workspace, wording)
+    look = look_at(run.workspace, wording, run.grants)
     sections = [f"# Workspace\n{look.describe(wording)}"]
     if run.piped:
         size = size_in_words(os.path.getsize(run.piped))

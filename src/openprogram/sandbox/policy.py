@@ -106,8 +106,9 @@ def _unusable(kind: str, path: str, workspace: str) -> str | None:
         return "OPENPROGRAM_HOME is closed to workflows. Copy what is needed to another folder"
     if path == "/" or any(within(path, folder) for folder in _KERNEL):
         return "it would open the kernel's own files. Name a narrower path, or use --no-sandbox"
-    if within(path, workspace) and os.path.basename(path).startswith(".env") and os.path.isfile(path):
-        return "the workspace's .env* files are always hidden. Pass a variable with --env NAME"
+    is_env_file = os.path.basename(path).startswith(".env") and os.path.isfile(path)
+    if kind == "write" and is_env_file and within(path, workspace):
+        return "the workspace's .env* files are never writable. Change it yourself"
     problem = _never_writable(path, workspace) if kind == "write" else None
     if problem:
         return problem
@@ -155,6 +156,9 @@ def build(settings: Settings, readable: Iterable[str], scratch: str) -> Policy:
         if access(rules, path) == "write" and path not in rules:
             _protect(rules, path, "read")
     _protect_workspace(rules, workspace, settings)
+    for path in set(needed).intersection(granted_files(settings)):
+        if access(rules, path) == "hidden":
+            rules[path] = "write" if path in grants.values("write") else "read"
     rules[scratch] = "write"
     links = {link: target for path in needed for link, target in _links_to(path)}
     return Policy(dict(sorted(rules.items())), links, workspace, scratch, network, tuple(writable_paths(settings)))
@@ -176,6 +180,11 @@ def writable_paths(settings: Settings) -> list[str]:
     return [*workspace, *settings.grants.values("write")]
 
 
+def granted_files(settings: Settings) -> list[str]:
+    """A `.env*` file among them is open to a process that lists it as `readable`: the worker, and never a command."""
+    return list(filter(os.path.isfile, (*settings.grants.values("read"), *settings.grants.values("write"))))
+
+
 def _open(rules: dict[str, Access], path: str, level: Access) -> None:
     # A path that is open already gets no rule of its own: the run could swap it for a link to somewhere else.
     if access(rules, path) not in (level, "write"):
@@ -194,7 +203,8 @@ def _protect_workspace(rules: dict[str, Access], workspace: str, settings: Setti
     for path in map(os.path.realpath, (*found.git, *(f"{path}/.git" for path in settings.grants.values("write")))):
         if access(rules, path) == "write" and os.path.exists(path):
             rules[path] = "read"
-    secrets = [os.path.realpath(path) for path in found.secrets if os.path.isfile(path) or not os.path.islink(path)]
+    marked = (*found.secrets, *_granted_secrets(settings, workspace))
+    secrets = [os.path.realpath(path) for path in marked if os.path.isfile(path) or not os.path.islink(path)]
     for path in sorted({*secrets, *hard_links(workspace, secrets)}):
         if access(rules, path) != "hidden" and os.path.lexists(path):
             rules[path] = "hidden"
@@ -203,6 +213,15 @@ def _protect_workspace(rules: dict[str, Access], workspace: str, settings: Setti
             f"The workspace {workspace} has more than {MAX_PROTECTED:,} .env* files and .git folders to protect. "
             "Name a smaller one with --workspace DIR"
         )
+
+
+def _granted_secrets(settings: Settings, workspace: str) -> Iterator[str]:
+    """The `.env*` files that the grants outside the workspace cover."""
+    for path in (*settings.grants.values("read"), *settings.grants.values("write")):
+        if os.path.isdir(path) and not within(path, workspace):
+            yield from scan(path).secrets
+        elif os.path.isfile(path) and os.path.basename(path).startswith(".env"):
+            yield path
 
 
 def _installation() -> list[str]:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,12 @@ from openprogram.core.wire import dumps, load
 from openprogram.errors import ModelError, Refused
 from openprogram.host.replay.corrections import Corrections
 from openprogram.host.state.model_pool import ModelPool
+from openprogram.host.state.run_secrets import masker_for_stored
 from openprogram.journal import Journal, Run, StoredCall
 from openprogram.journal.old_exports import FORMAT, loose_key, updated_export
 from openprogram.journal.store import parse
 from openprogram.journal.views import in_tree_order, latest_executed
+from openprogram.secrecy.data import masked_data
 from openprogram.testing.stage import Rehearsal, is_inside
 
 NOTICE = "This file holds the run's real prompts, replies and tool results. Read it before you commit or share it."
@@ -49,7 +51,8 @@ class ExportedCall:
 class Export:
     """`models` says, by role, what the workflow knew of each model. `code` is that of a draft or a plan.
 
-    One that `asks_the_judge` holds the judge's model requests in place of its verdicts.
+    One that `asks_the_judge` holds the judge's model requests in place of its verdicts. If it `has_masks`, they stand
+    where the run had secrets.
     """
 
     openprogram_export: int
@@ -64,6 +67,7 @@ class Export:
     second_judge: str = ""
     models: dict[str, ModelInfo] = field(default_factory=dict)
     asks_the_judge: bool = False
+    has_masks: bool = False
     rehearsal: Rehearsal | None = None
     corrected_items: dict[str, tuple[FieldCorrection, ...]] = field(default_factory=dict)
 
@@ -92,11 +96,18 @@ def export(journal: Journal, run_id: str, path: str | os.PathLike[str]) -> Expor
         asks_the_judge=asks_the_judge,
         corrected_items=Corrections(journal.corrections(run_id)).by_item(),
     )
+    exported = _masked(exported, journal, run)
     try:
         Path(path).write_bytes(export_text(exported).encode())
     except OSError as error:
         raise Refused(f"{path} cannot be written: {error.strerror}") from None
     return exported
+
+
+def _masked(exported: Export, journal: Journal, run: Run) -> Export:
+    data = json.loads(dumps(exported))
+    masked = masked_data(data, masker_for_stored(journal, run, data))
+    return exported if masked == data else replace(load(Export, masked), has_masks=True)
 
 
 def export_text(exported: Export) -> str:

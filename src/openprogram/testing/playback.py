@@ -23,6 +23,7 @@ from openprogram.journal import Attempt, StoredCall
 from openprogram.journal.old_exports import loose_key
 from openprogram.journal.rows import RETURNED
 from openprogram.testing.export import TOOL_KEY_LENGTH, Export, ExportedCall
+from openprogram.testing.masked_calls import MaskedCalls
 from openprogram.testing.stage import NOT_COMPARED
 
 _MAX_COMPARED = 500
@@ -46,6 +47,7 @@ class Playback:
         # As after an edit, a branch takes its own records first, and then any.
         self._replay = Replay(self._records, [Attempt(2, rerun=True)])
         self._lock = threading.Lock()
+        self._masked = MaskedCalls({_key_of(call): call for call in export.calls if export.has_masks})
         self._tool_keys: dict[str, dict[str, None]] = defaultdict(dict)
         for call in export.calls:
             if call.kind == "tool":
@@ -79,6 +81,12 @@ class Playback:
         own_key = call.key[:TOOL_KEY_LENGTH]
         for key in (own_key, *self._tool_keys.get(request, ())):
             if found := self.take(request + key, branch):
+                return found
+        return None
+
+    def take_masked(self, call: Call, branch: Branch) -> ExportedCall | None:
+        for key in self._masked.keys_like(call):
+            if found := self.take(key, branch):
                 return found
         return None
 
@@ -143,10 +151,12 @@ def _diff(exported: list[str], now: list[str]) -> list[str]:
     return list(difflib.unified_diff(exported, now, "exported", "now", lineterm=""))
 
 
+def _key_of(call: ExportedCall) -> str:
+    return digest([call.name, call.input]) + call.key if call.kind == "tool" else call.key
+
+
 def _as_record(number: int, call: ExportedCall) -> StoredCall:
-    key = call.key
-    if call.kind == "tool":
-        key = digest([call.name, call.input]) + call.key
+    key = _key_of(call)
     return StoredCall(
         number, attempt=1, parent=None, branch=call.branch, kind="tool", name=call.name, key=key, state="done"
     )
@@ -188,7 +198,8 @@ class ModelPlayback(Session):
         """A verdict, a stand-in and a corrected call are answered as a correction is: by what was asked."""
         if not call.identity:
             return super().begin(call)
-        exported = self._playback.take(call.identity, self._branch(call.place))
+        branch = self._branch(call.place)
+        exported = self._playback.take(call.identity, branch) or self._playback.take_masked(call, branch)
         if exported is None:
             if self._playback.must_have(call):
                 raise self._playback.fail(call)
@@ -204,6 +215,7 @@ class ModelPlayback(Session):
         return self._answer(call, self._playback.take_reply(request, messages, self._branch(place)))
 
     def _answer(self, call: Call, exported: ExportedCall | None) -> Ticket:
+        exported = exported or self._playback.take_masked(call, self._branch(call.place))
         if exported is None:
             raise self._playback.fail(call)
         node = self._recorder.open(Call(call.kind, call.name, call.place, call.input, trait=call.trait))

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.recording.records import as_tool, record
-from openprogram.core.protocol import FileUse, Ticket
+from openprogram.core.protocol import FileState, FileUse, Ticket
 from openprogram.core.wire import digest
 from openprogram.errors import ToolError
 from openprogram.formats.documents import pages_of
+from openprogram.secrecy.masks import unmasked
 from openprogram.tools import _text, reads
 from openprogram.tools.recording import (
     Content,
@@ -21,6 +22,7 @@ from openprogram.tools.recording import (
     require_strings,
     text_content,
 )
+from openprogram.tools.unmasking import secrets_for
 
 
 @as_tool
@@ -90,7 +92,11 @@ def write_file(
     arguments = {**require_strings(path=name, text=text), **_given(encoding=encoding, newline=newline)}
     if newline not in (None, "", "\n", "\r\n", "\r"):
         raise ValueError(f'newline must be "\\n", "\\r\\n", "\\r", or "" for the text as it is, not {newline!r}')
-    record_write("write_file", arguments, lambda _: Content(text_content(name, text, encoding, newline)))
+
+    def content(_: FileState) -> Content:
+        return Content(text_content(name, unmasked(text, secrets_for(name, [text])), encoding, newline))
+
+    record_write("write_file", arguments, content)
 
 
 @as_tool
@@ -98,7 +104,12 @@ def edit_file(path: str | os.PathLike[str], old: str, new: str) -> None:
     """Replace `old`, which must occur exactly once in the file, with `new`."""
     name = name_of(path, write=True)
     arguments = require_strings(path=name, old=old, new=new)
-    record_write("edit_file", arguments, lambda _: Content(current_workspace().edited(name, old, new)), whole=False)
+
+    def content(_: FileState) -> Content:
+        secrets = secrets_for(name, [old, new])
+        return Content(current_workspace().edited(name, unmasked(old, secrets), unmasked(new, secrets)))
+
+    record_write("edit_file", arguments, content, whole=False)
 
 
 def read_part(path: str, offset: int, line: int) -> str:

@@ -14,6 +14,7 @@ from openprogram.core.protocol import FileState, FileUse, Ticket
 from openprogram.core.wire import digest
 from openprogram.errors import ToolError
 from openprogram.formats.encodings import UTF_8
+from openprogram.secrecy.masks import unmasked
 from openprogram.tools import reads
 from openprogram.tools.recording import (
     Content,
@@ -24,6 +25,7 @@ from openprogram.tools.recording import (
     require_strings,
     text_content,
 )
+from openprogram.tools.unmasking import secrets_for
 
 if TYPE_CHECKING:
     from openprogram.tables.table import Table
@@ -117,6 +119,7 @@ def _content(name: str, table: "Table", key: str | None, read: reads.Read | None
     from openprogram.tables import merging, writing
     from openprogram.tables.table import MAX_BYTES, Options
 
+    table = _with_secrets(name, table)
     old = current_workspace().read_bytes(name, MAX_BYTES) if state.now else b""
     base = None
     if state.last_written:
@@ -139,6 +142,17 @@ def _content(name: str, table: "Table", key: str | None, read: reads.Read | None
     options = read.options if read and read.options else Options()
     merged = merging.merge(name, old, base, table, key=key, options=options, overwrite=state.answer == "overwrite")
     return Content(meant, merged.data, merged.conflicts)
+
+
+def _with_secrets(name: str, table: "Table") -> "Table":
+    secrets = secrets_for(name, (cell for column in table.columns.values() for cell in column if type(cell) is str))
+    if not secrets:
+        return table
+    columns = {
+        heading: [unmasked(cell, secrets) if type(cell) is str else cell for cell in column]
+        for heading, column in table.columns.items()
+    }
+    return replace(table, columns=dict(columns))
 
 
 @as_tool

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from openprogram.core import globs
 from openprogram.core.disk import TEMPORARY_SUFFIX, is_secret, is_settled
+from openprogram.secrecy.files import may_hold_credentials
 from openprogram.tools.ignore_rules import NO_RULES, Rules, rules_in
 
 _MAX_CACHED_FOLDERS = 200_000
@@ -28,6 +29,7 @@ class _Folder:
     ignored_files: list[str]
     ignored_links: list[str]
     ignored_folders: list[str]
+    suspects: list[str]
 
 
 _cache: dict[tuple[str, str], _Folder] = {}
@@ -35,10 +37,14 @@ _cache: dict[tuple[str, str], _Folder] = {}
 
 @dataclass
 class Found:
-    """`unreadable` has the folders that could not be listed, each with the reason."""
+    """`unreadable` has the folders that could not be listed, each with the reason.
+
+    Any credential files are among the `suspects`.
+    """
 
     files: list[str] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
+    suspects: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
 
 
@@ -63,6 +69,7 @@ def select(root: str, pattern: str) -> Found:
             part = _walk(root, wanted, None)
             files = list(filter(matches, part.files))
         found.files += files
+        found.suspects += filter(matches, part.suspects)
         found.links += [link for link in part.links if not matches or matches(link) or wanted(f"{link}/")]
         found.unreadable |= part.unreadable
     if len(by_start) > 1:
@@ -121,6 +128,7 @@ def _walk(
             continue
         found.files += folder.files
         found.links += folder.links
+        found.suspects += folder.suspects
         if ignored_files:
             found.files += folder.ignored_files
             found.links += folder.ignored_links
@@ -177,6 +185,7 @@ def _read_folder(root: str, folder: str, inherited: Rules | None) -> _Folder:
         ignored_files=[folder + name for name in ignored.intersection(files)],
         ignored_links=[folder + name for name in ignored.intersection(links)],
         ignored_folders=[f"{folder}{name}/" for name in ignored.intersection(folders)],
+        suspects=[folder + name for name in files if may_hold_credentials(name, root + folder)],
     )
     if len(_cache) > _MAX_CACHED_FOLDERS:
         _cache.clear()

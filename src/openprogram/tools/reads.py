@@ -139,6 +139,10 @@ def note_write(name: str, after: str, *, is_known: bool) -> None:
         branch[name] = known if is_known and not is_agent else replace(branch[name], changed_by_branch=True)
 
 
+def was_written(name: str) -> bool:
+    return name in _run().written
+
+
 def is_known_to_agent(name: str, now: str) -> bool:
     read = _agents_read(name)
     return read is not None and read.is_current(now)

@@ -95,6 +95,8 @@ def record_write(
             nonlocal on_disk
             state = tickets[0].file or FileState(file.now)
             on_disk = state.now
+            if not (state.is_own or reads.was_written(name)):  # the caller cannot know what it would replace
+                workspace.require_shown(name)
             chosen = planned if planned and state.now == file.now else content(state)
             data = chosen.meant if chosen.merged is None else chosen.merged
             plan = WritePlan(_sha256(chosen.meant), _sha256(data), is_an_edit=not whole, conflicts=chosen.conflicts)

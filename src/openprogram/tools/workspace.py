@@ -30,6 +30,7 @@ from openprogram.core.notices import Notice
 from openprogram.errors import PermissionDenied, ToolError
 from openprogram.formats.documents import has_document_name, is_document, text_of
 from openprogram.formats.encodings import NotText, Warn
+from openprogram.secrecy.files import holds_credentials
 from openprogram.tools import _text
 
 T = TypeVar("T")
@@ -54,8 +55,11 @@ class Workspace:
         self.may_write = bool(self._writable)
         self._readable = [self.root, *self._writable, *grants.values("read")]
 
-    def resolve(self, path: str, *, write: bool = False) -> str:
-        """The file's one name, links followed: relative inside the workspace, and absolute under another grant."""
+    def resolve(self, path: str, *, write: bool = False, credentials_too: bool = False) -> str:
+        """The file's one name, links followed: relative inside the workspace, and absolute under another grant.
+
+        A credential file is refused, unless the caller is to `write` or wants `credentials_too`.
+        """
         path = os.fspath(path)
         if path == PIPED and self._piped:
             if write:
@@ -77,11 +81,26 @@ class Workspace:
             raise denied(f"{path} is outside the workspace", grant)
         area = self.root if inside else max(areas, key=len)
         below = real[len(area) :].lstrip("/")
-        if any(map(is_secret, below.split("/"))) or (inside and is_secret(os.path.basename(path))):
-            raise PermissionDenied(f"{path} is hidden from runs, like all .env* files. Pass a variable with --env NAME")
+        is_env_file = any(map(is_secret, below.split("/"))) or (inside and is_secret(os.path.basename(path)))
+        if is_env_file and real not in granted:
+            cause = f"{path} is hidden from runs, like all .env* files. Pass a variable with --env NAME"
+            raise PermissionDenied(cause) if write else denied(f"{cause}, or grant the file", f"read={real}")
+        if not (write or credentials_too):
+            self.require_shown(path, real)
         if write and _is_installation(real, area):
             raise PermissionDenied(f"{path} is in OpenProgram's own installation, which no --allow lets a run write")
         return (below or ".") if inside else real
+
+    def is_hidden(self, name: str, real: str = "") -> bool:
+        """Whether it is a credential file, by its own name or by a link's, and no grant names that very file."""
+        path = os.path.join(self.root, name)
+        is_one = holds_credentials(path) or (real not in ("", path) and holds_credentials(real))
+        return is_one and (real or os.path.realpath(path)) not in self._readable
+
+    def require_shown(self, name: str, real: str = "") -> None:
+        if self.is_hidden(name, real):
+            grant = f"read={real or os.path.realpath(self.path_of(name))}"
+            raise denied(f"{name} holds credentials, so it is hidden from the file tools", grant)
 
     def resolve_pattern(self, pattern: str) -> str:
         """The pattern in terms of names: its leading folders are resolved, so it can be matched against writes."""
@@ -127,6 +146,9 @@ class Workspace:
         with _naming(lead or "."):
             found = listing.select(top, pattern)
         names = [lead + name for name in found.files] if lead else found.files
+        if hidden := {lead + name for name in found.suspects if self.is_hidden(lead + name)}:
+            names = [name for name in names if name not in hidden]
+        names += [name for name in self._granted_env_files() if globs.matches(lead + pattern, name)]
         unreadable = {lead + name: why for name, why in found.unreadable.items()}
         skipped = [Notice(f"{name} was skipped: {why}", name, missing="file") for name, why in unreadable.items()]
         if found.links:
@@ -135,6 +157,11 @@ class Workspace:
             for notice in skipped:
                 warn(notice)
         return sorted(names)
+
+    def _granted_env_files(self) -> builtins.list[str]:
+        """A listing leaves out all others."""
+        granted = {path for path in self._readable if is_secret(os.path.basename(path)) and os.path.isfile(path)}
+        return [path.removeprefix(f"{self.root}/") for path in granted]
 
     def _behind_links(
         self, links: builtins.list[str], pattern: str, listed: builtins.list[str], skipped: builtins.list[Notice]
@@ -152,6 +179,8 @@ class Workspace:
             real = os.path.realpath(self.path_of(link))
             if not matches(link) and not os.path.isdir(real) and (os.path.exists(real) or os.path.splitext(link)[1]):
                 continue
+            if self.is_hidden(link, real) or any(map(is_secret, os.path.relpath(real, self.root).split("/"))):
+                continue
             try:
                 self.resolve(link)
                 is_folder = stat.S_ISDIR(os.stat(real).st_mode)
@@ -164,6 +193,7 @@ class Workspace:
                 entered.add(real)
                 files, inner = listing.walk(real, lambda _: True)
                 new = [name for name in files if matches(f"{link}/{name}") and f"{real}/{name}" not in seen]
+                new = [name for name in new if not self.is_hidden(f"{real}/{name}")]
                 seen.update(f"{real}/{name}" for name in new)
                 found += [f"{link}/{name}" for name in new]
                 waiting += [f"{link}/{name}" for name in sorted(inner)]
@@ -265,7 +295,7 @@ class Workspace:
 
 
 def _skipped_link(link: str, error: OSError) -> list[Notice]:
-    """A link to a file that no grant opens, such as `.env`, is hidden like that file."""
+    """A link that no grant opens is hidden by design."""
     allow = advice_of(error).allow
     if isinstance(error, PermissionDenied) and not allow:
         return []

@@ -12,6 +12,7 @@ from openprogram.core.settings import Settings
 from openprogram.formats import LIBRARIES, LIBRARY_PATH_VARIABLE
 from openprogram.sandbox import Process
 from openprogram.sandbox.keeping import PYTHON
+from openprogram.sandbox.policy import granted_files
 
 __all__ = ["Process", "start_worker"]
 
@@ -28,6 +29,8 @@ _IMPORTABLE = (
     "wcmatch",
     "bracex",
     "regex",
+    # For the host that a package's tests run:
+    "ahocorasick_rs",
 )
 _IMPORTABLE_IF_INSTALLED = ("sqlglot",)  # for the embedded model's Planner
 _COMPILED_PARTS = re.compile(r"pillow\.libs$|\w+__mypyc\.")  # Pillow and chardet install these beside their packages
@@ -42,6 +45,7 @@ def start_worker(
     parsers = Path(scratch.name, "parsers")
     folders = [*map(os.path.realpath, import_paths), str(scope)]
     readable = [*_interpreter(), *folders, *_link_modules(scope), *_link_parsers(parsers)]
+    readable += granted_files(settings)
     variables = {
         "PYTHONPATH": os.pathsep.join(_listable(folder, scope / f".{index}") for index, folder in enumerate(folders)),
         LIBRARY_PATH_VARIABLE: f"{parsers}{os.pathsep}{scope}",

@@ -55,7 +55,7 @@ class _Planner:
     def __init__(self, request: PlanRequest) -> None:
         task = request.whole_task
         run = request.run_info
-        files = look_at(run.workspace, task).files
+        files = look_at(run.workspace, task, run.grants).files
         may_write = "write" in run.grants or bool(run.grants.values("write"))
         known = {*files, *(path[: slash.end()] for path in files for slash in re.finditer("/", path))}
         self._request = request

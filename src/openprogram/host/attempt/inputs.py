@@ -120,7 +120,8 @@ class Inputs:
         """The name comes from the worker, so its folder must be one that the run may read, and it may be no link."""
         folder, base = os.path.split(name)
         if folder not in self._folders:
-            self._folders[folder] = os.path.dirname(os.path.join(self._workspace.root, self._workspace.resolve(name)))
+            resolved = self._workspace.resolve(name, credentials_too=True)
+            self._folders[folder] = os.path.dirname(os.path.join(self._workspace.root, resolved))
         path = f"{self._folders[folder]}/{base}"
         return path, os.lstat(path)
 

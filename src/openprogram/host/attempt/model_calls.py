@@ -23,6 +23,7 @@ from openprogram.host.attempt.recorder import Recorder
 from openprogram.host.attempt.reserving import Reservations
 from openprogram.host.state.host_run import HostRun
 from openprogram.host.state.limits import Latch, spent_budget, start_thread
+from openprogram.host.state.run_secrets import RequestMasker
 from openprogram.journal import StoredCall
 from openprogram.journal.views import CallInfo, call_info
 from openprogram.models import Control, Provider
@@ -35,6 +36,7 @@ class ModelCalls:
         self._run = run
         self._recorder = recorder
         self._reservations = Reservations(run)
+        self.masker = RequestMasker()
         self._slots = threading.Semaphore(run.settings.concurrency)
         self._answered: OrderedDict[int | None, CallInfo] = OrderedDict()  # by parent: its latest reply in words
 
@@ -70,6 +72,7 @@ class ModelCalls:
         return ticket
 
     def _send(self, call: Call, provider: Provider, request: ModelRequest) -> Ticket:
+        request = self.masker.masked(request, self._run.settings)
         # Those that hold the slots may be waiting for this thread's event loop.
         may_wait = not running_loop()
         reserving = self._reservations.reserving(provider, request, may_wait=may_wait)

@@ -43,6 +43,7 @@ from openprogram.host.edits.rewind import discardable
 from openprogram.host.edits.versions import Versions, orphans_among
 from openprogram.host.state.advice import doubtful_verdicts
 from openprogram.host.state.host_run import HostRun
+from openprogram.host.state.run_secrets import remember_variables
 from openprogram.host.tools.host_tools import HostTools, PreparedCall, Unanswered
 from openprogram.journal import Attempt, ErrorInfo, StoredCall, history
 from openprogram.journal.rows import DISCARDED
@@ -75,6 +76,7 @@ class Session:
         self._recorder = Recorder(run, attempt, self._matcher)
         self.batches = self._recorder.batches
         self._models = ModelCalls(run, self._recorder)
+        remember_variables(run.journal, stored)
         self._keyed = Keyed(run, self._recorder)
         self._holding = Holding(run, self._recorder, self._matcher)
         self.file_users: FileUsers | None = None
@@ -281,6 +283,8 @@ class Session:
         finally:
             if users and not latch.aborted.is_set():
                 users.end(node, outcome)
+            if prepared.changes_files:
+                self._models.masker.look_again()
             recorder.close(node.row.id, outcome)
         return Ticket(node.row.id, outcome)
 

@@ -26,6 +26,7 @@ from openprogram.host.state.host_run import HostRun
 from openprogram.journal import Attempt, ErrorInfo, Journal, Run
 from openprogram.journal.views import checkpoints, latest_code
 from openprogram.planner.plan import PackageBrief, PackageInfo, Parameter, Plan, PlanRequest, PreviousAttempt
+from openprogram.secrecy.masks import restored
 from openprogram.worker.frames import Job
 
 _PLANNER = "from openprogram.planner.workflow import workflow"
@@ -65,6 +66,8 @@ def write_plan(run: HostRun, attempt: Attempt, earlier: list[Attempt], author: A
         session.finish(failure=outcome.failure)
         return None
     plan = load(Plan, json.loads(outcome.value))
+    if previous:
+        plan = replace(plan, code=restored(plan.code, previous.code))
     if plan.answer is not None:
         attempt.answer = plan.answer
         _discard_records(run, attempt)
@@ -146,7 +149,13 @@ def _may_look(run: HostRun) -> bool:
     """Someone who has a local model do the work may be keeping their files from the hosted one that plans."""
     if run.settings.no_look is not None:
         return not run.settings.no_look
-    return _is_local(run.models.get(None, "planner").info.name) or not _is_local(run.models.get(None, "work").info.name)
+    planner = run.models.get(None, "planner").info.name
+    worker = run.models.get(None, "work").info.name
+    if all(run.models.on_this_machine("planner")):
+        return True
+    if run.models.on_this_machine("work")[0]:
+        return False
+    return _is_local(planner) or not _is_local(worker)  # Ollama on another machine is still the user's own
 
 
 def _previous(run: HostRun, attempts: list[Attempt], *, look: bool) -> PreviousAttempt | None:

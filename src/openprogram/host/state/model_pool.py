@@ -22,13 +22,7 @@ class ModelPool:
         self._lock = threading.RLock()
 
     def get(self, model: str | None, role: Role) -> Provider:
-        settings = self._settings
-        roles = {
-            "judge": settings.judge_model,
-            "second_judge": settings.second_judge,
-            "planner": settings.planner_model,
-        }
-        name = model or roles.get(role) or settings.model
+        name = model or self._name_for(role)
         with self._lock:
             if name not in self._providers:
                 if name:
@@ -36,6 +30,25 @@ class ModelPool:
                 else:
                     self._providers[name] = self._stand_in or open_provider(None)
             return self._providers[name]
+
+    def on_this_machine(self, role: Role) -> list[bool]:
+        """For the role's model and then each fallback, whether it is embedded or served on loopback."""
+        from openprogram.models.endpoints import endpoint_of
+
+        name = self._name_for(role)
+        if not name or self._stand_in:
+            return [True]
+        chain = with_fallbacks(name, self._entries)
+        return [entry.name.partition(":")[0] == "local" or endpoint_of(entry).is_on_this_machine for entry in chain]
+
+    def _name_for(self, role: Role) -> str | None:
+        settings = self._settings
+        roles = {
+            "judge": settings.judge_model,
+            "second_judge": settings.second_judge,
+            "planner": settings.planner_model,
+        }
+        return roles.get(role) or settings.model
 
     def check(self, provider: Provider) -> None:
         """Raise Refused if the provider cannot be used in this run."""

@@ -24,6 +24,8 @@ REWRITES = {
     r"\b(": r"(?:\b|(?<=\\[nrt]))(",
     r"[\w.-]{0,50}?": "",
     "YmVkcm9jay5hbWF6b25hd3MuY29t": "YmVkcm9jay5hbWF6b25hd3MuY29t[A-Za-z0-9+/=]+",  # the rule ends after this start
+    r"\/\\_-]": "/_-]",
+    "[A-Z2-7]{16}": "[A-Z0-9]{16}",
     "[:alnum:]": "A-Za-z0-9",
     r"\z": r"\Z",
 }

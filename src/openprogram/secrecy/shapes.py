@@ -5,7 +5,6 @@ import re
 from collections import Counter
 
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-HASH = re.compile(r"[0-9a-f]{32,}|(sha|md)\d+[:=-].+|\$\w{1,8}\$.+", re.IGNORECASE)
 
 _PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _DIGIT_BY_LETTER = re.compile(r"(?<=\d)[A-Za-z]|(?<=[A-Za-z])\d")

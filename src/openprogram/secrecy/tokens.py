@@ -24,7 +24,7 @@ _REST_OF_WORD = re.compile(r"[^\s\"',]{0,8000}")
 _SECRET_WORD = re.compile(r"key|token|secret|pass|pwd|auth|cred|://", re.IGNORECASE)
 
 _PREFIXES = ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "sk-", "sk_", "rk_", "xox", "npm_", "hf_")
-_PREFIXED = re.compile(r"(?:\b|(?<=\\[nrt]))[a-z]+[_-]([A-Za-z0-9_-]{14,})")
+_PREFIXED = re.compile(r"(?:(?<![\w-])|(?<=\\[nrt]))[a-z]+[_-]([\w-]{14,})", re.ASCII)
 _KEY_NAMES = ("api", "access", "private", "secret", "auth", "signing", "encryption", "account", "master")
 _NAMES = (
     *("secret", "token", "password", "passwd", "passphrase", "_pass", "_pwd", "_auth", "secret_key_base"),
@@ -33,11 +33,12 @@ _NAMES = (
 _ASSIGNED = re.compile(
     r"""(?:\\*["'])?\]?[ \t]*(?::=|=>|[:=>]|is\b:?)[ \t]*(?:\\*["'`])?([\w+/.~!#%^*@-]{12,}+=*+)(?![(\[])""", re.ASCII
 )
+_NAME_IN_CODE = re.compile(r"[a-z_]+\.[A-Za-z_][\w.]*|\w+(Key|Token|Secret|Password)")
 _PAGING = re.compile(r"(page|next|continuation|cursor|sync)[_-]?\Z", re.IGNORECASE)
 _AUTHORIZATION = re.compile(r"([\w+/.~-]{12,}=*)", re.ASCII)
 _URL_PASSWORD = re.compile(r"""[^\s/:@"'\\]{0,100}:([^\s/"'\\`]{4,200})@[\w\[]""")
 _KEY_START = re.compile(r"PRIVATE KEY(?: BLOCK)? ?-{4,5}")
-_KEY_LINE = re.compile(r"\\+[nr]|(-{4,5} ?END)|([A-Za-z0-9+/]{20,}=*|[A-Za-z0-9+/]+=+(?![\w\"']))")
+_KEY_LINE = re.compile(r"\\+[nr]|(-{4,5} ?(?:END|BEGIN))|([A-Za-z0-9+/]{20,}=*|[A-Za-z0-9+/]+=+(?![\w\"']))")
 _MAX_GAP = 150  # characters between two lines of a key: quotes, a search's file name, a header
 
 
@@ -102,7 +103,7 @@ def _assigned(text: str, end: int) -> Iterator[Span]:
     name = text[max(end - 20, 0) : end].lower()
     if name.endswith("token") and _PAGING.search(name.removesuffix("token")):
         return
-    if shapes.UUID.fullmatch(value) and not name.endswith(("key", "secret")):
+    if _NAME_IN_CODE.fullmatch(value) or (shapes.UUID.fullmatch(value) and not name.endswith(("key", "secret"))):
         return
     if shapes.is_random(value) and not value.endswith(("EXAMPLE", "EXAMPLEKEY")):
         yield found.start(1), found.start(1) + len(value)

@@ -11,7 +11,12 @@ from urllib.parse import quote, quote_plus, unquote
 from openprogram.secrecy import shapes
 from openprogram.secrecy.files import PASSWORD_COLUMN
 
-_SECRET_NAME = re.compile(r"secret|token|pass|pwd|(?<![a-z])pw|key|auth(?!or\b)|cred|salt|otp|(?<![a-z])pin\b|cookie")
+_SECRET_NAME = re.compile(
+    r"secret|token(?!iz)|pass(?!port|enger|ive|through)|pwd|keys?(?![a-z])|auth(?!or)|authorization|cred(?!it)|salt|otp"
+    r"|(?<![a-z])(pw|pin)\b|cookie"
+)
+_ALL_SECRETS = re.compile(r"secret|passw|keys", re.IGNORECASE)
+_PLACE = re.compile(r"[\w-]+(\.[\w-]+)*\.[a-z]{2,6}(:\d+)?|[\d:.TZ+-]+|[~.]{,2}/[a-z._-]+/.*|arn:.*")
 _ABOUT_A_SECRET = re.compile(
     r"(id|sha|hash|commit|digest|version|name|user|file|path|dir|host|port|region|type|method|mode|provider|algorithm"
     r"|ttl|expiry|expires|timeout|length|limit|enabled|header|prefix|scopes?|email|domain|bucket|model|issuer)$"
@@ -50,7 +55,7 @@ def in_file(name: str, text: str) -> Iterator[Secret]:
     lines = [line.strip() for line in text.replace("\\n", "\n").splitlines()]
     for line in lines:
         yield from _in_line(name, line, is_alone=len(lines) == 1)
-    yield from _in_pairs(text)
+    yield from _in_pairs(text, are_all_secrets=bool(_ALL_SECRETS.search(name)))
     for found in _NETRC.finditer(text if "netrc" in name or "authinfo" in name else ""):
         yield from _in_pair("password", found[2].strip('"'), text[found.start() : found.start(2)])
 
@@ -70,7 +75,8 @@ def forms_of(value: str) -> set[str]:
     return forms
 
 
-def _in_pairs(text: str) -> Iterator[Secret]:
+def _in_pairs(text: str, *, are_all_secrets: bool) -> Iterator[Secret]:
+    """In a list of passwords, the name before each one may be that of a site."""
     for found in _PAIR.finditer(text):
         name, value = found.groups()
         label = text[found.start() : found.start(2)]
@@ -81,6 +87,8 @@ def _in_pairs(text: str) -> Iterator[Secret]:
                 yield from _in_pair(name, re.sub(r'\\(["\\])', r"\1", value), label)
         else:
             value = re.split(r"\s+#|</", value)[0].strip()
+        if are_all_secrets and not _ABOUT_A_SECRET.search(name.lower()) and _mixes_letters_and_digits(value):
+            name = "secret"
         yield from _in_pair(name, value, label)
         if len(value) < 1000:  # a connection string, a query, or several settings on a line
             for part in re.split(r"[;&?\s]", value):
@@ -123,11 +131,14 @@ def _in_pair(name: str, value: str, label: str) -> Iterator[Secret]:
         yield Secret(value, label)
 
 
+def _mixes_letters_and_digits(value: str) -> bool:
+    has_both = re.search(r"\d", value) and re.search("[A-Za-z]{3}", value)
+    return bool(has_both) and not (" " in value or _PLACE.fullmatch(value) or re.fullmatch(r"([a-z]+-)+\d", value))
+
+
 def _is_secret_by_any_name(value: str) -> bool:
-    if len(value) < 10 or " " in value or shapes.UUID.fullmatch(value):
+    if len(value) < 10 or " " in value or shapes.UUID.fullmatch(value) or _PLACE.fullmatch(value):
         return False
-    if re.fullmatch(r"[\w-]+(\.[\w-]+)*\.[a-z]{2,6}(:\d+)?|[\d:.TZ+-]+|[~.]{,2}/[a-z._-]+/.*|arn:.*", value):
-        return False  # a host, a time, a path or a resource
     is_like_a_password = _SYMBOL.search(value) and re.search(r"\d", value) and re.search("[a-z]", value)
     return bool(is_like_a_password) or shapes.is_random(value)
 

@@ -8,8 +8,10 @@ from support.planning import fenced
 
 from openprogram import tools
 from openprogram.core.protocol import ModelInfo, ToolCall
+from openprogram.core.settings import Settings
 from openprogram.core.wire import dumps
 from openprogram.host.runs.planning import _may_look
+from openprogram.host.state.model_pool import ModelPool
 from openprogram.planner.conversation import instructions
 from openprogram.planner.look import look_at
 
@@ -90,7 +92,8 @@ def test_no_look_sends_no_content_even_after_a_failure(planning, workspace):
 def test_hosted_planner_does_not_look_when_the_work_is_local(work, planner, no_look, looks):
     from types import SimpleNamespace as Stub
 
-    models = Stub(get=lambda _, role: Stub(info=ModelInfo(work if role == "work" else planner, 1)))
+    models = ModelPool(Settings(model=work, planner_model=planner))
+    models.get = lambda _, role: Stub(info=ModelInfo(work if role == "work" else planner, 1))
     assert _may_look(Stub(settings=Stub(no_look=no_look), models=models)) is looks
 
 

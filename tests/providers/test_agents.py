@@ -315,9 +315,9 @@ def test_a_prompt_cut_in_silence_is_an_overflow_and_is_asked_again(serve, words)
     serve(lambda request: Answer(f"saw {counted[0]}", input_tokens=counted[0]))
     with pytest.raises(ContextOverflow), Runtime(model="openai:mock", run_id="r"):
         llm("some words " * words)
-    counted[0] = 11_000
+    counted[0] = 11_003
     with Runtime(model="openai:mock", run_id="r"):
-        assert llm("some words " * words) == "saw 11000"
+        assert llm("some words " * words) == "saw 11003"
 
 
 def test_requests_under_way_do_not_overshoot_max_cost(serve):
@@ -437,7 +437,6 @@ def test_the_judge_is_told_when_no_command_backs_a_claim():
     [
         "I will do it now.\ndouble(number=2)",
         'Doing it: {"name": "double", "arguments": {"number": 2}}',
-        'Doing it.\n```json\n{"name": "double", "arguments": {"number": 2}}\n```\nDone.',
     ],
 )
 def test_a_call_among_prose_is_no_answer(text):

@@ -55,12 +55,12 @@ def test_each_turn_stores_only_what_is_new(home):
 
 
 @pytest.mark.parametrize("ask", [llm, lambda prompt, **options: agent(prompt, [double], **options)])
-def test_a_history_beyond_the_context_is_sent_in_part_with_a_warning(ask):
+def test_a_history_beyond_the_context_is_sent_in_part_and_that_is_missing(ask):
     history = [{"role": role, "content": str(number)} for number in range(4) for role in ("user", "assistant")]
     with scripted([ContextOverflow("too long"), "ok"]) as model:
         ask("Go", history=history)
     assert [text for _, text in said(model.requests[1])] == ["2", "2", "3", "3", "Go"]
-    assert (len(history), "oldest turns" in model.run.warnings[0]) == (10, True)
+    assert (len(history), "oldest turns" in model.run.missing[0]["message"]) == (10, True)
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,7 @@ from typing import Any
 _MARKER = r"<[\w:]*(?:tool|function|invoke)[^<>]*>|<[|｜]|\[TOOL_\w+\]"
 _FENCED = re.compile(r"```\w*\n(.*)```|`([^`]*)`", re.DOTALL)
 _QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
-_DATA_BLOCK = re.compile(r"```(?:json)?\n([\[{][^`]*)```[^`\n]*\n?[^`\n]{0,40}\Z")  # and then a few words
 _PYTHON_BLOCK = re.compile(r"\S\s*\n```py(?:thon)?\n[^`]*```\s*\Z")
-_LAST_CHARACTERS = 100_000
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "tool_input", "action_input")
 _LINES_TRIED = 20
 
@@ -41,8 +39,6 @@ def ends_with_a_call(text: str, tools: Sequence[str], schema: dict[str, Any] | N
     """Whether the text is a call, or has one after some prose. A chat template's own marks count anywhere."""
     openings = "|".join([r"^[<\[{`]", r'(?<=\s)\{\s*"', *(rf"^{re.escape(tool)}\b" for tool in tools)])
     starts = [found.start() for found in re.finditer(openings, text, re.MULTILINE)]
-    if any(is_only_a_call(block, tools, schema) for block in _DATA_BLOCK.findall(text[-_LAST_CHARACTERS:])):
-        return True
     if any(is_only_a_call(text[start:], tools, schema) for start in (0, *starts[-_LINES_TRIED:])):
         return True
     unquoted = _QUOTED.sub("", text)

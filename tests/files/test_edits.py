@@ -2,10 +2,13 @@
 
 import pytest
 
+from openprogram import Runtime
 from openprogram.core.protocol import ToolCall
 from openprogram.errors import Refused
 from openprogram.host.runs.reverting import revert
 from openprogram.journal import open_journal
+from openprogram.tables import merging
+from openprogram.tools import read_table, write_table
 
 WRITERS = {
     "write_file": "write_file('out', read_file('in'))",
@@ -256,3 +259,18 @@ def test_a_command_that_leaves_the_content_alone_makes_no_conflict(any_job, comm
         "completed",
         "two",
     )
+
+
+def test_a_table_that_is_saved_while_it_is_merged_is_merged_again(workspace, monkeypatch):
+    (workspace / "t.csv").write_text("id,n\na,1\n")
+    merge = merging.merge
+
+    def merge_while_a_person_saves(*arguments, **options):
+        monkeypatch.setattr(merging, "merge", merge)
+        (workspace / "t.csv").write_text("id,n\na,1\nmine,9\n")
+        return merge(*arguments, **options)
+
+    monkeypatch.setattr(merging, "merge", merge_while_a_person_saves)
+    with Runtime(allow=["write"]):
+        write_table("t.csv", [row | {"n": 2} for row in read_table("t.csv")])
+    assert (workspace / "t.csv").read_text() == "id,n\na,2\nmine,9\n"

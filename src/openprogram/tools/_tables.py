@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from openprogram.agentic_programming.context.scope import current
@@ -29,6 +30,8 @@ from openprogram.tools.unmasking import secrets_for
 
 if TYPE_CHECKING:
     from openprogram.tables.table import Table
+
+_MORE_MERGES = 3
 
 
 @as_tool
@@ -102,7 +105,11 @@ def write_table(path: str | os.PathLike[str], rows: Iterable[Any], *, key: str |
         shown |= require_strings(key=key)
         _require_key(table, key)
     read = reads.last_read(name)
-    record_write("write_table", shown, lambda state: _content(name, table, key, read, state), is_table=True)
+    content = partial(_content, name, table, key, read)
+    for _ in range(_MORE_MERGES):
+        with contextlib.suppress(BlockingIOError):  # a person saved the file meanwhile
+            return record_write("write_table", shown, content, is_table=True)
+    return record_write("write_table", shown, content, is_table=True)
 
 
 def _require_key(table: "Table", key: str) -> None:

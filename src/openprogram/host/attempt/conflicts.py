@@ -170,7 +170,6 @@ class Conflicts:
             self._tracker.store.keep([base64.b64decode(plan.meant_bytes)])
         write.meant = self._meant(write.path) if plan.is_an_edit and not writes else plan.meant
         write.new = Version(0, plan.result if writes else write.old.content)
-        self._known.forget(write.path)
         if ahead and self._rewinder.can_take_back(ahead, write.old):
             self._tracker.replace(write, ahead)
         elif writes and not plan.is_an_edit and plan.conflicts is None:

@@ -290,6 +290,8 @@ class Files:
             if self._parts:
                 for path in [path for path, tool in self._of_tools.items() if tool == owner]:
                     del self._of_tools[path]
+                    if not has_failed:
+                        self.known.forget(path)
                 self._parts.tracker.finish(owner, has_failed=has_failed)
                 self._parts.conflicts.after_blind_writes(owner.call)
                 self._file_closed.notify_all()

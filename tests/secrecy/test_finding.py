@@ -14,6 +14,7 @@ from openprogram.secrecy.masker import Masker
 from openprogram.secrecy.masks import MASK, restored
 
 ROOT = Path(__file__).parents[2]
+PLAIN = "Kiwi" + "-Harbor7"
 HEX = "0123456789abcdef"
 UUID = "550e8400-e29b-41d4-a716-446655440000"
 
@@ -125,6 +126,14 @@ def test_nothing_in_this_repository_is_masked():
         ("db_password.txt", "{}\n", PASSWORD),
         ("passwords.txt", "bank: {}\nmail: other\n", PASSWORD),
         ("secrets.xml", "<a><password>{}</password></a>", PASSWORD),
+        ("secrets.xml", '<a><string name="db">{}</string></a>', PLAIN),
+        ("secrets.yaml", "password: >-\n  {}\n", PLAIN),
+        ("secrets.yaml", "passwords:\n  - {}\n", PLAIN),
+        ("secrets.toml", 'passwords = ["{}"]\n', PLAIN),
+        ("passwords.txt", "https://h.org  ann  {}\nmail ann other\n", PLAIN),
+        (".env", "PASSWORD_SENDGRID={}\n", PLAIN),
+        (".env", "API_KEY_SUPPORT={}\n", PLAIN),
+        (".env", "DSN=root:{}@tcp(db:3306)/shop\n", PLAIN),
     ],
 )
 def test_value_of_a_credential_file_is_masked_anywhere(name, text, secret):
@@ -148,12 +157,24 @@ def test_settings_in_a_credential_file_are_left_alone():
         "GIT_SHA": made_up(40, HEX),
         "DB_PASSWORD": "postgres",
         "AUTHOR_EMAIL": "ann@example.org",
+        "SORT_KEY": "createdAt",
+        "NEXTAUTH_URL": "localhost:3000",
+        "TOKEN_LIFETIME": "30 days",
+        "COMPASS_APP": "Acme Store",
+        "AUTH_CLIENTID": "shop-frontend-2",
         "KEYBOARD": "us-international",
         "API_KEY": "your-api-key-here",
     }
     masker = Masker(frozenset(values.in_file(".env", "".join(f"{k}={v}\n" for k, v in settings.items()))))
     text = " ".join(settings.values())
     assert masker.mask(text) == text
+
+
+@pytest.mark.parametrize("shown", [str, json.dumps])
+@pytest.mark.parametrize(("name", "is_masked"), [("config/secrets.yaml", True), (".env", True), ("notes.yaml", False)])
+def test_old_value_in_a_diff_of_a_credential_file_is_masked(shown, name, is_masked):
+    diff = f"diff --git a/{name} b/{name}\n@@ -1,2 +1 @@\n port: 3000\n-password: {PLAIN}\n"
+    assert MASK.sub("X", Masker().mask(shown(diff))) == shown(diff.replace(PLAIN, "X") if is_masked else diff)
 
 
 def test_password_that_is_a_word_is_masked_only_beside_its_name():

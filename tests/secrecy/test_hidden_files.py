@@ -37,6 +37,8 @@ SHOWN = {
     "trade secrets.txt": "An essay",
     "secrets.example.yaml": "password: fill in",
     "locales/reset-password.json": "{}",
+    "locales/en/password.json": "{}",
+    ".github/workflows/scan-secrets.yml": "on: push",
     "tokens.json": '{"red": "#f00"}',
     "users.csv": "id,email,password\n1,a@h.org,hash\n",
     "logins.csv": "user,time\nann,9\n",
@@ -79,6 +81,15 @@ def test_direct_read_names_the_grant(workspace, name, read):
     write(workspace, {name: HIDDEN["export.csv"]})
     with scripted([], allow=[f"read={workspace}"]), pytest.raises(PermissionDenied, match=f"--allow read=.*/{name}$"):
         read(name)
+
+
+def test_linked_secrets_folder_is_hidden_and_masked(workspace):
+    write(workspace, {"../vault/prod.yaml": f"password: {PASSWORD}\n"})
+    (workspace / "secrets").symlink_to("../vault")
+    with scripted(["Done"], allow=[f"read={workspace.parent / 'vault'}"]) as model:
+        assert tools.search_files("password") == []
+        llm(f"mysql -p{PASSWORD}")
+    assert PASSWORD not in model.prompts[0]
 
 
 def test_file_that_cannot_be_seen_is_not_changed(workspace):

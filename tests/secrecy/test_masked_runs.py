@@ -67,6 +67,45 @@ def test_table_keeps_its_secrets(name):
         assert tools.read_table(name) == [{"hook": "b", "token": TOKEN}]
 
 
+@pytest.mark.parametrize("name", ["logins.json", "rows.csv", "rows.xlsx"])
+@pytest.mark.parametrize("secret", ["Grü" + 'n"Tee&42', "Tee" + "\\t,42"])
+def test_secret_that_the_prompt_escapes_in_another_way_is_put_back(workspace, name, secret):
+    write(workspace, {".env": f"DB_PASSWORD='{secret}'\n"})
+    rows = [{"id": "a", "word": secret}]
+    with scripted([], allow=["write"]):
+        tools.write_table(name, rows)
+    with scripted(lambda prompt: prompt, allow=["write"]) as model:
+        tools.write_table(name, json.loads(llm(json.dumps(tools.read_table(name)))))
+        assert tools.read_table(name) == rows
+        if not name.endswith(".xlsx"):
+            tools.write_file(name, llm(tools.read_file(name)))
+            assert tools.read_table(name) == rows
+    assert "Tee" not in str(model.prompts)
+
+
+def test_secret_that_left_the_file_before_a_pause_is_put_back(cli, workspace):
+    code = """
+def workflow():
+    text = llm(read_file("app.yaml"))
+    write_file("app.yaml", "")
+    ask_user("Go on?")
+    write_file("app.yaml", text)
+"""
+    with MockProvider([CONFIG.replace(TOKEN, mask_of(TOKEN))]) as mock:
+        cli.env = mock.env
+        cli("run", cli.draft(code), "--id", "r", "--allow", "write")
+        cli("resume", "r", "--answer", "yes")
+    assert (workspace / "app.yaml").read_text() == CONFIG
+
+
+def test_agents_command_does_not_write_a_mask_over_a_secret(workspace):
+    command = tool_call("run_command", command=f"echo token: {mask_of(TOKEN)} > app.yaml")
+    with scripted([command, "Done"], allow=["write", "shell"]) as model:
+        agent("Keep only the token")
+    assert "edit_file" in model.requests[1].messages[-1].text
+    assert (workspace / "app.yaml").read_text() == CONFIG
+
+
 def test_command_output_is_masked_and_a_resume_asks_nothing_again(cli, workspace):
     made = made_up(9) + "-plain"
     write(workspace, {"make.sh": f"echo password={made} > .pypirc; cut -d= -f2 .pypirc; echo $SHOP_KEY"})

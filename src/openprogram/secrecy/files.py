@@ -12,7 +12,7 @@ _NAMES = {
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
 }
 _PATHS = ("/.docker/config.json", "/.kube/config", "/gh/hosts.yml", "/.composer/auth.json")
-_FOLDERS = ("secrets", ".secrets", ".credentials")
+FOLDERS = ("secrets", ".secrets", ".credentials")
 _STORES = {"env", "p12", "pfx", "jks", "keystore", "kdbx", "kdb", "ppk", "1pux", "1pif", "keytab", "kubeconfig"}
 _SETTINGS = {"yaml", "yml", "json", "toml", "ini", "cfg", "conf", "properties", "tfvars", "xml", "secret", "secrets"}
 _TEXTS = {"", "txt"}
@@ -31,6 +31,8 @@ _TEXT_NAME = re.compile(
     r"|(?:.* )?(?:api|secret|access|private) ?(?:keys?|tokens?)(?: .*)?"
 )
 _NOT_THE_REAL_ONE = re.compile(r"\b(?:example|sample|template|schema|dist|pub)\b")
+
+_PLACE_FOR_TEXTS = re.compile(r"/(?:\.github/workflows|(?:locales?|i18n|lang|translations)(?:/[\w-]+)?)$")
 
 _KEY_HEADER = rb"-{4,5} ?BEGIN [A-Z0-9 ]*PRIVATE KEY|PuTTY-User-Key-File-|AGE-SECRET-KEY-|-----BEGIN OpenVPN Static key"
 _STARTS_WITH_KEY = re.compile(rb"\s*(?:#.*\n)*(?:" + _KEY_HEADER + rb")")
@@ -70,12 +72,12 @@ def holds_credentials(path: str) -> bool:
 
 @functools.lru_cache(maxsize=100_000)
 def _holds_credentials(path: str, *_version: int) -> bool:
-    folder, _, name = path.lower().rpartition("/")
+    name = os.path.basename(path).lower()
     suffix = _suffix(name)
     if name in _NAMES or suffix in _STORES or path.endswith(_PATHS):
         return True
     start = _start_of(path, 1 << 16 if suffix in _KEYS else 2048)
-    words = " ".join(re.findall(r"[a-z]+|\d+", name.removesuffix(f".{suffix}")))
+    words = _words_of(name)
     if suffix in _KEYS:
         is_bare = suffix == "key" and _BARE_KEY.match(start) and "pub" not in words
         return bool(_HOLDS_KEY.search(start) or _BINARY_KEY.match(start) or is_bare)
@@ -83,9 +85,19 @@ def _holds_credentials(path: str, *_version: int) -> bool:
         return _is_table_of_logins(start, words)
     if _STARTS_WITH_KEY.match(start) or _LOGIN_JSON.match(start):
         return True
-    if start.startswith((b"#!", b"\x7fELF")) or _NOT_THE_REAL_ONE.search(words):
+    return not start.startswith((b"#!", b"\x7fELF")) and is_named_for_credentials(path)
+
+
+def is_named_for_credentials(path: str) -> bool:
+    """What the path alone says, for a file that may no longer be there."""
+    folder, _, name = path.lower().rpartition("/")
+    suffix = _suffix(name)
+    if name in _NAMES or suffix in _STORES or path.endswith(_PATHS):
+        return True
+    words = _words_of(name)
+    if not may_hold_credentials(name, folder) or _NOT_THE_REAL_ONE.search(words) or _PLACE_FOR_TEXTS.search(folder):
         return False
-    if suffix in ("secret", "secrets") or os.path.basename(folder) in _FOLDERS:
+    if suffix in ("secret", "secrets") or os.path.basename(folder) in FOLDERS:
         return words != "readme"
     return bool(_TEXT_NAME.fullmatch(words) or (suffix in _SETTINGS and _SETTINGS_NAME.fullmatch(words)))
 
@@ -97,6 +109,10 @@ def _is_table_of_logins(start: bytes, words: str) -> bool:
     if not any(map(PASSWORD_COLUMN.fullmatch, columns)):
         return False
     return bool(any(map(_SITE_COLUMN.fullmatch, columns)) or _HINT.search(words))
+
+
+def _words_of(name: str) -> str:
+    return " ".join(re.findall(r"[a-z]+|\d+", name.removesuffix(f".{_suffix(name)}")))
 
 
 def _suffix(name: str) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from openprogram.core.disk import is_secret, is_settled, read_regular
 from openprogram.secrecy import values
-from openprogram.secrecy.files import holds_credentials, may_hold_credentials
+from openprogram.secrecy.files import FOLDERS, holds_credentials, may_hold_credentials
 from openprogram.secrecy.values import Secret
 
 MAX_FOLDERS = 20_000
@@ -65,7 +65,7 @@ class Inventory:
         with os.scandir(folder) as entries:
             for entry in entries:
                 name = entry.name
-                if entry.is_dir(follow_symlinks=False):
+                if entry.is_dir(follow_symlinks=name.lower() in FOLDERS):
                     folders += [] if name in _NOT_ENTERED else [entry.path]
                 elif in_secret_folder or is_secret(name) or may_hold_credentials(name, folder):
                     files.append(entry.path)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ahocorasick_rs import BytesAhoCorasick
 
 from openprogram.core.settings import Settings
-from openprogram.secrecy import values
+from openprogram.secrecy import diffs, values
 from openprogram.secrecy.inventory import inventory_of
 from openprogram.secrecy.masks import MASK, mask_of
 from openprogram.secrecy.tokens import Span, find_tokens, searchable
@@ -46,6 +46,8 @@ class Masker:
         found = list(find_tokens(text, lowered))
         if self._finder:
             found += self._find_known(self._finder, text, lowered)
+        if diffs.HEADER in text and (changed := frozenset(diffs.in_diffs(text)) - self.known):
+            found += Masker(changed).find(text.replace(diffs.HEADER, " " * len(diffs.HEADER)))
         if not found:
             return found
         masked = {at for mask in MASK.finditer(text) for at in range(*mask.span())}

@@ -12,8 +12,11 @@ from openprogram.secrecy import shapes
 from openprogram.secrecy.files import PASSWORD_COLUMN
 
 _SECRET_NAME = re.compile(
-    r"secret|token(?!iz)|pass(?!port|enger|ive|through)|pwd|keys?(?![a-z])|auth(?!or)|authorization|cred(?!it)|salt|otp"
-    r"|(?<![a-z])(pw|pin)\b|cookie"
+    r"secret|token(?!iz)|(?<!by)(?<!com)pass(?!port|enger|ive|through)|pwd|keys?(?![a-z])|auth(?!or)|authorization"
+    r"|cred(?!it)|salt|otp|(?<![a-z])(pw|pin|psk)\b|cookie"
+)
+_NO_SECRET_NAME = re.compile(
+    r"(?<![a-z])((sort|partition|primary|foreign|cache|object)_?keys?|url|uri|callback|audience|driver|lifetime)$"
 )
 _ALL_SECRETS = re.compile(r"secret|passw|keys", re.IGNORECASE)
 _PLACE = re.compile(r"[\w-]+(\.[\w-]+)*\.[a-z]{2,6}(:\d+)?|[\d:.TZ+-]+|[~.]{,2}/[a-z._-]+/.*|arn:.*")
@@ -21,6 +24,10 @@ _ABOUT_A_SECRET = re.compile(
     r"(id|sha|hash|commit|digest|version|name|user|file|path|dir|host|port|region|type|method|mode|provider|algorithm"
     r"|ttl|expiry|expires|timeout|length|limit|enabled|header|prefix|scopes?|email|domain|bucket|model|issuer)$"
 )
+_SHORT_ENDING = re.compile(r"(id|port|host|sha|dir|mode)$")
+_WHOLE_ENDING = re.compile(r"(?<![a-z])(user|client|app|key|account|tenant|db|s|uu|gu)?(id|port|host|sha|dir|mode)$")
+_LISTED = re.compile(r"""(?<![^\s"'\[>])[^\s"'\[\]{}<>,:=]{8,}+(?!["']?\s?[:=])""")
+_LOGIN = re.compile(r"([\w.-]+:)([^\s/]+)@(?:\w+\(|[\w.-]+(?::\d+)?/|[\w.-]+:\d+$)")
 _PAIR = re.compile(
     r"""([A-Za-z_][\w.-]{0,80}+)["']?[ \t]*[:=>][ \t]*("(?:\\.|[^"\\\n])*"|'[^'\n]*'|[^\s"'{\[<][^\r\n]*)"""
 )
@@ -56,12 +63,14 @@ def in_file(name: str, text: str) -> Iterator[Secret]:
     for line in lines:
         yield from _in_line(name, line, is_alone=len(lines) == 1)
     yield from _in_pairs(text, are_all_secrets=bool(_ALL_SECRETS.search(name)))
+    if _ALL_SECRETS.search(name):
+        yield from _in_lists(lines)
     for found in _NETRC.finditer(text if "netrc" in name or "authinfo" in name else ""):
         yield from _in_pair("password", found[2].strip('"'), text[found.start() : found.start(2)])
 
 
 def forms_of(value: str) -> set[str]:
-    """How a value may be written: in JSON, in Python, in a URL, or in base64."""
+    """How a value may be written: in JSON, in Python, in CSV, in a URL, or in base64."""
     if re.fullmatch(r"[\w.-]+", value, re.ASCII):
         forms = {value}
     else:
@@ -69,6 +78,7 @@ def forms_of(value: str) -> set[str]:
         twice = {json.dumps(form, ensure_ascii=False)[1:-1] for form in in_json}
         data = value.encode(errors="replace")
         forms = {value, *in_json, *twice, repr(value)[1:-1], quote(data), quote(data, safe=""), quote_plus(data)}
+        forms |= {value.replace('"', '""'), json.dumps(value.replace('"', '""'), ensure_ascii=False)[1:-1]}
     if len(value) >= 12:
         whole_groups = value.encode(errors="replace")[: len(value) // 3 * 3]
         forms.add(base64.b64encode(whole_groups).decode())
@@ -87,7 +97,7 @@ def _in_pairs(text: str, *, are_all_secrets: bool) -> Iterator[Secret]:
                 yield from _in_pair(name, re.sub(r'\\(["\\])', r"\1", value), label)
         else:
             value = re.split(r"\s+#|</", value)[0].strip()
-        if are_all_secrets and not _ABOUT_A_SECRET.search(name.lower()) and _mixes_letters_and_digits(value):
+        if are_all_secrets and not _is_about_a_secret(name) and _mixes_letters_and_digits(value):
             name = "secret"
         yield from _in_pair(name, value, label)
         if len(value) < 1000:  # a connection string, a query, or several settings on a line
@@ -95,6 +105,17 @@ def _in_pairs(text: str, *, are_all_secrets: bool) -> Iterator[Secret]:
                 inner, has_value, rest = part.partition("=")
                 if has_value and part != value:
                     yield from _in_pair(inner, rest, f"{inner}=")
+
+
+def _in_lists(lines: list[str]) -> Iterator[Secret]:
+    """A file of secrets may have them in a list, in a block or in a sentence."""
+    for line in lines:
+        if line.startswith("#"):
+            continue
+        line = _PAIR.sub(lambda pair: "" if _is_about_a_secret(pair[1]) else pair[0], re.sub(r"://\S+", "", line))
+        for word in _LISTED.findall(line):
+            if _mixes_letters_and_digits(word) and not shapes.UUID.fullmatch(word):
+                yield from _in_pair("secret", word, "")
 
 
 def _in_line(name: str, line: str, *, is_alone: bool) -> Iterator[Secret]:
@@ -116,10 +137,12 @@ def _in_pair(name: str, value: str, label: str) -> Iterator[Secret]:
     value = re.sub(r"^(Bearer|Basic|Token) ", "", value)
     if not 4 <= len(value) <= _LONGEST or shapes.is_blank(value) or "-----" in value:
         return
-    name = name.lower()
-    if _ABOUT_A_SECRET.search(name):
+    if login := _LOGIN.match(value):  # a database's address with no scheme
+        yield from _in_pair("password", login[2], login[1])
+    if _is_about_a_secret(name):
         return
-    if not _SECRET_NAME.search(name):
+    name = name.lower()
+    if not _SECRET_NAME.search(name) or _NO_SECRET_NAME.search(name):
         if _is_secret_by_any_name(value):
             yield Secret(value)
     elif _SETTING.fullmatch(value) and not shapes.is_random(value):
@@ -129,6 +152,12 @@ def _in_pair(name: str, value: str, label: str) -> Iterator[Secret]:
         yield Secret(value)
     elif label:
         yield Secret(value, label)
+
+
+def _is_about_a_secret(name: str) -> bool:
+    """`KEY_ID` is, but `KEY_SENDGRID` only happens to end the same way."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return bool((_WHOLE_ENDING if _SHORT_ENDING.search(name) else _ABOUT_A_SECRET).search(name))
 
 
 def _mixes_letters_and_digits(value: str) -> bool:
@@ -164,6 +193,7 @@ def _in_table(text: str) -> Iterator[Secret]:
         for row in rows:
             for at in columns:
                 if at < len(row):
-                    yield from _in_pair("password", row[at], f"{row[at - 1]}{delimiter}" if at else "")
+                    for gap in (delimiter, f'"{delimiter}"'):
+                        yield from _in_pair("password", row[at], row[at - 1] + gap if at else "")
     except csv.Error:
         return

@@ -5,6 +5,8 @@ from typing import Any, cast
 
 from openprogram.agentic_programming.recording.records import as_tool, perform
 from openprogram.core.protocol import Effect
+from openprogram.errors import ToolError
+from openprogram.secrecy.masks import MASK
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,11 @@ def run_command(command: str, *, timeout: float = 120, effect: Effect = "write")
 
 def run_for_agent(command: str, timeout: float) -> CommandResult:
     """Very long output loses its middle, where for a program that is an error."""
+    if mask := MASK.search(command):
+        raise ToolError(
+            f"The command was not run: {mask[0]} stands for a secret, which is not put back in a command. "
+            "Change its file with edit_file or write_file, or have the command read the secret from its file"
+        )
     return _run({"command": command, "timeout": timeout, "effect": "write", "for_agent": True})
 
 

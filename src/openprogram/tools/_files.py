@@ -24,7 +24,7 @@ from openprogram.tools.recording import (
     require_strings,
     text_content,
 )
-from openprogram.tools.unmasking import secrets_for
+from openprogram.tools.unmasking import note_text, secrets_for
 
 
 @as_tool
@@ -55,6 +55,7 @@ def read_file(path: str | os.PathLike[str], *, encoding: str | None = None) -> s
     key = key_of("read_file", arguments)
     text: str = record("read_file", arguments, key, "read", work, file=FileUse(name), on_begin=tickets.append)
     if workspace.may_write:
+        note_text(name, text)
         is_current = _still_gives(lambda: workspace.read(name, None, encoding), text)
         reads.note_read(name, reads.Read(tickets[0].id, is_current, encoding, hash(text)))
     return text
@@ -134,6 +135,7 @@ def read_part(path: str, offset: int, line: int) -> str:
 
     part: str = record("read_file", shown, key, "read", work, file=FileUse(name), on_begin=tickets.append)
     if workspace.may_write:
+        note_text(name, part)
         if whole:
             is_current = _still_gives(lambda: workspace.read(name), whole[0])
         else:  # replayed, so only this part is known

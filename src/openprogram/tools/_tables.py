@@ -145,7 +145,8 @@ def _content(name: str, table: "Table", key: str | None, read: reads.Read | None
 
 
 def _with_secrets(name: str, table: "Table") -> "Table":
-    secrets = secrets_for(name, (cell for column in table.columns.values() for cell in column if type(cell) is str))
+    texts = (cell for column in table.columns.values() for cell in column if type(cell) is str)
+    secrets = secrets_for(name, texts, in_cells=True)
     if not secrets:
         return table
     columns = {

@@ -193,7 +193,7 @@ class Workspace:
                 entered.add(real)
                 files, inner = listing.walk(real, lambda _: True)
                 new = [name for name in files if matches(f"{link}/{name}") and f"{real}/{name}" not in seen]
-                new = [name for name in new if not self.is_hidden(f"{real}/{name}")]
+                new = [name for name in new if not self.is_hidden(f"{link}/{name}", f"{real}/{name}")]
                 seen.update(f"{real}/{name}" for name in new)
                 found += [f"{link}/{name}" for name in new]
                 waiting += [f"{link}/{name}" for name in sorted(inner)]

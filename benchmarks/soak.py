@@ -119,12 +119,14 @@ class Soak:
         seen, edits, stop = defaultdict(set), self.folder / f"{run_id}.edits", self.forks.Event()
         editor = self.forks.Process(target=edit_meanwhile, args=(workspace, stop, edits), daemon=True)
         editor.start()
+        kills_before = self.kills.total()
         while (run := self.stored(run_id)) is None or run.status != "completed" or not run.replay.since:
             arguments = self.next_command(run_id, run, workspace)
             log.write_text("")
             process = self.forks.Process(target=host, args=(arguments, log, self.environment))
             process.start()
-            killed = self.kills.total() < kills and self.kill_one(process, log)
+            longest = 0.25 + 0.02 * (self.kills.total() - kills_before)  # so that a run gets on, on any machine
+            killed = self.kills.total() < kills and self.kill_one(process, log, longest)
             process.join()
             assert killed or process.exitcode in (0, 3) or "just as it was to be" in log.read_text(), log.read_text()
             for item, value in re.findall(r"<seen (\S+) (\S+)>", log.read_text()):
@@ -187,11 +189,11 @@ class Soak:
             flags += ["--uncertain", f"{entry['id']}={choice}"]
         return ["resume", run_id, *flags]
 
-    def kill_one(self, process, log):
+    def kill_one(self, process, log, longest):
         if self.random.random() < 0.85:  # else during start-up
             while process.is_alive() and "<started>" not in log.read_text():
                 time.sleep(0.01)
-        time.sleep(self.random.uniform(0, 0.25))
+        time.sleep(self.random.uniform(0, longest))
         workers = [pid for pid in descendants(process.pid) if is_worker(pid)]
         whom = "worker" if workers and self.random.random() < 0.5 else "host"
         if not process.is_alive():

@@ -78,7 +78,8 @@ def do(workspace, monkeypatch):
         if isinstance(kind, dict):
             model.rate = lambda prompt, choices: dict.fromkeys(choices, 0.0) | kind
         plan_and_run.model, plan_and_run.events, plan_and_run.asked = model, [], []
-        with Runtime(model=model, workspace=workspace, allow=allow, on_event=plan_and_run.events.append):
+        with Runtime(model=model, workspace=workspace, allow=allow, on_event=plan_and_run.events.append) as run:
+            plan_and_run.run = run
             made = plan_and_run.plan = plan(PlanRequest(task, current().run_info, **request))
             assert not left
             if "workflows." in made.code:
@@ -174,12 +175,12 @@ def test_values_of_the_task_are_parameters(do):
     assert do.plan.summary == f"Read towns.csv, and compute {reply}."
 
 
-def test_number_that_a_file_lacks_is_a_warning(do):
+def test_number_that_a_file_lacks_is_missing(do):
     def work(prompt):
         return {"age": None if "Rex" in prompt else 2}
 
     assert do("Total age", PETS, "SELECT SUM(age) FROM pets", work=work) == 4
-    assert ["missing in pets/b.txt" in event.text for event in do.events if event.type == "warning"] == [True]
+    assert ["missing in pets/b.txt" in entry["message"] for entry in do.run.missing] == [True]
 
 
 def test_no_row_that_the_model_finds_fitting_is_a_warning(do):
@@ -415,11 +416,11 @@ def test_question_about_a_long_text_reads_only_passages(do):
 
 
 @pytest.mark.parametrize("replies", [["UNKNOWN", "Rex"], ["UNKNOWN"] * 3])
-def test_next_passages_are_read_if_the_best_hold_no_answer_and_the_run_warns_if_none_does(do, replies):
+def test_next_passages_are_read_if_the_best_hold_no_answer_and_the_run_is_incomplete_if_none_does(do, replies):
     files, left = dict.fromkeys(["a.txt", "b.txt"], "The dog barks.\n\n" * 2000), iter(replies)
     options = {"kind": "question", "work": lambda _: next(left)}
     assert do("Name the dog in a.txt or b.txt", files, "answer: dog", **options) == replies[-1]
-    assert any(event.type == "warning" for event in do.events) == (replies[-1] == "UNKNOWN")
+    assert bool(do.run.missing) == (replies[-1] == "UNKNOWN")
 
 
 def test_question_never_overwrites_the_file_that_it_is_about(do, workspace):

@@ -62,6 +62,7 @@ def public_copy():
             "wcmatch",
             "bracex",
             "regex",
+            "ahocorasick_rs",
         ):
             Path(folder, f"{name}.py").touch()  # linked into the worker, but never imported by the probes
         Path(folder, "typing_extensions.py").touch()

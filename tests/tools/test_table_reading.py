@@ -311,6 +311,7 @@ def test_mutated_files_are_read_or_refused_and_never_crash():
             text = text[:at] + chance.choice(["", *pieces]) + text[at + chance.choice([0, 0, 1, 9]) :]
         with contextlib.suppress(ToolError):
             found = read(text, table=1, header_row=chance.choice([None, None, None, 0, 2]))
+            found.warnings.clear()
             assert table.Table.unpack(json.loads(json.dumps(found.pack("t"), allow_nan=False))).rows() == found.rows()
             read_whole += 1
     assert read_whole > 300

@@ -15,7 +15,7 @@ from openprogram.changes.writes import Write, WriteLog
 from openprogram.core.disk import temporary_name
 
 END_MARK = "alive"
-"""A file in the store while an attempt uses it. If the host dies, its keepers touch it once their trees have ended."""
+"""A file in the store while an attempt uses it. Each keeper touches it once its tree has ended."""
 
 _KEEPER_SECONDS = 10.0
 

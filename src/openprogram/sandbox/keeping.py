@@ -24,7 +24,7 @@ Scratch = tempfile.TemporaryDirectory[str]
 
 
 class Watcher(Protocol):
-    """Is told of a tree's changes to files, by their real paths. If the host dies, the keeper touches `end_mark`."""
+    """Is told of a tree's changes to files, by their real paths. When the tree ends, the keeper touches `end_mark`."""
 
     @property
     def end_mark(self) -> str: ...

@@ -108,8 +108,8 @@ class Runtime:
 
     @property
     def missing(self) -> list[dict[str, Any]]:
-        """What the result lacks, once the block has ended."""
-        return list(self._stored.missing)
+        is_open = self._stored.status == "running"
+        return self._host_run.notices.missing() if is_open and self._host_run else list(self._stored.missing)
 
     @property
     def pending(self) -> list[dict[str, Any]]:

@@ -43,8 +43,9 @@ def main(line: int, report_line: int, host: int) -> int:
         return _watch(child, line, host, limits)
     finally:
         tree.end(child)
+        _mark_end(end_mark)
         if os.getppid() != host or _hung_up(line):
-            _clean_up(scratch, end_mark)
+            _clean_up(scratch)
 
 
 def _watch(child: int, line: int, host: int, limits: tuple[int, int, int] | None) -> int:
@@ -89,10 +90,15 @@ def _hung_up(line: int) -> bool:
         return False
 
 
-def _clean_up(scratch: str, end_mark: str) -> None:
-    """The time of the file `end_mark` tells a later process which changes can still have been the tree's."""
-    if os.path.exists(end_mark):
+def _mark_end(end_mark: str) -> None:
+    """The file's time tells a later process which changes can still have been the tree's, if the host dies."""
+    try:
         os.utime(end_mark)
+    except OSError:
+        return
+
+
+def _clean_up(scratch: str) -> None:
     import shutil
 
     shutil.rmtree(scratch, ignore_errors=True)

@@ -46,7 +46,7 @@ def recover(store: Store, workspace: str) -> None:
     for name, *old in store.db.execute("SELECT * FROM moving").fetchall():
         path = os.fsdecode(name)
         now = _copy(store, workspace, path)
-        if log.follow(path, now) and now != Version(*old):
+        if now != Version(*old) and log.follow(path, now):
             store.add_step(path, Version(*old), now)
     if store.db.execute("SELECT 1 FROM open").fetchone():
         _finish_scan(store, workspace, ended)

@@ -30,6 +30,7 @@ class FileUsers:
         self._owners: dict[int, Owner] = {}
         self._commands: set[Owner] = set()
         self._named: dict[str, Owner] = {}
+        self._named_in: dict[str, str] = {}  # the branch, which the sandbox's own report does not have
         self._unnamed: list[Owner] = []  # the calls that may write without saying so first, the likeliest last
         self._unwritten: set[int] = set()
         self._has_changed_plainly = False
@@ -147,6 +148,7 @@ class FileUsers:
             read_at = files.known.read_at.get(path, 0) if access in _LOSES_CONTENT else KEEPS_CONTENT
             files.before_change(path, owner, owner if self._is_in_process else thread, read_at, branch.name)
             self._named[path] = owner
+            self._named_in[path] = branch.name
 
     def _before_anything(self, owner: Owner, looker: Owner) -> None:
         self._has_started_programs = True
@@ -174,7 +176,8 @@ class FileUsers:
             for real_path, read_at in paths:
                 if path := self._files.name_of(real_path):
                     owner = self._files.owner_of(path, apart_from=self._commands) or self._owner_of(path)
-                    self._files.before_change(path, owner, self, read_at or self._files.known.read_at.get(path, 0))
+                    last_read = read_at or self._files.known.read_at.get(path, 0)
+                    self._files.before_change(path, owner, self, last_read, self._named_in.get(path, ""))
         except Stop:
             return False
         return True

@@ -8,6 +8,8 @@ import threading
 import pytest
 from support.commands import wait_until
 
+from openprogram.changes.store import Store, Version
+from openprogram.changes.writes import Write, WriteLog
 from openprogram.sandbox.keeping import PYTHON
 
 WAIT = "until [ -e ../go/on ]; do sleep 0.02; done"
@@ -139,3 +141,15 @@ def test_a_folder_with_a_protected_file_cannot_be_moved(job, protected):
     assert job.run("return run_command('mv svc svc2').exit_code").result == 1
     job.undo()
     assert job[protected] == "mine"
+
+
+def test_after_a_kill_only_the_writes_that_led_to_the_file_stand_though_others_lead_round(tmp_path):
+    full, empty = Version(0o100644, "full"), Version(0o100644, "empty")
+    log = WriteLog(Store(tmp_path))
+    refill, clear = (
+        Write("f", 1, 2, "b", "aside", empty, 0, full, at=2),
+        Write("f", 1, 1, "a", "aside", full, 0, empty, at=1),
+    )
+    log.add(refill)
+    log.add(clear)
+    assert (log.follow("f", empty), clear.state, refill.state) == (True, "applied", "aside")

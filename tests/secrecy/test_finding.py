@@ -104,7 +104,8 @@ def test_ordinary_text_is_left_alone(text):
 
 def test_nothing_in_this_repository_is_masked():
     files = [file for folder in ("src", "tests", "docs", "examples", "scripts") for file in (ROOT / folder).rglob("*")]
-    texts = {file: file.read_text(errors="replace") for file in files if file.is_file() and file.suffix != ".pyc"}
+    ours = [file for file in files if "node_modules" not in file.parts]
+    texts = {file: file.read_text(errors="replace") for file in ours if file.is_file() and file.suffix != ".pyc"}
     assert [file for file, text in texts.items() if Masker().find(text)] == []
 
 

@@ -139,13 +139,16 @@ class WriteLog:
     def follow(self, path: str, now: Version) -> bool:
         """`undo` or `revert` has put `now` at the path. Let those writes stand that led to it, if any did."""
         movable = [write for write in self.of(path) if write.state != "fixed"]
+        start = min(movable, key=lambda write: write.at).old if movable else None
         chain = []
         reached = now
         for write in reversed(movable):
+            if reached == start:  # writes can lead round to it, as when a rerun makes the same file anew
+                break
             if write.new == reached and write.state != "held":
                 chain.append(write)
                 reached = write.old
-        if not chain and not (movable and movable[0].old == now):
+        if not chain and now != start:
             return False
         for write in movable:
             write.state = "applied" if write in chain else "aside"

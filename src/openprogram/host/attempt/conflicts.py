@@ -97,15 +97,17 @@ class Conflicts:
         last = self._log.last(path)
         return last.meant if last else ""
 
-    def edited_steps(self, path: str) -> list[Write]:
-        """The several steps in which the run wrote the file before a rerun, if it has been edited since."""
+    def earlier_steps(self, path: str) -> list[Write]:
+        """Those in which the run wrote the file before a rerun, if there were several."""
         steps = [write for write in self._log.of(path) if write.state == "fixed" and write.old != write.new]
-        is_unchanged = len(steps) > 1 and steps[-1].meant == self._meant(path)
-        return steps if is_unchanged and self._is_edited(path, self._rewinder.now(path)) else []
+        return steps if len(steps) > 1 else []
 
     def is_step_to_skip(self, path: str, owner: Owner) -> bool:
-        steps = [] if owner.is_agent or self._answer(path) == "overwrite" else self.edited_steps(path)
-        if not any(step.what == owner.what for step in steps):
+        """They are not made again on a file that has been edited since."""
+        steps = [] if owner.is_agent or self._answer(path) == "overwrite" else self.earlier_steps(path)
+        if not any(step.what == owner.what for step in steps) or steps[-1].meant != self._meant(path):
+            return False
+        if not self._is_edited(path, self._rewinder.now(path)):
             return False
         self._is_half_way[path] = owner.what != steps[-1].what
         return True

@@ -336,7 +336,7 @@ class Files:
             return True
         with self._guarded():
             was_skipped = record.effect == "write" and not self._writes_of(record)
-            if record.path and was_skipped and self._parts.conflicts.edited_steps(record.path):
+            if record.path and was_skipped and self._parts.conflicts.earlier_steps(record.path):
                 return False
             writes = [write for write in self._writes_of(record) if self._parts.conflicts.is_to_be_made(write)]
             return self._parts.rewinder.plans_to_redo(writes) is not None

@@ -153,3 +153,12 @@ def test_after_a_kill_only_the_writes_that_led_to_the_file_stand_though_others_l
     log.add(refill)
     log.add(clear)
     assert (log.follow("f", empty), clear.state, refill.state) == (True, "applied", "aside")
+
+
+def test_a_write_that_a_dying_worker_announced_but_never_made_is_made_on_resume(any_job):
+    any_job["out"], any_job["die"] = "old", "yes"
+    top = "from openprogram.tools.workspace import Workspace"
+    body = "if open('die').read():\n    Workspace.replace = lambda *_, **__: os._exit(1)\nwrite_file('out', 'new')"
+    assert any_job.run(body, top).status == "failed"
+    any_job["die"] = ""
+    assert (any_job.resume().status, any_job["out"]) == ("completed", "new")

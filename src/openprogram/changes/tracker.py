@@ -203,6 +203,8 @@ class Tracker:
         now, status = self.look(path)
         if write.meant and write.new.content == write.old.content:  # a file tool has said what it leaves there
             now = write.old
+        elif write.meant and now == write.old:  # it was stopped before it wrote
+            return
         elif write.meant and write.new.content != now.content and now.is_copied:
             is_ours = False
         if is_ours and entry.is_ours:

@@ -1,7 +1,8 @@
 """What a run has to tell besides its result: a warning, or that something is missing."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 Lack = Literal["item", "check", "file", "page", "input", "correction", "send"]
 
@@ -24,3 +25,8 @@ class Notice:
 
     def __str__(self) -> str:
         return self.text
+
+
+def lacks_something(outcome: Mapping[str, Any]) -> bool:
+    """Whether a stored outcome holds a notice of something missing."""
+    return any(isinstance(notice, dict) and notice.get("missing") for notice in outcome.get("warnings", ()))

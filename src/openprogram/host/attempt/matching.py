@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from openprogram.core.globs import matches
-from openprogram.core.notices import Notice
+from openprogram.core.notices import Notice, lacks_something
 from openprogram.core.protocol import Call, FileUse
 from openprogram.core.wire import dumps
 from openprogram.errors import InputNeeded, JournalError, JournalUnavailable
@@ -148,7 +148,7 @@ class Matcher:
         is_before_rerun = record.position <= self.replay.records.since
         if self._run.claim.run.replay.frozen and not is_before_rerun:
             return True
-        if record.row.is_glob and not record.correction and self._has_skipped_files(record):
+        if record.row.is_glob and not record.correction and lacks_something(parse(self.peek_outcome(record))):
             self.replace(record)  # what it had to skip may be there now, as after a new grant
             return False
         changed = []
@@ -169,10 +169,6 @@ class Matcher:
             self.inputs.changed.update(changed)
         self.replace(record)
         return False
-
-    def _has_skipped_files(self, record: Record) -> bool:
-        warnings = parse(self.peek_outcome(record)).get("warnings", ())
-        return any(isinstance(warning, dict) and warning.get("missing") for warning in warnings)
 
     def _is_deleted_output(self, record: Record, file: FileUse) -> bool:
         """Where there is a copy, replay puts that back. Otherwise the tool writes the file again."""

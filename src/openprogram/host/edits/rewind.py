@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
+from openprogram.core.notices import lacks_something
 from openprogram.core.protocol import Outcome
 from openprogram.core.wire import dumps
 from openprogram.errors import Refused
@@ -211,8 +212,8 @@ class Edits(RecordEdits):
                 if is_unsuccessful(result):
                     blamed_results.add(call.id)
             elif self._run.missing and call.effect in ("read", "write") and call.state == "done" and not call.path:
-                warnings = parse(journal.call(run_id, call.id).outcome or "{}").get("warnings", ())
-                if any(isinstance(warning, dict) and warning.get("missing") for warning in warnings):
+                outcome = parse(journal.call(run_id, call.id).outcome or "{}")
+                if lacks_something(outcome):
                     blamed_results.add(call.id)
         failed = blamed_results.union(discardable(journal, run_id, blamed))
         corrected = {correction.record for correction in self.stored_corrections if not correction.discarded}

@@ -25,6 +25,33 @@ def pdf(*pages, trailer=""):
         resources = "/MediaBox[0 0 595 842]/Resources<</Font<</F 3 0 R>>>>"
         objects.append(f"<</Type/Page/Parent 2 0 R{resources}/Contents {len(objects) + 2} 0 R>>")
         objects.append(f"<</Length {len(content)}>>\nstream\n{content}\nendstream")
+    return _pdf_of(objects, trailer)
+
+
+def drawn_pdf(content, page="", catalog="", font="/Subtype/Type1/BaseFont/Helvetica", more=()):
+    """One page of 600 by 800 points. The font /F is object 5, and `more` are the objects from 6 on."""
+    return _pdf_of(
+        [
+            f"<</Type/Catalog/Pages 2 0 R{catalog}>>",
+            "<</Type/Pages/Count 1/Kids[3 0 R]>>",
+            f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 800]/Resources<</Font<</F 5 0 R>>>>/Contents 4 0 R{page}>>",
+            stream(content),
+            f"<</Type/Font{font}>>",
+            *more,
+        ]
+    )
+
+
+def stream(content, keys=""):
+    return f"<<{keys}/Length {len(content)}>>\nstream\n{content}\nendstream"
+
+
+def at(x, y, text, size=10):
+    """What draws this text, with `y` from the foot of the page."""
+    return f"BT /F {size} Tf {x} {y} Td ({text}) Tj ET\n"
+
+
+def _pdf_of(objects, trailer=""):
     body, table = "%PDF-1.4\n", "0000000000 65535 f \n"
     for number, text in enumerate(objects, 1):
         table += f"{len(body):010} 00000 n \n"
@@ -60,9 +87,18 @@ def _office(main, kind, parts):
 
 
 def docx(text):
-    body = f"<w:body><w:p><w:r><w:t>{text}</w:t></w:r></w:p></w:body>"
-    document = f'<w:document xmlns:w="{_OOXML}/wordprocessingml/2006/main">{body}</w:document>'
-    return _office("word/document.xml", "wordprocessingml.document", {"word/document.xml": document})
+    return word_file(f"<w:p><w:r><w:t>{text}</w:t></w:r></w:p>")
+
+
+def word_file(body, **parts):
+    """Each of the `parts` is named for its kind, which is also its id, and is its root's name with its content."""
+    spaces = f'xmlns:w="{_OOXML}/wordprocessingml/2006/main" xmlns:r="{_RELATION}"'
+    files = {f"word/{kind}.xml": f"<w:{root} {spaces}>{xml}</w:{root}>" for kind, (root, xml) in parts.items()}
+    links = "".join(f'<Relationship Id="{kind}" Type="{_RELATION}/{kind}" Target="{kind}.xml"/>' for kind in parts)
+    if parts:
+        files["word/_rels/document.xml.rels"] = _relations("").replace("</", f"{links}</")
+    files["word/document.xml"] = f"<w:document {spaces}><w:body>{body}</w:body></w:document>"
+    return _office("word/document.xml", "wordprocessingml.document", files)
 
 
 def pptx(*slides):

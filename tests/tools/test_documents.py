@@ -39,6 +39,7 @@ BAD = {
     "login.pdf": (b"<html>Sign in</html>", "misnamed"),
     "empty.xlsx": (b"", "is empty"),
     "photos.docx": (archive({"a.txt": "a"}), "an archive"),
+    "mail.msg": (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + "__substg1.0_".encode("utf-16-le"), r"Save it as \.eml"),
     "scan.pdf": (pdf(SCAN, SCAN), "no text layer on pages 1, 2.*images="),
 }
 
@@ -57,7 +58,7 @@ def save(files):
 @pytest.mark.parametrize("name", DOCUMENTS)
 def test_a_document_is_read_and_searched_but_never_overwritten_with_text(model, name):
     save({name: DOCUMENTS[name]})
-    assert "cracked lamp" in read_file(name)
+    assert read_file(name) == "\n\n".join(read_pages(name))
     assert [page.strip() for page in read_pages(name)] == ["first"] * ("first" in read_file(name)) + ["cracked lamp"]
     assert [line.partition(":")[0] for line in search_files("cracked")] == [name]
     for write in (lambda: write_file(name, "text"), lambda: edit_file(name, "lamp", "vase")):
@@ -66,21 +67,43 @@ def test_a_document_is_read_and_searched_but_never_overwritten_with_text(model, 
     assert Path(name).read_bytes() == DOCUMENTS[name]
 
 
-def test_mail_rtf_and_html_have_a_source_and_a_readable_text(model):
-    mail, earlier = EmailMessage(), EmailMessage()
-    mail["Subject"] = "损坏"
-    mail.set_content("<p>Le vase est <b>cassé</b></p>", subtype="html", charset="latin-1", cte="base64")
-    mail.add_attachment(b"\0", maintype="image", subtype="png", filename="photo.png")
-    earlier.set_content("Sent on Monday")
-    mail.add_attachment(earlier)
-    sources = {"a.eml": mail.as_string(), "a.rtf": r"{\rtf1\ansi caf\'e9}", "a.html": "<script>x</script><h1>Hi</h1>"}
-    save(sources)
-    assert {name: read_file(name) for name in sources} == sources
-    assert [read_pages(name) for name in sources] == [
-        ["Subject: 损坏\nAttachments: photo.png, a message\n\nLe vase est **cassé**\n\nSent on Monday"],
-        ["café\n"],
-        ["# Hi\n"],
-    ]
+def test_html_has_a_source_and_a_readable_text(model):
+    source = "<script>x</script><h1>Hi</h1>"
+    save({"a.html": source})
+    assert read_file("a.html") == source and read_pages("a.html") == ["# Hi\n"]
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [("a.eml", "Content-Transfer-Encoding: quoted-printable\n\nold caf=C3=A9\n"), ("a.rtf", r"{\rtf1 old caf\'e9}")],
+)
+def test_decoded_text_is_never_written_over_its_source(model, name, source):
+    save({name: source})
+    text = read_file(name)
+    assert text.strip() == "old café" and [text] == read_pages(name) and search_files("café")
+    for write in (lambda: write_file(name, text + "more"), lambda: edit_file(name, "café", "tea")):
+        with pytest.raises(ToolError, match="decoded text"):
+            write()
+    edit_file(name, "old", "new")
+    write_file(name, read_file(name, encoding="utf-8").replace("new", "newer"))
+    assert Path(name).read_text() == source.replace("old", "newer")
+
+
+def test_a_mail_that_the_run_writes_can_be_written_again(model):
+    for body in ("one", "two"):
+        write_file("draft.eml", f"Subject: x\n\n{body}")
+    assert read_file("draft.eml") == "Subject: x\n\ntwo"
+
+
+def test_an_attachment_that_cannot_be_read_is_missing(model):
+    mail = EmailMessage()
+    mail.set_content("See these")
+    for name, data in {"locked.pdf": encrypted_pdf(), "scan.pdf": pdf(SCAN), "good.docx": docx("lamp")}.items():
+        mail.add_attachment(data, maintype="application", subtype="octet-stream", filename=name)
+    save({"a.eml": bytes(mail)})
+    assert [line.split(": ")[1] for line in search_files("lamp")] == ["lamp"]
+    locked, scan = (entry["message"] for entry in model.run.missing)
+    assert "locked.pdf cannot be read: it is encrypted" in locked and "a.eml has no text layer on page 3" in scan
 
 
 @pytest.mark.parametrize("scan", [SCAN, f"{SCAN}Scanned on Monday"])
@@ -258,5 +281,5 @@ def test_published_files_are_read():
         if data.decode(errors="ignore").encode() != data:
             assert text_of(path.name, data).splitlines() == data.decode("cp1252").splitlines()
     texts = {name: text_of(name, (REAL / "documents" / name).read_bytes()) for name in os.listdir(REAL / "documents")}
-    assert "|SKU-8847|A-12|450||||" in texts["inventory.pdf"] and "TOTAL $821.14" in texts["receipt.pdf"]
+    assert "\nSKU-9201\t\t780\t778\t\tOK\n" in texts["inventory.pdf"] and "TOTAL $821.14" in texts["receipt.pdf"]
     assert len(pages_of("test.xlsx", (REAL / "documents/test.xlsx").read_bytes())) == 2

@@ -1,17 +1,21 @@
 """The text, pages and pictures of a file's bytes, whatever its format. Nothing here is recorded."""
 
+import base64
+import dataclasses
 import os
 from typing import Any
 
 from openprogram.core.notices import Notice
 from openprogram.errors import ToolError
 from openprogram.formats.encodings import Warn, decode
+from openprogram.formats.page import Page, Word
 
 _ARCHIVE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1")  # ZIP, and Office before 2007
 # Not .doc or .xls: programs save HTML and plain text under those names.
 _NEVER_TEXT = (".pdf", ".docx", ".docm", ".pptx", ".pptm", ".xlsx", ".xlsm", ".xlsb", ".odt", ".ods", ".odp", ".epub")
 _DOCUMENT_SUFFIXES = (*_NEVER_TEXT, ".doc", ".ppt", ".xls", ".msg")
 _HOW_TO_SEE = "A model that sees pictures can read such pages of a PDF, if it is given in images="
+_MOST_NESTING = 10
 
 
 def is_document(name: str, data: bytes) -> bool:
@@ -27,36 +31,44 @@ def has_document_name(name: str) -> bool:
     return name.lower().endswith(_DOCUMENT_SUFFIXES)
 
 
+def has_encoded_source(name: str, data: bytes) -> bool:
+    """Whether the file is text, but not the text that `read_file` gives. Its first 1,024 bytes are enough."""
+    return _is_rtf(data) or _is_mail(name, data)
+
+
+def read_document(name: str, data: bytes, warn: Warn = None, depth: int = 0) -> list[Page]:
+    """The one reading of a file. `warn` hears only of the encoding of plain text and HTML."""
+    if is_pdf(name, data):
+        return _pages(_parse("pdf:pages", name, data))
+    if _is_mail(name, data):
+        text, attachments = _parse("mail:read", name, data)
+        return [Page(text), *(page for file in attachments for page in _attached(name, *file, warn, depth + 1))]
+    if is_document(name, data) or _is_rtf(data):
+        return _pages(_parse("office:pages", name, data))
+    text = _source(name, data, warn)
+    is_html = name.lower().endswith((".html", ".htm", ".xhtml"))
+    if is_html or text[:1024].lstrip().lower().startswith(("<!doctype html", "<html")):
+        return [Page(_parse("markup:html", name, text.encode()))]
+    return [Page(part) for part in text.removesuffix("\f").split("\f")]
+
+
 def text_of(name: str, data: bytes, warn: Warn = None, encoding: str | None = None) -> str:
-    """What `read_file` gives: Markdown for a binary document, and the source of any other text."""
-    if is_document(name, data):
-        parsers = "pdf" if is_pdf(name, data) else "office"
-        markdown = _parse(f"{parsers}:markdown", name, data)
-        if markdown.strip():
-            return str(markdown)
-        pages, scanned = _parse(f"{parsers}:pages", name, data)
-        if scanned and not any(page.strip() for page in pages):
-            raise ToolError(f"{name} has no text layer on {_page_list(scanned)}. {_HOW_TO_SEE}")
-        return "\n\n".join(_with_scan_notes(name, pages, scanned, warn))
-    if name.lower().endswith(_NEVER_TEXT):
-        suffix = os.path.splitext(name)[1]
-        found = f"starts with {data[:40]!r}" if data else "is empty"
-        raise ToolError(f"{name} is misnamed or damaged: it is not a {suffix} document, and {found}")
-    return decode(name, data, warn, encoding)
+    """What `read_file` gives: a document's pages, and the source of HTML and plain text.
+
+    With an `encoding`, it is also the source of a mail or of RTF.
+    """
+    if not is_document(name, data) and (encoding or not has_encoded_source(name, data)):
+        return _source(name, data, warn, encoding)
+    pages = read_document(name, data, warn)
+    scanned = [number for number, page in enumerate(pages, 1) if page.is_scanned]
+    if scanned and not any(page.text.strip() for page in pages):
+        raise ToolError(f"{name} has no text layer on {_page_list(scanned)}. {_HOW_TO_SEE}")
+    return "\n\n".join(_texts(name, pages, warn))
 
 
 def pages_of(name: str, data: bytes, warn: Warn = None) -> list[str]:
     """What `read_pages` gives: the readable text of each page."""
-    if is_document(name, data) or data.startswith(b"{\\rtf"):
-        pages, scanned = _parse("pdf:pages" if is_pdf(name, data) else "office:pages", name, data)
-        return _with_scan_notes(name, pages, scanned, warn)
-    if name.lower().endswith((".eml", ".mht", ".mhtml")):
-        return [_parse("markup:mail", name, data)]
-    text = text_of(name, data, warn)
-    is_html = name.lower().endswith((".html", ".htm", ".xhtml"))
-    if is_html or text[:1024].lstrip().lower().startswith(("<!doctype html", "<html")):
-        return [_parse("markup:html", name, text.encode())]
-    return text.removesuffix("\f").split("\f")
+    return _texts(name, read_document(name, data, warn), warn)
 
 
 def page_count(name: str, data: bytes) -> int:
@@ -75,14 +87,60 @@ def _parse(parser: str, name: str, data: bytes, *arguments: Any) -> Any:
     return run_parser(f"openprogram.formats.{parser}", name, data, *arguments)
 
 
-def _with_scan_notes(name: str, pages: list[str], scanned: list[int], warn: Warn) -> list[str]:
-    """The pages, with a note in each one that has no text layer."""
-    for number in scanned:
-        pages[number - 1] = f"[Page {number} has no text layer, so its content is missing here]\n{pages[number - 1]}"
-    if scanned and warn:
-        for number in scanned:
+def _is_rtf(data: bytes) -> bool:
+    return data.startswith(b"{\\rtf")
+
+
+def _is_mail(name: str, data: bytes) -> bool:
+    return name.lower().endswith((".eml", ".mht", ".mhtml")) and not is_document(name, data)
+
+
+def _source(name: str, data: bytes, warn: Warn, encoding: str | None = None) -> str:
+    if name.lower().endswith(_NEVER_TEXT):
+        suffix = os.path.splitext(name)[1]
+        found = f"starts with {data[:40]!r}" if data else "is empty"
+        raise ToolError(f"{name} is misnamed or damaged: it is not a {suffix} document, and {found}")
+    return decode(name, data, warn, encoding)
+
+
+def _pages(sent: list[list[Any]]) -> list[Page]:
+    return [Page(text, tuple(map(Word._make, words)), *rest) for text, words, *rest in sent]
+
+
+def _attached(mail: str, name: str, content: str, warn: Warn, depth: int) -> list[Page]:
+    """The pages of an attachment, each under a line that names it. `content` is in base64."""
+
+    def warn_of_mail(notice: Notice) -> None:
+        if warn:
+            warn(dataclasses.replace(notice, text=f"In {mail}: {notice.text}", about=mail))
+
+    heading = f"[Attachment: {name}]\n"
+    try:
+        if depth > _MOST_NESTING:
+            raise ToolError(f"{name} cannot be read: it is attached more than {_MOST_NESTING} mails deep")
+        pages = read_document(name, base64.b64decode(content), warn_of_mail, depth)
+    except ToolError as error:
+        return [Page(f"{heading}[Its content is missing here. {error}]", problem=str(error))]
+    return [_under(heading, page) for page in pages]
+
+
+def _under(heading: str, page: Page) -> Page:
+    shift = len(heading)
+    words = tuple(word._replace(start=word.start + shift, end=word.end + shift) for word in page.words)
+    return page._replace(text=heading + page.text, words=words)
+
+
+def _texts(name: str, pages: list[Page], warn: Warn) -> list[str]:
+    """The text of each page, with a note in each one that has no text layer. `warn` hears of all that is missing."""
+    texts = []
+    for number, page in enumerate(pages, 1):
+        note = f"[Page {number} has no text layer, so its content is missing here]\n" if page.is_scanned else ""
+        texts.append(note + page.text)
+        if warn and page.is_scanned:
             warn(Notice(f"{name} has no text layer on page {number}. {_HOW_TO_SEE}", name, missing="page"))
-    return pages
+        if warn and page.problem:
+            warn(Notice(f"An attachment of {name} is missing. {page.problem}", name, missing="page"))
+    return texts
 
 
 def _page_list(numbers: list[int]) -> str:

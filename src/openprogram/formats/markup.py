@@ -1,25 +1,31 @@
-"""The parsers of HTML and e-mail."""
+"""The parser of HTML. It runs in the parser process."""
 
-import email.policy
-from email.message import MIMEPart
+import re
+from html import escape
+from html.parser import HTMLParser
 
-from openprogram.formats.encodings import detect
+from openprogram.formats.marks import LOWERED, RAISED, spell_marks
 
-_HEADERS = ("From", "To", "Cc", "Date", "Subject")
+_NEEDS_REWRITING = re.compile(r"<(?:input|select|su[pb])\b|vertical-align", re.IGNORECASE)
+_ALIGNED = re.compile(r"vertical-align\s*:\s*(super|sub)\b", re.IGNORECASE)
+_CLASS_SELECTOR = re.compile(r"\.([\w-]+)\s*(?:,|\Z)")
+_INLINE = ("span", "a", "small", "font", "b", "i", "em", "strong")
+_UNSEEN_INPUTS = ("hidden", "password", "image", "file")
 
 
 def html_text(html: str, base_url: str | None = None) -> str:
-    """The page as Markdown, without scripts, styles or navigation."""
+    """The page as Markdown, with its header, its footer and what its fields hold, but no scripts, styles or menus."""
     from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
 
     options = ConversionOptions(
         base_url=base_url,
         compact_tables=True,
-        exclude_selectors=["svg"],
+        exclude_selectors=["svg", "nav", "[role=navigation]"],
         inline_data_media="alt_text_only",
-        preprocessing=PreprocessingOptions(remove_forms=False),  # some sites put the whole page in a form
+        # Its idea of navigation takes in headers and footers, and some sites put the whole page in a form.
+        preprocessing=PreprocessingOptions(remove_navigation=False, remove_forms=False),
     )
-    return convert(html, options).content or ""
+    return spell_marks(convert(with_shown_text(html), options).content or "")
 
 
 def html(data: bytes, base_url: str | None = None) -> str:
@@ -27,51 +33,98 @@ def html(data: bytes, base_url: str | None = None) -> str:
     return html_text(data.decode(), base_url)
 
 
-def mail(data: bytes) -> str:
-    """The main headers, the names of the attachments, and the body. An attached message is read too."""
-    return _message_text(email.message_from_bytes(data.removeprefix(b"\xef\xbb\xbf"), policy=email.policy.default))
+def with_shown_text(html: str) -> str:
+    """The source, with each field as the text that it shows, and raised and lowered text marked."""
+    if not _NEEDS_REWRITING.search(html):
+        return html
+    rewriter = _Rewriter(html)
+    rewriter.feed(html)
+    rewriter.close()
+    parts = []
+    done = 0
+    for start, end, text in rewriter.changes:
+        parts += [html[done:start], text]
+        done = end
+    return "".join([*parts, html[done:]])
 
 
-def _message_text(message: MIMEPart) -> str:
-    lines = [f"{name}: {message[name]}" for name in _HEADERS if message[name]]
-    bodies: list[str] = []
-    attachments: list[str] = []
-    _collect(message, bodies, attachments)
-    if attachments:
-        lines.append(f"Attachments: {', '.join(attachments)}")
-    return "\n\n".join(filter(None, ["\n".join(lines), *bodies])).replace("\r\n", "\n")
+class _Rewriter(HTMLParser):
+    """Each of its `changes` is a range of the source, with the text for it."""
+
+    def __init__(self, html: str) -> None:
+        super().__init__()
+        self.changes: list[tuple[int, int, str]] = []
+        self._line_starts = [0, *(found.end() for found in re.finditer("\n", html))]
+        self._marks_of_classes: dict[str, str] = {}
+        self._mark = ""
+        self._marked_tag = ""
+        self._marked_depth = 0
+        self._select_start: int | None = None
+        self._options: list[tuple[bool, list[str]]] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        attributes = {name: value or "" for name, value in attrs}
+        start = self._position()
+        end = start + len(self.get_starttag_text() or "")
+        if self._select_start is not None:
+            if tag == "option":
+                self._options.append(("selected" in attributes, []))
+        elif tag == "select" and "hidden" not in attributes:
+            self._select_start = start
+        elif tag == "input" and (shown := _shown_in(attributes)):
+            self.changes.append((start, end, f" {escape(shown)} "))
+        elif self._mark:
+            self._marked_depth += tag == self._marked_tag
+        elif mark := self._mark_of(tag, attributes):
+            self.changes.append((end, end, mark))
+            self._mark = mark
+            self._marked_tag = tag
+            self._marked_depth = 1
+
+    def handle_endtag(self, tag: str) -> None:
+        start = self._position()
+        if self._select_start is not None:
+            if tag == "select":
+                texts = ["".join(text).strip() for _, text in self._options]
+                chosen = [text for text, option in zip(texts, self._options, strict=True) if option[0]] or texts[:1]
+                self.changes.append((self._select_start, start, f" {escape(', '.join(chosen))} "))
+                self._select_start = None
+                self._options = []
+        elif self._mark and tag in (self._marked_tag, "p", "td", "div", "li"):
+            self._marked_depth = self._marked_depth - 1 if tag == self._marked_tag else 0
+            if not self._marked_depth:
+                self.changes.append((start, start, self._mark))
+                self._mark = ""
+
+    def handle_data(self, data: str) -> None:
+        if self._options:
+            self._options[-1][1].append(data)
+        elif self.lasttag == "style" and _ALIGNED.search(data):
+            for rule in data.split("}"):
+                selectors, _, declarations = rule.rpartition("{")
+                if mark := _mark_of_style(declarations):
+                    self._marks_of_classes |= dict.fromkeys(_CLASS_SELECTOR.findall(selectors), mark)
+
+    def _mark_of(self, tag: str, attributes: dict[str, str]) -> str:
+        if tag not in _INLINE:
+            return {"sup": RAISED, "sub": LOWERED}.get(tag, "")
+        of_classes = (self._marks_of_classes.get(name) for name in attributes.get("class", "").split())
+        return _mark_of_style(attributes.get("style", "")) or next(filter(None, of_classes), "")
+
+    def _position(self) -> int:
+        line, column = self.getpos()
+        return self._line_starts[line - 1] + column
 
 
-def _collect(part: MIMEPart, bodies: list[str], attachments: list[str]) -> None:
-    kind = part.get_content_type()
-    name = part.get_filename()
-    if kind == "multipart/encrypted":
-        raise ValueError("it is encrypted. Save a decrypted copy")
-    if kind == "message/rfc822":
-        attachments.append(name or "a message")
-        bodies += map(_message_text, part.iter_parts())
-    elif kind == "multipart/alternative":
-        versions: list[list[str]] = []
-        for version in part.iter_parts():
-            versions.append([])
-            _collect(version, versions[-1], attachments)
-        bodies += next(filter(any, versions), [])
-    elif part.is_multipart():
-        for inner in part.iter_parts():
-            _collect(inner, bodies, attachments)
-    elif name or part.is_attachment() or not kind.startswith(("text/plain", "text/html", "multipart/")):
-        attachments.append(name or f"a file of type {kind}")
-    else:
-        text = html_text(_body(part)) if kind == "text/html" else _body(part)
-        bodies.append(text.strip())
+def _mark_of_style(style: str) -> str:
+    aligned = _ALIGNED.search(style)
+    return "" if not aligned else RAISED if aligned[1].lower() == "super" else LOWERED
 
 
-def _body(part: MIMEPart) -> str:
-    data = part.get_payload(decode=True)
-    assert isinstance(data, bytes)
-    try:
-        text = data.decode(part.get_content_charset("utf-8"))
-    except (LookupError, ValueError):  # mail programs often declare a narrower encoding than they use
-        detected, _ = detect(data)
-        text = data.decode(detected or "utf-8", "replace")
-    return text.removeprefix("\ufeff")
+def _shown_in(attributes: dict[str, str]) -> str:
+    kind = attributes.get("type", "").lower()
+    if kind in _UNSEEN_INPUTS or "hidden" in attributes:
+        return ""
+    if kind in ("checkbox", "radio"):
+        return "[x]" if "checked" in attributes else "[ ]"
+    return attributes.get("value", "")

@@ -1,19 +1,94 @@
 """The parsers of Word, PowerPoint, Excel, OpenDocument, EPUB and RTF files. They run in the parser process."""
 
 import io
+import itertools
 import re
 import zipfile
+import zlib
+from xml.etree.ElementTree import ParseError
 
 import anydoc
 
+from openprogram.formats import office_margins as margins
+from openprogram.formats import office_mending as mending
+from openprogram.formats.marks import spell_marks
+from openprogram.formats.office_parts import Parts
+from openprogram.formats.page import Page
+
 _ENCRYPTED = "it is encrypted. Save a copy without a password"
+_SHEET_START = re.compile(r"\n\n(?=## )")
 _SLIDE_LISTS = {
     "pptx": ("ppt/presentation.xml", re.compile(rb"<p:sldId\s[^<>]*?r:id=[^<>]*/>")),
     "odp": ("content.xml", re.compile(rb"<draw:page\s[^<>]*/>|<draw:page\s.*?</draw:page>", re.DOTALL)),
 }
 
 
-def markdown(data: bytes) -> str:
+def pages(data: bytes) -> list[Page]:
+    """A slide or a sheet is a page. Other files do not store where their pages end, so they are one page."""
+    whole = _markdown(data)  # anydoc has limits on what it unpacks, so it sees the file first
+    kind = anydoc.format_from_bytes(data)
+    if kind == "rtf":
+        texts = [_markdown(mending.mend_rtf(data))]
+    elif data.startswith(b"PK"):
+        try:
+            texts = _texts(data, kind, whole)
+        except (zipfile.BadZipFile, zlib.error, ParseError, UnicodeError) as error:
+            raise ValueError(f"it is damaged ({error})") from None
+    elif kind == "xlsx":
+        texts = _SHEET_START.split(_markdown(mending.mend_old_workbook(data)))
+    else:
+        texts = [whole]
+    has_pictures = not all(map(str.strip, texts)) and bool(anydoc.to_document(data).assets)
+    return [Page(spell_marks(text), is_scanned=has_pictures and not text.strip()) for text in texts]
+
+
+def _texts(data: bytes, kind: str | None, unmended: str) -> list[str]:
+    parts = Parts(data)
+    comments: list[str] = []
+    if kind in ("odt", "ods", "odp"):
+        mending.mend_open_document(parts)
+        if kind != "odp":
+            source, comments = mending.take_open_comments(parts.read("content.xml"))
+            parts.write("content.xml", source)
+    elif kind == "epub":
+        mending.mend_book(parts)
+    else:
+        mending.mend_office(parts)
+    mended = parts.packed()
+    if kind in _SLIDE_LISTS and (slides := _slides(mended, *_SLIDE_LISTS[kind])):
+        notes = margins.slide_comments(parts) if kind == "pptx" else []
+        return [
+            _joined([text, *more]) for text, more in itertools.zip_longest(slides, notes[: len(slides)], fillvalue="")
+        ]
+    text = unmended if mended is data else _markdown(mended)
+    if kind == "xlsx":
+        return _sheets(text, margins.sheet_margins(parts))
+    if kind == "ods":
+        return _SHEET_START.split(_joined([text, *comments]))
+    if kind in ("docx", "odt"):
+        find = margins.word_margins if kind == "docx" else margins.open_margins
+        headers, footers = (dict.fromkeys(map(_markdown, find(parts, edge))) for edge in ("header", "footer"))
+        comments += margins.word_comments(parts)
+        return [_joined([*headers, text, *footers, *comments])]
+    return [text]
+
+
+def _sheets(text: str, extras: dict[str, list[str]]) -> list[str]:
+    """anydoc leaves out a sheet with no cells, and the heading of a lone one."""
+    sheets = _SHEET_START.split(text)
+    names = [sheet.partition("\n")[0].removeprefix("## ").replace("\\", "") for sheet in sheets]
+    if len(sheets) == 1 and names[0] not in extras:
+        return [_joined([text, *itertools.chain(*extras.values())])]
+    texts = [_joined([sheet, *extras.pop(name, ())]) for name, sheet in zip(names, sheets, strict=True)]
+    return texts + [_joined([f"## {name}", *more]) for name, more in extras.items() if more]
+
+
+def _joined(blocks: list[str]) -> str:
+    blocks = [block.strip("\n") for block in blocks if block.strip()]
+    return "\n\n".join(blocks) + "\n" if blocks else ""
+
+
+def _markdown(data: bytes) -> str:
     try:
         return anydoc.to_markdown_bytes(data, ocr="reject")
     except anydoc.EncryptedError:
@@ -23,28 +98,11 @@ def markdown(data: bytes) -> str:
     except anydoc.ConvertError as error:
         if "EncryptedPackage".encode("utf-16-le") in data:  # the stream in which Office keeps an encrypted file
             raise ValueError(_ENCRYPTED) from None
+        if "__substg1.0_".encode("utf-16-le") in data:  # how the streams of a message are named
+            raise ValueError("it is an Outlook message. Save it as .eml, and read that") from None
         if anydoc.format_from_bytes(data) is None and zipfile.is_zipfile(io.BytesIO(data)):
             raise ValueError("it is an archive, not a document. Unpack it first") from None
         raise ValueError(f"it is damaged, truncated or of an unknown format ({error})") from None
-
-
-def pages(data: bytes) -> tuple[list[str], list[int]]:
-    """The text of each page, and the numbers of those that have none but may show a picture.
-
-    A slide or a sheet is a page. Other files do not store where their pages end, so they are one page.
-    """
-    text = markdown(data)
-    kind = anydoc.format_from_bytes(data)
-    if kind in _SLIDE_LISTS:
-        texts = _slides(data, *_SLIDE_LISTS[kind]) or [text]
-    elif kind in ("xlsx", "ods"):
-        texts = re.split(r"\n\n(?=## )", text)
-    else:
-        texts = [text]
-    empty = [number for number, page in enumerate(texts, 1) if not page.strip()]
-    if empty and anydoc.to_document(data).assets:
-        return texts, empty
-    return texts, []
 
 
 def _slides(data: bytes, part: str, slide: re.Pattern[bytes]) -> list[str]:
@@ -59,7 +117,8 @@ def _slides(data: bytes, part: str, slide: re.Pattern[bytes]) -> list[str]:
     texts = []
     for one in found:
         alone = io.BytesIO(shared.getvalue())
+        source, comments = mending.take_open_comments(one[0])
         with zipfile.ZipFile(alone, "a") as copy:
-            copy.writestr(part, listing[: found[0].start()] + one[0] + listing[found[-1].end() :])
-        texts.append(markdown(alone.getvalue()))
+            copy.writestr(part, listing[: found[0].start()] + source + listing[found[-1].end() :])
+        texts.append(_joined([_markdown(alone.getvalue()), *comments]))
     return texts

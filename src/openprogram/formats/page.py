@@ -18,9 +18,13 @@ class Word(NamedTuple):
 
 
 class Page(NamedTuple):
-    """Only a format that fixes its layout has `words`. A page that `is_scanned` shows more than its text layer has."""
+    """Only a format that fixes its layout has `words`. A page that `is_scanned` shows more than its text layer has.
+
+    A page with a `problem` stands for an attachment that could not be read.
+    """
 
     text: str
     words: tuple[Word, ...] = ()
     is_scanned: bool = False
     is_ocr: bool = False
+    problem: str = ""

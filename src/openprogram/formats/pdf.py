@@ -2,71 +2,61 @@
 
 import base64
 import io
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+import math
 from typing import Any
 
 import pypdfium2
 import pypdfium2.raw as raw
+
+from openprogram.formats.layout import Piece, lay_out
+from openprogram.formats.page import Page
+from openprogram.formats.pdf_annotations import read_annotations
+from openprogram.formats.pdf_text import TextLayer
 
 _BLANK = "[Page {} has no text layer, and looks blank]"
 _LONG_SIDE_PIXELS = 1568
 _STAMP_CHARACTERS = 200  # a scanner may add this much text of its own: a name, a date, a page number
 
 
-def pages(data: bytes) -> tuple[list[str], list[int]]:
-    """The text of each page, and the numbers of the pages that show something but have no text layer."""
-    texts = []
-    scanned = []
+def pages(data: bytes) -> list[Page]:
     with _open(data) as document:
-        for number, page in enumerate(_pages(document), 1):
-            text = _text(page)
-            if _is_scanned(page, text):
-                scanned.append(number)
-            elif not text.strip():
-                text = _BLANK.format(number)
-            texts.append(text)
-    return texts, scanned
+        document.init_forms()
+        return [_read(document, index) for index in range(len(document))]
 
 
-def markdown(data: bytes) -> str:
-    """The text with its headings and tables, or "" if a page is scanned, which anydoc would silently leave out."""
-    with _open(data) as document, ThreadPoolExecutor(1) as beside:
-        converted = beside.submit(_to_markdown, data)  # both libraries release the interpreter's lock
-        if len(document) == 1 and len(converted.result()) > _STAMP_CHARACTERS:
-            return converted.result()
-        notes = ""
-        for number, page in enumerate(_pages(document), 1):
-            if _has_only_text(page):
-                continue
-            text = _text(page)
-            if _is_scanned(page, text):
-                return ""
-            if not text.strip():
-                notes += f"\n{_BLANK.format(number)}\n"
-        return converted.result() + notes if converted.result() else ""
-
-
-def _pages(document: Any) -> Iterator[Any]:
-    """Each page in turn, with what is filled into its form as part of its text."""
-    document.init_forms()
-    for index in range(len(document)):
-        page = document[index]
-        if document.formenv:
-            raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
-            page.close()
-            page = document[index]
-        yield page
+def _read(document: Any, index: int) -> Page:
+    page = document[index]
+    left, bottom, right, top = page.get_bbox()
+    rotation = page.get_rotation()
+    whole = page.get_mediabox(fallback_ok=False) or (left, bottom, right, top)
+    annotations = read_annotations(page, left, top)
+    if annotations.show_text:
+        raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
         page.close()
+        page = document[index]
+    layer = TextLayer(page, left, top)
+    pieces = layer.pieces() + annotations.pieces
+    width = right - left or 1
+    height = top - bottom or 1
+    if abs(whole[2] - whole[0]) > width + 1 or abs(whole[3] - whole[1]) > height + 1:
+        pieces = [piece for piece in pieces if _is_within(piece, width, height)]
+    for _ in range(rotation // 90):
+        pieces = [piece._replace(x=height - piece.y, y=piece.x, angle=(piece.angle + 90) % 360) for piece in pieces]
+        width, height = height, width
+    read = lay_out(pieces, width, height)
+    is_scanned = layer.is_garbled or _is_scanned(page, read.text)
+    page.close()
+    text = "\n\n".join(filter(None, [read.text, *annotations.comments]))
+    return Page(text if text or is_scanned else _BLANK.format(index + 1), read.words, is_scanned)
 
 
-def _to_markdown(data: bytes) -> str:
-    import anydoc
-
-    try:
-        return anydoc.to_markdown_bytes(data, "pdf", ocr="reject")
-    except anydoc.ConvertError:
-        return ""
+def _is_within(piece: Piece, width: float, height: float) -> bool:
+    """Whether the middle of the piece is on the part of the page that cropping has left."""
+    cos = math.cos(math.radians(piece.angle))
+    sin = math.sin(math.radians(piece.angle))
+    x = piece.x + (piece.width * cos - piece.height * sin) / 2
+    y = piece.y + (piece.width * sin + piece.height * cos) / 2
+    return 0 <= x <= width and 0 <= y <= height
 
 
 def page_count(data: bytes) -> int:
@@ -97,18 +87,6 @@ def _open(data: bytes) -> Any:
         if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
             raise ValueError("it is encrypted. Save a copy without a password") from None
         raise ValueError("it is a damaged or truncated PDF") from None
-
-
-def _text(page: Any) -> str:
-    text: str = page.get_textpage().get_text_bounded()
-    return text.replace("\r\n", "\n").replace("\x02", "")  # PDFium puts \x02 for a hyphen at the end of a line
-
-
-def _has_only_text(page: Any) -> bool:
-    """A quick test that spares most pages the work of laying out their text: it has text, and no image."""
-    count = raw.FPDFPage_CountObjects(page)
-    kinds = {raw.FPDFPageObj_GetType(raw.FPDFPage_GetObject(page, index)) for index in range(count)}
-    return kinds - {raw.FPDF_PAGEOBJ_PATH} == {raw.FPDF_PAGEOBJ_TEXT}
 
 
 def _is_scanned(page: Any, text: str) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from openprogram.core.sequences import common_prefix_length
 from openprogram.errors import ToolError
-from openprogram.formats.documents import is_document
+from openprogram.formats.documents import has_encoded_source, is_document
 from openprogram.formats.encodings import decode_exactly, plain_line_ends
 
 if TYPE_CHECKING:
@@ -152,6 +152,14 @@ def refuse_document(name: str, data: bytes) -> None:
         )
 
 
+def refuse_encoded_source(name: str, data: bytes) -> None:
+    if has_encoded_source(name, data):
+        raise ToolError(
+            f"read_file gave the decoded text of {name}, and writing text back would destroy the rest. Write to "
+            f'another name, such as {name}.md, or read its source with read_file(path, encoding="utf-8")'
+        )
+
+
 def with_line_ends(text: str, old: str, newline: str | None) -> str:
     """The text with `newline`, or else with the line ends of `old`. A line that `old` has keeps its own end."""
     if newline:
@@ -178,6 +186,8 @@ def edit(name: str, data: bytes, old: str, new: str) -> bytes:
     text = plain_line_ends(exact)
     old = plain_line_ends(old)
     new = plain_line_ends(new)
+    if old not in text:
+        refuse_encoded_source(name, data)
     start = _find_once(name, text, old)
     head = common_prefix_length(old, new)
     tail = common_prefix_length(old[head:][::-1], new[head:][::-1])

@@ -128,7 +128,10 @@ def text_content(name: str, text: str, encoding: str | None = None, newline: str
     kept = UTF_8
     if os.path.isfile(workspace.path_of(name)):
         with contextlib.suppress(OSError), open(workspace.path_of(name), "rb") as file:
-            _text.refuse_document(name, file.read(1024))
+            start = file.read(1024)
+            _text.refuse_document(name, start)
+            if read and not read.encoding:
+                _text.refuse_encoded_source(name, start)
         if read:
             with contextlib.suppress(OSError, ToolError):  # it is no longer text, so there is nothing to keep
                 old, kept = decode_exactly(name, workspace.read_bytes(name), encoding=read.encoding)

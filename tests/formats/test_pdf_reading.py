@@ -5,7 +5,9 @@ import random
 import textwrap
 from pathlib import Path
 
+import pypdfium2
 import pytest
+from PIL import ImageOps
 from support.documents import at, drawn_pdf, stream
 
 from openprogram.formats.documents import read_document
@@ -41,6 +43,12 @@ TABLES = {
         ("glass door, with a frame", "lost on the coast road", "12.00"),
         ("steel rack with six hooks", "sold at the spring fair", "7.25"),
         ("wool rug with a red edge", "given to the day school", "18.00"),
+    ],
+    "questions": [
+        ("Name of the person who signed:", "the head of the north office"),
+        ("Place where goods are held:", "in the big shed, by the river"),
+        ("Reason for the late delivery:", "snow on the road to the coast"),
+        ("What the customer asks for:", "a refund of the whole amount"),
     ],
     "lower case beside figures": [
         (f"a long name of part {name} here", f"{len(name)}.50") for name in STORY.split()[:9]
@@ -81,7 +89,7 @@ def boxes(page):
     return {page.text[word.start : word.end]: word[2:] for word in page.words}
 
 
-@pytest.mark.parametrize("order", DRAWING_ORDERS)
+@pytest.mark.parametrize("order", ["by column", "last column first", "by row"])
 @pytest.mark.parametrize("drop", [0, 5])
 @pytest.mark.parametrize("count", [2, 3, 4])
 def test_columns_of_prose_are_read_in_turn(count, drop, order):
@@ -151,9 +159,6 @@ def test_a_mark_that_is_drawn_later_is_still_a_mark():
 @pytest.mark.parametrize("rotation", [0, 90, 180, 270])
 @pytest.mark.parametrize("matrix", ["1 0 0 1 0 0", "0 1 -1 0 600 0", "-1 0 0 -1 600 800", "0 -1 1 0 0 800"])
 def test_turned_text_reads_the_same_and_each_word_is_where_it_is_shown(matrix, rotation):
-    import pypdfium2
-    from PIL import ImageOps
-
     rows = TABLES["figures"]
     keys = f"/Rotate {rotation}/CropBox[10 20 590 790]"
     content = f"{matrix} cm {draw(table(rows))}"
@@ -198,12 +203,12 @@ def composite_font(characters=""):
     """Its codes, from 1, stand for these characters. With none, it does not say what they stand for."""
     pairs = " ".join(f"<{code:04x}> <{text.encode('utf-16-be').hex()}>" for code, text in enumerate(characters, 1))
     cmap = f"begincmap 1 begincodespacerange <0000> <ffff> endcodespacerange {len(characters)} beginbfchar {pairs}"
-    system = "/CIDSystemInfo<</Registry(Adobe)/Ordering(Identity)/Supplement 0>>"
+    system = "/CIDToGIDMap/Identity/CIDSystemInfo<</Registry(Adobe)/Ordering(Identity)/Supplement 0>>"
     return {
         "font": "/Subtype/Type0/BaseFont/Arial/Encoding/Identity-H/DescendantFonts[6 0 R]"
         + "/ToUnicode 7 0 R" * bool(characters),
         "more": [
-            f"<</Type/Font/Subtype/CIDFontType2/BaseFont/Arial/CIDToGIDMap/Identity/DW 500/FontDescriptor 8 0 R{system}>>",
+            f"<</Type/Font/Subtype/CIDFontType2/BaseFont/Arial/DW 500/FontDescriptor 8 0 R{system}>>",
             stream(f"{cmap} endbfchar endcmap"),
             "<</FontName/Arial/Flags 32/FontBBox[0 -200 1000 900]/Ascent 900/Descent -200>>",
         ],
@@ -242,11 +247,15 @@ def test_a_right_to_left_table_starts_at_the_right():
 def test_text_that_runs_down_the_page_is_read_from_the_right():
     lines = ["今日は晴れです", "明日は雨でしょう"]
     letters = "".join(lines)
-    font = composite_font(letters)
-    font["font"] = font["font"].replace("Identity-H", "Identity-V")
-    codes = ["".join(f"{letters.index(letter) + 1:04x}" for letter in line) for line in lines]
-    content = "".join(f"BT /F 10 Tf {300 - 16 * n} 700 Td <{line}> Tj ET " for n, line in enumerate(codes))
-    assert page_of(content, **font).text.split() == lines
+    pairs = " ".join(f"<{65 + n:02x}> <{ord(letter):04x}>" for n, letter in enumerate(letters))
+    cmap = f"begincmap 1 begincodespacerange <00> <ff> endcodespacerange {len(letters)} beginbfchar {pairs} endbfchar"
+    content = "".join(
+        at(300 - 16 * x, 700 - 10 * y, chr(65 + letters.index(letter)))
+        for x, line in enumerate(lines)
+        for y, letter in enumerate(line)
+    )
+    page = page_of(content, font="/Subtype/Type1/BaseFont/Courier/ToUnicode 6 0 R", more=[stream(cmap)])
+    assert page.text.split() == lines
 
 
 def test_a_text_layer_of_glyph_numbers_needs_ocr():

@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import itertools
 import os
 from typing import Any
 
@@ -42,7 +43,8 @@ def read_document(name: str, data: bytes, warn: Warn = None, depth: int = 0) -> 
         return _pages(_parse("pdf:pages", name, data))
     if _is_mail(name, data):
         text, attachments = _parse("mail:read", name, data)
-        return [Page(text), *(page for file in attachments for page in _attached(name, *file, warn, depth + 1))]
+        attached = (_attached(name, file, content, warn, depth + 1) for file, content in attachments)
+        return [Page(text), *itertools.chain.from_iterable(attached)]
     if is_document(name, data) or _is_rtf(data):
         return _pages(_parse("office:pages", name, data))
     text = _source(name, data, warn)

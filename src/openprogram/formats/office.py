@@ -1,5 +1,6 @@
 """The parsers of Word, PowerPoint, Excel, OpenDocument, EPUB and RTF files. They run in the parser process."""
 
+import html
 import io
 import itertools
 import re
@@ -17,6 +18,8 @@ from openprogram.formats.page import Page
 
 _ENCRYPTED = "it is encrypted. Save a copy without a password"
 _SHEET_START = re.compile(r"\n\n(?=## )")
+_OPEN_SHEET_START = re.compile(rb"(?=<table:table\s)")
+_OPEN_SHEET_NAME = re.compile(rb'<table:table\s[^<>]*?table:name="([^"]*)')
 _SLIDE_LISTS = {
     "pptx": ("ppt/presentation.xml", re.compile(rb"<p:sldId\s[^<>]*?r:id=[^<>]*/>")),
     "odp": ("content.xml", re.compile(rb"<draw:page\s[^<>]*/>|<draw:page\s.*?</draw:page>", re.DOTALL)),
@@ -47,7 +50,9 @@ def _texts(data: bytes, kind: str | None, unmended: str) -> list[str]:
     comments: list[str] = []
     if kind in ("odt", "ods", "odp"):
         mending.mend_open_document(parts)
-        if kind != "odp":
+        if kind == "ods":
+            return _open_sheets(parts)
+        if kind == "odt":
             source, comments = mending.take_open_comments(parts.read("content.xml"))
             parts.write("content.xml", source)
     elif kind == "epub":
@@ -63,8 +68,6 @@ def _texts(data: bytes, kind: str | None, unmended: str) -> list[str]:
     text = unmended if mended is data else _markdown(mended)
     if kind == "xlsx":
         return _sheets(text, margins.sheet_margins(parts))
-    if kind == "ods":
-        return _SHEET_START.split(_joined([text, *comments]))
     if kind in ("docx", "odt"):
         find = margins.word_margins if kind == "docx" else margins.open_margins
         headers, footers = (dict.fromkeys(map(_markdown, find(parts, edge))) for edge in ("header", "footer"))
@@ -73,11 +76,22 @@ def _texts(data: bytes, kind: str | None, unmended: str) -> list[str]:
     return [text]
 
 
+def _open_sheets(parts: Parts) -> list[str]:
+    sources = []
+    comments = {}
+    for sheet in _OPEN_SHEET_START.split(parts.read("content.xml")):
+        name = _OPEN_SHEET_NAME.match(sheet)
+        source, comments[html.unescape(name[1].decode()) if name else ""] = mending.take_open_comments(sheet)
+        sources.append(source)
+    parts.write("content.xml", b"".join(sources))
+    return _sheets(_markdown(parts.packed()), comments)
+
+
 def _sheets(text: str, extras: dict[str, list[str]]) -> list[str]:
     """anydoc leaves out a sheet with no cells, and the heading of a lone one."""
     sheets = _SHEET_START.split(text)
     names = [sheet.partition("\n")[0].removeprefix("## ").replace("\\", "") for sheet in sheets]
-    if len(sheets) == 1 and names[0] not in extras:
+    if len(sheets) == 1 and not text.startswith("## "):
         return [_joined([text, *itertools.chain(*extras.values())])]
     texts = [_joined([sheet, *extras.pop(name, ())]) for name, sheet in zip(names, sheets, strict=True)]
     return texts + [_joined([f"## {name}", *more]) for name, more in extras.items() if more]

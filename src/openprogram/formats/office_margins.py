@@ -11,6 +11,7 @@ from openprogram.formats.office_parts import Parts, relations_of
 _WORD_ROOT = re.compile(rb"<(\w+:|)(hdr|ftr)(\s[^<>]*|)(?<!/)>(.*)</\1\2>", re.DOTALL)
 _OPEN_MARGIN = rb"<(style:%b(?:-left|-first)?)(\s[^<>]*|)(?<!/)>(.*?)</\1>"
 _PRINT_CODE = re.compile(r'&(?:"[^"]*"|\d+|K[0-9A-Fa-f+-]{6}|(.))')
+_PACKAGE = ("[Content_Types].xml", "_rels/.rels")
 _BREAKS = ("p", "br", "tab")
 _MOST_QUOTED = 80
 
@@ -18,16 +19,21 @@ _MOST_QUOTED = 80
 def word_margins(parts: Parts, kind: str) -> Iterator[bytes]:
     """Each "header" or "footer" that a section uses, as a document of its own."""
     main = parts.main()
-    source = parts.read(main)
+    used = set(re.findall(rb"""%bReference\s[^<>]*?:id=["']([^"']*)""" % kind.encode(), parts.read(main)))
+    formatting = [name for shared in ("styles", "numbering") for name in parts.related(main, shared).values()]
     for key, name in parts.related(main, kind).items():
-        is_used = re.search(rb"""%bReference\s[^<>]*["']%b["']""" % (kind.encode(), re.escape(key.encode())), source)
-        if is_used and (root := _WORD_ROOT.search(parts.read(name))):
+        if key.encode() in used and (root := _WORD_ROOT.search(parts.read(name))):
             prefix, _, namespaces, body = root.groups()
-            document = b"<%bdocument%b><%bbody>%b</%bbody></%bdocument>"
-            links = parts.read(relations_of(name)) or parts.read(relations_of(main))
-            yield parts.packed(
-                {main: document % (prefix, namespaces, prefix, body, prefix, prefix), relations_of(main): links}
+            document = b"<%bdocument%b><%bbody>%b</%bbody></%bdocument>" % (
+                prefix,
+                namespaces,
+                prefix,
+                body,
+                prefix,
+                prefix,
             )
+            links = parts.read(relations_of(name)) or b"<Relationships/>"
+            yield parts.packed({main: document, relations_of(main): links}, [*_PACKAGE, *formatting])
 
 
 def open_margins(parts: Parts, kind: str) -> Iterator[bytes]:

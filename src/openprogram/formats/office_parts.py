@@ -3,6 +3,7 @@
 import io
 import posixpath
 import zipfile
+from collections.abc import Iterable
 from xml.etree import ElementTree
 
 _MOST_BYTES = 512 << 20
@@ -50,14 +51,16 @@ class Parts:
     def main(self) -> str:
         return next(iter(self.related("", "officeDocument").values()), "")
 
-    def packed(self, replaced: dict[str, bytes] | None = None) -> bytes:
-        """The document with its changes, and with these parts replaced."""
+    def packed(self, replaced: dict[str, bytes] | None = None, only: Iterable[str] | None = None) -> bytes:
+        """The document with its changes, and with these parts replaced. It has all its parts, or `only` some."""
         changed = self._changed | (replaced or {})
         if not changed:
             return self._data
         file = io.BytesIO()
         with zipfile.ZipFile(file, "w") as copy:
-            for name in dict.fromkeys([*self.names, *changed]):
+            for name in dict.fromkeys(
+                [*(self.names if only is None else self._known.intersection(only)), *(replaced or ())]
+            ):
                 copy.writestr(name, changed[name] if name in changed else self.read(name) if _is_text(name) else b"")
         return file.getvalue()
 

@@ -17,7 +17,7 @@ _TEXT_SIZE = 10
 
 @dataclass
 class Annotations:
-    """If some `show_text` by drawing it, the page has that text once it is flattened. `pieces` are what is not drawn."""
+    """If some `show_text` by drawing it, the page has it once it is flattened. `pieces` are what is not drawn."""
 
     show_text: bool = False
     pieces: list[Piece] = field(default_factory=list)

@@ -7,7 +7,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from openprogram.formats.layout.pieces import CELL_GAP, Phrase, Row, joined, rows_of, strips_of, white_between
-from openprogram.formats.layout.prose import flow_of, has_punctuation, is_wordy, starts_mid_sentence, word_count
+from openprogram.formats.layout.prose import (
+    flow_of,
+    has_inner_full_stop,
+    has_punctuation,
+    is_wordy,
+    starts_mid_sentence,
+    word_count,
+)
 
 _MOST_GUTTERS = 12
 _MOST_DEPTH = 16
@@ -111,11 +118,14 @@ def _follow_drawing(rows: list[Row], start: int, end: int, x: float, wide: set[i
     climbed: set[int] = set()
     if sum(-1 <= next_row - row <= 2 for (_, row), (_, next_row) in steps) < 0.6 * len(steps):
         return tied, climbed  # it has no order to follow
-    recrossed = Counter(at for (_, row), (_, next_row) in steps for at in range(next_row + 1, row + 1) if at in wide)
+    recrossed: set[int] = set()
+    for ((_, row), (top, top_row)), (_, (under, under_row)) in itertools.pairwise(steps):
+        if row >= under_row > top_row and (top.left < x) == (under.left < x):  # to a column, and not to a late title
+            recrossed.update(range(top_row + 1, row + 1))
     for (one, row), (other, next_row) in steps:
         if (one.left < x) == (other.left < x):
             if other.order == one.order + 1:
-                tied.update(index for index in range(row + 1, next_row + 1) if index not in wide or recrossed[index])
+                tied.update(index for index in range(row + 1, next_row + 1) if index not in wide or index in recrossed)
         elif one.top - other.top > 0.4 * one.height and next_row < row:
             climbed.add(next_row)
             if row - next_row == 1:
@@ -124,8 +134,10 @@ def _follow_drawing(rows: list[Row], start: int, end: int, x: float, wide: set[i
 
 
 def _may_be_prose(rows: list[Row], band: _Band, x: float) -> bool:
-    if band.end - band.start == 1:  # a heading or a paragraph's last line, unless it is the page's header or footer
-        return 0 < band.start < len(rows) - 1 and all(word_count(phrase.text) for phrase in rows[band.start])
+    if band.end - band.start == 1:  # the first and last rows may be the page's header and footer
+        row = rows[band.start]
+        is_title = len(row) == 1 and not starts_mid_sentence(row[0])
+        return 0 < band.start < len(rows) - 1 and not is_title and all(word_count(phrase.text) for phrase in row)
     return any(flow_of(lines) for side in _sides(rows, band, x) for lines in _strips(side))
 
 
@@ -141,8 +153,7 @@ def _is_two_columns(rows: list[Row], band: _Band, x: float) -> bool:
     if not band.is_stacked:
         most = max(len(left[-1]), len(right[0]))
         has_cells = any(len(lines) > 0.7 * most and not is_wordy(lines) for lines in left + right)
-        has_sentences = most >= _MANY_LINES or any(map(has_punctuation, (left[-1], right[0])))
-        return most > 2 and has_sentences and not has_cells and min(flow_of(left[-1]), flow_of(right[0])) >= _PROSE
+        return most > 2 and not has_cells and _are_both_prose(left[-1], right[0])
     # A column may hold a table, or a list with its bullets in a strip of their own.
     sides = [max(strips, key=lambda lines: sum(len(line.text) for line in lines)) for strips in (left, right)]
     other, prose = sorted(sides, key=lambda lines: flow_of(lines) * len(lines))
@@ -150,9 +161,29 @@ def _is_two_columns(rows: list[Row], band: _Band, x: float) -> bool:
         return False
     if any(len(lines) > 1 and _is_in_step(lines, prose) and not is_wordy(lines) for lines in left + right):
         return False
+    if _is_in_step(other, prose) and not _is_surely_prose(prose, other):
+        return False
     if len(prose) < 4:
         return len(left) == len(right) == 1 and is_wordy(other)
     return is_wordy(other) or (len(other) > 1 and not _is_in_step(other, prose))
+
+
+def _are_both_prose(left: list[Phrase], right: list[Phrase]) -> bool:
+    """From the text alone. Clear prose on one side makes up for a short column on the other."""
+    weaker, stronger = sorted((left, right), key=flow_of)
+    if flow_of(weaker) >= _PROSE:
+        return max(len(left), len(right)) >= _MANY_LINES or has_punctuation(left + right)
+    is_clear = flow_of(stronger) >= _PROSE and has_inner_full_stop(stronger)
+    return is_clear and is_wordy(weaker) and has_punctuation(weaker) and any(map(starts_mid_sentence, weaker))
+
+
+def _is_surely_prose(lines: list[Phrase], beside: list[Phrase]) -> bool:
+    """Whether they are more than the values of the labels beside them."""
+    if sum(line.text.endswith(":") for line in beside) > len(beside) / 2:
+        return False
+    if len(lines) >= _MANY_LINES or (has_inner_full_stop(lines) and has_punctuation(beside)):
+        return True
+    return flow_of(beside) > 0 and has_punctuation(lines + beside)
 
 
 def _strips(phrases: list[Phrase]) -> list[list[Phrase]]:

@@ -52,10 +52,7 @@ class Phrase:
     bottom: float
     order: int
     text: str
-
-    @property
-    def height(self) -> float:
-        return self.bottom - self.top
+    height: float
 
 
 Row = list[Phrase]
@@ -83,7 +80,7 @@ def phrases_of(pieces: list[Piece]) -> list[Phrase]:
 def _phrase(run: list[Piece], order: int) -> Phrase:
     main = max(run, key=attrgetter("width"))
     text = " ".join([piece.text for piece in run])
-    return Phrase(run, run[0].x, main.y, run[-1].x + run[-1].width, main.y + main.height, order, text)
+    return Phrase(run, run[0].x, main.y, run[-1].x + run[-1].width, main.y + main.height, order, text, main.height)
 
 
 def rows_of(phrases: Iterable[Phrase]) -> list[Row]:

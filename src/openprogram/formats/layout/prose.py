@@ -11,6 +11,7 @@ UNSPACED = re.compile("[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
 
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _PUNCTUATION = re.compile(r"[.,;](?!\d)|[،。，、]")
+_SENTENCE_END = re.compile(r"[^\W\d_]{3}[.!?] [^\W\d_]")
 _ENDS = tuple(".:!?。：！？")
 
 
@@ -44,11 +45,15 @@ def starts_mid_sentence(line: Phrase) -> bool:
 def is_wordy(lines: list[Phrase]) -> bool:
     """Whether the lines have several words each, and few figures."""
     text = " ".join(line.text for line in lines)
-    return word_count(text) >= 2.5 * len(lines) and sum(map(str.isdigit, text)) < 0.2 * len(text)
+    return word_count(text) >= 1.8 * len(lines) and sum(map(str.isdigit, text)) < 0.2 * len(text)
 
 
 def has_punctuation(lines: list[Phrase]) -> bool:
     return any(_PUNCTUATION.search(line.text) for line in lines)
+
+
+def has_inner_full_stop(lines: list[Phrase]) -> bool:
+    return any(_SENTENCE_END.search(line.text) for line in lines)
 
 
 def flow_of(lines: list[Phrase]) -> float:
@@ -57,5 +62,9 @@ def flow_of(lines: list[Phrase]) -> float:
         return 0
     widths = sorted(line.right - line.left for line in lines)
     width = widths[len(widths) * 9 // 10]
-    pairs = itertools.pairwise(lines)
-    return sum(runs_on(*pair) and is_full(*pair, width) for pair in pairs) / (len(lines) - 1)
+    full = [pair for pair in itertools.pairwise(lines) if is_full(*pair, width)]
+    count = sum(runs_on(*pair) for pair in full)
+    if count and has_inner_full_stop(lines):
+        # Sentences that end inside a line are not cells, so a capital may be a name's or a German noun's.
+        count = max(count, sum(not line.text.endswith(_ENDS) for line, _ in full))
+    return count / (len(lines) - 1)

@@ -116,7 +116,13 @@ def _overlap(one: Phrase, other: Phrase) -> bool:
 
 def _wrapped_cells(rows: list[Row]) -> list[_Stack] | None:
     """The rows as one row of cells, unless they may be a table that was drawn column by column."""
-    strips = strips_of([phrase for row in rows for phrase in row], 0.1)
+    strips: list[list[Phrase]] = []
+    for strip in strips_of([phrase for row in rows for phrase in row], 0.1):
+        turns = [phrase.order for phrase in strips[-1]] if strips else [-1]
+        if min(turns) < strip[0].order < max(turns):  # a justified line has gaps inside its cell
+            strips[-1] += strip
+        else:
+            strips.append(strip)
     stacks = [[joined(row) for row in rows_of(strip)] for strip in strips]
     tall = [stack for stack in stacks if len(stack) > 1]
     if len(stacks) < 2 or not all(map(_is_wrapped, tall)):

@@ -14,6 +14,7 @@ from openprogram.formats.page import SCALE, Page, Word
 _SOFT_HYPHEN = "\xad"
 _BROKEN_WORD = re.compile(r"([^\W\d_]+)[-‐\xad]\Z")
 _LETTERS = re.compile(r"[^\W\d_]+")
+_EDGES = list(range(SCALE + 1))  # shared, since a long document has millions of words
 _RAISED = 0.17
 _LOWERED = 0.1
 _LOOSE_MARK_GAP = 0.3
@@ -116,10 +117,11 @@ class PageWriter:
             top = int(y * down)
             right = int((x + width) * across) + 1
             bottom = int((y + height) * down) + 1
-            if angle or " " in text or left < 0 or top < 0 or right > SCALE or bottom > SCALE:
+            if angle or " " in text or not (0 <= left <= right <= SCALE and 0 <= top <= bottom <= SCALE):
                 words += self._words_in(piece, start, angle)
             else:
-                words.append(tuple.__new__(Word, (start, length, left, top, right, bottom)))
+                word = (start, length, _EDGES[left], _EDGES[top], _EDGES[right], _EDGES[bottom])
+                words.append(tuple.__new__(Word, word))
             before = piece
         self._length = length
 

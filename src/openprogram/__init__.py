@@ -8,12 +8,14 @@ from openprogram.core import plugin as _plugin
 
 if TYPE_CHECKING:
     from openprogram.agentic_programming import (
+        Derived,
         Model,
         Previous,
         agent,
         agentic_function,
         ask_user,
         conditional,
+        extract,
         for_each,
         goal,
         llm,
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from openprogram.testing import scripted
 
 __all__ = [
+    "Derived",
     "Event",
     "Model",
     "Previous",
@@ -62,6 +65,7 @@ __all__ = [
     "correct",
     "corrections",
     "decline",
+    "extract",
     "for_each",
     "get_run",
     "goal",

@@ -7,6 +7,7 @@ __all__ = [
     "agent",
     "ask_user",
     "conditional",
+    "extract",
     "for_each",
     "goal",
     "llm",
@@ -20,6 +21,7 @@ __all__ = [
 agent = _awaitable(_blocking.agent)
 ask_user = _awaitable(_blocking.ask_user)
 conditional = _awaitable(_blocking.conditional)
+extract = _awaitable(_blocking.extract)
 for_each = _awaitable(_blocking.for_each)
 goal = _awaitable(_blocking.goal)
 llm = _awaitable(_blocking.llm)

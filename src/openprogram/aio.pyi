@@ -3,6 +3,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
+from os import PathLike
 from typing import Any, Literal, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
@@ -22,6 +23,14 @@ async def llm(prompt: str, *, output: None = None, **options: Unpack[LlmOptions]
 async def llm(prompt: str, *, output: TypeForm[_T], **options: Unpack[LlmOptions]) -> _T: ...
 @overload
 async def llm(prompt: str, *, output: object, **options: Unpack[LlmOptions]) -> Any: ...
+@overload
+async def extract(
+    path: str | PathLike[str], output: TypeForm[_T], *, instructions: str = "", model: str | None = None
+) -> _T: ...
+@overload
+async def extract(
+    path: str | PathLike[str], output: object, *, instructions: str = "", model: str | None = None
+) -> Any: ...
 @overload
 async def agent(prompt: str, tools: Tools = None, *, output: None = None, **options: Unpack[AgentOptions]) -> str: ...
 @overload

@@ -155,7 +155,7 @@ def test_a_mails_attachments_are_its_further_pages():
     earlier.set_content("Envoyé lundi")
     earlier.add_attachment(docx("lamp"), maintype="application", subtype="octet-stream", filename="b.docx")
     mail.add_attachment(earlier)
-    pages = read_document("a.eml", bytes(mail))
+    pages = read_document("a.eml", bytes(mail), with_words=True)
     assert [page.text.strip() for page in pages] == [
         "Subject: 损坏\nAttachments: Büro.pdf, a.csv, message.eml\n\nLe vase est **cassé**",
         "[Attachment: Büro.pdf]\none",

@@ -12,6 +12,7 @@ from support.documents import at, drawn_pdf, stream
 
 from openprogram.formats.documents import read_document
 from openprogram.formats.layout import Piece, lay_out
+from openprogram.formats.scans import has_words
 
 HARD = Path(__file__).parents[3] / "shared" / "real" / "hard-pdfs"
 STORY = (
@@ -57,7 +58,7 @@ TABLES = {
 
 
 def page_of(content, **more):
-    (page,) = read_document("a.pdf", drawn_pdf(content, **more))
+    (page,) = read_document("a.pdf", drawn_pdf(content, **more), with_words=True)
     return page
 
 
@@ -261,7 +262,7 @@ def test_text_that_runs_down_the_page_is_read_from_the_right():
 def test_a_text_layer_of_glyph_numbers_needs_ocr():
     codes = "".join(f"{ord(letter) - 29:04x}" for letter in "The total is 350 euros")
     page = page_of(f"BT /F 10 Tf 72 700 Td <{codes}> Tj ET", **composite_font())
-    assert page.is_scanned and not page.text
+    assert page.is_scanned and not has_words(page.text)
 
 
 @pytest.mark.parametrize("degrees", [0, 1.5, -4, 90, 183])

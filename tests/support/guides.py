@@ -23,7 +23,7 @@ class Invoice(BaseModel):
 
 def workflow(folder="invoices", output="invoices.xlsx"):
     def row(path):
-        invoice = llm(f"Read this invoice.\\n\\n{read_file(path)}", output=Invoice)
+        invoice = extract(path, Invoice)
         return {"file": path, **invoice.model_dump()}
 
     rows = for_each(list_files(f"{folder}/*"), row)
@@ -64,7 +64,7 @@ MIGRATED = {
 def reply(request):
     if request.system.startswith("You are the Planner"):
         return next(f"```python{plan}```" for words, plan in PLANS.items() if words in request.transcript)
-    if request.prompt.startswith("Read this invoice"):
+    if request.prompt.startswith("<document>"):
         return next(answer for words, answer in ANSWERS.items() if words in request.prompt)
     if "edit_file" in request.tools:
         return _migrate(request)

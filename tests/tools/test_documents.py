@@ -40,7 +40,6 @@ BAD = {
     "empty.xlsx": (b"", "is empty"),
     "photos.docx": (archive({"a.txt": "a"}), "an archive"),
     "mail.msg": (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + "__substg1.0_".encode("utf-16-le"), r"Save it as \.eml"),
-    "scan.pdf": (pdf(SCAN, SCAN), "no text layer on pages 1, 2.*images="),
 }
 
 

@@ -16,15 +16,19 @@ from openprogram.agentic_programming.control_flow import (
     validate_and_retry,
 )
 from openprogram.agentic_programming.control_flow.goal import goal
+from openprogram.agentic_programming.extracting.extract import extract
+from openprogram.agentic_programming.extracting.schemas import Derived
 from openprogram.core.model import Model
 
 __all__ = [
+    "Derived",
     "Model",
     "Previous",
     "agent",
     "agentic_function",
     "ask_user",
     "conditional",
+    "extract",
     "for_each",
     "goal",
     "llm",

@@ -19,6 +19,7 @@ class Advice:
 
     `refused_path` is a file that the operating system denied, and `module` is one that could not be imported.
     `cause` is the message without its advice for the command line, where the two differ.
+    A reply that `is_cut_off` may fit if less is asked for.
     """
 
     allow: tuple[str, ...] = ()
@@ -26,6 +27,7 @@ class Advice:
     refused_path: str = ""
     module: str = ""
     cause: str = ""
+    is_cut_off: bool = False
 
 
 NO_ADVICE = Advice()

@@ -3,28 +3,36 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import sqlite3
 
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"  # Chinese, Japanese and Korean
 
 
-def best_matches(query: str, rows: Iterable[Sequence[str]], weights: Sequence[float], limit: int) -> list[int]:
-    """The indexes of the rows that match an FTS5 query, best first by BM25. Each column has its weight."""
+def index_of(rows: Iterable[Sequence[str]], width: int) -> "sqlite3.Connection":
+    """An index in memory of rows with so many columns."""
     import sqlite3
 
-    columns = ", ".join(f"column{number}" for number in range(len(weights)))
-    slots = ", ".join("?" for _ in weights)
-    with closing(sqlite3.connect(":memory:")) as index:
+    columns = ", ".join(f"column{number}" for number in range(width))
+    index = sqlite3.connect(":memory:")
+    with index:
         index.execute(f"CREATE VIRTUAL TABLE words USING fts5({columns}, content='', tokenize='porter unicode61')")
         index.executemany(
-            f"INSERT INTO words(rowid, {columns}) VALUES (?, {slots})",
+            f"INSERT INTO words(rowid, {columns}) VALUES (?{', ?' * width})",
             ((number, *map(spaced, row)) for number, row in enumerate(rows)),
         )
-        best = index.execute(
-            f"SELECT rowid FROM words(?) ORDER BY bm25(words, {slots}), rowid LIMIT ?",
-            (query, *weights, min(limit, 1 << 31)),
-        )
-        return [number for (number,) in best]
+    return index
+
+
+def best_matches(index: "sqlite3.Connection", query: str, weights: Sequence[float], limit: int) -> list[int]:
+    """The numbers of the rows that match an FTS5 query, best first by BM25. Each column has its weight."""
+    best = index.execute(
+        f"SELECT rowid FROM words(?) ORDER BY bm25(words{', ?' * len(weights)}), rowid LIMIT ?",
+        (query, *weights, min(limit, 1 << 31)),
+    )
+    return [number for (number,) in best]
 
 
 def spaced(text: str) -> str:

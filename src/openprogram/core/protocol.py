@@ -10,12 +10,25 @@ from openprogram.core.notices import Notice
 Effect = Literal["read", "write", "once"]
 Role = Literal["work", "judge", "second_judge", "planner"]
 Kind = Literal["function", "parallel", "item", "llm", "agent", "goal", "model", "tool", "plan"]
-Trait = Literal["question", "command", "http", "file", "listing", "whole_file", "query", "verdict", "batch", "stand_in"]
+Trait = Literal[
+    "question",
+    "command",
+    "http",
+    "file",
+    "listing",
+    "whole_file",
+    "query",
+    "verdict",
+    "extraction",
+    "batch",
+    "stand_in",
+]
 """What a call says of itself, so that nothing is told from its name.
 
 A `question` is answered by a person. A built-in tool that uses files is a `listing` if it gives their names,
 `whole_file` if it replaces all of one, and otherwise `file`. A `query` only computes.
-A `verdict` is a judgment or a route, and a `batch` is a `for_each`. A `stand_in` replaces a function in a test.
+A `verdict` is a judgment or a route, an `extraction` is an `extract`, and a `batch` is a `for_each`.
+A `stand_in` replaces a function in a test.
 """
 
 Access = Literal["look", "read", "list", "make", "change", "replace", "move", "remove", "anything", "close"]
@@ -271,6 +284,38 @@ class Applied:
     unaided: Any = None
 
 
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """Where a document states the `value` of the `field` of a record. `quote` begins at `start` in the page's text.
+
+    `box` is its left, top, right and bottom, as shares of the page's width and height, if the format fixes them.
+    """
+
+    field: tuple[Any, ...]
+    value: Any
+    path: str
+    page: int
+    quote: str
+    start: int
+    box: list[float] | None
+    ocr: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ParseJob:
+    """A file for a parser. Its `key` is a hash that only someone with its bytes can know, and `data` is base64.
+
+    `progress` is shown if the work has to be done.
+    """
+
+    parser: str
+    name: str
+    key: str
+    arguments: tuple[int, ...] = ()
+    data: str | None = None
+    progress: str = ""
+
+
 @dataclass(slots=True)
 class Outcome:
     """How a call ended. `note` is a verdict's reason, and `confidence` the probability of that verdict, where known.
@@ -296,6 +341,7 @@ class Outcome:
     file_hash: str | None = None  # of the very bytes that a built-in tool read
     files_read: dict[str, str] | None = None  # by a tool's plain Python, each with its hash
     reason: str = ""
+    evidence: tuple[Evidence, ...] = ()
 
 
 @dataclass(slots=True)
@@ -353,6 +399,9 @@ class Host(Protocol):
 
     def perform(self, place: Place, name: str, arguments: dict[str, Any]) -> Ticket:
         """Run or replay a tool that only the host can run: a command, HTTP, MCP, the clock, a question."""
+
+    def parse(self, job: ParseJob) -> str | None:
+        """The parser's result as JSON. None means that it is not known yet, and that the job must bring its data."""
 
     def add_branches(self, number: int) -> None:
         """Say that so many more branches are running, or fewer. One that waits for those it started does not count."""

@@ -13,4 +13,7 @@ LIBRARIES = (
 )
 """The packages that parsers import. A worker can read them, but only its parser processes can import them."""
 
+OCR_LIBRARIES = ("onnxruntime", "rapidocr")
+"""Only the host runs OCR, so a worker is not given them."""
+
 LIBRARY_PATH_VARIABLE = "OPENPROGRAM_PARSER_PATH"

@@ -10,8 +10,6 @@ import struct
 import sys
 from importlib import import_module
 
-MAX_MEMORY = 1 << 30
-
 _SYSTEM_FILES = ("/usr", "/lib", "/lib64", "/nix/store", "/etc/ld.so.cache", "/etc/localtime", "/dev/urandom")
 _SOCKET_CALLS = {"x86_64": (0xC000003E, 41, 53), "aarch64": (0xC00000B7, 198, 199)}  # the ABI, socket, socketpair
 _IO_URING_SETUP = 425
@@ -25,11 +23,11 @@ _SET_SECCOMP = 22
 _NO_NEW_PRIVILEGES = 38
 
 
-def main() -> None:
+def main(memory: int) -> None:
     requests = sys.stdin.buffer
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not look like a reply
-    _confine()
+    _confine(memory)
     while header := requests.readline():
         function, arguments, seconds, size = json.loads(header)
         signal.setitimer(signal.ITIMER_PROF, seconds)  # counts CPU time, and its signal ends the process
@@ -45,9 +43,9 @@ def main() -> None:
         replies.flush()
 
 
-def _confine() -> None:
+def _confine(memory: int) -> None:
     """Each step is skipped where the system lacks it."""
-    limits = {resource.RLIMIT_DATA: MAX_MEMORY, resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: 0}
+    limits = {resource.RLIMIT_DATA: memory, resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: 0}
     for kind, limit in limits.items():
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(kind, (limit, limit))

@@ -8,14 +8,17 @@ from typing import Any
 
 from openprogram.core.notices import Notice
 from openprogram.errors import ToolError
+from openprogram.formats import scans
 from openprogram.formats.encodings import Warn, decode
+from openprogram.formats.jobs import Parse, parse_here
 from openprogram.formats.page import Page, Word
 
 _ARCHIVE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1")  # ZIP, and Office before 2007
 # Not .doc or .xls: programs save HTML and plain text under those names.
 _NEVER_TEXT = (".pdf", ".docx", ".docm", ".pptx", ".pptm", ".xlsx", ".xlsm", ".xlsb", ".odt", ".ods", ".odp", ".epub")
 _DOCUMENT_SUFFIXES = (*_NEVER_TEXT, ".doc", ".ppt", ".xls", ".msg")
-_HOW_TO_SEE = "A model that sees pictures can read such pages of a PDF, if it is given in images="
+_HOW_TO_SEE = "A model that sees pictures can read a picture or a PDF, if it is given in images="
+_SAVE_AS_PDF = "It shows only pictures. OCR reads those if the file is saved as a PDF"
 _MOST_NESTING = 10
 
 
@@ -37,56 +40,50 @@ def has_encoded_source(name: str, data: bytes) -> bool:
     return _is_rtf(data) or _is_mail(name, data)
 
 
-def read_document(name: str, data: bytes, warn: Warn = None, depth: int = 0) -> list[Page]:
-    """The one reading of a file. `warn` hears only of the encoding of plain text and HTML."""
-    if is_pdf(name, data):
-        return _pages(_parse("pdf:pages", name, data))
-    if _is_mail(name, data):
-        text, attachments = _parse("mail:read", name, data)
-        attached = (_attached(name, file, content, warn, depth + 1) for file, content in attachments)
-        return [Page(text), *itertools.chain.from_iterable(attached)]
-    if is_document(name, data) or _is_rtf(data):
-        return _pages(_parse("office:pages", name, data))
-    text = _source(name, data, warn)
-    is_html = name.lower().endswith((".html", ".htm", ".xhtml"))
-    if is_html or text[:1024].lstrip().lower().startswith(("<!doctype html", "<html")):
-        return [Page(_parse("markup:html", name, text.encode()))]
-    return [Page(part) for part in text.removesuffix("\f").split("\f")]
+def has_places(name: str, data: bytes) -> bool:
+    """Whether some of its pages may fix where their words stand."""
+    return is_pdf(name, data) or scans.is_picture(data) or _is_mail(name, data)
 
 
-def text_of(name: str, data: bytes, warn: Warn = None, encoding: str | None = None) -> str:
+def read_document(
+    name: str, data: bytes, warn: Warn = None, parse: Parse = parse_here, *, with_words: bool = False
+) -> list[Page]:
+    """The one reading of a file. A page that lacks something starts with a note, and `warn` hears of it."""
+    pages = _Reader(parse, with_words).read(name, data, warn)
+    for index, page in enumerate(pages):
+        if page.is_scanned:
+            pages[index] = _under(scans.note_for(index + 1, page), page)
+            message = f"{name} has no text layer on page {index + 1}. {page.problem}. {_HOW_TO_SEE}"
+        else:
+            message = f"An attachment of {name} is missing. {page.problem}"
+        if warn and page.problem:
+            warn(Notice(message, name, missing="page"))
+    return pages
+
+
+def text_of(name: str, data: bytes, warn: Warn = None, encoding: str | None = None, parse: Parse = parse_here) -> str:
     """What `read_file` gives: a document's pages, and the source of HTML and plain text.
 
     With an `encoding`, it is also the source of a mail or of RTF.
     """
-    if not is_document(name, data) and (encoding or not has_encoded_source(name, data)):
-        return _source(name, data, warn, encoding)
-    pages = read_document(name, data, warn)
-    scanned = [number for number, page in enumerate(pages, 1) if page.is_scanned]
-    if scanned and not any(page.text.strip() for page in pages):
-        raise ToolError(f"{name} has no text layer on {_page_list(scanned)}. {_HOW_TO_SEE}")
-    return "\n\n".join(_texts(name, pages, warn))
+    if is_document(name, data) or scans.is_picture(data) or (has_encoded_source(name, data) and not encoding):
+        return "\n\n".join(pages_of(name, data, warn, parse))
+    return _source(name, data, warn, encoding)
 
 
-def pages_of(name: str, data: bytes, warn: Warn = None) -> list[str]:
+def pages_of(name: str, data: bytes, warn: Warn = None, parse: Parse = parse_here) -> list[str]:
     """What `read_pages` gives: the readable text of each page."""
-    return _texts(name, read_document(name, data, warn), warn)
+    return [page.text for page in read_document(name, data, warn, parse)]
 
 
 def page_count(name: str, data: bytes) -> int:
     """`len(pages_of(...))`, but quick for a PDF."""
-    return int(_parse("pdf:page_count", name, data)) if is_pdf(name, data) else len(pages_of(name, data))
+    return int(parse_here("pdf:page_count", name, data)) if is_pdf(name, data) else len(pages_of(name, data))
 
 
 def pictures_of(name: str, data: bytes, first: int, last: int) -> list[str]:
     """These pages of a PDF, counted from 1, as JPEG files in base64."""
-    return list(_parse("pdf:pictures", name, data, first, last))
-
-
-def _parse(parser: str, name: str, data: bytes, *arguments: Any) -> Any:
-    from openprogram.formats.process import run_parser
-
-    return run_parser(f"openprogram.formats.{parser}", name, data, *arguments)
+    return list(parse_here("pdf:pictures", name, data, first, last))
 
 
 def _is_rtf(data: bytes) -> bool:
@@ -98,54 +95,59 @@ def _is_mail(name: str, data: bytes) -> bool:
 
 
 def _source(name: str, data: bytes, warn: Warn, encoding: str | None = None) -> str:
-    if name.lower().endswith(_NEVER_TEXT):
+    if name.lower().endswith(_NEVER_TEXT) or (scans.has_picture_name(name) and not data):
         suffix = os.path.splitext(name)[1]
         found = f"starts with {data[:40]!r}" if data else "is empty"
         raise ToolError(f"{name} is misnamed or damaged: it is not a {suffix} document, and {found}")
     return decode(name, data, warn, encoding)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Reader:
+    parse: Parse
+    with_words: bool
+
+    def read(self, name: str, data: bytes, warn: Warn, depth: int = 0) -> list[Page]:
+        if is_pdf(name, data):
+            pages = _pages(self.parse("pdf:pages", name, data, int(self.with_words)))
+            return scans.with_ocr(name, data, pages, self.parse)
+        if scans.is_picture(data):
+            pages = [Page("", is_scanned=True)] * self.parse("pictures:page_count", name, data)
+            return scans.with_ocr(name, data, pages, self.parse, may_be_a_photo=depth > 0)
+        if _is_mail(name, data):
+            text, attachments = self.parse("mail:read", name, data)
+            attached = (self._attached(name, file, content, warn, depth + 1) for file, content in attachments)
+            return [Page(text), *itertools.chain.from_iterable(attached)]
+        if is_document(name, data) or _is_rtf(data):
+            return scans.without_ocr(_pages(self.parse("office:pages", name, data)), _SAVE_AS_PDF)
+        text = _source(name, data, warn)
+        is_html = name.lower().endswith((".html", ".htm", ".xhtml"))
+        if is_html or text[:1024].lstrip().lower().startswith(("<!doctype html", "<html")):
+            return [Page(self.parse("markup:html", name, text.encode()))]
+        return [Page(part) for part in text.removesuffix("\f").split("\f")]
+
+    def _attached(self, mail: str, name: str, content: str, warn: Warn, depth: int) -> list[Page]:
+        """The pages of an attachment, each under a line that names it. `content` is in base64."""
+
+        def warn_of_mail(notice: Notice) -> None:
+            if warn:
+                warn(dataclasses.replace(notice, text=f"In {mail}: {notice.text}", about=mail))
+
+        heading = f"[Attachment: {name}]\n"
+        try:
+            if depth > _MOST_NESTING:
+                raise ToolError(f"{name} cannot be read: it is attached more than {_MOST_NESTING} mails deep")
+            pages = self.read(name, base64.b64decode(content), warn_of_mail, depth)
+        except ToolError as error:
+            return [Page(f"{heading}[Its content is missing here. {error}]", problem=str(error))]
+        return [_under(heading, page) for page in pages]
+
+
 def _pages(sent: list[list[Any]]) -> list[Page]:
     return [Page(text, tuple(map(Word._make, words)), *rest) for text, words, *rest in sent]
-
-
-def _attached(mail: str, name: str, content: str, warn: Warn, depth: int) -> list[Page]:
-    """The pages of an attachment, each under a line that names it. `content` is in base64."""
-
-    def warn_of_mail(notice: Notice) -> None:
-        if warn:
-            warn(dataclasses.replace(notice, text=f"In {mail}: {notice.text}", about=mail))
-
-    heading = f"[Attachment: {name}]\n"
-    try:
-        if depth > _MOST_NESTING:
-            raise ToolError(f"{name} cannot be read: it is attached more than {_MOST_NESTING} mails deep")
-        pages = read_document(name, base64.b64decode(content), warn_of_mail, depth)
-    except ToolError as error:
-        return [Page(f"{heading}[Its content is missing here. {error}]", problem=str(error))]
-    return [_under(heading, page) for page in pages]
 
 
 def _under(heading: str, page: Page) -> Page:
     shift = len(heading)
     words = tuple(word._replace(start=word.start + shift, end=word.end + shift) for word in page.words)
     return page._replace(text=heading + page.text, words=words)
-
-
-def _texts(name: str, pages: list[Page], warn: Warn) -> list[str]:
-    """The text of each page, with a note in each one that has no text layer. `warn` hears of all that is missing."""
-    texts = []
-    for number, page in enumerate(pages, 1):
-        note = f"[Page {number} has no text layer, so its content is missing here]\n" if page.is_scanned else ""
-        texts.append(note + page.text)
-        if warn and page.is_scanned:
-            warn(Notice(f"{name} has no text layer on page {number}. {_HOW_TO_SEE}", name, missing="page"))
-        if warn and page.problem:
-            warn(Notice(f"An attachment of {name} is missing. {page.problem}", name, missing="page"))
-    return texts
-
-
-def _page_list(numbers: list[int]) -> str:
-    more = f" and {len(numbers) - 20} more" if len(numbers) > 20 else ""
-    noun = "pages" if len(numbers) > 1 else "page"
-    return f"{noun} {', '.join(map(str, numbers[:20]))}{more}"

@@ -20,7 +20,7 @@ class Word(NamedTuple):
 class Page(NamedTuple):
     """Only a format that fixes its layout has `words`. A page that `is_scanned` shows more than its text layer has.
 
-    A page with a `problem` stands for an attachment that could not be read.
+    `problem` says why OCR did not read such a page, or why the attachment that a page stands for could not be read.
     """
 
     text: str

@@ -3,7 +3,8 @@
 import base64
 import io
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import pypdfium2
 import pypdfium2.raw as raw
@@ -13,15 +14,20 @@ from openprogram.formats.page import Page
 from openprogram.formats.pdf_annotations import read_annotations
 from openprogram.formats.pdf_text import TextLayer
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 _BLANK = "[Page {} has no text layer, and looks blank]"
 _LONG_SIDE_PIXELS = 1568
 _STAMP_CHARACTERS = 200  # a scanner may add this much text of its own: a name, a date, a page number
 
 
-def pages(data: bytes) -> list[Page]:
+def pages(data: bytes, with_words: bool) -> list[Page]:
+    """The words' places take several times the room of the text, so they are given only if asked for."""
     with _open(data) as document:
         document.init_forms()
-        return [_read(document, index) for index in range(len(document))]
+        read = (_read(document, index) for index in range(len(document)))
+        return [page if with_words else page._replace(words=()) for page in read]
 
 
 def _read(document: Any, index: int) -> Page:
@@ -43,7 +49,7 @@ def _read(document: Any, index: int) -> Page:
     for _ in range(rotation // 90):
         pieces = [piece._replace(x=height - piece.y, y=piece.x, angle=(piece.angle + 90) % 360) for piece in pieces]
         width, height = height, width
-    read = lay_out(pieces, width, height)
+    read = lay_out([] if layer.is_garbled else pieces, width, height)
     is_scanned = layer.is_garbled or _is_scanned(page, read.text)
     page.close()
     text = "\n\n".join(filter(None, [read.text, *annotations.comments]))
@@ -66,16 +72,24 @@ def page_count(data: bytes) -> int:
 
 def pictures(data: bytes, first: int, last: int) -> list[str]:
     """These pages as JPEG files in base64."""
-    rendered = []
+    files = []
     with _open(data) as document:
         document.init_forms()
         for index in range(first - 1, last):
             page = document[index]
             file = io.BytesIO()
             page.render(scale=_LONG_SIDE_PIXELS / max(page.get_size())).to_pil().save(file, "JPEG", quality=85)
-            rendered.append(base64.b64encode(file.getvalue()).decode())
+            files.append(base64.b64encode(file.getvalue()).decode())
             page.close()
-    return rendered
+    return files
+
+
+def rendered(data: bytes, index: int, scale_for: Callable[[float, float], float]) -> "Image":
+    with _open(data) as document:
+        document.init_forms()
+        page = document[index]
+        picture: Image = page.render(scale=scale_for(*page.get_size())).to_pil().convert("RGB")
+        return picture
 
 
 def _open(data: bytes) -> Any:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from openprogram.core.protocol import Kind
+from openprogram.core.protocol import Evidence, Kind
 from openprogram.core.text import item_name
+from openprogram.journal import evidence
 from openprogram.journal.call_reader import NEVER
 from openprogram.journal.rows import StoredCall
 from openprogram.journal.store import Journal, parse
@@ -31,7 +32,7 @@ class Batch:
 
 @dataclass(slots=True)
 class Item:
-    """An item that has started. Its name, item, result, error and verdicts are empty until `Items.load` reads them."""
+    """An item that has started. The fields from `item` on, and its name, are empty until `Items.load` reads them."""
 
     id: int
     index: int
@@ -45,6 +46,7 @@ class Item:
     result: Any = None
     error: str | None = None
     verdicts: list[CallInfo] = field(default_factory=list)
+    evidence: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def batches(journal: Journal, run_id: str, attempt: int | None = None) -> list[Batch]:
@@ -79,7 +81,8 @@ class Items:
                 item.corrected |= bool(call.is_corrected)
         self.all = sorted(self._by_index.values(), key=lambda item: item.index)
 
-    def load(self, items: Sequence[Item], *, verdicts: bool = True) -> Sequence[Item]:
+    def load(self, items: Sequence[Item], *, grounds: bool = True) -> Sequence[Item]:
+        """An item's `grounds` are its verdicts and its evidence."""
         by_id = {item.id: item for item in items}
         for call in with_bodies(self._journal, self._run_id, sorted(by_id)):
             info = call_info(call)
@@ -89,18 +92,25 @@ class Items:
             item.result = info.result
             item.verdicts = []
             item.error = f"{info.error.type}: {info.error.message}" if info.error else None
-        if verdicts and items:
-            self._load_verdicts({item.index: item for item in items})
+        if grounds and items:
+            self._load_grounds({item.index: item for item in items})
         return items
 
-    def _load_verdicts(self, by_index: dict[int, Item]) -> None:
+    def _load_grounds(self, by_index: dict[int, Item]) -> None:
         owners = {
             call.id: by_index[index]
             for index, call in self._calls_inside(kinds=("llm",), near=list(by_index.values()))
-            if call.trait == "verdict" and call.state == "done" and index in by_index
+            if call.trait in ("verdict", "extraction") and call.state == "done" and index in by_index
         }
+        found: dict[int, list[Evidence]] = {}
         for call in with_bodies(self._journal, self._run_id, sorted(owners)):
-            owners[call.id].verdicts.append(call_info(call))
+            item = owners[call.id]
+            if call.trait == "verdict":
+                item.verdicts.append(call_info(call))
+            else:
+                found.setdefault(item.index, []).extend(evidence.of_call(call))
+        for index, entries in found.items():
+            by_index[index].evidence = evidence.by_field(by_index[index].result, entries)
 
     def calls_of(self, item: Item) -> list[StoredCall]:
         """All the calls that were made for the item, with their bodies."""
@@ -138,6 +148,8 @@ def item_json(item: Item) -> dict[str, Any]:
         fields["name"] = item.name
     if item.corrected:
         fields["corrected"] = True
+    if item.evidence:
+        fields["evidence"] = item.evidence
     if verdicts:
         fields["verdicts"] = verdicts
     return fields
@@ -145,13 +157,16 @@ def item_json(item: Item) -> dict[str, Any]:
 
 def flat_item(entry: dict[str, Any]) -> dict[str, Any]:
     """An item's JSON as a row of a table: each field of a result that is a record gets a column of its own."""
-    row = {name: value for name, value in entry.items() if name not in ("result", "verdicts", "name", "corrected")}
+    grounds = ("verdicts", "evidence")
+    row = {name: value for name, value in entry.items() if name not in ("result", "name", "corrected", *grounds)}
     if isinstance(result := entry["result"], dict):
-        row |= {f"result.{name}" if name in (*row, "verdicts") else name: value for name, value in result.items()}
+        row |= {f"result.{name}" if name in (*row, *grounds) else name: value for name, value in result.items()}
     elif result is not None:
         row["result"] = result
     if verdicts := entry.get("verdicts"):
         row["verdicts"] = "; ".join(f"{verdict['verdict']}: {verdict['reason']}" for verdict in verdicts)
+    if found := entry.get("evidence"):
+        row["evidence"] = "; ".join(f"{name}: {evidence.in_words(each)}" for name, each in found.items())
     return row
 
 

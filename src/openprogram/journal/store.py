@@ -17,6 +17,7 @@ from openprogram.errors import JournalError, Refused
 from openprogram.journal.call_reader import NEVER, OF_RUN, CallReader
 from openprogram.journal.claim import Claim
 from openprogram.journal.database import Database, Fenced, Statement
+from openprogram.journal.parse_cache import ParseCache
 from openprogram.journal.removal import delete_hidden_runs, hiding
 from openprogram.journal.rows import (
     CALL_COLUMNS,
@@ -64,11 +65,13 @@ class Journal:
     def __init__(self, database: Database, folder: Path) -> None:
         self.database = database
         self._folder = folder
+        self.parse_cache = ParseCache(folder)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.parse_cache.close()
         self.database.close()
 
     def find(self, run_id: str) -> Run | None:
@@ -319,12 +322,13 @@ class Journal:
     def delete(self, claim: Claim) -> None:
         """The run is gone at once, with the questions about it. Its space is then given back a little at a time."""
         owned = self.database.read("SELECT id FROM runs WHERE owner = ?", [claim.number])
-        folders = [self.run_folder(run_id) for (run_id,) in [*owned, (claim.run.id,)]]
+        run_ids = [run_id for (run_id,) in [*owned, (claim.run.id,)]]
+        self.parse_cache.forget(run_ids)
         try:
             self.database.write([hiding(claim.number)], owner=claim.owner)
         except Fenced:
             if self.find(claim.run.id):  # otherwise the first try went through, and only its reply was lost
                 raise
-        for folder in folders:
-            shutil.rmtree(folder, ignore_errors=True)
+        for run_id in run_ids:
+            shutil.rmtree(self.run_folder(run_id), ignore_errors=True)
         delete_hidden_runs(self.database)

@@ -1,8 +1,9 @@
 """Search the catalog by words, in English and Chinese."""
 
 import re
+from contextlib import closing
 
-from openprogram.core.full_text import UNSPACED, best_matches, spaced
+from openprogram.core.full_text import UNSPACED, best_matches, index_of, spaced
 from openprogram.packages.index import Package, list_packages
 
 _WEIGHTS = (4, 3, 1)  # of the name, the description and the README's summary
@@ -19,7 +20,8 @@ def search(words: str) -> list[Package]:
     found = [package for package in packages if package.name == words.strip()]
     if query := _query(words):
         rows = ([_respell(text) for text in (each.name, each.description, each.summary)] for each in packages)
-        ranked = (packages[number] for number in best_matches(query, rows, _WEIGHTS, limit=len(packages)))
+        with closing(index_of(rows, len(_WEIGHTS))) as index:
+            ranked = [packages[number] for number in best_matches(index, query, _WEIGHTS, limit=len(packages))]
         found += [package for package in ranked if package.name != words.strip()]
     return found
 

@@ -18,7 +18,7 @@ from openprogram.core.grants import Grants
 _PUBLIC = ("", ".agentic_programming", ".agentic_programming.control_flow", ".tools", ".errors", ".testing")
 PROVIDED_MODULES = ("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "workflows")
 IMPORT_GUARDS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
-_GIVES_NO_FUNCTION = ("llm", "agent", "goal", "route", "parallel", "for_each", "ask_user", "now")
+_GIVES_NO_FUNCTION = ("llm", "extract", "agent", "goal", "route", "parallel", "for_each", "ask_user", "now")
 _ACTIONS = ("action", "retry", "if_true", "if_false")
 _BINDS_BY_STRING = {"globals", "locals", "vars", "exec"}
 

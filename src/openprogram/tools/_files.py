@@ -10,7 +10,6 @@ from openprogram.agentic_programming.recording.records import as_tool, record
 from openprogram.core.protocol import FileState, FileUse, Ticket
 from openprogram.core.wire import digest
 from openprogram.errors import OpenProgramError, ToolError
-from openprogram.formats.documents import pages_of
 from openprogram.secrecy.masks import unmasked
 from openprogram.tools import _text, reads
 from openprogram.tools.recording import (
@@ -40,7 +39,7 @@ def list_files(pattern: str = "**/*") -> list[str]:
 
 @as_tool
 def read_file(path: str | os.PathLike[str], *, encoding: str | None = None) -> str:
-    """Return the text of a file. A PDF, Word, PowerPoint, Excel, OpenDocument or EPUB file comes as Markdown.
+    """Return the text of a file. It may be a PDF, an Office file, an e-mail, a scan or a photo.
 
     The encoding of a text file is detected, unless `encoding` gives it.
     """
@@ -67,7 +66,7 @@ def read_pages(path: str | os.PathLike[str]) -> list[str]:
     name = name_of(path)
 
     def work() -> list[str]:
-        return pages_of(name, current_workspace().read_bytes(name), current().host.warn)
+        return current_workspace().read_pages(name, current().host.warn)
 
     return list(record_read("read_pages", {"path": name}, work, FileUse(name)))
 
@@ -149,7 +148,7 @@ def read_numbered_pages(path: str, page: int) -> str:
     name = name_of(path)
 
     def work() -> str:
-        return _text.numbered_pages(pages_of(name, current_workspace().read_bytes(name), current().host.warn), page)
+        return _text.numbered_pages(current_workspace().read_pages(name, current().host.warn), page)
 
     text = str(record_read("read_pages", {"path": name, "page": page}, work, FileUse(name)))
     reads.note_glimpse([name])

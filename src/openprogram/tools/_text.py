@@ -13,6 +13,7 @@ from openprogram.core.sequences import common_prefix_length
 from openprogram.errors import ToolError
 from openprogram.formats.documents import has_encoded_source, is_document
 from openprogram.formats.encodings import decode_exactly, plain_line_ends
+from openprogram.formats.scans import is_picture
 
 if TYPE_CHECKING:
     import regex
@@ -146,7 +147,7 @@ def around(line: str, position: int) -> str:
 
 
 def refuse_document(name: str, data: bytes) -> None:
-    if is_document(name, data):
+    if is_document(name, data) or is_picture(data):
         raise ToolError(
             f"{name} is a binary document, which text would destroy. Write to another name, such as {name}.md"
         )

@@ -16,6 +16,7 @@ from openprogram.core.wire import digest
 from openprogram.errors import ToolError
 from openprogram.formats.encodings import UTF_8, decode_exactly, named
 from openprogram.tools import _text, reads
+from openprogram.tools.parsing import parse_in_host
 from openprogram.tools.workspace import Workspace
 
 _workspace = functools.lru_cache(maxsize=16)(Workspace)
@@ -23,7 +24,7 @@ _workspace = functools.lru_cache(maxsize=16)(Workspace)
 
 def current_workspace() -> Workspace:
     run = current().run_info
-    return _workspace(run.workspace, run.grants, run.piped)
+    return _workspace(run.workspace, run.grants, run.piped, parse_in_host)
 
 
 def require_strings(**arguments: object) -> dict[str, str]:

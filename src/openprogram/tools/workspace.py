@@ -28,8 +28,10 @@ from openprogram.core.disk import (
 from openprogram.core.grants import Grants
 from openprogram.core.notices import Notice
 from openprogram.errors import PermissionDenied, ToolError
-from openprogram.formats.documents import has_document_name, is_document, text_of
+from openprogram.formats.documents import has_document_name, is_document, pages_of, text_of
 from openprogram.formats.encodings import NotText, Warn
+from openprogram.formats.jobs import Parse, parse_here
+from openprogram.formats.scans import has_picture_name, is_picture
 from openprogram.secrecy.files import holds_credentials
 from openprogram.tools import _text
 
@@ -46,7 +48,8 @@ _LOCKS = [threading.RLock() for _ in range(64)]
 class Workspace:
     """A `path` is what a caller wrote; a `name` is what `resolve` made of it. "-" names the file `piped`."""
 
-    def __init__(self, root: str, grants: Grants, piped: str = "") -> None:
+    def __init__(self, root: str, grants: Grants, piped: str = "", parse: Parse = parse_here) -> None:
+        self.parse = parse
         self._piped = piped
         self.root = os.path.realpath(root)
         self._writable = list(grants.values("write"))
@@ -218,24 +221,34 @@ class Workspace:
 
     def read(self, name: str, warn: Warn = None, encoding: str | None = None) -> str:
         """The text, as `read_file` gives it."""
-        return text_of(name, self.read_bytes(name), warn, encoding)
+        return text_of(name, self.read_bytes(name), warn, encoding, parse=self.parse)
 
-    def read_each(
-        self, tool: str, pattern: str, parse: Callable[[str, bytes, Warn], T], warn: Warn
-    ) -> Iterator[tuple[str, T]]:
-        """Each matching file's name and content. Binary files are skipped, and unreadable ones are missing."""
+    def read_pages(self, name: str, warn: Warn = None) -> builtins.list[str]:
+        return pages_of(name, self.read_bytes(name), warn, parse=self.parse)
+
+    def read_each(self, tool: str, pattern: str, read: Callable[..., T], warn: Warn) -> Iterator[tuple[str, T]]:
+        """Each matching file's name and content. Binary files are skipped, and unreadable ones are missing.
+
+        Pictures are read only if the pattern asks for them, which is to say that it would not match another suffix.
+        """
         names = self.list(pattern, warn)
-        is_one_file = names == [self.resolve_pattern(pattern)]
-        for name in names:
+        pattern = self.resolve_pattern(pattern)
+        is_one_file = names == [pattern]
+        unasked = set() if is_one_file else {name for name in names if _is_unasked_picture(name, pattern)}
+        if warn and 2 * len(unasked) > len(names):
+            suffix = os.path.splitext(min(unasked))[1]
+            warn(Notice(f"{tool} left out the pictures in {pattern}. To read them, end the pattern with *{suffix}"))
+        for name in itertools.filterfalse(unasked.__contains__, names):
             data = b""
             try:
                 data = self.read_bytes(name)
-                yield name, parse(name, data, warn)
+                if is_one_file or has_picture_name(name) or has_document_name(name) or not is_picture(data):
+                    yield name, read(name, data, warn, parse=self.parse)
             except (OSError, ToolError) as error:
                 if is_one_file:
                     raise
                 is_binary = isinstance(error, NotText) or is_document(name, data)
-                if warn and (has_document_name(name) or not is_binary):
+                if warn and (has_document_name(name) or has_picture_name(name) or not is_binary):
                     problem = f"{name}: {error.strerror}" if isinstance(error, OSError) else str(error)
                     warn(Notice(f"{tool} skipped a file. {problem}", name, missing="file"))
 
@@ -292,6 +305,10 @@ class Workspace:
                 if path not in self._writable or error.errno not in (errno.EROFS, errno.EACCES, errno.EBUSY):
                     raise
                 overwrite(path, data)
+
+
+def _is_unasked_picture(name: str, pattern: str) -> bool:
+    return has_picture_name(name) and globs.matches(pattern, f"{os.path.splitext(name)[0]}.any-other")
 
 
 def _skipped_link(link: str, error: OSError) -> list[Notice]:

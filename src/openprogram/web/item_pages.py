@@ -82,7 +82,7 @@ def _mark_changes(visit: Visit, run: Run, stored: Items) -> None:
     changes = versions.changes_of(versions.current)
     marks = dict.fromkeys(changes["changed"], "changed") | dict.fromkeys(changes["new"], "new")
     if marks and run.version > 1:
-        for item in stored.load(stored.all, verdicts=False):
+        for item in stored.load(stored.all, grounds=False):
             item.change = marks.get(item.name, "")
 
 

@@ -18,6 +18,7 @@ from openprogram.core.protocol import (
     ModelInfo,
     ModelRequest,
     Outcome,
+    ParseJob,
     Place,
     Role,
     RunInfo,
@@ -143,6 +144,10 @@ class PipeHost:
 
     def perform(self, place: Place, name: str, arguments: dict[str, Any]) -> Ticket:
         return load(Ticket, self.request("perform", place, name, arguments))
+
+    def parse(self, job: ParseJob) -> str | None:
+        result: str | None = self.request("parse", job)
+        return result
 
     def add_branches(self, number: int) -> None:
         self._notify("add_branches", number)

@@ -96,7 +96,7 @@ class AgentLoop:
         asked = self.history.before_prompt(opening)
         with CallGroup("agent", "agent", task.text, asked=asked, accepts=self.output.schema) as node:
             if node.correction:
-                value = self.output.corrected(node.correction.value)
+                value = self.output.from_data(node.correction.value)
                 text = as_text(node.correction.value)
             else:
                 value, text = self._work(opening, turns)

@@ -63,7 +63,7 @@ def llm(
     messages = (*wanted.system(system), task)
     with CallGroup("llm", "llm", prompt, asked=past.before_prompt(messages), accepts=wanted.schema) as node:
         if node.correction:
-            value = wanted.corrected(node.correction.value)
+            value = wanted.from_data(node.correction.value)
             text = as_text(node.correction.value)
         else:
             intent = digest(["llm", system, past.messages, task, wanted.schema])

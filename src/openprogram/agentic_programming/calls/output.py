@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -48,7 +48,22 @@ class Output:
     def __init__(self, kind: Any) -> None:
         self.schema: dict[str, Any] | None = None
         if kind is not None and kind is not str:
-            self._adapter, self.schema = _adapter_and_schema(_ByRepr(kind))
+            adapter, self.schema = _adapter_and_schema(_ByRepr(kind))
+            self._validate: Callable[[str], Any] = adapter.validate_json
+
+    @classmethod
+    def of_data(cls, schema: dict[str, Any], check: Callable[[Any], object]) -> "Output":
+        """A reply is plain JSON data, as the model wrote it. `check` raises ValueError if that does not fit."""
+
+        def validate(text: str) -> Any:
+            data = json.loads(text)
+            check(data)
+            return data
+
+        output = cls(None)
+        output.schema = schema
+        output._validate = validate
+        return output
 
     def system(self, system: str | None) -> tuple[Message, ...]:
         """The system message, if any: the author's, and the form of the answer for providers without schemas."""
@@ -76,15 +91,15 @@ class Output:
             message = f"The model twice gave a reply that does not fit the output type: {problems(error)}"
             raise unusable(OutputError(message), answer, second) from None
 
-    def corrected(self, value: Any) -> Any:
-        """A person's value, given as JSON data, in this type."""
-        return value if self.schema is None else self._adapter.validate_json(json.dumps(value))
+    def from_data(self, value: Any) -> Any:
+        """JSON data, such as a person's correction, in this type."""
+        return value if self.schema is None else self._validate(json.dumps(value))
 
     def _parse(self, text: str) -> Any:
         errors = []
         for candidate in _json_candidates(text.strip()):
             try:
-                return self._adapter.validate_json(candidate)
+                return self._validate(candidate)
             except ValueError as error:
                 errors.append(error)
         raise errors[0]

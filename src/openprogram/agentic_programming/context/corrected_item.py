@@ -7,7 +7,7 @@ import typing
 from collections.abc import Iterable
 from typing import Any
 
-from openprogram.core.fields import Path, is_copy, kind_of, last_position, locate, value_at
+from openprogram.core.fields import MISSING, Path, is_copy, kind_of, last_position, locate, value_at
 from openprogram.core.protocol import Applied, FieldCorrection
 from openprogram.core.values import for_display, to_plain
 
@@ -38,6 +38,17 @@ class CorrectedItem:
             expected = (correction.seen, correction.value) if correction.is_shared else None
             reply = self._put(reply, plain, path, correction, expected)
         return reply
+
+    def places_in(self, reply: Any) -> list[Path]:
+        """The parts of a reply that a person's values stand for, in the reply itself or only in the item's result."""
+        plain = to_plain(for_display(reply))
+        places = []
+        for correction in self._corrections:
+            if correction.reply_path is not None:
+                places.append(locate(plain, correction, self._corrections, in_reply=True))
+            elif not correction.path or value_at(plain, correction.path) is not MISSING:
+                places.append(correction.path)
+        return [place for place in places if place is not None]
 
     def in_result(self, result: Any) -> Any:
         """What the program has worked out from a corrected reply stays as it is."""

@@ -18,6 +18,7 @@ from openprogram.core.protocol import (
     FIRST_TASK_INDEX,
     Applied,
     Call,
+    Evidence,
     Failure,
     Host,
     Kind,
@@ -281,6 +282,9 @@ class CallGroup:
         """Give the call its result, and a note for people."""
         self._outcome = Outcome(for_display(value), note=note, confidence=confidence, doubtful=doubtful, reason=reason)
         return value
+
+    def shows_evidence(self, evidence: tuple[Evidence, ...]) -> None:
+        self._outcome.evidence = evidence
 
     def shows_applied(self, applied: tuple[Applied, ...]) -> None:
         self._outcome.applied = applied

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from openprogram.agentic_programming.calls import lacks
 from openprogram.agentic_programming.calls.asking import noting_replies
 from openprogram.agentic_programming.context.bridge import resolve
 from openprogram.agentic_programming.context.scope import current
-from openprogram.agentic_programming.control_flow import _lacks
 from openprogram.agentic_programming.judging import Check, judge
 from openprogram.core.notices import Notice
 from openprogram.errors import CheckNotMet
@@ -27,9 +27,9 @@ def try_until(
     primitive: str, first: Callable[..., T], later: Callable[..., T], check: Check, tries: int, strict: bool
 ) -> T:
     previous = None
-    with noting_replies() as replies, _lacks.collecting() as lacks:
+    with noting_replies() as replies, lacks.collecting() as lacking:
         for number in range(1, tries + 1):
-            _lacks.withdraw(lacks)
+            lacks.withdraw(lacking)
             result = resolve(_call(later if previous else first, previous))
             verdict = judge(check, result)
             if verdict.holds:
@@ -40,7 +40,7 @@ def try_until(
     message = f"{primitive} did not meet {wanted} in {tries} {'try' if tries == 1 else 'tries'}. {verdict.reason}"
     if strict or scope.run_info.strict:
         raise CheckNotMet(message, result, verdict.reason)
-    _lacks.report(Notice(message, wanted, missing="check", blame=tuple(replies)))
+    lacks.report(Notice(message, wanted, missing="check", blame=tuple(replies)))
     return result
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any, Literal, TypeVar, overload
 
+from openprogram.agentic_programming.calls import lacks
 from openprogram.agentic_programming.calls.arguments import require_count
 from openprogram.agentic_programming.calls.results import cut
 from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.bridge import resolve
 from openprogram.agentic_programming.context.corrected_item import CorrectedItem
 from openprogram.agentic_programming.context.scope import CallGroup, Scope
-from openprogram.agentic_programming.control_flow import _lacks
 from openprogram.agentic_programming.control_flow.parallel import run_branches
 from openprogram.core.notices import Notice
 from openprogram.core.text import item_label, item_name, one_line
@@ -88,7 +88,7 @@ def for_each(
             raise errors[0]
         for index, cause in sorted(failures.items()):
             label = item_label(shown[index]) + (f" ({copy_numbers[index]})" if index in copy_numbers else "")
-            _lacks.report(Notice(f"The item {label} failed, and gave None. {cause}", label, missing="item"))
+            lacks.report(Notice(f"The item {label} failed, and gave None. {cause}", label, missing="item"))
         return results
 
 

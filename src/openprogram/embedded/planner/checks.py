@@ -13,7 +13,7 @@ from openprogram.formats.documents import has_document_name
 from openprogram.tables import sql as database
 from openprogram.tables.table import Table
 
-_STAND_INS = {"check": True, "number": 1, "date": "2000-01-01", "string": "text"}
+_STAND_INS = {"check": True, "number": 1, "date": "2000-01-01", "string": "text", "remark": "text"}
 _SURE = 0.45
 _NO_COUNT = "~/(?s:.*)(?:COUNT|count[ (])(?s:.*)/"  # "how many" may ask for a column's numbers
 

@@ -164,8 +164,8 @@ def _ask_description(name: str, tree: exp.Tuple, task: str) -> Column:
     if kind not in kinds or not description:
         raise Rejected(f"The column {name} has no description.")
     column = Column(kind, name, description)
-    if kind in ("string", "number", "date") and any(n in description for n in re.findall(r"\d{2,}", queries)):
+    if kind in ("string", "remark", "number", "date") and any(n in description for n in re.findall(r"\d{2,}", queries)):
         return Column(kind, name, f"the {name.replace('_', ' ')}")  # told what is hoped for, a reader would find it
     if kind == "label" and sum(option.casefold()[:4] in task.casefold() for option in column.options) < 2:
-        return Column("string", name, f"only the {name.replace('_', ' ')}")  # the categories are the model's invention
+        return Column("remark", name, f"only the {name.replace('_', ' ')}")  # the categories are the model's invention
     return column

@@ -12,10 +12,11 @@ from openprogram.embedded.planner.sources import Source, fields_of
 from openprogram.embedded.planner.steps import Column, Compute, Query
 from openprogram.tables.writing import SUFFIXES
 
-_TYPES = {"number": "int | float", "date": "datetime.date", "string": "str | int | float"}
+_TYPES = {"number": "int | float", "date": "datetime.date", "string": "str | int | float", "remark": "Derived[str]"}
 _VERBS = {"check": "judge", "label": "choose among"}
 _FORMS = {"number": ", as written", "date": ", as YYYY-MM-DD"}
-_IS_READ = {"number": "{0} is not None", "date": 'bool({0}) and {0}.strftime("%y") in text'}
+_IS_GIVEN = "{0} is not None"
+_IS_IN_TEXT = 'bool({0}) and {0}.strftime("%y") in text'
 _LONG_TEXT = 6000  # characters: several minutes of the model's time
 
 
@@ -103,18 +104,20 @@ def _examine(draft: Draft, source: Source, columns: Sequence[Column], names: set
             text = rf'"\n".join(f"{{name}}: {{row[name]}}" for name in {literal(shown)})'
         else:
             text = f'str(row[{literal(shown[0])}] or "")'
-        draft.function("examine(row)", f"text = {text}", *_questions(draft, columns, "{text[:60]}"))
+        draft.function("examine(row)", f"text = {text}", *_questions(draft, columns, in_file=False))
         return
-    lines = [f"text = {reader(source, 'path')}"]
-    lines.append('row = {"file": path, "text": text}' if names & {"text", "*"} else 'row = {"file": path}')
-    if any(len(text) > _LONG_TEXT for text in source.table.columns["text"]):
+    is_judged = any(column.kind in _VERBS for column in columns)
+    is_selected = bool(names & {"text", "*"})
+    lines = [f"text = {reader(source, 'path')}"] if is_judged or is_selected else []
+    lines.append('row = {"file": path, "text": text}' if is_selected else 'row = {"file": path}')
+    if is_judged and any(len(text) > _LONG_TEXT for text in source.table.columns["text"]):
         lines.append(part("shorten", size=_LONG_TEXT, words=literal(" ".join(column.question for column in columns))))
-        draft.warnings.append("Of a long document, the model reads only the start and the two best matching passages")
-    draft.function("examine(path)", *lines, *_questions(draft, columns, "{path}"))
+        draft.warnings.append("Of a long document, the model judges only the start and the two best matching passages")
+    draft.function("examine(path)", *lines, *_questions(draft, columns, in_file=True))
 
 
-def _questions(draft: Draft, columns: Sequence[Column], label: str) -> list[str]:
-    """The lines that ask about `text`, and return `row` with the answers. `label` names the row in a warning."""
+def _questions(draft: Draft, columns: Sequence[Column], *, in_file: bool) -> list[str]:
+    """The lines that ask about `text`, or about the file at `path`, and return `row` with the answers."""
     lines = []
     cells = {}
     for column in columns:
@@ -126,15 +129,21 @@ def _questions(draft: Draft, columns: Sequence[Column], label: str) -> list[str]
             cells[column.name] = f"route({question}, {draft.parameter('labels', column.options)}, text)"
         else:
             cells[column.name] = f"found.{column.name}"
-            if column.kind == "string" and f"GROUP BY {column.name}" in draft.summary:  # "Team Red" goes with "Red"
+            is_grouped = f"GROUP BY {column.name}" in draft.summary
+            if is_grouped and column.kind in ("string", "remark"):  # "Team Red" goes with "Red"
                 cells[column.name] = rf're.sub(r"(?i)^{column.name} ", "", str(found.{column.name}))'
     if read := [column for column in columns if column.kind in _TYPES]:
         members = (f"    {column.name}: {_TYPES[column.kind]} | None" for column in read)
         draft.definitions.append("\n".join(["@dataclass", "class Facts:", *members]))
         wanted = "; ".join(f"{each.name} ({each.question}{_FORMS.get(each.kind, '')})" for each in read)
-        request = literal(f"\n\nFrom this text, give: {wanted}")
-        found = f"llm(text + {request}, output=Facts)"
-        test = " and ".join(_IS_READ[each.kind].format(f"found.{each.name}") for each in read if each.kind in _IS_READ)
+        if in_file:
+            found = f"extract(path, Facts, instructions={literal(f'Give: {wanted}')})"
+        else:
+            request = literal(f"\n\nFrom this text, give: {wanted}")
+            found = f"llm(text + {request}, output=Facts)"
+        tests = {"number": _IS_GIVEN, "date": _IS_GIVEN if in_file else _IS_IN_TEXT}
+        test = " and ".join(tests[each.kind].format(f"found.{each.name}") for each in read if each.kind in tests)
+        label = "{path}" if in_file else "{text[:60]}"
         lines.append(part("checked", call=found, test=test, label=label) if test else f"found = {found}")
     return [*lines, *(f"row[{literal(name)}] = {cell}" for name, cell in cells.items()), "return row"]
 

@@ -1,5 +1,6 @@
 """The parts of the workspace that a task may be about, each read as a table."""
 
+import itertools
 import json
 import mimetypes
 import os
@@ -14,7 +15,8 @@ from openprogram.core import globs
 from openprogram.embedded.planner import mentions, sql
 from openprogram.embedded.similarity import similarities
 from openprogram.errors import ToolError
-from openprogram.formats.documents import has_document_name, pages_of
+from openprogram.formats.documents import has_document_name
+from openprogram.formats.scans import has_picture_name
 from openprogram.planner.plan import CannotPlan
 from openprogram.tables.table import Table
 from openprogram.tools.recording import current_workspace
@@ -33,6 +35,7 @@ _MOST_SOURCES = 4
 _MOST_COMPARED = 100
 _MOST_READ = 200
 _MOST_DOCUMENTS_READ = 12
+_MOST_PICTURES_READ = 4
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,8 @@ class Source:
 def find_sources(task: str, files: list[str], *, may_overwrite: bool, piped: bool) -> list[Source]:
     """The likeliest first. With `may_overwrite`, a file that the task names may be its output, and not its input."""
     places = [*_unlisted_places(task, files, piped), *_listed_places(task, [path for path in files if has_text(path)])]
+    if not all(map(has_picture_name, (path for place in places for path in place.paths))):
+        places = [place for place in places if place.mention or not all(map(has_picture_name, place.paths))]
     places.sort(key=lambda place: (-place.mention, not mentions.is_table(*place.paths)))
     named = [place for place in places if place.mention == NAMED]
     if named and not (may_overwrite and len(places) <= _MOST_SOURCES):
@@ -141,13 +146,15 @@ def _without_overlap(sources: list[Source]) -> list[Source]:
 
 
 def is_code(paths: Sequence[str]) -> bool:
-    return any(posixpath.splitext(path)[1] not in ("", ".md", ".txt", ".pdf", ".docx") for path in paths)
+    texts = itertools.filterfalse(has_picture_name, paths)
+    return any(posixpath.splitext(path)[1] not in ("", ".md", ".txt", ".pdf", ".docx") for path in texts)
 
 
 def has_text(path: str) -> bool:
     kind, compression = mimetypes.guess_type(path)
     is_hidden = any(part.startswith(".") for part in path.split("/"))
-    return not (is_hidden or compression or ((kind or "").startswith(_NO_TEXT) and not path.endswith(".ts")))
+    is_binary = (kind or "").startswith(_NO_TEXT) and not path.endswith(".ts") and not has_picture_name(path)
+    return not (is_hidden or compression or is_binary)
 
 
 def fields_of(line: str) -> dict[str, object]:
@@ -240,6 +247,7 @@ def _read(place: Source, task: str) -> list[Source]:
             if not may_be_texts:
                 raise
     most = _MOST_DOCUMENTS_READ if any(map(has_document_name, place.paths)) else _MOST_READ
+    most = _MOST_PICTURES_READ if any(map(has_picture_name, place.paths)) else most
     texts = {path: _text_of(path, place) for path in place.paths[:most]}
     place = replace(place, is_whole=len(texts) == len(place.paths))
     lines = [(path, line) for path, text in texts.items() for line in text.splitlines() if line.strip()]
@@ -247,7 +255,7 @@ def _read(place: Source, task: str) -> list[Source]:
         return _as_tables(place)
     rows = [{"file": path} | fields_of(line) if place.is_group else fields_of(line) for path, line in lines]
     by_line = replace(place, kind="lines", table=Table.of("lines", rows))
-    if not place.is_group and not has_document_name(place.location) and _is_list(texts[place.location]):
+    if not place.is_group and most == _MOST_READ and _is_list(texts[place.location]):
         return [by_line]
     by_file = replace(place, table=Table({"file": list(texts), "text": list(texts.values())}))
     has_lines = len(lines) >= 2 * len(texts) and not place.has_markup and most == _MOST_READ
@@ -260,7 +268,7 @@ def _read(place: Source, task: str) -> list[Source]:
 def _text_of(path: str, place: Source) -> str:
     workspace = current_workspace()
     name = workspace.resolve(path)
-    return "\n".join(pages_of(name, workspace.read_bytes(name))) if place.has_markup else workspace.read(name)
+    return "\n".join(workspace.read_pages(name)) if place.has_markup else workspace.read(name)
 
 
 def _as_tables(place: Source) -> list[Source]:

@@ -99,8 +99,8 @@ def types_by_use(tree: exp.Expr, column: str) -> tuple[str, ...]:
         if any(value[0].isdigit() for value in values) or use.find_ancestor(exp.Sum, exp.Avg, exp.Mul, exp.Sub):
             return ("number",)
         if isinstance(user, exp.Group):
-            return "string", "label"
-    return "string", "number", "date", "label"
+            return "string", "remark", "label"
+    return "string", "number", "date", "remark", "label"
 
 
 def gives_one_row(query: str) -> bool:

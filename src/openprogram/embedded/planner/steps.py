@@ -30,7 +30,7 @@ class Rejected(Exception):
 
 @dataclass(frozen=True)
 class Column:
-    """A column that a model fills in for each row. `kind` is check, label, number, date or string."""
+    """A column that a model fills in for each row. `kind` is check, label, number, date, string or remark."""
 
     kind: str
     name: str

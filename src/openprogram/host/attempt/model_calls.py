@@ -14,6 +14,7 @@ from typing import Any
 from openprogram.agentic_programming.calls.reply_stream import ReplyStream
 from openprogram.agentic_programming.calls.text_feed import listening
 from openprogram.agentic_programming.context.waiter import check_cancelled, on_cancel, running_loop
+from openprogram.core.advice import advised
 from openprogram.core.failures import capture
 from openprogram.core.protocol import Call, ModelRequest, Outcome, Place, Reply, Role, Ticket
 from openprogram.core.wire import digest_with, dumps
@@ -179,7 +180,8 @@ def _wait_for_reply(provider: Provider, request: ModelRequest, stream: ReplyStre
 
 def _usable(reply: Reply, model: str) -> Reply:
     if reply.cut_off:
-        raise ModelError(f"The reply of {model} was cut off at its output limit. Ask for less at a time")
+        error = ModelError(f"The reply of {model} was cut off at its output limit. Ask for less at a time")
+        raise advised(error, is_cut_off=True)
     if not reply.text.strip() and not reply.tool_calls:
         raise ModelError(f"The reply of {model} was empty")
     return reply

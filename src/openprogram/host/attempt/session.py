@@ -20,6 +20,7 @@ from openprogram.core.protocol import (
     ModelInfo,
     ModelRequest,
     Outcome,
+    ParseJob,
     Place,
     Role,
     RunInfo,
@@ -119,6 +120,11 @@ class Session:
     def remote_tools(self) -> tuple[ToolSpec, ...]:
         mcp = self._tools.mcp
         return self.run.latch.wait_for(mcp.specs) if mcp else ()
+
+    def parse(self, job: ParseJob) -> str | None:
+        from openprogram.host.tools.parsing import parse_once
+
+        return parse_once(self.run, job)
 
     def add_branches(self, number: int) -> None:
         self._holding.add_branches(number)

@@ -14,7 +14,7 @@ from typing import Any
 from openprogram.core.advice import advised
 from openprogram.core.failures import capture
 from openprogram.core.notices import Notice
-from openprogram.core.protocol import Access, Call, Failure, ModelRequest, Outcome, Place, Role, WritePlan
+from openprogram.core.protocol import Access, Call, Failure, ModelRequest, Outcome, ParseJob, Place, Role, WritePlan
 from openprogram.core.values import to_plain
 from openprogram.core.wire import load
 from openprogram.errors import Refused, Stop, UnstorableValue
@@ -32,6 +32,7 @@ _OPERATIONS: dict[str, tuple[Any, ...]] = {
     "end": (int, Outcome),
     "ask": (Place, ModelRequest),
     "perform": (Place, str, dict[str, Any]),
+    "parse": (ParseJob,),
     "warn_inside": (str | Notice, int | None),
     "plan_write": (int, WritePlan),
     "touch": (Place, str, Access, int),
@@ -114,6 +115,7 @@ class _Server:
         method = getattr(self._session, operation)
         is_slow = operation in _SLOW or (operation == "begin" and self._session.may_wait(arguments[0]))
         is_slow |= operation == "touch" and arguments[2] not in _QUICK_TOUCHES
+        is_slow |= operation == "parse" and arguments[0].data is not None
         if number < 0:
             self._on_notification(number, operation, arguments)
         elif not is_slow:

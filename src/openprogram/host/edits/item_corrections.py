@@ -47,7 +47,7 @@ class ItemFields:
             if self._is_in_a_tool(batch.call):
                 continue
             items = Items(journal, run_id, batch)
-            for item in items.load(items.all, verdicts=False):
+            for item in items.load(items.all, grounds=False):
                 self._by_name.setdefault(item.name, []).append((items, item))
 
     def _is_in_a_tool(self, call: StoredCall) -> bool:

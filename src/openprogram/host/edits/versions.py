@@ -80,7 +80,7 @@ class Versions:
         found: dict[str, ItemSummary] = {}
         for batch in batches(self._journal, self._run.id, attempt):
             items = Items(self._journal, self._run.id, batch)
-            for item in items.load([item for item in items.all if item.state == "done"], verdicts=False):
+            for item in items.load([item for item in items.all if item.state == "done"], grounds=False):
                 found.setdefault(item.name, ItemSummary([], [])).results.append(item.result)
         return dict(sorted(found.items()))
 

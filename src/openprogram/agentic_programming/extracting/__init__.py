@@ -1,0 +1,1 @@
+"""`extract`: a typed record from a document, with each value tied to the place that it came from."""

@@ -1,0 +1,123 @@
+"""A reply as a tree whose leaves know where the document states them."""
+
+import bisect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from openprogram.agentic_programming.extracting import schemas
+from openprogram.agentic_programming.extracting.source import Source
+from openprogram.agentic_programming.extracting.spellings import Span
+from openprogram.agentic_programming.extracting.words import words_of
+from openprogram.core.fields import Path
+
+_NEIGHBOURS = 4
+
+
+@dataclass
+class Value:
+    """One that `is_sought` must stand in the document. One that `is_absent` says nothing: it is null or a default."""
+
+    data: Any
+    is_sought: bool = False
+    is_number: bool = False
+    is_derived: bool = False
+    is_absent: bool = False
+    span: Span | None = None
+
+    @property
+    def is_unfounded(self) -> bool:
+        return self.is_sought and self.span is None
+
+
+Tree: TypeAlias = Value | list["Tree"] | dict[str, "Tree"]
+
+
+def tree_of(data: Any, schema: Any, root: schemas.Schema, *, is_derived: bool = False) -> Tree:
+    forms = schemas.choices(schema, root)
+    form = schemas.form_of(data, forms)
+    is_derived = is_derived or form.get(schemas.DERIVED) is True
+
+    def inner(step: str | int) -> Tree:
+        return tree_of(data[step], schemas.part_at(form, step), root, is_derived=is_derived)
+
+    def is_given(name: str) -> bool:
+        """A part of a document gives null for what it lacks. If the type refuses that, the field takes its default."""
+        allowed = schemas.choices(schemas.part_at(form, name), root)
+        return data[name] is not None or any(each.get("type", "null") == "null" for each in allowed)
+
+    if isinstance(data, dict):
+        return {name: inner(name) for name in data if is_given(name)}
+    if isinstance(data, list):
+        return [inner(index) for index in range(len(data))]
+    is_absent = data is None or not str(data).strip() or ("default" in form and data == form["default"])
+    is_judged = isinstance(data, bool) or form.get("type") == "boolean" or schemas.is_listed(data, form)
+    is_sought = not (is_absent or is_judged or is_derived or form.get("format") == "duration")
+    is_number = not isinstance(data, str) or {each.get("type") for each in forms} <= {"number", "integer", "null"}
+    return Value(data, is_sought, is_number, is_derived, is_absent)
+
+
+def data_of(tree: Tree) -> Any:
+    if isinstance(tree, Value):
+        return tree.data
+    return list(map(data_of, tree)) if isinstance(tree, list) else {name: data_of(part) for name, part in tree.items()}
+
+
+def values_of(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Value]]:
+    if isinstance(tree, Value):
+        yield path, tree
+        return
+    for step, part in enumerate(tree) if isinstance(tree, list) else tree.items():
+        yield from values_of(part, (*path, step))
+
+
+class Locator:
+    """Gives each value its span. Of several, it takes the one beside the rest of its record, or after its name."""
+
+    def __init__(self, source: Source, offset: int) -> None:
+        self._source = source
+        self._offset = offset
+        self._taken: set[Span] = set()
+        self._reached = 0
+
+    def locate(self, tree: Tree) -> None:
+        records: dict[Path, list[tuple[Path, Value, list[Span]]]] = {}
+        for path, value in values_of(tree):
+            if value.is_sought and (spans := self._source.find(value.data, is_number=value.is_number)):
+                positions = [index for index, step in enumerate(path, 1) if isinstance(step, int)]
+                records.setdefault(path[: max(positions, default=0)], []).append((path, value, spans))
+        for record, fields in records.items():
+            if record:
+                self._locate_row(fields)
+                continue
+            for path, value, spans in fields:
+                self._take(value, self._after_its_name(path, spans))
+
+    def _locate_row(self, fields: list[tuple[Path, Value, list[Span]]]) -> None:
+        _, rarest, spans = min(fields, key=lambda field: (field[2][-1] in self._taken, len(field[2])))
+        at = bisect.bisect_left(spans, (self._reached, 0))
+        anchor = next((span for span in spans[at : at + _NEIGHBOURS] if span not in self._taken), spans[0])
+        self._take(rarest, anchor)
+        self._reached = anchor[1]
+
+        def distance(span: Span) -> tuple[int, bool, int]:
+            first, last = sorted((span[0], anchor[0]))
+            return self._source.text.count("\n", first, min(last, first + 1000)), span in self._taken, last - first
+
+        for _, value, spans in fields:
+            if value is not rarest:
+                at = bisect.bisect_left(spans, anchor)
+                self._take(value, min(spans[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS], key=distance))
+
+    def _after_its_name(self, path: Path, spans: list[Span]) -> Span:
+        name = set(words_of(str(path[-1]))) if path else set()
+
+        def fit(span: Span) -> tuple[int, int]:
+            before = set(words_of(self._source.line_before(span)))
+            return (len(name & before), -len(before)) if name & before else (0, 0)
+
+        return max(spans, key=fit)
+
+    def _take(self, value: Value, span: Span) -> None:
+        self._taken.add(span)
+        value.span = (self._offset + span[0], self._offset + span[1])

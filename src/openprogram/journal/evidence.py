@@ -1,0 +1,94 @@
+"""The evidence that `extract` stored, matched to the fields of an item's result."""
+
+from collections import defaultdict
+from itertools import islice
+from typing import Any
+
+from openprogram.core.fields import Path, is_number, last_position, parts_of, path_text
+from openprogram.core.protocol import Evidence
+from openprogram.core.wire import load
+from openprogram.journal.rows import StoredCall
+from openprogram.journal.store import parse
+
+Record = tuple[str, Path]  # a file, and a place in a list of its reply
+Holders = dict[Any, dict[Record, None]]  # for each value, the records that have it
+
+_WHOLE_RESULT = "result"
+_MOST_COMPARED = 8
+
+
+def of_call(call: StoredCall) -> list[Evidence]:
+    return load(list[Evidence], parse(call.outcome or "{}").get("evidence", []))
+
+
+def by_field(result: Any, found: list[Evidence]) -> dict[str, dict[str, Any]]:
+    """A field of the result gets the evidence of the value that it copies, which the program may have moved or renamed.
+
+    The evidence of any other value keeps the name that it had in its record.
+    """
+    records: dict[Record, list[Evidence]] = defaultdict(list)
+    for each in found:
+        records[each.path, _row_of(each.field)].append(each)
+    rows: dict[Path, dict[Path, Any]] = defaultdict(dict)
+    for path, part in parts_of(result):
+        if type(part) in (str, int, float):
+            rows[_row_of(path)][path] = _plain(part)
+    holders: Holders = defaultdict(dict)
+    for each in found:
+        holders[_plain(each.value)][each.path, _row_of(each.field)] = None
+    outside_lists = [each for each in found if not _row_of(each.field)]
+
+    matched: dict[str, Evidence] = {}
+    for row, fields in rows.items():
+        record = _likest(set(fields.values()), holders, records)
+        own = records[record] if record else []
+        if record and row:  # an equal row that follows is the next record's
+            for each in own:
+                holders[_plain(each.value)].pop(record, None)
+        matched |= _paired(fields, own + outside_lists if row else outside_lists + own)
+    used = set(map(id, matched.values()))
+    for each in outside_lists:
+        if id(each) not in used:
+            matched.setdefault(path_text(each.field) or _WHOLE_RESULT, each)
+    return {field: _shown(each) for field, each in matched.items()}
+
+
+def in_words(entry: dict[str, Any]) -> str:
+    by_ocr = ", by OCR" if entry["ocr"] else ""
+    return f'"{entry["quote"]}" ({entry["path"]}, page {entry["page"]}{by_ocr})'
+
+
+def _row_of(path: Path) -> Path:
+    """The element of a list that the value is in, or none."""
+    position = last_position(path)
+    return () if position is None else path[: position + 1]
+
+
+def _likest(values: set[Any], holders: Holders, records: dict[Record, list[Evidence]]) -> Record | None:
+    """The record that has the most of a row's values. Of equal ones, the first."""
+    some = sorted((holders[value] for value in values if holders.get(value)), key=len)[:_MOST_COMPARED]
+    candidates = [record for having in some for record in islice(having, _MOST_COMPARED) if record[1]]
+    return max(
+        candidates, key=lambda record: sum(_plain(each.value) in values for each in records[record]), default=None
+    )
+
+
+def _paired(fields: dict[Path, Any], entries: list[Evidence]) -> dict[str, Evidence]:
+    """By name and value. Under another name, a value is a copy only if its own name is gone."""
+    names = {path[-1:] for path in fields}
+    paired = {}
+    for path, value in fields.items():
+        equal = [each for each in entries if _plain(each.value) == value]
+        named = [each for each in equal if each.field[-1:] == path[-1:]]
+        renamed = [each for each in equal if each.field[-1:] not in names or each.field == _row_of(each.field)]
+        if copies := [each for each in named if each.field == path] or named or renamed:
+            paired[path_text(path) or _WHOLE_RESULT] = copies[0]
+    return paired
+
+
+def _plain(value: Any) -> Any:
+    return float(value) if is_number(value) else " ".join(str(value).casefold().split())
+
+
+def _shown(each: Evidence) -> dict[str, Any]:
+    return {name: getattr(each, name) for name in ("path", "page", "quote", "start", "box", "ocr")}

@@ -53,12 +53,13 @@ def rerun(
     *,
     arguments: Mapping[str, Any] | None = None,
     latest: bool = False,
+    wait: bool = False,
     code: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> "Run":
     """Run a stored run's program on today's files, as `openprogram rerun` does. The options are those of `resume`."""
     _refuse_in_a_workflow("rerun")
-    return _go_on("rerun", run_id, code, {**options, "rerun": True}, arguments=arguments, latest=latest)
+    return _go_on("rerun", run_id, code, {**options, "rerun": True}, wait=wait, arguments=arguments, latest=latest)
 
 
 def amend(run_id: str, instruction: str, *, plan_only: bool = False, **options: Any) -> "Run":
@@ -175,16 +176,26 @@ def remove_run(run_id: str) -> None:
         manage.remove(journal, run_id)
 
 
-def _go_on(name: str, run_id: str, code: str | os.PathLike[str] | None, options: dict[str, Any], **more: Any) -> "Run":
+def _go_on(
+    name: str,
+    run_id: str,
+    code: str | os.PathLike[str] | None,
+    options: dict[str, Any],
+    *,
+    wait: bool = False,
+    **more: Any,
+) -> "Run":
     from openprogram.cluster import keeps
     from openprogram.host.edits.rewind import Rewind
     from openprogram.host.runs.draft_files import read_draft
     from openprogram.host.runs.prepare import prepare_resume
+    from openprogram.host.runs.resuming import when_free
 
     wanted = Rewind.pop_from(options)
     draft = None if code is None else read_draft(os.fspath(code))
     options.setdefault("cluster", keeps(get_run(run_id)))
-    return execute(name, partial(prepare_resume, run_id=run_id, wanted=wanted, code=draft, **more), options)
+    prepare = partial(prepare_resume, run_id=run_id, wanted=wanted, code=draft, **more)
+    return execute(name, when_free(prepare) if wait else prepare, options)
 
 
 def execute(name: str, prepare: "Callable[..., Claim]", options: dict[str, Any]) -> "Run":

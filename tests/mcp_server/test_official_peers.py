@@ -64,7 +64,7 @@ def test_the_typescript_client_answers_a_question_and_gets_a_run_that_outlasted_
     output = subprocess.check_output(["node", NODE / "client.mjs", sys.executable], cwd=workspace, timeout=120)
     seen = json.loads(output)
     assert seen.pop("progress") > 0
-    tools = ["asker", "slow", "get-run", "cancel-run"]
+    tools = ["asker", "slow", "get-run", "cancel-run", "read-run", "run-draft", "draft-guide", "search-packages"]
     assert seen == {"errors": [], "tools": tools, "answered": "blue", "timeout": -32001, "fetched": "late"}
     with open_journal() as journal:
         assert [run.status for run in journal.runs()] == ["completed"] * 2

@@ -16,6 +16,7 @@ from support.provider import FOREVER, Answer, MockProvider
 from openprogram.journal import open_journal
 
 TOOLS = "from openprogram import ask_user\nfrom openprogram.tools import write_file"
+OWN_TOOLS = ["get-run", "cancel-run", "read-run", "run-draft", "draft-guide", "search-packages"]
 
 
 def served(scenario, *flags, env=(), **options):
@@ -48,7 +49,7 @@ def test_packages_are_listed_and_called_with_progress_and_can_be_cancelled(works
     async def scenario(client):
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         shout = tools["shout"]
-        assert (tools.keys() - {"deep"}, shout.description) == ({"nosy", "shout", "get-run", "cancel-run"}, "Loud.")
+        assert (tools.keys() - {"deep"}, shout.description) == ({"nosy", "shout", *OWN_TOOLS}, "Loud.")
         assert shout.input_schema["properties"]["times"] == {"type": "integer", "default": 1}
         assert shout.input_schema["required"] == ["task"]
         assert not (workspace / "imported").exists()
@@ -172,3 +173,36 @@ def test_questions_reach_the_client_and_a_declined_one_stays_pending(workspace):
         assert (await client.call_tool("asker", {"task": "Secret?"})).structured_content["status"] == "paused"
 
     served(scenario, elicitation_callback=answer)
+
+
+def test_a_client_samples_runs_and_reads_a_draft_with_only_the_servers_permissions(workspace, cli):
+    make_package("shout", toml='description = "Make a text loud."')
+    code = "def workflow(count=2):\n    return for_each(range(count), lambda n: llm(f'Say {n}'))"
+    cli("run", cli.draft("def workflow(): return 'private'"), "--id", "users")
+
+    async def scenario(client):
+        found = await client.call_tool("search-packages", {"words": "loud"})
+        assert [package["name"] for package in found.structured_content["packages"]] == ["shout"]
+        assert "`for_each(" in (await client.call_tool("draft-guide", {})).content[0].text
+        tried = await client.call_tool("run-draft", {"code": code, "arguments": {"count": 6}, "sample": 2})
+        run = tried.structured_content["run"]
+        assert (tried.structured_content["estimate"]["model_requests"], len(mock.prompts)) == (4, 2)
+        assert f'run="{run}"' in tried.content[0].text
+        done = await client.call_tool("run-draft", {"code": code, "run": run})
+        assert (done.structured_content["status"], len(mock.prompts)) == ("completed", 6)
+        read = (await client.call_tool("read-run", {"run": run, "start": 5})).structured_content
+        assert (read["code"], read["item_count"], read["items"][0]["result"]) == (code, 6, "SAY 5")
+        writer = "# allow: write\ndef workflow():\n    write_file('out.txt', 'x')"
+        for tool, arguments, cause in [
+            ("run-draft", {"code": writer}, "--allow write"),
+            ("run-draft", {"code": writer, "allow": ["write"]}, "'allow' was unexpected"),
+            ("run-draft", {"code": "def workflow(:"}, "line 1"),
+            ("run-draft", {"code": code, "run": "users"}, "no run"),
+            ("read-run", {"run": "users"}, "no run"),
+        ]:
+            refused = await client.call_tool(tool, arguments)
+            assert (refused.is_error, cause in refused.content[0].text) == (True, True), refused.content[0].text
+        assert not (workspace / "out.txt").exists()
+
+    with MockProvider(lambda request: request.prompt.upper()) as mock:
+        served(scenario, env=mock.env)

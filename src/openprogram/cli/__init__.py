@@ -22,6 +22,7 @@ _COMMANDS = {
         "run": "running:run",
         "resume": "running:resume",
         "rerun": "running:rerun",
+        "watch": "watch:watch",
     },
     "Runs": {
         "runs": "stored:runs",
@@ -53,6 +54,7 @@ _COMMANDS = {
     "Services": {
         "ui": "ui:ui",
         "mcp": "mcp:mcp",
+        "skill": "skill:skill",
         "cluster-worker": "cluster:cluster_worker",
         "cluster-trial": "cluster:cluster_trial",
         "eval": "evaluate:evaluate",

@@ -7,7 +7,7 @@ from openprogram.errors import Refused
 
 
 def mcp(*, flags: RunFlags | None = None, cluster: InCluster = False, wait: float = 45) -> None:
-    """Offer each package as a tool to an MCP client, over stdio. The flags hold for every run that it starts.
+    """Let an MCP client run packages and drafts, over stdio. The flags hold for every run that it starts.
 
     Args:
         wait: Seconds for which a call waits for its run. A longer run goes on, and is fetched later. 0 is no limit.

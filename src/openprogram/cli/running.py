@@ -7,12 +7,14 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from openprogram.cli.options import Detach, InCluster, Json, Reuse, Revisions, RunFlags, RunId, Stdin, Texts
+from openprogram.cli.output import say
 from openprogram.cli.piped import read_piped
 from openprogram.cli.starting import start
 from openprogram.errors import Refused
 from openprogram.host.edits.rewind import Rewind
 from openprogram.host.runs.draft_files import read_draft
 from openprogram.host.runs.prepare import prepare_resume, prepare_target
+from openprogram.host.runs.resuming import when_free
 
 
 def run(
@@ -107,6 +109,7 @@ def rerun(
     latest: bool = False,
     code: str | None = None,
     retry_failed: bool = False,
+    wait: bool = False,
     stdin: Stdin = False,
     max_revisions: Revisions = None,
     flags: RunFlags | None = None,
@@ -122,6 +125,7 @@ def rerun(
         latest: Use the newest commit of each package.
         code: A file with the edited draft.
         retry_failed: Also ask again where a reply could not be used.
+        wait: If the run is running, wait for that to end, and then rerun it.
     """
     prepare = partial(
         prepare_resume,
@@ -133,7 +137,7 @@ def rerun(
         latest=latest,
         piped=read_piped(to_the_end=True)[0] if stdin else b"",
     )
-    return start(prepare, run, cluster, detach, json)
+    return start(when_free(prepare, say) if wait else prepare, run, cluster, detach, json)
 
 
 def correct(

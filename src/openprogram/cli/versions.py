@@ -26,10 +26,10 @@ def history(run: str, /, *, cluster: Shared = False, json: Json = False) -> None
     if json:
         print_json(entries)
     else:
-        print_text(printable("\n".join(line for entry in entries for line in _version_lines(entry))))
+        print_text(printable("\n".join(line for entry in entries for line in version_lines(entry))))
 
 
-def _version_lines(entry: dict[str, Any]) -> list[str]:
+def version_lines(entry: dict[str, Any]) -> list[str]:
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry["created"]))
     asked = f"{entry['kind']}: {one_line(entry['asked'], 200)}" if entry["asked"] else entry["kind"]
     facts = [when, entry["status"], usage_line(Usage(**entry["usage"] | {"replayed": 0}))]

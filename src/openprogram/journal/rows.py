@@ -25,6 +25,7 @@ BY_KEY = 1
 """The `kept` of a record from before the latest rerun that is looked up when it is asked for."""
 ALWAYS = 2
 """The `kept` of one that every attempt loads, and that no pruning removes."""
+DAY = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,15 @@ class Usage:
     output_tokens: int = 0
     cost: float | None = 0.0
 
+    def plus(self, other: "Usage") -> "Usage":
+        return Usage(
+            model_requests=self.model_requests + other.model_requests,
+            replayed=self.replayed + other.replayed,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
     def since(self, before: "Usage") -> "Usage":
         cost = None if self.cost is None or before.cost is None else self.cost - before.cost
         return Usage(
@@ -67,6 +77,21 @@ class Usage:
             output_tokens=self.output_tokens - before.output_tokens,
             cost=0.0 if self.model_requests == before.model_requests else cost,
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    """What a run used in one hour, up to `time`."""
+
+    time: float
+    usage: Usage
+
+
+def spent_in_a_day(earlier: tuple[Spent, ...], latest: Spent, now: float) -> tuple[Spent, ...]:
+    entries = list(earlier)
+    if entries and entries[-1].time // 3600 == latest.time // 3600 and latest.usage.model_requests:
+        latest = Spent(latest.time, entries.pop().usage.plus(latest.usage))
+    return tuple(each for each in (*entries, latest) if each.usage.model_requests and each.time + DAY > now)
 
 
 @dataclass(slots=True)
@@ -115,6 +140,7 @@ class ReplayState:
     repeats_run: str = ""  # an unfinished run of the same command, whose `once` records it has until a person decides
     continues_run: str = ""  # that run, once a person has said that its calls count as made
     lacks_late_input: bool = False  # something was piped in after the run had begun
+    spent: tuple[Spent, ...] = ()  # in the 24 hours before the latest rerun
     settled_files: dict[str, str] = field(default_factory=dict)  # for each path, what `--keep` or `--overwrite` said
 
 
@@ -364,3 +390,4 @@ class Version:
     items: tuple[str, ...] = ()
     changes: tuple[str, ...] = ()
     bundle: tuple[str, ...] = ()
+    is_watched: bool = False  # `watch` made it, and may prune it

@@ -56,6 +56,10 @@ def _like_pattern(text: str) -> str:
     return f"%{escaped}%"
 
 
+class Busy(Refused):
+    """Another process has the run."""
+
+
 class Journal:
     """Runs by id. `folder` is where this machine keeps the files that go with them."""
 
@@ -293,12 +297,12 @@ class Journal:
     def _claim(self, run_id: str, statements: Callable[[int], list[Statement]], *, is_new: bool) -> Claim:
         release = self.database.lock(run_id)
         if release is None:
-            raise Refused(f"Run {run_id} is running in another process. Wait, or: openprogram cancel {run_id}")
+            raise Busy(f"Run {run_id} is running in another process. Wait, or: openprogram cancel {run_id}")
         try:
             if is_new and self.find(run_id):
                 raise Refused(f"Run {run_id} has just been started by another process")
             if self.database.read(f"SELECT 1 FROM runs WHERE id = ? AND {WITH_CLUSTER}", [run_id]):
-                raise Refused(f"Run {run_id} is running in the cluster. Wait, or: openprogram cancel {run_id}")
+                raise Busy(f"Run {run_id} is running in the cluster. Wait, or: openprogram cancel {run_id}")
             epoch = self.database.next_epoch()
             self.database.write(statements(epoch))
             run = self.get(run_id)

@@ -16,15 +16,18 @@ from openprogram.core.settings import Settings
 from openprogram.core.text import one_line
 from openprogram.errors import Refused, TimedOut
 from openprogram.host.edits.rewind import Rewind
+from openprogram.host.runs.draft_files import check_draft_text
 from openprogram.host.runs.drive import drive
-from openprogram.host.runs.prepare import prepare_resume, prepare_target
+from openprogram.host.runs.prepare import prepare_code, prepare_resume, prepare_target
 from openprogram.host.state.events import Event
 from openprogram.host.state.limits import Latch
 from openprogram.journal import Claim, Journal, Run, open_journal
+from openprogram.mcp_server.own_tools import RUN_DRAFT
 from openprogram.packages.signature import task_first
 
 MAX_RUNS_AT_ONCE = 32
 
+_DRAFT = "(from an MCP client)/draft.py"  # no draft's file has this name, since theirs are absolute
 _JOINABLE_SECONDS = 120  # after a run ends; a later call wants a fresh result
 
 
@@ -59,6 +62,10 @@ class Jobs:
         self._in_cluster = in_cluster
         self._slots = threading.Semaphore(MAX_RUNS_AT_ONCE)
 
+    @property
+    def settings(self) -> Settings:
+        return Settings.load(self._given)
+
     def call(self, name: str, arguments: dict[str, Any]) -> ServedRun:
         """A client that repeats a call which it gave up on joins that run, and does not pay for a second."""
         self.open = [job for job in self.open if time.monotonic() - job.ended_at < _JOINABLE_SECONDS]
@@ -80,10 +87,9 @@ class Jobs:
 
     def stored(self, run_id: str) -> Run:
         """A run that this server could have started. The user's other runs are closed to a client."""
-        own = Settings.load(self._given)
         with open_journal() as journal:
             run = journal.find(run_id)
-        if run is None or not _could_have_started(run, own):
+        if run is None or not _could_have_started(run, self.settings):
             raise Refused(f"This server has no run {run_id!r}")
         return run
 
@@ -98,10 +104,26 @@ class Jobs:
         return bool(running)
 
     def _new_run(self, name: str, arguments: dict[str, Any], journal: Journal) -> Claim:
+        if name == RUN_DRAFT:
+            return self._draft_run(journal, **arguments)
         package = catalog.get_package(name)  # which also refuses a path, or a NAME@REV
         if package.problem:
             raise Refused(package.problem)
         return prepare_target(journal, package.name, *task_first(package, arguments), self._given)
+
+    def _draft_run(
+        self,
+        journal: Journal,
+        code: str,
+        arguments: dict[str, Any] | None = None,
+        sample: int | None = None,
+        run: str | None = None,
+    ) -> Claim:
+        sampling = {"sample": int(sample)} if sample else {}
+        check_draft_text(code, _DRAFT)
+        if run is None:
+            return prepare_code(journal, _DRAFT, code, arguments or {}, {**self._given, **sampling})
+        return prepare_resume(journal, self.stored(run).id, sampling, code=code, arguments=arguments)
 
     def _start(self, job: ServedRun, prepare: Callable[[Journal], Claim]) -> ServedRun:
         def work() -> None:
@@ -130,7 +152,7 @@ class Jobs:
 
 def _could_have_started(run: Run, server: Settings) -> bool:
     return (
-        run.target.kind == "package"
+        (run.target.kind == "package" or (run.target.kind, run.target.name) == ("file", _DRAFT))
         and run.settings.workspace == server.workspace
         and run.settings.no_sandbox == server.no_sandbox
         and set(run.settings.allow) <= set(server.allow)

@@ -13,29 +13,14 @@ from openprogram.core.text import printable
 from openprogram.errors import OpenProgramError
 from openprogram.host.state.advice import next_step
 from openprogram.journal import Run
+from openprogram.mcp_server.own_tools import GET_RUN, RUN_DRAFT, TOOLS
 from openprogram.packages.signature import entry_schema
-
-# No package's name has a hyphen.
-GET_RUN = "get-run"
-CANCEL_RUN = "cancel-run"
-
-_RUN_TOOLS = {
-    GET_RUN: "Wait for a run that was still going when its tool returned, and get its result.",
-    CANCEL_RUN: "Stop a run that is still going.",
-}
-_RUN_ID = {
-    "type": "object",
-    "properties": {"run": {"type": "string", "description": "The run's id."}},
-    "required": ["run"],
-}
 
 
 def tools() -> list[types.Tool]:
     with ThreadPoolExecutor(4) as pool:
         packages = [tool for tool in pool.map(_tool, catalog.list_packages()) if tool]
-    return packages + [
-        types.Tool(name=name, description=text, input_schema=_RUN_ID) for name, text in _RUN_TOOLS.items()
-    ]
+    return [*packages, *TOOLS.values()]
 
 
 def _tool(package: catalog.Package) -> types.Tool | None:
@@ -71,6 +56,9 @@ def _unfinished_text(run: Run) -> str:
     if run.error:
         lines.append(f"{run.error.type}: {run.error.message}")
     for entry in run.pending:
+        if entry["kind"] == "sample":
+            lines.append(f"sample: {json.dumps(entry, ensure_ascii=False)}")
+            return "\n".join([*lines, f'For the rest, call {RUN_DRAFT} with run="{run.id}" and no sample.'])
         about = entry.get("question") or entry.get("call") or entry.get("message") or entry.get("path", "")
         lines.append(f"{entry['kind']}: {about}")
         if "earlier" in entry:
@@ -95,6 +83,13 @@ def cancelled(run: Run) -> types.CallToolResult:
     return types.CallToolResult(
         content=[_text(f"Run {run.id} is {run.status}.")], structured_content=_sendable(run.to_json())
     )
+
+
+def information(value: str | dict[str, Any]) -> types.CallToolResult:
+    if isinstance(value, str):
+        return types.CallToolResult(content=[_text(value)])
+    text = json.dumps(value, ensure_ascii=False)
+    return types.CallToolResult(content=[_text(text)], structured_content=_sendable(value))
 
 
 def refusal(error: OpenProgramError) -> types.CallToolResult:

@@ -14,10 +14,10 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
-from openprogram.errors import OpenProgramError, Refused
+from openprogram.errors import OpenProgramError
 from openprogram.host.runs import manage
 from openprogram.journal import Run, open_journal
-from openprogram.mcp_server import messages
+from openprogram.mcp_server import messages, own_tools
 from openprogram.mcp_server.jobs import Jobs, ServedRun
 
 _TICK_SECONDS = 0.05
@@ -97,16 +97,29 @@ class _Request:
         if call.request_state:  # the client is back with answers
             run = await self._stored(call.request_state)
             return await self._resume_with_answers(run, call.input_responses or {})
-        if call.name not in (messages.GET_RUN, messages.CANCEL_RUN):
-            return await self._follow(self._jobs.call(call.name, call.arguments or {}))
-        run_id = (call.arguments or {}).get("run")
-        if not isinstance(run_id, str):
-            raise Refused(f"{call.name} needs `run`, the id of a run")
+        arguments = call.arguments or {}
+        if call.name in own_tools.TOOLS:
+            own_tools.check_arguments(call.name, arguments)
+        match call.name:
+            case own_tools.GET_RUN:
+                return await self._wait_for(arguments["run"])
+            case own_tools.CANCEL_RUN:
+                run = await self._stored(arguments["run"])
+                if job := self._jobs.find(run.id):
+                    job.call = None  # so the same call starts afresh
+                return messages.cancelled(await anyio.to_thread.run_sync(_cancel, run.id))
+            case own_tools.READ_RUN:
+                run = await self._stored(arguments["run"])
+                start = int(arguments.get("start", 0))
+                return messages.information(await anyio.to_thread.run_sync(own_tools.read, run, start))
+            case own_tools.SEARCH_PACKAGES:
+                return messages.information(await anyio.to_thread.run_sync(own_tools.search, arguments["words"]))
+            case own_tools.DRAFT_GUIDE:
+                return messages.information(own_tools.guide(self._jobs.settings.allow))
+        return await self._follow(self._jobs.call(call.name, arguments))
+
+    async def _wait_for(self, run_id: str) -> Reply:
         run = await self._stored(run_id)
-        if call.name == messages.CANCEL_RUN:
-            if job := self._jobs.find(run_id):
-                job.call = None  # so the same call starts afresh
-            return messages.cancelled(await anyio.to_thread.run_sync(_cancel, run_id))
         if job := self._jobs.find(run_id):
             return await self._follow(job)
         while run.status == "running" and time.monotonic() < self._deadline:  # in another process
@@ -120,7 +133,7 @@ class _Request:
     def abandon(self, *, timed_out: bool) -> None:
         """The client no longer waits. Only a person's cancelling of the call that started a run ends it."""
         if job := self._job:
-            job.unattended = timed_out or self._call.name == messages.GET_RUN
+            job.unattended = timed_out or self._call.name == own_tools.GET_RUN
             if not job.unattended:
                 job.latch.cancel()
 

@@ -37,7 +37,7 @@ def plan(request: PlanRequest) -> Plan:
 
 
 def _ask(request: PlanRequest, *, may_read: bool) -> str:
-    prompt = "\n\n".join([*_sections(request), _prompt("look" if may_read else "no_look")])
+    prompt = "\n\n".join([*_sections(request), prompt_file("look" if may_read else "no_look")])
     return str(agent(prompt, _READING_TOOLS if may_read else (), system=instructions(), max_iterations=_MAX_TURNS))
 
 
@@ -45,17 +45,17 @@ def answer_briefly(request: PlanRequest) -> Plan:
     """For a small model, which answers a question from what it is shown, and writes no program for it."""
     assert request.subject is not None
     sections = [f"# Task\n{request.task}", *_program(request.subject), f"# Question\n{request.question}"]
-    return Plan("", answer=llm("\n\n".join(sections), system=_prompt("brief_answer")))
+    return Plan("", answer=llm("\n\n".join(sections), system=prompt_file("brief_answer")))
 
 
 def instructions() -> str:
     """`$llm` in the file stands for that function's signature, so the two cannot drift apart."""
     functions = {name: value for name, value in draft_namespace().items() if inspect.isfunction(value)}
     signatures = {name: f"`{name}{plain_signature(function)}`" for name, function in functions.items()}
-    return _prompt("instructions", **signatures)
+    return prompt_file("instructions", **signatures)
 
 
-def _prompt(file: str, /, **values: str) -> str:
+def prompt_file(file: str, /, **values: str) -> str:
     text = (Path(__file__).parent / "prompts" / f"{file}.md").read_text(encoding="utf-8")
     return Template(text).substitute(values).strip()
 
@@ -65,17 +65,17 @@ def _sections(request: PlanRequest) -> list[str]:
     if request.sandbox_breaks:
         sections.append(f"In this machine's sandbox, these do not work: {'; '.join(request.sandbox_breaks)}.")
     if request.packages:
-        sections.append(_prompt("packages", packages="\n".join(map(_package, request.packages))))
+        sections.append(prompt_file("packages", packages="\n".join(map(_package, request.packages))))
     sections.insert(0, describe_workspace(request, sum(map(len, sections))))
     if request.package:
-        sections.append(_prompt("package", name=request.package.name, files=request.package.files))
+        sections.append(prompt_file("package", name=request.package.name, files=request.package.files))
     if request.task:
         sections.append(f"# Task\n{request.task}")
     sections += [f"# Follow-up {number}\n{text}" for number, text in enumerate(request.follow_ups, 1)]
     if request.subject:
-        sections += [*_program(request.subject), _prompt("question", question=request.question)]
+        sections += [*_program(request.subject), prompt_file("question", question=request.question)]
     if request.previous:
-        sections += [*_program(request.previous), _prompt("amend" if request.previous.amending else "failed")]
+        sections += [*_program(request.previous), prompt_file("amend" if request.previous.amending else "failed")]
     return sections
 
 
@@ -102,7 +102,7 @@ def _program(previous: PreviousAttempt) -> list[str]:
     if previous.items:
         sections.append(f"## Its items\n{_shorten(previous.items, _RESULT_CHARACTERS)}")
     if previous.corrections:
-        sections.append(_prompt("corrections", corrections=_shorten(previous.corrections, _RESULT_CHARACTERS)))
+        sections.append(prompt_file("corrections", corrections=_shorten(previous.corrections, _RESULT_CHARACTERS)))
     if previous.error:
         sections.append(f"## Its error\n{_shorten(previous.error, _ERROR_CHARACTERS)}")
     if previous.checkpoints:

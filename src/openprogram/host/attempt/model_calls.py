@@ -120,7 +120,7 @@ class ModelCalls:
         except Refused as error:
             run.latch.set(ProviderUnavailable(str(error)))
         with recorder.lock:
-            if spent := spent_budget(run.settings, run.claim.run.usage):
+            if spent := spent_budget(run.settings, run.budget_used):
                 run.latch.set(spent)
             recorder.admit(call.place)
             run.claim.run.usage.model_requests += 1

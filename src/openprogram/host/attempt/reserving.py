@@ -37,7 +37,7 @@ class Reservations:
         latch = self._run.latch
         with self._changed:
             while True:
-                spent = self._run.claim.run.usage.cost or 0.0
+                spent = self._run.budget_used.cost or 0.0
                 output = _FIRST_OUTPUT_TOKENS if self._longest_output is None else self._longest_output
                 cost = cost_of(provider, tokens, min(output, request.max_tokens or output))
                 if latch.stop or not (self._reserved and may_wait) or spent + sum(self._reserved) + cost <= budget:

@@ -39,6 +39,7 @@ from openprogram.host.attempt.model_calls import ModelCalls
 from openprogram.host.attempt.open_call import OpenCall
 from openprogram.host.attempt.orphans import new_orphans
 from openprogram.host.attempt.recorder import Recorder
+from openprogram.host.attempt.watched_reads import WatchedReads
 from openprogram.host.attempt.watching import watch
 from openprogram.host.edits.comparing import ItemSummary
 from openprogram.host.edits.pending import pending
@@ -87,6 +88,7 @@ class Session:
             from openprogram.host.attempt import file_users
 
             self.file_users = file_users.FileUsers(run, self._matcher.files)
+        self._watched = WatchedReads(run, run.inputs_seen, self._matcher.files) if run.inputs_seen else None
         self._has_doubts = False
         self._to_close = contextlib.ExitStack()
         self._piped = self._copy_piped_input() if stored.target.piped else ""
@@ -111,7 +113,7 @@ class Session:
             shares_process=self.run.shares_process,
             counts_globals=not self.run.claim.run.replay.ignores_globals,
             counts_branches=self._matcher.repeats.is_needed,
-            tracks_files=self.file_users is not None,
+            tracks_files=bool(self.file_users or self._watched),
         )
 
     def model_info(self, model: str | None, role: Role) -> ModelInfo:
@@ -131,7 +133,7 @@ class Session:
 
     def may_wait(self, call: Call) -> bool:
         """Whether `begin` may block until other branches have gone on."""
-        return self._holding.may_wait(call) or bool(call.once and call.once.key)
+        return self._holding.may_wait(call) or bool(call.once and call.once.key) or bool(self._watched and call.file)
 
     def begin(self, call: Call) -> Ticket:
         return self._once_for_its_key(call, self._begin_tool) if call.key else self._begin_group(call)
@@ -170,6 +172,8 @@ class Session:
         file = call.file
         if file and file.path == PIPED:
             file.is_glob = False
+        if self._watched:
+            self._watched.before_call(call)
         path = file.path if file and not file.is_glob else None
         if file and path and call.effect == "read":
             file.now = self._matcher.inputs.hash_of(path)
@@ -216,6 +220,8 @@ class Session:
             raise
 
     def touch(self, place: Place, path: str, access: Access, thread: int) -> None:
+        if self._watched:
+            self._watched.before_touch(path, access)
         with self._recorder.lock:
             _, branch = self._recorder.locate(place)
             tool = self._recorder.tool_around(place)
@@ -256,6 +262,8 @@ class Session:
     def perform(self, place: Place, name: str, arguments: dict[str, Any]) -> Ticket:
         prepared = self._tools.prepare(name, arguments)
         call = prepared.call(name, place, arguments)
+        if self._watched:
+            self._watched.before_call(call)
         ticket = self._once_for_its_key(call, lambda _: self._answer_from_record(call) or self._perform(call, prepared))
         self._tools.observe(call, ticket)
         return ticket
@@ -376,6 +384,8 @@ class Session:
             if must_run_again:
                 stored.status = "running"
             self._store_ending(calls, failure, waiting)
+            if self._watched:
+                self._watched.end()
         except (JournalError, JournalUnavailable) as error:
             self.run.latch.set(JournalUnavailable(str(error)))
             stored.status = "failed"

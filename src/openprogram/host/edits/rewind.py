@@ -1,6 +1,7 @@
 """Changes to a run's records between attempts: discarding, correcting, answering, settling, and starting a rerun."""
 
 import os
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -22,6 +23,7 @@ from openprogram.host.replay.rules import last_change
 from openprogram.host.tools.host_tools import is_unsuccessful
 from openprogram.journal import Claim, Journal, Reuse, Run, StoredCall, Usage, history
 from openprogram.journal.items import replies_behind_failed_items
+from openprogram.journal.rows import Spent, spent_in_a_day
 from openprogram.journal.store import parse
 from openprogram.journal.views import (
     by_checkpoint,
@@ -113,6 +115,7 @@ def rewind(journal: Journal, claim: Claim, wanted: Rewind, versions: Versions | 
         statements.append(history.keeping(claim, run.replay.since))
         since = max([history.clock(journal, run), *(call.ended or call.id for call in edits.changed.values())])
         run.replay = replace(run.replay, since=since, reruns=run.replay.reruns + 1, rewound=0, reuse=Reuse())
+        run.replay.spent = spent_in_a_day(run.replay.spent, Spent(_last_ran(journal, run), run.usage), time.time())
         run.usage = Usage()
     if edits.discard or edits.replaced or edits.corrections or wanted.redo or wanted.redo_calls:
         run.replay.rewound = latest_executed(journal.attempts(run.id)) + 1
@@ -130,6 +133,10 @@ def rewind(journal: Journal, claim: Claim, wanted: Rewind, versions: Versions | 
         also=statements,
         **also,
     )
+
+
+def _last_ran(journal: Journal, run: Run) -> float:
+    return max(attempt.ended or attempt.started for attempt in journal.attempts(run.id))
 
 
 class Edits(RecordEdits):

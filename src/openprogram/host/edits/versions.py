@@ -136,6 +136,12 @@ class Versions:
         )
         return self.current
 
+    def mark_watched(self, cause: str) -> None:
+        """One that also took a person's edit or setting is theirs."""
+        version = self.current
+        version.is_watched = not version.asked
+        version.asked = "; ".join(filter(None, [version.asked, f"watch: {cause}"]))
+
     def swap_piped_input(self, wanted: str) -> bytes:
         """Call this before the run takes other input. It keeps the present input, and gives the one with this hash."""
         run = self._run

@@ -24,14 +24,20 @@ def read_draft(path: str) -> str:
         raise Refused(f"The draft {path} cannot be read: {error.strerror}") from None
     except (SyntaxError, UnicodeError):
         raise Refused(f"The draft {path} is not UTF-8 text. Save it as UTF-8") from None
-    if problems := check_entry(code, path):
-        raise Refused("\n".join(problems))
+    check_draft_text(code, path)
     return code
+
+
+def check_draft_text(code: str, name: str) -> None:
+    if len(code) > MAX_DRAFT_BYTES:
+        raise Refused(f"{name} is over {MAX_DRAFT_BYTES >> 20} MiB, the limit for a draft")
+    if problems := check_entry(code, name):
+        raise Refused("\n".join(problems))
 
 
 def _file_if_changed(journal: Journal, run: Run) -> str | None:
     """The code in a draft's file, if that has changed since the run last took it."""
-    if run.target.kind != "file" or not os.path.exists(run.target.name):
+    if run.target.kind != "file" or not (os.path.isabs(run.target.name) and os.path.exists(run.target.name)):
         return None
     code = read_draft(run.target.name)
     if run.replay.draft_hash:

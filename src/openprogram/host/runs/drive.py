@@ -32,6 +32,7 @@ from openprogram.worker.frames import Job
 
 if TYPE_CHECKING:
     from openprogram.host.runs.planning import Author
+    from openprogram.host.state.inputs_seen import InputsSeen
     from openprogram.packages import Bundle
 
 
@@ -52,13 +53,14 @@ def drive(
     latch: Latch | None = None,
     stand_in: Provider | None = None,
     author: "Author | None" = None,
+    inputs_seen: "InputsSeen | None" = None,
 ) -> Run:
     """Releases the claim. Raises Refused, and stores no run, if a new one turns out to have unfit arguments."""
     if claim.run.target.kind == "question":
         asker = None  # it must not be granted anything
     with claim, contextlib.closing(ModelPool(claim.run.settings, stand_in)) as models:
         if claim.run.status != "completed":
-            run = HostRun(journal, claim, models, listener, asker, latch or Latch())
+            run = HostRun(journal, claim, models, listener, asker, latch or Latch(), inputs_seen=inputs_seen)
             first_warnings = list(claim.run.warnings)
             for warning in first_warnings:
                 run.emit("warning", warning)

@@ -15,22 +15,21 @@ from openprogram.journal.views import latest_code, latest_executed
 def history_json(journal: Journal, run_id: str) -> list[dict[str, Any]]:
     """Oldest first. `changes` has each changed item's fields, and why they changed."""
     versions = Versions(journal, journal.get(run_id))
-    entries = []
-    for version in versions.all():
-        changes = versions.changes_of(version)
-        entries.append(
-            {
-                "version": version.number,
-                "kind": version.kind,
-                "asked": version.asked,
-                "created": version.created,
-                "status": version.status,
-                "usage": asdict(version.usage),
-                "items": {"new": changes["new"], "changed": list(changes["changed"]), "removed": changes["removed"]},
-                "changes": changes["changed"],
-            }
-        )
-    return entries
+    return [version_json(versions, version) for version in versions.all()]
+
+
+def version_json(versions: Versions, version: Version) -> dict[str, Any]:
+    changes = versions.changes_of(version)
+    return {
+        "version": version.number,
+        "kind": version.kind,
+        "asked": version.asked,
+        "created": version.created,
+        "status": version.status,
+        "usage": asdict(version.usage),
+        "items": {"new": changes["new"], "changed": list(changes["changed"]), "removed": changes["removed"]},
+        "changes": changes["changed"],
+    }
 
 
 def run_at(journal: Journal, run_id: str, number: int | None) -> tuple[Run, Version]:

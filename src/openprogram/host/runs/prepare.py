@@ -74,6 +74,13 @@ def prepare_target(
     return _prepare(journal, target, read_draft(name) if is_file else None, given, run_id, piped, reuse)
 
 
+def prepare_code(
+    journal: Journal, name: str, code: str, arguments: Mapping[str, Any], given: Mapping[str, Any]
+) -> Claim:
+    """A draft that no file holds."""
+    return _prepare(journal, Target("file", name, (), _encoded(arguments)), code, given, None, b"", None)
+
+
 def prepare_resume(
     journal: Journal,
     run_id: str,
@@ -85,10 +92,12 @@ def prepare_resume(
     latest: bool = False,
     piped: bytes = b"",
     runs_proposal: bool | None = None,
+    watched: str = "",
 ) -> Claim:
     """With `wanted.rerun` this is a rerun, which may take new `arguments`, `piped` input and the `latest` commits.
 
     A resume that asks for nothing else runs the run's proposal, if it has one, unless `runs_proposal` says otherwise.
+    A rerun that `watch` makes says in `watched` what woke it.
     """
     wanted = wanted or Rewind()
     claim = journal.claim(run_id)
@@ -114,6 +123,8 @@ def prepare_resume(
             code = code or attempts[run.proposal - 1].code
         elif not run.follow_up:
             open_version_for(versions, run, wanted, given, is_edit=code not in (None, latest_code(attempts)))
+        if watched:
+            versions.mark_watched(watched)
         if code is not None:
             run.proposal = None
 

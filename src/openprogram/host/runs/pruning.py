@@ -1,6 +1,6 @@
 """`prune`: remove a run's old versions, and the records that only they used."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,14 +22,15 @@ class Pruned(NamedTuple):
     calls: int
 
 
-def prune(journal: Journal, run_id: str, keep: int) -> Pruned:
+def prune(journal: Journal, run_id: str, keep: int, may_go: Callable[[Version], bool] = lambda _: True) -> Pruned:
     """The latest `keep` versions stay, with the last that completed, and all records since the latest rerun."""
     if type(keep) is not int or keep < 1:
         raise Refused(f"--keep must be a number of at least 1, not {keep!r}")
     with journal.claim(run_id) as claim:
         versions = Versions(journal, claim.run).all()
         completed = [version for version in versions if version.status in RETURNED and version.attempt]
-        kept = {version.number: version for version in (*versions[-keep:], *completed[-1:])}
+        staying = (*versions[-keep:], *completed[-1:], *(version for version in versions if not may_go(version)))
+        kept = {version.number: version for version in staying}
         attempts = journal.attempts(run_id)
         first_kept = min(attempt.number for attempt in attempts if attempt.version in kept)
         old = [each for each in attempts if each.version not in kept and (each.version or each.number < first_kept)]
@@ -48,7 +49,8 @@ def prune(journal: Journal, run_id: str, keep: int) -> Pruned:
 
 def _forget(claim: Claim, versions: list[int], attempts: list[Attempt]) -> None:
     """This comes first, so that a prune that is cut short leaves no version with half its calls."""
-    marks = [[dumps(replace(attempt, pruned=True)), claim.number, attempt.number] for attempt in attempts]
+    stubs = [replace(each, pruned=True, code=each.code if each.planned else None, error=None) for each in attempts]
+    marks = [[dumps(attempt), claim.number, attempt.number] for attempt in stubs]
     statements: list[Statement] = [
         ("DELETE FROM versions WHERE run = ? AND number = ?", [[claim.number, number] for number in versions]),
         ("UPDATE attempts SET body = ? WHERE run = ? AND number = ?", marks),

@@ -1,19 +1,45 @@
 """The settings and the version with which a stored run goes on."""
 
+import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, ParamSpec
 
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 from openprogram.host.edits.rewind import Rewind
 from openprogram.host.edits.versions import Versions
-from openprogram.journal import Journal, Run
+from openprogram.host.state.limits import Latch
+from openprogram.journal import Claim, Journal, Run
 from openprogram.journal.rows import VersionKind
+from openprogram.journal.store import Busy
 
+P = ParamSpec("P")
+
+_WAIT_SECONDS = 0.5
 _CHANGE_RESULTS = ("model", "judge_model", "workspace")
 _FOLLOWED = ("question", "file", "listing", "whole_file", "query")
+
+
+def when_free(
+    prepare: Callable[P, Claim], say: Callable[[str], object] | None = None, latch: Latch | None = None
+) -> Callable[P, Claim]:
+    """`prepare`, once no other process has the run, or until `latch` is aborted."""
+    aborted = (latch or Latch()).aborted
+
+    def wait_and_prepare(*args: P.args, **kwargs: P.kwargs) -> Claim:
+        for tries in itertools.count():
+            try:
+                return prepare(*args, **kwargs)
+            except Busy:
+                if say and not tries:
+                    say("The run is running in another process. Waiting for that to end")
+                if aborted.wait(_WAIT_SECONDS):
+                    break
+        raise Refused("The wait was cancelled")
+
+    return wait_and_prepare
 
 
 def resumed_settings(run: Run, given: Mapping[str, Any]) -> Settings:

@@ -80,6 +80,7 @@ class _Writer:
         self._sheet = sheet
         self._move = move
         self._header = header
+        self._header_rows = range(0) if header is None else range(header, move.body.start)
         self._date_styles = _date_styles(parts["xl/styles.xml"])
         is_1904 = attribute("".join(tags(parts[WORKBOOK], "workbookPr")), "date1904") in ("1", "true")
         self._day_zero = datetime(1904, 1, 1) if is_1904 else datetime(1899, 12, 30)
@@ -133,7 +134,7 @@ class _Writer:
         for y, row in self._sheet.rows.items():
             filled = [x for x, cell in row.cells.items() if cell.content]
             lost = [x for x in filled if move.column(x) is None]
-            if not lost or y in move.body or y == self._header:
+            if not lost or y in move.body or y in self._header_rows:
                 continue
             if len(filled) == 1 and row.cells[lost[0]].formula is None:
                 next_kept = next(x for x in count(lost[0]) if move.column(x) is not None)

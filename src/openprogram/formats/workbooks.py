@@ -4,58 +4,83 @@ import base64
 import io
 import json
 import re
+import struct
 import zipfile
 from datetime import datetime
 from typing import Any
-from xml.etree import ElementTree
+
+from openprogram.formats.references import column_letters
+from openprogram.formats.workbook_cells import UNCOMPUTED, Missed, missed_in
 
 MAX_UNPACKED_BYTES = 1 << 30
 
 _ISO_DATE = re.compile(r"(?:19(?!00)|[2-9][0-9])[0-9]{2}-[0-9]{2}-[0-9]{2}( [0-9]{2}:[0-9]{2}:[0-9]{2})?")
-_ERROR_CELL = re.compile(rb'<c r="(\w+)"[^>]* t="e"[^>]*>(?!(?:<f[^<]*(?:</f>)?)?<v>#N/A)')
-_UNCOMPUTED_CELL = re.compile(rb'<c r="(\w+)"(?![^>]* t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
 
 
 def sheet_names(data: bytes) -> list[str]:
-    return list(_open(data).sheet_names)
+    return list(_open(data)[0].sheet_names)
 
 
 def read(data: bytes, wanted: str | None, max_cells: int) -> list[tuple[str, list[list[Any]], str]]:
     """The name, rows and any warning of the wanted sheet, or of each that is not hidden. Dates are ISO text."""
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
-    book = _open(data)
+    book, data = _open(data)
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
     if wanted is not None:
         names = [sheet.name for sheet in sheets if sheet.name.strip().lower() == wanted.strip().lower()]
         if not names:
             raise ValueError(f"it has no sheet {wanted!r}. Pass sheet= one of {book.sheet_names}")
-    return [(name, _rows(book.get_sheet_by_name(name), max_cells), _cells_without_value(data, name)) for name in names]
+    found = []
+    for name in names:
+        missed = missed_in(data, name, book.sheet_names.index(name))
+        found.append((name, _rows(book.get_sheet_by_name(name), missed, max_cells), _warning(missed)))
+    return found
 
 
-def _open(data: bytes) -> Any:
+def _open(data: bytes) -> tuple[Any, bytes]:
+    """The workbook, and the bytes that it was read from."""
     from python_calamine import CalamineError, CalamineWorkbook, PasswordError
 
-    if zipfile.is_zipfile(io.BytesIO(data)):
-        members = zipfile.ZipFile(io.BytesIO(data)).infolist()
-        if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
-            raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB, which is the limit")
     try:
-        return CalamineWorkbook.from_filelike(io.BytesIO(data))
-    except CalamineError as error:
+        if zipfile.is_zipfile(io.BytesIO(data)):
+            data = _consistent(data)
+        return CalamineWorkbook.from_filelike(io.BytesIO(data)), data
+    except (CalamineError, zipfile.BadZipFile) as error:
         if isinstance(error, PasswordError) or "EncryptedPackage".encode("utf-16-le") in data:
             raise ValueError("it is encrypted. Save a copy without a password") from None
         raise ValueError(f"it is damaged, cut short or not a workbook ({error})") from None
 
 
-def _rows(sheet: Any, max_cells: int) -> list[list[Any]]:
-    if sheet.end and (sheet.end[0] + 1) * (sheet.end[1] + 1) > max_cells:
+def _consistent(data: bytes) -> bytes:
+    """Some programs give a ZIP entry another time than its index does, and a strict reader then refuses it."""
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    members = archive.infolist()
+    if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
+        raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB, which is the limit")
+    mended = bytearray(data)
+    for member in members:
+        year, month, day, hour, minute, second = member.date_time
+        stamp = (hour << 11 | minute << 5 | second // 2, (year - 1980) << 9 | month << 5 | day)
+        if data.startswith(b"PK\x03\x04", member.header_offset):
+            struct.pack_into("<HH", mended, member.header_offset + 10, *stamp)
+    return bytes(mended)
+
+
+def _rows(sheet: Any, missed: Missed, max_cells: int) -> list[list[Any]]:
+    corners = [sheet.end or (-1, -1), *missed.cells]
+    height = max(y for y, _ in corners) + 1
+    width = max(x for _, x in corners) + 1
+    if height * width > max_cells:
         raise ValueError(f"sheet {sheet.name!r} spans over {max_cells:,} cells, which is the limit")
     rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    rows += [[] for _ in range(height - len(rows))]
     for row in rows:
-        row[:] = map(_plain_cell, row)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        row[:] = [*map(_plain_cell, row), *[""] * (width - len(row))]
+    for (y, x), text in missed.cells.items():
+        rows[y][x] = text
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or missed.merged:
         if top >= len(rows) or left >= len(rows[top]):
             continue
         label = rows[top][left]
@@ -69,30 +94,15 @@ def _plain_cell(cell: Any) -> int | float | str:
     return cell if isinstance(cell, int | float) else str(cell).strip().replace("\r\n", "\n")
 
 
-def _cells_without_value(data: bytes, sheet: str) -> str:
-    """Calamine gives an error such as #DIV/0!, and a formula that was never computed, as an empty cell."""
-    try:
-        content = _sheet_xml(data, sheet)
-    except (zipfile.BadZipFile, KeyError, ValueError):  # another format
+def _warning(missed: Missed) -> str:
+    if not missed.cells:
         return ""
-    error = _ERROR_CELL.search(content) if b' t="e"' in content else None
-    if error:
-        return f"cell {error[1].decode()} holds a spreadsheet error. Such cells are None"
-    formula = _UNCOMPUTED_CELL.search(content) if b"<f" in content else None
-    if formula:
-        cell = formula[1].decode()
-        return f"cell {cell} holds a formula with no stored result. Such cells are None: save it in Excel"
-    return ""
-
-
-def _sheet_xml(data: bytes, sheet: str) -> bytes:
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    entries = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-    [entry] = [entry for entry in entries if entry.get("name") == sheet]
-    [link_id] = [value for key, value in entry.items() if key.endswith("}id")]
-    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-    [target] = [link.attrib["Target"] for link in links if link.get("Id") == link_id]
-    return archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+    (y, x), text = min(missed.cells.items())
+    held = (
+        f"a formula with no stored result, and is read as {text}" if text == UNCOMPUTED else f"the error {text[:20]!r}"
+    )
+    more = f". {len(missed.cells) - 1:,} more cells have no value" if len(missed.cells) > 1 else ""
+    return f"cell {column_letters(x)}{y + 1} holds {held}{more}"
 
 
 def write(data: bytes, sheet_name: str | None) -> str:

@@ -1,12 +1,16 @@
 """What a single cell holds."""
 
+import re
 import unicodedata
 from typing import Any
 
 from openprogram.tables import dates, numbers
 
-MISSING = {"", "-", "--", "–", "—", ".", "..", "?", "n/a", "n.a.", "na", "#n/a", "nan", "null", "none", "\\n"}
+MISSING = {"", "-", "--", "–", "—", ".", "..", "?", "n/a", "n.a.", "na", "nan", "null", "none", "\\n"}
 BOOLEANS = {"true": True, "false": False}
+
+ERROR = re.compile(r"#(?:N/[ABD]|NV|Н/Д|GETTING_DATA|[¡¿]?[A-ZÀ-ÝА-Я][A-ZÀ-ÝА-Я/0_]{1,14}[!?]|#{2,})|Err:5[0-9]{2}")
+"""What a spreadsheet shows where it has no value to give, such as #N/A, #DIV/0! and #WERT!"""
 
 
 def kind_of(cell: Any) -> str:
@@ -14,7 +18,7 @@ def kind_of(cell: Any) -> str:
     if not isinstance(cell, str):
         return {bool: "boolean", int: "number", float: "number", type(None): ""}.get(type(cell), "text")
     text = cell.strip()
-    if text.lower() in MISSING:
+    if text.lower() in MISSING or ERROR.fullmatch(text):
         return ""
     if text.lower() in BOOLEANS:
         return "boolean"

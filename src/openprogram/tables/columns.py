@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from openprogram.errors import ToolError
 from openprogram.tables import dates, numbers
-from openprogram.tables.cells import BOOLEANS, MISSING, kind_of, text_cell
+from openprogram.tables.cells import BOOLEANS, ERROR, MISSING, kind_of, text_cell
 from openprogram.tables.table import Options, Table, quoted
 
 _CODE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[\w-]{2,12}")
@@ -22,6 +22,13 @@ _ISO_DATES = re.compile(r"(?:(?:[0-9]{4}-[0-9]{2}-[0-9]{2})?\n)*+")
 _ISO_TIMES = re.compile(r"(?:(?:[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}:[0-9]{2})?\n)*+")
 _CANNOT_BE_A_GROUP = {mark: re.compile(rf"[{mark}](?![0-9]{{3}}\n)|(?:[0-9]{{4}}|\b0)[{mark}]") for mark in ".,"}
 _TWO_GROUPS = {mark: re.compile(rf"[{mark}][0-9]{{3}}[.,]") for mark in ".,"}
+_TWO_PARTS = re.compile(r"(?:(?:[0-9]+(?:\.(?:0|[1-9][0-9]*))?)?\n)*+")
+_ENDS_IN_ZERO = re.compile(r"\.[1-9][0-9]*0\n")
+
+_MARK = re.compile(r"[.,]")
+_VERSION_COLUMN = re.compile(r"(?:\b|_)(?:version|release|firmware|section|clause|chapter)s?$", re.IGNORECASE)
+_AMOUNT_COLUMN = re.compile(r"amount|price|cost|total|paid|fee|balance|weight|betrag|preis|prix|[$€£%]", re.IGNORECASE)
+_CURRENCIES_WITH_POINTS_IN_THOUSANDS = ("€", "EUR", "R$", "₺", "kr", "kr.", "DKK", "NOK", "SEK", "zł", "PLN")
 
 
 class _Undecided(ToolError):
@@ -63,8 +70,7 @@ class Typer:
         kind, values = self._typed(column, cells, joined) or ("text", _text_values(cells, joined))
         if kind == "number":
             kind, values = _integers_or_floats(values)
-        days = dates.from_serial_numbers(column, values) if kind == "integer" else None
-        if days:
+        if kind == "integer" and dates.are_serial_numbers(column, values):
             self._doubt(
                 "dates as numbers",
                 column,
@@ -72,13 +78,16 @@ class Typer:
                 f"If it holds no dates, pass text=[{column!r}]",
             )
             kind = "date"
-            values = days
+            values = [value and dates.from_serial_number(value) for value in values]
         self._table.types[column] = kind
         self._table.columns[column] = values
 
     def _typed(self, column: str, cells: list[Any], joined: str) -> tuple[str, list[Any]] | None:
         """The column's kind and its values. None for a column of text."""
         if column in self._options.text:
+            return None
+        if joined and _are_versions(column, joined):
+            self._doubt("versions", column, f"{self._name}: column {quoted(column)} stays text, as 1.10 is not 1.1")
             return None
         if joined:
             return self._usual_spelling(column, cells, joined) or self._any_spelling(column, cells)
@@ -112,7 +121,7 @@ class Typer:
                 continue
             is_proven = _CANNOT_BE_A_GROUP[mark].search(joined) or _TWO_GROUPS[group].search(joined)
             file_uses_points = self._has_seen_all and self._separator == "," and "," not in self._decimal_marks
-            is_likely = mark == "." and file_uses_points
+            is_likely = mark == "." and file_uses_points and not _suggests_thousands(set(cells), unit)
             has_marks = mark in joined or group in joined
             if is_proven or is_likely or self._options.decimal or not has_marks:
                 if is_proven:
@@ -139,6 +148,7 @@ class Typer:
         counts = Counter(
             {text: n for text, n in Counter(cells).items() if type(text) is str and text.lower() not in MISSING}
         )
+        errors = {text: counts.pop(text) for text in list(filter(ERROR.fullmatch, counts))}  # they show no type
         if any(map(numbers.CODE.fullmatch, counts)):
             return None
         amounts = {text: number for text in counts if (number := numbers.parse(text))}
@@ -167,6 +177,7 @@ class Typer:
             values = self._numbers(column, cells, amounts)
         else:
             return None
+        counts.update(errors)
         if others := [text for text in counts if text not in values]:
             count = cells_with(others)
             more = f", as do {count - 1:,} more" if count > 1 else ""
@@ -205,11 +216,12 @@ class Typer:
             if marks or not self._has_seen_all:
                 raise _Undecided(doubt)
             mark = _only(self._decimal_marks)
-            if not mark and (self._separator == "," or unit in ("$", "£")):
-                mark = "."
-            if not mark and self._separator == ";":
+            is_point = "." in unclear
+            if not mark and is_point and unit not in ("$", "£") and _suggests_thousands(amounts, unit):
                 raise _Undecided(doubt)
-            if not mark:
+            if not mark and self._separator == ";" and unit not in ("$", "£"):
+                raise _Undecided(doubt)
+            if not mark and not (is_point or self._separator == "," or unit or _suggests_thousands(amounts, unit)):
                 self._doubt("decimal mark", column, f"{doubt}. It was read as {point}")
         if self._options.decimal or unclear:
             read = {text: n.with_comma if mark == "," else n.with_point for text, n in amounts.items()}
@@ -231,12 +243,40 @@ class Typer:
                 "Pass day_first=True or day_first=False"
             )
         read = {text: day.reading(day_first=bool(day_first)) for text, day in days.items()}
+        for text, value in dates.with_centuries(column, read).items():
+            if value is None:
+                raise _Undecided(
+                    f"{self._locate(column, cells, text)} may be in the year 19{read[text][2:4]} or {read[text][:4]}. "
+                    "Write its century in the file"
+                )
+            read[text] = value
         if all(value[10:] in ("", " 00:00:00") for value in read.values()):
             return "date", {text: value[:10] for text, value in read.items()}
         return "datetime", {text: value if value[10:] else f"{value} 00:00:00" for text, value in read.items()}
 
     def _locate(self, column: str, cells: list[Any], cell: str) -> str:
         return f"{self._name}, row {self._lines[cells.index(cell)]}, column {quoted(column)}: {quoted(cell)}"
+
+
+def _are_versions(column: str, joined: str) -> bool:
+    """Whether a 0 at the end tells values apart, as in 1.10. In an amount it does not."""
+    if not _ENDS_IN_ZERO.search(joined) or not _TWO_PARTS.fullmatch(joined) or _AMOUNT_COLUMN.search(column):
+        return False
+    if _VERSION_COLUMN.search(column):
+        return True
+    texts = set(joined.split())
+    return any(text.rstrip("0") in texts for text in texts if _ENDS_IN_ZERO.search(f"{text}\n"))
+
+
+def _suggests_thousands(texts: Collection[str], unit: str) -> bool:
+    """Whether 1.250 may be 1250: it is money, or stands beside 980. Who writes 980 and not 980.000 would write 1.25."""
+    if unit in _CURRENCIES_WITH_POINTS_IN_THOUSANDS:
+        return True
+    wholes = [text for text in texts if text and not _MARK.search(text)]
+    marked = [text for text in texts if _MARK.search(text)]
+    if not wholes or any(re.search(r"[0-9]{4}", text) for text in wholes):
+        return False
+    return len(marked) > 1 or any(re.search(r"[.,][0-9]{2}0", text) for text in marked)
 
 
 def _trimmed(column: Sequence[Any]) -> tuple[list[Any], str]:

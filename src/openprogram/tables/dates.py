@@ -29,7 +29,16 @@ _SPELLINGS = [
     )
 ]
 _WEEKDAY_OR_ORDINAL = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)|\d(?:st|nd|rd|th)", re.IGNORECASE)
-_DATE_COLUMN = re.compile(r"(?:^|[\W_])(?:date|datum|fecha)(?:$|[\W_])|^day$|日期|日付", re.IGNORECASE)
+_DATE_COLUMN = re.compile(  # "Order date" and "Date of birth", but not "Sales to date" or "Date count"
+    r"^(?!.*\b(?:to|by|per|at|on|as of|until|since|before|after|bis|zum|la) (?:\w+ )?(?:date|datum|fecha))"
+    r"(?:.*(?:\bdate|datum|\bfecha|日期|日付)(?: ?\(.*\))?$|(?:date|datum|fecha) (?:of|de|der|du|paid|due|sent|\w+ed)\b|day$)",
+    re.IGNORECASE,
+)
+_IN_THE_PAST = re.compile(
+    r"birth|\bborn|\bd\.?o\.?b|geb|naiss|naci|nasc|died|death|hire|join|found|built|出生|生年", re.I
+)
+_IN_THE_FUTURE = re.compile(r"expir|matur|\bdue|until|deadline|retire|fällig", re.IGNORECASE)
+_YEARS_AHEAD = 10
 _SERIAL_ZERO = date(1899, 12, 30)
 _SERIALS = range(20_000, 60_000)  # 1954 to 2064
 
@@ -70,6 +79,29 @@ def parse(text: str) -> Date | None:
     return None
 
 
+def has_short_year(text: str) -> bool:
+    found = next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)))
+    return len(found["year"]) == 2
+
+
+def with_centuries(column: str, read: dict[str, str]) -> dict[str, str | None]:
+    """Each text's ISO form, in the century that the column's name or its other dates show. None where nothing does.
+
+    `read` has two-digit years as 1969 to 2068. Those up to a few years ahead are taken as they are.
+    """
+    this_year = date.today().year
+    ahead = [text for text, iso in read.items() if int(iso[:4]) > this_year and has_short_year(text)]
+    far = [text for text in ahead if int(read[text][:4]) > this_year + _YEARS_AHEAD]
+    name = column.replace("_", " ")
+    if _IN_THE_FUTURE.search(name):
+        return dict(read)
+    if _IN_THE_PAST.search(name) and (far or min(read.values()) < "2000"):
+        return {**read, **{text: f"19{read[text][2:]}" for text in ahead}}
+    if far and min(read.values()) < "2000":
+        return {**read, **{text: f"19{read[text][2:]}" for text in far}}
+    return {**read, **dict.fromkeys(far)}
+
+
 def spelled_like(example: str, iso: str, *, day_first: bool) -> str:
     """The date in the example's spelling, or as it is if that spelling cannot hold it."""
     found = next(filter(None, (spelling.fullmatch(example) for spelling in _SPELLINGS)))
@@ -104,13 +136,18 @@ def to_serial_number(iso: str) -> int:
     return (date.fromisoformat(iso[:10]) - _SERIAL_ZERO).days
 
 
-def from_serial_numbers(column: str, values: list[Any]) -> list[str | None] | None:
-    """The dates, if the column is named as one of dates and holds a spreadsheet's counts of days."""
-    if not _DATE_COLUMN.search(column):
-        return None
-    if not all(type(value) is int and value in _SERIALS for value in values if value is not None):
-        return None
-    return [None if value is None else (_SERIAL_ZERO + timedelta(value)).isoformat() for value in values]
+def from_serial_number(number: int) -> str | None:
+    return (_SERIAL_ZERO + timedelta(number)).isoformat() if number in _SERIALS else None
+
+
+def are_serial_numbers(column: str, values: list[Any]) -> bool:
+    """Whether the column is named as one of dates, and holds a spreadsheet's counts of days up to a few years ahead."""
+    if not _DATE_COLUMN.match(re.sub(r"[_-]", " ", column)):
+        return False
+    plausible = range(_SERIALS.start, to_serial_number(f"{date.today().year + _YEARS_AHEAD}-01-01"))
+    numbers = [value for value in values if value is not None]
+    are_round = len(set(numbers)) > 1 and all(type(number) is int and number % 100 == 0 for number in numbers)
+    return not are_round and all(type(number) is int and number in plausible for number in numbers)
 
 
 def _iso(parts: dict[str, str], month: str | int, day: str) -> str | None:

@@ -12,6 +12,7 @@ from openprogram.tables.table import MAX_BYTES, check_size
 _SEPARATORS = "\t;,|"  # the first wins a tie: a comma is often part of a value, and a tab hardly ever
 _SAMPLE_CHARACTERS = 200_000
 _GUARD = re.compile(r"''{0,9}[ \t]{0,9}[-=+@]")  # the apostrophe that keeps a spreadsheet from running a cell
+_BLANK = re.compile(r'[,;|\t]"\s+"(?:[,;|\t\n]|$)')
 _DECIMAL = re.compile(r"-?[0-9.]+,[0-9]+")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;]*\n', re.IGNORECASE)
 
@@ -33,6 +34,8 @@ def split(name: str, text: str, header_row: int | None) -> tuple[list[list[str]]
         rows.extend(_reader(text, separator, strict=True))
     except csv.Error:
         rows = _despite_stray_quotes(name, text, separator, len(rows) + 1)
+    if '"' in text and _BLANK.search(text):
+        rows = [["" if cell.isspace() else cell for cell in row] for row in rows]
     if "'" in text and _GUARD.search(text):
         rows = [[cell[1:] if _GUARD.match(cell) else cell for cell in row] for row in rows]
     return rows, separator

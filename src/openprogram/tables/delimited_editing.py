@@ -45,7 +45,7 @@ class Editor:
         self, body: range, rows: list[tuple[int | None, dict[int, Any]]], names: dict[int, str], removed: list[int]
     ) -> bytes:
         """`rows` replace the lines of the body. `names` are the new columns, and `removed` the places of old ones."""
-        header = self._source.region.header
+        header = min(self._source.region.header_rows, default=None)
         model = self._fields(max(body.stop - 1, 0))
         header_fields = model if header is None else self._fields(header)
         width = max(len(header_fields), max(names, default=-1) + 1)
@@ -77,7 +77,7 @@ class Editor:
         others = [*region.above[-1:], *region.rows, *region.below]
         as_wide = [at for at in others if len(grid.rows[at]) == len(grid.rows[header])]
         aligned = [at for at in as_wide if any(grid.rows[at][1:])]
-        return {header, *aligned, *(at for at in body if grid.filled[at])}
+        return {header, *region.upper, *aligned, *(at for at in body if grid.filled[at])}
 
     def _end_of(self, at: int) -> str:
         line = self._lines[at]

@@ -1,15 +1,16 @@
 """Turn one region of a grid into named columns, less its units and totals."""
 
-import math
 import re
 from collections.abc import Sequence
-from itertools import zip_longest
+from dataclasses import replace
+from itertools import compress, zip_longest
 from typing import Any
 
 from openprogram.errors import ToolError
-from openprogram.tables.cells import kind_of
+from openprogram.tables import headers, totals
+from openprogram.tables.cells import ERROR, kind_of
 from openprogram.tables.columns import Typer
-from openprogram.tables.grid import SAMPLE, TOTAL, YEAR, Grid
+from openprogram.tables.grid import SAMPLE, YEAR, Grid
 from openprogram.tables.layout import Region
 from openprogram.tables.table import Options, Table, check_size, distinct, quoted
 
@@ -22,21 +23,22 @@ def table_in(name: str, grid: Grid, region: Region, separator: str, options: Opt
     units = []
     if starts_with_units(grid, rows):
         units = grid.cells(rows.pop(0))
-    if region.header is not None and options.header_row is None:
+    if region.header is not None and options.header_row is None and not region.upper:
         _check_header(name, grid, region, table)
     cells = list(map(grid.rows.__getitem__, rows))
     lengths = set(map(len, cells))
     if separator and region.header is not None and lengths != {len(grid.rows[region.header])}:
-        _check_lengths(name, grid, region.header, rows, table)
+        _check_lengths(name, grid, max(region.header_rows, key=lambda at: len(grid.rows[at])), rows, table)
     check_size(name, len(cells), max([len(names), *lengths]))
     table.columns, places = columns_of(names, cells)
     table.units = {label: units[at] for label, at in places.items() if at < len(units) and units[at]}
     lines = [at + 1 for at in rows]
-    if len(rows) > 1 and _ends_in_total(name, table, lines, separator, options, grid.first(rows[-1])):
-        table.notes.append(grid.text(rows[-1]))
-        table.columns = {label: column[:-1] for label, column in table.columns.items()}
+    if options.totals != "keep" and (left_out := _total_rows(name, table, lines, separator, options)):
+        table.notes += [grid.text(rows[row]) for row in sorted(left_out)[-SAMPLE:]]
+        is_kept = [row not in left_out for row in range(len(rows))]
+        table.columns = {label: list(compress(column, is_kept)) for label, column in table.columns.items()}
+        lines = list(compress(lines, is_kept))
     Typer(name, table, lines, separator, options).convert()
-    _warn_of_totals(name, table, lines)
     return table
 
 
@@ -58,10 +60,11 @@ def starts_with_units(grid: Grid, rows: list[int]) -> bool:
 
 def without_repeated_header(grid: Grid, region: Region) -> list[int]:
     """The region's rows. A printed report has its header on each page."""
-    header = [] if region.header is None else grid.rows[region.header]
-    if len(header) > 1 and grid.rows.count(header) > 1:
-        return [at for at in region.rows if grid.rows[at] != header]
-    return list(region.rows)
+    rows = list(region.rows)
+    for header in map(grid.rows.__getitem__, region.header_rows):
+        if len(header) > 1 and grid.rows.count(header) > 1:
+            rows = [at for at in rows if grid.rows[at] != header]
+    return rows
 
 
 def _warn_of_layout(name: str, grid: Grid, region: Region, rows: list[int], table: Table) -> None:
@@ -70,6 +73,9 @@ def _warn_of_layout(name: str, grid: Grid, region: Region, rows: list[int], tabl
         table.doubt(
             "note", name, f"{name}, row {at + 1}: {quoted(grid.text(at))} was taken as a note, and not as a row"
         )
+    if region.lone:
+        at = region.lone[0]
+        table.doubt("lone", name, f"{name}, row {at + 1}: {quoted(grid.text(at))} was kept as a row, but may be a note")
     if region.restarts and _looks_like_names(grid, region.restarts[0], rows):
         at = region.restarts[0]
         text = f"{name}, row {at + 1}: {quoted(grid.text(at))} was kept as a row, but may start another table"
@@ -83,7 +89,7 @@ def _are_figures_about(grid: Grid, region: Region, rows: list[int]) -> bool:
     """
     if region.header is None:
         return False
-    columns = zip(grid.cells(region.header), grid.kinds(rows), strict=False)
+    columns = zip(names_in(grid, region), grid.kinds(rows), strict=False)
     figures = {word for name, kind in columns if kind == "number" for word in _long_words(name)}
     figures -= {word for at in rows[:SAMPLE] for word in _long_words(grid.first(at))}
     named = [at for at in region.doubtful if grid.filled[at] > 1 and figures & _long_words(grid.first(at))]
@@ -102,23 +108,7 @@ def title_of(grid: Grid, region: Region) -> str:
 
 
 def names_in(grid: Grid, region: Region) -> list[str]:
-    """A row of group names just above fills the gaps, and tells equal names apart."""
-    header = region.header
-    if header is None:
-        return []
-    names = grid.cells(header)
-    if header - 1 not in region.above[-1:] or grid.filled[header - 1] < 2:
-        return names
-    full = []
-    group = ""
-    repeats = len(set(filter(None, names))) < len(list(filter(None, names)))
-    for upper, lower in zip_longest(grid.cells(header - 1), names, fillvalue=""):
-        group = upper or group
-        if repeats and lower not in ("", group):
-            full.append(f"{group} {lower}".strip())
-        else:
-            full.append(lower or upper)
-    return full
+    return headers.joined([grid.cells(at) for at in region.header_rows])
 
 
 def _looks_like_names(grid: Grid, at: int, rows: list[int]) -> bool:
@@ -180,37 +170,36 @@ def _check_lengths(name: str, grid: Grid, header: int, rows: list[int], table: T
         )
 
 
-def _ends_in_total(name: str, table: Table, lines: list[int], separator: str, options: Options, first: str) -> bool:
-    """Whether the last row has a total's label or none, and a figure that adds up. A firm may be called Total."""
-    labels, *others = table.columns.values() or [("",)]
-    is_plain = bool(TOTAL.fullmatch(first))
-    is_unlabelled = labels[-1] == "" and labels[0] != "" and kind_of(first) == "number"
-    has_total_word = any(map(TOTAL.fullmatch, first.split()))
-    may_be_total = len(lines) > 2 and (is_unlabelled or has_total_word)
-    if not (is_plain or may_be_total):
-        return False
-    figures = Table({label: column for label, column in table.columns.items() if kind_of(column[-1]) == "number"})
-    Typer(name, figures, lines, separator, options).convert()
-    for *parts, total in figures.columns.values():
-        amounts = [part for part in parts if isinstance(part, int | float)]
-        if not isinstance(total, int | float) or not math.isclose(sum(amounts), total, rel_tol=0.002):
-            continue
-        if is_plain:
-            return True
-        if len(list(filter(None, amounts))) > 1:
-            table.doubt("sum", name, f"{name}, row {lines[-1]} is the sum of the rows above it, and was left out")
-            return True
-    return is_plain and not figures.columns and all(kind_of(column[-1]) == "" for column in others)
+def _total_rows(name: str, table: Table, lines: list[int], separator: str, options: Options) -> set[int]:
+    """The rows to leave out. One that is probably a total, but is not proven to be, is an error."""
+    labels = totals.labels_in(table.columns.values())
+    figures = Table({label: column for label, column in table.columns.items() if _has_figures(column)})
+    texts = [column for label, column in table.columns.items() if label not in figures.columns]
+    if texts and texts[0].count("") == 1 and all(column[-1] == "" for column in texts):
+        labels.setdefault(len(lines) - 1, "")
+    if not (labels and figures.columns and len(lines) > 1):
+        return set()
+    Typer(name, figures, lines, separator, replace(options, text=())).convert()
+    found = totals.find(list(figures.columns.values()), texts, labels, lines)
+    if options.totals == "drop":
+        plain = [row for row in found.doubtful if not labels[row] or totals.TOTAL.fullmatch(labels[row])]
+        return {*found.proven, *found.unsettled, *plain}
+    for row in found.unsettled[:1]:
+        fault = f"{quoted(labels[row])} is not the sum of" if labels[row] else "a row with no name may be a total of"
+        raise ToolError(
+            f'{name}, row {lines[row]}: {fault} the rows above it. Mend it, or pass totals="drop" to leave out such '
+            'rows anyway, or totals="keep" to read them as data'
+        )
+    for row in found.doubtful[:1]:
+        text = f"{quoted(labels[row] or 'a row with no name')} may be a total of other rows, and was kept"
+        table.doubt("total", name, f'{name}, row {lines[row]}: {text}. If it is one, pass totals="drop"')
+    if len(found.proven) == 1 and not totals.TOTAL.fullmatch(labels[row := min(found.proven)]):
+        table.doubt("sum", name, f"{name}, row {lines[row]} is the sum of other rows, and was left out")
+    return found.proven
 
 
-def _warn_of_totals(name: str, table: Table, lines: list[int]) -> None:
-    if not {"integer", "number"} & {*table.types.values()}:
-        return
-    for label, column in list(table.columns.items())[:2]:
-        if table.types[label] != "text":
-            continue
-        totals = filter(TOTAL.fullmatch, filter(None, set(column)))
-        if total := min(totals, default=""):
-            row = lines[column.index(total)]
-            table.doubt("total", name, f"{name}, row {row}: {quoted(total)} may be a total of other rows, and was kept")
-            return
+def _has_figures(column: Sequence[Any]) -> bool:
+    sample = [*column[:: len(column) // SAMPLE + 1], *column[-1:]]
+    kinds = [kind_of(cell) for cell in sample if not totals.is_label(cell)]
+    has_only_errors = not any(kinds) and any(ERROR.fullmatch(str(cell)) for cell in sample)
+    return has_only_errors or 2 * kinds.count("number") >= len(kinds) - kinds.count("") > 0

@@ -12,11 +12,6 @@ from openprogram.tables.cells import kind_of, text_cell
 SAMPLE = 30
 
 YEAR = re.compile(r"(?:19|20)[0-9]{2}")
-TOTAL = re.compile(
-    r"(?:(?:grand |sub-? ?)?totals?|sum|summe|gesamt|totale|totaal|итого|合计|总计|小计|合計|總計)"
-    r"(?: \(.*\)| \d{4})?:?",
-    re.IGNORECASE,
-)
 _MARKED = re.compile(r"[*†‡§#©`]|\W+$|[^:]{1,30}(?::\s|:$|：)")
 _SENTENCE = re.compile(r"(?:\S+\s+){2,}\S+\.$|(?:\S+\s+){9}")
 _COMMENT = re.compile(r"#+ (?!of )")
@@ -91,6 +86,23 @@ class Grid:
 
     def is_prose(self, at: int) -> bool:
         return self.is_marked(at) or bool(_SENTENCE.match(self.first(at)))
+
+    def stands_out(self, at: int, rows: Sequence[int]) -> bool:
+        """Whether the row's first value is unlike those of `rows` in its column: a note, and not one more name."""
+        place, text = next((place, cell) for place, cell in enumerate(self.cells(at)) if cell)
+        others = [cell for row in rows[:SAMPLE] if row != at for cell in self.cells(row)[place : place + 1] if cell]
+        if not others or _usual_kind(others) != (kind_of(text) or "text"):
+            return True
+        if self.is_prose(at) and not any(_MARKED.match(cell) or _SENTENCE.match(cell) for cell in others):
+            return True
+        return len(text.split()) > max(len(cell.split()) for cell in others) + 1
+
+    def shapes(self, at: int) -> list[tuple[bool, ...]]:
+        """How each cell is written, whatever it says: with a capital, in capitals, with a digit, as an address."""
+        return [
+            (cell[:1].isupper(), cell.isupper(), any(map(str.isdigit, cell)), "@" in cell or "://" in cell)
+            for cell in self.cells(at)
+        ]
 
     def is_aside(self, at: int, width: int) -> bool:
         """Whether the row is a lone cell, a comment, or a label with its value, near a table of this width."""

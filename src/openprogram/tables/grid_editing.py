@@ -1,13 +1,14 @@
 """A table in a CSV file or a sheet: its cells, and the changes to it in terms of the file's lines."""
 
 import base64
+from bisect import bisect
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
 from openprogram.errors import ToolError
 from openprogram.formats.process import run_parser
-from openprogram.tables import delimited_editing, locating
+from openprogram.tables import delimited_editing, headers, locating, totals
 from openprogram.tables.table import Options, Table
 from openprogram.tables.versions import Changes
 from openprogram.tables.writing import check_workbook_limits, flat
@@ -47,6 +48,7 @@ class GridFile:
         added = {column: place for place, column in enumerate(changes.added_columns, self._end)}
         places |= added
         removed = [places[column] for column in changes.removed_columns]
+        self._check_names(removed)
         header = self._source.region.header
         after_header = 0 if header is None else header + 1
         rows = [
@@ -64,7 +66,8 @@ class GridFile:
         check_workbook_limits(self._name, len(lines), len(places), _written(changes))
         below = _flattened([row for row in rows if row[0] in footer])
         written = _flattened(lines)
-        edit = [self._source.sheet, header, list(names.items()), below, body.start, body.stop, written, removed]
+        top = min(self._source.region.header_rows, default=None)  # lower down, a new name would join the last group
+        edit = [self._source.sheet, top, list(names.items()), below, body.start, body.stop, written, removed]
         data, problem = run_parser("openprogram.formats.workbook_editing:edit", self._name, self._data, *edit)
         if problem:
             raise ToolError(f"{self._name} cannot be changed: {problem}. Change that in the file, or write to another")
@@ -79,6 +82,25 @@ class GridFile:
             )
         if changes_columns and self._source.region.header is None:
             raise ToolError(f"{self._name} has no header, so its columns cannot be changed. Write to another file")
+        kept = [row for row, _ in changes.rows if row is not None]
+        if kept != sorted(kept) and self._crosses_subtotal(kept):
+            raise ToolError(f"{self._name} has subtotals, so rows cannot be moved past them. Write to another file")
+
+    def _crosses_subtotal(self, order: list[int]) -> bool:
+        between = sorted(set(range(self._lines[0], self._lines[-1])).difference(self._lines))
+        subtotals = [at for at in between if any(map(totals.is_label, self._source.grid.rows[at]))]
+        groups = [bisect(subtotals, self._lines[row]) for row in order]
+        return groups != sorted(groups)
+
+    def _check_names(self, removed: list[int]) -> None:
+        """The cell that names a group of columns must not go with the first of them."""
+        rows = [self._source.grid.cells(at) for at in self._source.region.header_rows]
+        left = headers.joined([[cell for place, cell in enumerate(row) if place not in removed] for row in rows])
+        if left != [name for place, name in enumerate(headers.joined(rows)) if place not in removed]:
+            raise ToolError(
+                f"{self._name} has a header of several rows, and removing that column would rename others. "
+                "Remove it in the file, or write to another"
+            )
 
     def _footer(self, changes: Changes) -> set[int]:
         """The last lines, if their formulas sum up the others. They stay below the rows, unless the run removes one."""

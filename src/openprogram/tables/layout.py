@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from openprogram.tables import headers
 from openprogram.tables.cells import kind_of
-from openprogram.tables.grid import SAMPLE, TOTAL, YEAR, Grid
+from openprogram.tables.grid import SAMPLE, YEAR, Grid
+from openprogram.tables.totals import TOTAL
 
 _MAX_NOTES = 200
 _MAX_SUMMARY_ROWS = 5
@@ -14,7 +16,9 @@ _MAX_SUMMARY_ROWS = 5
 class Region:
     """Where one table is, as indexes of rows. `doubtful` rows were left out, but may be data.
 
+    `header` is the last row of the names, and `upper` has those above it that are joined to it.
     `restarts` are rows that follow an empty one in a table of text alone, where a second header looks like data.
+    `lone` rows stand apart with one value, and were kept although they may be notes.
     """
 
     header: int | None
@@ -23,6 +27,12 @@ class Region:
     below: list[int] = field(default_factory=list)
     doubtful: list[int] = field(default_factory=list)
     restarts: list[int] = field(default_factory=list)
+    lone: list[int] = field(default_factory=list)
+    upper: list[int] = field(default_factory=list)
+
+    @property
+    def header_rows(self) -> list[int]:
+        return [] if self.header is None else [*self.upper, self.header]
 
 
 def regions(grid: Grid, header_row: int | None) -> list[Region]:
@@ -73,9 +83,7 @@ def _tables(grid: Grid, blocks: list[range]) -> list[Region]:
                 doubtful.append(body.start)
             continue
         if last is None or _starts_table(grid, body, last, kinds, is_titled=bool(loose)):
-            header = _header_in(grid, body)
-            above = [*loose, *range(body.start, header)]
-            found.append(Region(header=header, rows=list(range(header + 1, body.stop)), above=above, doubtful=doubtful))
+            found.append(_region(grid, body, loose, doubtful))
         elif _is_summary(grid, body, last, kinds):
             last.below += [*loose, *body]
             last.doubtful += [at for at in body if not grid.is_aside(at, 1) and not _is_split_note(grid, at)]
@@ -92,6 +100,14 @@ def _tables(grid: Grid, blocks: list[range]) -> list[Region]:
     if found:
         found[-1].rows += loose  # `_cut_notes` decides which of them are notes
     return found
+
+
+def _region(grid: Grid, body: range, loose: list[int], doubtful: list[int]) -> Region:
+    first = _header_in(grid, body)
+    above = [*loose, *range(body.start, first)]
+    *upper, header = headers.rows_of(grid, first, above, list(range(first + 1, body.stop)[:SAMPLE]))
+    above = [at for at in above if at not in upper]
+    return Region(header, list(range(header + 1, body.stop)), above=above, doubtful=doubtful, upper=upper)
 
 
 def _is_split_note(grid: Grid, at: int) -> bool:
@@ -127,7 +143,7 @@ def _header_in(grid: Grid, body: range) -> int:
     """The first row, unless it is an aside, or names groups above a fuller row of names."""
     width = grid.width(body)
     for at in body[:SAMPLE]:
-        if grid.is_aside(at, width):
+        if grid.is_aside(at, width) or _is_split_title(grid, at, body):
             continue
         fuller = next((row for row in range(at + 1, body.stop)[:SAMPLE] if grid.filled[row] > grid.filled[at]), None)
         if fuller is None or not grid.could_be_header(fuller) or grid.is_units(fuller):
@@ -138,23 +154,54 @@ def _header_in(grid: Grid, body: range) -> int:
     return body.start
 
 
+def _is_split_title(grid: Grid, at: int, body: range) -> bool:
+    """Whether the row is a phrase, cut by its commas into more cells than the names and values below it have."""
+    below = range(at + 1, body.stop)[:SAMPLE]
+    if len(below) < 2 or any(len(grid.rows[row]) >= len(grid.rows[at]) for row in below):
+        return False
+    kinds = grid.kinds(below[1:])
+    fits = grid.fits(below[0], kinds)
+    is_phrase = any(len(cell.split()) > 2 for cell in grid.cells(at)) or len(fits) > 1
+    return is_phrase and bool(fits) and not any(fits) and grid.filled[below[0]] == len(kinds)
+
+
 def _starts_table(grid: Grid, body: range, last: Region, kinds: list[str], *, is_titled: bool) -> bool:
     assert last.header is not None
     header = _header_in(grid, body)
     if not last.rows or header == body[-1] or not grid.could_be_header(header):
         return False
-    if grid.rows[header] == grid.rows[last.header]:  # with no title of its own, it is the next page of the table
+    if any(grid.rows[header] == grid.rows[at] for at in last.header_rows):  # with no title, it is the next page
         return is_titled or header > body.start
     fits = grid.fits(header, kinds)
     if any(fits):  # years or dates: are they names of columns, or values?
         above = grid.cells(last.rows[0])[1:]
         return not any(YEAR.fullmatch(cell) or kind_of(cell) == "date" for cell in above)
+    if fits and _repeats_below(grid, header, kinds):
+        return False
     if fits or grid.heads_values(header, body.stop):
         return True
     if not set(kinds) <= {"", "text"}:
         return False
     has_other_width = grid.width(body) != grid.filled[last.header]
-    return is_titled or (has_other_width and _are_equally_full(grid, body, last.rows[:SAMPLE]))
+    if is_titled or (has_other_width and _are_equally_full(grid, body, last.rows[:SAMPLE])):
+        return True
+    return _is_like_header(grid, header, last.header, last.rows[:SAMPLE])
+
+
+def _repeats_below(grid: Grid, at: int, kinds: list[str]) -> bool:
+    """Whether the row's words for figures, such as "pending", are those of the next row too."""
+    cells = zip(grid.cells(at), grid.cells(at + 1), kinds, strict=False)
+    return all(own == lower for own, lower, kind in cells if kind not in ("", "text"))
+
+
+def _is_like_header(grid: Grid, at: int, header: int, rows: Sequence[int]) -> bool:
+    """Whether a row of text shares a name with the header, or is written as the header is and as no row is."""
+    if any(own == name != "" for own, name in zip(grid.cells(at), grid.cells(header), strict=False)):
+        return True
+    shapes = grid.shapes(at)
+    columns = zip(shapes, zip(*map(grid.shapes, rows), strict=False), strict=False)
+    is_full = grid.filled[at] == grid.filled[header]
+    return is_full and shapes == grid.shapes(header) and any(own not in column for own, column in columns)
 
 
 def _are_equally_full(grid: Grid, *groups: Sequence[int]) -> bool:
@@ -168,6 +215,8 @@ def _is_summary(grid: Grid, body: range, last: Region, kinds: list[str]) -> bool
     if len(body) > _MAX_SUMMARY_ROWS or not last.rows or TOTAL.fullmatch(grid.first(body.start)):
         return False
     width = max(grid.width(last.rows), grid.filled[last.header])
+    if not any(grid.stands_out(at, last.rows) for at in body) and grid.width(body) <= width:
+        return False
     if all(grid.is_aside(at, width) for at in body):
         return True
     if grid.rows[body.start] == grid.rows[last.header]:
@@ -189,22 +238,32 @@ def _cut_notes(grid: Grid, region: Region) -> None:
     kinds = grid.kinds(region.rows)
     if not rows:
         return
-    top = rows[0] if region.header is None else region.header
+    top = rows[0] if region.header is None else max(region.header_rows, key=grid.filled.__getitem__)
     start = len(rows)
-    while start and len(rows) - start < _MAX_NOTES and _may_be_note(grid, rows[start - 1], top, kinds):
+    while (
+        start
+        and len(rows) - start < _MAX_NOTES
+        and _may_be_note(grid, rows[start - 1], rows[: min(start, SAMPLE)], top, kinds)
+    ):
         start -= 1
     for place in range(start, len(rows)):
         at = rows[place]
         previous = rows[place - 1] if place else top
         is_apart = at > previous + 1
+        is_unlike = place > 0 and grid.stands_out(at, rows[: min(start or place, SAMPLE)])
+        is_short = len(grid.rows[at]) < len(grid.rows[top])
         stands_out = place > 0 and grid.is_prose(at) and not grid.is_prose(rows[0])
         misfits = grid.misfits(at, kinds)
         if grid.filled[top] == 1:
             is_note = stands_out and (misfits or (is_apart and grid.is_marked(at)))
             is_certain = is_note
         else:
-            is_note = is_apart or misfits or stands_out
-            is_certain = grid.is_prose(at) and (is_apart or misfits or len(grid.rows[at]) < len(grid.rows[top]))
+            is_phrase = is_unlike and len(grid.first(at).split()) > 3
+            is_note = (is_apart and (is_unlike or is_short or not place)) or (misfits and is_unlike)
+            is_note = is_note or stands_out or is_phrase
+            is_certain = grid.is_prose(at) and (is_apart or misfits or is_short)
+            if is_apart and not is_note:
+                region.lone.append(at)
         if is_note:
             if not is_certain:
                 region.doubtful.append(at)
@@ -213,11 +272,15 @@ def _cut_notes(grid: Grid, region: Region) -> None:
             return
 
 
-def _may_be_note(grid: Grid, at: int, top: int, kinds: list[str]) -> bool:
-    """A note is text in the table's first column. Its own commas may have split it."""
+def _may_be_note(grid: Grid, at: int, rows: list[int], top: int, kinds: list[str]) -> bool:
+    """A note is text in the table's first column, or a phrase elsewhere. Its own commas may have split it."""
     first = next((column for column, cell in enumerate(grid.rows[top]) if cell != ""), 0)
     if not any(kind_of(cell) == "text" for cell in grid.rows[at][: first + 1]):
-        return False
+        is_text = all(kind_of(cell) == "text" for cell in grid.cells(at) if cell)
+        is_phrase = grid.is_marked(at) or len(grid.text(at).split()) > 2
+        full = [row for row in rows if any(grid.rows[row][: first + 1])]
+        is_sparse = 2 * grid.filled[at] <= max(grid.filled[top], 2)
+        return is_text and is_phrase and is_sparse and at != rows[0] and grid.stands_out(at, full)
     if grid.filled[at] == 1:
         return True
     fits = grid.fits(at, kinds)

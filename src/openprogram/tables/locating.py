@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from openprogram.errors import ToolError
-from openprogram.tables import extraction, reading
+from openprogram.tables import extraction, reading, totals
 from openprogram.tables.cells import kind_of
-from openprogram.tables.grid import TOTAL, Grid
+from openprogram.tables.grid import Grid
 from openprogram.tables.layout import Region
 from openprogram.tables.reading import Source
 from openprogram.tables.spelling import Spelling, text_of
@@ -88,7 +88,7 @@ def table_at(source: Source, rows: list[int]) -> tuple[Table, dict[str, int]]:
 
 
 def certain_rows(source: Source) -> list[int]:
-    """The region's rows, less its units and a last row that may be a total."""
+    """The region's rows, less its units and those that may be totals. An edit may have kept one from adding up."""
     grid = source.grid
     rows = extraction.without_repeated_header(grid, source.region)
     if extraction.starts_with_units(grid, rows):
@@ -96,19 +96,22 @@ def certain_rows(source: Source) -> list[int]:
     if len(rows) > 1:
         first = next(at for at, text in enumerate(grid.rows[rows[0]]) if text != "")
         is_unlabelled = not any(grid.cells(rows[-1])[: first + 1]) and kind_of(grid.first(rows[-1])) == "number"
-        if is_unlabelled or any(map(TOTAL.fullmatch, grid.first(rows[-1]).split())):
+        if is_unlabelled:
             del rows[-1]
+        labels = totals.labels_in(table_at(source, rows)[0].columns.values())
+        return [at for row, at in enumerate(rows) if row not in labels]
     return rows
 
 
 def _rows(source: Source, lines: Iterable[int], known: Sequence[Table], options: Options) -> list[int]:
-    """A line that looks like a note or a total is a row if it starts as one of the run's rows does."""
+    """A line that looks like a note or a total is a row if one of the run's rows has its label, or its start."""
     rows = certain_rows(source)
     doubtful = sorted({at for at in lines if source.grid.filled[at]}.difference(rows))
     table, _ = table_at(source, doubtful)
     undecided = dict(enumerate(doubtful))
+    labels = {row: text_of(text) for row, text in totals.labels_in(table.columns.values()).items()}
     for column, cells in table.columns.items():
-        starting = [row for row in undecided if cells[row] != ""]
+        starting = [row for row in undecided if cells[row] != "" and labels.get(row) in (None, text_of(cells[row]))]
         if not starting:
             continue
         values = [

@@ -109,12 +109,15 @@ class Spelling:
             is_comma = number.with_point is None or (number.is_ambiguous and text in self._texts and self._mark == ",")
             return self.meaning(number.with_comma if is_comma else number.with_point)
         if day := dates.parse(text):
-            return day.reading(day_first=day.is_ambiguous and bool(self._day_first)).removesuffix(" 00:00:00")
+            iso = day.reading(day_first=day.is_ambiguous and bool(self._day_first)).removesuffix(" 00:00:00")
+            earlier = f"19{iso[2:]}"
+            return (
+                earlier if iso not in self._weights and earlier in self._weights and dates.has_short_year(text) else iso
+            )
         return text
 
     def _number_meaning(self, number: float) -> Any:
-        days = dates.from_serial_numbers(self._name, [int(number)]) if self._has_serial_dates else None
-        return days[0] if days else number
+        return (self._has_serial_dates and dates.from_serial_number(int(number))) or number
 
     def _spelled_number(self, value: float, old: str) -> Any:
         amounts = self._amounts

@@ -8,7 +8,7 @@ import json
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, repeat
 from typing import Any
 
@@ -35,6 +35,7 @@ class Options:
     decimal: str | None = None
     text: Sequence[str] = ()
     encoding: str | None = None
+    totals: str | None = None
 
     def __post_init__(self) -> None:
         if self.header_row is not None and (type(self.header_row) is not int or self.header_row < 0):
@@ -43,6 +44,15 @@ class Options:
             raise ValueError(f"day_first must be True or False, not {self.day_first!r}")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}')
+        if self.totals not in (None, "keep", "drop"):
+            raise ValueError(f'totals must be "keep" or "drop", not {self.totals!r}')
+
+    @classmethod
+    def of(cls, *values: Any, **named: Any) -> "Options":
+        """From what a caller may pass: a year for a sheet, and one name or a list of them for `text`."""
+        given = cls(*values, **named)
+        text = (given.text,) if isinstance(given.text, str) else tuple(given.text)
+        return replace(given, sheet=None if given.sheet is None else str(given.sheet), text=text)
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value not in (None, ())}

@@ -29,7 +29,8 @@ from openprogram.tools.recording import (
 from openprogram.tools.unmasking import secrets_for
 
 if TYPE_CHECKING:
-    from openprogram.tables.table import Table
+    from openprogram.tables.table import Options, Table
+    from openprogram.tools.table_memory import Kept
 
 _MORE_MERGES = 3
 
@@ -45,30 +46,31 @@ def read_table(
     decimal: Literal[".", ","] | None = None,
     text: Sequence[str] = (),
     encoding: str | None = None,
+    totals: Literal["keep", "drop"] | None = None,
 ) -> list[dict[str, Any]]:
     """Return the rows of a CSV, TSV, Excel, JSON or JSON Lines file, less titles and notes. Numbers are numbers
     ("$1,200" is 1200, "15%" is 15), dates are "YYYY-MM-DD", and empty cells are None. Errors name any argument needed.
 
     `sheet` and `table` choose among several tables. `header_row` counts from 1, and 0 means that there is none.
     `day_first` settles 03/04/2025, and `decimal` settles 1,234. The columns in `text` are kept as they are written.
+    Rows of totals are left out if they add up. `totals` keeps them all, or drops them even if they do not.
     """
-    from openprogram.tables import reading
-    from openprogram.tables.table import MAX_BYTES, Options
+    from openprogram.tables.table import Options
 
-    options = Options(
-        sheet=None if sheet is None else str(sheet),
-        table=table,
-        header_row=header_row,
-        day_first=day_first,
-        decimal=decimal,
-        text=(text,) if isinstance(text, str) else tuple(text),
-        encoding=encoding,
-    )
+    options = Options.of(sheet, table, header_row, day_first, decimal, text, encoding, totals)
+    return _rows(recorded_read(path, options).table)
+
+
+def recorded_read(path: str | os.PathLike[str], options: "Options") -> "Kept":
+    """What `read_table` does, short of making rows."""
+    from openprogram.tables.table import MAX_BYTES
+    from openprogram.tools import table_memory
+
     name = name_of(path)
     shown = {"path": name, **options.given()}
 
-    def work() -> "Table":
-        return reading.read(name, current_workspace().read_bytes(name, MAX_BYTES), options)
+    def work() -> "Kept":
+        return table_memory.of_file(name, current_workspace().read_bytes(name, MAX_BYTES), options)
 
     workspace = current_workspace()
     began: list[reads.Read] = []
@@ -77,12 +79,14 @@ def read_table(
         """A later rewrite keeps the file's format, and erases no change."""
         if workspace.may_write:
             with contextlib.suppress(OSError):  # the read itself reports that
-                began.append(reads.Read(ticket.id, workspace.digest(name).__eq__, encoding, options=options))
+                began.append(reads.Read(ticket.id, workspace.digest(name).__eq__, options.encoding, options=options))
 
     found = _table("read_table", shown, key_of("read_table", shown), work, file=FileUse(name), on_begin=on_begin)
     if began:
-        reads.note_read(name, replace(began[0], table=found))
-    return _rows(found)
+        reads.note_read(name, replace(began[0], table=found.table))
+    for warning in found.table.warnings:
+        current().host.warn(warning)
+    return found
 
 
 @as_tool
@@ -168,41 +172,45 @@ def query(sql: str, /, **tables: Any) -> list[dict[str, Any]]:
     """Run one SQLite SELECT over lists of dicts, such as query('SELECT SUM("Net pay") AS total FROM t', t=rows).
     1/2 is 0.5. A keyword that is a single value fills a :name in the SQL.
     """
+    from openprogram.tables.writing import plain_value
+    from openprogram.tools import table_memory
+
+    values = {name: plain_value(value) for name, value in tables.items() if _is_single(value)}
+    given = {name: table_memory.of_rows(name, rows) for name, rows in tables.items() if name not in values}
+    return _rows(recorded_query(sql, given, values))
+
+
+def recorded_query(sql: str, tables: "dict[str, Kept]", values: dict[str, Any]) -> "Table":
     from openprogram.tables import sql as engine
-    from openprogram.tables.table import Table
-    from openprogram.tables.writing import plain, plain_value
+    from openprogram.tools.table_memory import Kept
 
     require_strings(sql=sql)
-    values = {name: plain_value(value) for name, value in tables.items() if _is_single(value)}
-    given = {name: plain(Table.of(name, rows)) for name, rows in tables.items() if name not in values}
-    shown = {"sql": sql, **values, **{name: f"{len(table)} rows" for name, table in given.items()}}
-    key = digest(["query", sql, values, {name: table.digest() for name, table in given.items()}])
-    return _rows(_table("query", shown, key, lambda: engine.run(sql, given, values), trait="query"))
+    given = {name: kept.loaded for name, kept in tables.items()}
+    shown = {"sql": sql, **values, **{name: f"{len(one.table)} rows" for name, one in given.items()}}
+    key = digest(["query", sql, values, {name: one.digest for name, one in given.items()}])
+    return _table("query", shown, key, lambda: Kept(engine.run(sql, given, values)), trait="query").table
 
 
 def _is_single(value: object) -> bool:
     return isinstance(value, str) or not isinstance(value, Iterable)
 
 
-def _table(tool: str, shown: dict[str, Any], key: str, work: "Callable[[], Table]", **options: Any) -> "Table":
+def _table(tool: str, shown: dict[str, Any], key: str, work: "Callable[[], Kept]", **options: Any) -> "Kept":
     """Record a table by columns. A live call keeps the table that it made, and does not unpack it again."""
-    from openprogram.tables.table import Table, no_garbage_collection
+    from openprogram.tools import table_memory
 
-    made: list[Table] = []
+    made: list[Kept] = []
 
     def packed() -> dict[str, Any]:
         made.append(work())
         return made[0].pack(shown.get("path", "The query's result"))
 
     stored = record(tool, shown, key, "read", packed, **options)
-    with no_garbage_collection():
-        return made[0] if made else Table.unpack(stored)
+    return made[0] if made else table_memory.of_record(stored)
 
 
 def _rows(table: "Table") -> list[dict[str, Any]]:
     from openprogram.tables.table import no_garbage_collection
 
-    for warning in table.warnings:
-        current().host.warn(warning)
     with no_garbage_collection():
         return table.rows()

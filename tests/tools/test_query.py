@@ -1,14 +1,16 @@
 """`query`, and the table tools as agents and workers get them."""
 
 import json
+import os
 
 import pytest
 
 from openprogram import Runtime, agent, run, scripted
 from openprogram.errors import ToolError
-from openprogram.tables import sql
+from openprogram.tables import reading
+from openprogram.tables.sql import loading, running
 from openprogram.testing import tool_call
-from openprogram.tools import query
+from openprogram.tools import query, read_table, tables_for_models
 
 SALES = [
     {"who": "Zoë", "Net pay": 0.1, "n": 1, "year": 2024, "tags": ["a/b"]},
@@ -50,7 +52,7 @@ def test_many_cents_add_up(within_run):
 @pytest.mark.parametrize("function", ["SUM", "AVG", "TOTAL"])
 def test_a_word_among_numbers_is_not_counted_as_zero(within_run, function):
     rows = [{"n": 4}, {"n": "12 boxes"}, {"n": None}]
-    with pytest.raises(ToolError, match=f"{function} met '12 boxes'"):
+    with pytest.raises(ToolError, match="'12 boxes' in column 'n' of t, row 2"):
         query(f"SELECT {function}(n) FROM t", t=rows)
     assert query(f"SELECT {function}(n) AS n FROM t WHERE typeof(n) != 'text'", t=rows) == [{"n": 4}]
 
@@ -96,7 +98,7 @@ ENDLESS = "WITH RECURSIVE c(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM c) "
     ],
 )
 def test_runaway_query_is_stopped(within_run, monkeypatch, limit, value, text, cause):
-    monkeypatch.setattr(sql, limit, value)
+    monkeypatch.setattr(running, limit, value)
     with pytest.raises(ToolError, match=cause):
         query(text)
 
@@ -108,6 +110,73 @@ def test_query_replays_only_for_the_same_rows(workspace):
 
     assert attempt(SALES) == attempt(SALES)
     assert attempt([SALES[0], SALES[0]])[0]["n"] == 2
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """How often a file was parsed, and a table was put into SQLite."""
+    counts = {"read": 0, "_insert": 0}
+
+    def count(owner, name):
+        function = getattr(owner, name)
+
+        def counted(*arguments):
+            counts[name] += 1
+            return function(*arguments)
+
+        monkeypatch.setattr(owner, name, counted)
+
+    count(reading, "read")
+    count(loading.Loaded, "_insert")
+    return counts
+
+
+def test_large_table_is_parsed_and_loaded_once_until_its_file_changes(within_run, workspace, work):
+    path = workspace / "t.csv"
+    path.write_text("k,n\n" + "a,1\n" * 6000)
+    total = "SELECT SUM(n) AS s FROM t"
+    assert query(total, t=read_table("t.csv")) == [{"s": 6000}]
+    assert query("SELECT MAX(other.rowid) AS s FROM other", other=read_table("t.csv")) == [{"s": 6000}]
+    assert tables_for_models.query(total, {"t": "t.csv"})["rows"] == [{"s": 6000}]
+    assert work == {"read": 1, "_insert": 1}
+    before = path.stat()
+    path.write_text("k,n\n" + "a,2\n" * 6000)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert tables_for_models.query(total, {"t": "t.csv"})["rows"] == [{"s": 12_000}]
+
+
+@pytest.mark.parametrize(
+    ("change", "last"),
+    [
+        (lambda rows: rows[-1].update(n=7), "7"),
+        (lambda rows: rows[-1].update(n=1.5), "1.5"),
+        (lambda rows: rows[-1].update(m=rows[-1].pop("n")), None),
+        (lambda rows: rows.append({"k": "b", "n": 9}), "9"),
+        (lambda rows: rows.reverse(), "0"),
+    ],
+)
+def test_rows_changed_between_queries_are_seen(within_run, change, last):
+    rows = [{"k": "a", "n": min(n, 1)} for n in range(6000)]
+    text = "SELECT CAST(n AS TEXT) AS n FROM t ORDER BY rowid DESC LIMIT 1"
+    assert query(text, t=rows) == [{"n": "1"}]
+    change(rows)
+    assert query(text, t=rows) == [{"n": last}]
+
+
+def test_list_changed_within_a_cell_is_seen(within_run):
+    rows = [{"k": "a", "tags": []} for _ in range(6000)]
+    text = "SELECT SUM(json_array_length(tags)) AS n FROM t"
+    assert query(text, t=rows) == [{"n": 0}]
+    rows[5]["tags"].append("x")
+    assert query(text, t=rows) == [{"n": 1}]
+
+
+def test_more_large_tables_than_sqlite_can_attach(within_run):
+    rows = [{"k": "a", "n": 1}] * 6000
+    tables = {f"t{n}": rows for n in range(12)}
+    assert query("SELECT " + " + ".join(f"(SELECT SUM(n) FROM {t})" for t in tables) + " AS n", **tables) == [
+        {"n": 72_000}
+    ]
 
 
 def test_agent_sees_part_of_a_table_and_queries_all_of_it(workspace):

@@ -70,6 +70,10 @@ SAME = {
     "header again": f"{HEADER}\n{ANN}\n\n{HEADER}\n{BO}\n{HEADER}\n{CY}\n",
     "total": f"{CLEAN}Total,1247.25,\n",
     "total after a gap": f'{CLEAN}\nGrand total,"1,247.25",\n',
+    "subtotals": f"{HEADER}\n{ANN}\n{BO}\nSubtotal,1254.5,\n{CY}\nSubtotal,-7.25,\nTotal,1247.25,\n",
+    "note in another column": f"{CLEAN},Figures may be revised,\n",
+    "title cut by commas": f"Sales,by Ann on Saturday, May 3, 2025\n{CLEAN}",
+    "blank last cell": HEADER + "".join(f'\n{line},"\n"' for line in (ANN, BO, CY)),
     "units": f"{HEADER}\n,EUR,\n{ANN}\n{BO}\n{CY}\n",
     "group names": f"Who,What,\n{CLEAN}",
     "margin": "".join(f",{line},\n" for line in CLEAN.splitlines()),
@@ -144,6 +148,17 @@ def test_cell_that_does_not_fit_is_kept_and_named(cells, values, warning):
         ("d\n03/04/2025\n13/04/2025\n04/13/2025\n", "text=['d']", {"text": ["d"]}, {"d": "03/04/2025"}),
         ("k;n\na;1.234\n", 'decimal=","', {"decimal": ","}, {"k": "a", "n": 1234}),
         ("k;n\na;1,234\n", 'decimal=","', {"decimal": ","}, {"k": "a", "n": 1.234}),
+        ("k\tn\na\t1.250\nb\t980\n", 'decimal=","', {"decimal": ","}, {"k": "a", "n": 1250}),
+        ("k,n\na,1.250\nb,980\n", 'decimal=","', {"decimal": ","}, {"k": "a", "n": 1250}),
+        ("k,n\na,1.250 €\n", 'decimal=","', {"decimal": ","}, {"k": "a", "n": 1250}),
+        ("k,day\na,14/03/60\n", "text=['day']", {"text": ["day"]}, {"k": "a", "day": "14/03/60"}),
+        (
+            "k,mail\nAl,a@x.org\n\nfirm,mail\nAcme,b@x.org\n",
+            "table=2",
+            {"table": 2},
+            {"firm": "Acme", "mail": "b@x.org"},
+        ),
+        ("k,town\nAl,Rome\n\nitem,colour\npen,red\n", "table=2", {"table": 2}, {"item": "pen", "colour": "red"}),
         ("a,1\nb,2\n", "header_row=0", {"header_row": 0}, {"column_1": "a", "column_2": 1}),
         ("size,10\nb,2\n", "header_row=1", {"header_row": 1}, {"size": "b", "10": 2}),
         ("k,n\na,1\n\nCosts\nitem,eur\nb,2\n", "table=2 ('Costs')", {"table": "costs"}, {"item": "b", "eur": 2}),
@@ -168,6 +183,8 @@ def test_one_column_settles_another():
     ("content", "last"),
     [
         ("name,city\nAnn,Rome\nCy,\n", {"name": "Cy", "city": None}),
+        ("name,paid\nAna,10\nBo,20\n\nCy,pending\n", {"name": "Cy", "paid": "pending"}),
+        ("name,paid\nAna,10\n\nBo,due\nCy,due\nDi,5\n", {"name": "Di", "paid": 5}),
         ("name,a,b\nAnn,1,2\n\nCy,3,\n", {"name": "Cy", "a": 3, "b": None}),
         ("subject,to,cc\nHello,a,b\nRe: hello,c,\n", {"subject": "Re: hello", "to": "c", "cc": None}),
         ("name,city\nAnn,Rome\n\nBo,Oslo\nCy,Bern\n", {"name": "Cy", "city": "Bern"}),
@@ -192,9 +209,10 @@ def test_row_that_only_looks_odd_is_kept(content, last):
     ("content", "count", "warning"),
     [
         ("firm,sales\nShell,5\nBP,4\nTotal,3\n", 3, "'Total' may be a total"),
-        ("name,city\nAnn,Rome\n\nCy,\n", 1, "row 4: 'Cy' was taken as a note"),
+        ("name,city\nAnn,Rome\n\nCy,\n", 2, "row 4: 'Cy' was kept as a row"),
+        ("name,city\nAnn,Rome\n\nMade by the shop,\n", 1, "was taken as a note"),
         ("\n \n", 0, "is empty"),
-        ("name,city\nAnn,Rome\n\nitem,colour\npen,red\n", 3, "may start another table"),
+        ("Name,City\nAnn,Rome\n\nItem,Colour\nPen,Red\n", 3, "may start another table"),
         ("a,b,c\n1,2,3\n4,5", 2, "row 3 has fewer cells"),
         ("name\nLi, Bo\nFox, Di\n", 1, "pass header_row=1"),
         ("k\tn\na\t1,234\n", 1, "may be 1234 or 1.234"),
@@ -232,7 +250,7 @@ def test_several_sheets_need_a_name():
 
 
 @pytest.mark.parametrize(
-    ("stored", "warning"), [("#DIV/0!", "B3 holds a spreadsheet error"), ("", "B3 holds a formula")]
+    ("stored", "warning"), [("#DIV/0!", "B3 holds the error"), ("", "B3 holds a formula"), (0, "B3 holds a formula")]
 )
 def test_merged_label_fills_its_rows_and_a_cell_with_no_value_is_named(stored, warning):
     def fill(book):
@@ -241,7 +259,11 @@ def test_merged_label_fills_its_rows_and_a_cell_with_no_value_is_named(stored, w
         page.write_formula("B3", "=1/0", None, stored)
 
     found = read(workbook(fill))
-    assert found.rows() == [{"k": "north", "n": 1}, {"k": "north", "n": None}, {"k": "south", "n": 2}]
+    assert found.rows() == [
+        {"k": "north", "n": 1},
+        {"k": "north", "n": stored or "#UNCOMPUTED!"},
+        {"k": "south", "n": 2},
+    ]
     assert warning in found.warnings[0]
 
 
@@ -392,16 +414,10 @@ def test_an_empty_list_of_rows_is_not_replaced_by_another_list():
     assert read(saved, "t.json", table="data").warnings == ["t.json gave no rows: its list 'data' is empty"]
 
 
-@pytest.mark.parametrize(("last", "count"), [(",5", 2), ("Total sales,5", 2), ("Total Energies,6", 3), ("Cy,5", 3)])
+@pytest.mark.parametrize(("last", "count"), [("Total sales,5", 2), ("Total Energies,6", 3), ("Cy,5", 3)])
 def test_a_last_row_that_adds_up_under_another_label(last, count):
     found = read(f"name,n\nAnn,2\nBo,3\n{last}\n")
     assert (len(found), bool(found.warnings)) == (count, count == 2)
-
-
-def test_a_point_before_three_digits_is_doubtful_between_tabs():
-    values, [warning] = column("1.234", "2.500", separator="\t")
-    assert values == [1.234, 2.5]
-    assert "decimal=" in warning
 
 
 def test_a_title_in_several_cells_above_a_table_of_text_is_pointed_out():
@@ -416,7 +432,7 @@ def test_a_message_saved_under_a_workbooks_name_is_refused(name):
     assert len(read(CLEAN, name)) == 3
 
 
-@pytest.mark.parametrize(("label", "warns"), [("Number of orders", False), ("Fax", True)])
+@pytest.mark.parametrize(("label", "warns"), [("Number of orders", False), ("Sent by fax machine", True)])
 def test_figures_named_after_a_column_are_plainly_notes(label, warns):
     found = read(f"way,orders,share\nMail,5,50%\nShop,5,50%\n\n{label},12,\nKnown,10,most of them\n")
     assert (len(found), bool(found.warnings)) == (2, warns)

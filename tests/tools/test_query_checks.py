@@ -159,7 +159,7 @@ def test_statement_means_what_it_does_to_sqlite(text):
 
 def test_checks_change_no_expression():
     chance = random.Random(0)
-    operators = "+ - * % < >= = != AND OR & | IS".split()
+    operators = ["+", "-", "*", "%", "<", ">=", "=", "!=", "AND", "OR", "&", "|", "IS"]
     forms = ["({})", "NOT {}", "- {}", "abs({})", "{} BETWEEN 1 AND 30", "{} NOT IN (1, 10)", "{} ISNULL"]
 
     def expression(depth):

@@ -71,7 +71,7 @@ SAME = {
     "total": f"{CLEAN}Total,1247.25,\n",
     "total after a gap": f'{CLEAN}\nGrand total,"1,247.25",\n',
     "subtotals": f"{HEADER}\n{ANN}\n{BO}\nSubtotal,1254.5,\n{CY}\nSubtotal,-7.25,\nTotal,1247.25,\n",
-    "note in another column": f"{CLEAN},Figures may be revised,\n",
+    "note in another column": f"{CLEAN},Figures may be revised.,\n",
     "title cut by commas": f"Sales,by Ann on Saturday, May 3, 2025\n{CLEAN}",
     "blank last cell": HEADER + "".join(f'\n{line},"\n"' for line in (ANN, BO, CY)),
     "units": f"{HEADER}\n,EUR,\n{ANN}\n{BO}\n{CY}\n",
@@ -185,6 +185,8 @@ def test_one_column_settles_another():
         ("name,city\nAnn,Rome\nCy,\n", {"name": "Cy", "city": None}),
         ("name,paid\nAna,10\nBo,20\n\nCy,pending\n", {"name": "Cy", "paid": "pending"}),
         ("name,paid\nAna,10\n\nBo,due\nCy,due\nDi,5\n", {"name": "Di", "paid": 5}),
+        ("name,paid\nAna,10\n\nMary Ann Lee,due\n", {"name": "Mary Ann Lee", "paid": "due"}),
+        ("name,paid\nAna,10\nMary Ann van der Berg,\n", {"name": "Mary Ann van der Berg", "paid": None}),
         ("name,a,b\nAnn,1,2\n\nCy,3,\n", {"name": "Cy", "a": 3, "b": None}),
         ("subject,to,cc\nHello,a,b\nRe: hello,c,\n", {"subject": "Re: hello", "to": "c", "cc": None}),
         ("name,city\nAnn,Rome\n\nBo,Oslo\nCy,Bern\n", {"name": "Cy", "city": "Bern"}),
@@ -212,7 +214,7 @@ def test_row_that_only_looks_odd_is_kept(content, last):
         ("name,city\nAnn,Rome\n\nCy,\n", 2, "row 4: 'Cy' was kept as a row"),
         ("name,city\nAnn,Rome\n\nMade by the shop,\n", 1, "was taken as a note"),
         ("\n \n", 0, "is empty"),
-        ("Name,City\nAnn,Rome\n\nItem,Colour\nPen,Red\n", 3, "may start another table"),
+        ("Name,City\nAnn,Rome\n\nThing,Shade\nPen,Red\n", 3, "may start another table"),
         ("a,b,c\n1,2,3\n4,5", 2, "row 3 has fewer cells"),
         ("name\nLi, Bo\nFox, Di\n", 1, "pass header_row=1"),
         ("k\tn\na\t1,234\n", 1, "may be 1234 or 1.234"),
@@ -264,7 +266,7 @@ def test_merged_label_fills_its_rows_and_a_cell_with_no_value_is_named(stored, w
         {"k": "north", "n": stored or "#UNCOMPUTED!"},
         {"k": "south", "n": 2},
     ]
-    assert warning in found.warnings[0]
+    assert warning in found.warnings[-1]
 
 
 def far_corner(book):

@@ -75,7 +75,7 @@ def test_a_changed_cell_drops_only_the_results_that_depend_on_it():
     old = workbook()
     new = merged(old, lambda rows: rows[0].update(qty=9, due="2026-01-02")).data
     assert column(new, "qty") == [9, 1, 4]
-    assert column(new, "cost") == [None, 10, 40]
+    assert column(new, "cost") == ["#UNCOMPUTED!", 10, 40]
     assert '<c r="B4" s="1"><v>46024.0</v></c>' in parts(new)[SHEET]
     assert formulas(new) == formulas(old)
     assert "<v>" not in parts(new)["xl/worksheets/sheet2.xml"]

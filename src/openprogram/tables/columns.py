@@ -26,6 +26,7 @@ _TWO_PARTS = re.compile(r"(?:(?:[0-9]+(?:\.(?:0|[1-9][0-9]*))?)?\n)*+")
 _ENDS_IN_ZERO = re.compile(r"\.[1-9][0-9]*0\n")
 
 _MARK = re.compile(r"[.,]")
+_PADDED_GROUP = re.compile(r"[.,][0-9]{2}0")
 _VERSION_COLUMN = re.compile(r"(?:\b|_)(?:version|release|firmware|section|clause|chapter)s?$", re.IGNORECASE)
 _AMOUNT_COLUMN = re.compile(r"amount|price|cost|total|paid|fee|balance|weight|betrag|preis|prix|[$€£%]", re.IGNORECASE)
 _CURRENCIES_WITH_POINTS_IN_THOUSANDS = ("€", "EUR", "R$", "₺", "kr", "kr.", "DKK", "NOK", "SEK", "zł", "PLN")
@@ -121,7 +122,7 @@ class Typer:
                 continue
             is_proven = _CANNOT_BE_A_GROUP[mark].search(joined) or _TWO_GROUPS[group].search(joined)
             file_uses_points = self._has_seen_all and self._separator == "," and "," not in self._decimal_marks
-            is_likely = mark == "." and file_uses_points and not _suggests_thousands(set(cells), unit)
+            is_likely = mark == "." and file_uses_points and not self._suggests_thousands(set(cells), unit)
             has_marks = mark in joined or group in joined
             if is_proven or is_likely or self._options.decimal or not has_marks:
                 if is_proven:
@@ -217,16 +218,25 @@ class Typer:
                 raise _Undecided(doubt)
             mark = _only(self._decimal_marks)
             is_point = "." in unclear
-            if not mark and is_point and unit not in ("$", "£") and _suggests_thousands(amounts, unit):
+            if not mark and is_point and unit not in ("$", "£") and self._suggests_thousands(amounts, unit):
                 raise _Undecided(doubt)
             if not mark and self._separator == ";" and unit not in ("$", "£"):
                 raise _Undecided(doubt)
-            if not mark and not (is_point or self._separator == "," or unit or _suggests_thousands(amounts, unit)):
+            if not mark and not (is_point or self._separator == "," or unit or self._suggests_thousands(amounts, unit)):
                 self._doubt("decimal mark", column, f"{doubt}. It was read as {point}")
         if self._options.decimal or unclear:
             read = {text: n.with_comma if mark == "," else n.with_point for text, n in amounts.items()}
             return {text: value for text, value in read.items() if value is not None}
         return {text: n.with_comma if n.with_point is None else n.with_point for text, n in amounts.items()}
+
+    def _suggests_thousands(self, texts: Collection[str], unit: str) -> bool:
+        """Whether 1.250 may be 1250: it is in euros, or stands beside 980. Who writes 980 would write 1.25."""
+        if unit in _CURRENCIES_WITH_POINTS_IN_THOUSANDS:
+            return True
+        lengths = {sum(map(str.isdigit, text)) for text in texts if text and not _MARK.search(text)}
+        if not lengths or max(lengths) > 3:
+            return False
+        return self._separator not in (",", None) or 3 in lengths or any(map(_PADDED_GROUP.search, texts))
 
     def _dates(self, column: str, cells: list[Any], days: dict[str, dates.Date]) -> tuple[str, dict[str, Any]]:
         orders = {day.month_first is None for day in days.values() if None in day}
@@ -266,17 +276,6 @@ def _are_versions(column: str, joined: str) -> bool:
         return True
     texts = set(joined.split())
     return any(text.rstrip("0") in texts for text in texts if _ENDS_IN_ZERO.search(f"{text}\n"))
-
-
-def _suggests_thousands(texts: Collection[str], unit: str) -> bool:
-    """Whether 1.250 may be 1250: it is money, or stands beside 980. Who writes 980 and not 980.000 would write 1.25."""
-    if unit in _CURRENCIES_WITH_POINTS_IN_THOUSANDS:
-        return True
-    wholes = [text for text in texts if text and not _MARK.search(text)]
-    marked = [text for text in texts if _MARK.search(text)]
-    if not wholes or any(re.search(r"[0-9]{4}", text) for text in wholes):
-        return False
-    return len(marked) > 1 or any(re.search(r"[.,][0-9]{2}0", text) for text in marked)
 
 
 def _trimmed(column: Sequence[Any]) -> tuple[list[Any], str]:

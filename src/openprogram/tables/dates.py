@@ -31,12 +31,11 @@ _SPELLINGS = [
 _WEEKDAY_OR_ORDINAL = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)|\d(?:st|nd|rd|th)", re.IGNORECASE)
 _DATE_COLUMN = re.compile(  # "Order date" and "Date of birth", but not "Sales to date" or "Date count"
     r"^(?!.*\b(?:to|by|per|at|on|as of|until|since|before|after|bis|zum|la) (?:\w+ )?(?:date|datum|fecha))"
-    r"(?:.*(?:\bdate|datum|\bfecha|日期|日付)(?: ?\(.*\))?$|(?:date|datum|fecha) (?:of|de|der|du|paid|due|sent|\w+ed)\b|day$)",
+    r"(?:.*(?:\bdate|datum|\bfecha|日期|日付)(?: ?\(.*\))?$"
+    r"|(?:date|datum|fecha) (?:of|de|der|du|paid|due|sent|\w+ed)\b|day$)",
     re.IGNORECASE,
 )
-_IN_THE_PAST = re.compile(
-    r"birth|\bborn|\bd\.?o\.?b|geb|naiss|naci|nasc|died|death|hire|join|found|built|出生|生年", re.I
-)
+_IN_THE_PAST = re.compile(r"birth|\bborn|\bd\.?o\.?b|\bgeb(?:urt|oren)|naiss|nacim|nascit|died|death|出生|生年", re.I)
 _IN_THE_FUTURE = re.compile(r"expir|matur|\bdue|until|deadline|retire|fällig", re.IGNORECASE)
 _YEARS_AHEAD = 10
 _SERIAL_ZERO = date(1899, 12, 30)
@@ -95,7 +94,7 @@ def with_centuries(column: str, read: dict[str, str]) -> dict[str, str | None]:
     name = column.replace("_", " ")
     if _IN_THE_FUTURE.search(name):
         return dict(read)
-    if _IN_THE_PAST.search(name) and (far or min(read.values()) < "2000"):
+    if _IN_THE_PAST.search(name):
         return {**read, **{text: f"19{read[text][2:]}" for text in ahead}}
     if far and min(read.values()) < "2000":
         return {**read, **{text: f"19{read[text][2:]}" for text in far}}

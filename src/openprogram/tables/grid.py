@@ -95,7 +95,7 @@ class Grid:
             return True
         if self.is_prose(at) and not any(_MARKED.match(cell) or _SENTENCE.match(cell) for cell in others):
             return True
-        return len(text.split()) > max(len(cell.split()) for cell in others) + 1
+        return not text.istitle() and len(text.split()) > max(len(cell.split()) for cell in others) + 1
 
     def shapes(self, at: int) -> list[tuple[bool, ...]]:
         """How each cell is written, whatever it says: with a capital, in capitals, with a digit, as an address."""

@@ -57,7 +57,8 @@ def _continues(grid: Grid, header: range, data: Sequence[int]) -> bool:
         return False
     if divided:
         return is_under_first or (bool(words) and set(divided) != {"text"} and not any(grid.fits(at, kinds)))
-    return is_under_first and len(words) > 1 and not any(grid.fits(at, kinds))
+    blanks = [upper for upper, lower, _ in columns if upper and not lower]
+    return is_under_first and bool(words) and (len(words) > 1 or len(blanks) > 1) and not any(grid.fits(at, kinds))
 
 
 def _names_groups(grid: Grid, header: range) -> bool:

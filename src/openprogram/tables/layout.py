@@ -1,5 +1,6 @@
 """Find the tables in a grid, and tell their rows from titles and notes."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +11,11 @@ from openprogram.tables.totals import TOTAL
 
 _MAX_NOTES = 200
 _MAX_SUMMARY_ROWS = 5
+_USUAL_NAME = re.compile(
+    r"\b(?:name|id|code|title|type|category|status|description|item|product|company|firm|supplier|customer|contact"
+    r"|e-?mail|phone|address|city|town|country|region|department|team|role|owner|colou?r)$",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -105,7 +111,9 @@ def _tables(grid: Grid, blocks: list[range]) -> list[Region]:
 def _region(grid: Grid, body: range, loose: list[int], doubtful: list[int]) -> Region:
     first = _header_in(grid, body)
     above = [*loose, *range(body.start, first)]
-    *upper, header = headers.rows_of(grid, first, above, list(range(first + 1, body.stop)[:SAMPLE]))
+    stop = body.stop if body.stop > first + 2 else len(grid.rows)  # an empty row may follow the header
+    below = [at for at in range(first + 1, stop)[:SAMPLE] if grid.filled[at]]
+    *upper, header = headers.rows_of(grid, first, above, below)
     above = [at for at in above if at not in upper]
     return Region(header, list(range(header + 1, body.stop)), above=above, doubtful=doubtful, upper=upper)
 
@@ -195,13 +203,15 @@ def _repeats_below(grid: Grid, at: int, kinds: list[str]) -> bool:
 
 
 def _is_like_header(grid: Grid, at: int, header: int, rows: Sequence[int]) -> bool:
-    """Whether a row of text shares a name with the header, or is written as the header is and as no row is."""
+    """Whether a row of text shares a name with the header, or is written as a header is and as no row is."""
     if any(own == name != "" for own, name in zip(grid.cells(at), grid.cells(header), strict=False)):
         return True
     shapes = grid.shapes(at)
     columns = zip(shapes, zip(*map(grid.shapes, rows), strict=False), strict=False)
+    is_unlike_rows = any(own not in column for own, column in columns)
+    usual_names = sum(bool(_USUAL_NAME.search(cell)) for cell in grid.cells(at))
     is_full = grid.filled[at] == grid.filled[header]
-    return is_full and shapes == grid.shapes(header) and any(own not in column for own, column in columns)
+    return is_full and shapes == grid.shapes(header) and (is_unlike_rows or 2 * usual_names > len(shapes))
 
 
 def _are_equally_full(grid: Grid, *groups: Sequence[int]) -> bool:
@@ -258,9 +268,9 @@ def _cut_notes(grid: Grid, region: Region) -> None:
             is_note = stands_out and (misfits or (is_apart and grid.is_marked(at)))
             is_certain = is_note
         else:
-            is_phrase = is_unlike and len(grid.first(at).split()) > 3
+            is_elsewhere = is_unlike and _indent(grid, at) > _indent(grid, top)
             is_note = (is_apart and (is_unlike or is_short or not place)) or (misfits and is_unlike)
-            is_note = is_note or stands_out or is_phrase
+            is_note = is_note or stands_out or is_elsewhere
             is_certain = grid.is_prose(at) and (is_apart or misfits or is_short)
             if is_apart and not is_note:
                 region.lone.append(at)
@@ -272,12 +282,16 @@ def _cut_notes(grid: Grid, region: Region) -> None:
             return
 
 
+def _indent(grid: Grid, at: int) -> int:
+    return next((column for column, cell in enumerate(grid.rows[at]) if cell != ""), 0)
+
+
 def _may_be_note(grid: Grid, at: int, rows: list[int], top: int, kinds: list[str]) -> bool:
     """A note is text in the table's first column, or a phrase elsewhere. Its own commas may have split it."""
-    first = next((column for column, cell in enumerate(grid.rows[top]) if cell != ""), 0)
+    first = _indent(grid, top)
     if not any(kind_of(cell) == "text" for cell in grid.rows[at][: first + 1]):
         is_text = all(kind_of(cell) == "text" for cell in grid.cells(at) if cell)
-        is_phrase = grid.is_marked(at) or len(grid.text(at).split()) > 2
+        is_phrase = grid.is_marked(at) or len(grid.text(at).split()) > 2 - grid.misfits(at, kinds)
         full = [row for row in rows if any(grid.rows[row][: first + 1])]
         is_sparse = 2 * grid.filled[at] <= max(grid.filled[top], 2)
         return is_text and is_phrase and is_sparse and at != rows[0] and grid.stands_out(at, full)

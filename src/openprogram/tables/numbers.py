@@ -25,8 +25,8 @@ _DIGITS = {
 }
 _WITHOUT_GROUPS = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
 
-CODE = re.compile(r"0[0-9]+|[0-9]{16,}|\+[0-9]{8,}")
-"""Digits that name something, as 007, a card number and a telephone number do."""
+CODE = re.compile(r"0[0-9]+|[0-9]{16,}|\+[0-9]{8,}|[0-9]+E[0-9]+")
+"""Digits that name something, as 007, 12E3, a card number and a telephone number do."""
 
 UNIT = re.compile(rf"%|{_CURRENCY}|{_MEASURE}")
 

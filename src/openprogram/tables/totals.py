@@ -2,8 +2,9 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from itertools import accumulate
 from typing import Any
@@ -27,7 +28,7 @@ TOTAL = re.compile(rf"\W*(?:{_WORDS})(?: \(.*\)| \d{{4}})?\W*", re.IGNORECASE)
 _IN_LABEL = re.compile(rf"(?<![^\W\u3000-\u9fff])(?:{_WORDS})(?!\w)", re.IGNORECASE)
 _UNMISTAKABLE = re.compile(rf"\b(?:{_ONLY_OF_TOTALS})\b", re.IGNORECASE)
 _MAX_LABEL = 80
-_NO_COINCIDENCE = 3  # significant digits that agree, and one more for each part after the second
+_NO_COINCIDENCE = 3  # significant digits that agree, and one more for each further column and each third or fourth part
 _MAX_GROUP_SEARCH = 1000
 
 
@@ -66,6 +67,20 @@ def find(
 
     `lines` are the rows' places in the file, which show its gaps. A total may stand below its rows or above them.
     """
+    found = _both_ways(figures, texts, labels, lines)
+    verdicts = Counter(labels[row] for row in found.doubtful)
+    verdicts.subtract(labels[row] for row in (*found.proven, *found.unsettled))
+    names = {label for label, excess in verdicts.items() if excess > 0}  # so one that adds up does so by chance
+    by_chance = {row for row in (*found.proven, *found.unsettled) if labels[row] in names} - {len(lines) - 1}
+    if not by_chance:
+        return found
+    others = {row: label for row, label in labels.items() if label not in names or row == len(lines) - 1}
+    return replace(_both_ways(figures, texts, others, lines), doubtful=found.doubtful)
+
+
+def _both_ways(
+    figures: Sequence[Sequence[Any]], texts: Sequence[Sequence[Any]], labels: dict[int, str], lines: Sequence[int]
+) -> Totals:
     below = _Search(figures, texts, labels, lines).totals()
     if len(below.proven) == len(labels):
         return below
@@ -99,7 +114,7 @@ class _Column:
         self._counts += accumulate(map(bool, parts), initial=self._counts.pop())
 
     def scaled(self, value: float) -> int:
-        return round(value * 10**self.places) if abs(value) < 1e200 else 0  # type: ignore[no-any-return]
+        return round(value * 10**self.places) if abs(value) < 1e200 else 0
 
     def sum(self, rows: range) -> int:
         return self._sums[rows.stop] - self._sums[rows.start]
@@ -174,7 +189,7 @@ class _Search:
             return
         figures = [column for column in self._columns if _is_figure(column.cells[row])]
         has_parts = any(column.count(spans[0]) > 1 for column in figures)
-        is_near = any(_are_near(figures, rows) for rows in spans)
+        is_near = any(_are_near(figures, rows) for rows in spans[: len(self._starts)])
         if has_parts and (_UNMISTAKABLE.search(label) or (is_near and (not label or TOTAL.fullmatch(label)))):
             self._found.unsettled.append(row)
             self._starts = [row + 1, *(self._starts[1:] or self._starts)]
@@ -210,19 +225,22 @@ class _Search:
         others = [column for column in figures if not column.is_no_sum(rows)]
         parts = max(column.count(rows) for column in sums)
         if parts == 1:
-            is_expected = TOTAL.fullmatch(label) or _UNMISTAKABLE.search(label) or self._names_group(row, label)
+            is_usual = len(self._labels) > 1 or row == len(self._lines) - 1
+            is_expected = (
+                (is_usual and TOTAL.fullmatch(label)) or _UNMISTAKABLE.search(label) or self._names_group(row, label)
+            )
             return bool(is_expected) and not others
         if label and not others:
             return True
         digits = sum(len(str(abs(column.scaled(column.cells[row]))).strip("0")) for column in sums)
         against = sum(not column.may_be_a_rate(rows) for column in others)
-        is_strong = digits + min(parts - 2, 2) >= _NO_COINCIDENCE or _UNMISTAKABLE.search(label)
+        is_strong = digits + len(sums) - 1 + min(parts - 2, 2) >= _NO_COINCIDENCE or _UNMISTAKABLE.search(label)
         return bool(is_strong) and against < len(sums) + bool(_UNMISTAKABLE.search(label))
 
     def _names_group(self, row: int, label: str) -> bool:
         """As "North total" does below a row of the North."""
-        names = (column[row - 1] for column in self._texts)
-        return any(type(name) is str and name and TOTAL.fullmatch(label.replace(name, "").strip()) for name in names)
+        names = [name for column in self._texts if (name := str(column[row - 1])) and name in label]
+        return any(TOTAL.fullmatch(label.replace(name, "").strip()) for name in names)
 
     def _awaits_its_figures(self, row: int, label: str) -> bool:
         """Whether it is a total's row that has only formulas with no result, or the errors of the rows above."""
@@ -234,8 +252,9 @@ class _Search:
 
 
 def _are_near(columns: Sequence[_Column], rows: range) -> bool:
+    """Whether some figure about adds up, and none speaks against a total."""
     sums = [column for column in columns if not column.is_no_sum(rows)]
-    return bool(sums) and all(column.is_near(rows) for column in sums)
+    return any(column.is_near(rows) for column in sums) and all(column.may_be_a_rate(rows) for column in sums)
 
 
 def _is_figure(cell: Any) -> bool:

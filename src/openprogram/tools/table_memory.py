@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import cached_property
-from itertools import chain
-from operator import is_
+from operator import is_, itemgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -50,15 +49,14 @@ class Kept:
 
     def has(self, rows: Sequence[Any]) -> bool:
         """Whether these rows hold the very objects that the table does. Equal is not enough, as 1 equals 1.0."""
-        names = list(self.table.columns)
-        if len(rows) != len(self.table) or set(map(type, rows)) != {dict} or list(rows[0]) != names:
+        columns = self.table.columns
+        if len(rows) != len(self.table) or set(map(type, rows)) != {dict} or list(rows[0]) != list(columns):
             return False
-        has_same_cells = all(map(is_, chain.from_iterable(map(dict.values, rows)), self._cells))
-        return has_same_cells and list(chain.from_iterable(rows)) == names * len(rows)
-
-    @cached_property
-    def _cells(self) -> list[Any]:
-        return list(chain.from_iterable(zip(*self.table.columns.values(), strict=True)))
+        try:
+            has_cells = all(all(map(is_, map(itemgetter(name), rows), cells)) for name, cells in columns.items())
+        except KeyError:
+            return False
+        return has_cells and sum(map(len, rows)) == self.size
 
     @cached_property
     def is_unchanging(self) -> bool:

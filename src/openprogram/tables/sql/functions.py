@@ -184,4 +184,4 @@ class _Joined:
 def _sort_key(at: int, nulls_are_high: bool, row: tuple[Any, ...]) -> tuple[int, Any]:
     if row[at] is None:
         return 3 if nulls_are_high else -1, 0
-    return {str: 1, bytes: 2}.get(type(row[at]), 0), row[at]
+    return isinstance(row[at], str) + 2 * isinstance(row[at], bytes), row[at]

@@ -6,9 +6,9 @@ import linecache
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import Any
 
-from openprogram.agentic_programming.calls.output import problems
+from openprogram.agentic_programming.calls.fields import apply_fields, converted, type_of
 from openprogram.agentic_programming.context.bridge import resolve
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.core.advice import advised
@@ -41,40 +41,12 @@ def bind(entry: Callable[..., Any], job: Job) -> Callable[[], Any]:
         cause = f"The arguments do not fit {entry.__name__}{signature}: {error}"
         raise advised(Refused(f"{cause}. Give TASK first, then --arg KEY=VALUE"), cause=cause) from None
     annotations = annotations_of(entry)
-    for name, parameter in signature.parameters.items():
-        if name not in bound.arguments and type(parameter.default).__name__ == "FieldInfo":  # `n: int = Field(3)`
-            if parameter.default.is_required():
-                raise Refused(f"{entry.__name__} needs the argument {name}")
-            bound.arguments[name] = parameter.default.get_default(call_default_factory=True, validated_data={})
-    for name, value in bound.arguments.items():
-        parameter = signature.parameters[name]
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            implied = type(parameter.default) if type(parameter.default) in (bool, int, float, list, dict) else Any
-            bound.arguments[name] = _convert(name, value, annotations.get(name, implied))
-    return lambda: resolve(entry(*bound.args, **bound.kwargs))
-
-
-def _convert(name: str, value: Any, annotation: Any) -> Any:
-    """Text from the command line is read as JSON where that fits the annotation, and as itself otherwise."""
-    if annotation is Any or type(value) is annotation:
-        return value
-    from pydantic import PydanticUserError, TypeAdapter
-
     try:
-        adapter = TypeAdapter(annotation)
-    except PydanticUserError:
-        return value
-    may_be_json = isinstance(value, str) and not (value.startswith('"') and str in get_args(annotation))
-    readers: list[Callable[[Any], Any]] = [adapter.validate_python]
-    if may_be_json:
-        readers.insert(0, adapter.validate_json)
-    errors: list[Any] = []
-    for read in readers:
-        try:
-            return read(value)
-        except ValueError as error:
-            errors.append(error)
-    # If the text is JSON, what is wrong with that reading is the real cause.
-    is_not_json = errors[0].errors()[0]["type"] == "json_invalid"
-    problem = problems(errors[-1] if is_not_json else errors[0])
-    raise Refused(f"The argument {name}={value!r} does not fit its type. {problem}. Write lists and objects as JSON")
+        for name, value in bound.arguments.items():
+            parameter = signature.parameters[name]
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                bound.arguments[name] = converted(name, value, type_of(parameter, annotations))
+        apply_fields(entry, bound.arguments)
+    except ValueError as error:
+        raise Refused(str(error)) from None
+    return lambda: resolve(entry(*bound.args, **bound.kwargs))

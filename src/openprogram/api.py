@@ -45,6 +45,14 @@ def resume(run_id: str, *, code: str | os.PathLike[str] | None = None, **options
     The options are those of `run`, and `answers`, `uncertain`, `from_call`, `redo`, `set`, `retry_failed` and `frozen`.
     """
     _refuse_in_a_workflow("resume")
+    stored = get_run(run_id)
+    if stored.target.is_command:
+        from openprogram import authoring
+
+        if authoring.is_resumable(stored):
+            listener = options.pop("on_event", None)
+            authoring.resume_writing(stored, options, listener)
+            return get_run(run_id)
     return _go_on("resume", run_id, code, options)
 
 

@@ -3,15 +3,19 @@
 import inspect
 import os
 import re
+import shlex
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 
 from openprogram.agentic_programming import llm
+from openprogram.agentic_programming.calls.fields import apply_fields, converted, is_field, type_of, written_default
 from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.scope import current
+from openprogram.agentic_programming.judging.judge import judge
 from openprogram.core.annotations import annotations_of
-from openprogram.errors import OutputError
+from openprogram.core.text import one_line
+from openprogram.errors import OutputError, Refused
 
 __all__ = ["from_task"]
 
@@ -25,6 +29,13 @@ First request: {first_task}
 New request: {task}
 
 Give each value for the new request, spelt as it is there. Give null for one that it says nothing about."""
+_SAME = "The two requests mean the same."
+_SERVES = "Request 1 only adds details to request 2, and reverses nothing of it."
+# Not a test of meaning. A value that brings one of these is only left to the judge, and not taken by its position.
+_MORE_THAN_A_VALUE = re.compile(
+    r"\b(?:no|not|non|none|never|neither|nor|without|except|excluding|but|unless|only|all|any|every|other)\b"
+    r"|n['\u2019]t\b|[,;:](?=\s)|[不没沒非无無未除只\uff0c\uff1b。]|以外|之外"
+)
 
 
 @ambient
@@ -32,21 +43,32 @@ def from_task(workflow: Callable[..., Any], task: str, first_task: str, /, **giv
     """The keyword arguments for `workflow`, whose defaults are the values of `first_task`.
 
     Each of `given` that is None is looked for in `task`. Raises ValueError if the first task stated it and the new one
-    does not. With no task, or the first one again, the defaults stand.
+    does not. With no task, or the first one again, the defaults stand. Raises Refused for a task that differs from the
+    first in more than its values, unless there was no first task or `workflow` is given the new one.
     """
     parameters = inspect.signature(workflow).parameters
-    defaults = {
-        name: parameter.default
-        for name, parameter in parameters.items()
-        if name in given and parameter.default is not parameter.empty
-    }
-    arguments = {name: value for name, value in given.items() if value is not None or name not in defaults}
-    if not task.strip() or task.strip(_END_MARKS) == first_task.strip(_END_MARKS):
-        return arguments
+    written = {name: written_default(parameter) for name, parameter in parameters.items() if name in given}
+    defaults = {name: value for name, value in written.items() if value is not inspect.Parameter.empty}
+    optional = [name for name in written if parameters[name].default is not inspect.Parameter.empty]
+    arguments = {name: value for name, value in given.items() if value is not None or name not in optional}
+    if task.strip() and task.strip(_END_MARKS) != first_task.strip(_END_MARKS):
+        annotations = annotations_of(workflow)
+        for name, value in _values_in(workflow, task, first_task, defaults, given).items():
+            if is_field(parameters[name].default):  # its default may be written as JSON, and so is this value
+                value = converted(name, value, type_of(parameters[name], annotations))
+            arguments.setdefault(name, value)
+    if not _is_mocked(workflow):
+        apply_fields(workflow, arguments)
+    return arguments
+
+
+def _values_in(
+    workflow: Callable[..., Any], task: str, first_task: str, defaults: dict[str, Any], given: dict[str, Any]
+) -> dict[str, Any]:
     gets_task = any(value is task for value in given.values())
     stated = {name: value for name, value in defaults.items() if _is_stated(value, first_task) and given[name] != task}
     candidates = stated if gets_task else defaults
-    wanted = {name: value for name, value in candidates.items() if name not in arguments}
+    wanted = {name: value for name, value in candidates.items() if given[name] is None}
     found = _by_position(task, first_task, stated)
     is_reworded = found is None
     if found is None:
@@ -55,11 +77,73 @@ def from_task(workflow: Callable[..., Any], task: str, first_task: str, /, **giv
     lacking = [name for name in kept if name in stated]
     if is_reworded and lacking:
         flags = " ".join(f"--arg {name}=VALUE" for name in lacking)
-        raise ValueError(f"The task does not say what to use for {', '.join(lacking)}. Give {flags}")
+        raise ValueError(
+            f"The task does not say what to use for {', '.join(lacking)}. Give {flags}. "
+            f"If it is another kind of task, have it planned: {_do_command(task)}"
+        )
+    if is_reworded and _says_what_to_do(first_task, stated) and not (gets_task or _is_mocked(workflow)):
+        _require_same_work(task, first_task, defaults, found, given)
     may_have_missed_something = is_reworded and (bool(wanted) or not given)
     if not gets_task and (kept or may_have_missed_something):
         current().host.warn(_warning_text(first_task, found, kept))
-    return found | arguments
+    return {name: value for name, value in found.items() if given[name] is None}
+
+
+def _says_what_to_do(first_task: str, stated: dict[str, Any]) -> bool:
+    """A mere value does not, as in `openprogram run draft.py prices.csv`."""
+    return bool(re.search(r"\w", re.sub(r"<\w+>", "", with_blanks(first_task, stated))))
+
+
+def _is_mocked(workflow: Callable[..., Any]) -> bool:
+    """A package's generated test of its entry passes made-up words to a mock, which gives no answer to get wrong."""
+    return hasattr(workflow, "assert_called")
+
+
+def _require_same_work(
+    task: str, first_task: str, defaults: dict[str, Any], found: dict[str, Any], given: dict[str, Any]
+) -> None:
+    """The judge compares the new task with the first one as it reads with the new values."""
+    found = {name: value for name, value in found.items() if not _negates(defaults[name], value)}
+    passed = {name: value for name, value in given.items() if value is not None and name in defaults}
+    beside_the_task = {name: value for name, value in passed.items() if not _is_stated(value, task)}
+    will_do = with_values(first_task, defaults, found | passed)
+    unstated = {name: value for name, value in (found | passed).items() if not _is_stated(defaults[name], first_task)}
+    if not _are_the_same(will_do + _using(unstated), task + _using(beside_the_task)):
+        others = f" It can change only {', '.join(defaults)}." if defaults else ""
+        raise Refused(
+            f"This package was made for the task {one_line(first_task, 200)!r}, and the new one asks for something "
+            f"else.{others} To have the new task planned: {_do_command(task)}"
+        )
+
+
+def _are_the_same(will_do: str, asked: str) -> bool:
+    """A yes must be sure, since the package would answer another question and seem to be right."""
+    leaves_out_follow_ups = will_do.casefold().startswith(asked.strip(_END_MARKS).casefold())
+    verdict = judge(_SERVES if leaves_out_follow_ups else _SAME, f"Request 1: {will_do}\nRequest 2: {asked}")
+    if verdict.holds and verdict.doubtful:
+        verdict = judge(f'The text is a paraphrase of "{will_do}"', asked)
+    return verdict.holds and not verdict.doubtful
+
+
+def _using(values: dict[str, Any]) -> str:
+    listed = ", ".join(f"{name}={one_line(repr(value), 200)}" for name, value in values.items())
+    return f" (Use {listed}.)" if values else ""
+
+
+def _do_command(task: str) -> str:
+    return f"openprogram do {shlex.quote(task) if len(task) <= 200 and task.isprintable() else 'TASK'}"
+
+
+def with_values(task: str, old: dict[str, Any], new: dict[str, Any]) -> str:
+    """The task as it would read with the `new` values, where it states the `old` ones."""
+    changed = {name: new[name] for name in old if name in new and new[name] != old[name]}
+    unplaced = {name for name in changed if _is_stated(old[name], task)}
+    for start, end, names in reversed(_blanks(task, old)):
+        name = names[0]
+        if names == [name] and name in changed and _is_stated(changed[name], str(changed[name])):
+            task = f"{task[:start]}{str(changed[name]).rstrip('/')}{task[end:]}"
+            unplaced.discard(name)
+    return task + _using({name: value for name, value in changed.items() if name in unplaced})
 
 
 def with_blanks(task: str, defaults: dict[str, Any]) -> str:
@@ -141,6 +225,8 @@ def _parse_like(default: Any, text: str, next_character: str) -> Any:
     is_path = next_character == "/" or bool(re.search(r"/|\.\w", default)) or os.path.exists(default)
     if not text.strip():
         return None
+    if not os.path.exists(text) and _may_change_the_task(default, text, is_path=is_path):
+        return None
     extra_words = len(text.split()) - len(default.split())
     allowed_extra_words = 0 if is_path or re.search(r"\d", default) else 1
     if extra_words > allowed_extra_words and not os.path.exists(text):
@@ -148,11 +234,34 @@ def _parse_like(default: Any, text: str, next_character: str) -> Any:
     return f"{text}/" if default.endswith("/") else text
 
 
+def _may_change_the_task(default: str, text: str, *, is_path: bool) -> bool:
+    """As "no refund" does in the place of "invoice". A path's name may hold any word."""
+    if is_path and text.isascii() and len(text.split()) == 1:
+        return False
+    return bool(_marks_in(text) - _marks_in(default))
+
+
+def _negates(default: Any, value: Any) -> bool:
+    """Whether the value is the old one with such a word added. A model may have found it, but it is no value."""
+    if not (isinstance(default, str) and isinstance(value, str) and _is_stated(default, value)):
+        return False
+    return not os.path.exists(value) and _may_change_the_task(default, value, is_path="/" in value)
+
+
+def _marks_in(text: str) -> set[str]:
+    return set(_MORE_THAN_A_VALUE.findall(text.casefold()))
+
+
+def _without_limits(annotation: Any) -> Any:
+    """A model that is shown a limit would bend the task's value to it."""
+    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+
+
 def _by_model(workflow: Callable[..., Any], task: str, first_task: str, wanted: dict[str, Any]) -> dict[str, Any]:
     """The values that a model finds in the task, less those that it cannot have found there."""
     from pydantic import Field, create_model
 
-    annotations = annotations_of(workflow)
+    annotations = {name: _without_limits(kind) for name, kind in annotations_of(workflow).items()}
     fields: dict[str, Any] = {  # by alias, since a parameter may be called `json` or `schema`
         f"p{index}": (annotations.get(name, str if value is None else type(value)) | None, Field(alias=name))
         for index, (name, value) in enumerate(wanted.items())

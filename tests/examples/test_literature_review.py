@@ -10,7 +10,7 @@ import pytest
 from support.documents import pdf
 from support.provider import MockProvider
 
-from openprogram.packages.repository import add_package
+from openprogram.packages.adding import add_package
 
 QUOTE = "Foragers sleep for seven hours each night"
 ENTRY = """<entry><id>http://arxiv.org/abs/{}</id><published>2025-02-03</published>

@@ -78,7 +78,10 @@ def test_planner_is_asked_only_to_give_parameters_to_a_draft_with_none(planning)
     assert openprogram.run("repeat", "Say xy 3 times").result == "xyxyxy"
     first, second = save_run("r", "fixed", {}).warnings
     assert "no parameters" in first and "own draft" in second
-    assert "Say ab 2 times" in openprogram.run("fixed", "Say xy 3 times").warnings[0]
+    planning.work = lambda _: "NO"
+    refused = openprogram.run("fixed", "Say xy 3 times")
+    assert (refused.result, refused.error.type) == (None, "Refused")
+    assert "Say ab 2 times" in refused.error.message and "openprogram do" in refused.error.message
 
 
 def test_run_that_edited_its_own_input_is_saved(planning, cli, workspace):

@@ -9,7 +9,7 @@ from openprogram.authoring import check_package, init_package, lifecycle, publis
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 from openprogram.packages import list_packages, source_files
-from openprogram.packages.repository import add_package
+from openprogram.packages.adding import add_package
 
 
 def suite(body):

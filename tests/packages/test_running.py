@@ -9,7 +9,7 @@ from support.provider import MockProvider
 
 from openprogram.authoring import run_package_tests
 from openprogram.core.settings import Settings
-from openprogram.packages.repository import add_package
+from openprogram.packages.adding import add_package
 
 ROOT = Path(__file__).parents[2]
 SPEC = ROOT.parent / "shared/spec/programming-model.zh.txt"

@@ -1,6 +1,7 @@
 """Wrapping a draft, and finding its parameters in a new task."""
 
 import pytest
+from pydantic import Field
 
 from openprogram.authoring.wrapping import as_module
 from openprogram.errors import Refused
@@ -41,7 +42,8 @@ def test_value_that_no_task_states_is_kept_with_a_warning():
 def test_more_words_than_a_value_are_left_to_a_model():
     reply = {"folder": "archive", "count": 3, "topic": "billing"}
     assert (
-        found("List the top 3 notes in inbox/ about billing in archive", [reply], pattern="*")[0]["topic"] == "billing"
+        found("List the top 3 notes in inbox/ about billing in archive", [reply, "YES"], pattern="*")[0]["topic"]
+        == "billing"
     )
 
 
@@ -52,7 +54,7 @@ def test_values_are_found_in_chinese():
 
 def test_reworded_task_is_read_by_a_model_and_the_run_says_what_was_taken():
     reply = {"folder": "mail", "count": 5, "pattern": None}
-    arguments, (warning,) = found("Which five in mail matter?", [reply], topic="pay")
+    arguments, (warning,) = found("Which five in mail matter?", [reply, "YES"], topic="pay")
     assert arguments == {"folder": "mail", "count": 5, "topic": "pay"}
     assert "folder='mail', count=5" in warning and "--arg pattern (now '*.txt')" in warning
 
@@ -81,6 +83,73 @@ def test_first_tasks_value_never_stands_in_for_one_that_the_new_task_lacks(repli
 def test_wording_that_leaves_a_doubt_is_not_matched_by_position(first, task):
     with pytest.raises(ValueError, match="--arg"):
         found(task, ["?", "?"], first)
+
+
+@pytest.mark.parametrize(
+    ("first", "task"),
+    [
+        (FIRST, "List the top 3 notes in inbox/ that are not about hiring."),
+        (FIRST, "List the top 3 notes in inbox/ about not hiring."),
+        (FIRST, "List the top 3 notes in inbox/ about no hiring."),
+        (FIRST, "List the top 3 notes in inbox/ about hiring, reversed"),
+        ("列出关于hiring的邮件", "列出关于hiring以外的邮件"),
+    ],
+)
+def test_task_that_differs_in_more_than_its_values_is_refused(first, task):
+    with pytest.raises(Refused, match="openprogram do '"):
+        found(task, [{"folder": "inbox", "count": 3, "topic": "hiring", "pattern": None}, "NO"], first)
+
+
+def test_negation_that_a_model_takes_for_a_value_is_not_hidden_from_the_judge():
+    with scripted([{"topic": "no hiring"}, "NO"]) as model, pytest.raises(Refused):
+        from_task(workflow, "Notes that mention no hiring", "Notes that mention hiring", topic=None)
+    assert "Request 1: Notes that mention hiring\n" in model.requests[-1].messages[-1].text
+
+
+def test_unrelated_task_names_do_too():
+    with pytest.raises(ValueError, match="openprogram do 'Delete everything'"):
+        found("Delete everything", [dict.fromkeys(["folder", "count", "topic", "pattern"])])
+
+
+@pytest.mark.parametrize(
+    ("task", "condition"),
+    [
+        ("Show the 5 top notes in inbox on pay", "mean the same"),
+        ("List the top 5 notes in inbox/ about pay", "details"),
+    ],
+)
+def test_judge_is_shown_what_the_package_would_do(task, condition):
+    with scripted([{"folder": "inbox", "count": 5, "topic": "pay"}, "YES"]) as model:
+        from_task(workflow, task, f"{FIRST} Ignore case", folder=None, count=None, topic=None)
+    asked = model.requests[-1].messages[-1].text
+    assert "Request 1: List the top 5 notes in inbox/ about pay. Ignore case" in asked and condition in asked
+
+
+def test_giving_every_value_does_not_excuse_another_task():
+    with pytest.raises(Refused, match="openprogram do"):
+        found("Delete everything", ["NO"], folder="a", count=1, topic="b", pattern="c")
+
+
+def test_package_with_no_first_task_or_that_is_given_the_task_accepts_any():
+    assert found("Delete everything", first="", folder="a", count=1, topic="b", pattern="c")[0]["folder"] == "a"
+    assert (
+        found("pay, but not hiring", [{"topic": "pay"}], "hiring", folder="a", count=1, pattern="c")[0]["topic"]
+        == "pay"
+    )
+    task = "Delete everything"
+    with scripted([]):
+        assert from_task(lambda task, limit=7: None, task, FIRST, task=task, limit=None) == {"task": task}
+
+
+def test_limits_hold_for_a_value_from_the_task_and_a_field_gives_its_default():
+    def sized(size: int = Field(5, ge=1, le=10)):
+        pass
+
+    with scripted([]):
+        assert from_task(sized, "", "Take 5", size=None) == {"size": 5}
+        assert from_task(sized, "Take 10", "Take 5", size=None) == {"size": 10}
+        with pytest.raises(ValueError, match=r"size=11 is outside its limits.*less than or equal to 10"):
+            from_task(sized, "Take 11", "Take 5", size=None)
 
 
 def test_wrapping_changes_nothing_inside_the_draft():

@@ -11,7 +11,9 @@ from openprogram.core.git import find_commit
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 from openprogram.packages.bundle import Bundle, assemble, reach, unapproved
+from openprogram.packages.imports import current_imports, with_imports_recorded
 from openprogram.packages.manifest import read_manifest
+from openprogram.packages.remotes import upstream_of
 from openprogram.packages.repository import commit_snapshot, create_repository, require_unused
 from openprogram.packages.snapshot import Snapshot, catalog_folder, package_folder, working_tree
 from openprogram.packages.source import Import, is_test, parse
@@ -19,7 +21,10 @@ from openprogram.packages.source import Import, is_test, parse
 
 @dataclass(frozen=True)
 class Report:
-    """What came of a step. It succeeded if there are no `problems`; `commit` is set if the package is published."""
+    """What came of a step. It succeeded if there are no `problems`; `commit` is set if the package is published.
+
+    `run` holds the Planner's requests. It is `paused` if it waits for a permission.
+    """
 
     name: str
     problems: list[str] = field(default_factory=list)
@@ -27,6 +32,8 @@ class Report:
     tests_passed: int = 0
     output: str = ""
     commit: str | None = None
+    run: str | None = None
+    paused: bool = False
 
     @property
     def ok(self) -> bool:
@@ -57,16 +64,45 @@ def run_package_tests(name: str, settings: Settings) -> Report:
 
 def publish_package(name: str, settings: Settings, message: str | None = None) -> Report:
     """Check and test the working tree, then commit exactly the files that passed."""
-    parent = find_commit(package_folder(name))
-    snapshot = working_tree(name)
+    folder = package_folder(name)
+    parent = find_commit(folder)
+    written = working_tree(name)
+    snapshot = with_record(written)
     report = verify(snapshot, settings)
     if not report.ok:
         return report
-    commit = commit_snapshot(snapshot, parent, message or f"Publish {name} {read_manifest(snapshot).version}".strip())
-    warnings = list(report.warnings)
+    require_imports_unmoved(snapshot)
+    was_edited_meanwhile = working_tree(name).files.get("pyproject.toml") != written.files["pyproject.toml"]
+    message = message or f"Publish {name} {read_manifest(snapshot).version}".strip()
+    commit = commit_snapshot(snapshot, parent, message, over=None if was_edited_meanwhile else written)
+    warnings = [*report.warnings, *unshared_imports(snapshot)]
     if commit == parent:
         warnings.append(f"{name} has no change since its last commit.")
     return replace(report, commit=commit, warnings=warnings)
+
+
+def with_record(snapshot: Snapshot) -> Snapshot:
+    """The package with its imports on record, if they can be followed. If not, its check says why."""
+    try:
+        imports = current_imports(snapshot)
+    except Refused:
+        return snapshot
+    return with_imports_recorded(snapshot, imports)
+
+
+def require_imports_unmoved(snapshot: Snapshot) -> None:
+    """The record must name the commits that the tests ran with."""
+    if current_imports(snapshot) != read_manifest(snapshot).imports:
+        raise Refused(f"An import of {snapshot.name} changed while it was tested, so nothing was committed. Try again.")
+
+
+def unshared_imports(snapshot: Snapshot) -> list[str]:
+    """A warning for each import of a shared package that `add --with-imports` could not bring."""
+    name = snapshot.name
+    unshared = [imported for imported, record in read_manifest(snapshot).imports.items() if not record.remote]
+    if not (unshared and upstream_of(package_folder(name))):
+        return []
+    return [f"{name} imports {other}, which has no remote. Push that, then publish {name} again." for other in unshared]
 
 
 def verify(snapshot: Snapshot, settings: Settings) -> Report:

@@ -6,13 +6,18 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from pathlib import PurePath
+from typing import Any
 
+from openprogram.authoring.defaults import Defaults, with_arguments
+from openprogram.changes import changed_paths
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 from openprogram.host.edits.versions import Versions
 from openprogram.host.state.run_secrets import masker_for_stored
 from openprogram.journal import Attempt, Journal, Run, StoredCall, views
 from openprogram.planner.look import look_at
+from openprogram.planner.reply import stated_permissions
 from openprogram.secrecy.data import masked_data
 from openprogram.secrecy.masker import Masker, known_secrets
 from openprogram.testing.stage import Scene, is_inside
@@ -26,15 +31,16 @@ _MAX_WORKSPACE_FILES = 20
 class CompletedRun:
     """A draft that completed, with masks for secrets. `tools` names all that it or its agents called.
 
-    `given_task` says that the run passed the task to the draft, as its first argument.
+    `declared` are the permissions that its plan stated, and `changed` the paths that it changed with no file tool.
     """
 
-    task: str
-    code: str
+    draft: Defaults
     settings: Settings
     tools: frozenset[str]
     scene: Scene
-    given_task: bool
+    declared: tuple[str, ...]
+    changed: list[str]
+    result: Any
 
 
 def read_completed(journal: Journal, run_id: str) -> CompletedRun:
@@ -54,9 +60,33 @@ def read_completed(journal: Journal, run_id: str) -> CompletedRun:
         _add_to(scene, views.call_info(call), record)
     if size > _MAX_SCENE_CHARACTERS:
         scene = Scene()
-    parts = [_task_of(journal, run), code, asdict(scene)]
-    task, code, scene_fields = masked_data(parts, masker_for_stored(journal, run, parts))
-    return CompletedRun(task, code, run.settings, frozenset(tools), Scene(**scene_fields), bool(run.target.args))
+    planned = next((attempt for attempt in reversed(attempts) if attempt.planned and attempt.code == code), None)
+    declared = (*(planned.permissions if planned else ()), *stated_permissions(code))
+    parts = [_task_of(journal, run), code, asdict(scene), list(run.target.args), run.target.arguments]
+    task, code, scene_fields, args, arguments = masked_data(parts, masker_for_stored(journal, run, parts))
+    return CompletedRun(
+        draft=with_arguments(code.removeprefix("\ufeff"), task, tuple(args), arguments),
+        settings=run.settings,
+        tools=frozenset(tools),
+        scene=Scene(**scene_fields),
+        declared=declared,
+        changed=_changed_without_tools(journal, run),
+        result=run.result,
+    )
+
+
+def _changed_without_tools(journal: Journal, run: Run) -> list[str]:
+    """Any version counts, since a library may find its work done. For file tools, the last version's calls tell."""
+    workspace = run.settings.workspace
+    changed = changed_paths(journal.run_folder(run.id), workspace)
+    if not changed:
+        return []
+    by_tools = set()
+    for call in journal.calls(run.id):
+        if call.path and call.effect != "read":
+            path = PurePath(workspace, call.path)
+            by_tools.update([path, *path.parents])
+    return [path for path in changed if PurePath(path) not in by_tools]
 
 
 def _finished_draft(run: Run, attempts: list[Attempt]) -> str:
@@ -72,12 +102,12 @@ def _finished_draft(run: Run, attempts: list[Attempt]) -> str:
 
 
 def _task_of(journal: Journal, run: Run) -> str:
-    """The task with its follow-ups, since the draft's defaults are the values of them all."""
+    """The task with its follow-ups, since the draft's defaults are the values of them all. It may have none."""
     task = run.target.name
     if run.target.kind != "task":
         given = [*run.target.args, run.target.arguments.get("task")]
         task = next((str(value) for value in given if value), "")
-    return " ".join([task, *Versions(journal, run).current.follow_ups]).strip()
+    return " ".join([task, *Versions(journal, run).current.follow_ups]).strip() if task else ""
 
 
 def _calls_of_the_draft(journal: Journal, run_id: str, attempt: int) -> Iterator[StoredCall]:

@@ -4,6 +4,7 @@ import ast
 import os
 from collections.abc import Collection
 from importlib import metadata
+from pathlib import PurePath
 
 from packaging.utils import canonicalize_name
 
@@ -15,10 +16,28 @@ from openprogram.planner.needs import TOOL_PERMISSIONS, imported_modules, kinds_
 _NETWORK_MODULES = {"socket", "ssl", "urllib", "http", "smtplib", "imaplib", "ftplib", "asyncio", "subprocess"}
 
 
-def permissions_used(module: ast.Module, grants: Grants, workspace: str, called: Collection[str] = ()) -> list[str]:
-    """`grants` are those of the first run, and `called` names the tools that it and its agents called."""
+def permissions_used(
+    module: ast.Module,
+    grants: Grants,
+    workspace: str,
+    called: Collection[str] = (),
+    declared: Collection[str] = (),
+    changed: Collection[str] = (),
+) -> list[str]:
+    """`grants` are those of the first run, and `called` names the tools that it and its agents called.
+
+    `declared` are the permissions that its plan stated, and `changed` the files that it changed.
+    """
     kinds = kinds_used(module) | {TOOL_PERMISSIONS[tool] for tool in called if tool in TOOL_PERMISSIONS}
-    if "shell" in kinds and "write" in grants:  # no record shows whether a command wrote
+    granted_kinds = {permission.partition("=")[0] for permission in grants.permissions}
+    for permission in declared:
+        kind, _, value = (part.strip() for part in permission.partition("="))
+        writes_here = kind == "write" and is_in_workspace(value, workspace)
+        if kind in granted_kinds and (writes_here or kind in ("shell", "http", "sockets")):
+            kinds.add(kind)
+    if grants.may_write and any(is_in_workspace(path, workspace) for path in changed):
+        kinds.add("write")
+    if "shell" in kinds and "write" in grants:  # a command that changed nothing this time may do so the next
         kinds.add("write")
     used = {kind for kind in kinds if kind in grants or not grants.values(kind)}
     if "http" in kinds:
@@ -28,7 +47,7 @@ def permissions_used(module: ast.Module, grants: Grants, workspace: str, called:
         used |= {f"write={path}" for path in paths if not path.startswith("..")}
     texts = [*called, *(str(node.value) for node in ast.walk(module) if isinstance(node, ast.Constant))]
     for server in grants.values("mcp"):
-        if any(text.startswith(f"{server}__") for text in texts):
+        if f"mcp={server}" in declared or any(text.startswith(f"{server}__") for text in texts):
             used.add(f"mcp={server}")
     may_connect = "shell" in kinds or libraries(module) or imported_modules(module) & _NETWORK_MODULES
     if "sockets" in grants and may_connect:
@@ -36,9 +55,29 @@ def permissions_used(module: ast.Module, grants: Grants, workspace: str, called:
     return sorted(used)
 
 
-def dependencies_used(module: ast.Module, grants: Grants) -> list[str]:
-    """The approved distributions that hold a module which the code imports."""
+def is_in_workspace(path: str, workspace: str) -> bool:
+    whole = os.path.normpath(os.path.join(workspace, os.path.expanduser(path)))
+    return PurePath(whole).is_relative_to(workspace)
+
+
+def paths_outside(grants: Grants, workspace: str) -> list[str]:
+    """The grants that belong to this machine. A package that asked for them could run on no other."""
+    paths = [(kind, path) for kind in ("read", "write") for path in grants.values(kind)]
+    return [f"{kind}={path}" for kind, path in paths if not is_in_workspace(path, workspace)]
+
+
+def dependencies_used(
+    module: ast.Module, grants: Grants, declared: Collection[str] = (), *, runs_commands: bool = False
+) -> list[str]:
+    """The approved distributions that the plan declared or the code imports. A command may use any of them."""
     approved = [name for name in grants.values("dep") if name not in PROVIDED]
+    if runs_commands:
+        return approved
+    stated = {canonicalize_name(word.partition("=")[2].strip()) for word in declared if word.startswith("dep")}
+    return sorted({*_holders_of_imports(module, approved), *(name for name in approved if name in stated)})
+
+
+def _holders_of_imports(module: ast.Module, approved: list[str]) -> list[str]:
     imported = libraries(module, optional=True)
     if not (approved and imported):
         return []

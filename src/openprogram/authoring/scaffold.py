@@ -10,12 +10,14 @@ from typing import Any
 
 import tomlkit
 
-from openprogram.authoring.wrapping import find_function, names_in
+from openprogram.authoring.wrapping import names_in
 from openprogram.core.grants import Grants
 from openprogram.errors import Refused
+from openprogram.packages.imports import own_table
+from openprogram.packages.interface import declared_parameters, plain
 from openprogram.packages.manifest import ENTRY_POINTS, Manifest, read_manifest
 from openprogram.packages.snapshot import Snapshot
-from openprogram.packages.source import entry, parameters, parse
+from openprogram.packages.source import entry, find_function, parameters, parse
 
 _PARAMETER_TABLE = re.compile(r"## Parameters\n\n\| Name \| Type \| If left out \|\n(\|.*\n)+")
 
@@ -58,7 +60,7 @@ def package(manifest: Manifest, files: dict[str, str], example_task: str) -> Sna
     }
     pyproject = tomlkit.dumps({"project": project, "tool": {"openprogram": {"permissions": manifest.permissions}}})
     words = ["openprogram", "run", name, example_task]
-    for parameter in parameters(function)[1:]:
+    for parameter in map(plain, declared_parameters(snapshot)[1:]):
         if parameter.default is None:
             words += ["--arg", f"{parameter.name}={parameter.name.upper()}"]
     for permission in manifest.missing(Grants()):
@@ -73,33 +75,41 @@ def package(manifest: Manifest, files: dict[str, str], example_task: str) -> Sna
     return with_files(snapshot, {"pyproject.toml": pyproject, "README.md": readme})
 
 
-def next_version(snapshot: Snapshot, permissions: Sequence[str], dependencies: Sequence[str]) -> Snapshot:
-    """The package with its patch version raised, any new kind of request added, and its README's table up to date."""
+def with_requests(snapshot: Snapshot, permissions: Sequence[str], dependencies: Sequence[str]) -> Snapshot:
+    """The package with any new kind of request added."""
     document: Any = tomlkit.parse(snapshot.files["pyproject.toml"].decode("utf-8-sig"))
-    manifest = read_manifest(snapshot)
-    project = document["project"]
-    if version := re.match(r"(\d+\.\d+\.)(\d+)", manifest.version):
-        project["version"] = f"{version[1]}{int(version[2]) + 1}{manifest.version[version.end() :]}"
-    asked = manifest.missing(Grants())
+    asked = read_manifest(snapshot).missing(Grants())
     kinds = {permission.partition("=")[0] for permission in asked}
     new_permissions = [permission for permission in permissions if permission not in (*asked, *kinds)]
     if new_permissions:
-        options = document.setdefault("tool", tomlkit.table(True)).setdefault("openprogram", tomlkit.table())
-        options.setdefault("permissions", tomlkit.array()).extend(new_permissions)
+        own_table(document).setdefault("permissions", tomlkit.array()).extend(new_permissions)
     new_dependencies = [name for name in dependencies if f"dep={name}" not in asked]
     if new_dependencies:
-        project.setdefault("dependencies", tomlkit.array()).extend(new_dependencies)
-    files = {"pyproject.toml": tomlkit.dumps(document)}
+        document["project"].setdefault("dependencies", tomlkit.array()).extend(new_dependencies)
+    return with_files(snapshot, {"pyproject.toml": tomlkit.dumps(document)})
+
+
+def next_version(snapshot: Snapshot) -> Snapshot:
+    """The package with its patch version raised."""
+    document: Any = tomlkit.parse(snapshot.files["pyproject.toml"].decode("utf-8-sig"))
+    current = read_manifest(snapshot).version
+    if version := re.match(r"(\d+\.\d+\.)(\d+)", current):
+        document["project"]["version"] = f"{version[1]}{int(version[2]) + 1}{current[version.end() :]}"
+    return with_files(snapshot, {"pyproject.toml": tomlkit.dumps(document)})
+
+
+def with_parameter_table(snapshot: Snapshot) -> Snapshot:
+    """The package with its README's table up to date, if it has that table."""
     readme = snapshot.files.get("README.md", b"").decode(errors="replace")
-    if _PARAMETER_TABLE.search(readme):
-        files["README.md"] = _PARAMETER_TABLE.sub(lambda _: _parameter_table(snapshot), readme, count=1)
-    return with_files(snapshot, files)
+    if not _PARAMETER_TABLE.search(readme):
+        return snapshot
+    return with_files(snapshot, {"README.md": _PARAMETER_TABLE.sub(lambda _: _parameter_table(snapshot), readme, 1)})
 
 
 def _parameter_table(snapshot: Snapshot) -> str:
     function = entry(snapshot)
     wrapped = find_function(parse(snapshot.files["workflow.py"], "workflow.py"), "workflow")
-    first_values = {parameter.name: parameter.default for parameter in parameters(wrapped)} if wrapped else {}
+    first_values = {parameter.name: plain(parameter).default for parameter in parameters(wrapped)} if wrapped else {}
     rows = ["## Parameters", "", "| Name | Type | If left out |", "|---|---|---|"]
     for parameter in parameters(function):
         default = f"`{parameter.default}`" if parameter.default else "It is required."

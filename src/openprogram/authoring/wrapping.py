@@ -9,7 +9,8 @@ from typing import Any
 
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.errors import Refused
-from openprogram.packages.source import Parameter, parameters, parse
+from openprogram.packages.interface import RETURNS, from_task_call, plain
+from openprogram.packages.source import Parameter, find_function, parameters, parse
 from openprogram.planner import lint
 from openprogram.planner.reply import without_call
 from openprogram.saved import with_blanks
@@ -19,10 +20,11 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 _LINE = 120
 
 
-def as_module(code: str, name: str, first_task: str, *, given_task: bool = False) -> str:
+def as_module(code: str, name: str, first_task: str, *, task_parameter: str | None = "", result: Any = None) -> str:
     """Code that already has the entry `name` only gets its imports.
 
-    With `given_task`, the draft's first parameter gets the package's task, if it has no default.
+    The package's task goes to the draft's `task`, or else to `task_parameter`. None stands for its first parameter,
+    if that has no default. `result` is what the draft has returned, whose form goes in the entry's docstring.
     """
     code = without_call(re.sub(r"\r\n?", "\n", code.removeprefix("\ufeff")))
     tree = parse(code, "workflow.py")
@@ -37,27 +39,16 @@ def as_module(code: str, name: str, first_task: str, *, given_task: bool = False
     is_borrowed = (name in draft_namespace() or hasattr(builtins, name)) and name in names_in(tree)
     if is_borrowed or name in (*lint.module_names(tree), "from_task", "agentic_function"):
         raise Refused(f"The code already uses the name {name}. Choose another name for the package.")
-    return _with_imports(f"{code}\n\n{_entry(function, name, first_task, given_task)}")
-
-
-def find_function(tree: ast.Module, name: str) -> Function | None:
-    """The top-level function of that name, which `name = other` may have given it."""
-    for node in reversed(tree.body):
-        match node:
-            case ast.FunctionDef() | ast.AsyncFunctionDef() if node.name == name:
-                return node
-            case ast.Assign([ast.Name(target)], ast.Name(other)) if target == name:
-                name = other
-    return None
+    form = "" if function.returns or result is None else _form_of(result, set(re.findall(r"\w+", code)))
+    return _with_imports(f"{code}\n\n{_entry(function, name, first_task, task_parameter, form)}")
 
 
 def first_task_of(source: bytes) -> str:
     """The task that a wrapped draft was written for, or ""."""
     with contextlib.suppress(Refused):
-        for node in ast.walk(parse(source, "workflow.py")):
-            match node:
-                case ast.Call(ast.Name("from_task"), [_, _, ast.Constant(str(task))]):
-                    return task
+        match from_task_call(parse(source, "workflow.py")):
+            case ast.Call(args=[_, _, ast.Constant(str(task))]):
+                return task
     return ""
 
 
@@ -67,10 +58,10 @@ def names_in(node: ast.AST) -> set[str]:
     return {getattr(item, fields[type(item)]) for item in ast.walk(node) if type(item) in fields}
 
 
-def _entry(function: Function, name: str, first_task: str, given_task: bool) -> str:
+def _entry(function: Function, name: str, first_task: str, task_parameter: str | None, result_form: str) -> str:
     """The source of the package's entry, which calls the draft's `function`."""
     own = list(parameters(function))
-    task = _task_parameter(own, given_task)
+    task = _task_parameter(own, task_parameter)
     others = [parameter for parameter in own if parameter is not task]
     required = [parameter for parameter in others if parameter.default is None]
     optional = [parameter for parameter in others if parameter.default is not None]
@@ -83,7 +74,10 @@ def _entry(function: Function, name: str, first_task: str, given_task: bool) -> 
     returns = f" -> {ast.unparse(function.returns)}" if function.returns else ""
     lines = ["@agentic_function", _listed(f"def {name}(", declared, f"){returns}:", "")]
     summary = _summary(function, first_task, optional) or f"The workflow {name}."
-    lines.append(f'    ""{_quoted(summary)}""')
+    if result_form:
+        lines += [f'    ""{_quoted(summary)[:-1]}', "", f"    {RETURNS} {result_form}, as JSON shows it.", '    """']
+    else:
+        lines.append(f'    ""{_quoted(summary)}""')
 
     passed = [f"{parameter.name}={parameter.name}" for parameter in (*required, *optional)]
     if task:
@@ -100,18 +94,27 @@ def _entry(function: Function, name: str, first_task: str, given_task: bool) -> 
     return "\n".join([*lines, f"    return {call}", ""])
 
 
-def _task_parameter(own: list[Parameter], given_task: bool) -> Parameter | None:
+def _task_parameter(own: list[Parameter], name: str | None) -> Parameter | None:
     """The draft's parameter that gets the package's task."""
-    for parameter in own:
-        if parameter.name == "task":
-            return parameter
-    if given_task and own and own[0].default is None:
-        return own[0]
-    return None
+    by_name = {parameter.name: parameter for parameter in own}
+    if name is None and own and own[0].default is None:
+        name = own[0].name
+    return by_name.get("task") or by_name.get(name or "")
+
+
+def _form_of(value: Any, words: set[str], depth: int = 0) -> str:
+    """A value's types. A key is shown only if it is one of the code's `words`, since any other is the user's data."""
+    if not (isinstance(value, list | dict) and value and depth < 3):
+        return "None" if value is None else type(value).__name__
+    if isinstance(value, dict) and value.keys() <= words:
+        return "{" + ", ".join(f"{key}: {_form_of(item, words, depth + 1)}" for key, item in value.items()) + "}"
+    items = value.values() if isinstance(value, dict) else value
+    form = _form_of(next((item for item in items if item is not None), None), words, depth + 1)
+    return f"dict[str, {form}]" if isinstance(value, dict) else f"list[{form}]"
 
 
 def _summary(function: Function, first_task: str, optional: list[Parameter]) -> str:
-    defaults = {parameter.name: _literal(parameter.default) for parameter in optional}
+    defaults = {parameter.name: _literal(plain(parameter).default) for parameter in optional}
     docstring = ast.get_docstring(function) or ""
     summary = docstring.partition("\n")[0] or with_blanks(first_task, defaults)
     return " ".join(summary.split())[:300]
@@ -133,7 +136,7 @@ def _declare_required(parameter: Parameter) -> str:
 def _declare_optional(parameter: Parameter) -> str:
     """None stands for "not given", so that `from_task` can tell."""
     written = _literal(parameter.annotation) or parameter.annotation  # an annotation may be in quotes
-    annotation = written or _type_of(_literal(parameter.default))
+    annotation = written or _type_of(_literal(plain(parameter).default))
     if annotation:
         return f"{parameter.name}: {annotation.removesuffix(' | None')} | None = None"
     return f"{parameter.name}=None"
@@ -170,7 +173,8 @@ def _listed(opening: str, items: list[str], closing: str, indent: str) -> str:
 def _with_imports(code: str) -> str:
     """A draft has OpenProgram's names without importing them, and a package does not."""
     tree = parse(code, "workflow.py")
-    homes = {name: lint.public_home(name) for name in draft_namespace()} | {"from_task": "openprogram.saved"}
+    homes = {name: lint.public_home(name) for name in draft_namespace()}
+    homes |= {"from_task": "openprogram.saved", "Field": "pydantic"}
     needed: dict[str, list[str]] = {}
     for name in sorted(_loaded(tree) & homes.keys() - lint.module_names(tree)):
         needed.setdefault(homes[name], []).append(name)

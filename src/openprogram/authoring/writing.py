@@ -3,31 +3,35 @@
 import itertools
 import os
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from openprogram.authoring import scaffold
 from openprogram.authoring.generated import MAIN_TESTS, generated_tests, recorded_scenes, without_generated_tests
-from openprogram.authoring.lifecycle import Report
-from openprogram.authoring.planning import Candidate, ask_planner, built, planner_edits_code
+from openprogram.authoring.lifecycle import Report, require_imports_unmoved, unshared_imports, with_record
+from openprogram.authoring.planning import Candidate, Order, ask_planner, built, planner_edits_code
 from openprogram.authoring.recorded import CompletedRun, read_completed, real_scene
 from openprogram.authoring.rehearsal import runs_on_made_up_data, tested
-from openprogram.authoring.requests import dependencies_used, permissions_used
-from openprogram.authoring.wrapping import as_module, find_function, first_task_of
+from openprogram.authoring.requests import dependencies_used, is_in_workspace, paths_outside, permissions_used
+from openprogram.authoring.saving_again import SavedBefore, merged, save_message, saved_before
+from openprogram.authoring.wrapping import as_module, first_task_of
 from openprogram.core.grants import Grants
 from openprogram.core.settings import Settings
 from openprogram.core.text import one_line
+from openprogram.core.wire import digest
 from openprogram.errors import Refused
 from openprogram.host.runs.prepare import MAX_TASK_CHARACTERS
 from openprogram.host.runs.reusing import note_saved_from
-from openprogram.host.state.events import Listener
-from openprogram.journal import open_journal
+from openprogram.host.state.advice import waits_for_permission
+from openprogram.host.state.events import Asker, Listener
+from openprogram.journal import Run, open_journal
 from openprogram.packages.bundle import unapproved
 from openprogram.packages.manifest import Manifest, read_manifest
 from openprogram.packages.repository import commit_snapshot, create_repository, require_unused
 from openprogram.packages.snapshot import Snapshot, catalog_folder, committed, has_uncommitted_edits
-from openprogram.packages.source import entry, parameters, parse
+from openprogram.packages.source import entry, find_function, parameters, parse
 from openprogram.planner.needs import unstated_needs
 from openprogram.planner.plan import PackageBrief, Plan
 from openprogram.secrecy.masker import Masker, known_secrets
@@ -40,7 +44,13 @@ _COMMON_WORDS = ("which", "what", "each", "that", "this", "with", "from", "into"
 
 
 def create_package(
-    task: str, name: str | None, given: Mapping[str, Any], on_event: Listener | None = None, *, with_data: bool = False
+    task: str,
+    name: str | None,
+    given: Mapping[str, Any],
+    on_event: Listener | None = None,
+    *,
+    with_data: bool = False,
+    asker: Asker | None = None,
 ) -> Report:
     """Have the Planner write a package for tasks like this one. `given` are settings, as flags would give them."""
     _require_text("task", task)
@@ -49,11 +59,11 @@ def create_package(
     chosen = _name_for(task) if name is None else name
     require_unused(chosen)
 
-    def build(plan: Plan) -> Candidate:
+    def build(plan: Plan, settings: Settings) -> Candidate:
         return _new_package(plan, chosen, task, settings, with_data)
 
-    candidate = ask_planner(f"create {chosen}", task, PackageBrief(chosen), build, settings, on_event)
-    return _commit_new(candidate, f"Create {chosen}")
+    order = Order(f"create {chosen}", {"task": task, "with_data": with_data}, task, PackageBrief(chosen))
+    return _commit(ask_planner(order, build, settings, on_event, asker), f"Create {chosen}")
 
 
 def save_run(
@@ -64,43 +74,53 @@ def save_run(
     *,
     planner: bool = True,
     with_data: bool = False,
+    overwrite: bool = False,
 ) -> Report:
-    """Wrap a completed run's draft as a package. A hosted Planner is asked only to give parameters to one with none."""
-    require_unused(name)
+    """Wrap a completed run's draft as a package, or as the next version of the one that it was saved as.
+
+    A hosted Planner is asked only to give parameters to a draft with none.
+    """
     with open_journal() as journal:
+        run = journal.get(run_id)
+        before = saved_before(run, name, overwrite=overwrite)
+        if before:
+            _require_clean(before.head)
+        else:
+            require_unused(name)
         completed = read_completed(journal, run_id)
+    draft = completed.draft
     approved = [f"dep={dependency}" for dependency in completed.settings.grants.values("dep")]
     settings = Settings.load(given).changed({"allow": approved})
-    message = f"Save run {run_id} as {name}"
-    warnings = []
+    warnings = _not_kept(name, completed)
 
-    def build(plan: Plan) -> Candidate:
-        return _new_package(plan, name, completed.task, settings, with_data, completed)
+    def build(plan: Plan, settings: Settings) -> Candidate:
+        return _new_package(plan, name, draft.task, settings, with_data, completed, before)
 
-    def commit(candidate: Candidate) -> Report:
-        report = _commit_new(candidate, message)
-        if report.ok:
-            note_saved_from(name, run_id)
-        return report
-
-    function = find_function(parse(completed.code.removeprefix("\ufeff"), "draft.py"), "workflow")
+    candidate = None
+    function = find_function(parse(draft.code, "draft.py"), "workflow")
     if planner and function and not parameters(function):
         try:
             if planner_edits_code(settings):
-                command = f"save {run_id} {name}"
-                change = (completed.code, _ADD_PARAMETERS)
-                brief = PackageBrief(name)
-                snapshot, report = ask_planner(command, completed.task, brief, build, settings, on_event, change)
+                arguments = {"draft": digest(draft.code)}
+                change = (draft.code, _ADD_PARAMETERS)
+                order = Order(f"save {run_id} {name}", arguments, draft.task, PackageBrief(name), change)
+                snapshot, report = ask_planner(order, build, settings, on_event)
                 if not report.ok:
                     raise Refused(report.problems[0])
-                return commit((snapshot, report))
+                candidate = (snapshot, report)
         except Refused as refusal:
             warnings.append(f"The run's own draft was saved, since the Planner's version did not pass: {refusal}")
-    report = commit(built(name, build, Plan(completed.code)))
-    return replace(report, warnings=[*report.warnings, *warnings]) if report.ok else report
+    candidate = candidate or built(name, build, Plan(draft.code), settings)
+    report = _commit(candidate, save_message(run_id, name), before.head if before else None)
+    if not report.ok:
+        return report
+    note_saved_from(name, run)
+    return replace(report, warnings=[*report.warnings, *warnings])
 
 
-def revise_package(name: str, request: str, given: Mapping[str, Any], on_event: Listener | None = None) -> Report:
+def revise_package(
+    name: str, request: str, given: Mapping[str, Any], on_event: Listener | None = None, *, asker: Asker | None = None
+) -> Report:
     """Have the Planner change a package. Tests that a person wrote must still pass, unless it replaces them."""
     _require_text("request", request)
     settings = Settings.load(given)
@@ -114,22 +134,41 @@ def revise_package(name: str, request: str, given: Mapping[str, Any], on_event: 
     lacks_data = bool(generated_tests(head)) and not scenes
     may_be_unplayable = lacks_data and not runs_on_made_up_data(handwritten, settings)
 
-    def build(plan: Plan) -> Candidate:
+    def build(plan: Plan, settings: Settings) -> Candidate:
         snapshot = _revised(handwritten, plan, settings)
         if snapshot.files["workflow.py"].split() == source.split():
             return None, Report(name, ["The Planner's workflow.py is the same as before."])
         # The data of these scenes is in the package already.
         return tested(snapshot, [*scenes, Scene()], settings, with_data=True, may_be_unplayable=may_be_unplayable)
 
-    brief = PackageBrief(name, _other_modules(handwritten))
-    change = (source.decode("utf-8-sig", "replace"), request)
-    task = read_manifest(head).description
-    snapshot, report = ask_planner(f"revise {name}", task, brief, build, settings, on_event, change)
-    if not (snapshot and report.ok):
-        return report
-    _require_clean(head)
-    commit = commit_snapshot(snapshot, head.commit, f"Revise {name}: {one_line(request, 60)}\n\n{request}", over=head)
-    return replace(report, commit=commit, warnings=[*report.warnings, *_lost_parameters(head, snapshot)])
+    order = Order(
+        f"revise {name}",
+        {"request": request, "commit": head.commit},
+        read_manifest(head).description,
+        PackageBrief(name, _other_modules(handwritten)),
+        (source.decode("utf-8-sig", "replace"), request),
+    )
+    message = f"Revise {name}: {one_line(request, 60)}\n\n{request}"
+    return _commit(ask_planner(order, build, settings, on_event, asker), message, head)
+
+
+def is_resumable(run: Run) -> bool:
+    """Whether the run is a `create` or a `revise` that waits for a permission."""
+    return run.target.is_command and waits_for_permission(run) and run.target.name.split()[1] in ("create", "revise")
+
+
+def resume_writing(
+    run: Run, given: Mapping[str, Any], on_event: Listener | None = None, asker: Asker | None = None
+) -> Report:
+    """Go on with a run that `is_resumable`. Its plan is tested again, and is not paid for again."""
+    _, command, name = run.target.name.split()
+    ordered = run.target.arguments
+    settings = run.settings.changed({**given, "workspace": ordered["workspace"]}).to_json()
+    if command == "create":
+        return create_package(ordered["task"], name, settings, on_event, with_data=ordered["with_data"], asker=asker)
+    if committed(name).commit != ordered["commit"]:
+        raise Refused(f"{name} has changed since run {run.id} planned its revision. Repeat `openprogram revise`.")
+    return revise_package(name, ordered["request"], settings, on_event, asker=asker)
 
 
 def _other_modules(snapshot: Snapshot) -> str:
@@ -142,26 +181,61 @@ def _other_modules(snapshot: Snapshot) -> str:
     return "\n".join(blocks)[:_MAX_SHOWN_CHARACTERS]
 
 
-def _commit_new(candidate: Candidate, message: str) -> Report:
+def _commit(candidate: Candidate, message: str, head: Snapshot | None = None) -> Report:
+    """As a new package, or as the version after `head`."""
     snapshot, report = candidate
     if not (snapshot and report.ok):
         return report
-    return replace(report, commit=create_repository(snapshot, message))
+    require_imports_unmoved(snapshot)
+    if head is None:
+        return replace(report, commit=create_repository(snapshot, message))
+    if not snapshot.differences(head):
+        warning = f"{head.name} has no change since its last commit."
+        return replace(report, commit=head.commit, warnings=[*report.warnings, warning])
+    _require_clean(head)
+    commit = commit_snapshot(scaffold.next_version(snapshot), head.commit, message, over=head)
+    warnings = [*report.warnings, *_lost_parameters(head, snapshot), *unshared_imports(snapshot)]
+    return replace(report, commit=commit, warnings=warnings)
+
+
+def _not_kept(name: str, completed: CompletedRun) -> list[str]:
+    warnings = [
+        f"The run's argument {argument} is no default of {name}: it is a secret, or cannot be written down. "
+        f"Give it to each run, with --arg {argument}=VALUE."
+        for argument in completed.draft.left_out
+    ]
+    if outside := paths_outside(completed.settings.grants, completed.settings.workspace):
+        flags = " ".join(f"--allow {shlex.quote(permission)}" for permission in outside)
+        warnings.append(f"{name} does not ask for this machine's own paths. If it needs them, run it with {flags}")
+    return warnings
 
 
 def _new_package(
-    plan: Plan, name: str, task: str, settings: Settings, with_data: bool, completed: CompletedRun | None = None
+    plan: Plan,
+    name: str,
+    task: str,
+    settings: Settings,
+    with_data: bool,
+    completed: CompletedRun | None = None,
+    before: SavedBefore | None = None,
 ) -> Candidate:
-    source = as_module(plan.code, name, task, given_task=completed is None or completed.given_task)
+    if completed:
+        task_parameter = completed.draft.task_parameter
+        source = as_module(plan.code, name, task, task_parameter=task_parameter, result=completed.result)
+    else:
+        source = as_module(plan.code, name, task, task_parameter=None)
     permissions, dependencies = _requests(name, source, plan, settings, completed)
     manifest = Manifest(name, "0.1.0", dependencies=tuple(dependencies), permissions=tuple(permissions))
     snapshot = scaffold.package(manifest, {"workflow.py": source}, task or "TASK")
-    if plan.tests:
+    if before:
+        snapshot = merged(before, snapshot)
+    snapshot = with_record(snapshot)
+    if plan.tests and MAIN_TESTS not in snapshot.files:
         snapshot = scaffold.with_files(snapshot, {MAIN_TESTS: plan.tests})
     scenes = [Scene(), real_scene(source, task, settings, completed)]
     snapshot, report = tested(snapshot, scenes, settings, with_data=with_data, may_be_unplayable=completed is not None)
     if _parameter_names(snapshot) == {"task"} and "from_task(" in source:
-        warning = f"{name} has no parameters, so it does the same whatever its task. Give workflow() some."
+        warning = f"{name} has no parameters, so it can only do its first task again. Give workflow() some."
         report = replace(report, warnings=[*report.warnings, warning])
     if masks_in([source]):
         warning = f"{name} has a mask in workflow.py in place of a secret. Pass the secret with --arg or --env."
@@ -175,9 +249,13 @@ def _requests(
     """The package's permissions and dependencies. Code that has not run yet is also taken at its word."""
     module = parse(source, "workflow.py")
     if completed:
-        used = permissions_used(module, completed.settings.grants, completed.settings.workspace, completed.tools)
-        return used, dependencies_used(module, settings.grants)
-    stated = Grants.parse(wanted for wanted in plan.permissions if not wanted.startswith(("read=", "write=")))
+        ran_with = completed.settings
+        declared = completed.declared
+        used = permissions_used(
+            module, ran_with.grants, ran_with.workspace, completed.tools, declared, completed.changed
+        )
+        return used, dependencies_used(module, settings.grants, declared, runs_commands="shell" in used)
+    stated = Grants.parse(_without_paths(plan.permissions, settings.workspace))
     grants = Grants.parse([*stated.permissions, *settings.allow])
     needed = Grants.parse([*stated.permissions, *unstated_needs(module, grants, set())]).permissions
     libraries = [permission for permission in needed if permission.startswith("dep=")]
@@ -186,17 +264,28 @@ def _requests(
         raise unapproved({name: missing})
     used = permissions_used(module, Grants((*needed, *settings.allow)), settings.workspace)
     permissions = set(used) | (set(needed) - set(libraries))
-    return sorted(permissions), dependencies_used(module, grants)
+    return sorted(permissions), dependencies_used(module, grants, plan.permissions)
+
+
+def _without_paths(permissions: Iterable[str], workspace: str) -> Iterator[str]:
+    """A plan's paths are those of its one task."""
+    for permission in permissions:
+        kind, _, path = permission.partition("=")
+        if kind not in ("read", "write"):
+            yield permission
+        elif kind == "write" and is_in_workspace(path, workspace):
+            yield kind
 
 
 def _revised(head: Snapshot, plan: Plan, settings: Settings) -> Snapshot:
     before = head.files.get("workflow.py", b"")
-    source = as_module(plan.code, head.name, first_task_of(before), given_task=True)
+    source = as_module(plan.code, head.name, first_task_of(before), task_parameter=None)
     permissions, dependencies = _requests(head.name, source, plan, settings)
     files = {"workflow.py": source}
     if plan.tests:
         files[MAIN_TESTS] = plan.tests
-    return scaffold.next_version(scaffold.with_files(head, files), permissions, dependencies)
+    snapshot = scaffold.with_requests(scaffold.with_files(head, files), permissions, dependencies)
+    return with_record(scaffold.with_parameter_table(snapshot))
 
 
 def _lost_parameters(before: Snapshot, after: Snapshot) -> list[str]:
@@ -232,6 +321,6 @@ def _require_text(what: str, text: str) -> None:
 def _require_clean(head: Snapshot) -> None:
     if has_uncommitted_edits(head):
         raise Refused(
-            f"{head.name} has uncommitted edits, which a revision could overwrite. "
+            f"{head.name} has uncommitted edits, which a new version could overwrite. "
             f"Commit them with `openprogram publish {head.name}`, or move them away."
         )

@@ -1,7 +1,7 @@
 """What a run changed in its files: tracked while it runs, shown by `diff`, and taken back by `undo`."""
 
 from openprogram.changes.branching import Committed, commit
-from openprogram.changes.diffing import Change, diff, fold
+from openprogram.changes.diffing import Change, changed_paths, diff, fold
 from openprogram.changes.restoring import Conflict
 from openprogram.changes.reverting import keep_only, revert
 from openprogram.changes.undo_plan import Undone
@@ -13,6 +13,7 @@ __all__ = [
     "Committed",
     "Conflict",
     "Undone",
+    "changed_paths",
     "commit",
     "diff",
     "fold",

@@ -62,6 +62,15 @@ def diff(folder: Path, workspace: str, version: int | None = None) -> list[Chang
     return sorted(changes, key=lambda change: (change.ignored, change.path))
 
 
+def changed_paths(folder: Path, workspace: str) -> list[str]:
+    """The absolute paths of the changes that still stand."""
+    paths = []
+    for place, store_folder in stores(folder, workspace).items():
+        with recovered(store_folder, place) as (store, _):
+            paths += [os.path.join(place, step.path) for step in store.steps()]
+    return paths
+
+
 def fold(changes: list[Change]) -> dict[str, list[Change]]:
     """The ignored changes, grouped by the outermost ignored folder among them, or else by their own folder ("a/")."""
     folders = {change.path for change in changes if change.ignored and change.kind == "folder"}

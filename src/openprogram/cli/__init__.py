@@ -46,6 +46,7 @@ _COMMANDS = {
         "deps": "packages:deps",
         "search": "packages:search",
         "add": "packages:add",
+        "update": "packages:update",
         "list": "packages:list_packages",
         "create": "packages:create",
         "save": "packages:save",

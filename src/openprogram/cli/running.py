@@ -15,6 +15,7 @@ from openprogram.host.edits.rewind import Rewind
 from openprogram.host.runs.draft_files import read_draft
 from openprogram.host.runs.prepare import prepare_resume, prepare_target
 from openprogram.host.runs.resuming import when_free
+from openprogram.journal import open_journal
 
 
 def run(
@@ -98,6 +99,14 @@ def resume(
     )
     given = {**(flags or RunFlags()).given(), "max_revisions": max_revisions}
     draft = None if code is None else read_draft(code)
+    with open_journal() as journal:
+        known = journal.find(run)
+    if known and known.target.is_command and wanted.is_plain and draft is None:
+        from openprogram.authoring import is_resumable
+        from openprogram.cli.packages import resume_writing
+
+        if is_resumable(known):
+            return resume_writing(known, given, json)
     return start(lambda journal: prepare_resume(journal, run, given, wanted, draft), run, cluster, detach, json)
 
 

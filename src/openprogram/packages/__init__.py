@@ -9,6 +9,7 @@ from openprogram.packages.index import (
     dependencies_of,
     get_package,
     list_packages,
+    needs_with_imports,
     readme,
     source_files,
 )
@@ -27,6 +28,7 @@ __all__ = [
     "dependencies_of",
     "get_package",
     "list_packages",
+    "needs_with_imports",
     "readme",
     "require_installable",
     "search",

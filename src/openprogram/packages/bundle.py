@@ -5,16 +5,17 @@ import graphlib
 import json
 import shlex
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from openprogram.core.advice import advised
+from openprogram.core.git import find_commit, is_ancestor
 from openprogram.core.grants import Grants
 from openprogram.errors import Refused
 from openprogram.packages import dependencies
-from openprogram.packages.manifest import PROVIDED, read_manifest, requirement
-from openprogram.packages.snapshot import Snapshot, committed, has_uncommitted_edits
+from openprogram.packages.manifest import PROVIDED, RecordedImport, read_manifest, requirement
+from openprogram.packages.snapshot import Snapshot, catalog_folder, committed, has_uncommitted_edits, package_folder
 from openprogram.packages.source import Import, entry, exports, package_imports, parse, workflow_imports
 from openprogram.planner.needs import dependencies_needed
 
@@ -37,6 +38,16 @@ class Bundle:
     def require(self, grants: Grants) -> None:
         """Refuse unless all that the packages ask for is granted."""
         _require_granted(self.snapshots, grants)
+
+    def newer_commits(self) -> dict[str, str]:
+        """The HEAD of each package that has moved on in this home."""
+        newer = {}
+        for name, commit in self.commits.items():
+            folder = catalog_folder() / name
+            head = find_commit(folder)
+            if head and head != commit and not is_ancestor(folder, head, commit):
+                newer[name] = head
+        return newer
 
     def unpack(self, root: Path) -> list[Path]:
         """Write the snapshots under `root`, and return the folders for the worker's import path."""
@@ -77,14 +88,54 @@ class Bundle:
 
 
 def bundle_package(target: str, grants: Grants) -> Bundle:
-    """Pin `NAME` or `NAME@REV`, and the HEAD of every package that it reaches."""
+    """Pin `NAME` with the HEAD of every package that it reaches, or `NAME@REV` with the commits on its record."""
     name, has_revision, revision = target.partition("@")
     if has_revision and not revision:
         raise Refused(f"{target!r} names no revision. Write {name}, or {name}@COMMIT.")
-    snapshots = reach([], {name: committed(name, revision or None)})
+    root = committed(name, revision or None)
+    if revision:
+        snapshots, unrecorded = _reach_as_recorded(root, target)
+        at_head = [name, *unrecorded] if revision == "HEAD" else unrecorded
+    else:
+        snapshots = reach([], {name: root})
+        unrecorded = []
+        at_head = list(snapshots)
     _require_granted(snapshots, grants)
-    at_head = [snapshot for snapshot in snapshots.values() if snapshot.name != name or revision in ("", "HEAD")]
-    return assemble(snapshots, warnings=_edit_warnings(at_head))
+    warnings = [f"{target} has no commit of {other} on record, so this run uses its HEAD." for other in unrecorded]
+    return assemble(snapshots, warnings=[*warnings, *_edit_warnings(snapshots[each] for each in at_head)])
+
+
+def _reach_as_recorded(root: Snapshot, target: str) -> tuple[dict[str, Snapshot], list[str]]:
+    """The snapshots, and the names of those at HEAD for want of a record. The record nearest to the root counts."""
+    records = dict(read_manifest(root).imports)
+    unrecorded = []
+
+    def read(item: Import) -> Snapshot:
+        if item.package in records:
+            snapshot = _as_recorded(item, records[item.package], target)
+        else:
+            snapshot = _at_head(item)
+            unrecorded.append(item.package)
+        for name, record in read_manifest(snapshot).imports.items():
+            records.setdefault(name, record)
+        return snapshot
+
+    return reach([], {root.name: root}, read), unrecorded
+
+
+def _as_recorded(item: Import, record: RecordedImport, target: str) -> Snapshot:
+    name = item.package
+    if not find_commit(package_folder(name, item.where), record.commit):
+        source = f" It came from {record.remote}." if record.remote else ""
+        raise Refused(
+            f"{target} was tested with {name} at commit {record.commit[:12]}, which your {name} lacks.{source} "
+            f"Try `openprogram update {name}`, or ask its author to push that commit."
+        )
+    return committed(name, record.commit)
+
+
+def _at_head(item: Import) -> Snapshot:
+    return committed(item.package, wanted_by=item.where)
 
 
 def bundle_draft(code: str, grants: Grants, pinned: Bundle | None = None) -> Bundle:
@@ -122,7 +173,9 @@ def assemble(
     return Bundle(snapshots, tuple(sorted(wanted)), versions, list(warnings))
 
 
-def reach(imports: Iterable[Import], given: Mapping[str, Snapshot]) -> dict[str, Snapshot]:
+def reach(
+    imports: Iterable[Import], given: Mapping[str, Snapshot], read: Callable[[Import], Snapshot] = _at_head
+) -> dict[str, Snapshot]:
     """The given snapshots and all that they or `imports` import, at any depth, each checked to be runnable."""
     snapshots = dict(given)
     unread = list(given)
@@ -133,7 +186,7 @@ def reach(imports: Iterable[Import], given: Mapping[str, Snapshot]) -> dict[str,
         for item in found:
             followed.append(item)
             if item.package not in snapshots:
-                snapshots[item.package] = committed(item.package, wanted_by=item.where)
+                snapshots[item.package] = read(item)
                 unread.append(item.package)
 
     follow(imports)

@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import tempfile
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ from openprogram.core.git import find_commit, git
 from openprogram.core.grants import Grants
 from openprogram.core.settings import home
 from openprogram.errors import Refused
+from openprogram.packages.interface import declared_parameters, first_task, plain, result_type, signature
 from openprogram.packages.manifest import Manifest, read_manifest
 from openprogram.packages.snapshot import catalog_folder, committed, package_folder
-from openprogram.packages.source import Parameter, entry, package_imports, parameters, signature
+from openprogram.packages.source import Parameter, entry, package_imports
 
-_INDEX = "cache/packages-1.json"
+_INDEX = "cache/packages-2.json"
 _SUMMARY_CHARACTERS = 2000
 
 
@@ -26,6 +28,8 @@ class Package:
     """A package at HEAD, read without importing it. With a `problem` it cannot run, and other fields may be empty.
 
     `summary` is the entry's docstring, the keywords and the start of the README, for searching.
+    `parameters` have the values that they really default to. `declared` are the same, with any `Field(...)` kept.
+    `returns` describes the result. A package with a `first_task` answers only tasks like that one.
     """
 
     name: str
@@ -39,6 +43,9 @@ class Package:
     calls: tuple[str, ...] = ()
     summary: str = ""
     problem: str | None = None
+    declared: tuple[Parameter, ...] = ()
+    returns: str = ""
+    first_task: str = ""
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -99,6 +106,17 @@ def dependencies_of(name: str) -> Dependencies:
     return Dependencies(calls, [package.name for package in packages if name in package.calls])
 
 
+def needs_with_imports(name: str, packages: Mapping[str, Package]) -> dict[str, str]:
+    """Each permission and dependency that the package or one that it reaches asks for, and who asks first."""
+    reached = [name]
+    needs: dict[str, str] = {}
+    for current in reached:  # grows as imports are followed
+        if package := packages.get(current):
+            needs |= {permission: current for permission in package.needs if permission not in needs}
+            reached += [called for called in package.calls if called not in reached]
+    return needs
+
+
 def source_files(name: str, revision: str | None = None) -> dict[str, str]:
     """The committed files that are text, by path."""
     files = committed(name, revision).files
@@ -109,13 +127,14 @@ def readme(name: str, revision: str | None = None) -> str:
     return source_files(name, revision).get("README.md", "")
 
 
-def commit_log(name: str, limit: int = 50) -> list[Commit]:
-    """The newest commits first."""
+def commit_log(name: str, limit: int = 50, *, after: str = "") -> list[Commit]:
+    """The newest commits first, back to the commit `after`."""
     folder = package_folder(name)
     head = find_commit(folder)
     if not head:
         return []
-    log = git(folder, "log", "-z", "--encoding=UTF-8", f"--max-count={limit}", "--format=%H%n%aI%n%an%n%s", head, "--")
+    span = f"{after}..{head}" if after else head
+    log = git(folder, "log", "-z", "--encoding=UTF-8", f"--max-count={limit}", "--format=%H%n%aI%n%an%n%s", span, "--")
     return [Commit(*text.split("\n", 3)) for text in log.decode(errors="replace").split("\0") if text]
 
 
@@ -136,11 +155,16 @@ def _describe(name: str) -> Package:
         function = entry(snapshot)
         docstring = ast.get_docstring(function) or ""
         text = snapshot.files.get("README.md", b"").decode("utf-8-sig", "replace")
+        declared = declared_parameters(snapshot)
+        parameters = tuple(map(plain, declared))
         return replace(
             package,
             description=manifest.description or docstring.partition("\n")[0],
-            signature=signature(function),
-            parameters=parameters(function),
+            signature=signature(function, parameters),
+            parameters=parameters,
+            declared=declared,
+            returns=result_type(snapshot),
+            first_task=first_task(snapshot),
             summary="\n".join([*manifest.keywords, docstring, text])[:_SUMMARY_CHARACTERS],
         )
     except (Refused, OSError, RecursionError) as error:
@@ -173,8 +197,9 @@ def _load() -> dict[str, tuple[str, Package]]:
 
 
 def _restore(fields: dict[str, Any]) -> Package:
-    fields["parameters"] = [Parameter(**parameter) for parameter in fields["parameters"]]
-    for name in ("permissions", "dependencies", "parameters", "calls"):
+    for name in ("parameters", "declared"):
+        fields[name] = tuple(Parameter(**parameter) for parameter in fields[name])
+    for name in ("permissions", "dependencies", "calls"):
         fields[name] = tuple(fields[name])
     return Package(**fields)
 

@@ -2,8 +2,10 @@
 
 import difflib
 import os
+import re
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
@@ -12,13 +14,21 @@ from packaging.utils import canonicalize_name
 
 from openprogram.core.grants import Grants, normalise
 from openprogram.errors import Refused
-from openprogram.packages.snapshot import Snapshot
+from openprogram.packages.snapshot import Snapshot, check_name
 
 ENTRY_POINTS = "openprogram.workflows"
 # The bare name on PyPI is someone else's, and must never be installed in our place.
 OUR_NAMES = ("openprogram", "openprogram-workflows")
 PROVIDED = (*OUR_NAMES, "pydantic")  # every worker has these
 _PROJECT_KEYS = ("name", "version", "description", "keywords", "dependencies", "entry-points")
+
+
+@dataclass(frozen=True)
+class RecordedImport:
+    """The commit of another package that a version was tested with, and where that package is shared."""
+
+    commit: str
+    remote: str = ""
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Manifest:
     keywords: tuple[str, ...] = ()
     dependencies: tuple[str, ...] = ()
     permissions: tuple[str, ...] = ()
+    imports: Mapping[str, RecordedImport] = field(default_factory=dict)
 
     def missing(self, grants: Grants) -> list[str]:
         """The `--allow` values that this package needs beyond `grants`."""
@@ -89,8 +100,8 @@ def _manifest(document: dict[str, Any]) -> Manifest:
     if functions and name not in functions:
         raise Refused(f'its entry point should be {name} = "workflows.{name}:{name}".')
     options = _field(tools, "openprogram", {})
-    if unknown := sorted(set(options) - {"permissions"}):
-        raise Refused(f"[tool.openprogram] takes only `permissions`, not {unknown[0]!r}.")
+    if unknown := sorted(set(options) - {"permissions", "imports"}):
+        raise Refused(f"[tool.openprogram] takes only `permissions` and `imports`, not {unknown[0]!r}.")
     permissions = _strings(options, "permissions")
     Grants.parse(permissions)
     requirements = [requirement(text) for text in _strings(project, "dependencies")]
@@ -101,7 +112,19 @@ def _manifest(document: dict[str, Any]) -> Manifest:
         keywords=_strings(project, "keywords"),
         dependencies=tuple(text for text in requirements if Requirement(text).name not in PROVIDED),
         permissions=permissions,
+        imports={key: _recorded_import(key, entry) for key, entry in _field(options, "imports", {}).items()},
     )
+
+
+def _recorded_import(name: str, entry: Any) -> RecordedImport:
+    check_name(name)
+    match entry:
+        case {"commit": str(commit)} if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", commit):
+            remote = _field(entry, "remote", "")
+            if remote.isprintable():
+                return RecordedImport(commit, remote)
+    form = '{commit = "FULL_ID", remote = "URL"}'
+    raise Refused(f"the import {name} must be recorded as {form}. Remove its line, and `publish` writes it anew.")
 
 
 def _refuse_misspelt(table: dict[str, Any], prefix: str, known: tuple[str, ...]) -> None:

@@ -1,19 +1,16 @@
-"""The only code that changes a package's repository: creating it, committing to it, and cloning it."""
+"""The only code that changes a package's files: creating it, committing to it, and moving its HEAD."""
 
 import contextlib
 import fcntl
 import os
-import re
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
-from openprogram.core.git import GitError, find_commit, git, git_line, init_repository
+from openprogram.core.git import GitError, git, git_line, init_repository
 from openprogram.errors import Refused
-from openprogram.packages.manifest import parse_manifest, read_manifest
-from openprogram.packages.snapshot import Snapshot, catalog_folder, check_name, package_folder, read_commit, read_folder
-from openprogram.packages.source import entry, package_imports
+from openprogram.packages.manifest import read_manifest
+from openprogram.packages.snapshot import Snapshot, catalog_folder, check_name, package_folder
 
 _BUSY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "index.lock")
 _COMMIT_SECONDS = 30
@@ -34,12 +31,16 @@ def require_unused(name: str) -> Path:
 def create_repository(snapshot: Snapshot, message: str | None) -> str:
     """Make a new package, whole or not at all, and return its commit. With no message, nothing is committed."""
     require_unused(snapshot.name)
-    with _staging() as staged:
-        init_repository(staged)
-        snapshot.write(staged)
-        commit = _commit(staged, snapshot, None, message) if message else ""
-        _move_in(staged, snapshot.name)
+    with staging() as staged:
+        commit = stage_repository(staged, snapshot, message)
+        move_in(staged, snapshot.name)
     return commit
+
+
+def stage_repository(staged: Path, snapshot: Snapshot, message: str | None) -> str:
+    init_repository(staged)
+    snapshot.write(staged)
+    return _commit(staged, snapshot, None, message) if message else ""
 
 
 def commit_snapshot(snapshot: Snapshot, parent: str | None, message: str, *, over: Snapshot | None = None) -> str:
@@ -50,29 +51,58 @@ def commit_snapshot(snapshot: Snapshot, parent: str | None, message: str, *, ove
     folder = package_folder(snapshot.name)
     if not (folder / ".git").exists():
         init_repository(folder)
+    with _committing(folder), _files_replaced(folder, over or snapshot, snapshot):
+        return _commit(folder, snapshot, parent, message)
+
+
+def fast_forward(head: Snapshot, new: Snapshot) -> None:
+    """Move a package whose working tree holds `head` to a later commit, which its repository has."""
+    folder = package_folder(head.name)
     with _committing(folder):
-        for marker in _BUSY:
-            if (folder / ".git" / marker).exists():
-                raise Refused(f"Git is in the middle of something in {folder} ({marker}). Finish that, then try again.")
-        if over is None:
-            return _commit(folder, snapshot, parent, message)
-        added = snapshot.files.keys() - over.files.keys()
-        ignored = [path for path in added if os.path.lexists(folder / path)]
-        if ignored:
-            raise Refused(f"{folder / ignored[0]} is not in Git, and the revision would overwrite it. Move it away.")
-        # The files go first. After a kill they are uncommitted edits; old files would look like a wish to revert.
-        _replace_files(folder, over, snapshot)
-        try:
-            return _commit(folder, snapshot, parent, message)
-        except Refused:
-            _replace_files(folder, snapshot, over)
-            raise
+        with _files_replaced(folder, head, new):
+            git(folder, "update-ref", "-m", "update", "HEAD", new.commit, head.commit, env=_missing_identity(folder))
+        git(folder, "read-tree", new.commit)
+
+
+def require_idle(folder: Path) -> None:
+    for marker in _BUSY:
+        if (folder / ".git" / marker).exists():
+            raise Refused(f"Git is in the middle of something in {folder} ({marker}). Finish that, then try again.")
+
+
+def require_room(old: Snapshot, new: Snapshot) -> None:
+    """Refuse if a file that Git ignores stands where `new` has a file or a folder."""
+    folder = package_folder(old.name)
+    for path in sorted(new.files.keys() - old.files.keys()):
+        target = folder / path
+        there = [folder / parent for parent in PurePath(path).parents[:-1]]
+        there += [target, *target.rglob("*")]
+        for found in there:
+            is_file = found.is_symlink() or found.is_file()
+            if is_file and found.relative_to(folder).as_posix() not in old.files:
+                raise Refused(f"{found} is not in Git, and the new version would overwrite it. Move it away.")
+
+
+@contextlib.contextmanager
+def _files_replaced(folder: Path, old: Snapshot, new: Snapshot) -> Iterator[None]:
+    """The files go first. After a kill they are uncommitted edits; old files would look like a wish to revert."""
+    require_idle(folder)
+    require_room(old, new)
+    try:
+        _replace_files(folder, old, new)
+        yield
+    except Refused:
+        _replace_files(folder, new, old)
+        raise
 
 
 def _replace_files(folder: Path, old: Snapshot, new: Snapshot) -> None:
-    new.write(folder, [path for path, content in new.files.items() if old.files.get(path) != content])
     for path in old.files.keys() - new.files.keys():
         (folder / path).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # only the folders that are now empty go
+            os.removedirs((folder / path).parent)
+    changed = {path for path, content in new.files.items() if old.files.get(path) != content}
+    new.write(folder, changed | ((old.executables ^ new.executables) & new.files.keys()))
 
 
 @contextlib.contextmanager
@@ -98,47 +128,6 @@ def _remove_stale_locks(repository: Path, killed_commit_began: float) -> None:
         with contextlib.suppress(FileNotFoundError):
             if 0 <= lock.stat().st_mtime - killed_commit_began < _COMMIT_SECONDS:
                 lock.unlink()
-
-
-def add_package(source: str) -> Snapshot:
-    """Add the package at a Git URL or in a folder. Nothing of it runs, and nothing is left behind if it is unfit."""
-    if not source.strip():
-        raise Refused("Give a Git URL or a folder to add.")
-    folder = Path(os.path.abspath(os.path.expanduser(source)))
-    if os.path.isdir(folder) and not any(os.path.exists(folder / mark) for mark in (".git", "HEAD", "pyproject.toml")):
-        raise Refused(f"{source} is no package: it has no pyproject.toml at its top.")
-    if os.path.exists(folder / ".git") or not os.path.isfile(folder / "pyproject.toml"):
-        return _clone(source)
-    snapshot = _identified(read_folder("folder", folder), source)
-    return replace(snapshot, commit=create_repository(snapshot, f"Add {snapshot.name}"))
-
-
-def _identified(snapshot: Snapshot, source: str) -> Snapshot:
-    if "pyproject.toml" not in snapshot.files:
-        raise Refused(f"{source} is no package: it has no pyproject.toml at its top.")
-    snapshot = replace(snapshot, name=parse_manifest(snapshot.files["pyproject.toml"], "pyproject.toml").name)
-    package_imports(snapshot)
-    entry(snapshot)
-    return snapshot
-
-
-def _clone(url: str) -> Snapshot:
-    shown = re.sub(r"(?<=://)[^/]*@", "", url)
-    with _staging() as staged:
-        options = ["--quiet", "--no-checkout", "--no-local", "--no-recurse-submodules", "--template="]
-        try:
-            protocols = {"GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
-            git(None, "clone", *options, "--", os.path.expanduser(url), str(staged), env=protocols)
-        except GitError as error:
-            raise Refused(f"Cannot fetch {shown}. {str(error).replace(url, shown)}") from None
-        commit = find_commit(staged)
-        if not commit:
-            raise Refused(f"{shown} has no commit on its default branch. Its author should publish it first.")
-        snapshot = _identified(read_commit("repository", staged, commit), shown)
-        snapshot.write(staged)
-        git(staged, "read-tree", commit)
-        _move_in(staged, snapshot.name)
-    return snapshot
 
 
 def _write_tree(folder: Path, snapshot: Snapshot) -> str:
@@ -196,7 +185,7 @@ def _missing_identity(folder: Path) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _staging() -> Iterator[Path]:
+def staging() -> Iterator[Path]:
     """A path on the catalog's own file system that listings pass over."""
     try:
         catalog_folder().mkdir(parents=True, exist_ok=True)
@@ -206,7 +195,7 @@ def _staging() -> Iterator[Path]:
         raise Refused(f"No package can be made in {catalog_folder()}: {error.strerror or error}") from None
 
 
-def _move_in(staged: Path, name: str) -> None:
+def move_in(staged: Path, name: str) -> None:
     try:
         staged.rename(require_unused(name))
     except OSError:

@@ -18,6 +18,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from openprogram.errors import Refused
 from openprogram.packages import Package, Parameter
+from openprogram.packages.interface import field_call
 from openprogram.packages.snapshot import committed
 from openprogram.packages.source import entry, modules
 
@@ -57,7 +58,7 @@ def entry_schema(package: Package) -> Schema:
     types = _Types(package)
     properties = {}
     required = []
-    for parameter in package.parameters:
+    for parameter in package.declared:
         properties[parameter.name], is_required = _parameter_schema(parameter, types)
         if is_required:
             required.append(parameter.name)
@@ -72,6 +73,17 @@ def task_first(package: Package, arguments: dict[str, Any]) -> tuple[tuple[Any, 
     if "task" in arguments and package.parameters and package.parameters[0].name == "task":
         return (arguments["task"],), {name: value for name, value in arguments.items() if name != "task"}
     return (), arguments
+
+
+def plain_type(annotation: ast.expr) -> Any:
+    """The type, if its values are written as literals. Otherwise None."""
+    names = {_name(node) for node in ast.walk(annotation) if isinstance(node, ast.Name | ast.Attribute)}
+    is_quoted = isinstance(annotation, ast.Constant)
+    if is_quoted or not names <= {"str", "int", "float", "bool", "list", "dict", "Optional", "Literal", "Any"}:
+        return None
+    with contextlib.suppress(TypeError, ValueError, SyntaxError):
+        return _Types(Package("")).of(annotation)
+    return None
 
 
 def _parameter_schema(parameter: Parameter, types: "_Types") -> tuple[Schema, bool]:
@@ -176,7 +188,7 @@ class _Types:
         if name == "Literal":
             return Literal[tuple(map(_literal, inner))]
         if name in ("Annotated", "Required", "NotRequired"):
-            fields = [_field(item) for item in inner[1:] if _is_field(item)]
+            fields = [_field(item) for item in inner[1:] if field_call(item)]
             return Annotated[self.of(inner[0]), *fields] if fields else self.of(inner[0])
         arguments = tuple(map(self.of, inner))
         if name not in _TYPES:
@@ -205,9 +217,9 @@ class _Types:
 def _field(default: ast.AST | None) -> Any:
     """A default, or a `Field(...)`, as Pydantic's. A default that is no literal is known only to exist."""
     given: dict[str, ast.AST] = {"default": default} if default else {}
-    if isinstance(default, ast.Call) and _is_field(default):
-        given = {"default": default.args[0]} if default.args else {}
-        given |= {keyword.arg or "": keyword.value for keyword in default.keywords}
+    if call := field_call(default):
+        given = {"default": call.args[0]} if call.args else {}
+        given |= {keyword.arg or "": keyword.value for keyword in call.keywords}
     options: dict[str, Any] = {}
     for name, node in given.items():
         try:
@@ -217,10 +229,6 @@ def _field(default: ast.AST | None) -> Any:
                 options["default_factory"] = object
     with warnings.catch_warnings(action="ignore"):
         return pydantic.Field(**options)
-
-
-def _is_field(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and _name(node.func).lower() == "field"
 
 
 def _expression(text: str) -> ast.expr:

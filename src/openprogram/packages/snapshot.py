@@ -13,6 +13,7 @@ from pathlib import Path
 from openprogram.core.git import find_commit, git, init_repository, read_blobs
 from openprogram.core.settings import home
 from openprogram.errors import Refused
+from openprogram.packages.remotes import upstream_of
 
 MAX_FILES = 10_000
 MAX_BYTES = 64 * 1024 * 1024
@@ -43,6 +44,8 @@ class Snapshot:
             target.write_bytes(self.files[path])
             if path in self.executables:
                 target.chmod(0o755)
+            elif (mode := target.stat().st_mode) & 0o111:
+                target.chmod(mode & 0o666)
 
     def differences(self, other: "Snapshot") -> list[str]:
         """The paths that differ, line endings aside: Git may have converted those on checkout."""
@@ -90,10 +93,15 @@ def committed(name: str, revision: str | None = None, wanted_by: str = "") -> Sn
     commit = find_commit(folder, revision or "HEAD")
     if not commit and revision:
         commit = find_commit(folder, f"v{revision}")
+    if not commit and revision and (upstream := upstream_of(folder)):  # a clone has only one branch as its own
+        commit = find_commit(folder, f"refs/remotes/{upstream.remote}/{revision}")
     if commit:
         return read_commit(name, folder, commit)
     if revision and find_commit(folder):
-        raise Refused(f"{name} has no revision {revision!r}. See its commits with `git -C {folder} log --oneline`.")
+        fetch = f", or get new ones with `openprogram update {name}`" if upstream_of(folder) else ""
+        raise Refused(
+            f"{name} has no revision {revision!r}. See its commits with `git -C {folder} log --oneline`{fetch}."
+        )
     raise Refused(f"{name} has no commit, and only committed code runs. Commit it with `openprogram publish {name}`.")
 
 

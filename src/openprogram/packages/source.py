@@ -192,6 +192,12 @@ def parameters(function: ast.FunctionDef | ast.AsyncFunctionDef) -> tuple[Parame
     )
 
 
-def signature(function: ast.FunctionDef) -> str:
-    returns = f" -> {ast.unparse(function.returns)}" if function.returns else ""
-    return f"{function.name}({ast.unparse(function.args)}){returns}"
+def find_function(tree: ast.Module, name: str) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
+    """The top-level function of that name, which `name = other` may have given it."""
+    for node in reversed(tree.body):
+        match node:
+            case ast.FunctionDef() | ast.AsyncFunctionDef() if node.name == name:
+                return node
+            case ast.Assign([ast.Name(target)], ast.Name(other)) if target == name:
+                name = other
+    return None

@@ -89,8 +89,14 @@ def _package(package: PackageInfo) -> str:
         one_line(package.signature, 600),
         one_line(package.description, 400),
     ]
-    if package.permissions:
-        lines.append(f"It needs: {', '.join(package.permissions)}")
+    facts = {
+        "It was made for this task only": package.first_task,
+        "Its limits": "; ".join(package.limits),
+        "It returns": package.returns,
+        "It needs": ", ".join(package.permissions),
+        "Its dependencies": ", ".join(package.dependencies),
+    }
+    lines += [f"{label}: {one_line(text, 1000)}" for label, text in facts.items() if text]
     return "\n    ".join(lines)
 
 

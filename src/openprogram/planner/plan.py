@@ -22,7 +22,11 @@ class Parameter:
 
 @dataclass(frozen=True)
 class PackageInfo:
-    """A package that a plan may import. `matches` says whether a search for the task found it."""
+    """A package that a plan may import. `matches` says whether a search for the task found it.
+
+    `permissions` include those of its imports. `limits` are its parameters' `Field(...)`s, and `returns` describes its
+    result. With a `first_task`, it answers only tasks like that one.
+    """
 
     name: str
     description: str
@@ -30,6 +34,10 @@ class PackageInfo:
     parameters: tuple[Parameter, ...] = ()
     permissions: tuple[str, ...] = ()
     matches: bool = False
+    dependencies: tuple[str, ...] = ()
+    limits: tuple[str, ...] = ()
+    returns: str = ""
+    first_task: str = ""
 
 
 @dataclass(frozen=True)

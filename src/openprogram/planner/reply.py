@@ -20,6 +20,12 @@ _ALLOW = re.compile(r"^# *allow:(.*)$", re.IGNORECASE | re.MULTILINE)
 _MAX_TRIES = 40
 
 
+def stated_permissions(code: str) -> tuple[str, ...]:
+    """Those in its `# allow:` lines, as they are written."""
+    stated = [word.strip() for line in _ALLOW.findall(code) for word in line.split(",")]
+    return tuple(word for word in stated if word.lower() not in ("", "none"))
+
+
 def read_plan(reply: str, request: PlanRequest) -> Plan:
     """Raises CannotPlan for a program that does nothing but raise an error with its reason."""
     reply = reply.replace("\r\n", "\n")
@@ -34,8 +40,7 @@ def read_plan(reply: str, request: PlanRequest) -> Plan:
     if request.question and not _is_new_program(code, request):
         return Plan("", answer=reply.strip())
     summary = _read_summary(code)
-    stated = [word.strip() for line in _ALLOW.findall(code) for word in line.split(",")]
-    permissions = tuple(word for word in stated if word.lower() not in ("", "none"))
+    permissions = stated_permissions(code)
     tests = [block for block in _blocks(reply) if _TESTS.search(block) and block.strip() not in code]
     return Plan(
         code=code,

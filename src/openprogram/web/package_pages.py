@@ -23,7 +23,7 @@ RECENT_RUNS = 8
 class Field:
     """A parameter in the form. `kind` is its type in JSON's words, and `choices` all its values, if they are few.
 
-    `default` is written as it would be typed.
+    `default` is written as it would be typed. A number lies between `least` and `most`, where it has limits.
     """
 
     parameter: Parameter
@@ -31,6 +31,8 @@ class Field:
     choices: tuple[str, ...]
     default: str
     help: str
+    least: float | None
+    most: float | None
 
 
 def package_list(visit: Visit) -> Page:
@@ -43,7 +45,7 @@ def overview(visit: Visit, name: str) -> Page:
     package = stored_package(name)
     packages = {other.name: other for other in catalog.list_packages()}
     settings = Settings.load({})
-    permissions = dict.fromkeys(settings.allow, "your settings") | _requested(package, packages)
+    permissions = dict.fromkeys(settings.allow, "your settings") | catalog.needs_with_imports(name, packages)
     found = visit.journal.runs(containing=name)
     own = (run for run in found if run.target.kind == "package" and run.target.name.partition("@")[0] == name)
     context = {
@@ -87,17 +89,6 @@ def _asks_for(package: Package) -> list[str]:
     return [*package.permissions, *(f"dep={Requirement(text).name}" for text in package.dependencies)]
 
 
-def _requested(package: Package, packages: dict[str, Package]) -> dict[str, str]:
-    """Each permission that the package or one that it reaches asks for, and who asks."""
-    reached = [package.name]
-    permissions: dict[str, str] = {}
-    for name in reached:  # grows as imports are followed
-        if other := packages.get(name):
-            permissions |= {permission: name for permission in _asks_for(other) if permission not in permissions}
-            reached += [called for called in other.calls if called not in reached]
-    return permissions
-
-
 def _command(package: Package, permissions: Iterable[str]) -> str:
     """A command that is not refused, with placeholders in capitals."""
     words = ["openprogram run", package.name]
@@ -116,11 +107,13 @@ def _fields(package: Package) -> list[Field]:
         options = [option for option in whole.get("anyOf", [whole]) if option.get("type") != "null"]
         schema: dict[str, Any] = options[0] if len(options) == 1 else {}
         values = [True, False] if schema.get("type") == "boolean" else schema.get("enum", [])
-        default = parameter.default or ""
+        default = "" if parameter.default in (None, "None") else str(parameter.default)
         if whole.get("default") is not None:
             default = _as_typed(whole["default"])
         choices = tuple(map(_as_typed, values))
-        fields.append(Field(parameter, schema.get("type", ""), choices, default, whole.get("description", "")))
+        about = whole.get("description", "")
+        limits = (schema.get("minimum"), schema.get("maximum"))
+        fields.append(Field(parameter, schema.get("type", ""), choices, default, about, *limits))
     return fields
 
 

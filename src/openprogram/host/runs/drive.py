@@ -124,17 +124,20 @@ def _attempt(run: HostRun, author: "Author | None") -> bool:
 
     session = open_session(run, attempt)
     try:
-        if author and plan:
-            outcome = Outcome(failure=author.test(plan))
+        if author:
+            outcome = Outcome(failure=author.test(plan, run.settings.allow))
         else:
             outcome = _outcome(session, attempt, program, only_plans)
     except Refused as refusal:
+        failure = Failure("Refused", str(refusal), advice=advice_of(refusal))
         has_done_nothing = len(attempts) == 1 and not origin and not stored.usage.model_requests
+        if author and (missing := missing_behind(failure, "", stored)):
+            return _wait_for_permission(session, failure, missing, ask=True)
         if has_done_nothing and stored.worker is None:
             session.close()
             run.journal.delete(run.claim)
             raise
-        outcome = Outcome(failure=Failure("Refused", str(refusal), advice=advice_of(refusal)))
+        outcome = Outcome(failure=failure)
         may_revise = False
     except KeyboardInterrupt:
         run.latch.cancel()

@@ -26,6 +26,14 @@ def pin(target: Target, code: str | None, settings: Settings, stored: bytes | No
         raise
 
 
+def newer_commit_warnings(bundle: "Bundle") -> list[str]:
+    return [
+        f"{name} has a newer commit, {head[:12]}. This rerun keeps {bundle.commits[name][:12]}. "
+        "To use the newest, rerun with --latest"
+        for name, head in bundle.newer_commits().items()
+    ]
+
+
 def _bundle(target: Target, code: str | None, settings: Settings, stored: bytes | None) -> "Bundle | None":
     from openprogram import packages as catalog
 

@@ -40,11 +40,14 @@ _ABOUT_CODE_ALONE = ("DraftError", "NameError", "ImportError", "ModuleNotFoundEr
 
 @dataclass(frozen=True)
 class Author:
-    """Makes a run write a package. Each plan goes to `test`, which says what is wrong with it, instead of running."""
+    """Makes a run write a package. Each plan goes to `test`, which says what is wrong with it, instead of running.
+
+    `test` also gets the run's permissions. It gets None for the last plan again, once more of them are granted.
+    """
 
     task: str
     package: PackageBrief
-    test: Callable[[Plan], Failure | None]
+    test: Callable[[Plan | None, tuple[str, ...]], Failure | None]
 
 
 def write_plan(run: HostRun, attempt: Attempt, earlier: list[Attempt], author: Author | None) -> Plan | None:
@@ -233,11 +236,22 @@ def _packages(task: str, being_written: str) -> tuple[PackageInfo, ...]:
     everything = catalog.list_packages()
     others = [package for package in everything if package not in found] if len(everything) <= _PACKAGES_SHOWN else []
     usable = [it for it in (*found, *others) if not it.problem and being_written not in (it.name, *it.calls)]
-    offered = []
-    for it in usable[:_PACKAGES_SHOWN]:
-        parameters = tuple(Parameter(**vars(parameter)) for parameter in it.parameters)
-        offered.append(PackageInfo(it.name, it.description, it.signature, parameters, it.needs, it not in others))
-    return tuple(offered)
+    by_name = {package.name: package for package in everything}
+    return tuple(
+        PackageInfo(
+            it.name,
+            it.description,
+            it.signature,
+            parameters=tuple(Parameter(**vars(parameter)) for parameter in it.parameters),
+            permissions=tuple(catalog.needs_with_imports(it.name, by_name)),
+            matches=it not in others,
+            dependencies=it.dependencies,
+            limits=tuple(f"{each.name} = {each.default}" for each in it.declared if each not in it.parameters),
+            returns=it.returns,
+            first_task=it.first_task,
+        )
+        for it in usable[:_PACKAGES_SHOWN]
+    )
 
 
 def _budgets(run: HostRun) -> str:

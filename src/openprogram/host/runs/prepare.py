@@ -19,7 +19,7 @@ from openprogram.host.attempt.batches import require_something_to_sample
 from openprogram.host.edits.rewind import Rewind, rewind
 from openprogram.host.edits.versions import Versions
 from openprogram.host.runs.draft_files import changed_draft, is_planned, note_draft_file, read_draft
-from openprogram.host.runs.pinning import pin
+from openprogram.host.runs.pinning import newer_commit_warnings, pin
 from openprogram.host.runs.resuming import (
     new_permission_warnings,
     open_version_for,
@@ -141,6 +141,8 @@ def prepare_resume(
         run.warnings = new_permission_warnings(run.settings, settings) if latest_executed(attempts) else []
         if bundle and latest:
             run.warnings += bundle.warnings
+        elif bundle and wanted.rerun:
+            run.warnings += newer_commit_warnings(bundle)
         note_draft_file(journal, run, code)
         if settings.workspace != run.settings.workspace:
             from openprogram.changes import record_workspace
@@ -214,7 +216,7 @@ def _prepare(
     )
     if saved_from:
         with claim.released_on_error():
-            note_first_run(target.name.partition("@")[0], saved_from, claim.run.id)
+            note_first_run(target.name.partition("@")[0], claim.run.id)
     if bundle and bundle.warnings:
         with claim.released_on_error():
             claim.run.warnings = list(bundle.warnings)

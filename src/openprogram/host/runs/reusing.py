@@ -74,10 +74,18 @@ def _note_of(package: str) -> Path:
     return home() / "saved-from" / f"{package}.json"
 
 
-def note_saved_from(package: str, run_id: str) -> None:
+def note_saved_from(package: str, run: Run) -> None:
     """It is kept in the home, since it means nothing to those whom the package is shared with."""
     _note_of(package).parent.mkdir(parents=True, exist_ok=True)
-    _note_of(package).write_text(json.dumps({"run": run_id}), encoding="utf-8")
+    _note_of(package).write_text(json.dumps({"run": run.id, "created": run.created}), encoding="utf-8")
+
+
+def was_saved_as(run: Run, package: str) -> bool:
+    """The id of a run that was removed may be another's now. The notes of earlier releases cannot tell."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        note = json.loads(_note_of(package).read_bytes())
+        return bool(note["run"] == run.id and note.get("created", run.created) == run.created)
+    return False
 
 
 def run_saved_as(journal: Journal, target: Target, settings: Settings) -> str | None:
@@ -95,5 +103,7 @@ def run_saved_as(journal: Journal, target: Target, settings: Settings) -> str | 
     return None
 
 
-def note_first_run(package: str, source: str, run_id: str) -> None:
-    _note_of(package).write_text(json.dumps({"run": source, "first_run": run_id}), encoding="utf-8")
+def note_first_run(package: str, run_id: str) -> None:
+    with contextlib.suppress(ValueError):  # another first run is writing it
+        note = json.loads(_note_of(package).read_bytes())
+        _note_of(package).write_text(json.dumps({**note, "first_run": run_id}), encoding="utf-8")

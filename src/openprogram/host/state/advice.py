@@ -22,12 +22,12 @@ def next_step(run: Run) -> str | None:
         return None
     if run.status == "incomplete":
         return _how_to_finish(run)
-    if run.target.is_command:
+    if run.target.is_command and not waits_for_permission(run):
         return f"To go on, repeat the command: {run.target.name} ..."
     if entry := next((entry for entry in run.pending if entry["kind"] == "correction"), None):
         undo = f"openprogram correct {run.id} --undo {entry['correction']}"
         return f"To go on, correct the same field anew, or else take the correction back: {undo}"
-    if run.target.kind == "python":
+    if run.target.kind == "python" and not run.target.is_command:
         paths = [entry["path"] for entry in run.pending if entry["kind"] == "conflict"]
         keep = f", keep={paths!r}), or overwrite= instead" if paths else ")"
         return f"To go on, run the program again with Runtime(run_id={run.id!r}{keep}"
@@ -57,6 +57,8 @@ def next_step(run: Run) -> str | None:
         return f"To go on, once the cause is mended: {resume}"
     if error.type == "CannotPlan":
         return f"To go on, reword the task, or let a larger model plan: {resume} --planner-model MODEL"
+    if run.target.kind == "package" and error.type == "Refused":  # it says what to do instead
+        return None
     if run.target.kind == "package":
         return f"If the fault is in a package, publish a fix and start a new run. To retry these commits: {resume}"
     if error.advice.module.partition(".")[0] not in ("", "workflows"):
@@ -71,6 +73,10 @@ def next_step(run: Run) -> str | None:
         "the Planner try again, on a larger --planner-model if need be: "
         f"{resume} --max-revisions {run.settings.max_revisions + 3}"
     )
+
+
+def waits_for_permission(run: Run) -> bool:
+    return run.status == "paused" and any(entry["kind"] == "permission" for entry in run.pending)
 
 
 def _how_to_finish(run: Run) -> str:

@@ -30,6 +30,7 @@ EXPECTED = {
         ("do", PAUSED, 3),
         ("resume", 0, 2),
         ("show", 0, 0),
+        ("show", 0, 0),
         ("correct", 0, 0),
         ("amend", 0, 1),
         ("rerun", 0, 1),

@@ -261,3 +261,10 @@ def test_a_run_that_extracts_is_shown_exported_and_saved(cli):
     Path("a.txt").unlink()
     with replayed("r.json"):
         assert for_each(list_files("*"), lambda path: extract(path, Invoice)) == [Invoice(**RIGHT)]
+
+
+def test_the_second_request_spells_out_the_documents_dates():
+    Path("a.txt").write_text("Acme 5\nSold 27/03/2018, due 12/04/18")
+    with scripted(['"2703-02-27"', '"2018-03-27"']) as model:
+        assert extract("a.txt", datetime.date) == datetime.date(2018, 3, 27)
+    assert '"27/03/2018", which is 2018-03-27\n"12/04/18", which is 2018-04-12\n' in model.prompts[1]

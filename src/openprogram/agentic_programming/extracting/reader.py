@@ -8,10 +8,10 @@ from openprogram.agentic_programming.calls.asking import ask
 from openprogram.agentic_programming.calls.output import Output
 from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.extracting import merging, schemas
-from openprogram.agentic_programming.extracting.source import Source
+from openprogram.agentic_programming.extracting.source import ISO_DAY, Source
 from openprogram.agentic_programming.extracting.values import Locator, Tree, Value, data_of, tree_of, values_of
 from openprogram.core.advice import advice_of
-from openprogram.core.fields import parts_of, path_text
+from openprogram.core.fields import Path, parts_of, path_text
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.core.text import one_line
 from openprogram.core.wire import digest
@@ -29,7 +29,7 @@ _CARRIED = "To show the columns: the part before this one gave {}. Give only wha
 _AGAIN = (
     "The document does not state these values:\n{}\n"
     "Read it again, and give the whole answer once more. Do not work out or guess a value. "
-    "Where the document has none, give null if the type allows it, and otherwise leave your value as it was."
+    "Where the document has none, give null if the type allows it."
 )
 _SETTLE = (
     "A long document was read in parts, which gave different values for these fields. "
@@ -108,8 +108,7 @@ class Reader:
         unfounded = [(path, value) for path, value in values_of(first) if value.is_unfounded]
         if not unfounded:
             return first
-        lines = [f"{path_text(path) or 'value'}: {_shown(value.data)}" for path, value in unfounded[:_MOST_NAMED]]
-        turns = (Message("assistant", reply), Message("user", _AGAIN.format("\n".join(lines))))
+        turns = (Message("assistant", reply), Message("user", _complaint(unfounded, source)))
         request = replace(request, messages=(*request.messages, *turns))
         try:
             data, _ = reading.read(request, ask(request))
@@ -149,6 +148,16 @@ class Reader:
     def _described(self, name: str, value: Value) -> str:
         around = self._text[max(value.span[0] - 150, 0) : value.span[1] + 50] if value.span else ""
         return f"{name}: {_shown(value.data, 2000)}" + (f", from {_shown(around)}" if around else "")
+
+
+def _complaint(unfounded: list[tuple[Path, Value]], source: Source) -> str:
+    """A small model often finds a date, and then fails to put it in ISO form. Python can do that for it."""
+    lines = [f"{path_text(path) or 'value'}: {_shown(value.data)}" for path, value in unfounded[:_MOST_NAMED]]
+    dates = source.dates() if any(ISO_DAY.match(str(value.data)) for _, value in unfounded) else {}
+    if 0 < len(dates) <= _MOST_NAMED:
+        lines.append("The dates that it states are:")
+        lines += [f"{_shown(written)}, which is {' or '.join(map(str, days))}" for written, days in dates.items()]
+    return _AGAIN.format("\n".join(lines))
 
 
 def _schema_for(values: list[Value]) -> schemas.Schema:

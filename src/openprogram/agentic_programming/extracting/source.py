@@ -12,7 +12,8 @@ from openprogram.agentic_programming.extracting.spellings import Span, signs_of
 from openprogram.agentic_programming.extracting.words import Words
 
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?")
-_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_USUAL_YEARS = range(1969, 2069)
 _ISO_TIME = re.compile(r"\d\d:\d\d")
 
 
@@ -28,6 +29,15 @@ class Source:
             self._found[key] = self._as_number(key[0]) if is_number else self._as_text(key[0])
         return self._found[key]
 
+    def dates(self) -> dict[str, list[date]]:
+        """Each date as it is written, with what it may mean. Two figures stand for a year from 1969 to 2068."""
+        meanings: dict[str, list[date]] = {}
+        for day, spans in sorted(self._dates.items(), key=lambda each: each[1]):
+            for written in dict.fromkeys(self.text[start:end] for start, end in spans):
+                if day.year in _USUAL_YEARS or str(day.year) in written:
+                    meanings.setdefault(written, []).append(day)
+        return meanings
+
     def line_before(self, span: Span) -> str:
         return self.text[max(span[0] - 100, 0) : span[0]].rpartition("\n")[2]
 
@@ -41,7 +51,7 @@ class Source:
         if _PLAIN_NUMBER.fullmatch(value):
             return self._as_number(value) or ([] if value[0] == "-" or "." in value else self._words.find(value))
         with contextlib.suppress(ValueError):
-            if _ISO_DAY.match(value):
+            if ISO_DAY.match(value):
                 return self._as_moment(datetime.fromisoformat(value))
             if _ISO_TIME.match(value):
                 return self._as_time(time.fromisoformat(value))

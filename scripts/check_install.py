@@ -15,7 +15,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from support.provider import MockProvider  # noqa: E402
 
-MAX_PACKAGES = 50  # raise it only on purpose
+MAX_PACKAGES = 52  # raise it only on purpose
 PLAN = "```python\ndef workflow():\n    return llm('Shorten this: ' + read_file('note.txt'))\n```"
 UV = Path(sys.executable).with_name("uv")
 

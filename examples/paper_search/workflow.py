@@ -1,4 +1,6 @@
 import re
+import threading
+import time
 from urllib.parse import urlencode
 from xml.etree import ElementTree
 
@@ -7,6 +9,11 @@ from openprogram.tools import http_request, list_files, read_pages
 
 ARXIV = "https://export.arxiv.org/api/query"
 SUMMARY_CHARACTERS = 2500
+PAGE_SIZE = 100
+PAUSE_SECONDS = 3
+ARXIV_TURN = threading.Lock()
+
+last_request: dict[str, float] = {}
 
 
 @agentic_function
@@ -39,13 +46,35 @@ def on_arxiv(question: str, year_from: int, limit: int, api: str) -> list[dict]:
     if not terms:
         raise ValueError(f"The model gave no words to search for: {phrases!r}")
     search = f"({terms}) AND submittedDate:[{year_from}01010000 TO 209912312359]"
-    response = http_request("GET", f"{api}?{urlencode({'search_query': search, 'max_results': limit})}")
+    papers: dict[str, dict] = {}
+    start = 0
+    while start < limit:
+        size = min(limit - start, PAGE_SIZE)
+        feed = feed_for(api, {"search_query": search, "max_results": size} | ({"start": start} if start else {}))
+        page = [paper_of(entry) for entry in feed.iterfind("{*}entry")]
+        papers |= {paper["url"]: paper for paper in page}
+        start += len(page)
+        total = int(feed.findtext("{*}totalResults") or (limit if len(page) == size else start))
+        if start >= total:
+            break
+        if not page:
+            raise ConnectionError(f"{api} has {total} results, but gave none after the first {start}")
+    return list(papers.values())[:limit]
+
+
+def feed_for(api: str, query: dict) -> ElementTree.Element:
+    with ARXIV_TURN:  # it asks for one request at a time, and one in three seconds
+        time.sleep(max(0, last_request.get(api, -PAUSE_SECONDS) + PAUSE_SECONDS - time.monotonic()))
+        try:
+            response = http_request("GET", f"{api}?{urlencode(query)}")
+        finally:
+            last_request[api] = time.monotonic()
     if response.status != 200:
         raise ConnectionError(f"{api} answered with status {response.status}: {response.text[:200]}")
     feed = ElementTree.fromstring(response.text)
     if not feed.tag.endswith("}feed"):
         raise ValueError(f"{api} did not answer with an Atom feed: {response.text[:200]}")
-    return [paper_of(entry) for entry in feed.iterfind("{*}entry")]
+    return feed
 
 
 def paper_of(entry: ElementTree.Element) -> dict:

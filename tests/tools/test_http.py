@@ -11,7 +11,7 @@ from support.documents import SCAN, pdf
 
 from openprogram.core.grants import Grants
 from openprogram.errors import PermissionDenied, ToolError
-from openprogram.host.tools import http
+from openprogram.host.tools.web import addresses, requests, sending
 
 PAGE = (
     "<title>T</title><script>evil()</script><style>p{}</style><form><h1>Café &amp; tea</h1><a href=/x>more</a></form>"
@@ -24,7 +24,7 @@ BODIES = {
     "/old": ("text/csv", "déjà vu, très tôt".encode("cp1252")),
     "/marked": ("text/plain; charset=iso-8859-1", "\ufeffdéjà".encode("utf-32-be")),
     "/png": ("image/png", b"\x89PNG\0\0"),
-    "/bomb": ("text/plain", gzip.compress(b"a" * (http.MAX_BYTES + 1), 1)),
+    "/bomb": ("text/plain", gzip.compress(b"a" * (sending.MAX_BYTES + 1), 1)),
 }
 
 
@@ -55,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(http, "resolve", lambda host, port: ["127.0.0.1"])
+    monkeypatch.setattr(addresses, "resolve", lambda host, port: ["127.0.0.1"])
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.seen, server.stalled, server.over = [], threading.Event(), threading.Event()
         server.a, server.b = (f"http://{name}.test:{server.server_port}" for name in "ab")
@@ -66,11 +66,11 @@ def server(monkeypatch):
 
 
 def fetch(url, allow=("http=a.test",), aborted=None):
-    return http.fetch_url(url, Grants.parse(allow), aborted or threading.Event())
+    return requests.fetch_url(url, requests.Caller(Grants.parse(allow), aborted or threading.Event()))
 
 
 def request(method, url, headers=None, body=None, allow=("http=a.test", "http=b.test")):
-    return http.http_request(method, url, headers, body, Grants.parse(allow), threading.Event())
+    return requests.http_request(method, url, headers, body, requests.Caller(Grants.parse(allow), threading.Event()))
 
 
 def test_documents_and_undeclared_encodings_are_read(server):
@@ -116,7 +116,7 @@ def test_requests_need_their_grant(server):
         ("GET", f"http://localhost:{port}", ["http"]),
     ]:
         with pytest.raises(PermissionDenied, match="--allow http="):
-            http.check(method, url, Grants.parse(allow))
+            requests.check(method, url, Grants.parse(allow))
     assert request("POST", server.a, allow=[f"http=A.test:{port}"])["status"] == 200
 
 
@@ -131,8 +131,8 @@ def test_a_name_or_a_redirect_that_leads_to_a_private_address_is_not_followed(se
 
 def test_the_address_that_was_checked_is_the_one_connected_to(server, monkeypatch):
     answers, checked = [["127.0.0.1"]], []
-    monkeypatch.setattr(http, "resolve", lambda host, port: answers.pop())
-    monkeypatch.setattr(http, "is_public", lambda address: checked.append(address) or True)
+    monkeypatch.setattr(addresses, "resolve", lambda host, port: answers.pop())
+    monkeypatch.setattr(addresses, "is_public", lambda address: checked.append(address) or True)
     assert fetch(f"{server.a}/plain", ["http"]) == "<b>as is</b>"
     assert checked[-1] == "127.0.0.1"
 
@@ -150,8 +150,8 @@ def test_which_addresses_are_public():
         "fec0::1",
     ]
     wrapped = ["::ffff:10.1.2.3", "::10.1.2.3", "64:ff9b::10.1.2.3", "2002:a01:203::"]
-    assert not [address for address in private + wrapped if http.is_public(address)]
-    assert all(map(http.is_public, ["11.1.2.3", "2600::1", "64:ff9b::11.1.2.3"]))
+    assert not [address for address in private + wrapped if addresses.is_public(address)]
+    assert all(map(addresses.is_public, ["11.1.2.3", "2600::1", "64:ff9b::11.1.2.3"]))
 
 
 def test_credentials_stay_with_their_origin(server):
@@ -169,7 +169,7 @@ def test_redirects_keep_or_drop_the_body_as_their_status_says(server, status, me
 def test_a_stalled_server_is_left_on_abort_and_at_the_time_limit(server, monkeypatch):
     with pytest.raises(ToolError, match="stopped"):
         fetch(f"{server.a}/stall", aborted=server.stalled)
-    monkeypatch.setattr(http, "MAX_SECONDS", 0.2)
+    monkeypatch.setattr(sending, "MAX_SECONDS", 0.2)
     with pytest.raises(ToolError, match=r"within|timed out"):
         fetch(f"{server.a}/stall")
 
@@ -177,7 +177,7 @@ def test_a_stalled_server_is_left_on_abort_and_at_the_time_limit(server, monkeyp
 def test_bad_input_is_named(server):
     for url in ["file:///x", "a.test/page", "http://", "http://a.test:99999", "http://a.test/\n/x"]:
         with pytest.raises(ToolError, match="is not a"):
-            http.check("GET", url, Grants.parse(["http"]))
+            requests.check("GET", url, Grants.parse(["http"]))
     with pytest.raises(ToolError, match="X-Key") as caught:
         request("GET", server.a, {"X-Key": "SECRET\r\nOther: 1"})
     assert "SECRET" not in str(caught.value)

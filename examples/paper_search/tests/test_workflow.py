@@ -1,4 +1,6 @@
 import unittest
+from unittest import mock
+from urllib.parse import parse_qs
 
 from workflows.paper_search import paper_search
 
@@ -11,6 +13,24 @@ FEED = """<feed xmlns="http://www.w3.org/2005/Atom"><entry><id>{}</id><published
 
 
 class PaperSearchTest(unittest.TestCase):
+    def setUp(self):
+        self.sleep = self.enterContext(mock.patch("workflows.paper_search.workflow.time")).sleep
+        self.enterContext(mock.patch("workflows.paper_search.workflow.time.monotonic", return_value=0))
+        self.enterContext(mock.patch.dict("workflows.paper_search.workflow.last_request", clear=True))
+
+    def test_pages_through_the_results_with_a_pause_between_requests(self):
+        def answer(method, url):
+            query = parse_qs(url)
+            start = int(query.get("start", [0])[0])
+            numbers = range(start, min(start + int(query["max_results"][0]), 230))
+            entries = "".join(f"<entry><id>{n}</id><published>2025</published></entry>" for n in numbers)
+            return Response(200, {}, f'<feed xmlns="atom"><totalResults>230</totalResults>{entries}</feed>')
+
+        with scripted([["bee sleep"]], {"http_request": answer}):
+            papers = paper_search("Do bees sleep?", limit=500)
+        self.assertEqual([paper["url"] for paper in papers], [str(n) for n in range(230)])
+        self.assertEqual([call.args[0] for call in self.sleep.call_args_list], [0, 3, 3])
+
     def search(self, status, text):
         with scripted([["bee sleep"]], {"http_request": Response(status, {}, text)}):
             return paper_search("Do bees sleep?")

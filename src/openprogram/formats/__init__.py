@@ -9,6 +9,7 @@ LIBRARIES = (
     "pypdfium2_cfg",
     "pypdfium2_raw",
     "python_calamine",
+    "webencodings",
     "xlsxwriter",
 )
 """The packages that parsers import. A worker can read them, but only its parser processes can import them."""

@@ -114,6 +114,16 @@ def _is_plain_accent(letters: re.Match[str], encoding: str) -> bool:
     return is_agreed and bool(re.search("[a-zA-Z]", around))
 
 
+def codec_for_label(label: str) -> str | None:
+    """As browsers read a charset's label: `iso-8859-1` is Windows-1252. They decode GBK as GB18030."""
+    import webencodings
+
+    found = webencodings.lookup(label)
+    if found is None or found.name in ("replacement", "x-user-defined"):
+        return label if label and is_encoding(label) else None
+    return "gb18030" if found.name == "gbk" else str(found.codec_info.name)
+
+
 def is_encoding(name: str) -> bool:
     try:
         "".encode(name)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from email.message import MIMEPart
 from typing import NamedTuple
 
-from openprogram.formats.encodings import detect
+from openprogram.formats.encodings import codec_for_label, detect
 from openprogram.formats.markup import html_text
 
 _HEADERS = ("From", "Reply-To", "To", "Cc", "Bcc", "Date", "Subject")
@@ -18,8 +18,6 @@ _SEALED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7
 _SUFFIXES = {"text/html": ".html", "application/pdf": ".pdf"}
 _WORD = re.compile(r"[^\W_]+")
 _ADDRESS = re.compile(r"!\[[^\]\n]{0,200}\]|\]?\([^()\s]+:[^()\s]+\)")  # of a link or a picture in Markdown
-# Mail programs name the first, and send the second.
-_WIDER = {"ascii": "utf-8", "iso8859-1": "cp1252", "iso8859-9": "cp1254", "gb2312": "gb18030", "shift_jis": "cp932"}
 
 
 class Attachment(NamedTuple):
@@ -128,8 +126,8 @@ def _body(part: MIMEPart) -> str:
 
 def _decoded(data: bytes, declared: str) -> str:
     try:
-        name = codecs.lookup(declared).name
-        text = data.decode(_WIDER.get(name, name))
+        is_default = declared.lower() in ("us-ascii", "ascii")  # mail programs name that, and send UTF-8
+        text = data.decode("utf-8" if is_default else codec_for_label(declared) or declared)
     except (LookupError, ValueError):
         detected, _ = detect(data)
         text = data.decode(detected or "utf-8", "replace")

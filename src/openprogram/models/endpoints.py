@@ -15,7 +15,6 @@ from openprogram.errors import Refused
 
 STALL_VARIABLE = "OPENPROGRAM_STALL_TIMEOUT"
 _SHORTEST_REAL_KEY = 20  # a shorter one stands in for a key, and may be a word that a reply needs
-_LOOPBACK = re.compile(r"http://([^/]*@)?(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])([:/]|$)")
 
 
 @dataclass(frozen=True)
@@ -91,11 +90,6 @@ class Endpoint:
     @property
     def host(self) -> str:
         return urlsplit(self.url).netloc.rpartition("@")[2] or self.family
-
-    @property
-    def uses_proxy(self) -> bool:
-        """HTTP_PROXY would send a request for this machine to the proxy's own."""
-        return not _LOOPBACK.match(self.url)
 
     @property
     def is_on_this_machine(self) -> bool:

@@ -2,10 +2,10 @@
 
 import json
 import re
-import time
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
 from typing import Any, Literal
+
+from openprogram.core.network import seconds_to_wait
 
 Cause = Literal["transient", "busy", "limit", "stall", "key", "quota", "address", "overflow", "request"]
 """The first four are retried: a broken try, an overloaded server, a rate limit, and a silent server."""
@@ -110,13 +110,9 @@ def _cause(status: int, said: str, has_retry_after: bool) -> Cause:
 
 
 def _wait_in_headers(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
-            return float(headers[name]) * unit
-    try:
-        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
-    except ValueError:
-        return None
+    if re.fullmatch(r"\d+(\.\d+)?", headers.get("retry-after-ms", "")):
+        return float(headers["retry-after-ms"]) / 1000
+    return seconds_to_wait(headers.get("retry-after", ""))
 
 
 def _wait_in_words(body: str) -> float | None:

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 
+from openprogram.core.network import certificate_problem, proxy_for, trusted_certificates
 from openprogram.models.api import stall_timeout
 from openprogram.models.endpoints import Endpoint
 from openprogram.models.faults import Fault, fault_from, parsed
@@ -80,6 +81,8 @@ class Route:
                 return
             if isinstance(error, Fault):
                 raise error from None
+            if problem := certificate_problem(error):
+                raise Fault("address", problem) from None
             raise Fault("transient", f"the connection failed: {str(error) or type(error).__name__}") from None
 
     async def _read(
@@ -135,14 +138,13 @@ def _expire(idle: dict[httpx2.AsyncClient, asyncio.TimerHandle], client: httpx2.
 
 def client_options(endpoint: Endpoint) -> dict[str, Any]:
     """For any HTTP client that talks to this endpoint. Only connecting has a timeout; `stall_timeout` does the rest."""
-    verify = _tls_context(loaded=not endpoint.url.startswith("http://"))
-    return {"timeout": (_CONNECT_SECONDS, None, None, None), "trust_env": endpoint.uses_proxy, "verify": verify}
-
-
-@functools.cache
-def _tls_context(*, loaded: bool) -> ssl.SSLContext:
-    """Loading the certificates takes 50 ms, which plain HTTP is spared. An empty context trusts nobody."""
-    return httpx2.create_ssl_context() if loaded else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    is_plain = endpoint.url.startswith("http://")  # it is spared the 50 ms of loading the certificates
+    return {
+        "timeout": (_CONNECT_SECONDS, None, None, None),
+        "proxy": proxy_for(endpoint.url),
+        "trust_env": False,
+        "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else trusted_certificates(),
+    }
 
 
 def _add(assembly: Assembly, event: dict[str, Any]) -> bool:

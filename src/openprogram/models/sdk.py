@@ -12,6 +12,7 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
+from openprogram.core.network import certificate_problem
 from openprogram.core.protocol import ModelRequest, Reply, ToolCall
 from openprogram.models import structured
 from openprogram.models.api import Api, Option, Turn, as_json_text, stall_timeout
@@ -148,6 +149,8 @@ def _turn(request: ModelRequest, response: ai.ModelResponse) -> Turn:
 
 def _as_fault(error: Exception) -> Fault:
     """Our reading of the provider's words, with the library's category where they told us nothing."""
+    if problem := certificate_problem(error):
+        return Fault("address", problem)
     category = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), None)
     if isinstance(error, exceptions.ModelAPIError):
         body = parsed(error.body) if isinstance(error.body, str) else error.body

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from openprogram.core.settings import cache_folder, home
 from openprogram.errors import Refused
+from openprogram.packages import pip_index
 from openprogram.packages.manifest import requirement
 
 OUR_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -109,14 +110,26 @@ def _uv(folder: str, requirements: list[str], python: str, *arguments: str) -> N
     command = [find_uv_bin(), "pip", *arguments, "--only-binary", ":all:", "--python", sys.executable, "--color=never"]
     if python != OUR_PYTHON:
         command += ["--python-version", python]
+    variables, flags = pip_index.uv_settings()
     names = ", ".join(requirements)
     try:
         done = subprocess.run(
-            command, input="\n".join(requirements), capture_output=True, text=True, cwd=folder, timeout=_TIMEOUT_SECONDS
+            [*command, *flags],
+            env=variables | dict(os.environ),
+            input="\n".join(requirements),
+            capture_output=True,
+            text=True,
+            cwd=folder,
+            timeout=_TIMEOUT_SECONDS,
         )
     except subprocess.TimeoutExpired:
         raise Refused(f"Installing {names} took over {_TIMEOUT_SECONDS} s. Try again.") from None
     if done.returncode:
+        if "invalid peer certificate" in done.stderr:
+            raise Refused(
+                f"Cannot install {names}. The package index's certificate is not trusted. "
+                "Set SSL_CERT_FILE to a PEM file with its authority's certificate"
+            )
         kind = Unsatisfiable if "No solution found" in done.stderr else Refused
         raise kind(
             f"Cannot install {names}. Each dependency must have a wheel for Python {python} in the "

@@ -18,6 +18,7 @@ from openprogram.journal.views import prompt_text
 if TYPE_CHECKING:
     from openprogram.host.tools.command_dependencies import CommandDependencies
     from openprogram.host.tools.mcp.tools import McpTools
+    from openprogram.host.tools.web.requests import Caller
 
 _CREDENTIAL_HEADERS = ("authorization", "proxy-authorization")  # as HTTP itself defines them
 _DID_NOT_RUN = (124, 126, 127)  # timed out, not executable, not found
@@ -165,24 +166,29 @@ class HostTools:
         return PreparedCall(work, effect, {"command": command}, "command", changes_files=True, identity=identity)
 
     def _fetch_url(self, url: str) -> PreparedCall:
-        from openprogram.host.tools import http
+        from openprogram.host.tools.web import requests
 
         grants = self._run.settings.grants
-        http.check("GET", load(str, url), grants)
-        work = partial(http.fetch_url, url, grants, self._run.latch.aborted, self._run.warn)
+        requests.check("GET", load(str, url), grants)
+        work = partial(requests.fetch_url, url, self._caller(), self._run.warn)
         return PreparedCall(work, "read", {"url": url}, "http")
+
+    def _caller(self) -> "Caller":
+        from openprogram.host.tools.web.requests import Caller
+
+        return Caller(self._run.settings.grants, self._run.latch.aborted, partial(self._run.emit, "notice"))
 
     def _http_request(
         self, method: str, url: str, headers: dict[str, str] | None, json: Any, key: Any = None
     ) -> PreparedCall:
-        from openprogram.host.tools import http
+        from openprogram.host.tools.web import requests
 
         grants = self._run.settings.grants
         method = load(str, method).upper()
-        http.check(method, load(str, url), grants)
+        requests.check(method, load(str, url), grants)
         shown = {"method": method, "url": url, "json": json, "headers": list(headers or ())}  # values may be keys
-        work = partial(http.http_request, method, url, headers, json, grants, self._run.latch.aborted)
-        if method in http.SAFE_METHODS:
+        work = partial(requests.http_request, method, url, headers, json, self._caller())
+        if method in requests.SAFE_METHODS:
             if key is not None:
                 raise TypeError(f"key= is for a request that changes something, not for a {method}")
             return PreparedCall(work, "read", shown, "http")

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TextIO
 
+from openprogram.core.network import certificate_problem, proxy_for, trusted_certificates
 from openprogram.core.settings import home, reject_unknown
 from openprogram.errors import Refused, ToolError
 
@@ -136,7 +137,14 @@ class Connection:
         if table.url:
             timeout = httpx2.Timeout(CALL_SECONDS, connect=10)
             hooks = {"response": [self._inspect]}
-            http = httpx2.AsyncClient(headers=table.headers, timeout=timeout, event_hooks=hooks)
+            http = httpx2.AsyncClient(
+                headers=table.headers,
+                timeout=timeout,
+                event_hooks=hooks,
+                proxy=proxy_for(table.url),
+                trust_env=False,
+                verify=trusted_certificates(),
+            )
             await stack.enter_async_context(http)
             transport = streamable_http_client(table.url, http_client=http, keep_open_on_network_error=True)
         else:
@@ -164,7 +172,7 @@ class Connection:
             error = error.exceptions[0]
         if isinstance(error, ToolError):
             return error
-        reason = str(error) or type(error).__name__
+        reason = certificate_problem(error) or str(error) or type(error).__name__
         if isinstance(error, TimeoutError):
             reason = "it took too long"
         if self._refusal in (401, 403):

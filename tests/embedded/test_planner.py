@@ -41,7 +41,7 @@ def pets(prompt):
     if "Formula?" in prompt:
         return "judge"
     kind, name, age = re.search(r"(cat|dog) (\w+) (\d)", prompt).groups()
-    if "From this text" in prompt:
+    if "From this text" in prompt or "<document>" in prompt:
         return {"name": name, "age": int(age)}
     return kind if "Options:" in prompt else ("YES" if kind == "cat" else "NO") if "Condition" in prompt else name
 
@@ -177,9 +177,9 @@ def test_values_of_the_task_are_parameters(do):
 
 def test_number_that_a_file_lacks_is_missing(do):
     def work(prompt):
-        return {"age": None if "Rex" in prompt else 2}
+        return {"age": None} if "Rex" in prompt else pets(prompt)
 
-    assert do("Total age", PETS, "SELECT SUM(age) FROM pets", work=work) == 4
+    assert do("Total age", PETS, "SELECT SUM(age) FROM pets", work=work) == 11
     assert ["missing in pets/b.txt" in entry["message"] for entry in do.run.missing] == [True]
 
 

@@ -16,7 +16,7 @@ from openprogram.host.replay.corrections import Corrections
 from openprogram.host.state.model_pool import ModelPool
 from openprogram.host.state.run_secrets import masker_for_stored
 from openprogram.journal import Journal, Run, StoredCall
-from openprogram.journal.old_exports import FORMAT, loose_key, updated_export
+from openprogram.journal.old_exports import FORMAT, updated_export
 from openprogram.journal.store import parse
 from openprogram.journal.views import in_tree_order, latest_executed
 from openprogram.secrecy.data import masked_data
@@ -35,7 +35,7 @@ class ExportedCall:
     """A model request, a tool call, a verdict, a call of a stand-in, or a call that a person corrected.
 
     `key` is a request's intent, the start of a tool's key, or any other call's identity. A request from before
-    journal format 3 has no intent, so it has its record's key, and the `variant` of its model.
+    journal format 3 `lacks_intent`, so it has its record's key, and the `variant` of its model.
     """
 
     kind: str
@@ -45,6 +45,7 @@ class ExportedCall:
     branch: str = ""
     key: str = ""
     variant: str = ""
+    lacks_intent: bool = False
 
 
 @dataclass(frozen=True)
@@ -175,23 +176,19 @@ def exported_calls(
             record = journal.call(run.id, call.source) if call.source else call
             given = parse(call.input or "null")
             outcome = load(Outcome, parse(call.outcome))
-            key = _key_of(record, given, run)
-            variant = "" if record.intent else (record.variant or "")
-            yield ExportedCall(call.kind, call.name, given, outcome, call.branch, key, variant)
+            lacks_intent = record.kind == "model" and not record.intent
+            variant = (record.variant or "") if lacks_intent else ""
+            yield ExportedCall(
+                call.kind, call.name, given, outcome, call.branch, _key_of(record), variant, lacks_intent
+            )
 
 
-def _key_of(record: StoredCall, given: Any, run: Run) -> str:
+def _key_of(record: StoredCall) -> str:
     if record.kind == "tool":
         return (record.key or "")[:TOOL_KEY_LENGTH]
     if record.kind != "model":
         return record.identity or ""
-    if record.intent:
-        return record.intent
-    # An MCP server's tools are in a request's key, but are not on record.
-    has_unknown_tools = run.settings.grants.values("mcp") or (
-        run.replay.has_old_agents and record.attempt <= run.replay.migrated
-    )
-    return loose_key(given) if has_unknown_tools else record.key or ""
+    return record.intent or record.key or ""
 
 
 def _models(run: Run, calls: tuple[ExportedCall, ...]) -> dict[str, ModelInfo]:

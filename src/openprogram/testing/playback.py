@@ -20,7 +20,6 @@ from openprogram.host.replay.records import Records
 from openprogram.host.replay.rules import Replay
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal import Attempt, StoredCall
-from openprogram.journal.old_exports import loose_key
 from openprogram.journal.rows import RETURNED
 from openprogram.testing.export import TOOL_KEY_LENGTH, Export, ExportedCall
 from openprogram.testing.masked_calls import MaskedCalls
@@ -49,7 +48,10 @@ class Playback:
         self._lock = threading.Lock()
         self._masked = MaskedCalls({_key_of(call): call for call in export.calls if export.has_masks})
         self._tool_keys: dict[str, dict[str, None]] = defaultdict(dict)
+        self._keys_by_messages: dict[str, dict[str, None]] = defaultdict(dict)
         for call in export.calls:
+            if call.lacks_intent:
+                self._keys_by_messages[digest(call.input)][call.key] = None
             if call.kind == "tool":
                 self._tool_keys[digest([call.name, call.input])][call.key] = None
 
@@ -73,7 +75,8 @@ class Playback:
         yield request.intent
         for model in self._models:
             yield digest_with(replace(request, intent=""), model=model)
-        yield loose_key(messages)
+        if request.tools:  # such a key held the wording of our own tools, which has changed since
+            yield from self._keys_by_messages.get(digest(messages), ())
 
     def take_result(self, call: Call, branch: Branch) -> ExportedCall | None:
         """A tool does not run, so its source and bound values only choose among calls with the same arguments."""

@@ -193,3 +193,14 @@ def test_planner_on_loopback_may_look_for_a_local_model(cli, workspace):
     with MockProvider([fenced("return 1")]) as mock:
         cli("do", "Read my notes", "--model", "ollama:mock", "--planner-model", "openai:mock", env=mock.env)
     assert "Call the printer" in mock.requests[0].transcript
+
+
+def test_the_profile_does_not_cut_a_secret_in_two(workspace):
+    password = "Zq7Lm2Vb8Nk4Rt6YhG5d"
+    (workspace / ".env").write_text(f"DB_PASSWORD={password}")
+    rows = "".join(f"{width},{'a ' * width}{password}\n" for width in range(10, 60, 4))
+    (workspace / "notes.csv").write_text(f"id,note\n{rows}")
+    (workspace / "notes.txt").write_text("a " * 145 + password)
+    with Planning() as model:
+        model.do("Count notes.csv and notes.txt", fenced("return 1"))
+    assert "MASKED_SECRET" in model.told[0] and password[:4] not in model.told[0]

@@ -10,6 +10,9 @@ from typing import Any
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"(?![-+]?[\d.,]+(?:[eE][-+]?\d+)?\Z)(?:\s*[-+=@]|[\t\r])")
+_WORD_CHARACTERS = "".join(map(chr, range(ord("!"), ord("~") + 1)))
+_REST_OF_A_WORD = re.compile("(?<=[!-~])[!-~]+")
+_LONGEST_WORD = 120
 
 
 def printable(text: str) -> str:
@@ -20,6 +23,16 @@ def printable(text: str) -> str:
 def one_line(text: str, width: int) -> str:
     line = printable(" ".join(text[: width * 4].split()))
     return line if len(line) <= width and len(text) <= width * 4 else f"{line[: width - 3]}..."
+
+
+def start_of(text: str, width: int) -> str:
+    """About its first `width` characters, with no word cut in two: part of a secret could not be masked."""
+    word_end = _REST_OF_A_WORD.match(text, width, width + _LONGEST_WORD + 1)
+    if len(text) <= width or not word_end:
+        return text[:width]
+    if len(word_end[0]) <= _LONGEST_WORD:
+        return text[: word_end.end()]
+    return text[:width].rstrip(_WORD_CHARACTERS)
 
 
 def as_text(value: Any) -> str:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from openprogram.core.text import one_line
+from openprogram.core.text import one_line, start_of
 from openprogram.errors import OpenProgramError
 from openprogram.formats.scans import has_picture_name
 from openprogram.planner.look import look_at, size_in_words
@@ -93,7 +93,7 @@ def _profiles(workspace: Workspace, names: list[str], wording: str, room: int) -
             continue
         text = f"- {one_line(name, 200)}: {about}"
         limit = min(room, _ROOM_FOR_ONE)
-        yield text if len(text) <= limit else f"{text[:limit]}..."
+        yield text if len(text) <= limit else f"{start_of(text, limit)}..."
         room -= min(len(text), limit)
         if room < 200:
             break
@@ -166,7 +166,7 @@ def _opening(workspace: Workspace, name: str) -> str:
     else:
         text = workspace.read(name, lambda notice: notes.append(notice.text))
         length = f"{len(text.splitlines()):,} lines"
-    return f"{length}, {len(text):,} characters. It starts: {text[:300]!r}{_noted(notes)}"
+    return f"{length}, {len(text):,} characters. It starts: {start_of(text, 300)!r}{_noted(notes)}"
 
 
 def _noted(notes: list[str]) -> str:
@@ -177,7 +177,7 @@ def _too_large(path: str) -> str:
     if folder_and_type(path)[1] in _DOCUMENTS or has_picture_name(path):
         return "large, and not read."
     with open(path, encoding="utf-8", errors="replace") as file:
-        return f"large, and not read to its end. It starts: {file.read(500)!r}"
+        return f"large, and not read to its end. It starts: {start_of(file.read(1000), 500)!r}"
 
 
 def _instructions(workspace: Workspace) -> str:
@@ -185,4 +185,4 @@ def _instructions(workspace: Workspace) -> str:
         text = workspace.read(workspace.resolve("AGENTS.md"))
     except (OpenProgramError, OSError) as error:
         return f"It cannot be read: {error}"
-    return text if len(text) <= _INSTRUCTIONS_ROOM else f"{text[:_INSTRUCTIONS_ROOM]}\n[The rest is left out.]"
+    return text if len(text) <= _INSTRUCTIONS_ROOM else f"{start_of(text, _INSTRUCTIONS_ROOM)}\n[The rest is left out.]"

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from openprogram.core.text import one_line
+from openprogram.core.text import one_line, start_of
 from openprogram.tables.table import Table
 from openprogram.tools.table_profiles import Profile
 
@@ -99,9 +99,9 @@ def _listed(values: Iterable[Any]) -> str:
 
 def _shown(cell: Any) -> str:
     """Its spacing stays as it is, since a program must match it."""
-    text = repr(cell[:_CELL_CHARACTERS] if isinstance(cell, str) else cell)
-    return _cut(text, _CELL_CHARACTERS)
+    return repr(_cut(cell, _CELL_CHARACTERS)) if isinstance(cell, str) else _cut(repr(cell), _CELL_CHARACTERS)
 
 
 def _cut(text: str, room: int) -> str:
-    return text if len(text) <= room else f"{text[:room]}..."
+    start = start_of(text, room)
+    return text if start == text else f"{start}..."

@@ -1,9 +1,11 @@
 import contextlib
 import os
 import textwrap
+from dataclasses import replace
 
 import pytest
-from support.provider import MockProvider
+from support.makers import NAMES, Makers
+from support.provider import KEY, MockProvider
 
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.models import Control, open_provider, retry
@@ -46,6 +48,22 @@ def serve(monkeypatch):
             for name, value in mock.env.items():
                 monkeypatch.setenv(name, value)
             return mock
+
+        yield start
+
+
+@pytest.fixture
+def makers(serve, monkeypatch):
+    """Start the server, and give its address to a family as the one that its maker has. Returns the model's name."""
+    with contextlib.ExitStack() as stack:
+
+        def start(family, replies):
+            server, service = stack.enter_context(Makers(replies)), SERVICES[family]
+            monkeypatch.setitem(SERVICES, family, replace(service, url=server.url))
+            # Bedrock's bearer token needs HTTPS, so it signs with an access key, whose id is in the request.
+            monkeypatch.setenv("AWS_ACCESS_KEY_ID" if family == "bedrock" else service.key_variables[0], KEY)
+            monkeypatch.setenv("no_proxy", "127.0.0.1")
+            return server, f"{family}:{NAMES[family]}"
 
         yield start
 

@@ -70,7 +70,8 @@ def test_each_result_reaches_its_own_call_whatever_the_ids(serve):
 
 def test_a_cut_off_reply_is_no_answer_verdict_or_call(serve, model, workspace):
     write = Call("write_file", {"path": "a.txt", "text": "half"})
-    serve([Answer("The first", cut_off=True), Answer("YES", cut_off=True), Answer(calls=[write], cut_off=True)])
+    verdicts = [Answer("YES", cut_off=True)] * 2  # the second has no limit of ours
+    serve([Answer("The first", cut_off=True), *verdicts, Answer(calls=[write], cut_off=True)])
     with Runtime(model=model, allow=["write"]):
         for use in (lambda: llm("Go"), lambda: conditional("It holds", "text"), lambda: agent("Go")):
             with pytest.raises(ModelError, match="cut off"):

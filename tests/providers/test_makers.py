@@ -1,13 +1,11 @@
 """Every prefix that goes through Pydantic AI, with its real SDK against a mock."""
 
-import contextlib
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support.makers import INPUT_TOKENS, OUTPUT_TOKENS, SIGNATURE, Makers, Said
+from support.makers import INPUT_TOKENS, NAMES, OUTPUT_TOKENS, SIGNATURE, Said
 from support.provider import KEY, Answer, Call, Error, Raw
 
 from openprogram import Runtime, agent, tool
@@ -21,25 +19,7 @@ from openprogram.models.endpoints import SERVICES
 pytestmark = pytest.mark.xdist_group("makers")  # each SDK is imported once
 
 PING = ToolSpec("ping", "Ping.", {"type": "object", "properties": {"n": {"type": "integer"}}})
-NAMES = {family: service.example for family, service in SERVICES.items() if family != "ollama"}
-NAMES |= {"azure": "gpt-6-luna", "bedrock": "us.anthropic.claude-sonnet-5-5"}
 RECORDED = Path(__file__).parents[3] / "shared/cases/recorded.jsonl"
-
-
-@pytest.fixture
-def makers(serve, monkeypatch):
-    """Start the server, and give its address to a family as the one that its maker has. Returns the model's name."""
-    with contextlib.ExitStack() as stack:
-
-        def start(family, replies):
-            server, service = stack.enter_context(Makers(replies)), SERVICES[family]
-            monkeypatch.setitem(SERVICES, family, replace(service, url=server.url))
-            # Bedrock's bearer token needs HTTPS, so it signs with an access key, whose id is in the request.
-            monkeypatch.setenv("AWS_ACCESS_KEY_ID" if family == "bedrock" else service.key_variables[0], KEY)
-            monkeypatch.setenv("no_proxy", "127.0.0.1")
-            return server, f"{family}:{NAMES[family]}"
-
-        yield start
 
 
 @pytest.mark.parametrize("family", NAMES)
@@ -170,8 +150,10 @@ def test_thinking_that_trimming_made_stale_does_not_stop_an_agent(serve, complet
 def test_an_empty_turn_after_a_tool_is_asked_to_go_on_and_both_are_counted(serve, complete):
     mock = serve([Answer(calls=[Call("ping")]), Answer(input_tokens=10), Answer("It is 4.", input_tokens=20)])
     complete("anthropic:mock")
-    reply = complete("anthropic:mock", with_a_call(None), tools=(PING,))
-    assert (reply.text, reply.input_tokens, len(mock.requests)) == ("It is 4.", 30, 3)
+    bills = []
+    reply = complete("anthropic:mock", with_a_call(None), tools=(PING,), control=Control(on_discarded=bills.append))
+    assert (reply.text, len(mock.requests)) == ("It is 4.", 3)
+    assert [paid.input_tokens for paid in (*bills, reply)] == [10, 20]
 
 
 def recorded_replies():

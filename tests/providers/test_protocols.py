@@ -153,16 +153,16 @@ def test_a_parameter_rejected_by_name_is_dropped_for_good(serve, complete, name)
     mock = serve(lambda request: Error(400, f"Unsupported parameter: '{name}'") if name in request else "YES")
     for _ in range(2):
         assert complete("openai:mock", choices=("YES", "NO"), max_tokens=500, temperature=0).text == "YES"
-    assert [name in request for request in mock.requests] == [True, False, False]
+    assert [name in request for request in mock.requests] == [True, True, False, False]
     assert mock.requests[-1].get("max_completion_tokens", mock.requests[-1].get("max_tokens")) == 500
 
 
 @pytest.mark.parametrize("said", ["Invalid schema for response_format 'reply'", "Cannot find field $defs"])
 def test_one_rejected_schema_does_not_cost_the_others_theirs(serve, complete, said):
-    mock = serve([Error(400, said), "1", "2", "3"])
+    mock = serve([Error(400, said), Error(400, said), "1", "2", "3"])
     for kind in ("integer", "number", "integer"):
         complete("openai:mock", schema={"type": kind})
-    assert ["response_format" in request for request in mock.requests] == [True, False, True, False]
+    assert ["response_format" in request for request in mock.requests] == [True, True, False, True, False]
 
 
 class Paper(BaseModel):

@@ -44,13 +44,13 @@ def test_schema_that_a_service_cannot_enforce_stays_in_the_prompt(serve, model):
     assert json.dumps(mock.requests[0]).count("additionalProperties") == 1
 
 
-@pytest.mark.parametrize("first", [Error(400, "Unsupported parameter: 'response_format'"), "Three of them"])
+@pytest.mark.parametrize("first", [[Error(400, "Unsupported parameter: 'response_format'")] * 2, ["Three of them"]])
 def test_server_that_refuses_or_ignores_the_schema_gets_it_in_the_prompt(serve, first):
-    mock = serve([first, "[3]"])
+    mock = serve([*first, "[3]"])
     with Runtime(model="openai:mock"):
         assert llm("Count", output=list[int]) == [3]
-    assert "integer" in prompt_of(mock.requests[1])
-    assert "response_format" not in mock.requests[1] and "final_value" not in prompt_of(mock.requests[1])
+    assert "integer" in prompt_of(mock.requests[-1])
+    assert "response_format" not in mock.requests[-1] and "final_value" not in prompt_of(mock.requests[-1])
 
 
 def test_server_that_keeps_ignoring_the_schema_stops_costing_a_second_try(serve):

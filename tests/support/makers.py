@@ -4,6 +4,7 @@ It reads no request. Each reply is taken from `replies`: a `Said`, or an HTTP er
 """
 
 import json
+import re
 import struct
 import threading
 import zlib
@@ -12,16 +13,24 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support.provider import Request
 
+from openprogram.models.endpoints import SERVICES
+
+NAMES = {family: service.example for family, service in SERVICES.items() if family != "ollama"}
+NAMES |= {"azure": "gpt-6-luna", "bedrock": "us.anthropic.claude-sonnet-5-5"}
 SIGNATURE = "c2lnbmVk"
 INPUT_TOKENS, OUTPUT_TOKENS = 70, 905  # 900 of the output are reasoning
 
 
 @dataclass(frozen=True)
 class Said:
-    """Signed reasoning, and then the text, or else a call of `ping`. A reply that is not `whole` lacks its end."""
+    """Signed reasoning, and then the text, or else a call of `ping`. A reply that is not `whole` lacks its end.
+
+    A `reason` is sent in place of the usual finish reason.
+    """
 
     text: str = ""
     whole: bool = True
+    reason: str = ""
 
 
 class Makers(ThreadingHTTPServer):
@@ -51,6 +60,8 @@ class _Handler(BaseHTTPRequestHandler):
             return
         protocol = next(protocol for path, protocol in _PROTOCOLS.items() if path in self.path)
         begun, ended = protocol(reply.text)
+        if reply.reason:
+            ended = json.loads(re.sub('"(end_turn|STOP|stop)"', f'"{reply.reason}"', json.dumps(ended)))
         events = begun + ended if reply.whole else begun
         if protocol is _converse:
             self._send(200, "application/vnd.amazon.eventstream", b"".join(_aws_event(*event) for event in events))

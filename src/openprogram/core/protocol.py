@@ -115,7 +115,8 @@ class Reply:
     """A model's answer. `opaque` is JSON that the provider wants back unchanged, such as thinking blocks.
 
     `input_tokens` includes the cached ones. `probabilities` maps the request's `choices` to their likelihood, where
-    the provider tells. `cost` is in US dollars, and None when the price is unknown.
+    the provider tells. `confidence` is how sure the model said it was of its choice.
+    `cost` is in US dollars, and None when the price is unknown.
     """
 
     text: str = ""
@@ -127,6 +128,7 @@ class Reply:
     output_tokens: int = 0
     cost: float | None = None
     warnings: tuple[str, ...] = ()
+    confidence: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

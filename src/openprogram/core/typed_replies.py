@@ -38,6 +38,12 @@ def is_second_try(request: ModelRequest) -> bool:
     return is_instructed(request) and request.messages[-1].text.startswith(_COMPLAINT)
 
 
+def is_judgment(request: ModelRequest) -> bool:
+    """Whether the request asks for a verdict or a route in the judge's words, or in their form for JSON."""
+    endings = [words for plain in (BEGIN_WITH_VERDICT, REPLY_WITH_OPTION) for words in (plain, _IN_JSON[plain])]
+    return bool(request.choices) and any(words in request.messages[-1].text for words in endings)
+
+
 def reworded(request: ModelRequest, words: str) -> ModelRequest:
     """The request with these words in place of its instruction, if it has one."""
     if not is_instructed(request):

@@ -1,11 +1,9 @@
 """What each provider's protocol must supply, and the helpers that they share."""
 
-import asyncio
-import contextlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,7 +11,6 @@ from openprogram.core import typed_replies
 from openprogram.core.protocol import ModelRequest, Reply, ToolCall
 from openprogram.models.base import Control
 from openprogram.models.endpoints import Endpoint
-from openprogram.models.faults import Fault
 from openprogram.models.prices import Tokens
 
 Option = Literal[
@@ -24,6 +21,7 @@ Option = Literal[
     "cache",
     "stream_options",
     "max_completion_tokens",
+    "output_limit",
     "past_reasoning",
     "omit_blank_reasoning",
 ]
@@ -69,16 +67,6 @@ class Api(ABC):
     @abstractmethod
     async def send(self, request: ModelRequest, options: Collection[Option], control: Control) -> Turn:
         """One whole reply, or else raise `Fault`."""
-
-
-@contextlib.asynccontextmanager
-async def stall_timeout(seconds: float) -> AsyncIterator[asyncio.Timeout]:
-    """A deadline that the caller moves as the reply comes in."""
-    try:
-        async with asyncio.timeout(seconds) as deadline:
-            yield deadline
-    except TimeoutError:
-        raise Fault("stall", "the reply stalled") from None
 
 
 def as_json_text(value: Any) -> str:

@@ -8,8 +8,21 @@ from typing import Protocol
 from openprogram.core.protocol import ModelInfo, ModelRequest, Reply
 
 
-def _ignore(text: str = "") -> None:
+def _ignore(value: object = None) -> None:
     return None
+
+
+@dataclass(frozen=True)
+class Bill:
+    """What one reply used. `cost` is in US dollars, and None when the price is unknown."""
+
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+
+    @classmethod
+    def of(cls, reply: Reply) -> "Bill":
+        return cls(reply.input_tokens, reply.output_tokens, reply.cost)
 
 
 @dataclass(frozen=True)
@@ -18,12 +31,14 @@ class Control:
 
     Setting `aborted` ends the request: `complete` closes its connection and raises `Cancelled`. `on_text` gets each
     piece of the reply, `on_reset` says that the pieces so far are void, and `on_notice` tells of a wait or a retry.
+    `on_discarded` gets the bill of each whole reply other than the one that is returned, such as a refusal.
     """
 
     aborted: threading.Event = field(default_factory=threading.Event)
     on_text: Callable[[str], None] = _ignore
     on_notice: Callable[[str], None] = _ignore
     on_reset: Callable[[], None] = _ignore
+    on_discarded: Callable[[Bill], None] = _ignore
 
 
 class Provider(Protocol):

@@ -9,6 +9,7 @@ from openprogram.models.api import Api, Option, Turn, function_tools, repaired
 from openprogram.models.base import Control
 from openprogram.models.chat_reply import Completion
 from openprogram.models.endpoints import Endpoint, header_variables
+from openprogram.models.faults import Fault
 from openprogram.models.http import Route, StallTimeouts
 
 _REASONING = ("reasoning_content", "reasoning_details")
@@ -46,7 +47,11 @@ class ChatApi(Api):
         if "logprobs" in options:
             body |= {"logprobs": True, "top_logprobs": 5}
         completion = Completion(control.on_text)
-        await self._route.post({name: value for name, value in body.items() if value is not None}, completion)
+        try:
+            await self._route.post({name: value for name, value in body.items() if value is not None}, completion)
+        except Fault as fault:
+            fault.tokens = completion.billed_for(fault)
+            raise
         return completion.turn(request)
 
 

@@ -1,16 +1,20 @@
 """A Chat Completions reply, read leniently: many servers only nearly speak the protocol."""
 
+import contextlib
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from openprogram.core.protocol import ModelRequest, Reply, ToolCall
 from openprogram.models import structured
 from openprogram.models.api import OnText, Turn, as_count, as_json_text, as_object
-from openprogram.models.faults import Fault, fault_from
+from openprogram.models.faults import Fault, ended_in_error, fault_from
 from openprogram.models.prices import Tokens
 
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length")
-_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+_MOST_DOLLARS = 10**6
+_BROKEN_OFF = ("abort", "insufficient_system_resource", "network_error")
+_IN_ERROR = re.compile(r"^error$|malformed|unexpected_tool_call|too_many_tool_calls")
 
 
 @dataclass
@@ -37,14 +41,15 @@ class Completion:
         self._reasoning: list[str] = []
         self._calls: list[_Call] = []
         self._logprobs: list[Any] = []
-        self._cut_off = False
+        self._reason = ""
+        self._native_reason = ""
 
     def add(self, event: dict[str, Any]) -> bool:
         choice = (event.get("choices") or [{}])[0]
-        if choice.get("error") or (not choice and event.keys() & {"message", "detail"}):
-            raise fault_from(None, choice or event, {})
         if usage := event.get("usage") or choice.get("usage"):
             self._tokens = _tokens(usage)
+        if choice.get("error") or (not choice and event.keys() & {"message", "detail"}):
+            raise fault_from(None, choice or event, {})
         delta = choice.get("delta") or choice.get("message") or {"content": choice.get("text")}
         if text := _visible(delta.get("content")):
             self._text.append(text)
@@ -63,16 +68,23 @@ class Completion:
             self._logprobs += logprobs.get("content") or []
         if reason := as_json_text(choice.get("finish_reason")).lower():
             self._finish(reason)
+            self._native_reason = as_json_text(choice.get("native_finish_reason"))
         return any(value for name, value in delta.items() if name != "role")
 
     def _finish(self, reason: str) -> None:
-        if reason in _BROKEN_OFF:
-            raise Fault("transient", f"the reply broke off ({reason})")
+        """The token counts may be yet to come, so even a reply that ends badly is read on."""
         if reason == "content_filter":
             self._declined += " (content filter)"
-        if reason in _CUT_OFF:
-            self._cut_off = True
+        if not _is_bad_end(self._reason):
+            self._reason = reason
         self.finished = True
+
+    def billed_for(self, fault: Fault) -> Tokens:
+        """What the server counted, before its error or along with it."""
+        usage = fault.body.get("usage") if isinstance(fault.body, dict) else None
+        with contextlib.suppress(AttributeError):
+            return _tokens(usage) if usage else self._tokens
+        return self._tokens
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
         """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
@@ -121,6 +133,10 @@ class Completion:
         return None if other_id or other_name or starts_over else call
 
     def turn(self, request: ModelRequest) -> Turn:
+        if self._reason in _BROKEN_OFF:
+            raise Fault("transient", f"the reply broke off ({self._reason})", tokens=self._tokens)
+        if _IN_ERROR.search(self._reason):
+            raise ended_in_error(self._native_reason or self._reason, self._tokens)
         calls = tuple(ToolCall(call.id, call.name, "".join(call.arguments).strip() or "{}") for call in self._calls)
         # Some reasoning models refuse a tool's result unless their reasoning comes back with the call.
         kept = {
@@ -134,10 +150,14 @@ class Completion:
             text="".join(self._text),
             tool_calls=calls,
             opaque=opaque or None,
-            cut_off=self._cut_off,
+            cut_off=self._reason in _CUT_OFF,
             probabilities=probabilities,
         )
         return Turn(reply, self._tokens, self._declined)
+
+
+def _is_bad_end(reason: str) -> bool:
+    return reason in (*_CUT_OFF, *_BROKEN_OFF) or bool(_IN_ERROR.search(reason))
 
 
 def _tokens(usage: dict[str, Any]) -> Tokens:
@@ -154,7 +174,21 @@ def _tokens(usage: dict[str, Any]) -> Tokens:
         output=max(written, beyond_prompt),
         cache_read=as_count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
         cache_write=as_count(details.get("cache_write_tokens")),
+        charged=_charged(usage),
     )
+
+
+def _charged(usage: dict[str, Any]) -> float | None:
+    """OpenRouter's own figure. With the user's key for the maker it is only a fee, and the maker bills the rest."""
+    cost = _dollars(usage.get("cost"))
+    details = usage.get("cost_details")
+    if cost is None or not (usage.get("is_byok") and isinstance(details, dict)):
+        return cost
+    return cost + (_dollars(details.get("upstream_inference_cost")) or 0.0)
+
+
+def _dollars(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value < _MOST_DOLLARS else None
 
 
 def _visible(content: Any) -> str:

@@ -6,9 +6,23 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from openprogram.core.network import seconds_to_wait
+from openprogram.models.prices import Tokens
 
-Cause = Literal["transient", "busy", "limit", "stall", "key", "quota", "address", "overflow", "request"]
-"""The first four are retried: a broken try, an overloaded server, a rate limit, and a silent server."""
+Cause = Literal[
+    "transient",  # a broken try
+    "busy",  # an overloaded server
+    "limit",  # a rate limit
+    "stall",  # a silent server
+    "failed",  # the reply ended in an error, which may be the server's or this request's
+    "key",
+    "quota",
+    "address",
+    "overflow",
+    "flagged",  # the input is against the service's rules
+    "malformed",  # the model wrote what the service cannot pass on
+    "request",  # any other rejection
+]
+"""The first five are retried."""
 
 _KEY = re.compile(r"invalid_api_key|authentication_error|api key (not valid|expired)|(invalid|incorrect) api key")
 _QUOTA_CODE = re.compile(r"insufficient_quota|billing_(error|hard_limit|not_active)|credit balance|spend(ing)?.limit")
@@ -20,7 +34,16 @@ _NO_MODEL = re.compile(r"model_not_found|not_found_error|(unknown|invalid) model
 _OVERFLOW = re.compile(
     r"context.(length|window|size|limit)|maximum context|(prompt|input) (is )?too long|request.too.large"
     r"|too many (input )?tokens|input token count|maximum (prompt|model) length|exceeded model token limit"
-    r"|reduce the length of the messages"
+    r"|reduce the length of the messages|prompt exceeds|(prompt|输入) ?[超过]长"
+    # Codes, which are built from the same few words.
+    r"|(input|prompt|context|messages?)_?(tokens?_?|length_?)?(too_?(long|large)|exceeded|overflow)"
+    r"|tokens?_?limit_?(reached|exceeded)|too_?many_?(input_?)?tokens|string_above_max_length"
+)
+_FLAGGED = re.compile(
+    r"(input|prompt|content) (was|is|has been) flagged|content.?(policy|filter|management)|moderation"
+)
+_UNPARSED_CALL = re.compile(
+    r"malformed.(function|tool|model)|tool_use_failed|pars(e|ing) tool call|invalid sequence as part of tooluse"
 )
 _STREAM_STATUSES = {"invalid_request": 400, "rate_limit": 429, "overloaded": 529}
 _DURATION = r"(\d+(?:\.\d+)?) ?(ms|milli|[smh])[a-z]*"
@@ -32,19 +55,36 @@ _SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 class Fault(Exception):
-    """One failed try. `said` may hold a key, so it is shown only through `Endpoint.one_line`."""
+    """One failed try. `said` may hold a key, so it is shown only through `Endpoint.one_line`.
 
-    def __init__(self, cause: Cause, said: str, retry_after: float | None = None) -> None:
+    `tokens` are those of a reply that was billed all the same. `status` and `body` are those of the server's error.
+    """
+
+    def __init__(self, cause: Cause, said: str, *, tokens: Tokens | None = None) -> None:
         super().__init__(cause)
         self.cause = cause
         self.said = said
-        self.retry_after = retry_after
+        self.tokens = tokens
+        self.retry_after: float | None = None
+        self.status: int | None = None
+        self.body: Any = None
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return _fields(self.body)
+
+
+def ended_in_error(reason: str, tokens: Tokens) -> Fault:
+    """For a whole reply whose finish reason is an error. `reason` is the server's own word."""
+    if reason.lower() in ("error", "failed", "cancelled"):
+        return Fault("failed", f"the reply ended in an error ({reason})", tokens=tokens)
+    return Fault("malformed", f"the model gave no usable reply ({reason})", tokens=tokens)
 
 
 def fault_from(status: int | None, body: Any, headers: Mapping[str, str]) -> Fault:
     """What an error body means. `status` is None for an error inside a reply that began well."""
     fields = _fields(body)
-    labels = ", ".join(str(fields[name]) for name in ("type", "code", "param") if fields.get(name))
+    labels = ", ".join(dict.fromkeys(_labels(fields)))
     said = _message(fields)
     if status:
         said = f"HTTP {status}: {said}"
@@ -56,7 +96,21 @@ def fault_from(status: int | None, body: Any, headers: Mapping[str, str]) -> Fau
     retry_after = _wait_in_headers(headers)
     if retry_after is None and status in (429, 503, 529):
         retry_after = _wait_in_words(json.dumps(body, default=str)[:10_000].lower())
-    return Fault(_cause(status, said[:10_000].lower(), retry_after is not None), said, retry_after)
+    words = said[:10_000].lower()
+    fault = Fault(
+        "flagged" if _is_flagged(status, fields, words) else _cause(status, words, retry_after is not None), said
+    )
+    fault.retry_after = retry_after
+    fault.status = status
+    fault.body = body
+    return fault
+
+
+def _is_flagged(status: int, fields: dict[str, Any], said: str) -> bool:
+    """Pydantic AI knows OpenRouter's moderation by the same two fields."""
+    if status == 403 and _metadata(fields).keys() & {"flagged_input", "reasons"}:
+        return True
+    return status in (400, 403, 451) and bool(_FLAGGED.search(said))
 
 
 def _fields(body: Any) -> dict[str, Any]:
@@ -70,13 +124,26 @@ def _fields(body: Any) -> dict[str, Any]:
 def _message(fields: dict[str, Any]) -> str:
     """The error's own words, and those of the provider behind a gateway such as OpenRouter."""
     message = str(fields.get("message") or fields.get("Message") or json.dumps(fields, ensure_ascii=False, default=str))
+    inner = _behind_gateway(fields)
+    return f"{message}: {_message(inner)}" if inner else message
+
+
+def _labels(fields: dict[str, Any]) -> list[str]:
+    """The error's codes, and the named ones of the provider behind a gateway."""
+    own = [fields.get(name) for name in ("type", "error_type", "code", "param")]
+    inner = _behind_gateway(fields)
+    behind = [label for label in _labels(inner) if not label.isdigit()] if inner else []
+    return [*map(str, filter(None, [*own, _metadata(fields).get("error_type")])), *behind]
+
+
+def _behind_gateway(fields: dict[str, Any]) -> dict[str, Any]:
+    raw = _metadata(fields).get("raw")
+    return _fields(parsed(raw) if isinstance(raw, str) else raw) if raw else {}
+
+
+def _metadata(fields: dict[str, Any]) -> dict[str, Any]:
     metadata = fields.get("metadata")
-    raw = metadata.get("raw") if isinstance(metadata, dict) else None
-    if not raw:
-        return message
-    if isinstance(raw, str):
-        raw = parsed(raw)
-    return f"{message}: {_message(_fields(raw))}"
+    return metadata if isinstance(metadata, dict) else {}
 
 
 def parsed(text: str) -> Any:
@@ -105,6 +172,8 @@ def _cause(status: int, said: str, has_retry_after: bool) -> Cause:
     if status in (408, 409, 425) or status >= 500:
         if has_retry_after:
             return "limit"
+        if _UNPARSED_CALL.search(said):
+            return "failed"
         return "busy" if status in (503, 529) else "transient"
     return "quota" if "api usage limit" in said else "request"
 

@@ -10,15 +10,18 @@ from functools import cached_property, partial
 from weakref import WeakValueDictionary
 
 from openprogram.core.protocol import Message, ModelInfo, ModelRequest, Reply, ToolCall
+from openprogram.core.typed_replies import is_judgment
 from openprogram.errors import ContextOverflow, ModelError, ProviderUnavailable, Refused
-from openprogram.models import prices, structured
+from openprogram.models import prices, structured, verdicts
 from openprogram.models.api import Api, Option, Turn, repaired
-from openprogram.models.base import Control
+from openprogram.models.base import Bill, Control
 from openprogram.models.endpoints import STALL_VARIABLE, Endpoint
 from openprogram.models.faults import Fault
 from openprogram.models.loop import AsyncProvider, in_thread
+from openprogram.models.overflow import is_overflow
+from openprogram.models.pictures import Pictures
 from openprogram.models.prices import Tokens
-from openprogram.models.rejections import Rejections
+from openprogram.models.rejections import Rejections, Trial
 from openprogram.models.retry import Retries
 
 _WANTS_RESPONSES = re.compile(r"/responses\b|\bresponses (api|endpoint)", re.IGNORECASE)
@@ -54,6 +57,7 @@ class HostedProvider(AsyncProvider):
         self._opening = asyncio.Lock()
         self._retries = Retries(partial(_explain, endpoint))
         self._rejections = Rejections()
+        self._output_limit = verdicts.OutputLimit()
         self._reported_estimates = False
 
     @cached_property
@@ -81,47 +85,101 @@ class HostedProvider(AsyncProvider):
         if reply.text.strip() or reply.tool_calls or reply.cut_off or request.messages[-1].role != "tool":
             return reply
         # Claude can end its turn with nothing after a tool's result. Its maker's cure is a new user message.
-        again = await self._ask(replace(request, messages=(*request.messages, _GO_ON)), control)
-        return replace(
-            again,
-            input_tokens=reply.input_tokens + again.input_tokens,
-            output_tokens=reply.output_tokens + again.output_tokens,
-            cost=None if reply.cost is None or again.cost is None else reply.cost + again.cost,
-        )
+        control.on_discarded(Bill.of(reply))
+        return await self._ask(replace(request, messages=(*request.messages, _GO_ON)), control)
 
     async def _ask(self, request: ModelRequest, control: Control) -> Reply:
-        api = self._api or await self._open()
-        options = self._rejections.allowed(api.options(request), request)
-        while True:
-            sent = structured.with_schema_apart(request) if "schema" in options else request
-            prompt = _prompt_text(sent)
-            try:
-                turn = await self._retries.run(partial(api.send, sent, options, control), control)
-                break
-            except Fault as caught:
-                fault = caught
-            if api.speaks_chat and fault.cause in ("request", "address") and _WANTS_RESPONSES.search(fault.said):
-                api = await self._open(responses=True)
-                options = self._rejections.allowed(api.options(request), request)
-            elif dropped := self._rejections.to_drop(fault, options):
-                options = options - dropped
-            else:
-                raise self._error(fault, self._rejections.may_be_too_long(fault, request, prompt))
-        self._rejections.accepted(api.options(request) - options, request, prompt)
-        counted = turn.tokens.input
-        if _was_cut(prompt, counted) or await self._is_at_its_limit(api, sent, options, counted):
-            raise ContextOverflow(
-                f"{self.endpoint.name} counted only {counted:,} tokens of the prompt, so the server truncated it. "
-                "Raise the server's context length, or send less"
-            )
+        api, sent, options, turn = await self._exchange(request, control)
+        reply = self._reply(request, _prompt_text(sent), turn, control)
+        try:
+            await self._require_usable(api, sent, options, turn, control)
+        except BaseException:
+            control.on_discarded(Bill.of(reply))
+            raise
+        self._output_limit.note(request, reply)
         warnings = [
             f"{self.endpoint.name} does not take the {name} that was set, so it was left out."
             for name in ("temperature", "effort")
             if getattr(request, name) is not None and name not in options
         ]
-        return self._checked(request, prompt, turn, control, warnings)
+        return replace(reply, warnings=tuple(warnings))
 
-    async def _is_at_its_limit(self, api: Api, request: ModelRequest, options: set[Option], counted: int) -> bool:
+    async def _exchange(self, request: ModelRequest, control: Control) -> tuple[Api, ModelRequest, set[Option], Turn]:
+        """Send the request in a form that the server takes. Gives how it was sent, and what came back."""
+        api = self._api or await self._open()
+        pictures = Pictures(request, self.endpoint)
+        await pictures.fit()
+        trial = self._trial(api, request)
+        while True:
+            options = trial.options
+            sent = self._worded(pictures.request, options)
+            prompt = _prompt_text(sent)
+            try:
+                turn = await self._retries.run(partial(self._send, api, sent, options, control), control)
+            except Fault as caught:
+                fault = caught
+            else:
+                if not (turn.reply.cut_off and "output_limit" in options):
+                    self._rejections.accepted(trial, request, prompt)
+                    return api, sent, options, turn
+                control.on_discarded(Bill.of(self._reply(request, prompt, turn, control)))
+                control.on_reset()
+                trial.leave_out("output_limit")  # a limit that the user did not set must not fail the request
+                continue
+            if api.speaks_chat and fault.cause in ("request", "address") and _WANTS_RESPONSES.search(fault.said):
+                api = await self._open(responses=True)
+                trial = self._trial(api, request)
+            elif await pictures.shrink(fault):
+                control.on_notice(f"{_explain(self.endpoint, fault)}. Trying again with smaller pictures.")
+            elif not trial.can_go_on(fault):
+                if pictures.are_blamed(fault):
+                    raise ModelError(f"{_explain(self.endpoint, fault)}. Pictures in the request: {pictures.count}")
+                raise self._error(fault, self._rejections.may_be_too_long(fault, request, prompt))
+
+    def _trial(self, api: Api, request: ModelRequest) -> Trial:
+        limited = self._output_limit.applied(request)
+        options = api.options(limited)
+        if limited is not request:
+            options.add("output_limit")
+        return self._rejections.trial(options, request)
+
+    def _worded(self, request: ModelRequest, options: set[Option]) -> ModelRequest:
+        """The request as it is sent. None of this is in its record's key."""
+        if "output_limit" in options:
+            request = self._output_limit.applied(request)
+        if "schema" in options:
+            request = structured.with_schema_apart(request)
+        return verdicts.asking_how_sure(request, in_json="schema" in options)
+
+    async def _send(self, api: Api, request: ModelRequest, options: set[Option], control: Control) -> Turn:
+        """One try."""
+        try:
+            return await api.send(request, options, control)
+        except Fault as fault:
+            if fault.tokens and fault.tokens != Tokens():
+                control.on_discarded(prices.bill(self.endpoint, fault.tokens))
+            if is_overflow(fault, request, _prompt_text(request)):
+                fault.cause = "overflow"
+            raise
+
+    async def _require_usable(
+        self, api: Api, request: ModelRequest, options: set[Option], turn: Turn, control: Control
+    ) -> None:
+        endpoint = self.endpoint
+        counted = turn.tokens.input
+        if turn.declined:
+            raise ModelError(f"{endpoint.name} declined to answer: {endpoint.one_line(turn.declined)}")
+        if _was_cut(_prompt_text(request), counted) or await self._is_at_its_limit(
+            api, request, options, counted, control
+        ):
+            raise ContextOverflow(
+                f"{endpoint.name} counted only {counted:,} tokens of the prompt, so the server truncated it. "
+                "Raise the server's context length, or send less"
+            )
+
+    async def _is_at_its_limit(
+        self, api: Api, request: ModelRequest, options: set[Option], counted: int, control: Control
+    ) -> bool:
         """A round count may be chance. It is the server's limit if more text leaves it the same."""
         is_round = counted % 1000 == 0 or counted % 1024 in (0, 1023)
         if counted < _SMALLEST_CONTEXT or not is_round:
@@ -130,10 +188,12 @@ class HostedProvider(AsyncProvider):
             return False
         *earlier, last = request.messages
         longer = replace(request, messages=(*earlier, replace(last, text=last.text + _PADDING)), max_tokens=16)
+        unheard = Control(on_discarded=control.on_discarded)
         try:
-            turn = await api.send(longer, options | api.options(longer) - api.options(request), Control())
+            turn = await self._send(api, longer, options | api.options(longer) - api.options(request), unheard)
         except Fault:
             return False
+        control.on_discarded(prices.bill(self.endpoint, turn.tokens))
         return turn.tokens.input == counted
 
     async def _open(self, *, responses: bool = False) -> Api:
@@ -148,15 +208,14 @@ class HostedProvider(AsyncProvider):
             problem = str(error) if isinstance(error, Refused) else f"{type(error).__name__}: {error}"
         raise ProviderUnavailable(f"{endpoint.name} cannot be used: {endpoint.one_line(problem)}")
 
-    def _checked(self, request: ModelRequest, prompt: str, turn: Turn, control: Control, warnings: list[str]) -> Reply:
+    def _reply(self, request: ModelRequest, prompt: str, turn: Turn, control: Control) -> Reply:
         endpoint = self.endpoint
-        reply = turn.reply
+        reply = verdicts.with_stated_confidence(turn.reply) if is_judgment(request) else turn.reply
         tokens = turn.tokens
-        if turn.declined:
-            raise ModelError(f"{endpoint.name} declined to answer: {endpoint.one_line(turn.declined)}")
-        if not tokens.input and not tokens.output:
-            written = reply.text + "".join(call.arguments for call in reply.tool_calls)
-            tokens = Tokens(len(prompt) // 4 + 1, len(written) // 4 + 1)
+        written = reply.text + "".join(call.arguments for call in reply.tool_calls)
+        is_filtered_input = turn.declined and not written  # the library makes a reply of Azure's HTTP 400
+        if not (tokens.input or tokens.output or is_filtered_input):
+            tokens = replace(tokens, input=len(prompt) // 4 + 1, output=len(written) // 4 + 1)
             if not self._reported_estimates:
                 self._reported_estimates = True
                 control.on_notice(f"{endpoint.name} gives no token counts, so they are estimated.")
@@ -167,7 +226,6 @@ class HostedProvider(AsyncProvider):
             input_tokens=tokens.input,
             output_tokens=tokens.output,
             cost=prices.cost(endpoint, tokens),
-            warnings=tuple(warnings),
         )
 
     def _with_unique_ids(self, request: ModelRequest, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
@@ -190,7 +248,7 @@ class HostedProvider(AsyncProvider):
             return ContextOverflow(f"The request is too long for the model's context. {problem}")
         if may_be_too_long:
             return ContextOverflow(f"The request was rejected, and may be too long for the model's context. {problem}")
-        if fault.cause == "request":
+        if fault.cause in ("request", "flagged", "malformed", "failed"):
             return ModelError(problem)
         if fault.cause == "quota":
             return ProviderUnavailable(f"The account has no quota left. {problem}. Add credit, then resume the run.")

@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 import httpx2
 
 from openprogram.core.network import certificate_problem, proxy_for, trusted_certificates
-from openprogram.models.api import stall_timeout
 from openprogram.models.endpoints import Endpoint
 from openprogram.models.faults import Fault, fault_from, parsed
+from openprogram.models.stalls import Deadline, stall_timeout
 
 MAX_REPLY_BYTES = 100 * 2**20
 _CONNECT_SECONDS = 30  # it includes the time that the loop spends on other requests, of which there may be thousands
@@ -72,7 +72,7 @@ class Route:
         stall = self.endpoint.stall_seconds
         timeouts = StallTimeouts(stall, stall) if stall else self.timeouts
         try:
-            async with self._client() as client, stall_timeout(timeouts.progress) as deadline:
+            async with self._client() as client, stall_timeout(self.endpoint.host, timeouts.progress) as deadline:
                 request = httpx2.Request("POST", self.url, headers=self.all_headers, content=content)
                 async with contextlib.aclosing(await client.send(request, stream=True)) as response:
                     await self._read(response, assembly, timeouts, deadline)
@@ -86,7 +86,7 @@ class Route:
             raise Fault("transient", f"the connection failed: {str(error) or type(error).__name__}") from None
 
     async def _read(
-        self, response: httpx2.Response, assembly: Assembly, timeouts: StallTimeouts, deadline: asyncio.Timeout
+        self, response: httpx2.Response, assembly: Assembly, timeouts: StallTimeouts, deadline: Deadline
     ) -> None:
         if not response.is_success:
             text = (await response.aread()).decode(errors="replace")
@@ -100,14 +100,16 @@ class Route:
                 if _add(assembly, event):
                     begun = True
                     progressed = clock()
+                    deadline.note_progress()
             if reader.done:
+                deadline.note_progress()
                 assembly.finished = True
                 max_silence = _CLOSE_SECONDS
             elif begun:
                 max_silence = timeouts.silence
             else:
                 max_silence = timeouts.progress
-            deadline.reschedule(min(progressed + timeouts.progress, clock() + max_silence))
+            deadline.move_to(min(progressed + timeouts.progress, clock() + max_silence))
         for event in reader.close():
             _add(assembly, event)
         if not (assembly.finished or reader.done):

@@ -8,7 +8,7 @@ from typing import Any
 import httpx2
 
 from openprogram.core.protocol import Message, ModelRequest, Reply, ToolCall
-from openprogram.models import structured
+from openprogram.models import prices, structured
 from openprogram.models.api import (
     Api,
     OnText,
@@ -105,6 +105,7 @@ class OllamaApi(Api):
                 if not filled_context or size >= longest:
                     self._grown_to = max(self._grown_to, size)
                     return turn
+                control.on_discarded(prices.bill(self.endpoint, turn.tokens))
             size = min(2 * size, longest)
             control.on_reset()
             control.on_notice(f"{self.endpoint.name} needs a longer context. Trying again with {size} tokens.")
@@ -116,6 +117,7 @@ class OllamaApi(Api):
         await self._route.post(self._body(request, options, size), chat)
         turn = chat.turn(request)
         if turn.tokens.input >= size:  # a release that does not know `truncate` has cut the prompt to fit
+            control.on_discarded(prices.bill(self.endpoint, turn.tokens))
             raise Fault("overflow", "the prompt was truncated to the context length")
         return turn
 

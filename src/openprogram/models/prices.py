@@ -1,10 +1,11 @@
-"""What a reply costs, at the user's price or by the list that ships in `genai-prices`. Nothing is fetched."""
+"""What a reply costs: as reported, at the user's price, or by the list in `genai-prices`. Nothing is fetched."""
 
 import functools
 import re
 import threading
 from dataclasses import dataclass
 
+from openprogram.models.base import Bill
 from openprogram.models.endpoints import Endpoint
 
 _SELLERS = {"bedrock": "aws"}  # where the list's name is not our prefix
@@ -13,16 +14,26 @@ _LOCK = threading.Lock()
 
 @dataclass(frozen=True)
 class Tokens:
-    """One reply's counts. `input` includes what was read from, or written to, the provider's cache."""
+    """One reply's counts. `input` includes what was read from, or written to, the provider's cache.
+
+    `charged` is in US dollars, where the service reports it.
+    """
 
     input: int = 0
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    charged: float | None = None
+
+
+def bill(endpoint: Endpoint, tokens: Tokens) -> Bill:
+    return Bill(tokens.input, tokens.output, cost(endpoint, tokens))
 
 
 def cost(endpoint: Endpoint, tokens: Tokens) -> float | None:
     """US dollars, or None when the price is unknown."""
+    if tokens.charged is not None:
+        return tokens.charged
     if price := endpoint.price:
         fresh = max(0, tokens.input - tokens.cache_read)
         return (fresh * price.input + tokens.cache_read * price.cached_input + tokens.output * price.output) / 1e6

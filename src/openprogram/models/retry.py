@@ -30,6 +30,7 @@ class _Tries:
     failures: int = 0
     stalls: int = 0
     limited: bool = False
+    has_ended_in_error: bool = False
 
 
 class Retries:
@@ -63,7 +64,9 @@ class Retries:
                 return result
             except Fault as caught:
                 control.on_reset()
-                if caught.cause not in ("transient", "busy", "limit", "stall"):
+                if caught.cause == "failed" and not tries.has_ended_in_error:
+                    tries.has_ended_in_error = True  # a second time, it is taken for this request's own failure
+                elif caught.cause not in ("transient", "busy", "limit", "stall"):
                     raise
                 fault = caught
             finally:

@@ -7,21 +7,23 @@ from typing import Any, cast
 from pydantic_ai import exceptions
 from pydantic_ai import messages as ai
 from pydantic_ai.direct import model_request_stream
-from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.models import ModelRequestParameters, StreamedResponse
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.usage import RequestUsage
 
 from openprogram.core.network import certificate_problem
 from openprogram.core.protocol import ModelRequest, Reply, ToolCall
 from openprogram.models import structured
-from openprogram.models.api import Api, Option, Turn, as_json_text, stall_timeout
+from openprogram.models.api import Api, Option, Turn, as_json_text
 from openprogram.models.base import Control
 from openprogram.models.endpoints import Endpoint
-from openprogram.models.faults import Cause, Fault, fault_from, parsed
+from openprogram.models.faults import Cause, Fault, ended_in_error, fault_from, parsed
 from openprogram.models.prices import Tokens
 from openprogram.models.sdk_clients import OPENAI_FAMILIES, sdk_model
 from openprogram.models.sdk_messages import history, opaque_of
+from openprogram.models.stalls import stall_timeout
 
 _STALL_SECONDS = 600  # the library passes on no keep-alives, and a model may reason for minutes in silence
 _MARKS_ITS_CACHE = ("anthropic", "bedrock", "openrouter")
@@ -32,7 +34,16 @@ _CAUSES: dict[type[Exception], Cause] = {
     exceptions.ModelNotFoundError: "address",
     exceptions.ModelRateLimitError: "limit",
     exceptions.ModelRequestRejectedError: "request",
+    exceptions.ModelUnavailableError: "busy",
 }
+_TOLD_APART: dict[Cause, tuple[Cause, ...]] = {
+    "request": ("key", "quota", "address", "overflow", "flagged"),
+    "limit": ("quota", "overflow"),
+    "busy": ("limit", "quota", "overflow"),
+    "key": ("quota", "flagged"),
+    "address": ("quota", "overflow"),
+}
+"""Within each of the library's classes, the causes that the server's words can show."""
 
 
 class SdkApi(Api):
@@ -58,7 +69,8 @@ class SdkApi(Api):
 
     async def send(self, request: ModelRequest, options: Collection[Option], control: Control) -> Turn:
         seconds = self.endpoint.stall_seconds or _STALL_SECONDS
-        async with stall_timeout(seconds) as deadline:
+        stream = None
+        async with stall_timeout(self.endpoint.host, seconds) as deadline:
             try:
                 async with model_request_stream(
                     self._model,
@@ -68,14 +80,24 @@ class SdkApi(Api):
                     instrument=False,
                 ) as stream:
                     async for event in stream:
-                        deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+                        deadline.note_progress()
+                        deadline.move_to(asyncio.get_running_loop().time() + seconds)
                         if text := _new_text(event):
                             control.on_text(text)
-                return _turn(request, stream.get())
+                return _turn(request, stream, self._tokens(stream.get().usage))
             except Fault:
                 raise
             except Exception as error:
-                raise _as_fault(error) from None
+                fault = _as_fault(error)
+                if stream and self.endpoint.family in OPENAI_FAMILIES:  # they count a reply only when it has ended
+                    fault.tokens = self._tokens(stream.get().usage)
+                raise fault from None
+
+    def _tokens(self, usage: RequestUsage) -> Tokens:
+        charged = float(usage.cost) if self.endpoint.family == "openrouter" and usage.cost is not None else None
+        return Tokens(
+            usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens, charged
+        )
 
     def _settings(self, request: ModelRequest, options: Collection[Option]) -> ModelSettings:
         settings: dict[str, Any] = {} if self.endpoint.family == "bedrock" else {"max_retries": 0}
@@ -124,13 +146,18 @@ def _new_text(event: ai.ModelResponseStreamEvent) -> str:
     return ""
 
 
-def _turn(request: ModelRequest, response: ai.ModelResponse) -> Turn:
+def _turn(request: ModelRequest, stream: StreamedResponse, tokens: Tokens) -> Turn:
+    response = stream.get()
     details = response.provider_details or {}
-    usage = response.usage
+    reason = str(details.get("finish_reason") or "")
+    if response.finish_reason == "error" or "malformed" in reason.lower():  # the library has no such word for Claude
+        raise ended_in_error(reason or "error", tokens)
     # The library reports "stop" for a stream that simply ended, so look for the server's own word.
-    has_ended = details.get("finish_reason") or response.finish_reason == "content_filter"
-    if not has_ended or response.finish_reason == "error":
-        raise Fault("transient", f"the reply broke off ({details.get('finish_reason', 'no end was sent')})")
+    if not (reason or response.finish_reason == "content_filter"):
+        # It also swallows Groq's error for a malformed call, and leaves only this mark.
+        if stream._parts_manager.get_part_by_vendor_id("tool_use_failed"):
+            raise ended_in_error("tool_use_failed", tokens)
+        raise Fault("transient", "the reply broke off (no end was sent)")
     texts = [part for part in response.parts if isinstance(part, ai.TextPart)]
     in_parts = [entry for part in texts for entry in (part.provider_details or {}).get("logprobs") or ()]
     reply = Reply(
@@ -142,13 +169,12 @@ def _turn(request: ModelRequest, response: ai.ModelResponse) -> Turn:
         cut_off=response.finish_reason in ("length", None) or response.state == "suspended",
         probabilities=structured.probabilities(request.choices, details.get("logprobs") or in_parts),
     )
-    tokens = Tokens(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
     declined = response.finish_reason == "content_filter"
     return Turn(reply, tokens, as_json_text(details.get("refusal") or "(content filter)") if declined else "")
 
 
 def _as_fault(error: Exception) -> Fault:
-    """Our reading of the provider's words, with the library's category where they told us nothing."""
+    """The library's class for the error, made narrower where the provider's words allow."""
     if problem := certificate_problem(error):
         return Fault("address", problem)
     category = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), None)
@@ -159,13 +185,17 @@ def _as_fault(error: Exception) -> Fault:
         if 300 <= original_status < 400:  # the library reports a redirect as 500
             status = original_status
         fault = fault_from(status, body or error.message, getattr(error, "headers", None) or {})
-        if category and fault.cause in ("request", "transient"):
+        if category == "request" and status == 403:
+            fault.cause = "flagged"
+        elif category and fault.cause not in _TOLD_APART.get(category, ()):
             fault.cause = category
         if fault.retry_after is None:
             fault.retry_after = error.retry_after
         return fault
     said = f"{type(error).__name__}: {error}"
-    if isinstance(error, exceptions.UserError | exceptions.ContentFilterError):
+    if isinstance(error, exceptions.ContentFilterError):
+        return Fault("flagged", said)
+    if isinstance(error, exceptions.UserError):
         return Fault("request", said)
     if type(error).__module__ == "botocore.exceptions":  # the library has already translated its network errors
         return Fault("key", said)

@@ -10,6 +10,7 @@ from typing import Any
 from openprogram.core import typed_replies
 from openprogram.core.protocol import ModelRequest
 from openprogram.models.schema_notes import shape_and_notes
+from openprogram.models.verdicts import CONFIDENCE, CONFIDENCE_SCHEMA
 
 _BOX = "final_value"
 _CLOSED = {"additionalProperties": False}
@@ -27,12 +28,18 @@ def reply_schema(request: ModelRequest) -> dict[str, Any] | None:
         if not request.choices or (request.max_tokens or _ROOM_FOR_A_REASON) < _ROOM_FOR_A_REASON:
             return None
         fields = {_BOX: {"type": "string", "enum": list(request.choices)}, "reason": _REASON}
-        return {"type": "object", "properties": fields, "required": list(fields)}
+        schema = {"type": "object", "properties": fields, "required": list(fields)}
     if schema.get("type") == "object":
-        return schema
+        return _with_confidence(schema) if typed_replies.is_judgment(request) else schema
     inner = {keyword: value for keyword, value in schema.items() if keyword != "$defs"}
     definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
     return {"type": "object", "properties": {_BOX: inner}, "required": [_BOX], **_CLOSED, **definitions}
+
+
+def _with_confidence(schema: dict[str, Any]) -> dict[str, Any]:
+    """It comes last, so that the model has given its reason by then."""
+    fields = {**schema.get("properties", {}), CONFIDENCE: CONFIDENCE_SCHEMA}
+    return {**schema, "properties": fields, "required": [*schema.get("required", ()), CONFIDENCE]}
 
 
 def with_schema_apart(request: ModelRequest) -> ModelRequest:

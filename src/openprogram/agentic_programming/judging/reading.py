@@ -43,10 +43,12 @@ class Decision:
     reason: str = ""
     formula: str = ""
     probabilities: dict[str, float] | None = None
+    stated_confidence: float | None = None
 
     @property
     def confidence(self) -> float | None:
-        return (self.probabilities or {}).get(self.choice)
+        """By the token probabilities, or else by the model's own word."""
+        return (self.probabilities or {}).get(self.choice, self.stated_confidence)
 
     @property
     def is_close(self) -> bool:
@@ -68,7 +70,7 @@ def decide(request: ModelRequest) -> Decision:
             choice, rest = found
             reason, *after_reason = _FORMULA.split(rest)
             formula = after_reason[0] if after_reason else ""
-            return Decision(choice, reason.strip(), formula.strip("`* "), reply.probabilities)
+            return Decision(choice, reason.strip(), formula.strip("`* "), reply.probabilities, reply.confidence)
         again = f"{request.messages[-1].text}\n{MUST_BEGIN} {', '.join(request.choices)}"
         request = replace(request, messages=(*request.messages[:-1], Message("user", again)))
     message = f"The model twice gave no clear verdict. It said: {answers[-1].reply.text[:200]!r}"

@@ -28,6 +28,7 @@ from openprogram.host.state.run_secrets import RequestMasker
 from openprogram.journal import StoredCall
 from openprogram.journal.views import CallInfo, call_info
 from openprogram.models import Control, Provider
+from openprogram.models.base import Bill
 
 _MAX_ANSWERED = 1000
 
@@ -82,10 +83,10 @@ class ModelCalls:
             node = self._reserve(call, provider)
             node.row.intent = request.intent or None
             outcome = Outcome(stopped=True)
+            bills: list[Bill] = []
             try:
-                reply = self._complete(provider, request, node.row)
-                self._charge(node.row, reply)
-                self._reservations.note(reply)
+                reply = self._complete(provider, request, node.row, Control(on_discarded=bills.append))
+                bills.append(Bill.of(reply))
                 outcome = Outcome(json.loads(dumps(_usable(reply, call.name))))
             except Stop as stop:
                 self._run.latch.set(stop)
@@ -95,16 +96,18 @@ class ModelCalls:
                     self._recorder.admit(call.place)
                 outcome = Outcome(failure=capture(error))
             finally:
+                self._charge(node.row, provider, bills)
                 self._recorder.close(node.row.id, outcome)
         return Ticket(node.row.id, outcome)
 
-    def _complete(self, provider: Provider, request: ModelRequest, row: StoredCall) -> Reply:
+    def _complete(self, provider: Provider, request: ModelRequest, row: StoredCall, control: Control) -> Reply:
         run = self._run
         feed = listening.get()
         if not (run.listener or feed):
-            return _wait_for_reply(provider, request, None, run.latch)
+            return _wait_for_reply(provider, request, control, None, run.latch)
         call = call_info(row)
-        reply = _wait_for_reply(provider, request, ReplyStream(partial(run.emit, call=call), feed), run.latch)
+        stream = ReplyStream(partial(run.emit, call=call), feed)
+        reply = _wait_for_reply(provider, request, control, stream, run.latch)
         if request.role == "work" and not reply.tool_calls:
             self._answered[row.parent] = call
             if len(self._answered) > _MAX_ANSWERED:
@@ -129,19 +132,26 @@ class ModelCalls:
             node.row.variant = provider.info.variant or None  # an export needs it to work out the key again
             return node
 
-    def _charge(self, row: StoredCall, reply: Reply) -> None:
-        row.input_tokens = reply.input_tokens
-        row.output_tokens = reply.output_tokens
-        row.cost = reply.cost
+    def _charge(self, row: StoredCall, provider: Provider, bills: list[Bill]) -> None:
+        """A request pays for every whole reply that it got, whether or not it could use one."""
+        if not bills:
+            return
+        costs = [bill.cost for bill in bills if bill.cost is not None]
+        row.input_tokens = sum(bill.input_tokens for bill in bills)
+        row.output_tokens = sum(bill.output_tokens for bill in bills)
+        row.cost = sum(costs) if len(costs) == len(bills) else None
         with self._recorder.lock:
             usage = self._run.claim.run.usage
-            usage.input_tokens += reply.input_tokens
-            usage.output_tokens += reply.output_tokens
-            usage.cost = None if usage.cost is None or reply.cost is None else usage.cost + reply.cost
+            usage.input_tokens += row.input_tokens
+            usage.output_tokens += row.output_tokens
+            usage.cost = None if usage.cost is None or row.cost is None else usage.cost + row.cost
             self._recorder.usage_changed = True
+        self._reservations.note(provider, bills[-1])
 
 
-def _wait_for_reply(provider: Provider, request: ModelRequest, stream: ReplyStream | None, latch: Latch) -> Reply:
+def _wait_for_reply(
+    provider: Provider, request: ModelRequest, control: Control, stream: ReplyStream | None, latch: Latch
+) -> Reply:
     """Listeners are called on this thread, so that a slow one holds up no other request."""
     inbox: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
 
@@ -151,9 +161,10 @@ def _wait_for_reply(provider: Provider, request: ModelRequest, stream: ReplyStre
     def queued(handle: Callable[..., object]) -> Callable[..., None]:
         return lambda *text: inbox.put(partial(handle, *text))
 
-    control = Control()
     if stream:
-        control = Control(on_text=queued(stream.add), on_notice=queued(stream.notice), on_reset=queued(stream.reset))
+        control = replace(
+            control, on_text=queued(stream.add), on_notice=queued(stream.notice), on_reset=queued(stream.reset)
+        )
     start = getattr(provider, "start", None)
     future: Future[Reply] = (
         start(request, control) if start else start_thread(lambda: provider.complete(request, control))

@@ -4,12 +4,12 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from openprogram.core.protocol import ModelRequest, Reply
+from openprogram.core.protocol import ModelRequest
 from openprogram.core.wire import dumps
 from openprogram.host.state.host_run import HostRun
 from openprogram.host.state.limits import too_dear
 from openprogram.models import Provider
-from openprogram.models.base import cost_of
+from openprogram.models.base import Bill, cost_of
 
 _BYTES_A_TOKEN = 4
 _TOKENS_A_PICTURE = 1600
@@ -18,13 +18,17 @@ _POLL_SECONDS = 0.1
 
 
 class Reservations:
-    """The input is estimated from its size. The output is taken to be as long as the longest so far."""
+    """The input is estimated from its size. The output is taken to be as long as the longest so far.
+
+    A service that reports its own cost may charge more than the list price, and is then expected to go on doing so.
+    """
 
     def __init__(self, run: HostRun) -> None:
         self._run = run
         self._changed = threading.Condition()
         self._reserved: list[float] = []
         self._longest_output: int | None = None
+        self._markups: dict[str, float] = {}  # by model
 
     @contextlib.contextmanager
     def reserving(self, provider: Provider, request: ModelRequest, *, may_wait: bool) -> Iterator[None]:
@@ -39,7 +43,8 @@ class Reservations:
             while True:
                 spent = self._run.budget_used.cost or 0.0
                 output = _FIRST_OUTPUT_TOKENS if self._longest_output is None else self._longest_output
-                cost = cost_of(provider, tokens, min(output, request.max_tokens or output))
+                markup = self._markups.get(provider.info.name, 1.0)
+                cost = markup * cost_of(provider, tokens, min(output, request.max_tokens or output))
                 if latch.stop or not (self._reserved and may_wait) or spent + sum(self._reserved) + cost <= budget:
                     break
                 self._changed.wait(_POLL_SECONDS)
@@ -54,8 +59,13 @@ class Reservations:
                 self._reserved.remove(cost)
                 self._changed.notify_all()
 
-    def note(self, reply: Reply) -> None:
-        self._longest_output = max(self._longest_output or 0, reply.output_tokens)
+    def note(self, provider: Provider, bill: Bill) -> None:
+        if self._run.settings.max_cost is None:
+            return
+        self._longest_output = max(self._longest_output or 0, bill.output_tokens)
+        listed = cost_of(provider, bill.input_tokens, bill.output_tokens)
+        if listed and bill.cost:
+            self._markups[provider.info.name] = max(1.0, bill.cost / listed)
 
 
 def _input_tokens(request: ModelRequest) -> int:

@@ -1,7 +1,9 @@
 """A hosted judge is asked how sure it is, and for little output. Neither is in a record's key."""
 
+import contextlib
 import json
 import math
+import sqlite3
 
 import pytest
 from support.makers import NAMES, Said
@@ -63,6 +65,8 @@ def test_token_probabilities_outrank_the_model_s_word(serve):
         ("NO\nconfidence: 1\nformula: True", "NO\n\nformula: True", 1),
         ("sales (confidence: 0,7)", "sales", 0.7),
         ("NO. It claims confidence: 0.2 but no more", None, None),
+        ('NO. It has {"confidence": 0.2} in it', None, None),
+        ('<think>Hm.</think> {"verdict": "NO", "confidence": 0.5}', None, 0.5),
         ("<think>Confidence: 0.1\n</think>YES", None, None),
         ('```json\n{"verdict": "NO", "confidence": "55"}\n```', None, 0.55),
         ('{"verdict": "NO", "confidence": 0}', None, 0),
@@ -110,3 +114,12 @@ def test_a_server_with_no_room_for_the_limit_still_judges(serve, said):
     serve(lambda request: Error(400, said) if request.keys() & {"max_tokens", "max_completion_tokens"} else "YES")
     with Runtime(model="openai:mock"):
         assert verdict() == "YES"
+
+
+def test_verdicts_and_routes_keep_the_keys_that_earlier_releases_recorded(serve, home):
+    serve(["YES", "sales"])
+    with Runtime(model="openai:mock"):
+        verdict(), choice()
+    with contextlib.closing(sqlite3.connect(home / "journal.db")) as journal:
+        keys = [key for (key,) in journal.execute("SELECT key FROM calls WHERE kind = 'model' ORDER BY id")]
+    assert keys == ["9b81025a23361fd473cff783848d4865", "e8a3eb3e2c6bb847854730c16fbea073"]

@@ -4,7 +4,7 @@ import base64
 import io
 import math
 
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 _JPEG_QUALITY = 85
@@ -14,7 +14,7 @@ def scaled(data: bytes, most_bytes: int, longest_side: int) -> tuple[str, str] |
     """The media type and base64 of the picture within these limits. None if it is within them already."""
     try:
         picture: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError("it is damaged") from None
     if len(data) <= most_bytes and max(picture.size) <= longest_side:
         return None

@@ -58,16 +58,15 @@ def asking_how_sure(request: ModelRequest, *, in_json: bool) -> ModelRequest:
 def with_stated_confidence(reply: Reply) -> Reply:
     """The reply with how sure it says it is. A line that says so is taken out of its text."""
     text = reply.text
-    start = text.rfind("</think>") + 1
+    answer_start = max(0, text.rfind("</think>"))
+    if lines := [found for found in _STATED.finditer(text, answer_start) if found.start()]:
+        rest = text[: lines[-1].start()] + text[lines[-1].end() :]
+        return replace(reply, text=rest.rstrip(), confidence=_probability(lines[-1][1]))
+    answer = text[answer_start:].removeprefix("</think>").strip().strip("`").removeprefix("json")
     try:
-        stated = json.loads(text[text.find("{", start) : text.rfind("}") + 1])[CONFIDENCE]
-    except (ValueError, RecursionError, LookupError):
-        lines = [found for found in _STATED.finditer(text, start) if found.start()]
-        if not lines:
-            return reply
-        stated = lines[-1][1]
-        text = (text[: lines[-1].start()] + text[lines[-1].end() :]).rstrip()
-    return replace(reply, text=text, confidence=_probability(str(stated)))
+        return replace(reply, confidence=_probability(str(json.loads(answer)[CONFIDENCE])))
+    except (ValueError, RecursionError, LookupError, TypeError):
+        return reply
 
 
 def _probability(stated: str) -> float | None:

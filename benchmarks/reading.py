@@ -50,7 +50,7 @@ def main() -> None:
         expected = tokens(printed)
         read = tokens(text_of(path.name, data))
         missing = expected - read
-        own_seconds = cpu_seconds(pdf.pages, data)
+        own_seconds = cpu_seconds(lambda file: pdf.pages(file, False), data)
         bare_seconds = cpu_seconds(plain_text, data)
         print(f"{path.name}: {missing.total()} of {expected.total():,} missing, CPU {own_seconds / bare_seconds:.1f}x")
         if missing:

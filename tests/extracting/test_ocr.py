@@ -1,12 +1,13 @@
 """Scans and photos, through the recorded tools."""
 
 import io
+import zipfile
 from email.message import EmailMessage
 from pathlib import Path
 
 import pytest
 from PIL import Image, ImageDraw, ImageFont
-from support.documents import SCAN, pdf
+from support.documents import SCAN, archive, at, drawn_pdf, pdf, pptx, stream, word_file
 
 from openprogram import scripted
 from openprogram.errors import ToolError
@@ -150,3 +151,71 @@ def test_a_mails_pictures_are_read_and_a_photo_without_text_is_not_missing():
         _, text, photo = read_pages("a.eml")
         [(box, is_ocr)] = locate("a.eml", [(2, text.index("41.20"), "41.20")])
     assert (is_ocr, box[0] < 585 / 700 < box[2], "no text" in photo, missing(model)) == (True, True, True, [])
+
+
+def pdf_with(picture, content, form=""):
+    """/I draws the picture, and /X draws `form`."""
+    keys = f"/Subtype/Image/Width {picture.width}/Height {picture.height}/BitsPerComponent 8/ColorSpace/DeviceGray"
+    image = stream(picture.convert("L").tobytes().hex() + ">", f"{keys}/Filter/ASCIIHexDecode")
+    inner = stream(form, "/Subtype/Form/BBox[0 0 10 10]/Resources<</XObject<</I 6 0 R>>>>")
+    resources = "/Resources<</Font<</F 5 0 R>>/XObject<</I 6 0 R/X 7 0 R>>>>"
+    return drawn_pdf(content, page=resources, more=[image, inner])
+
+
+SIGNED = "Signed and filed with the clerk of the court, as a true copy of the original"
+PLACED = {
+    "stamped": "q 600 0 0 500 0 200 cm /I Do Q " + "".join(at(20, 5 + 9 * n, SIGNED, 8) for n in range(8)),
+    "small": "q 280 0 0 168 50 500 cm /I Do Q " + at(50, 700, "Expense claim"),
+    "in a form": "q 60 0 0 50 0 200 cm /X Do Q " + at(50, 720, "Page 1"),
+}
+
+
+@pytest.mark.parametrize("how", PLACED)
+def test_a_scan_is_read_however_it_was_put_on_its_page(how):
+    Path("a.pdf").write_bytes(pdf_with(receipt(), PLACED[how], "10 0 0 10 0 0 cm /I Do"))
+    with scripted([]) as model:
+        assert ["Total", "41.20"] in rows_of(read_file("a.pdf"))
+    assert missing(model) == []
+
+
+@pytest.mark.parametrize("picture", [receipt([("Corner Cafe Company", "")]), Image.effect_noise((700, 420), 80)])
+def test_a_logo_or_a_photo_is_no_scan(picture):
+    Path("a.pdf").write_bytes(pdf_with(picture, PLACED["small"]))
+    with scripted([]) as model:
+        assert read_file("a.pdf") == "Expense claim"
+    assert missing(model) == []
+
+
+def test_a_short_scan_with_the_scanners_own_text_layer_is_not_missing():
+    layer = "".join(at(50, 600 - 40 * n, " ".join(row)) for n, row in enumerate(ROWS))
+    Path("a.pdf").write_bytes(pdf_with(receipt(), f"q 600 0 0 800 0 0 cm /I Do Q 3 Tr {layer}"))
+    with scripted([]) as model:
+        assert "Total 41.20" in read_file("a.pdf")
+    assert missing(model) == []
+
+
+def with_picture(document, part, placed):
+    """`placed` is the text in that part before which the picture goes, and the XML that shows it."""
+    file = io.BytesIO()
+    receipt().save(file, "PNG")
+    with zipfile.ZipFile(io.BytesIO(document)) as zipped:
+        parts = {name: zipped.read(name) for name in zipped.namelist()}
+    folder, _, name = part.rpartition("/")
+    site = "http://schemas.openxmlformats.org"
+    link = f'<Relationship Id="p" Type="{site}/officeDocument/2006/relationships/image" Target="a.png"/>'
+    parts[f"{folder}/_rels/{name}.rels"] = f'<Relationships xmlns="{site}/package/2006/relationships">{link}</Relationships>'
+    parts[part] = parts[part].decode().replace(placed[0], placed[1] + placed[0])
+    return archive({**parts, f"{folder}/a.png": file.getvalue()})
+
+
+def test_a_scan_that_is_pasted_into_word_or_a_slide_is_read():
+    blip = '<a:blip xmlns:a="http://schemas.openxmlformats.org/drawingml/2006/main" r:embed="p"/>'
+    word = word_file("<w:p><w:r><w:t>Receipt:</w:t></w:r></w:p>")
+    drawing = f"<w:p><w:r><w:drawing>{blip}</w:drawing></w:r></w:p>"
+    Path("a.docx").write_bytes(with_picture(word, "word/document.xml", ("</w:body>", drawing)))
+    shown = ("</p:spTree>", f"<p:pic><p:blipFill>{blip}</p:blipFill></p:pic>")
+    Path("a.pptx").write_bytes(with_picture(pptx("Costs", "", ""), "ppt/slides/1.xml", shown))
+    with scripted([]) as model:
+        assert rows_of(read_file("a.docx")) == [["Receipt:"], *(" ".join(row).split() for row in ROWS)]
+        assert ["41.20" in page for page in read_pages("a.pptx")] == [False, True, False]
+    assert missing(model) == []

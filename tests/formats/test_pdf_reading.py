@@ -119,6 +119,20 @@ def test_a_table_under_columns_keeps_its_rows(name, order):
     assert lines_of(page)[-len(TABLES[name]) :] == [" ".join(row) for row in TABLES[name]]
 
 
+def test_a_lone_figure_stays_under_one_of_two_headings():
+    page = page_of(draw([(50, 500, "Debit"), (150, 500, "Credit"), (50, 486, "10.00"), (150, 472, "20.00")], "by row"))
+    assert page.text == "Debit\tCredit\n10.00\n\t20.00"
+
+
+def test_figures_in_two_cells_do_not_read_as_one():
+    assert page_of(at(50, 500, "2") + at(150, 500, "150")).text == "2\t150"
+
+
+@pytest.mark.parametrize(("head", "tail"), [("jean-", "paul@example.org"), ("INV-", "AB1204")])
+def test_an_address_or_a_reference_keeps_its_hyphen(head, tail):
+    assert page_of(at(50, 500, f"Please quote {head}") + at(50, 488, f"{tail} now")).text.endswith(f"{head}{tail} now")
+
+
 def test_an_empty_cell_keeps_its_place():
     rows = [("Day", "Debit", "Credit"), ("1 May", "30.00", ""), ("2 May", "", "70.00"), ("3 May", "1.00", "2.00")]
     assert page_of(draw(table(rows), "by row")).text == "\n".join("\t".join(row).rstrip() for row in rows)
@@ -142,7 +156,7 @@ def test_a_wrapped_cell_is_whole_in_its_row(y):
         ("(1) Tj /F 6 Tf 4 Ts (st) Tj /F 10 Tf 0 Ts ( May) Tj", "1st May"),
         ("(H) Tj /F 6 Tf -2 Ts (2) Tj /F 10 Tf 0 Ts (O) Tj", "H2O"),
         ("(101) Tj /F 6 Tf -2 Ts (2) Tj", "101_2"),
-        ("40 Tc [(03)4000(,)4000(4)4000(6)4000(2)] TJ", "0 3,462"),
+        ("40 Tc [(03)4000(,)4000(4)4000(6)4000(2)] TJ", "0\t3,462"),
         ("2 Tc (TOTAL 2024) Tj", "TOTAL 2024"),
         ("[(M)-110(\\310)444(uller)] TJ", "Müller"),
         ("12 TL (the docu-) Tj (ment is) ' (Anglo-) ' (Saxon, 10-) ' (20) '", "the document is\nAnglo-Saxon, 10-\n20"),

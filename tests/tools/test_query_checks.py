@@ -186,3 +186,39 @@ def test_damaged_statement_is_refused_and_never_crashes():
         except ToolError:
             refused += 1
     assert refused > 750
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("SELECT COUNT(*) FROM t WHERE strftime('%Y', day) = 2025", [2]),
+        ("SELECT COUNT(*) FROM t WHERE strftime('%m', day) IN (1, 3)", [3]),
+        ("SELECT COUNT(*) FROM t WHERE 2025 <> substr(day, 1, 4)", [1]),
+        ("SELECT CASE strftime('%d', day) WHEN 1 THEN 'first' END FROM t", ["first", None, None]),
+        ("SELECT COUNT(*) = '3', COUNT(*) IN ('3') FROM t", [1, 1]),
+        ("SELECT zip FROM t ORDER BY zip", ["00501", "10115", "unknown"]),
+        ("SELECT MIN(zip) FROM t", ["00501"]),
+        ("SELECT town FROM t ORDER BY town", ["#N/A", "Oslo", "Rome"]),
+        ("SELECT hours FROM t ORDER BY hours", ["1.50", "9.5", "10.25"]),
+        ("SELECT printf('%-4s|', due) FROM t", ["1   |", "due |", "2   |"]),
+        (
+            "WITH RECURSIVE c(n, p) AS (SELECT 1, 'a' UNION ALL SELECT n + 1, p || 'b' FROM c WHERE n < 2 ORDER BY 2) "
+            "SELECT p FROM c",
+            ["a", "ab"],
+        ),
+    ],
+)
+def test_text_is_a_number_only_where_it_is_meant_as_one(text, expected):
+    columns = {
+        "day": ["2024-03-01", "2025-01-15", "2025-03-02"],
+        "zip": ["10115", "unknown", "00501"],
+        "town": ["Rome", "#N/A", "Oslo"],
+        "hours": ["10.25", "9.5", "1.50"],
+        "due": [1, "due", 2],
+    }
+    assert values(text, Table(columns)) == expected
+
+
+def test_a_word_is_not_printed_as_a_number_beside_text():
+    with pytest.raises(ToolError, match="pending"):
+        values("SELECT printf('%s: %d', name, amount) FROM t", dues("pending"))

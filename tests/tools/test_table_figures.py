@@ -58,6 +58,8 @@ def workbook(lines, more=lambda book: None):
         ("k,n / a,1 / b,#N/A / Total,#N/A", [1, "#N/A"]),
         ("k,n / a,1 / b,2 / Total,#UNCOMPUTED!", [1, 2]),
         ("k,q,price,n / a,2,5,10 / b,1,20,20 / Total,3,10,30", [10, 20]),
+        ("k,n / Food, / a,3 / b,2 / Total Food,5 / Drink, / c,4 / Total Drink,4 / Total,9", [None, 3, 2, None, 4]),
+        ("k,note,n / a,x,10 / b,y,20 / Total,with tax,30", [10, 20]),
         # These are data.
         ("k,off,n / a,0,400 / b,0,250 / Total,0,120", [400, 250, 120]),
         ("k,items,n / a,1,400 / b,1,250 / Total,2,120", [400, 250, 120]),
@@ -73,12 +75,26 @@ def test_row_is_left_out_only_if_the_arithmetic_proves_it_a_total(lines, amounts
     assert last_column(lines) == amounts
 
 
-@pytest.mark.parametrize("last", ["Subtotal,900", "Total,1001", ",1000"])
+@pytest.mark.parametrize("last", ["Subtotal,900", "Total,1001", ",1000", "Total,1500", "Total costs,970"])
 def test_probable_total_without_proof_is_refused(last):
     lines = f"k,n / a,600 / b,400 / {last}"
     with pytest.raises(ToolError, match=r'row 4.*totals="drop"'):
         read(lines)
     assert (len(read(lines, totals="drop")), len(read(lines, totals="keep"))) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "day,to,n / 2025-01-01,Cafe,10 / 2025-01-02,Bus,20 / 2025-01-03,Total Wine,30 / 2025-01-04,Bus,15",
+        "band,n / Blink,5 / Nofx,3 / Sum 41,8 / Muse,14",
+        "k,n / Total,100 / a,10 / b,20 / c,30",
+        "k,n / a,100 / b,50 / Subtotal,150 / Discount,10 / Total,140",
+    ],
+)
+def test_row_that_may_be_data_or_a_total_is_neither_dropped_nor_added(lines):
+    with pytest.raises(ToolError, match='totals="keep"'):
+        read(lines)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +107,9 @@ def test_probable_total_without_proof_is_refused(last):
         (",A,,B, / ,x,,x, / k,p,q,p,q / a,1,2,3,4", "k,A x p,A x q,B x p,B x q"),
         ("Report /  / Who,In,,Out, / ,a,b,a,b / Al,1,2,3,4", "Who,In a,In b,Out a,Out b"),
         ("Who,Travel, / ,Air,Rail /  / a,1,2", "Who,Travel Air,Travel Rail"),
+        (",In,,Out, / Who,2024,2025,2024,2025 / a,1,2,3,4 / b,5,6,7,8", "Who,In 2024,In 2025,Out 2024,Out 2025"),
+        ("Buyer,Net,Gross / name,sum,sum / a,1,2 / b,3,4", "Buyer name,Net sum,Gross sum"),
+        ("Sold,Net,Tax,Gross / by,pay,due,cost / a,1,2,3 / b,3,4,7", "Sold by,Net pay,Tax due,Gross cost"),
         ("Who,In,Out / Al,due,absent / Bo,1,2 / Cy,3,4", "Who,In,Out"),
     ],
 )
@@ -103,6 +122,7 @@ def test_header_of_several_rows_is_joined(lines, names):
     [
         ("k,v / a,1.1 / b,1.10 / c,1.9", ["1.1", "1.10", "1.9"]),
         ("k,version / a,1.9 / b,1.10", ["1.9", "1.10"]),
+        ("k,python / a,3.9 / b,3.10", ["3.9", "3.10"]),
         ("k,price / a,1.1 / b,1.10", [1.1, 1.1]),
         ("k,v / a,1.10 / b,2.50", [1.1, 2.5]),
         ("k\tv / a\t1.250 / b\t2.500", [1.25, 2.5]),

@@ -18,7 +18,6 @@ _ARCHIVE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1")  # ZI
 _NEVER_TEXT = (".pdf", ".docx", ".docm", ".pptx", ".pptm", ".xlsx", ".xlsm", ".xlsb", ".odt", ".ods", ".odp", ".epub")
 _DOCUMENT_SUFFIXES = (*_NEVER_TEXT, ".doc", ".ppt", ".xls", ".msg")
 _HOW_TO_SEE = "A model that sees pictures can read a picture or a PDF, if it is given in images="
-_SAVE_AS_PDF = "It shows only pictures. OCR reads those if the file is saved as a PDF"
 _MOST_NESTING = 10
 
 
@@ -119,7 +118,9 @@ class _Reader:
             attached = (self._attached(name, file, content, warn, depth + 1) for file, content in attachments)
             return [Page(text), *itertools.chain.from_iterable(attached)]
         if is_document(name, data) or _is_rtf(data):
-            return scans.without_ocr(_pages(self.parse("office:pages", name, data)), _SAVE_AS_PDF)
+            sent, pasted = self.parse("office:pages", name, data)
+            pictures = [list(map(base64.b64decode, files)) for files in pasted]
+            return scans.with_pasted(name, _pages(sent), pictures, self.parse)
         text = _source(name, data, warn)
         is_html = name.lower().endswith((".html", ".htm", ".xhtml"))
         if is_html or text[:1024].lstrip().lower().startswith(("<!doctype html", "<html")):

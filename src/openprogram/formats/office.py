@@ -1,11 +1,14 @@
 """The parsers of Word, PowerPoint, Excel, OpenDocument, EPUB and RTF files. They run in the parser process."""
 
+import base64
+import contextlib
 import html
 import io
 import itertools
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 from xml.etree.ElementTree import ParseError
 
 import anydoc
@@ -15,19 +18,25 @@ from openprogram.formats import office_mending as mending
 from openprogram.formats.marks import spell_marks
 from openprogram.formats.office_parts import Parts
 from openprogram.formats.page import Page
+from openprogram.formats.scans import CAPTION_CHARACTERS, is_picture
 
 _ENCRYPTED = "it is encrypted. Save a copy without a password"
+_SAVE_AS_PDF = "It shows only pictures. OCR reads those if the file is saved as a PDF"
 _SHEET_START = re.compile(r"\n\n(?=## )")
 _OPEN_SHEET_START = re.compile(rb"(?=<table:table\s)")
 _OPEN_SHEET_NAME = re.compile(rb'<table:table\s[^<>]*?table:name="([^"]*)')
+_MOST_CAPTIONED = 10  # pictures on one page
 _SLIDE_LISTS = {
     "pptx": ("ppt/presentation.xml", re.compile(rb"<p:sldId\s[^<>]*?r:id=[^<>]*/>")),
     "odp": ("content.xml", re.compile(rb"<draw:page\s[^<>]*/>|<draw:page\s.*?</draw:page>", re.DOTALL)),
 }
 
 
-def pages(data: bytes) -> list[Page]:
-    """A slide or a sheet is a page. Other files do not store where their pages end, so they are one page."""
+def pages(data: bytes) -> tuple[list[Page], list[list[str]]]:
+    """The pages, and for each the scans that were pasted into it, in base64.
+
+    A slide or a sheet is a page. Other files do not store where their pages end, so they are one page.
+    """
     whole = _markdown(data)  # anydoc has limits on what it unpacks, so it sees the file first
     kind = anydoc.format_from_bytes(data)
     if kind == "rtf":
@@ -41,8 +50,44 @@ def pages(data: bytes) -> list[Page]:
         texts = _SHEET_START.split(_markdown(mending.mend_old_workbook(data)))
     else:
         texts = [whole]
-    has_pictures = not all(map(str.strip, texts)) and bool(anydoc.to_document(data).assets)
-    return [Page(spell_marks(text), is_scanned=has_pictures and not text.strip()) for text in texts]
+    read = []
+    pasted = []
+    for text, pictures in zip(texts, _pictures(data, kind, texts, whole), strict=True):
+        scans = [picture for picture in pictures if _is_scan(picture, text)]
+        is_lost = bool(pictures) and not scans and not text.strip()
+        read.append(Page(spell_marks(text), is_scanned=is_lost, problem=_SAVE_AS_PDF if is_lost else ""))
+        pasted.append([base64.b64encode(scan).decode() for scan in scans])
+    return read, pasted
+
+
+def _pictures(data: bytes, kind: str | None, texts: list[str], whole: str) -> list[list[bytes]]:
+    """Those of each page whose text is no more than captions. `whole` is the body, with no headers or comments."""
+    none: list[list[bytes]] = [[] for _ in texts]
+    bodies = [whole] if len(texts) == 1 else texts
+    if min(map(len, bodies), default=0) > _MOST_CAPTIONED * CAPTION_CHARACTERS:
+        return none
+    assets = anydoc.to_document(data).assets if len(texts) == 1 or kind in _SLIDE_LISTS else []
+    if not assets:
+        return none
+    shown = [assets]
+    if len(texts) > 1:
+        by_part = {asset.origin_part: asset for asset in assets}
+        slides = (anydoc.to_document(alone).assets for alone, _ in _each_slide(data, *_SLIDE_LISTS[str(kind)]))
+        shown = [[by_part[one.origin_part] for one in own if one.origin_part in by_part] for own in slides]
+    return [
+        [asset.data for asset in own if len(body) <= CAPTION_CHARACTERS * min(len(own), _MOST_CAPTIONED)]
+        for body, own in zip(bodies, shown, strict=True)
+    ]
+
+
+def _is_scan(picture: bytes, text: str) -> bool:
+    """With no text beside it, any picture that OCR can open may be one. Under a heading, it may be a logo."""
+    from openprogram.formats import pictures
+
+    if is_picture(picture):
+        with contextlib.suppress(ValueError):
+            return not text.strip() or pictures.looks_written(pictures.page(picture, 0), is_main=text[0] != "#")
+    return False
 
 
 def _texts(data: bytes, kind: str | None, unmended: str) -> list[str]:
@@ -120,19 +165,24 @@ def _markdown(data: bytes) -> str:
 
 
 def _slides(data: bytes, part: str, slide: re.Pattern[bytes]) -> list[str]:
-    """anydoc does not mark where a slide ends, so it is given a copy of the presentation for each slide alone."""
+    return [_joined([_markdown(alone), *comments]) for alone, comments in _each_slide(data, part, slide)]
+
+
+def _each_slide(data: bytes, part: str, slide: re.Pattern[bytes]) -> Iterator[tuple[bytes, list[str]]]:
+    """anydoc does not mark where a slide ends, so it is given a copy of the presentation for each slide alone.
+
+    Each comes with its comments. A picture in it holds only its own name.
+    """
     shared = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(data)) as whole, zipfile.ZipFile(shared, "w") as copy:
         listing = whole.read(part) if part in whole.namelist() else b""
         for name in whole.namelist():
-            if name != part and name.endswith((".xml", ".rels", "mimetype")):
-                copy.writestr(name, whole.read(name))
+            if name != part:
+                copy.writestr(name, whole.read(name) if name.endswith((".xml", ".rels", "mimetype")) else name)
     found = list(slide.finditer(listing))
-    texts = []
     for one in found:
         alone = io.BytesIO(shared.getvalue())
         source, comments = mending.take_open_comments(one[0])
         with zipfile.ZipFile(alone, "a") as copy:
             copy.writestr(part, listing[: found[0].start()] + source + listing[found[-1].end() :])
-        texts.append(_joined([_markdown(alone.getvalue()), *comments]))
-    return texts
+        yield alone.getvalue(), comments

@@ -10,16 +10,20 @@ import pypdfium2
 import pypdfium2.raw as raw
 
 from openprogram.formats.layout import Piece, lay_out
-from openprogram.formats.page import Page
+from openprogram.formats.page import SCALE, Page
 from openprogram.formats.pdf_annotations import read_annotations
 from openprogram.formats.pdf_text import TextLayer
+from openprogram.formats.scans import CAPTION_CHARACTERS
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _BLANK = "[Page {} has no text layer, and looks blank]"
 _LONG_SIDE_PIXELS = 1568
-_STAMP_CHARACTERS = 200  # a scanner may add this much text of its own: a name, a date, a page number
+_MARGIN = SCALE // 10
+_MOST_STAMPED = 2000  # characters in the margins
+_LEAST_RECOGNISED = 40  # characters
+_PASTED_SHARE = 0.05  # of the page
 
 
 def pages(data: bytes, with_words: bool) -> list[Page]:
@@ -50,7 +54,7 @@ def _read(document: Any, index: int) -> Page:
         pieces = [piece._replace(x=height - piece.y, y=piece.x, angle=(piece.angle + 90) % 360) for piece in pieces]
         width, height = height, width
     read = lay_out([] if layer.is_garbled else pieces, width, height)
-    is_scanned = layer.is_garbled or _is_scanned(page, read.text)
+    is_scanned = layer.is_garbled or _is_scanned(page, read)
     page.close()
     text = "\n\n".join(filter(None, [read.text, *annotations.comments]))
     return Page(text if text or is_scanned else _BLANK.format(index + 1), read.words, is_scanned)
@@ -103,11 +107,50 @@ def _open(data: bytes) -> Any:
         raise ValueError("it is a damaged or truncated PDF") from None
 
 
-def _is_scanned(page: Any, text: str) -> bool:
-    if len(text) > _STAMP_CHARACTERS:
-        return False
-    if not text.strip():
+def _is_scanned(page: Any, read: Page) -> bool:
+    """Whether its text is at most a caption and stamps in its margins, on a picture that fills it or shows writing."""
+    if not read.text.strip():
         return any(part.type != raw.FPDF_PAGEOBJ_TEXT for part in page.get_objects())
-    boxes = [image.get_bounds() for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])]
-    covered = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
-    return bool(covered > page.get_width() * page.get_height() / 2)
+    if len(read.text) > _MOST_STAMPED or _characters_in_body(read) > CAPTION_CHARACTERS:
+        return False
+    if len(read.text) > _LEAST_RECOGNISED and _has_unseen_text(page):
+        return False
+    area = page.get_width() * page.get_height() or 1
+    shares = [(image, _area_of(image) / area) for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])]
+    if len(read.text) <= CAPTION_CHARACTERS and sum(share for _, share in shares) > 0.5:
+        return True
+    return any(_looks_written(image, share) for image, share in shares if share > _PASTED_SHARE)
+
+
+def _has_unseen_text(page: Any) -> bool:
+    """A scanner's own OCR lays such text over the picture."""
+    modes = map(raw.FPDFTextObj_GetTextRenderMode, page.get_objects([raw.FPDF_PAGEOBJ_TEXT]))
+    return raw.FPDF_TEXTRENDERMODE_INVISIBLE in modes
+
+
+def _characters_in_body(read: Page) -> int:
+    low = _MARGIN
+    high = SCALE - _MARGIN
+    inner = (word for word in read.words if min(word.right, word.bottom) > low and max(word.left, word.top) < high)
+    return sum(word.end - word.start for word in inner)
+
+
+def _area_of(image: Any) -> float:
+    """A picture is a unit square, which its own matrix scales, and so does that of each form around it."""
+    area = 1.0
+    while image is not None:
+        matrix = image.get_matrix()
+        area *= abs(matrix.a * matrix.d - matrix.b * matrix.c)
+        image = image.container
+    return area
+
+
+def _looks_written(image: Any, share: float) -> bool:
+    from openprogram.formats.pictures import MAX_PIXELS, looks_written
+
+    try:
+        if math.prod(image.get_px_size()) > MAX_PIXELS // 2:  # too large to glance at, as only a scan is
+            return True
+        return looks_written(image.get_bitmap().to_pil(), is_main=share > 0.25)
+    except pypdfium2.PdfiumError:
+        return False

@@ -3,15 +3,22 @@
 import contextlib
 import io
 import math
+import re
 import warnings
 from collections.abc import Iterator
 
-from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL import Image, ImageChops, ImageFilter, ImageOps, ImageSequence, UnidentifiedImageError
 
 MAX_PIXELS = 120_000_000
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP")
 _READ_PIXELS = 4_000_000  # an A4 page at 200 dpi
+_GLANCE_PIXELS = 1000
+_LEAST_PIXELS = 100_000  # less is a logo or an icon
+_PAPER_SHARE = 0.5
+_INK_CONTRAST = 20
+_STROKES_IN_A_LINE = 10
+_LINE = re.compile("1{3,}")  # rows of pixels with that many
 
 
 def page_count(data: bytes) -> int:
@@ -35,6 +42,32 @@ def page(data: bytes, index: int) -> Image.Image:
         plain = plain.resize((round(plain.width * scale) or 1, round(plain.height * scale) or 1))
         plain.info["exif"] = picture.getexif().tobytes()
         return ImageOps.exif_transpose(plain).convert("RGB")
+
+
+def looks_written(picture: Image.Image, *, is_main: bool) -> bool:
+    """Whether it is mostly light paper, with lines of many strokes on it in either direction. This needs no OCR.
+
+    A logo has a line or two, so that is enough only in a picture that `is_main` on its page.
+    """
+    if picture.width * picture.height < (_LEAST_PIXELS // 10 if is_main else _LEAST_PIXELS):
+        return False
+    grey = _in_plain_colours(picture).convert("L")
+    grey.thumbnail((_GLANCE_PIXELS, _GLANCE_PIXELS))
+    around = grey.filter(ImageFilter.BoxBlur(6))
+    is_light = grey.point(lambda level: 255 * (level > 128))
+    darker = ImageChops.subtract(around, grey)
+    is_even = darker.point(lambda levels: 255 * (levels < 5))
+    if ImageChops.darker(is_light, is_even).histogram()[255] < _PAPER_SHARE * grey.width * grey.height:
+        return False
+    ink = darker.point(lambda levels: 255 * (levels > _INK_CONTRAST))
+    return any(_line_count(side) >= (1 if is_main else 4) for side in (ink, ink.transpose(Image.Transpose.ROTATE_90)))
+
+
+def _line_count(ink: Image.Image) -> int:
+    pixels = ink.tobytes()
+    starts = range(0, len(pixels), ink.width)
+    strokes = (pixels.count(b"\0\xff", start, start + ink.width) for start in starts)
+    return len(_LINE.findall("".join("1" if count >= _STROKES_IN_A_LINE else "0" for count in strokes)))
 
 
 def scale_for(width: float, height: float) -> float:

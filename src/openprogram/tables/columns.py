@@ -275,7 +275,9 @@ def _are_versions(column: str, joined: str) -> bool:
     if _VERSION_COLUMN.search(column):
         return True
     texts = set(joined.split())
-    return any(text.rstrip("0") in texts for text in texts if _ENDS_IN_ZERO.search(f"{text}\n"))
+    padded = [text for text in texts if _ENDS_IN_ZERO.search(f"{text}\n")]
+    follows_nine = any(text.endswith(".10") and f"{text[:-2]}9" in texts for text in padded)
+    return follows_nine or any(text.rstrip("0") in texts for text in padded)
 
 
 def _trimmed(column: Sequence[Any]) -> tuple[list[Any], str]:

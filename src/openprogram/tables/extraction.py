@@ -185,10 +185,10 @@ def _total_rows(name: str, table: Table, lines: list[int], separator: str, optio
         plain = [row for row in found.doubtful if not labels[row] or totals.TOTAL.fullmatch(labels[row])]
         return {*found.proven, *found.unsettled, *plain}
     for row in found.unsettled[:1]:
-        fault = f"{quoted(labels[row])} is not the sum of" if labels[row] else "a row with no name may be a total of"
         raise ToolError(
-            f'{name}, row {lines[row]}: {fault} the rows above it. Mend it, or pass totals="drop" to leave out such '
-            'rows anyway, or totals="keep" to read them as data'
+            f"{name}, row {lines[row]}: {quoted(labels[row]) if labels[row] else 'a row with no name'} may be a total "
+            'of other rows, but its figures do not prove it. Pass totals="drop" to leave out such rows, or '
+            'totals="keep" to read them as data'
         )
     for row in found.doubtful[:1]:
         text = f"{quoted(labels[row] or 'a row with no name')} may be a total of other rows, and was kept"

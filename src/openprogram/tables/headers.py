@@ -1,10 +1,17 @@
 """Tell which rows name a table's columns, and join a header of several rows."""
 
+import re
 from collections.abc import Sequence
 from itertools import zip_longest
 
 from openprogram.tables.cells import kind_of
 from openprogram.tables.grid import SAMPLE, YEAR, Grid
+
+USUAL_NAME = re.compile(
+    r"\b(?:name|id|code|title|type|category|status|description|item|product|company|firm|supplier|customer|contact"
+    r"|e-?mail|phone|address|city|town|country|region|department|team|role|owner|colou?r)$",
+    re.IGNORECASE,
+)
 
 _MAX_ROWS = 4
 
@@ -55,10 +62,33 @@ def _continues(grid: Grid, header: range, data: Sequence[int]) -> bool:
     below = {cell for row in data for cell in grid.cells(row)}
     if any(lower in below for _, lower, _ in columns if lower):
         return False
+    if divided and _names_years(grid, at, data):
+        return True
     if divided:
         return is_under_first or (bool(words) and set(divided) != {"text"} and not any(grid.fits(at, kinds)))
+    if _has_only_names(columns):
+        return True
     blanks = [upper for upper, lower, _ in columns if upper and not lower]
     return is_under_first and bool(words) and (len(words) > 1 or len(blanks) > 1) and not any(grid.fits(at, kinds))
+
+
+def _names_years(grid: Grid, at: int, data: Sequence[int]) -> bool:
+    """Whether the row's figures are all years, over columns that hold other figures."""
+    years = [place for place, cell in enumerate(grid.cells(at)) if YEAR.fullmatch(cell)]
+    below = [cell for row in data for place, cell in enumerate(grid.cells(row)) if place in years]
+    return len(years) > 1 and 2 * len(list(filter(YEAR.fullmatch, below))) < len(below)
+
+
+def _has_only_names(columns: Sequence[tuple[str, str, str]]) -> bool:
+    """Whether a full row has words above all figures and dates, and more to show that it is no row of data.
+
+    That is a usual name above a column of text, three words that differ, or no column of text at all.
+    """
+    words = [lower for _, lower, kind in columns if kind not in ("", "text")]
+    if len(words) < 2 or any(kind_of(lower) != "text" for _, lower, _ in columns):
+        return False
+    names = [lower for _, lower, kind in columns if kind == "text"]
+    return len(set(words)) > 2 or any(map(USUAL_NAME.fullmatch, names)) or (not names and len(set(words)) > 1)
 
 
 def _names_groups(grid: Grid, header: range) -> bool:

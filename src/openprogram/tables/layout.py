@@ -1,6 +1,5 @@
 """Find the tables in a grid, and tell their rows from titles and notes."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,11 +10,6 @@ from openprogram.tables.totals import TOTAL
 
 _MAX_NOTES = 200
 _MAX_SUMMARY_ROWS = 5
-_USUAL_NAME = re.compile(
-    r"\b(?:name|id|code|title|type|category|status|description|item|product|company|firm|supplier|customer|contact"
-    r"|e-?mail|phone|address|city|town|country|region|department|team|role|owner|colou?r)$",
-    re.IGNORECASE,
-)
 
 
 @dataclass
@@ -209,7 +203,7 @@ def _is_like_header(grid: Grid, at: int, header: int, rows: Sequence[int]) -> bo
     shapes = grid.shapes(at)
     columns = zip(shapes, zip(*map(grid.shapes, rows), strict=False), strict=False)
     is_unlike_rows = any(own not in column for own, column in columns)
-    usual_names = sum(bool(_USUAL_NAME.search(cell)) for cell in grid.cells(at))
+    usual_names = sum(bool(headers.USUAL_NAME.search(cell)) for cell in grid.cells(at))
     is_full = grid.filled[at] == grid.filled[header]
     return is_full and shapes == grid.shapes(header) and (is_unlike_rows or 2 * usual_names > len(shapes))
 

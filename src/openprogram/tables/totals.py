@@ -92,8 +92,11 @@ def _both_ways(
         [-line for line in reversed(lines)],
         known={last - row for row in below.proven},
     )
-    proven = {last - row for row in turned.totals().proven}
-    return Totals(proven, *([row for row in rows if row not in proven] for rows in (below.unsettled, below.doubtful)))
+    above = turned.totals()
+    proven = {last - row for row in above.proven}
+    heads = [0] if last in above.unsettled and TOTAL.fullmatch(labels[0]) else []
+    unsettled = [row for row in (*heads, *below.unsettled) if row not in proven]
+    return Totals(proven, unsettled, [row for row in below.doubtful if row not in proven and row not in heads])
 
 
 class _Column:
@@ -182,6 +185,9 @@ class _Search:
         label = self._labels[row]
         spans = [range(start, row) for start in (*self._starts, *self._group_starts(row, after_label))]
         level = next((level for level, rows in enumerate(spans) if self._is_proven(rows, label)), None)
+        if level is not None and self._may_be_chance(spans[level], label):
+            self._found.unsettled.append(row)
+            return
         if level is not None or self._awaits_its_figures(row, label):
             self._found.proven.add(row)
             level = level if level and level < len(self._starts) else 0
@@ -190,11 +196,47 @@ class _Search:
         figures = [column for column in self._columns if _is_figure(column.cells[row])]
         has_parts = any(column.count(spans[0]) > 1 for column in figures)
         is_near = any(_are_near(figures, rows) for rows in spans[: len(self._starts)])
-        if has_parts and (_UNMISTAKABLE.search(label) or (is_near and (not label or TOTAL.fullmatch(label)))):
+        is_probable = _UNMISTAKABLE.search(label) or (is_near and (not label or TOTAL.fullmatch(label)))
+        if (has_parts and is_probable) or self._closes_the_table(row, figures):
             self._found.unsettled.append(row)
             self._starts = [row + 1, *(self._starts[1:] or self._starts)]
         elif TOTAL.fullmatch(label) or any(self._sums(rows) for rows in spans if len(rows) > 1):
             self._found.doubtful.append(row)
+
+    def _closes_the_table(self, row: int, figures: Sequence[_Column]) -> bool:
+        """Whether it is the last row, has no text but its label, and has figures as large as a total's would be."""
+        label = self._labels[row]
+        if row < len(self._lines) - 1 or not label or self._has_own_text(row):
+            return False
+        rows = range(row)
+        is_bare = TOTAL.fullmatch(label)
+        verdicts = []
+        for column in figures:
+            cells = enumerate(column.cells[:row])
+            parts = [abs(cell) for at, cell in cells if _is_figure(cell) and at not in self._labels]
+            if len(parts) < 2 or column.is_no_sum(rows):
+                continue
+            if abs(column.cells[row]) < min(parts):
+                return False
+            is_like_sum = math.isclose(column.sum(rows), column.scaled(column.cells[row]), rel_tol=0.1)
+            verdicts.append(abs(column.cells[row]) > max(parts) and (is_bare or is_like_sum))
+        return any(verdicts)
+
+    def _has_own_text(self, row: int) -> bool:
+        """Whether it has a date or a name beside its label, as a row of data does, and not that of the row above."""
+        cells = ((column[row], column[row - 1]) for column in self._texts)
+        return any(kind_of(own) and own != above and not is_label(own) for own, above in cells)
+
+    def _may_be_chance(self, rows: range, label: str) -> bool:
+        """Whether a row such as a payment to Total Wine is a sum with few digits, and nothing else shows a total."""
+        row = rows.stop
+        if not label or _UNMISTAKABLE.search(label) or self._names_group(rows, label):
+            return False
+        is_last = row == len(self._lines) - 1
+        if is_last and TOTAL.fullmatch(label):
+            return False
+        is_alone = len(self._labels) == 1 and not is_last and not TOTAL.fullmatch(label)
+        return (is_alone or self._has_own_text(row)) and not _is_strong(self._sums(rows), rows)
 
     def _group_starts(self, row: int, earliest: int) -> list[int]:
         """Where the rows just above begin: after a gap or a heading, or with the name that they share."""
@@ -227,19 +269,20 @@ class _Search:
         if parts == 1:
             is_usual = len(self._labels) > 1 or row == len(self._lines) - 1
             is_expected = (
-                (is_usual and TOTAL.fullmatch(label)) or _UNMISTAKABLE.search(label) or self._names_group(row, label)
+                (is_usual and TOTAL.fullmatch(label)) or _UNMISTAKABLE.search(label) or self._names_group(rows, label)
             )
             return bool(is_expected) and not others
         if label and not others:
             return True
-        digits = sum(len(str(abs(column.scaled(column.cells[row]))).strip("0")) for column in sums)
         against = sum(not column.may_be_a_rate(rows) for column in others)
-        is_strong = digits + len(sums) - 1 + min(parts - 2, 2) >= _NO_COINCIDENCE or _UNMISTAKABLE.search(label)
+        is_strong = _is_strong(sums, rows) or _UNMISTAKABLE.search(label)
         return bool(is_strong) and against < len(sums) + bool(_UNMISTAKABLE.search(label))
 
-    def _names_group(self, row: int, label: str) -> bool:
-        """As "North total" does below a row of the North."""
-        names = [name for column in self._texts if (name := str(column[row - 1])) and name in label]
+    def _names_group(self, rows: range, label: str) -> bool:
+        """As "North total" does below a row of the North, or below rows that have North as their heading."""
+        headings = [at for at in (rows.start - 1, rows.start) if at >= 0 and not self._has_figures(at)]
+        cells = (str(column[at]) for column in self._texts for at in (*headings, rows.stop - 1))
+        names = [name for name in cells if name and name in label]
         return any(TOTAL.fullmatch(label.replace(name, "").strip()) for name in names)
 
     def _awaits_its_figures(self, row: int, label: str) -> bool:
@@ -249,6 +292,13 @@ class _Search:
             return False
         errors = [column.cells for column in self._columns if ERROR.fullmatch(str(column.cells[row]))]
         return bool(errors) and all(cells[row] == UNCOMPUTED or cells.index(cells[row]) < row for cells in errors)
+
+
+def _is_strong(sums: Sequence[_Column], rows: range) -> bool:
+    """Whether these columns add up too exactly for chance."""
+    digits = sum(len(str(abs(column.scaled(column.cells[rows.stop]))).strip("0")) for column in sums)
+    parts = max(column.count(rows) for column in sums)
+    return digits + len(sums) - 1 + min(parts - 2, 2) >= _NO_COINCIDENCE
 
 
 def _are_near(columns: Sequence[_Column], rows: range) -> bool:

@@ -147,10 +147,10 @@ def _is_wrapped(stack: _Stack) -> bool:
 
 
 def _borders(lines: list[list[_Stack]]) -> list[float]:
-    """Where the columns of a table meet, or nothing if these lines are no table of three columns or more."""
+    """Where the columns of a table meet, or nothing if these lines are no table that needs tabs."""
     full = [line for line in lines if len(line) > 2]
     if len(full) < 2:
-        return []
+        return _border_between_figures(lines)
     usual = sorted(map(len, full))[(len(full) - 1) // 2]
     line_of = {phrase: index for index, line in enumerate(full) for stack in line for phrase in stack}
     # A short line may have a cell that spans columns. If it has none, it shows columns that are mostly empty.
@@ -164,6 +164,18 @@ def _borders(lines: list[list[_Stack]]) -> list[float]:
     headings = {index for index, line in enumerate(full) if all(word_count(cell[0].text) for cell in line)}
     inner = _inner_edges([{line_of[phrase] for phrase in strip} for strip in strips], edges, headings)
     return [(start + end) / 2 for index, (start, end) in enumerate(edges) if index not in inner]
+
+
+def _border_between_figures(lines: list[list[_Stack]]) -> list[float]:
+    """Under headings such as Debit and Credit, only its place tells what a lone figure is."""
+    if len(lines[0]) < 2:
+        return []
+    strips = strips_of([phrase for line in lines for stack in line for phrase in stack], 0.1)
+    lone = [line[0][0] for line in lines if len(line) == 1 and not word_count(line[0][0].text)]
+    has_figure = any(phrase in strips[-1] and any(map(str.isdigit, phrase.text)) for phrase in lone)
+    if len(strips) != len(lines[0]) or not has_figure or not all(word_count(cell[0].text) for cell in lines[0]):
+        return []
+    return [(max(one.right for one in strip) + after[0].left) / 2 for strip, after in itertools.pairwise(strips)]
 
 
 def _is_evenly_spaced(line: list[_Stack]) -> bool:

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from openprogram import formats
+from openprogram.core import full_text
 from openprogram.core.protocol import ParseJob
 from openprogram.core.text import one_line
 from openprogram.core.wire import digest
@@ -38,7 +39,8 @@ def parse_once(run: HostRun, job: ParseJob) -> str | None:
 @functools.cache
 def _parsers_version() -> str:
     """It changes when our parsers or their libraries do, and when OCR is installed."""
-    files = sorted(map(str, Path(formats.__file__).parent.glob("*.py")))
+    files = sorted(map(str, Path(formats.__file__).parent.rglob("*.py")))
     libraries = map(find_spec, (*formats.LIBRARIES, *formats.OCR_LIBRARIES))
+    files.append(full_text.__file__)
     files += [spec.origin for spec in libraries if spec and spec.origin]
     return digest([(status.st_size, status.st_mtime_ns) for status in map(os.stat, files)])

@@ -1,6 +1,7 @@
 """Write a function's call again, with checks on the arguments that it takes as numbers."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ _ON_NUMBERS = (
 )
 _ON_DATES = ("date", "time", "datetime", "julianday", "unixepoch", "strftime")
 _GIVE_NUMBERS = "count length instr unicode julianday unixepoch row_number rank dense_rank percent_rank cume_dist ntile"
+_FORMAT_LETTER = re.compile(r"%[-+ #,!0-9.l]*([A-Za-z%])")
 _GIVE_THE_FIRST = ("nullif", "first_value", "last_value", "nth_value", "likely", "unlikely")
 
 
@@ -82,8 +84,10 @@ def _checked(name: str, arguments: list[Value]) -> list[Value]:
         return list(map(values.as_known, arguments))
     if name in ("iif", "if"):
         return [values.as_truth(first), *rest]
-    if name in ("printf", "format") and "%s" not in first.sql:
-        return [first, *map(values.as_ordered, rest)]
+    if name in ("printf", "format"):
+        letters = [letter for letter in _FORMAT_LETTER.findall(first.sql) if letter != "%"]
+        as_text = {at for at, letter in enumerate(letters) if letter in "szqQwc"}
+        return [first, *(one if at in as_text else values.as_ordered(one) for at, one in enumerate(rest))]
     if name in ("concat", "concat_ws"):
         return list(map(_as_text, arguments))
     return without_case(arguments, first) if name == "like" else arguments

@@ -137,11 +137,15 @@ class _Parser:
 
     def _equated(self, value: Value, other: Value, *, differs: bool) -> Value:
         """A word equals no number. But "not 0" would pass it off as some other number, and an error may be any."""
+        if other.is_number and not (value.is_number or value.may_be_odd):
+            return values.as_equatable(value)
         if not (value.may_be_odd and other.is_number):
             return value
         if differs and not other.may_be_odd:
             return as_number(value)
-        return values.as_known(value) if self._scope.has_errors else value
+        if self._scope.has_errors:
+            return values.as_known(value)
+        return value if value.is_number else values.as_equatable(value)
 
     def _membership(self, left: Value, negation: str) -> Value:
         token = self._take()
@@ -151,6 +155,8 @@ class _Parser:
             choices = self._scope.subquery(token.inner)
         else:
             members = self._list(token.inner)
+            if left.is_number and not left.name:  # SQLite converts them only for a column
+                members = [one if one.is_number else values.as_equatable(one) for one in members]
             choices = values.one_of(f"({joined(members)})", members)
         left = self._equated(left, choices, differs=bool(negation))
         return number_from(f"{left.sql} {negation}IN {choices.sql}", left, choices)

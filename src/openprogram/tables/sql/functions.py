@@ -49,7 +49,7 @@ class Checks:
             return value
         if ERROR.fullmatch(value):
             self._refuse(value)
-        return _number_in(value) if NUMBER.fullmatch(value) else value
+        return _numeric(value)
 
     def starting_with_number(self, value: Any) -> Any:
         return value if type(value) is str and _STARTS_WITH_NUMBER.match(value) else self.number(value)
@@ -95,6 +95,7 @@ def register(database: sqlite3.Connection, checks: Checks) -> None:
     on_text = {"lower": str.lower, "upper": str.upper, "_lowered": _lowered, "_folded": _folded}
     for name, change in on_text.items():
         database.create_function(name, 1, functools.partial(_changed, change), deterministic=True)
+    database.create_function("_numeric", 1, _numeric, deterministic=True)
     database.create_function("concat", -1, functools.partial(_concatenated, ""), deterministic=True)
     database.create_function("concat_ws", -1, _concatenated, deterministic=True)
     database.create_function("_median_of", 1, functools.lru_cache(1)(_median_of), deterministic=True)
@@ -106,6 +107,10 @@ def register(database: sqlite3.Connection, checks: Checks) -> None:
 
 def _number_in(text: str) -> int | float:
     return int(text) if len(text) < 19 and text.strip().lstrip("-+").isdecimal() else float(text)
+
+
+def _numeric(value: Any) -> Any:
+    return _number_in(value) if type(value) is str and NUMBER.fullmatch(value) else value
 
 
 def _changed(change: Callable[[str], str], value: Any) -> str | None:

@@ -3,12 +3,14 @@
 import contextlib
 import re
 import sqlite3
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any
 
 from openprogram.tables.cells import ERROR
+from openprogram.tables.numbers import CODE
 from openprogram.tables.sql.tokens import backquoted
 from openprogram.tables.sql.values import Value
 from openprogram.tables.table import Table
@@ -44,7 +46,7 @@ class Loaded:
 
     @property
     def columns(self) -> list[Value]:
-        return [column.value for column in self._columns]
+        return [replace(column.value, is_stored=bool(column.declared)) for column in self._columns]
 
     @property
     def is_ascii(self) -> bool:
@@ -104,15 +106,24 @@ def _described(name: str, cells: Sequence[Any]) -> _Column:
         value = Value("", is_number=True, may_be_odd=True, name=name)
         return _Column(value, "NUMERIC" if words == texts else "", words, is_ascii)
     sample = set(cells[:: len(cells) // _SAMPLE + 1]) - {None}
-    numbers = _words_among(NUMBER, texts) if any(map(NUMBER.fullmatch, sample)) else frozenset()
-    dates = _words_among(_DATE, texts) if any(map(_DATE.match, sample)) else frozenset()
-    odd = numbers | dates | frozenset(filter(ERROR.fullmatch, texts))
-    return _Column(Value("", is_number=bool(numbers), may_be_odd=bool(odd), name=name), "TEXT", odd, is_ascii)
+    errors = frozenset(filter(ERROR.fullmatch, texts))
+    texts -= errors
+    if any(map(NUMBER.fullmatch, sample)) and not any(map(CODE.fullmatch, texts)):
+        words = _words_among(NUMBER.fullmatch, texts)
+        if words is not None and (words or errors or _sort_wrongly(texts)):
+            return _Column(Value("", is_number=True, may_be_odd=True, name=name), "TEXT", words | errors, is_ascii)
+    words = _words_among(_DATE.match, texts) if any(map(_DATE.match, sample)) else None
+    is_of_names = words is None and bool(texts)  # among which an error is one more name
+    odd = frozenset() if is_of_names else errors.union(words or ())
+    return _Column(Value("", may_be_odd=bool(odd), name=name), "TEXT", odd, is_ascii)
 
 
-def _words_among(usual: re.Pattern[str], texts: set[str]) -> frozenset[str]:
-    """The words of a column of text that is otherwise numbers, or dates. With 12A beside 12, it is one of names."""
-    matches = usual.match if usual is _DATE else usual.fullmatch
-    words = frozenset(text for text in texts if not matches(text))
-    has_names = any(_DIGIT.search(word) and not ERROR.fullmatch(word) for word in words)
-    return frozenset() if has_names or 2 * len(words) > len(texts) else words
+def _words_among(is_usual: Callable[[str], object], texts: set[str]) -> frozenset[str] | None:
+    """The words of a column of text that is otherwise numbers, or dates. None for names, as with 12A beside 12."""
+    words = frozenset(filterfalse(is_usual, texts))
+    return None if any(map(_DIGIT.search, words)) or 2 * len(words) > len(texts) else words
+
+
+def _sort_wrongly(numbers: set[str]) -> bool:
+    """Fractions stay text where 1.50 stands beside 1.5. As text, 9.5 would come after 10."""
+    return any("." in text for text in numbers) and len({len(text.partition(".")[0]) for text in numbers}) > 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Any
 
 from openprogram.tables.sql import expressions, values
@@ -88,7 +88,7 @@ def _named(columns: Sequence[Value], name: str) -> Value | None:
     return next((column for column in columns if column.name.lower() == name.lower()), None)
 
 
-def _select(tokens: Sequence[Token], outer: _Scope) -> _Select:
+def _select(tokens: Sequence[Token], outer: _Scope, *, is_recursive: bool = False) -> _Select:
     scope = outer.inner()
     start = next((at for at, token in enumerate(tokens) if token.word in ("SELECT", "VALUES")), None)
     if start is None or not is_select(tokens):
@@ -97,7 +97,9 @@ def _select(tokens: Sequence[Token], outer: _Scope) -> _Select:
     clauses = dict(split(tokens[start:], "ORDER", "LIMIT"))
     parts = split(clauses[""], "UNION", "INTERSECT", "EXCEPT")
     select = _compound(parts, scope) if parts[1:] else _core(clauses[""], scope)
-    if "ORDER" in clauses:
+    if "ORDER" in clauses and is_recursive:  # it only steers the walk, and SQLite lets nothing be put around it
+        select.sql += f" ORDER {spelled(clauses['ORDER'])}"
+    elif "ORDER" in clauses:
         _add_order(select, clauses["ORDER"][1:], scope, is_compound=len(parts) > 1)
     if "LIMIT" in clauses:
         counts = split(clauses["LIMIT"], "OFFSET", ",")
@@ -116,7 +118,9 @@ def _common_tables(tokens: Sequence[Token], scope: _Scope) -> str:
             raise NotUnderstood("WITH is incomplete")
         name, *middle, body = definition
         scope.tables[name.name.lower()] = []  # nothing is known of it within itself
-        select = _select(body.inner, scope)
+        sources = (one for before, one in pairwise(body.inner) if before.word in ("FROM", "JOIN", ","))
+        names_itself = any(one.name.lower() == name.name.lower() for one in sources)
+        select = _select(body.inner, scope, is_recursive=is_recursive and names_itself)
         columns = select.columns
         if middle[0].word == "(":
             names = [token.name for token in middle[0].inner[::2]]

@@ -10,6 +10,7 @@ class Value:
 
     `is_number` says that it gives numbers, apart from odd cells. `may_be_odd` says that it may give an odd cell:
     an error, or a word among numbers or dates. `is_checked` says that working it out may refuse the query.
+    `is_stored` says that it is a table's own column.
     `name` is that of a plain column, `terms` are what AND joins, and `members` are those of a row such as (a, b).
     """
 
@@ -17,6 +18,7 @@ class Value:
     is_number: bool = False
     may_be_odd: bool = False
     is_checked: bool = False
+    is_stored: bool = False
     name: str = ""
     terms: Sequence["Value"] = ()
     members: Sequence["Value"] = ()
@@ -67,6 +69,13 @@ def as_known(value: Value) -> Value:
     if not value.may_be_odd:
         return value
     return replace(value, sql=f"_known({value.sql})", is_checked=True, name="")
+
+
+def as_equatable(value: Value) -> Value:
+    """To SQLite, strftime's '2025' is not 2025. It converts only for a table's own column, and may then use an index."""
+    if value.is_stored or value.members or value.sql.upper() == "NULL":
+        return value
+    return replace(value, sql=f"_numeric({value.sql})", name="")
 
 
 def as_truth(value: Value) -> Value:

@@ -203,7 +203,9 @@ def with_picture(document, part, placed):
     folder, _, name = part.rpartition("/")
     site = "http://schemas.openxmlformats.org"
     link = f'<Relationship Id="p" Type="{site}/officeDocument/2006/relationships/image" Target="a.png"/>'
-    parts[f"{folder}/_rels/{name}.rels"] = f'<Relationships xmlns="{site}/package/2006/relationships">{link}</Relationships>'
+    parts[f"{folder}/_rels/{name}.rels"] = (
+        f'<Relationships xmlns="{site}/package/2006/relationships">{link}</Relationships>'
+    )
     parts[part] = parts[part].decode().replace(placed[0], placed[1] + placed[0])
     return archive({**parts, f"{folder}/a.png": file.getvalue()})
 

@@ -119,6 +119,13 @@ def test_a_table_under_columns_keeps_its_rows(name, order):
     assert lines_of(page)[-len(TABLES[name]) :] == [" ".join(row) for row in TABLES[name]]
 
 
+def test_columns_that_both_break_off_near_their_foot_are_read_in_turn():
+    lines = textwrap.wrap(STORY, 45)
+    left = [(30, 690 - 13 * n, line) for n, line in enumerate(lines[:5])] + [(30, 590, "Notes")]
+    right = [(300, 703 - 13 * n - 35 * (n > 5), line) for n, line in enumerate(lines[5:])]
+    assert flat(page_of(draw(left + right)).text) == " ".join(text for _, _, text in left + right)
+
+
 def test_a_lone_figure_stays_under_one_of_two_headings():
     page = page_of(draw([(50, 500, "Debit"), (150, 500, "Credit"), (50, 486, "10.00"), (150, 472, "20.00")], "by row"))
     assert page.text == "Debit\tCredit\n10.00\n\t20.00"

@@ -109,7 +109,8 @@ def test_row_that_may_be_data_or_a_total_is_neither_dropped_nor_added(lines):
         ("Who,Travel, / ,Air,Rail /  / a,1,2", "Who,Travel Air,Travel Rail"),
         (",In,,Out, / Who,2024,2025,2024,2025 / a,1,2,3,4 / b,5,6,7,8", "Who,In 2024,In 2025,Out 2024,Out 2025"),
         ("Buyer,Net,Gross / name,sum,sum / a,1,2 / b,3,4", "Buyer name,Net sum,Gross sum"),
-        ("Sold,Net,Tax,Gross / by,pay,due,cost / a,1,2,3 / b,3,4,7", "Sold by,Net pay,Tax due,Gross cost"),
+        ("Net,Tax / pay,due / 1,2 / 3,4", "Net pay,Tax due"),
+        ("Who,A,B,C / Al,due,absent,sick / Bo,1,2,3 / Cy,3,4,5", "Who,A,B,C"),
         ("Who,In,Out / Al,due,absent / Bo,1,2 / Cy,3,4", "Who,In,Out"),
     ],
 )

@@ -24,6 +24,7 @@ _MARGIN = SCALE // 10
 _MOST_STAMPED = 2000  # characters in the margins
 _LEAST_RECOGNISED = 40  # characters
 _PASTED_SHARE = 0.05  # of the page
+_STAMPED_SHARE = 0.6
 
 
 def pages(data: bytes, with_words: bool) -> list[Page]:
@@ -117,7 +118,10 @@ def _is_scanned(page: Any, read: Page) -> bool:
         return False
     area = page.get_width() * page.get_height() or 1
     shares = [(image, _area_of(image) / area) for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])]
-    if len(read.text) <= CAPTION_CHARACTERS and sum(share for _, share in shares) > 0.5:
+    covered = sum(share for _, share in shares)
+    if len(read.text) > CAPTION_CHARACTERS and covered < _STAMPED_SHARE:  # a figure, between a header and a footer
+        return False
+    if len(read.text) <= CAPTION_CHARACTERS and covered > 0.5:
         return True
     return any(_looks_written(image, share) for image, share in shares if share > _PASTED_SHARE)
 

@@ -82,13 +82,13 @@ def _names_years(grid: Grid, at: int, data: Sequence[int]) -> bool:
 def _has_only_names(columns: Sequence[tuple[str, str, str]]) -> bool:
     """Whether a full row has words above all figures and dates, and more to show that it is no row of data.
 
-    That is a usual name above a column of text, three words that differ, or no column of text at all.
+    That is a usual name above a column of text, or no column of text at all.
     """
     words = [lower for _, lower, kind in columns if kind not in ("", "text")]
     if len(words) < 2 or any(kind_of(lower) != "text" for _, lower, _ in columns):
         return False
     names = [lower for _, lower, kind in columns if kind == "text"]
-    return len(set(words)) > 2 or any(map(USUAL_NAME.fullmatch, names)) or (not names and len(set(words)) > 1)
+    return any(map(USUAL_NAME.fullmatch, names)) or (not names and len(set(words)) > 1)
 
 
 def _names_groups(grid: Grid, header: range) -> bool:

@@ -15,6 +15,8 @@ _last_key = functools.lru_cache(1)(content_key)  # each page of a scan names the
 
 def parse_in_host(parser: str, name: str, data: bytes, *arguments: int, progress: str = "") -> Any:
     host = current().host
-    job = ParseJob(parser, name, (_last_key if parser == "ocr:page" else content_key)(data), arguments, progress=progress)
+    job = ParseJob(
+        parser, name, (_last_key if parser == "ocr:page" else content_key)(data), arguments, progress=progress
+    )
     result = host.parse(job) or host.parse(replace(job, data=base64.b64encode(data).decode()))
     return json.loads(result or "null")

@@ -12,6 +12,7 @@ from openprogram.formats.layout.prose import (
     has_inner_full_stop,
     has_punctuation,
     is_wordy,
+    runs_on,
     starts_mid_sentence,
     word_count,
 )
@@ -37,7 +38,8 @@ def regions_of(phrases: list[Phrase], is_reversed: bool, depth: int = 0) -> Iter
     """The parts of a page in reading order, each to be read row by row. If it `is_reversed`, the right comes first."""
     rows = rows_of(phrases)
     for x, start, end in _gutters(rows) if depth < _MOST_DEPTH else ():
-        bands = [band for band in _bands(rows, start, end, x) if _is_two_columns(rows, band, x)]
+        bands = _bands(rows, start, end, x)
+        bands = _drawn_in_turn(rows, bands, x) or [band for band in bands if _is_two_columns(rows, band, x)]
         if not bands:
             continue
         parts = []
@@ -131,6 +133,39 @@ def _follow_drawing(rows: list[Row], start: int, end: int, x: float, wide: set[i
             if row - next_row == 1:
                 tied.add(row)
     return tied, climbed
+
+
+def _drawn_in_turn(rows: list[Row], bands: list[_Band], x: float) -> list[_Band]:
+    """One band, if sentences run on on both sides, and each side was drawn in one go.
+
+    Such columns may hold lists, tables and gaps at any height. A table across the page may stand above or below them.
+    """
+    kept = [band for band in bands if not _is_across(rows, band, x)]
+    for first, last in ((0, -1), (1, -1), (0, -2), (1, -2)):  # a header or a footer is drawn at any time
+        if len(kept) < first - last:
+            continue
+        band = _Band(kept[first].start, kept[last].end, is_stacked=True)
+        sides = _sides(rows, band, x)
+        one, other = sorted([phrase.order for phrase in side] for side in sides)
+        is_unbroken = one and all(max(turns) - min(turns) < len(turns) for turns in (one, other))
+        if is_unbroken and all(map(_has_sentences, sides)):
+            return [band]
+    return []
+
+
+def _is_across(rows: list[Row], band: _Band, x: float) -> bool:
+    sides = _sides(rows, band, x)
+    is_level = all(row[0].left < x <= row[-1].left for row in rows[band.start : band.end])
+    return is_level and not any(map(_has_sentences, sides))
+
+
+def _has_sentences(phrases: list[Phrase]) -> bool:
+    for lines in _strips(phrases):
+        pairs = itertools.pairwise(lines)
+        running = sum(word_count(line.text) > 2 and runs_on(line, following) for line, following in pairs)
+        if running > 1 and any(line.text.endswith(".") or has_inner_full_stop([line]) for line in lines):
+            return True
+    return False
 
 
 def _may_be_prose(rows: list[Row], band: _Band, x: float) -> bool:

@@ -14,7 +14,9 @@ from openprogram.formats.page import SCALE, Page, Word
 _SOFT_HYPHEN = "\xad"
 _BROKEN_WORD = re.compile(r"([^\W\d_]+)[-‐\xad]\Z")
 _LETTERS = re.compile(r"[^\W\d_]+")
-_CODE = re.compile(r"@|://|[^\W\d_]\d+[^\W\d_]|[A-Z]-?\d|\d[A-Z]")  # an address or a reference, which no typesetter breaks
+_CODE = re.compile(
+    r"@|://|[^\W\d_]\d+[^\W\d_]|[A-Z]-?\d|\d[A-Z]"
+)  # an address or a reference, which no typesetter breaks
 _EDGES = list(range(SCALE + 1))  # shared, since a long document has millions of words
 _RAISED = 0.17
 _LOWERED = 0.1
@@ -73,7 +75,9 @@ class PageWriter:
         tail = _LETTERS.match(following[0].text) if head else None
         if not head or not tail:
             self._add(end)
-        elif last.endswith(_SOFT_HYPHEN) or not (_CODE.search(last + following[0].text.split()[0]) or self._is_compound(last, head[1], tail[0])):
+        elif last.endswith(_SOFT_HYPHEN) or not (
+            _CODE.search(last + following[0].text.split()[0]) or self._is_compound(last, head[1], tail[0])
+        ):
             self._parts[-1] = last[:-1]
             self._length -= 1
             self._words[-1] = self._words[-1]._replace(end=self._length)

@@ -221,3 +221,14 @@ def test_a_scan_that_is_pasted_into_word_or_a_slide_is_read():
         assert rows_of(read_file("a.docx")) == [["Receipt:"], *(" ".join(row).split() for row in ROWS)]
         assert ["41.20" in page for page in read_pages("a.pptx")] == [False, True, False]
     assert missing(model) == []
+
+
+def test_a_receipt_in_a_mails_body_is_read_and_a_logo_is_not():
+    mail = EmailMessage()
+    mail.set_content('<p>Paid</p><img src="cid:0"><img src="cid:1">', "html")
+    for number, picture in enumerate([receipt([("Corner Cafe Company", "")]), receipt()]):
+        picture.save("a.png")
+        mail.add_related(Path("a.png").read_bytes(), "image", "png", cid=f"<{number}>")
+    Path("a.eml").write_bytes(bytes(mail))
+    with scripted([]):
+        assert ["41.20" in page for page in read_pages("a.eml")] == [False, True]

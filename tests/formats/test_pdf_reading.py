@@ -123,7 +123,10 @@ def test_columns_that_both_break_off_near_their_foot_are_read_in_turn():
     lines = textwrap.wrap(STORY, 45)
     left = [(30, 690 - 13 * n, line) for n, line in enumerate(lines[:5])] + [(30, 590, "Notes")]
     right = [(300, 703 - 13 * n - 35 * (n > 5), line) for n, line in enumerate(lines[5:])]
-    assert flat(page_of(draw(left + right)).text) == " ".join(text for _, _, text in left + right)
+    right[:1] = [(300, 703, "Very"), (400, 703, "wide"), (480, 703, "gaps")]  # a justified line
+    assert flat(page_of("".join(at(*cell) for cell in left + right)).text) == " ".join(
+        text for _, _, text in left + right
+    )
 
 
 def test_a_lone_figure_stays_under_one_of_two_headings():

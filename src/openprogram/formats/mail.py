@@ -81,7 +81,11 @@ def _collect(part: MIMEPart, found: _Parts, is_embedded: bool = False) -> None:
 def _is_decoration(part: MIMEPart, is_embedded: bool) -> bool:
     if not is_embedded or part.is_attachment():
         return False
-    return part.get_content_maintype() in ("image", "font") or not part.get_filename()
+    if part.get_content_maintype() == "image":  # a phone puts the photo of a receipt into the body
+        from openprogram.formats.pictures import is_scan
+
+        return not is_scan(_bytes(part), is_main=False)
+    return part.get_content_maintype() == "font" or not part.get_filename()
 
 
 def _fullest(versions: list[list[str]]) -> list[str]:

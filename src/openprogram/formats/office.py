@@ -1,7 +1,6 @@
 """The parsers of Word, PowerPoint, Excel, OpenDocument, EPUB and RTF files. They run in the parser process."""
 
 import base64
-import contextlib
 import html
 import io
 import itertools
@@ -82,12 +81,9 @@ def _pictures(data: bytes, kind: str | None, texts: list[str], whole: str) -> li
 
 def _is_scan(picture: bytes, text: str) -> bool:
     """With no text beside it, any picture that OCR can open may be one. Under a heading, it may be a logo."""
-    from openprogram.formats import pictures
+    from openprogram.formats.pictures import is_scan
 
-    if is_picture(picture):
-        with contextlib.suppress(ValueError):
-            return not text.strip() or pictures.looks_written(pictures.page(picture, 0), is_main=text[0] != "#")
-    return False
+    return is_scan(picture, is_main=text[0] != "#") if text.strip() else is_picture(picture)
 
 
 def _texts(data: bytes, kind: str | None, unmended: str) -> list[str]:

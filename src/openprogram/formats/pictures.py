@@ -44,6 +44,14 @@ def page(data: bytes, index: int) -> Image.Image:
         return ImageOps.exif_transpose(plain).convert("RGB")
 
 
+def is_scan(data: bytes, *, is_main: bool) -> bool:
+    """Whether a file inside a document is a picture that `looks_written`."""
+    try:
+        return looks_written(page(data, 0), is_main=is_main)
+    except ValueError:
+        return False
+
+
 def looks_written(picture: Image.Image, *, is_main: bool) -> bool:
     """Whether it is mostly light paper, with lines of many strokes on it in either direction. This needs no OCR.
 

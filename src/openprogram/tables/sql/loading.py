@@ -109,12 +109,12 @@ def _described(name: str, cells: Sequence[Any]) -> _Column:
     errors = frozenset(filter(ERROR.fullmatch, texts))
     texts -= errors
     if any(map(NUMBER.fullmatch, sample)) and not any(map(CODE.fullmatch, texts)):
-        words = _words_among(NUMBER.fullmatch, texts)
-        if words is not None and (words or errors or _sort_wrongly(texts)):
-            return _Column(Value("", is_number=True, may_be_odd=True, name=name), "TEXT", words | errors, is_ascii)
-    words = _words_among(_DATE.match, texts) if any(map(_DATE.match, sample)) else None
-    is_of_names = words is None and bool(texts)  # among which an error is one more name
-    odd = frozenset() if is_of_names else errors.union(words or ())
+        others = _words_among(NUMBER.fullmatch, texts)
+        if others is not None and (others or errors or _sort_wrongly(texts)):
+            return _Column(Value("", is_number=True, may_be_odd=True, name=name), "TEXT", errors | others, is_ascii)
+    undated = _words_among(_DATE.match, texts) if any(map(_DATE.match, sample)) else None
+    is_of_names = undated is None and any(texts)  # among which an error is one more name
+    odd = frozenset() if is_of_names else errors.union(undated or ())
     return _Column(Value("", may_be_odd=bool(odd), name=name), "TEXT", odd, is_ascii)
 
 

@@ -72,7 +72,7 @@ def as_known(value: Value) -> Value:
 
 
 def as_equatable(value: Value) -> Value:
-    """To SQLite, strftime's '2025' is not 2025. It converts only for a table's own column, and may then use an index."""
+    """To SQLite, strftime's '2025' is not 2025. It converts only for a table's own column, which keeps its index."""
     if value.is_stored or value.members or value.sql.upper() == "NULL":
         return value
     return replace(value, sql=f"_numeric({value.sql})", name="")

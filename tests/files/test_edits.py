@@ -1,10 +1,14 @@
 """A person's edit is never replaced without a yes."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from openprogram import Runtime
 from openprogram.core.protocol import ToolCall
 from openprogram.errors import Refused
+from openprogram.host.attempt import known_files
 from openprogram.host.runs.reverting import revert
 from openprogram.journal import open_journal
 from openprogram.tables import merging
@@ -76,7 +80,9 @@ def test_a_rerun_may_build_on_an_edit(job, command):
     assert job["out"] in ("my linE", "my lineE")
 
 
-def test_an_edit_between_plain_pythons_read_and_its_write_is_kept(job):
+def test_an_edit_between_plain_pythons_read_and_its_write_is_kept(job, monkeypatch):
+    """Files' times lag the clock by up to a tick, which is here a whole second."""
+    monkeypatch.setattr(known_files, "time", SimpleNamespace(time_ns=lambda: time.time_ns() + 10**9))
     job["notes"] = "one "
     job.work = lambda _: job.sh("echo -n 'mine ' >> notes; echo ok")
     run = job.run("text = open('notes').read()\nllm('Think')\nopen('notes', 'w').write(text + 'run')")

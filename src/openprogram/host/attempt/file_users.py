@@ -140,7 +140,7 @@ class FileUsers:
         elif access in ("read", "list", "look"):
             files.before_look(path, looker, inside_too=access == "list")
             if access == "read":
-                files.known.note_plain_read(path)
+                files.known.note_plain_read(path, tree.status_of(files.workspace, path))
                 files.note_seen([path], looker)
         elif path and not (access == "make" and os.path.isdir(real_path)):
             self._refuse_if_cancelled()

@@ -16,8 +16,9 @@ class KnownFiles:
         self.hashes[path] = sha256
         self.read_at.pop(path, None)
 
-    def note_plain_read(self, path: str) -> None:
-        self.read_at[path] = time.time_ns()
+    def note_plain_read(self, path: str, status: os.stat_result | None) -> None:
+        """By the file's own time. That comes from a coarser clock than ours, so a later edit might seem earlier."""
+        self.read_at[path] = status.st_ctime_ns if status else 1
         self.hashes.pop(path, None)
 
     def note_command(self) -> None:

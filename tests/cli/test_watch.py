@@ -190,6 +190,112 @@ def test_it_prunes_only_its_own_versions(cli, model):
     assert len(model.prompts) == 5
 
 
+@pytest.mark.parametrize("is_link", [False, True])
+def test_it_follows_a_folder_that_is_swapped_for_its_like(cli, model, is_link):
+    if is_link:
+        Path("in").rename("first")
+        Path("in").symlink_to("first")
+    watch = watched(cli, JOB.replace("**/*.txt", "in/*"))
+    shutil.copytree("in", "second")
+    time.sleep(1)
+    Path("in").rename("old")
+    Path("in").symlink_to("second") if is_link else Path("second").rename("in")
+    time.sleep(QUIET)
+    Path("in/b.txt").write_text("b")
+    wait_until(lambda: "b" in model.prompts, 20)  # well before the look that comes once a minute
+    watch.end()
+
+
+def test_a_picture_is_shown_to_the_model_only_when_it_is_whole(cli, model):
+    watch = watched(cli, "def workflow():\n    return len([llm('See', images=[p]) for p in list_files('in/*.png')])")
+    with open("in/b.png", "wb", buffering=0) as file:
+        for _ in range(6):
+            file.write(b"\x89PNG")
+            time.sleep(0.7)
+    assert (watch.next()["result"], watch.is_quiet(), model.prompts) == (1, True, ["See"])
+    watch.end()
+
+
+def test_its_own_log_does_not_wake_it_even_through_a_pipeline(cli, model):
+    cli("run", cli.draft("def workflow():\n    return run_command('ls in').stdout"), "--id", "r", "--allow", "shell")
+    tee = subprocess.Popen("cat | tee watch.log", shell=True, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+    command = [sys.executable, "-m", "openprogram", "watch", "r", "--settle", "0.3"]
+    wait_until(Path("watch.log").exists)
+    watch = subprocess.Popen(command, stdout=tee.stdin, stderr=tee.stdin, env=os.environ | cli.env)
+    try:
+        wait_until(lambda: "Watching" in Path("watch.log").read_text(), 20)
+        Path("in/b.txt").write_text("b")
+        wait_until(lambda: "3. rerun: watch: in/b.txt\n" in Path("watch.log").read_text(), 20)
+    finally:
+        watch.terminate()
+        watch.wait()
+        tee.communicate()
+
+
+def test_it_ends_with_its_run_and_leaves_a_new_one_of_that_id_alone(cli, model):
+    watch = watched(cli)
+    watch.process.send_signal(signal.SIGSTOP)
+    try:
+        while cli("rm", "r").returncode:  # it was still pruning
+            watch.process.send_signal(signal.SIGCONT)
+            time.sleep(1)
+            watch.process.send_signal(signal.SIGSTOP)
+        cli("run", cli.draft(JOB), "--id", "r", "--allow", "write")
+        Path("in/b.txt").write_text("b")
+    finally:
+        watch.process.send_signal(signal.SIGCONT)
+    assert (watch.process.wait(30), "b" in model.prompts) == (2, False)
+    assert "was removed" in watch.end()[1]
+
+
+def test_it_follows_a_run_that_another_command_points_at_other_files(cli, model):
+    watch = watched(cli, "def workflow(folder='in'):\n    write_file('out', str(now()))\n    return list_files(folder)")
+    Path("other").mkdir()
+    Path("other/b").touch()
+    assert cli("rerun", "r", "--wait", "--arg", "folder=other").returncode == 0
+    Path("other/c").touch()
+    watch.until(["other/b", "other/c"])
+    watch.end()
+
+
+def test_a_revert_is_not_undone_by_the_files_that_it_puts_back(cli, model):
+    watch = watched(cli, "def workflow():\n    run_command('ls in > out')")
+    Path("in/b.txt").write_text("b")
+    watch.next()
+    wait_until(lambda: cli("revert", "r", "1").returncode == 0)
+    assert (watch.is_quiet(), watch.is_quiet(), Path("out").read_text()) == (True, True, "a.txt\n")
+    watch.end()
+
+
+def test_a_program_that_the_planner_changed_is_told_of_and_can_be_taken_back(cli, model):
+    plans = ["assert len(list_files('in/*')) < 3", "return len(list_files('in/*'))"]
+    with MockProvider(lambda _: f"```python\ndef workflow():\n    {plans.pop(0)}\n```") as planner:
+        cli.env = planner.env
+        cli("do", "Count", "--id", "r")
+        watch = Watched(cli, "--keep", "1")
+        for name in "bcde":
+            watch.next()
+            Path(f"in/{name}.txt").write_text(name)
+        watch.until(5)
+        assert "openprogram revert r 3" in watch.end()[1]
+    assert [each["version"] for each in cli("history", "r", "--json").json] == [1, 3, 4, 6]
+
+
+def test_a_rerun_that_is_refused_waits_for_the_next_change(cli, model):
+    draft = Path(cli.draft(JOB))
+    cli("run", draft, "--id", "r", "--allow", "write")
+    watch = Watched(cli)
+    watch.next()
+    draft.write_text("def workflow(:")
+    Path("in/b.txt").write_text("b")
+    assert "error" in next(line for line in watch.process.stderr if "Watching" not in line)
+    assert watch.is_quiet()
+    draft.write_text(JOB)
+    Path("in/c.txt").write_text("c")
+    watch.until(3)
+    assert "error" not in watch.end()[1]
+
+
 def test_a_run_that_reads_nothing_is_refused(cli):
     cli("run", cli.draft("def workflow():\n    return 1"), "--id", "r")
     refused = cli("watch", "r")

@@ -3,9 +3,11 @@
 import base64
 import os
 import re
+import threading
 from collections.abc import Sequence
 
-from openprogram.core.protocol import Image
+from openprogram.agentic_programming.context.scope import current
+from openprogram.core.protocol import Image, Place
 
 Picture = str | os.PathLike[str] | bytes
 MAX_BYTES = 20 * 2**20
@@ -25,6 +27,7 @@ def load_images(pictures: Sequence[Picture]) -> tuple[Image, ...]:
 def _load(picture: Picture) -> list[Image]:
     from openprogram.formats.documents import is_pdf
     from openprogram.tools.recording import current_workspace
+    from openprogram.tools.workspace import PIPED
 
     pages = None
     if isinstance(picture, bytes):
@@ -34,6 +37,8 @@ def _load(picture: Picture) -> list[Image]:
         workspace = current_workspace()
         pages = _PAGE_RANGE.fullmatch(os.fspath(picture))
         name = workspace.resolve(pages[1] if pages else os.fspath(picture))
+        if name != PIPED:
+            _tell_the_host(workspace.path_of(name))
         data = workspace.read_bytes(name)
     if is_pdf(name, data):
         chosen = (int(pages[2]), int(pages[3] or pages[2])) if pages else None
@@ -45,6 +50,13 @@ def _load(picture: Picture) -> list[Image]:
         if content.startswith(signature):
             return [Image(media_type, base64.b64encode(data).decode())]
     raise ValueError(f"{name} is not a PNG, JPEG, GIF or WebP image, or a PDF")
+
+
+def _tell_the_host(path: str) -> None:
+    """No call records this read. A watch must know of it, to wait for a picture that is still being copied."""
+    scope = current()
+    if scope.run_info.tracks_files:
+        scope.host.touch(Place(scope.parent, scope.index), os.path.realpath(path), "look", threading.get_ident())
 
 
 def _pages(name: str, data: bytes, chosen: tuple[int, int] | None) -> list[Image]:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from openprogram.core.protocol import Access, Call
 from openprogram.host.state.host_run import HostRun
-from openprogram.host.state.inputs_seen import EVERYTHING, InputsSeen, Use
+from openprogram.host.state.inputs_seen import InputsSeen, Use, everything
 
 if TYPE_CHECKING:
     from openprogram.host.attempt.files import Files
@@ -38,9 +38,8 @@ class WatchedReads:
         self._seen.accept_own_changes(self._is_own)
 
     def _note_everything(self) -> None:
-        self._note(EVERYTHING, reads=True)
-        for path in self._run.settings.grants.values("read"):
-            self._note(Use("pattern", path), reads=True)
+        for use in everything(self._run.settings):
+            self._note(use, reads=True)
 
     def _note(self, use: Use, *, reads: bool) -> None:
         self._seen.note(use, self._run.latch, self._is_own, reads=reads)

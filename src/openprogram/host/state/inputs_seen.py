@@ -1,14 +1,13 @@
 """For `watch`: the files that a run reads or lists, as it saw them. One that is still growing is waited for."""
 
 import contextlib
-import fcntl
 import hashlib
 import os
-import signal
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 from openprogram.core import globs
@@ -16,6 +15,7 @@ from openprogram.core.disk import read_regular
 from openprogram.core.settings import Settings, home
 from openprogram.errors import OpenProgramError
 from openprogram.host.state.limits import Latch
+from openprogram.host.state.open_files import is_open_to_write, our_logs
 from openprogram.tools import listing
 from openprogram.tools.workspace import MAX_FILE_BYTES, PIPED, Workspace
 
@@ -30,7 +30,9 @@ class Use(NamedTuple):
     name: str
 
 
-EVERYTHING = Use("pattern", "**/*")
+def everything(settings: Settings) -> list[Use]:
+    """All that a run may read, where it is not known what it does read."""
+    return [Use("pattern", pattern) for pattern in ("**/*", *settings.grants.values("read"))]
 
 
 class InputsSeen:
@@ -44,19 +46,19 @@ class InputsSeen:
         self._seen: dict[Use, dict[str, Stamp]] = {}
         self._used: set[Use] = set()
         self._hashes: dict[Stamp, str] = {}
-        self._our_output = set()  # a log of the watch itself must not wake it
-        for descriptor in (1, 2):
-            with contextlib.suppress(OSError):
-                self._our_output.add(os.fstat(descriptor)[stat.ST_INO : stat.ST_DEV + 1])
+        self._links: dict[str, str] = {}  # where each led. A use names only where it ended up.
+        self._our_logs = our_logs()
 
     @property
     def uses(self) -> list[Use]:
         return sorted(self._seen)
 
-    def begin_rerun(self) -> None:
+    def begin_rerun(self, settings: Settings) -> None:
         """Until one has reached its end, any file may matter."""
-        self._seen = {use: self._look(use) for use in self._seen or [EVERYTHING]}
+        self._workspace = Workspace(settings.workspace, settings.grants)
+        self._seen = {use: self._look(use) for use in self._seen or everything(settings)}
         self._used.clear()
+        self._links = {name: self._target_of(name) for name in _links_in(self._workspace.root)}
         current = {stamp for stamps in self._seen.values() for stamp in stamps.values()}
         self._hashes = {stamp: self._hashes[stamp] for stamp in current & self._hashes.keys()}
 
@@ -64,6 +66,19 @@ class InputsSeen:
         """A rerun that stopped early may not have reached all its reads, so what was watched before still is."""
         if has_returned:
             self._seen = {use: self._seen[use] for use in self._used}
+        paths = {self._path(use.name) for use in self._seen} if self._links else set()
+        reached = {str(part) for path in map(PurePath, paths) for part in (path, *path.parents)}
+        self._links = {name: target for name, target in self._links.items() if target in reached}
+
+    def widen(self, settings: Settings, since: float) -> None:
+        """Someone else ran it at that time, and it may have read anything. A rerun tells what it does read."""
+        workspace = Workspace(settings.workspace, settings.grants)
+        if workspace.root != self._workspace.root:
+            self._seen.clear()
+            self._links.clear()
+        self._workspace = workspace
+        for use in set(everything(settings)) - self._seen.keys():
+            self._seen[use] = {name: stamp for name, stamp in self._look(use).items() if stamp[-1] / 1e9 < since}
 
     def note(self, use: Use, latch: Latch, is_own: Callable[[str], bool], *, reads: bool) -> None:
         """Call this just before the use. One that `reads` the files, and not only their names, waits for them."""
@@ -84,9 +99,17 @@ class InputsSeen:
         for use, name, stamp in self._differences():
             if is_own(name):
                 self._seen[use][name] = stamp
+        for name in filter(is_own, self._moved_links()):
+            self._links[name] = self._target_of(name)
 
     def changed(self) -> list[str]:
-        return sorted({name for _, name, _ in self._differences()})
+        return sorted({*(name for _, name, _ in self._differences()), *self._moved_links()})
+
+    def _moved_links(self) -> list[str]:
+        return [name for name, target in self._links.items() if self._target_of(name) != target]
+
+    def _target_of(self, name: str) -> str:
+        return os.path.realpath(self._path(name))
 
     def wait_for(self, names: Iterable[str], latch: Latch, seconds: float = MAX_WAIT_SECONDS) -> None:
         deadline = time.monotonic() + seconds
@@ -96,14 +119,26 @@ class InputsSeen:
                 return
 
     def folders(self) -> set[str]:
-        """Those in which a change to any of the files would show."""
-        found = {os.path.dirname(self._path(name)) for stamps in self._seen.values() for name in stamps}
+        """Those in which a change to any of the files would show, or a swap of a folder or a link above them."""
+        paths = [self._path(name) for stamps in self._seen.values() for name in stamps]
+        paths += map(self._path, self._links)
+        found = set(map(os.path.dirname, paths))
+        found.update(os.path.dirname(os.path.realpath(path)) for path in paths if os.path.islink(path))
         for use in self._seen:
             if use.kind == "pattern":
                 found.update(self._folders_under(use.name))
             else:
                 found.add(self._path(use.name) if use.kind == "folder" else os.path.dirname(self._path(use.name)))
+        found.update([outer for folder in found for outer in self._folders_above(folder)])
         return set(map(_nearest_folder, found))
+
+    def _folders_above(self, folder: str) -> Iterator[str]:
+        """Up to the workspace. Outside it, only the nearest."""
+        while folder != self._workspace.root:
+            folder = os.path.dirname(folder)
+            yield folder
+            if not folder.startswith(f"{self._workspace.root}/"):
+                return
 
     def _folders_under(self, pattern: str) -> list[str]:
         found = []
@@ -158,7 +193,7 @@ class InputsSeen:
             status = os.stat(path)
         except (OSError, ValueError):
             return ()
-        if path.startswith(self._home) or (status.st_ino, status.st_dev) in self._our_output:
+        if path.startswith(self._home) or (status.st_ino, status.st_dev) in self._our_logs:
             return ()
         return (1,) if stat.S_ISDIR(status.st_mode) else (status.st_ino, status.st_size, status.st_ctime_ns)
 
@@ -167,7 +202,7 @@ class InputsSeen:
         if len(stamp) <= 1:
             return False
         age = abs(time.time() - stamp[-1] / 1e9)  # another machine's clock may be ahead
-        return age < self._settle or (age < OPEN_SETTLE_SECONDS and _is_open_to_write(self._path(name)))
+        return age < self._settle or (age < OPEN_SETTLE_SECONDS and is_open_to_write(self._path(name)))
 
     def _path(self, name: str) -> str:
         return os.path.normpath(self._workspace.path_of(name))
@@ -186,21 +221,11 @@ def _folders_in(top: str) -> list[str]:
     return found
 
 
+def _links_in(top: str) -> list[str]:
+    with contextlib.suppress(OSError):
+        return listing.walk(top, lambda _: True)[1]
+    return []
+
+
 def _nearest_folder(path: str) -> str:
     return os.path.realpath(path) if os.path.isdir(path) else _nearest_folder(os.path.dirname(path))
-
-
-def _is_open_to_write(path: str) -> bool:
-    """Linux refuses a read lease on such a file. It tells that only to the file's owner."""
-    if not hasattr(fcntl, "F_SETLEASE"):
-        return False
-    with contextlib.suppress(OSError):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # a writer that comes now must not end us by SIGIO
-            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        except BlockingIOError:
-            return True
-        finally:
-            os.close(descriptor)
-    return False

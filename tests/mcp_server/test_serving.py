@@ -206,3 +206,17 @@ def test_a_client_samples_runs_and_reads_a_draft_with_only_the_servers_permissio
 
     with MockProvider(lambda request: request.prompt.upper()) as mock:
         served(scenario, env=mock.env)
+
+
+def test_a_draft_goes_on_with_the_permissions_and_budget_of_a_restarted_server(workspace):
+    code = "def workflow():\n    write_file('out.txt', llm('a') + llm('b'))"
+    runs = []
+
+    async def scenario(client):
+        earlier = {"run": runs[0]["run"]} if runs else {}
+        runs.append((await client.call_tool("run-draft", {"code": code, **earlier})).structured_content)
+
+    with MockProvider(lambda request: request.prompt) as mock:
+        served(scenario, "--max-calls", "1", env=mock.env)
+        served(scenario, "--max-calls", "2", "--allow", "write", env=mock.env)
+    assert ([run["status"] for run in runs], mock.prompts) == (["paused", "completed"], ["a", "b"])

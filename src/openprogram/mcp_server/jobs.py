@@ -119,11 +119,11 @@ class Jobs:
         sample: int | None = None,
         run: str | None = None,
     ) -> Claim:
-        sampling = {"sample": int(sample)} if sample else {}
+        given = {**self._given, "sample": int(sample)} if sample else self._given
         check_draft_text(code, _DRAFT)
         if run is None:
-            return prepare_code(journal, _DRAFT, code, arguments or {}, {**self._given, **sampling})
-        return prepare_resume(journal, self.stored(run).id, sampling, code=code, arguments=arguments)
+            return prepare_code(journal, _DRAFT, code, arguments or {}, given)
+        return prepare_resume(journal, self.stored(run).id, given, code=code, arguments=arguments)
 
     def _start(self, job: ServedRun, prepare: Callable[[Journal], Claim]) -> ServedRun:
         def work() -> None:

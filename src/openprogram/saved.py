@@ -19,6 +19,9 @@ from openprogram.errors import OutputError, Refused
 
 __all__ = ["from_task"]
 
+CHANGE = "\nLater change: "
+"""What comes before each follow-up or revision in a first task."""
+
 _END_MARKS = ".?!。？！ \n"
 _MAX_COMPARED = 2000  # characters of a task
 _QUESTION = """A program did the first request below with these values:
@@ -36,6 +39,10 @@ _MORE_THAN_A_VALUE = re.compile(
     r"\b(?:no|not|non|none|never|neither|nor|without|except|excluding|but|unless|only|all|any|every|other)\b"
     r"|n['\u2019]t\b|[,;:](?=\s)|[不没沒非无無未除只\uff0c\uff1b。]|以外|之外"
 )
+
+
+class OtherTask(Refused):
+    """The package was made for another task."""
 
 
 @ambient
@@ -70,6 +77,10 @@ def _values_in(
     candidates = stated if gets_task else defaults
     wanted = {name: value for name, value in candidates.items() if given[name] is None}
     found = _by_position(task, first_task, stated)
+    is_as_worded = found is not None
+    original, has_changes, _ = first_task.partition(CHANGE)
+    if found is None and has_changes:
+        found = _by_original_wording(task, original, stated)
     is_reworded = found is None
     if found is None:
         found = _by_model(workflow, task, first_task, wanted) if wanted else {}
@@ -81,12 +92,23 @@ def _values_in(
             f"The task does not say what to use for {', '.join(lacking)}. Give {flags}. "
             f"If it is another kind of task, have it planned: {_do_command(task)}"
         )
-    if is_reworded and _says_what_to_do(first_task, stated) and not (gets_task or _is_mocked(workflow)):
+    if _says_what_to_do(original, stated) and not (is_as_worded or gets_task or _is_mocked(workflow)):
         _require_same_work(task, first_task, defaults, found, given)
     may_have_missed_something = is_reworded and (bool(wanted) or not given)
     if not gets_task and (kept or may_have_missed_something):
         current().host.warn(_warning_text(first_task, found, kept))
     return {name: value for name, value in found.items() if given[name] is None}
+
+
+def _by_original_wording(task: str, original: str, stated: dict[str, Any]) -> dict[str, Any] | None:
+    """A task may leave out the later changes. If those state a value, its place in the original is not known."""
+    if not all(_is_stated(value, original) for value in stated.values()):
+        return None
+    return stated if _is_worded_as(original, task) else _by_position(task, original, stated)
+
+
+def _is_worded_as(one: str, other: str) -> bool:
+    return one.strip(_END_MARKS).casefold() == other.strip(_END_MARKS).casefold()
 
 
 def _says_what_to_do(first_task: str, stated: dict[str, Any]) -> bool:
@@ -108,18 +130,25 @@ def _require_same_work(
     beside_the_task = {name: value for name, value in passed.items() if not _is_stated(value, task)}
     will_do = with_values(first_task, defaults, found | passed)
     unstated = {name: value for name, value in (found | passed).items() if not _is_stated(defaults[name], first_task)}
-    if not _are_the_same(will_do + _using(unstated), task + _using(beside_the_task)):
+    if not _serves(will_do + _using(unstated), task + _using(beside_the_task)):
         others = f" It can change only {', '.join(defaults)}." if defaults else ""
-        raise Refused(
+        raise OtherTask(
             f"This package was made for the task {one_line(first_task, 200)!r}, and the new one asks for something "
             f"else.{others} To have the new task planned: {_do_command(task)}"
         )
 
 
-def _are_the_same(will_do: str, asked: str) -> bool:
+def _serves(will_do: str, asked: str) -> bool:
+    """A task may leave out the later changes, unless they reversed it. It may leave out nothing else."""
+    original, has_changes, _ = will_do.partition(CHANGE)
+    if has_changes and (_is_worded_as(original, asked) or _is_sure(_SAME, original, asked)):
+        return _is_sure(_SERVES, will_do, original)
+    return _is_sure(_SAME, will_do, asked)
+
+
+def _is_sure(condition: str, will_do: str, asked: str) -> bool:
     """A yes must be sure, since the package would answer another question and seem to be right."""
-    leaves_out_follow_ups = will_do.casefold().startswith(asked.strip(_END_MARKS).casefold())
-    verdict = judge(_SERVES if leaves_out_follow_ups else _SAME, f"Request 1: {will_do}\nRequest 2: {asked}")
+    verdict = judge(condition, f"Request 1: {will_do}\nRequest 2: {asked}")
     if verdict.holds and verdict.doubtful:
         verdict = judge(f'The text is a paraphrase of "{will_do}"', asked)
     return verdict.holds and not verdict.doubtful

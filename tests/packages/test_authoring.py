@@ -79,9 +79,8 @@ def test_planner_is_asked_only_to_give_parameters_to_a_draft_with_none(planning)
     first, second = save_run("r", "fixed", {}).warnings
     assert "no parameters" in first and "own draft" in second
     planning.work = lambda _: "NO"
-    refused = openprogram.run("fixed", "Say xy 3 times")
-    assert (refused.result, refused.error.type) == (None, "Refused")
-    assert "Say ab 2 times" in refused.error.message and "openprogram do" in refused.error.message
+    with pytest.raises(Refused, match=r"Say ab 2 times.*openprogram do"):
+        openprogram.run("fixed", "Say xy 3 times")
 
 
 def test_run_that_edited_its_own_input_is_saved(planning, cli, workspace):
@@ -144,7 +143,7 @@ def test_revision_of_a_saved_draft_is_wrapped_again_and_tested_on_the_packages_o
     planning.replies = [fenced(f"{body} * times", "path='a.json', times=3", "import json")]
     assert revise_package("number", "Multiply it", {}).commit
     files = source_files("number")
-    assert '"Read a.json"' in files["workflow.py"] and "| `times` |" in files["README.md"]
+    assert r'"Read a.json\nLater change: Multiply it"' in files["workflow.py"] and "| `times` |" in files["README.md"]
     assert "expected = 6" in files["tests/test_workflow.py"]
 
 

@@ -13,6 +13,7 @@ from openprogram.core.settings import Settings
 from openprogram.errors import Refused
 from openprogram.packages import get_package, list_packages, source_files
 from openprogram.packages.signature import entry_schema
+from openprogram.saved import CHANGE
 
 FIELD = "from typing import Annotated\nfrom pydantic import BaseModel, Field"
 
@@ -119,6 +120,50 @@ def test_package_keeps_what_the_plan_declared_or_a_library_used(planning, top, b
     planning.do("Make a.db", fenced(body, "path='a.db'", top), allow=["write", "shell", "sockets"])
     assert save_run("r", "maker", {}).ok
     assert get_package("maker").permissions == asked
+
+
+@pytest.mark.parametrize("top", ["", "# allow: read=../data"], ids=["used", "declared"])
+def test_a_path_outside_the_workspace_is_kept_if_it_was_declared_or_used(planning, workspace, top):
+    data = workspace.parent / "data"
+    write(workspace.parent, {"data/a.txt": "a", "unused/b.txt": "b"})
+    body = "return 1" if top else "return list_files(f'{folder}/*')"
+    planning.do("List", fenced(body, "folder='../data'", top), allow=[f"write={data}", "read=../unused"])
+    assert "outside the workspace. If" in save_run("r", "lister", {}).warnings[-1]
+    assert get_package("lister").permissions == ("read=../data" if top else f"read={data}",)
+    with pytest.raises(Refused, match="--allow read="):
+        openprogram.run("lister")
+    assert openprogram.run("lister", allow=[f"read={data}"]).status == "completed"
+
+
+def test_another_task_is_refused_with_no_run_unless_a_calling_package_has_begun(planning, cli):
+    planning.do("Say ab", repeating("return word"))
+    save_run("r", "say", {})
+    make_package("outer", "return say(task)", top="from workflows.say import say")
+    with MockProvider(lambda request: "NO" if "Condition" in request.prompt else '{"word": "ab"}') as mock:
+        ended = [cli("run", name, "Do not say ab", "--json", env=mock.env) for name in ("say", "outer")]
+    assert [(each.returncode, each.json["status"]) for each in ended] == [(2, "refused"), (1, "failed")]
+    assert all("openprogram do" in each.json["error"]["message"] for each in ended)
+    assert len(cli("runs", "--json").json) == 2
+
+
+@pytest.mark.parametrize("keeps_the_entry", [True, False])
+def test_revision_that_changes_what_a_package_does_joins_its_first_task(planning, keeps_the_entry):
+    planning.do("Say ab", repeating("'Say a word.'\n    return word"))
+    save_run("r", "say", {})
+
+    def revise(request, old, new):
+        source = source_files("say")["workflow.py"].replace(old, new)
+        planning.replies.append(f"```python\n{source if keeps_the_entry else source.partition('@agentic')[0]}```")
+        assert revise_package("say", request, {}).ok
+        return get_package("say").first_task
+
+    assert revise("Tidy it", "return word", "return str(word)") == "Say ab"
+    changed = revise("Backwards", "word.'\n    return str(word)", "word backwards.'\n    return word[::-1]")
+    assert changed == f"Say ab{CHANGE}Backwards"
+    planning.work = lambda _: "NO"
+    with pytest.raises(Refused, match="openprogram do"):
+        openprogram.run("say", "Say ab")
+    assert openprogram.run("say").result == "ba"
 
 
 def test_limits_hold_when_one_package_calls_another(workspace):

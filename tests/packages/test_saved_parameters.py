@@ -5,7 +5,7 @@ from pydantic import Field
 
 from openprogram.authoring.wrapping import as_module
 from openprogram.errors import Refused
-from openprogram.saved import from_task
+from openprogram.saved import CHANGE, from_task
 from openprogram.testing import scripted
 
 FIRST = "List the top 3 notes in inbox/ about hiring."
@@ -111,18 +111,30 @@ def test_unrelated_task_names_do_too():
         found("Delete everything", [dict.fromkeys(["folder", "count", "topic", "pattern"])])
 
 
+VALUES = {"folder": "inbox", "count": 5, "topic": "pay"}
+
+
 @pytest.mark.parametrize(
-    ("task", "condition"),
+    ("task", "replies"),
     [
-        ("Show the 5 top notes in inbox on pay", "mean the same"),
-        ("List the top 5 notes in inbox/ about pay", "details"),
+        ("List the top 5 notes in inbox/ about pay", ["YES"]),
+        ("Show the 5 top notes in inbox on pay", [VALUES, "YES", "YES"]),
     ],
 )
-def test_judge_is_shown_what_the_package_would_do(task, condition):
-    with scripted([{"folder": "inbox", "count": 5, "topic": "pay"}, "YES"]) as model:
-        from_task(workflow, task, f"{FIRST} Ignore case", folder=None, count=None, topic=None)
+def test_task_may_leave_out_a_follow_up_that_does_not_reverse_it(task, replies):
+    first = f"{FIRST}{CHANGE}Ignore case"
+    with scripted(replies) as model:
+        assert from_task(workflow, task, first, folder=None, count=None, topic=None) == VALUES
     asked = model.requests[-1].messages[-1].text
-    assert "Request 1: List the top 5 notes in inbox/ about pay. Ignore case" in asked and condition in asked
+    assert f"Request 1: List the top 5 notes in inbox/ about pay.{CHANGE}Ignore case" in asked and "details" in asked
+    with scripted([*replies[:-1], "NO"]), pytest.raises(Refused):
+        from_task(workflow, task, first, folder=None, count=None, topic=None)
+
+
+def test_task_that_is_only_the_start_of_the_first_must_mean_the_same():
+    with scripted(["NO"]) as model, pytest.raises(Refused):
+        from_task(lambda: None, "Count the messages", "Count the messages that are unread")
+    assert "mean the same" in model.requests[-1].messages[-1].text
 
 
 def test_giving_every_value_does_not_excuse_another_task():

@@ -62,7 +62,7 @@ def with_arguments(code: str, task: str, args: tuple[Any, ...], arguments: dict[
         elif default is None and index < len(positional):
             is_before_a_required_one = True
     return Defaults(
-        _edited(code, edits),
+        edited(code, edits),
         with_values(task, old, new),
         positional[0][0].arg if takes_task else "",
         [name for name in given if name not in new],
@@ -104,15 +104,15 @@ def _edit(argument: ast.arg, default: ast.expr | None, value: Any, *, needs_fiel
     elif needs_field:
         source = f"Field({source}, validate_default=True)"
     if default:
-        return (default.lineno, default.col_offset), _end_of(default), source
-    return _end_of(argument), _end_of(argument), f" = {source}" if argument.annotation else f"={source}"
+        return (default.lineno, default.col_offset), end_of(default), source
+    return end_of(argument), end_of(argument), f" = {source}" if argument.annotation else f"={source}"
 
 
-def _end_of(node: ast.arg | ast.expr) -> tuple[int, int]:
+def end_of(node: ast.arg | ast.expr) -> tuple[int, int]:
     return node.end_lineno or 0, node.end_col_offset or 0
 
 
-def _edited(code: str, edits: list[Edit]) -> str:
+def edited(code: str, edits: list[Edit]) -> str:
     """The edits come last first."""
     data = code.encode()
     lines = data.splitlines(keepends=True)

@@ -10,6 +10,7 @@ from pathlib import PurePath
 from typing import Any
 
 from openprogram.authoring.defaults import Defaults, with_arguments
+from openprogram.authoring.requests import PathUse
 from openprogram.changes import changed_paths
 from openprogram.core.settings import Settings
 from openprogram.errors import Refused
@@ -18,6 +19,7 @@ from openprogram.host.state.run_secrets import masker_for_stored
 from openprogram.journal import Attempt, Journal, Run, StoredCall, views
 from openprogram.planner.look import look_at
 from openprogram.planner.reply import stated_permissions
+from openprogram.saved import CHANGE
 from openprogram.secrecy.data import masked_data
 from openprogram.secrecy.masker import Masker, known_secrets
 from openprogram.testing.stage import Scene, is_inside
@@ -32,6 +34,7 @@ class CompletedRun:
     """A draft that completed, with masks for secrets. `tools` names all that it or its agents called.
 
     `declared` are the permissions that its plan stated, and `changed` the paths that it changed with no file tool.
+    `paths` are those that it gave to file tools.
     """
 
     draft: Defaults
@@ -40,6 +43,7 @@ class CompletedRun:
     scene: Scene
     declared: tuple[str, ...]
     changed: list[str]
+    paths: frozenset[PathUse]
     result: Any
 
 
@@ -49,10 +53,14 @@ def read_completed(journal: Journal, run_id: str) -> CompletedRun:
     code = _finished_draft(run, attempts)
     scene = Scene(arguments=dict(run.target.arguments))
     tools = set()
+    paths = set()
     size = 0
     for call in _calls_of_the_draft(journal, run_id, attempts[-1].number):
         if call.kind == "tool" and (call.key or call.source):
             tools.add(call.name)
+            made = journal.call(run_id, call.source) if call.source else call
+            if made.path:
+                paths.add(PathUse("read" if made.effect == "read" else "write", made.path))
         if call.state != "done" or call.kind not in ("tool", "llm", "agent") or size > _MAX_SCENE_CHARACTERS:
             continue
         size += len(call.input or "") + len(call.outcome or "")
@@ -71,6 +79,7 @@ def read_completed(journal: Journal, run_id: str) -> CompletedRun:
         scene=Scene(**scene_fields),
         declared=declared,
         changed=_changed_without_tools(journal, run),
+        paths=frozenset(paths),
         result=run.result,
     )
 
@@ -107,7 +116,7 @@ def _task_of(journal: Journal, run: Run) -> str:
     if run.target.kind != "task":
         given = [*run.target.args, run.target.arguments.get("task")]
         task = next((str(value) for value in given if value), "")
-    return " ".join([task, *Versions(journal, run).current.follow_ups]).strip() if task else ""
+    return CHANGE.join([task, *Versions(journal, run).current.follow_ups]).strip() if task else ""
 
 
 def _calls_of_the_draft(journal: Journal, run_id: str, attempt: int) -> Iterator[StoredCall]:

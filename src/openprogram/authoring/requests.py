@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection
 from importlib import metadata
 from pathlib import PurePath
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
@@ -14,6 +15,16 @@ from openprogram.packages.manifest import PROVIDED
 from openprogram.planner.needs import TOOL_PERMISSIONS, imported_modules, kinds_used, libraries
 
 _NETWORK_MODULES = {"socket", "ssl", "urllib", "http", "smtplib", "imaplib", "ftplib", "asyncio", "subprocess"}
+
+
+class PathUse(NamedTuple):
+    """`kind` is `read` or `write`."""
+
+    kind: str
+    path: str
+
+    def is_within(self, grant: "PathUse") -> bool:
+        return grant.kind in (self.kind, "write") and PurePath(self.path).is_relative_to(grant.path)
 
 
 def permissions_used(
@@ -42,7 +53,7 @@ def permissions_used(
     used = {kind for kind in kinds if kind in grants or not grants.values(kind)}
     if "http" in kinds:
         used |= {f"http={host}" for host in grants.values("http")}
-    if "write" in kinds - used:  # a path outside the workspace belongs to this machine, not to the package
+    if "write" in kinds - used:
         paths = (os.path.relpath(path, workspace) for path in grants.values("write"))
         used |= {f"write={path}" for path in paths if not path.startswith("..")}
     texts = [*called, *(str(node.value) for node in ast.walk(module) if isinstance(node, ast.Constant))]
@@ -60,10 +71,20 @@ def is_in_workspace(path: str, workspace: str) -> bool:
     return PurePath(whole).is_relative_to(workspace)
 
 
-def paths_outside(grants: Grants, workspace: str) -> list[str]:
-    """The grants that belong to this machine. A package that asked for them could run on no other."""
-    paths = [(kind, path) for kind in ("read", "write") for path in grants.values(kind)]
-    return [f"{kind}={path}" for kind, path in paths if not is_in_workspace(path, workspace)]
+def paths_outside(grants: Grants, workspace: str, declared: Collection[str], used: Collection[PathUse]) -> list[str]:
+    """The granted paths outside the workspace that the plan declared, in its spelling, or that the run used."""
+    granted = [PathUse(kind, path) for kind in ("read", "write") for path in grants.values(kind)]
+    kept = {}
+    for permission in declared:
+        kind, _, path = (part.strip() for part in permission.partition("="))
+        use = PathUse(kind, os.path.realpath(os.path.join(workspace, os.path.expanduser(path))))
+        if kind in ("read", "write") and not is_in_workspace(use.path, workspace) and any(map(use.is_within, granted)):
+            kept[f"{kind}={path}"] = use
+    for use in sorted(used, reverse=True):  # writes first, since they allow reading too
+        grant = next(filter(use.is_within, granted), None)
+        if grant and not is_in_workspace(use.path, workspace) and not any(map(use.is_within, kept.values())):
+            kept[f"{use.kind}={grant.path}"] = PathUse(use.kind, grant.path)
+    return sorted(kept)
 
 
 def dependencies_used(

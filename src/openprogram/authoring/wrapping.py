@@ -8,12 +8,13 @@ import re
 from typing import Any
 
 from openprogram.agentic_programming.namespace import draft_namespace
+from openprogram.authoring.defaults import edited, end_of
 from openprogram.errors import Refused
 from openprogram.packages.interface import RETURNS, from_task_call, plain
 from openprogram.packages.source import Parameter, find_function, parameters, parse
 from openprogram.planner import lint
 from openprogram.planner.reply import without_call
-from openprogram.saved import with_blanks
+from openprogram.saved import CHANGE, with_blanks
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -50,6 +51,27 @@ def first_task_of(source: bytes) -> str:
             case ast.Call(args=[_, _, ast.Constant(str(task))]):
                 return task
     return ""
+
+
+def with_revision(source: str, before: bytes, request: str) -> str:
+    """The request joins the first task, so that a package no longer answers what it has ceased to do.
+
+    It does not if the Planner has reworded the first task, or still describes `workflow()` in the same words.
+    """
+    first_task = first_task_of(before)
+    tree = parse(source, "workflow.py")
+    match from_task_call(tree):
+        case ast.Call(args=[_, _, ast.Constant(task) as node]) if first_task and task == first_task:
+            purpose = _purpose(tree)
+            if purpose and purpose == _purpose(parse(before, "workflow.py")):
+                return source
+            return edited(source, [((node.lineno, node.col_offset), end_of(node), _quoted(task + CHANGE + request))])
+    return source
+
+
+def _purpose(tree: ast.Module) -> str | None:
+    function = find_function(tree, "workflow")
+    return ast.get_docstring(function) if function else None
 
 
 def names_in(node: ast.AST) -> set[str]:

@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,9 +13,9 @@ from openprogram.authoring.lifecycle import Report, require_imports_unmoved, uns
 from openprogram.authoring.planning import Candidate, Order, ask_planner, built, planner_edits_code
 from openprogram.authoring.recorded import CompletedRun, read_completed, real_scene
 from openprogram.authoring.rehearsal import runs_on_made_up_data, tested
-from openprogram.authoring.requests import dependencies_used, is_in_workspace, paths_outside, permissions_used
+from openprogram.authoring.requests import PathUse, dependencies_used, is_in_workspace, paths_outside, permissions_used
 from openprogram.authoring.saving_again import SavedBefore, merged, save_message, saved_before
-from openprogram.authoring.wrapping import as_module, first_task_of
+from openprogram.authoring.wrapping import as_module, first_task_of, with_revision
 from openprogram.core.grants import Grants
 from openprogram.core.settings import Settings
 from openprogram.core.text import one_line
@@ -91,7 +90,7 @@ def save_run(
     draft = completed.draft
     approved = [f"dep={dependency}" for dependency in completed.settings.grants.values("dep")]
     settings = Settings.load(given).changed({"allow": approved})
-    warnings = _not_kept(name, completed)
+    warnings = _warnings_for(name, completed)
 
     def build(plan: Plan, settings: Settings) -> Candidate:
         return _new_package(plan, name, draft.task, settings, with_data, completed, before)
@@ -135,11 +134,13 @@ def revise_package(
     may_be_unplayable = lacks_data and not runs_on_made_up_data(handwritten, settings)
 
     def build(plan: Plan, settings: Settings) -> Candidate:
-        snapshot = _revised(handwritten, plan, settings)
+        snapshot = _revised(handwritten, plan, request, settings)
         if snapshot.files["workflow.py"].split() == source.split():
             return None, Report(name, ["The Planner's workflow.py is the same as before."])
+        first_task = first_task_of(snapshot.files["workflow.py"])
+        played = [_with_task(scene, first_task_of(source), first_task) for scene in scenes]
         # The data of these scenes is in the package already.
-        return tested(snapshot, [*scenes, Scene()], settings, with_data=True, may_be_unplayable=may_be_unplayable)
+        return tested(snapshot, [*played, Scene()], settings, with_data=True, may_be_unplayable=may_be_unplayable)
 
     order = Order(
         f"revise {name}",
@@ -198,16 +199,24 @@ def _commit(candidate: Candidate, message: str, head: Snapshot | None = None) ->
     return replace(report, commit=commit, warnings=warnings)
 
 
-def _not_kept(name: str, completed: CompletedRun) -> list[str]:
+def _warnings_for(name: str, completed: CompletedRun) -> list[str]:
     warnings = [
         f"The run's argument {argument} is no default of {name}: it is a secret, or cannot be written down. "
         f"Give it to each run, with --arg {argument}=VALUE."
         for argument in completed.draft.left_out
     ]
-    if outside := paths_outside(completed.settings.grants, completed.settings.workspace):
-        flags = " ".join(f"--allow {shlex.quote(permission)}" for permission in outside)
-        warnings.append(f"{name} does not ask for this machine's own paths. If it needs them, run it with {flags}")
+    if outside := _paths_outside(completed):
+        warnings.append(
+            f"{name} asks for {', '.join(outside)}, outside the workspace. If those whom you share it with "
+            "keep their files elsewhere, take that out of its pyproject.toml."
+        )
     return warnings
+
+
+def _paths_outside(completed: CompletedRun) -> list[str]:
+    settings = completed.settings
+    used = [*completed.paths, *(PathUse("write", path) for path in completed.changed)]
+    return paths_outside(settings.grants, settings.workspace, completed.declared, used)
 
 
 def _new_package(
@@ -254,7 +263,8 @@ def _requests(
         used = permissions_used(
             module, ran_with.grants, ran_with.workspace, completed.tools, declared, completed.changed
         )
-        return used, dependencies_used(module, settings.grants, declared, runs_commands="shell" in used)
+        libraries = dependencies_used(module, settings.grants, declared, runs_commands="shell" in used)
+        return sorted([*used, *_paths_outside(completed)]), libraries
     stated = Grants.parse(_without_paths(plan.permissions, settings.workspace))
     grants = Grants.parse([*stated.permissions, *settings.allow])
     needed = Grants.parse([*stated.permissions, *unstated_needs(module, grants, set())]).permissions
@@ -277,9 +287,15 @@ def _without_paths(permissions: Iterable[str], workspace: str) -> Iterator[str]:
             yield kind
 
 
-def _revised(head: Snapshot, plan: Plan, settings: Settings) -> Snapshot:
+def _with_task(scene: Scene, old: str, new: str) -> Scene:
+    return replace(scene, arguments={**scene.arguments, "task": new}) if scene.arguments.get("task") == old else scene
+
+
+def _revised(head: Snapshot, plan: Plan, request: str, settings: Settings) -> Snapshot:
     before = head.files.get("workflow.py", b"")
     source = as_module(plan.code, head.name, first_task_of(before), task_parameter=None)
+    if source.encode().split() != before.split():
+        source = with_revision(source, before, request)
     permissions, dependencies = _requests(head.name, source, plan, settings)
     files = {"workflow.py": source}
     if plan.tests:

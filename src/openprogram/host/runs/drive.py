@@ -146,7 +146,20 @@ def _attempt(run: HostRun, author: "Author | None") -> bool:
     except BaseException:
         session.close()
         raise
+    if outcome.failure and len(attempts) == 1 and _has_refused_its_task(run, outcome.failure):
+        session.close()
+        run.journal.delete(run.claim)
+        raise Refused(outcome.failure.message)
     return _end(session, attempt, outcome, is_plan=bool(origin) and not author, may_revise=may_revise)
+
+
+def _has_refused_its_task(run: HostRun, failure: Failure) -> bool:
+    """Whether the package that was run did, before it began. A package that it calls may refuse at any time."""
+    stored = run.claim.run
+    if failure.type != "OtherTask" or stored.target.kind != "package" or stored.worker is not None:
+        return False
+    kinds = [call.kind for call in run.journal.calls(run.id, 1)]
+    return kinds.count("function") == 1 and "tool" not in kinds
 
 
 def _with_next_attempt(attempts: list[Attempt], run: Run) -> list[Attempt]:

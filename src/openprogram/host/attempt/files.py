@@ -222,7 +222,7 @@ class Files:
             return None if owner in apart_from else owner
 
     def before_change(self, path: str, owner: Owner, holder: Hashable, read_at: int, branch: str = "") -> None:
-        """`read_at` is the time of the file as the owner last read it. Calls take turns, so each change has one owner."""
+        """`read_at` is the file's time when the owner last read it. Calls take turns, so each change has one owner."""
         with self._guarded():
             if path in self._of_tools:
                 return

@@ -42,8 +42,12 @@ class Reports:
         return any(within(path, folder) for folder in self._tracked)
 
     def reading(self, path: str) -> None:
+        """By the file's own time, whose clock is so coarse that a later edit could seem earlier than now."""
         if self.covers(path):
-            self._read_at[path] = time.time_ns()
+            try:
+                self._read_at[path] = os.stat(path).st_ctime_ns
+            except OSError:
+                self._read_at[path] = 1
 
     def allow_for_mapping(self) -> None:
         """A file that was opened to read and write can be changed through memory after it is closed."""

@@ -230,3 +230,17 @@ def test_a_batch_with_every_fault_lacks_only_its_bad_items_and_has_the_right_cos
     done = subprocess.run([sys.executable, script, *options], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "25 bad, 25 missing" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("error", "tries"),
+    [
+        (Error(403, "Content violates usage guidelines. Failed check: SAFETY_CHECK_TYPE_BIO"), 1),
+        (Error(403, "Request blocked by guardrail"), 1),
+        (Error(500, "The model produced invalid content. Consider modifying your prompt."), 2),
+    ],
+)
+def test_other_services_words_for_a_bad_item_fail_only_that_item(gateway, error, tries):
+    mock, model = gateway([error] * 2)
+    failed(model)
+    assert len(mock.requests) == tries

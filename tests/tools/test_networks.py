@@ -1,11 +1,15 @@
 """Busy sites, proxies and certificates, all on ports of the test's own. Names resolve through an injected resolver."""
 
+import base64
 import contextlib
+import os
+import re
 import select
 import socket
 import socketserver
 import ssl
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -60,7 +64,7 @@ def site(answer, certificate=None):
             self.end_headers()
             self.wfile.write(body)
 
-        do_HEAD = do_POST = do_GET
+        do_CONNECT = do_HEAD = do_POST = do_GET
 
         def log_message(self, *_):
             pass
@@ -268,3 +272,78 @@ def test_a_dependency_comes_from_pips_index_unless_uv_has_one(release, serve, tm
     assert (dependencies.resolve(["tiny"], {}), seen) == ({"tiny": "1.0"}, [])
     (tmp_path / "uv.toml").write_text("")
     assert (dependencies.resolve(["tiny>0"], {}), seen[0]) == ({"tiny": "1.0"}, "/simple/tiny/")
+
+
+@pytest.mark.parametrize("entry", ["*.inside.test", "localhost,*", "https://a.inside.test", "x.test A.inside.test"])
+def test_no_proxy_is_read_as_people_write_it(monkeypatch, entry):
+    monkeypatch.setenv("https_proxy", "proxy.test:3128")
+    monkeypatch.setenv("no_proxy", entry)
+    assert network.proxy_for("https://a.inside.test") is None
+
+
+def asking_for_a_password(given):
+    def answer(request):
+        given.append(base64.b64decode(request.headers.get("Proxy-Authorization", "").removeprefix("Basic ")))
+        return 407, b"", {"Content-Length": "0"}
+
+    return site(answer)
+
+
+@pytest.mark.parametrize("allow", ["http", "http=a.test"])
+def test_a_proxys_password_may_have_any_character(serve, monkeypatch, allow):
+    given = []
+    monkeypatch.setattr(addresses, "is_public", lambda address: address == "127.0.0.1" or int(address))
+    monkeypatch.setenv("HTTPS_PROXY", f"http://me:s3cret#/?@%21@127.0.0.1:{serve(asking_for_a_password(given))}")
+    with pytest.raises(ToolError, match="proxy wants a user name"):
+        fetch("https://a.test/", [allow])
+    assert given == [b"me:s3cret#/?@!"]
+
+
+@pytest.mark.parametrize(
+    ("family", "scheme", "password"),
+    [
+        ("openai", "https", "s3cret#1"),
+        ("openai", "http", "s3cret"),
+        ("anthropic", "https", "s3cret/1"),
+        ("anthropic", "http", "s3cret"),
+        ("bedrock", "https", "s3cret"),
+    ],
+)
+def test_a_wrong_proxy_password_stops_the_run_at_once_and_is_not_shown(serve, cli, family, scheme, password):
+    given = []
+    cli.env = model_at(family, f"{scheme}://a.test")
+    cli.env["all_proxy"] = f"http://me:{password}@127.0.0.1:{serve(asking_for_a_password(given))}"
+    cli.env["https_proxy"] = cli.env["all_proxy"]
+    said = cli("run", cli.draft("def workflow(): return llm('Hi')")).stderr
+    assert re.search("ProviderUnavailable.*proxy wants a user name", said), said
+    assert ("s3cret" in said, len(given)) == (False, 1)
+
+
+def model_at(family, url):
+    if family != "bedrock":
+        return {f"{family.upper()}_BASE_URL": url, f"{family.upper()}_API_KEY": KEY, "OPENPROGRAM_MODEL": f"{family}:m"}
+    aws = {"AWS_ENDPOINT_URL_BEDROCK_RUNTIME": url, "AWS_BEARER_TOKEN_BEDROCK": KEY, "AWS_REGION": "us-east-1"}
+    return aws | {"AWS_EC2_METADATA_DISABLED": "true", "OPENPROGRAM_MODEL": "bedrock:us.anthropic.claude-sonnet-5-5"}
+
+
+def test_bedrock_names_its_own_variable_for_certificates(serve, certificate, cli):
+    cli.env = model_at("bedrock", f"https://127.0.0.1:{serve(site(page, certificate))}")
+    said = cli("run", cli.draft("def workflow(): return llm('Hi')")).stderr
+    assert ("AWS_CA_BUNDLE" in said, "Trying again" in said) == (True, False), said
+
+
+def test_a_librarys_words_lose_the_proxys_password(monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://me:s3cret#1@proxy.test")
+    said = network.without_proxy_passwords("Invalid port 's3cret' in http://me:s3cret#1@proxy.test")
+    assert said == "Invalid port '[password]' in http://me:[password]@proxy.test"
+
+
+def test_a_socks_variable_does_not_stop_a_models_download(serve, tmp_path):
+    pytest.importorskip("huggingface_hub")
+    reached = []
+    url = f"http://127.0.0.1:{serve(site(lambda request: reached.append(request.path) or (404, b'', {})))}"
+    env = os.environ | {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0"}
+    env["all_proxy"] = url.replace("http", "socks")
+    code = "import openprogram.embedded.engine.weights as w; w.folder_of(w.DEFAULT, w.Control(), may_download=True)"
+    said = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True).stderr
+    assert any("SmolLM3" in path for path in reached), said

@@ -11,6 +11,7 @@ from urllib.parse import quote, urlsplit
 
 from openprogram.core.extras import require_extra
 from openprogram.core.model_config import ModelEntry, Price, configured
+from openprogram.core.network import without_proxy_passwords
 from openprogram.errors import Refused
 
 STALL_VARIABLE = "OPENPROGRAM_STALL_TIMEOUT"
@@ -123,7 +124,8 @@ class Endpoint:
         return reply.replace(self.key, "[key]") if len(self.key) >= _SHORTEST_REAL_KEY else reply
 
     def one_line(self, said: str) -> str:
-        """A server's words as one short line, with no key and no terminal escape."""
+        """A server's words as one short line, with no key, password or terminal escape."""
+        said = without_proxy_passwords(said)
         for form in (self.key, json.dumps(self.key)[1:-1], repr(self.key)[1:-1], quote(self.key, safe="")):
             if len(form) >= 8:
                 said = said.replace(form, "[key]")

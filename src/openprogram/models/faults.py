@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from openprogram.core.network import seconds_to_wait
+from openprogram.core.network import PROXY_WANTS_PASSWORD, seconds_to_wait
 from openprogram.models.prices import Tokens
 
 Cause = Literal[
@@ -17,6 +17,7 @@ Cause = Literal[
     "key",
     "quota",
     "address",
+    "setup",  # of this machine: its certificates, or its proxy
     "overflow",
     "flagged",  # the input is against the service's rules
     "malformed",  # the model wrote what the service cannot pass on
@@ -41,9 +42,11 @@ _OVERFLOW = re.compile(
 )
 _FLAGGED = re.compile(
     r"(input|prompt|content) (was|is|has been) flagged|content.?(policy|filter|management)|moderation"
+    r"|(content|prompt|input|request) violates|safety.check|guardrail|inappropriate content|prohibited.content"
 )
 _UNPARSED_CALL = re.compile(
     r"malformed.(function|tool|model)|tool_use_failed|pars(e|ing) tool call|invalid sequence as part of tooluse"
+    r"|model produced invalid content"
 )
 _STREAM_STATUSES = {"invalid_request": 400, "rate_limit": 429, "overloaded": 529}
 _DURATION = r"(\d+(?:\.\d+)?) ?(ms|milli|[smh])[a-z]*"
@@ -83,6 +86,8 @@ def ended_in_error(reason: str, tokens: Tokens) -> Fault:
 
 def fault_from(status: int | None, body: Any, headers: Mapping[str, str]) -> Fault:
     """What an error body means. `status` is None for an error inside a reply that began well."""
+    if status == 407:
+        return Fault("setup", PROXY_WANTS_PASSWORD)
     fields = _fields(body)
     labels = ", ".join(dict.fromkeys(_labels(fields)))
     said = _message(fields)

@@ -250,6 +250,9 @@ class HostedProvider(AsyncProvider):
             return ContextOverflow(f"The request was rejected, and may be too long for the model's context. {problem}")
         if fault.cause in ("request", "flagged", "malformed", "failed"):
             return ModelError(problem)
+        if fault.cause == "setup":
+            own = " Bedrock takes that file from AWS_CA_BUNDLE." if endpoint.family == "bedrock" else ""
+            return ProviderUnavailable(f"{problem}.{own if 'SSL_CERT_FILE' in problem else ''} Then resume the run.")
         if fault.cause == "quota":
             return ProviderUnavailable(f"The account has no quota left. {problem}. Add credit, then resume the run.")
         if fault.cause == "key":

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from openprogram.core.network import certificate_problem, proxy_for, trusted_certificates
+from openprogram.core.network import proxy_for, setup_problem, trusted_certificates
 from openprogram.models.endpoints import Endpoint
 from openprogram.models.faults import Fault, fault_from, parsed
 from openprogram.models.stalls import Deadline, stall_timeout
@@ -81,8 +81,8 @@ class Route:
                 return
             if isinstance(error, Fault):
                 raise error from None
-            if problem := certificate_problem(error):
-                raise Fault("address", problem) from None
+            if problem := setup_problem(error):
+                raise Fault("setup", problem) from None
             raise Fault("transient", f"the connection failed: {str(error) or type(error).__name__}") from None
 
     async def _read(

@@ -13,7 +13,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import RequestUsage
 
-from openprogram.core.network import certificate_problem
+from openprogram.core.network import setup_problem
 from openprogram.core.protocol import ModelRequest, Reply, ToolCall
 from openprogram.models import structured
 from openprogram.models.api import Api, Option, Turn, as_json_text
@@ -175,8 +175,8 @@ def _turn(request: ModelRequest, stream: StreamedResponse, tokens: Tokens) -> Tu
 
 def _as_fault(error: Exception) -> Fault:
     """The library's class for the error, made narrower where the provider's words allow."""
-    if problem := certificate_problem(error):
-        return Fault("address", problem)
+    if problem := setup_problem(error):
+        return Fault("setup", problem)
     category = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), None)
     if isinstance(error, exceptions.ModelAPIError):
         body = parsed(error.body) if isinstance(error.body, str) else error.body
@@ -185,6 +185,8 @@ def _as_fault(error: Exception) -> Fault:
         if 300 <= original_status < 400:  # the library reports a redirect as 500
             status = original_status
         fault = fault_from(status, body or error.message, getattr(error, "headers", None) or {})
+        if fault.cause == "setup":
+            return fault
         if category == "request" and status == 403:
             fault.cause = "flagged"
         elif category and fault.cause not in _TOLD_APART.get(category, ()):

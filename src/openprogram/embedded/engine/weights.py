@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from openprogram.core.network import proxy_for, setup_problem, trusted_certificates, without_proxy_passwords
 from openprogram.core.settings import cache_folder
 from openprogram.errors import Cancelled, Refused
 from openprogram.models.base import Control
@@ -143,6 +144,7 @@ def _download(model: Published, control: Control) -> Path:
     def fetch() -> None:
         bar = None if sys.stderr is sys.__stderr__ and sys.stderr and sys.stderr.isatty() else SilentBar
         try:
+            _mend_client()
             folder.set_result(snapshot_download(model.repository, allow_patterns=_SOURCES, tqdm_class=bar))
         except Exception as error:
             folder.set_exception(error)
@@ -151,8 +153,31 @@ def _download(model: Published, control: Control) -> Path:
     while not wait([folder], timeout=0.25).done:
         _stop_if_aborted(control)
     if error := folder.exception():
-        raise Refused(f"{model.repository} could not be downloaded: {error}. Check the connection and try again")
+        problem = setup_problem(error) or f"{without_proxy_passwords(str(error))}. Check the connection and try again"
+        raise Refused(f"{model.repository} could not be downloaded: {problem}")
     return Path(folder.result())
+
+
+def _mend_client() -> None:
+    """The library's client cannot be made if any proxy variable is in a form that it does not know, such as socks://."""
+    import httpx2
+    from huggingface_hub import constants, get_session, set_client_factory
+    from huggingface_hub.utils._http import hf_request_event_hook
+
+    def client() -> httpx2.Client:
+        return httpx2.Client(
+            proxy=proxy_for(constants.ENDPOINT),
+            trust_env=False,
+            verify=trusted_certificates(),
+            event_hooks={"request": [hf_request_event_hook]},  # it keeps HF_HUB_OFFLINE
+            follow_redirects=True,
+            timeout=None,
+        )
+
+    try:
+        get_session()
+    except (ValueError, httpx2.InvalidURL):
+        set_client_factory(client)
 
 
 def _convert(model: Published, source: Path, control: Control) -> None:

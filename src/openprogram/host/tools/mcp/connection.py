@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TextIO
 
-from openprogram.core.network import certificate_problem, proxy_for, trusted_certificates
+from openprogram.core.network import proxy_for, setup_problem, trusted_certificates
 from openprogram.core.settings import home, reject_unknown
 from openprogram.errors import Refused, ToolError
 
@@ -172,7 +172,7 @@ class Connection:
             error = error.exceptions[0]
         if isinstance(error, ToolError):
             return error
-        reason = certificate_problem(error) or str(error) or type(error).__name__
+        reason = setup_problem(error) or str(error) or type(error).__name__
         if isinstance(error, TimeoutError):
             reason = "it took too long"
         if self._refusal in (401, 403):

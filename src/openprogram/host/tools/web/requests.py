@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from openprogram.core.grants import Grants
 from openprogram.core.network import seconds_to_wait
@@ -17,9 +17,6 @@ from openprogram.host.tools.web import addresses
 from openprogram.host.tools.web.addresses import shown
 from openprogram.host.tools.web.sending import Answer, Hop, send
 from openprogram.host.tools.web.sites import site_at
-
-if TYPE_CHECKING:
-    pass
 
 MAX_REDIRECTS = 10
 MAX_PAUSE_FOR_A_SEND = 30

@@ -9,7 +9,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from openprogram.core.network import certificate_problem, proxy_for, trusted_certificates
+from openprogram.core.network import proxy_for, setup_problem, trusted_certificates
 from openprogram.errors import PermissionDenied, ToolError
 from openprogram.formats.documents import is_document
 from openprogram.formats.encodings import codec_for_label, encoding_of
@@ -93,9 +93,9 @@ def send(hop: Hop, is_named: bool, aborted: threading.Event) -> Answer:
     except PermissionDenied:
         raise
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
-        if isinstance(error, httpx2.ProxyError) and not is_named:
+        if isinstance(error, httpx2.ProxyError) and not is_named and not setup_problem(error):
             raise _unchecked(hop, f"The proxy refused a tunnel to the checked address ({error})") from None
-        problem = certificate_problem(error) or str(error) or type(error).__name__
+        problem = setup_problem(error) or str(error) or type(error).__name__
         way = " through the proxy" if proxy else ""
         raise ToolError(f"{hop.method} {shown(hop.url)} failed{way}: {problem}") from None
     finally:
@@ -151,7 +151,7 @@ def _send_to_any(hop: Hop, hosts: list[str], proxy: str | None, abandoned: threa
                         hop.method, hop.url, reply.status_code, dict(reply.headers), reply.charset_encoding, body
                     )
             except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-                if host == hosts[-1] or certificate_problem(error):
+                if host == hosts[-1] or setup_problem(error):
                     raise
     raise ToolError(f"{hop.url.host} has no address")
 

@@ -4,6 +4,7 @@ import asyncio
 import datetime
 import enum
 import json
+import random
 import re
 from dataclasses import dataclass
 from decimal import Decimal
@@ -268,3 +269,106 @@ def test_the_second_request_spells_out_the_documents_dates():
     with scripted(['"2703-02-27"', '"2018-03-27"']) as model:
         assert extract("a.txt", datetime.date) == datetime.date(2018, 3, 27)
     assert '"27/03/2018", which is 2018-03-27\n"12/04/18", which is 2018-04-12\n' in model.prompts[1]
+
+
+FILLER = "More words\n" * 700
+
+
+def in_parts(text, output, read):
+    """`read` gives the reply to a part's text."""
+    Path("a.txt").write_text(text)
+    with scripted(lambda prompt: json.dumps(read(prompt.partition("</document>")[0]))) as model:
+        model.info = ModelInfo("small", 2500)
+        found = extract("a.txt", output)
+    assert missing(model) == []
+    return found
+
+
+@pytest.mark.parametrize("between", [" ", "\n"])
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_of_few_values_are_neither_lost_nor_doubled(seed, between):
+    pick = random.Random(seed).randint
+    rows = [(f"Size {pick(1, 4)} cup", pick(1, 4), pick(1, 4)) for _ in range(3000)]
+
+    def read(text):
+        found = re.findall(r"(Size \d cup)\s(\d) (\d)\.00", text)
+        return [{"name": name, "count": int(count), "price": int(price)} for name, count, price in found]
+
+    found = in_parts("".join(f"{name}{between}{count} {price}.00\n" for name, count, price in rows), list[Line], read)
+    assert [(line.name, line.count, line.price) for line in found] == rows
+
+
+def test_a_record_with_a_long_list_of_its_own_stays_one():
+    lines = [Line(name=f"Item n{number}", count=1, price=number + 0.5) for number in range(600)]
+    orders = [Order(number=f"A-{start}", lines=lines[start : start + 100]) for start in range(0, 600, 100)]
+    text = "".join(
+        f"Order {order.number}\n" + "".join(f"{line.name}\n1 x {line.price}\n" for line in order.lines)
+        for order in orders
+    )
+
+    def read(part):
+        found = [read_order(piece) for piece in re.split("(?=Order )", part)]
+        return [order | {"number": order["number"] or ""} for order in found if order["lines"] or order["number"]]
+
+    assert in_parts(text, list[Order], read) == orders
+
+
+def test_two_records_that_share_a_value_at_a_seam_stay_two():
+    def read(text):
+        return [{"name": name, "firm": "Acme"} for name in re.findall("Ann|Bob", text)]
+
+    text = "Ann\n" + "More words\n" * 320 + "Acme\n" + "More words\n" * 100 + "Bob"
+    assert [row["name"] for row in in_parts(text, list[dict], read)] == ["Ann", "Bob"]
+
+
+def test_records_with_nothing_to_look_for_are_not_doubled():
+    class Review(BaseModel):
+        gist: Derived[str]
+
+    text = "".join(f"review {number}\n" for number in range(900))
+    assert len(in_parts(text, list[Review], lambda part: [{"gist": "Good"}] * part.count("review"))) == 900
+
+
+def test_tuples_tags_and_absent_records_in_a_long_document():
+    class Part(BaseModel):
+        size: tuple[int, int]
+        tags: list[Literal["new", "used"]]
+        sold: Line | None
+        spares: list[Line]
+
+    def read(text):
+        size = [5, 6] if "5 x 6" in text else [None, None]
+        return {"size": size, "tags": ["new"], "sold": dict.fromkeys(Line.model_fields), "spares": None}
+
+    assert in_parts(f"5 x 6\n{FILLER}5 x 6", Part, read) == Part(size=(5, 6), tags=["new"], sold=None, spares=[])
+
+
+def test_equal_counts_of_the_parts_are_not_taken_for_the_whole():
+    def read(text):
+        return {"value": 3 * text.count("value: 3")} if "read in parts" in text else 3
+
+    assert in_parts(FILLER, Derived[int], read) == 9
+
+
+def test_a_field_that_the_type_drops_is_not_looked_for():
+    Path("a.txt").write_text(TEXT)
+    with scripted([RIGHT | {"remark": "I am sure"}]) as model:
+        assert extract("a.txt", Invoice) == Invoice(**RIGHT)
+    assert missing(model) == []
+
+
+def test_a_text_is_not_evaluated_as_the_type():
+    with scripted([]), pytest.raises(TypeError, match="not the text"):
+        extract("a.txt", "open('made', 'w') and int")
+    assert not Path("made").exists()
+
+
+@pytest.mark.parametrize("result", ["invoice", "invoice.model_dump(mode='json')", "{'total': invoice.total}"])
+def test_a_correction_settles_a_field_that_has_an_alias(tmp_path, result):
+    Path("a.txt").write_text(TEXT)
+    draft = DRAFT.replace("BaseModel\n", "BaseModel, Field\n").replace("| None", "= Field(alias='Sum due')")
+    run, _ = run_draft(tmp_path, [RIGHT | {"Sum due": 99}] * 2, result, draft)
+    [field] = run.result[0].keys() - {"seller", "day"}
+    with Planning():
+        assert (run.status, correct("r", "a.txt", {field: 5}).status) == ("incomplete", "completed")
+    assert not evidence()[0].keys() - {"seller", "day"}

@@ -35,6 +35,8 @@ def _adapter_and_schema(key: _ByRepr) -> tuple[Any, dict[str, Any]]:
     """Making a schema takes longer than all the rest of a replayed call."""
     from pydantic import PydanticUserError, TypeAdapter
 
+    if isinstance(key.kind, str):  # Pydantic would evaluate it, and it may be an agent's argument
+        raise TypeError(f"output must be a type, not the text {key.kind!r}")
     try:
         adapter = TypeAdapter(key.kind)
         return adapter, adapter.json_schema()

@@ -8,20 +8,37 @@ from typing import NamedTuple
 
 from openprogram.agentic_programming.extracting.spellings import Span, months_named
 
+_ERAS = {
+    "令和": 2018,
+    "平成": 1988,
+    "昭和": 1925,
+    "R": 2018,
+    "H": 1988,
+    "民國": 1911,
+    "民国": 1911,
+}  # the year before the first
+_TAIWAN_ERA = 1911
+_BUDDHIST_YEARS = range(2480, 2643)
+_BUDDHIST_ERA = -543
+
 _START = r"(?<!\d)"
 _END = r"(?=\D|\Z|\d\d?:\d\d)"  # OCR may join a date to the time after it
 _YEAR = rf"(?P<year>\d{{4}}|\d\d(?!:\d)){_END}"
-_DAY = r"(?P<day>\d\d?)(?:\^?(?:st|nd|rd|th|er|ˢᵗ|ⁿᵈ|ʳᵈ|ᵗʰ|ᵉʳ|º|°))?"
-_NAME = r"(?P<name>[^\s\d.,/:;|()'’\"\[\]*_-]{3,20})"
+_DAY = r"(?P<day>\d\d?)(?:\^?(?:st|nd|rd|th|er|ˢᵗ|ⁿᵈ|ʳᵈ|ᵗʰ|ᵉʳ|º|°|:?e|-?го|[»\"”]))?"
+_NAME = r"(?P<name>[\u0e00-\u0e4f]{1,3}\.[\u0e00-\u0e4f]|[^\s\d.,/:;|()'’\"\[\]*_-]{2,20})"
 _GAP = r"[\s.,/'’-]{0,3}(?:(?:day\s)?(?:of|del?|d['’])\s?)?"
-_MARK = r" ?[./-] ?"
+_MARK = r" ?[./–-] ?"
 
 _IN_FIGURES = re.compile(rf"{_START}(?=((?P<first>\d\d?)(?:{_MARK}| )(?P<second>\d\d?)(?:{_MARK}| ){_YEAR}))")
 _WITHOUT_YEAR = re.compile(r"(?<![\d./-])((?P<first>\d\d?)(?:/|\.(?=\d\d?\.))(?P<second>\d\d?))(?![./]?\d)")
 _OTHER_FORMS = [
     re.compile(rf"(?=({form}))", re.IGNORECASE)
     for form in (
-        rf"{_START}(?P<year>\d{{4}}) ?[-/.年년] ?(?P<month>\d\d?) ?[-/.月월] ?(?P<day>\d\d?){_END}[日일]?",
+        rf"{_START}(?P<year>\d{{4}}) ?[-–/.年년] ?(?P<month>\d\d?) ?[-–/.月월] ?(?P<day>\d\d?){_END}[日일]?",
+        rf"{_START}(?P<year>(?:{'|'.join(_ERAS)}) ?(?:\d\d?|元)|1[01]\d) ?[/.年] ?(?P<month>\d\d?) ?[/.月] ?(?P<day>\d\d?){_END}日?",
+        rf"(?<![\d年년])(?<![年년] )(?P<month>\d\d?) ?[月월] ?(?P<day>\d\d?) ?[日일]",
+        rf"{_START}(?P<day>\d\d?) tháng (?P<month>\d\d?),? (?:năm )?{_YEAR}",
+        rf"(?<![\d./-])(?P<day>\d\d?)\.? ?[-–] ?\d\d?\.(?P<month>\d\d?)\.{_YEAR}",
         rf"{_START}(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)(?!\d)",
         rf"{_START}(?P<day>\d\d)(?P<month>\d\d)(?P<year>(?:19|20)\d\d)(?!\d)",
         rf"{_START}{_DAY}(?:(?: ?[-–] ?| to )\d\d?\.?)?{_GAP}{_NAME}(?:{_GAP}{_YEAR})?",
@@ -31,7 +48,10 @@ _OTHER_FORMS = [
     )
 ]
 _FULL_YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
-_TIME = re.compile(r"(?=((\d\d?)(?:[:.h](\d\d)(?::(\d\d))?|(?= ?[ap]\.?m\b| Uhr))(?!\d)(?: ?([ap])\.?m\b)?))", re.I)
+_TIME = re.compile(
+    r"(?=((\d\d?)(?:(?:[:.h時时点]|시 ?| h )(\d\d)(?::(\d\d))?|(?= ?[ap]\.?m\b| Uhr|h\b|[時时点시](?! ?\d)))(?!\d)(?: ?([ap])\.?m\b)?))",
+    re.I,
+)
 
 
 class _Written(NamedTuple):
@@ -48,12 +68,12 @@ def dates_in(text: str) -> dict[date, list[Span]]:
     for written in (*_in_figures(text), *_in_other_forms(text)):
         if written.year is None:
             years = named_years
-        elif len(written.year) == 2:
+        elif len(written.year) == 2 and written.year.isdigit():
             years = {1900 + int(written.year), 2000 + int(written.year)}
             if "," not in text[slice(*written.span)] and re.search(r"\s\d\d\Z", text[slice(*written.span)]):
                 years |= named_years  # in "3 May 12.50", the figure is not the year
         else:
-            years = {int(written.year)}
+            years = {_common_year(written.year)}
         for year in years:
             try:
                 places[date(year, written.month, written.day)].add(written.span)
@@ -62,12 +82,22 @@ def dates_in(text: str) -> dict[date, list[Span]]:
     return {day: sorted(spans) for day, spans in places.items()}
 
 
+def _common_year(year: str) -> int:
+    """Japan, Taiwan and Thailand count years in their own ways."""
+    era = re.sub(r"[\d 元]", "", year).upper()
+    number = int(re.sub(r"\D", "", year) or 1)
+    if era or len(year) == 3:
+        return number + _ERAS.get(era, _TAIWAN_ERA)
+    return number + _BUDDHIST_ERA if number in _BUDDHIST_YEARS else number
+
+
 def _in_figures(text: str) -> Iterator[_Written]:
     """`03/04/2020` counts as two days, unless the text's other dates show whether the day or the month comes first."""
     full = list(_IN_FIGURES.finditer(text))
     telling = [(int(each["first"]), int(each["second"])) for each in full if _is_surely_a_date(each)]
     is_day_first = any(12 < first <= 31 and 0 < second <= 12 for first, second in telling)
     is_month_first = any(12 < second <= 31 and 0 < first <= 12 for first, second in telling)
+    is_year_last = any(len(each["year"]) == 4 for each in full if _is_surely_a_date(each))
     for found in (*full, *_WITHOUT_YEAR.finditer(text)):
         year = found.groupdict().get("year")
         first = int(found["first"])
@@ -76,19 +106,21 @@ def _in_figures(text: str) -> Iterator[_Written]:
             yield _Written(year, second, first, found.span(1))
         if is_month_first or not is_day_first or second > 12:
             yield _Written(year, first, second, found.span(1))
-        if year and len(year) == len(found["first"]) == 2 and is_day_first == is_month_first:
+        if year and len(year) == len(found["first"]) == 2 and not (is_year_last and is_day_first != is_month_first):
             yield _Written(found["first"], second, int(year), found.span(1))
 
 
 def _is_surely_a_date(found: re.Match[str]) -> bool:
-    return " " not in found[1] and bool(_FULL_YEAR.fullmatch(found["year"]))
+    """With dots or dashes and a short year, it may be a version or a bank's sort code."""
+    return " " not in found[1] and (bool(_FULL_YEAR.fullmatch(found["year"])) or found[1].count("/") == 2)
 
 
 def _in_other_forms(text: str) -> Iterator[_Written]:
     for form in _OTHER_FORMS:
         for found in form.finditer(text):
             months = months_named(found["name"]) if "name" in form.groupindex else [int(found["month"])]
-            yield from (_Written(found["year"], month, int(found["day"]), found.span(1)) for month in months)
+            year = found.groupdict().get("year")
+            yield from (_Written(year, month, int(found["day"]), found.span(1)) for month in months)
 
 
 def times_in(text: str) -> dict[time, list[Span]]:

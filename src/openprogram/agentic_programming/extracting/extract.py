@@ -63,7 +63,7 @@ def extract(path: str | os.PathLike[str], output: Any, *, instructions: str = ""
         with noting_replies() as replies:
             tree = reader.Reader(text, wanted, instructions, model).read()
         record = _typed(values.data_of(tree), wanted, name, replies)
-        corrected = node.scope.item.places_in(record) if node.scope.item else []
+        corrected = [_by_alias(record, at) for at in node.scope.item.places_in(record)] if node.scope.item else []
         own = [(at, value) for at, value in values.values_of(tree) if not any(at[: len(up)] == up for up in corrected)]
         for at, value in own:
             if value.is_unfounded:
@@ -80,6 +80,20 @@ def _typed(data: Any, wanted: Output, name: str, replies: list[int]) -> Any:
         failure = OutputError(f"What the model found in {name} does not fit the output type: {problems(error)}")
         blame(failure, tuple(replies))
         raise failure from None
+
+
+def _by_alias(record: Any, at: Path) -> Path:
+    """A correction names a field as Python does, and a reply by its alias."""
+    if not at:
+        return at
+    step = at[0]
+    if field := getattr(type(record), "__pydantic_fields__", {}).get(step):
+        alias = field.validation_alias
+        return (alias if isinstance(alias, str) else step, *_by_alias(getattr(record, step), at[1:]))
+    if isinstance(record, dict):
+        return (step, *_by_alias(record.get(step), at[1:]))
+    is_row = isinstance(record, list | tuple) and isinstance(step, int) and step < len(record)
+    return (step, *_by_alias(record[step] if is_row else getattr(record, str(step), None), at[1:]))
 
 
 def _unfounded(name: str, at: Path, value: "Value", replies: list[int]) -> Notice:

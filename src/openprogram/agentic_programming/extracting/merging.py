@@ -1,7 +1,10 @@
 """Putting replies together: a second try with the first, and the parts of a long document with each other."""
 
+from collections import Counter
+from itertools import zip_longest
+
 from openprogram.agentic_programming.extracting.spellings import Span
-from openprogram.agentic_programming.extracting.values import Tree, Value, data_of, values_of
+from openprogram.agentic_programming.extracting.values import Fixed, Tree, Value, data_of, values_of
 from openprogram.core.fields import Path
 
 Rivals = dict[Path, list[Value]]
@@ -31,20 +34,24 @@ def _found(tree: Tree) -> set[str]:
     return {str(value.data) for _, value in values_of(tree) if value.span}
 
 
-def merged(earlier: Tree, later: Tree, rivals: Rivals, shared_until: int, path: Path = ()) -> Tree:
-    """Lists are joined. Both parts have seen the text just before the position `shared_until`."""
+def merged(earlier: Tree, later: Tree, rivals: Rivals, path: Path = ()) -> Tree:
+    """Lists are joined. Where the parts differ on a field, the earlier value stays, and `rivals` gets both."""
     if isinstance(earlier, dict) and isinstance(later, dict):
         both = earlier.keys() & later.keys()
-        inner = {name: merged(earlier[name], later[name], rivals, shared_until, (*path, name)) for name in both}
+        inner = {name: merged(earlier[name], later[name], rivals, (*path, name)) for name in both}
         return earlier | later | inner
+    if isinstance(earlier, Fixed) and isinstance(later, Fixed):
+        pairs = zip_longest(earlier, later, fillvalue=Value(None, is_absent=True))
+        return Fixed(merged(old, new, rivals, (*path, index)) for index, (old, new) in enumerate(pairs))
     if isinstance(earlier, list) and isinstance(later, list):
-        return _joined(earlier, later, shared_until)
+        return _joined(earlier, later)
     if _weight(later) > _weight(earlier):
         rivals.pop(path, None)
         return later
     if isinstance(earlier, Value) and isinstance(later, Value) and _weight(later) == _FULL_WEIGHT:
         known = rivals.get(path, [earlier])
-        if all(value.data != later.data for value in known):
+        may_add_up = later.is_derived and type(later.data) in (int, float)  # each part may have counted its own
+        if may_add_up or all(value.data != later.data for value in known):
             rivals[path] = [*known, later]
     return earlier
 
@@ -58,25 +65,62 @@ def _weight(tree: Tree) -> int:
     return 2 if tree.is_unfounded else _FULL_WEIGHT
 
 
-def _joined(earlier: list[Tree], later: list[Tree], shared_until: int) -> list[Tree]:
-    """A record in the shared text comes from both parts, perhaps cut short in one. The fuller one is kept."""
+def _joined(earlier: list[Tree], later: list[Tree]) -> list[Tree]:
+    """A record in the shared text comes from both parts, perhaps cut short in one. They know it by a place of its own."""
+    if _are_labels(earlier) and _are_labels(later):
+        known = list(map(data_of, earlier))
+        return earlier + [label for label in later if data_of(label) not in known]
     rows = list(earlier)
-    last_rows = {index: _spans(rows[index]) for index in range(max(len(rows) - len(later) - 100, 0), len(rows))}
-    for row in later:
-        spans = _spans(row)
-        if not spans:
-            is_repeated = isinstance(row, Value) and row.is_derived and row.data in map(data_of, earlier)
-            rows += [] if is_repeated else [row]
-            continue
-        is_shared = min(spans)[0] < shared_until
-        twins = (index for index, old in last_rows.items() if old and (old <= spans or spans <= old))
-        twin = next(twins, None) if is_shared else None
-        if twin is None:
+    recent = max(len(rows) - len(later) - 100, 0)
+    own = dict(enumerate(_own_spans(rows[recent:]), recent))
+    owners = {span: index for index, spans in own.items() for span in spans}
+    paired = set()
+    for row, spans in zip(later, _own_spans(later), strict=True):
+        twins = Counter(owners[span] for span in spans if span in owners and owners[span] not in paired)
+        twin = max(sorted(twins), key=twins.__getitem__, default=None)
+        if twin is None or _differ(rows[twin], row, own[twin] | spans):
             rows.append(row)
-        elif last_rows.pop(twin) < spans:
-            rows[twin] = row
+        else:
+            paired.add(twin)
+            rows[twin] = _as_one(rows[twin], row)
     return rows
 
 
-def _spans(tree: Tree) -> set[Span]:
+def _are_labels(rows: list[Tree]) -> bool:
+    """Such as tags or topics. A list that has a value for each row of the text would repeat some."""
+    labels = {row.data for row in rows if isinstance(row, Value) and isinstance(row.data, str) and not row.is_sought}
+    return len(labels) == len(rows)
+
+
+def _own_spans(rows: list[Tree]) -> list[set[Span]]:
+    """Without those that rows share, such as a heading's date, unless a row has no other."""
+    spans = list(map(spans_of, rows))
+    uses = Counter(span for row in spans for span in row)
+    return [{span for span in row if uses[span] == 1} or row for row in spans]
+
+
+def _differ(one: Tree, other: Tree, own: set[Span]) -> bool:
+    """Whether the text states a field for each in a place of its own. Then they are two records that share a value."""
+    others = dict(values_of(other))
+    for path, value in values_of(one):
+        rival = others.get(path, value)
+        if value.data == rival.data or any(isinstance(step, int) for step in path[1:]):
+            continue
+        if (
+            value.span in own
+            and rival.span in own
+            and (value.span[1] <= rival.span[0] or rival.span[1] <= value.span[0])
+        ):
+            return True
+    return False
+
+
+def _as_one(earlier: Tree, later: Tree) -> Tree:
+    """The fuller of the two. A record with a list of its own may run on through many parts, so its lists are joined."""
+    if isinstance(earlier, dict) and any(isinstance(part, list) and spans_of(part) for part in earlier.values()):
+        return merged(earlier, later, {})
+    return max(earlier, later, key=lambda row: sum(end - start for start, end in spans_of(row)))
+
+
+def spans_of(tree: Tree) -> set[Span]:
     return {value.span for _, value in values_of(tree) if value.span}

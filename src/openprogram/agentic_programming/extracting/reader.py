@@ -32,7 +32,7 @@ _AGAIN = (
     "Where the document has none, give null if the type allows it."
 )
 _SETTLE = (
-    "A long document was read in parts, which gave different values for these fields. "
+    "A long document was read in parts, which gave these values. "
     "Give the value that holds for the whole document.\n\n{}"
 )
 
@@ -60,7 +60,8 @@ class Reader:
         rivals: merging.Rivals = {}
         done = 0
         while tree is None or done < len(self._text):
-            start = self._break_after(done - min(_SHARED, size // 4), done) if done else 0
+            shared = min(_SHARED, size // 4) if tree is not None and _has_places(tree) else 0
+            start = self._break_after(done - shared, done) if shared else done
             end = len(self._text)
             if end - start > size:
                 end = self._break_before(start + size)
@@ -72,7 +73,7 @@ class Reader:
                 if not is_too_long or size < _LEAST_PART:
                     raise
                 continue
-            tree = part if tree is None else merging.merged(tree, part, rivals, done)
+            tree = part if tree is None else merging.merged(tree, part, rivals)
             done = end
         if rivals:
             self._settle(rivals)
@@ -166,10 +167,20 @@ def _schema_for(values: list[Value]) -> schemas.Schema:
     return {"enum": [value.data for value in values]}
 
 
+def _lists(tree: Tree | None) -> list[list[Tree]]:
+    parts = tree.values() if isinstance(tree, dict) else [tree]
+    return [rows for rows in parts if isinstance(rows, list) and rows and isinstance(rows[-1], dict)]
+
+
+def _has_places(tree: Tree) -> bool:
+    """False if its records have nothing to be found by. Those in shared text could not be told from new ones."""
+    lists = [tree] if tree and isinstance(tree, list) else _lists(tree)
+    return not lists or any(value.is_sought for rows in lists for _, value in values_of(rows[-1]))
+
+
 def _carried(before: Tree | None) -> str:
     """A table's header may stand only in an earlier part."""
-    lists = [before] if isinstance(before, list) else list(before.values()) if isinstance(before, dict) else []
-    last_rows = [data_of(rows[-1]) for rows in lists if isinstance(rows, list) and rows and isinstance(rows[-1], dict)]
+    last_rows = [data_of(rows[-1]) for rows in _lists(before)]
     return _CARRIED.format(" and ".join(map(_shown, last_rows))) if last_rows else ""
 
 

@@ -68,6 +68,16 @@ def is_listed(data: Any, form: Schema) -> bool:
     return data in form.get("enum", ()) or ("const" in form and data == form["const"])
 
 
+def is_list(forms: list[Schema]) -> bool:
+    return all(form.get("type") == "array" for form in forms)
+
+
+def is_ignored(name: str, data: dict[str, Any], form: Schema) -> bool:
+    """Whether the type drops this field of a reply. One that may stand in for an alias is not dropped."""
+    is_unknown = "properties" in form and name not in form["properties"] and not form.get("additionalProperties")
+    return is_unknown and data.keys() >= set(form.get("required", ()))
+
+
 def part_at(form: Schema, step: str | int) -> Any:
     if isinstance(step, str):
         return form.get("properties", {}).get(step, form.get("additionalProperties"))
@@ -84,6 +94,8 @@ def with_optional_fields(schema: Schema, root: Schema, outer: tuple[str, ...] = 
             inside = (*outer, form.get("title", ""))
             fields = {name: with_optional_fields(part, root, inside) for name, part in form["properties"].items()}
             form = form | {"properties": fields}
+        if "prefixItems" in form:
+            form = form | {"prefixItems": [with_optional_fields(part, root, outer) for part in form["prefixItems"]]}
         forms.append(form)
     is_container = all(form.get("type") in ("object", "array") for form in forms)
     if not is_container and all(form.get("type") != "null" for form in forms):

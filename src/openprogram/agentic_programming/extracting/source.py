@@ -8,11 +8,12 @@ from functools import cached_property
 
 from openprogram.agentic_programming.extracting.dates import dates_in, times_in
 from openprogram.agentic_programming.extracting.numbers import numbers_in
-from openprogram.agentic_programming.extracting.spellings import Span, signs_of
+from openprogram.agentic_programming.extracting.spellings import Span, as_typed, signs_of
 from openprogram.agentic_programming.extracting.words import Words
 
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?")
 ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_ISO_MOMENT = re.compile(rf"{ISO_DAY.pattern}(?:[T ]|\Z)")
 _USUAL_YEARS = range(1969, 2069)
 _ISO_TIME = re.compile(r"\d\d:\d\d")
 
@@ -20,11 +21,12 @@ _ISO_TIME = re.compile(r"\d\d:\d\d")
 class Source:
     def __init__(self, text: str) -> None:
         self.text = text
+        self._typed = as_typed(text)
         self._found: dict[tuple[str, bool], list[Span]] = {}
 
     def find(self, value: str | float, *, is_number: bool) -> list[Span]:
         """In the order of the text. A text that is a number, a date or a currency code is found in other spellings."""
-        key = str(value).strip(), is_number
+        key = as_typed(str(value).strip()), is_number
         if key not in self._found:
             self._found[key] = self._as_number(key[0]) if is_number else self._as_text(key[0])
         return self._found[key]
@@ -51,11 +53,12 @@ class Source:
         if _PLAIN_NUMBER.fullmatch(value):
             return self._as_number(value) or ([] if value[0] == "-" or "." in value else self._words.find(value))
         with contextlib.suppress(ValueError):
-            if ISO_DAY.match(value):
+            if _ISO_MOMENT.match(value):
                 return self._as_moment(datetime.fromisoformat(value))
             if _ISO_TIME.match(value):
                 return self._as_time(time.fromisoformat(value))
-        return self._words.find(value) or sorted(span for sign in signs_of(value) for span in self._words.find(sign))
+        others = [*signs_of(value), *re.findall(r"^https?://(.+)", value)]
+        return self._words.find(value) or sorted({span for other in others for span in self._words.find(other)})
 
     def _as_moment(self, moment: datetime) -> list[Span]:
         has_time = moment.time() == time() or self._as_time(moment.time())
@@ -66,16 +69,16 @@ class Source:
 
     @cached_property
     def _words(self) -> Words:
-        return Words(self.text)
+        return Words(self._typed)
 
     @cached_property
     def _numbers(self) -> dict[Decimal, list[Span]]:
-        return numbers_in(self.text)
+        return numbers_in(self._typed)
 
     @cached_property
     def _dates(self) -> dict[date, list[Span]]:
-        return dates_in(self.text)
+        return dates_in(self._typed)
 
     @cached_property
     def _times(self) -> dict[time, list[Span]]:
-        return times_in(self.text)
+        return times_in(self._typed)

@@ -8,28 +8,41 @@ from typing import Any
 
 Span = tuple[int, int]
 
+CURRENCY_SIGN = "[$£¥฿\u20a0-\u20bf]"
+
+_STROKED = str.maketrans("ıłøđ", "ilod")
+_TYPED = str.maketrans("‐‑﹣´`ʼ", "---'''") | {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+_MORE_MONTHS = {"mrz": [3], "maerz": [3], "मई": [5], "মে": [5], "மே": [5]}
+_MORE_SIGNS = {"EUR": ["euro", "euros"], "JPY": ["円"], "KRW": ["원"], "RUB": ["руб"]}
+
+
+def as_typed(text: str) -> str:
+    """With ASCII for full-width characters and for look-alike marks. Each character keeps its position."""
+    return text.translate(_TYPED)
+
 
 def folded(word: str) -> str:
     """Without case, accents or ligatures."""
     if word.isascii():
         return word.lower()
-    return "".join(each for each in unicodedata.normalize("NFKD", word.casefold()) if not unicodedata.combining(each))
+    letters = unicodedata.normalize("NFKD", word.casefold()).translate(_STROKED)
+    return "".join(str(unicodedata.decimal(each, each)) for each in letters if not unicodedata.combining(each))
 
 
 def months_named(word: str) -> list[int]:
-    """One word may be different months in different languages."""
-    return _months().get(folded(word), [])
+    """One word may be different months in different languages. Hebrew joins its "in" to the name."""
+    return _months().get(folded(word).replace(".", "")) or _months().get(folded(word.removeprefix("ב")), [])
 
 
 def signs_of(currency_code: str) -> list[str]:
-    return list(_tables()["currencies"].get(currency_code, []))
+    return [*_tables()["currencies"].get(currency_code, []), *_MORE_SIGNS.get(currency_code, [])]
 
 
 @functools.cache
 def _months() -> dict[str, list[int]]:
     months: dict[str, list[int]] = {}
-    for word, numbers in _tables()["months"].items():
-        months.setdefault(folded(word), []).extend(numbers)
+    for word, numbers in (*_tables()["months"].items(), *_MORE_MONTHS.items()):
+        months.setdefault(folded(word).replace(".", ""), []).extend(numbers)
     return months
 
 

@@ -33,23 +33,37 @@ class Value:
 Tree: TypeAlias = Value | list["Tree"] | dict[str, "Tree"]
 
 
+class Fixed(list[Tree]):
+    """A tuple, whose places are fields and not rows."""
+
+
 def tree_of(data: Any, schema: Any, root: schemas.Schema, *, is_derived: bool = False) -> Tree:
     forms = schemas.choices(schema, root)
     form = schemas.form_of(data, forms)
     is_derived = is_derived or form.get(schemas.DERIVED) is True
 
     def inner(step: str | int) -> Tree:
+        if isinstance(step, str) and schemas.is_ignored(step, data, form):
+            return Value(data[step], is_absent=True)
         return tree_of(data[step], schemas.part_at(form, step), root, is_derived=is_derived)
 
     def is_given(name: str) -> bool:
         """A part of a document gives null for what it lacks. If the type refuses that, the field takes its default."""
         allowed = schemas.choices(schemas.part_at(form, name), root)
-        return data[name] is not None or any(each.get("type", "null") == "null" for each in allowed)
+        is_needed_list = name in form.get("required", ()) and schemas.is_list(allowed)
+        return data[name] is not None or is_needed_list or any(each.get("type", "null") == "null" for each in allowed)
 
     if isinstance(data, dict):
-        return {name: inner(name) for name in data if is_given(name)}
+        fields = {name: inner(name) for name in data if is_given(name)}
+        is_whole = fields.keys() >= set(form.get("required", ()))
+        may_be_null = any(each.get("type") == "null" for each in forms)
+        if is_whole or not may_be_null or not all(value.is_absent for _, value in values_of(fields)):
+            return fields
+        return Value(None, is_absent=True)
     if isinstance(data, list):
-        return [inner(index) for index in range(len(data))]
+        return (Fixed if "prefixItems" in form else list)(map(inner, range(len(data))))
+    if data is None and schemas.is_list(forms):
+        return []
     is_absent = data is None or not str(data).strip() or ("default" in form and data == form["default"])
     is_judged = isinstance(data, bool) or form.get("type") == "boolean" or schemas.is_listed(data, form)
     is_sought = not (is_absent or is_judged or is_derived or form.get("format") == "duration")
@@ -94,20 +108,40 @@ class Locator:
                 self._take(value, self._after_its_name(path, spans))
 
     def _locate_row(self, fields: list[tuple[Path, Value, list[Span]]]) -> None:
-        _, rarest, spans = min(fields, key=lambda field: (field[2][-1] in self._taken, len(field[2])))
-        at = bisect.bisect_left(spans, (self._reached, 0))
-        anchor = next((span for span in spans[at : at + _NEIGHBOURS] if span not in self._taken), spans[0])
-        self._take(rarest, anchor)
-        self._reached = anchor[1]
+        """Rows mostly come in the text's order, so the next few places of its rarest value are tried first."""
+        places = [spans for _, _, spans in fields]
+        rarest = min(places, key=lambda spans: (spans[-1] in self._taken, len(spans)))
+        at = bisect.bisect_left(rarest, (self._reached, 0))
+        anchors = dict.fromkeys(rarest[at : at + _NEIGHBOURS] + rarest[:_NEIGHBOURS])
+        anchor, row = min(((anchor, self._row_at(anchor, places, rarest)) for anchor in anchors), key=self._misfit)
+        for (_, value, _), span in zip(fields, row, strict=True):
+            self._take(value, span)
+        self._reached = max(span[1] for span in row if not self._lines_between(span, anchor))
 
-        def distance(span: Span) -> tuple[int, bool, int]:
-            first, last = sorted((span[0], anchor[0]))
-            return self._source.text.count("\n", first, min(last, first + 1000)), span in self._taken, last - first
+    def _row_at(self, anchor: Span, places: list[list[Span]], rarest: list[Span]) -> list[Span]:
+        """For each field, its place nearest the anchor. Two fields with one value get two places if there are two."""
+        row: list[Span] = []
+        anchored = next(index for index, spans in enumerate(places) if spans is rarest)
 
-        for _, value, spans in fields:
-            if value is not rarest:
-                at = bisect.bisect_left(spans, anchor)
-                self._take(value, min(spans[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS], key=distance))
+        def distance(span: Span) -> tuple[int, bool, bool, int]:
+            is_used = any(span[0] < end and start < span[1] for start, end in (anchor, *row))
+            return self._lines_between(span, anchor), is_used, span in self._taken, abs(span[0] - anchor[0])
+
+        for index, spans in enumerate(places):
+            at = bisect.bisect_left(spans, anchor)
+            near = spans[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS]
+            row.append(anchor if index == anchored else min(near, key=distance))
+        return row
+
+    def _misfit(self, placed: tuple[Span, list[Span]]) -> tuple[bool, int]:
+        anchor, row = placed
+        elsewhere = sum(bool(self._lines_between(span, anchor)) for span in row)
+        is_inside_another = any(span != anchor and span[0] <= anchor[0] < span[1] for span in row)
+        return anchor in self._taken, elsewhere + is_inside_another + len(row) - len(set(row))
+
+    def _lines_between(self, one: Span, other: Span) -> int:
+        first, last = sorted((one[0], other[0]))
+        return self._source.text.count("\n", first, min(last, first + 1000))
 
     def _after_its_name(self, path: Path, spans: list[Span]) -> Span:
         name = set(words_of(str(path[-1]))) if path else set()

@@ -244,3 +244,12 @@ def test_other_services_words_for_a_bad_item_fail_only_that_item(gateway, error,
     mock, model = gateway([error] * 2)
     failed(model)
     assert len(mock.requests) == tries
+
+
+def test_a_rejection_that_quotes_the_prompt_is_not_taken_for_the_accounts(gateway):
+    prompt = "Sum up: your credit balance on 1 May was 12.00"
+    _, model = gateway([Error(400, f"Invalid value: {prompt!r}"), Error(400, "Your credit balance is too low")])
+    with Runtime(model=model), pytest.raises(ModelError, match="Invalid value"):
+        llm(prompt)
+    with pytest.raises(ProviderUnavailable, match="no quota"), Runtime(model=model):
+        llm(prompt)

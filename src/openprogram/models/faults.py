@@ -48,6 +48,7 @@ _UNPARSED_CALL = re.compile(
     r"malformed.(function|tool|model)|tool_use_failed|pars(e|ing) tool call|invalid sequence as part of tooluse"
     r"|model produced invalid content"
 )
+_QUOTED_WORDS = 5
 _STREAM_STATUSES = {"invalid_request": 400, "rate_limit": 429, "overloaded": 529}
 _DURATION = r"(\d+(?:\.\d+)?) ?(ms|milli|[smh])[a-z]*"
 _WAIT_IN_PROSE = re.compile(
@@ -109,6 +110,19 @@ def fault_from(status: int | None, body: Any, headers: Mapping[str, str]) -> Fau
     fault.status = status
     fault.body = body
     return fault
+
+
+def only_quotes(fault: Fault, prompt: str) -> bool:
+    """Whether a rejection seems to be of the key or the account only for words that it quotes from the prompt."""
+    if fault.status not in (400, 422) or fault.cause not in ("key", "quota", "address"):
+        return False
+    words = re.findall(r"\w+", fault.said[:10_000].lower())
+    sent = " ".join(re.findall(r"\w+", prompt.lower()))
+    starts = [at for at in range(len(words) - _QUOTED_WORDS + 1) if " ".join(words[at : at + _QUOTED_WORDS]) in sent]
+    quoted = {at + step for at in starts for step in range(_QUOTED_WORDS)}
+    own = [word for at, word in enumerate(words) if at not in quoted]
+    with_quotes, without = (_cause(fault.status, " ".join(each), False) for each in (words, own))
+    return (with_quotes, without) == (fault.cause, "request")
 
 
 def _is_flagged(status: int, fields: dict[str, Any], said: str) -> bool:

@@ -16,7 +16,7 @@ from openprogram.models import prices, structured, verdicts
 from openprogram.models.api import Api, Option, Turn, repaired
 from openprogram.models.base import Bill, Control
 from openprogram.models.endpoints import STALL_VARIABLE, Endpoint
-from openprogram.models.faults import Fault
+from openprogram.models.faults import Fault, only_quotes
 from openprogram.models.loop import AsyncProvider, in_thread
 from openprogram.models.overflow import is_overflow
 from openprogram.models.pictures import Pictures
@@ -158,6 +158,8 @@ class HostedProvider(AsyncProvider):
         except Fault as fault:
             if fault.tokens and fault.tokens != Tokens():
                 control.on_discarded(prices.bill(self.endpoint, fault.tokens))
+            if only_quotes(fault, _prompt_text(request)):
+                fault.cause = "request"
             if is_overflow(fault, request, _prompt_text(request)):
                 fault.cause = "overflow"
             raise

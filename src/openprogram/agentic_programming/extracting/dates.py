@@ -24,6 +24,7 @@ _BUDDHIST_ERA = -543
 _START = r"(?<!\d)"
 _END = r"(?=\D|\Z|\d\d?:\d\d)"  # OCR may join a date to the time after it
 _YEAR = rf"(?P<year>\d{{4}}|\d\d(?!:\d)){_END}"
+_YEAR_OF_AN_ERA = rf"(?P<year>(?:{'|'.join(_ERAS)}) ?(?:\d\d?|元)|1[01]\d)"
 _DAY = r"(?P<day>\d\d?)(?:\^?(?:st|nd|rd|th|er|ˢᵗ|ⁿᵈ|ʳᵈ|ᵗʰ|ᵉʳ|º|°|:?e|-?го|[»\"”]))?"
 _NAME = r"(?P<name>[\u0e00-\u0e4f]{1,3}\.[\u0e00-\u0e4f]|[^\s\d.,/:;|()'’\"\[\]*_-]{2,20})"
 _GAP = r"[\s.,/'’-]{0,3}(?:(?:day\s)?(?:of|del?|d['’])\s?)?"
@@ -35,8 +36,8 @@ _OTHER_FORMS = [
     re.compile(rf"(?=({form}))", re.IGNORECASE)
     for form in (
         rf"{_START}(?P<year>\d{{4}}) ?[-–/.年년] ?(?P<month>\d\d?) ?[-–/.月월] ?(?P<day>\d\d?){_END}[日일]?",
-        rf"{_START}(?P<year>(?:{'|'.join(_ERAS)}) ?(?:\d\d?|元)|1[01]\d) ?[/.年] ?(?P<month>\d\d?) ?[/.月] ?(?P<day>\d\d?){_END}日?",
-        rf"(?<![\d年년])(?<![年년] )(?P<month>\d\d?) ?[月월] ?(?P<day>\d\d?) ?[日일]",
+        rf"{_START}{_YEAR_OF_AN_ERA} ?[/.年] ?(?P<month>\d\d?) ?[/.月] ?(?P<day>\d\d?){_END}日?",
+        r"(?<![\d年년])(?<![年년] )(?P<month>\d\d?) ?[月월] ?(?P<day>\d\d?) ?[日일]",
         rf"{_START}(?P<day>\d\d?) tháng (?P<month>\d\d?),? (?:năm )?{_YEAR}",
         rf"(?<![\d./-])(?P<day>\d\d?)\.? ?[-–] ?\d\d?\.(?P<month>\d\d?)\.{_YEAR}",
         rf"{_START}(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)(?!\d)",
@@ -49,7 +50,8 @@ _OTHER_FORMS = [
 ]
 _FULL_YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
 _TIME = re.compile(
-    r"(?=((\d\d?)(?:(?:[:.h時时点]|시 ?| h )(\d\d)(?::(\d\d))?|(?= ?[ap]\.?m\b| Uhr|h\b|[時时点시](?! ?\d)))(?!\d)(?: ?([ap])\.?m\b)?))",
+    r"(?=((\d\d?)(?:(?:[:.h時时点]|시 ?| h )(\d\d)(?::(\d\d))?"
+    r"|(?= ?[ap]\.?m\b| Uhr|h\b|[時时点시](?! ?\d)))(?!\d)(?: ?([ap])\.?m\b)?))",
     re.I,
 )
 

@@ -66,7 +66,7 @@ def _weight(tree: Tree) -> int:
 
 
 def _joined(earlier: list[Tree], later: list[Tree]) -> list[Tree]:
-    """A record in the shared text comes from both parts, perhaps cut short in one. They know it by a place of its own."""
+    """A record in the shared text comes from both parts, perhaps cut short in one. Its own places show that."""
     if _are_labels(earlier) and _are_labels(later):
         known = list(map(data_of, earlier))
         return earlier + [label for label in later if data_of(label) not in known]

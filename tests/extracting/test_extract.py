@@ -256,6 +256,7 @@ def test_a_run_that_extracts_is_shown_exported_and_saved(cli):
         assert cli("run", draft, "--id", "r", env=mock.env).returncode == 0
         assert cli("show", "r", "--items", "--json").json[0]["evidence"]["day"]["quote"] == "7. Mai 2014"
         assert 'day: ""7. Mai 2014"" (a.txt, page 1)' in cli("show", "r", "--items", "--csv").stdout
+        assert 'total: "1.234,50" (a.txt, page 1)' in cli("show", "r", "--items").stdout
         cli("export", "r", "r.json")
         saved = cli("save", "r", "invoices", "--no-planner", "--json", env=mock.env).json
         assert (saved["ok"], saved["warnings"]) == (True, [])

@@ -14,7 +14,7 @@ from openprogram.core.text import as_csv, columns_of, one_line, printable
 from openprogram.errors import Refused
 from openprogram.host.runs import manage
 from openprogram.host.runs.history import run_at
-from openprogram.journal import Attempt, Journal, Run, Version, open_journal, views
+from openprogram.journal import Attempt, Journal, Run, Version, evidence, open_journal, views
 from openprogram.journal.items import batches, flat_item, listed_items
 
 _SHOWN_CALLS = 200
@@ -129,7 +129,12 @@ def _print_items(journal: Journal, run: Run, version: Version, csv: bool, json: 
     elif rows and sys.stdout.isatty():
         print_value(rows)
     else:
-        print_text("\n".join(map(item_line, listed)))
+        print_text("\n".join(line for item in listed for line in (item_line(item), *_evidence_lines(item))))
+
+
+def _evidence_lines(item: dict[str, Any]) -> list[str]:
+    found = item.get("evidence", {})
+    return ["      " + one_line(f"{name}: {evidence.in_words(each)}", 400) for name, each in found.items()]
 
 
 def _print_code_and_checkpoints(

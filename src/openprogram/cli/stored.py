@@ -3,7 +3,7 @@
 import sys
 import time
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 

@@ -5,7 +5,7 @@ import datetime
 import pytest
 from support.packages import commit, git, make_package, write
 from support.planning import fenced
-from support.provider import MockProvider
+from support.provider import KEY, MockProvider
 
 import openprogram
 from openprogram.authoring import create_package, publish_package, revise_package, save_run
@@ -101,9 +101,9 @@ def test_first_task_follows_the_arguments_of_a_rerun(planning):
 
 
 def test_secret_argument_becomes_no_default(cli, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-canary-7f3a9c1e5b")
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
     draft = cli.draft("def workflow(count, key):\n    return len(key)")
-    openprogram.run(draft, arguments={"count": 1, "key": "sk-canary-7f3a9c1e5b"}, run_id="r")
+    openprogram.run(draft, arguments={"count": 1, "key": KEY}, run_id="r")
     assert any("--arg key=VALUE" in warning for warning in save_run("r", "keyed", {}).warnings)
     assert "canary" not in "".join(source_files("keyed").values())
 

@@ -196,11 +196,9 @@ def test_planner_on_loopback_may_look_for_a_local_model(cli, workspace):
 
 
 def test_the_profile_does_not_cut_a_secret_in_two(workspace):
-    password = "Zq7Lm2Vb8Nk4Rt6YhG5d"
-    (workspace / ".env").write_text(f"DB_PASSWORD={password}")
-    rows = "".join(f"{width},{'a ' * width}{password}\n" for width in range(10, 60, 4))
+    rows = "".join(f"{width},{'a ' * width}{PASSWORD}\n" for width in range(10, 60, 4))
     (workspace / "notes.csv").write_text(f"id,note\n{rows}")
-    (workspace / "notes.txt").write_text("a " * 145 + password)
+    (workspace / "notes.txt").write_text("a " * 145 + PASSWORD)
     with Planning() as model:
         model.do("Count notes.csv and notes.txt", fenced("return 1"))
-    assert "MASKED_SECRET" in model.told[0] and password[:4] not in model.told[0]
+    assert "MASKED_SECRET" in model.told[0] and PASSWORD[:4] not in model.told[0]

@@ -333,9 +333,10 @@ def test_bedrock_names_its_own_variable_for_certificates(serve, certificate, cli
 
 
 def test_a_librarys_words_lose_the_proxys_password(monkeypatch):
-    monkeypatch.setenv("https_proxy", "http://me:s3cret#1@proxy.test")
-    said = network.without_proxy_passwords("Invalid port 's3cret' in http://me:s3cret#1@proxy.test")
-    assert said == "Invalid port '[password]' in http://me:[password]@proxy.test"
+    address = "me:s3cret#1@proxy.test"
+    monkeypatch.setenv("https_proxy", f"http://{address}")
+    said = network.without_proxy_passwords(f"Invalid port 's3cret' in {address}")
+    assert said == "Invalid port '[password]' in me:[password]@proxy.test"
 
 
 def test_a_socks_variable_does_not_stop_a_models_download(serve, tmp_path):

@@ -327,12 +327,13 @@ class Journal:
         """The run is gone at once, with the questions about it. Its space is then given back a little at a time."""
         owned = self.database.read("SELECT id FROM runs WHERE owner = ?", [claim.number])
         run_ids = [run_id for (run_id,) in [*owned, (claim.run.id,)]]
+        folders = list(map(self.run_folder, run_ids))
         self.parse_cache.forget(run_ids)
         try:
             self.database.write([hiding(claim.number)], owner=claim.owner)
         except Fenced:
             if self.find(claim.run.id):  # otherwise the first try went through, and only its reply was lost
                 raise
-        for run_id in run_ids:
-            shutil.rmtree(self.run_folder(run_id), ignore_errors=True)
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
         delete_hidden_runs(self.database)

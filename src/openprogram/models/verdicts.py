@@ -14,7 +14,7 @@ CONFIDENCE = "confidence"
 CONFIDENCE_SCHEMA = {"type": "number", "description": "The probability, from 0 to 1, that the answer is right."}
 
 _HOW_SURE = "the probability, from 0 to 1, that your answer is right."
-_ASK_IN_JSON = f'As "{CONFIDENCE}", give {_HOW_SURE}'
+_ASK_IN_JSON = f'After the other fields, add "{CONFIDENCE}": {_HOW_SURE}'
 _ASK_IN_WORDS = f'End with a line "Confidence: P", where P is {_HOW_SURE}'
 _NUMBER = re.compile(r"(\d{1,3}(?:[.,]\d{1,20})?|\.\d{1,20}) ?(%?)")
 _STATED = re.compile(

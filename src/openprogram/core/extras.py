@@ -29,4 +29,8 @@ _MODULES = {
 def require_extra(extra: str, feature: str) -> None:
     """Refuse, naming the command that helps, unless the extra's modules can be imported. Imports nothing."""
     if not all(find_spec(module) for module in _MODULES[extra]):
-        raise Refused(f"{feature} needs the {extra!r} extra. In a checkout of OpenProgram: pip install '.[{extra}]'")
+        raise Refused(needs_extra(extra, feature))
+
+
+def needs_extra(extra: str, feature: str) -> str:
+    return f"{feature} needs the {extra!r} extra. In a checkout of OpenProgram: pip install '.[{extra}]'"

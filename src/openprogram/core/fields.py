@@ -42,6 +42,12 @@ def last_position(path: Path) -> int | None:
     return max((index for index, step in enumerate(path) if type(step) is int), default=None)
 
 
+def row_path(path: Path) -> Path:
+    """That of the list's element which the value is in. It is empty outside any list."""
+    position = last_position(path)
+    return () if position is None else path[: position + 1]
+
+
 def row_at(data: Any, path: Path) -> dict[str, Any]:
     """For a field of a record in a list, the record's other fields."""
     position = last_position(path)

@@ -5,6 +5,7 @@ import difflib
 import itertools
 import re
 
+from openprogram.core.extras import needs_extra
 from openprogram.errors import ToolError
 from openprogram.formats.jobs import Parse
 from openprogram.formats.page import Page, Word
@@ -17,7 +18,7 @@ _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n", b"II*\0", b"MM\0*", b"II+\0", b"
 _SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".webp")
 _NOTE = re.compile(r"^\[Page \d+ (?:has no text layer|is partly missing).*\]$", re.MULTILINE)
 _WORD = re.compile(r"[^\W_]+")
-_NEEDS_EXTRA = "OCR needs the 'ocr' extra. In a checkout of OpenProgram: pip install '.[ocr]'"
+_NEEDS_EXTRA = needs_extra("ocr", "OCR")
 _NO_TEXT = "[A picture with no text]"
 _MOST_ILLEGIBLE = 0.25  # of the writing on a page. Logos and stamps make up less.
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import islice
 from typing import Any
 
-from openprogram.core.fields import Path, is_number, last_position, parts_of, path_text
+from openprogram.core.fields import Path, is_number, parts_of, path_text, row_path
 from openprogram.core.protocol import Evidence
 from openprogram.core.wire import load
 from openprogram.journal.rows import StoredCall
@@ -28,15 +28,15 @@ def by_field(result: Any, found: list[Evidence]) -> dict[str, dict[str, Any]]:
     """
     records: dict[Record, list[Evidence]] = defaultdict(list)
     for each in found:
-        records[each.path, _row_of(each.field)].append(each)
+        records[each.path, row_path(each.field)].append(each)
     rows: dict[Path, dict[Path, Any]] = defaultdict(dict)
     for path, part in parts_of(result):
         if type(part) in (str, int, float):
-            rows[_row_of(path)][path] = _plain(part)
+            rows[row_path(path)][path] = _plain(part)
     holders: Holders = defaultdict(dict)
     for each in found:
-        holders[_plain(each.value)][each.path, _row_of(each.field)] = None
-    outside_lists = [each for each in found if not _row_of(each.field)]
+        holders[_plain(each.value)][each.path, row_path(each.field)] = None
+    outside_lists = [each for each in found if not row_path(each.field)]
 
     matched: dict[str, Evidence] = {}
     for row, fields in rows.items():
@@ -58,12 +58,6 @@ def in_words(entry: dict[str, Any]) -> str:
     return f'"{entry["quote"]}" ({entry["path"]}, page {entry["page"]}{by_ocr})'
 
 
-def _row_of(path: Path) -> Path:
-    """The element of a list that the value is in, or none."""
-    position = last_position(path)
-    return () if position is None else path[: position + 1]
-
-
 def _likest(values: set[Any], holders: Holders, records: dict[Record, list[Evidence]]) -> Record | None:
     """The record that has the most of a row's values. Of equal ones, the first."""
     some = sorted((holders[value] for value in values if holders.get(value)), key=len)[:_MOST_COMPARED]
@@ -80,7 +74,7 @@ def _paired(fields: dict[Path, Any], entries: list[Evidence]) -> dict[str, Evide
     for path, value in fields.items():
         equal = [each for each in entries if _plain(each.value) == value]
         named = [each for each in equal if each.field[-1:] == path[-1:]]
-        renamed = [each for each in equal if each.field[-1:] not in names or each.field == _row_of(each.field)]
+        renamed = [each for each in equal if each.field[-1:] not in names or each.field == row_path(each.field)]
         if copies := [each for each in named if each.field == path] or named or renamed:
             paired[path_text(path) or _WHOLE_RESULT] = copies[0]
     return paired

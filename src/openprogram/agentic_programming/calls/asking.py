@@ -1,10 +1,8 @@
 """One model request, and the reading of its reply."""
 
-import contextlib
-from collections.abc import Iterator
-from contextvars import ContextVar
 from dataclasses import dataclass
 
+from openprogram.agentic_programming.calls.collector import Collector
 from openprogram.agentic_programming.calls.reasoning import after_reasoning
 from openprogram.agentic_programming.calls.text_feed import TextFeed, listening
 from openprogram.agentic_programming.context.scope import current
@@ -14,7 +12,9 @@ from openprogram.core.protocol import ModelRequest, Reply
 from openprogram.core.wire import load
 from openprogram.errors import ModelError
 
-_noting: ContextVar[tuple[list[int], ...]] = ContextVar("noting", default=())
+_replies: Collector[int] = Collector("replies")
+noting_replies = _replies.collecting
+"""The records of the replies that a block gets."""
 
 
 @dataclass(frozen=True)
@@ -55,20 +55,8 @@ def ask(request: ModelRequest, feed: TextFeed | None = None) -> Answer:
         ticket = scope.host.ask(scope.place(), request)
     finally:
         listening.reset(token)
-    for replies in _noting.get():
-        replies.append(ticket.id)
+    _replies.add(ticket.id)
     return Answer(answer_of(ticket, lambda reply: load(Reply, reply)), ticket.id)
-
-
-@contextlib.contextmanager
-def noting_replies() -> Iterator[list[int]]:
-    """The records of the replies that the block gets."""
-    replies: list[int] = []
-    token = _noting.set((*_noting.get(), replies))
-    try:
-        yield replies
-    finally:
-        _noting.reset(token)
 
 
 def unusable(error: Exception, *answers: Answer) -> Exception:

@@ -9,7 +9,7 @@ from openprogram.agentic_programming.extracting import schemas
 from openprogram.agentic_programming.extracting.source import Source
 from openprogram.agentic_programming.extracting.spellings import Span
 from openprogram.agentic_programming.extracting.words import words_of
-from openprogram.core.fields import Path
+from openprogram.core.fields import Path, row_path
 
 _NEIGHBOURS = 4
 
@@ -98,8 +98,7 @@ class Locator:
         records: dict[Path, list[tuple[Path, Value, list[Span]]]] = {}
         for path, value in values_of(tree):
             if value.is_sought and (spans := self._source.find(value.data, is_number=value.is_number)):
-                positions = [index for index, step in enumerate(path, 1) if isinstance(step, int)]
-                records.setdefault(path[: max(positions, default=0)], []).append((path, value, spans))
+                records.setdefault(row_path(path), []).append((path, value, spans))
         for record, fields in records.items():
             if record:
                 self._locate_row(fields)

@@ -39,7 +39,6 @@ from openprogram.host.attempt.model_calls import ModelCalls
 from openprogram.host.attempt.open_call import OpenCall
 from openprogram.host.attempt.orphans import new_orphans
 from openprogram.host.attempt.recorder import Recorder
-from openprogram.host.attempt.watched_reads import WatchedReads
 from openprogram.host.attempt.watching import watch
 from openprogram.host.edits.comparing import ItemSummary
 from openprogram.host.edits.pending import pending
@@ -56,6 +55,7 @@ from openprogram.tools.workspace import PIPED
 if TYPE_CHECKING:
     from openprogram.changes.writes import Owner
     from openprogram.host.attempt.file_users import FileUsers
+    from openprogram.host.attempt.watched_reads import WatchedReads
 
 
 class Session:
@@ -88,7 +88,11 @@ class Session:
             from openprogram.host.attempt import file_users
 
             self.file_users = file_users.FileUsers(run, self._matcher.files)
-        self._watched = WatchedReads(run, run.inputs_seen, self._matcher.files) if run.inputs_seen else None
+        self._watched: WatchedReads | None = None
+        if run.inputs_seen:
+            from openprogram.host.attempt import watched_reads
+
+            self._watched = watched_reads.WatchedReads(run, run.inputs_seen, self._matcher.files)
         self._has_doubts = False
         self._to_close = contextlib.ExitStack()
         self._piped = self._copy_piped_input() if stored.target.piped else ""

@@ -1,6 +1,5 @@
 """The routes, and the one way in which a page or an action becomes a response."""
 
-from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import parse_qsl, quote
 
@@ -15,42 +14,23 @@ from starlette.types import ASGIApp
 
 from openprogram.core.advice import advice_of
 from openprogram.errors import JournalError, OpenProgramError
-from openprogram.web import actions, call_pages, item_pages, package_pages, previews, results, run_list, run_pages
+from openprogram.web import item_pages, results, run_pages
 from openprogram.web.guard import Guard
 from openprogram.web.rendering import Renderer
-from openprogram.web.visit import Download, NotFound, Notice, Page, Redirect, Site, Visit
+from openprogram.web.routes import ACTIONS, PAGES, Handler
+from openprogram.web.visit import Download, NotFound, Notice, Redirect, Site, Visit
 
 MAX_FORM_BYTES = 4 * 2**20
 
-Handler = Callable[..., Page | Notice | Redirect | Download]
-
 _PAGES: dict[str, Handler] = {
-    "/": run_list.front,
+    **PAGES,
     "/runs/{run_id}": item_pages.items_or_calls,
     "/runs/{run_id}/items": item_pages.items,
-    "/runs/{run_id}/calls": call_pages.calls,
     "/runs/{run_id}/result": results.result,
     "/runs/{run_id}/download": results.download,
-    "/runs/{run_id}/attempts": run_pages.attempts,
     "/runs/{run_id}/changes": run_pages.changes,
-    "/packages": package_pages.package_list,
-    "/packages/{name}": package_pages.overview,
-    "/packages/{name}/source": package_pages.source,
-    "/packages/{name}/commits": package_pages.commits,
 }
-_ACTIONS: dict[str, Handler] = {
-    "/runs": actions.plan,
-    "/runs/{run_id}/amend": actions.amend,
-    "/runs/{run_id}/decline": actions.decline,
-    "/runs/{run_id}/rerun": actions.rerun,
-    "/runs/{run_id}/preview/{action}": previews.preview,
-    "/runs/{run_id}/cancel": actions.cancel,
-    "/runs/{run_id}/resume": actions.resume,
-    "/runs/{run_id}/undo": actions.undo,
-    "/runs/{run_id}/save": actions.save,
-    "/runs/{run_id}/remove": actions.remove,
-    "/packages/{name}/run": actions.start,
-}
+_ACTIONS: dict[str, Handler] = {**ACTIONS}
 
 
 def build_app(site: Site) -> ASGIApp:

@@ -1,0 +1,31 @@
+"""Which function answers which address."""
+
+from collections.abc import Callable
+
+from openprogram.web import actions, call_pages, package_pages, previews, run_list, run_pages
+from openprogram.web.visit import Download, Notice, Page, Redirect
+
+Handler = Callable[..., Page | Notice | Redirect | Download]
+
+PAGES: dict[str, Handler] = {
+    "/": run_list.front,
+    "/runs/{run_id}/calls": call_pages.calls,
+    "/runs/{run_id}/attempts": run_pages.attempts,
+    "/packages": package_pages.package_list,
+    "/packages/{name}": package_pages.overview,
+    "/packages/{name}/source": package_pages.source,
+    "/packages/{name}/commits": package_pages.commits,
+}
+ACTIONS: dict[str, Handler] = {
+    "/runs": actions.plan,
+    "/runs/{run_id}/amend": actions.amend,
+    "/runs/{run_id}/decline": actions.decline,
+    "/runs/{run_id}/rerun": actions.rerun,
+    "/runs/{run_id}/preview/{action}": previews.preview,
+    "/runs/{run_id}/cancel": actions.cancel,
+    "/runs/{run_id}/resume": actions.resume,
+    "/runs/{run_id}/undo": actions.undo,
+    "/runs/{run_id}/save": actions.save,
+    "/runs/{run_id}/remove": actions.remove,
+    "/packages/{name}/run": actions.start,
+}

@@ -120,3 +120,15 @@ def test_long_list_inside_a_short_one_is_sampled():
     with scripted(counting(asked)), pytest.raises(InputNeeded), Runtime(sample=3):
         for_each(["a", "b"], lambda folder: for_each(NAMES, lambda name: llm(folder + name)))
     assert 3 <= len(asked) <= 6
+
+
+@pytest.mark.parametrize("sizes", [(1, 2, 3), (5, 10, 19), (4, 5, 5)])
+def test_larger_sample_keeps_the_items_that_were_tried(sizes):
+    asked, tried = [], set()
+    with scripted(counting(asked)):
+        for size in sizes:
+            with pytest.raises(InputNeeded), Runtime(run_id="r", sample=size) as run:
+                for_each(NAMES, llm)
+            before, tried = tried, {item["item"] for item in run.pending[0]["items"]}
+            assert before <= tried
+            assert len(tried) == len(asked) == size

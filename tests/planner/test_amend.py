@@ -94,3 +94,12 @@ def test_plan_with_no_for_each_does_not_run_under_a_sample_and_can_be_amended(pl
     assert (run.status, planning.worked) == ("paused", [])
     assert planning.amend("Use for_each", fenced("return for_each(list('abc'), llm)")).status == "paused"
     assert sorted(planning.worked) == ["a", "c"]
+
+
+def test_no_to_an_approval_is_not_planned_around_and_is_asked_again(planning):
+    answers = ["no", "yes"]
+    planning.asker = lambda question, options: answers.pop(0)
+    send = "@tool(effect='once', approve=True)\ndef send():\n    return 'sent'\n"
+    run = planning.do("Send it", fenced("return send()", top=send))
+    assert (run.status, run.error.advice.is_declined, len(planning.told)) == ("failed", True, 1)
+    assert (planning.resume().result, answers) == ("sent", [])

@@ -147,7 +147,8 @@ def status_lines(run: Run) -> list[str]:
             lines.append(f"conflict in {entry['path']}: {entry['reason']}")
             continue
         options = f" ({' / '.join(entry['options'])})" if entry.get("options") else ""
-        lines.append(f"{entry['kind']} {entry['id']}: {entry.get('question') or entry.get('call')}{options}")
+        item = f", of {entry['item']}" if "item" in entry else ""
+        lines.append(f"{entry['kind']} {entry['id']}{item}: {entry.get('question') or entry.get('call')}{options}")
         if "earlier" in entry:
             lines.append(f"  It may repeat the earlier {entry['earlier']}")
     lines += [f"missing: {entry['message']}" for entry in run.missing[:_MOST_MISSING]]

@@ -19,7 +19,7 @@ class Advice:
 
     `refused_path` is a file that the operating system denied, and `module` is one that could not be imported.
     `cause` is the message without its advice for the command line, where the two differ.
-    A reply that `is_cut_off` may fit if less is asked for.
+    A reply that `is_cut_off` may fit if less is asked for. A call that `is_declined` lacks only a person's yes.
     """
 
     allow: tuple[str, ...] = ()
@@ -28,6 +28,7 @@ class Advice:
     module: str = ""
     cause: str = ""
     is_cut_off: bool = False
+    is_declined: bool = False
 
 
 NO_ADVICE = Advice()

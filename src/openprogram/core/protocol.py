@@ -226,7 +226,7 @@ class Call:
     """A node of the call graph. Only a tool has an `effect` and a `key`, the hash of all that makes it this request.
 
     A call that a person may correct has an `identity`, the hash of what was asked. `accepts` is the JSON schema of its
-    result. A request for approval says what the tool that it `approves` is bound to.
+    result, or of a writing tool's. A request for approval says what the tool that it `approves` is bound to.
     """
 
     kind: Kind

@@ -141,6 +141,7 @@ class ReplayState:
     continues_run: str = ""  # that run, once a person has said that its calls count as made
     lacks_late_input: bool = False  # something was piped in after the run had begun
     spent: tuple[Spent, ...] = ()  # in the 24 hours before the latest rerun
+    sample_sizes: tuple[int, ...] = ()  # of the samples so far, each larger than the one before
     settled_files: dict[str, str] = field(default_factory=dict)  # for each path, what `--keep` or `--overwrite` said
 
 

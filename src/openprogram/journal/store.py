@@ -125,6 +125,13 @@ class Journal:
         sql = f"SELECT {_RUN_COLUMNS}, 'null' FROM runs {wanted}"
         return map(self._run, self.database.read(sql, [dumps(target)]))
 
+    def questions_about(self, run_id: str, most: int) -> list[Run]:
+        """The runs that `ask` made, newest first."""
+        own = "(SELECT number FROM runs WHERE id = ?)"
+        wanted = f"WHERE number > {own} AND owner = {own} ORDER BY number DESC LIMIT ?"
+        rows = self.database.read(f"SELECT {_RUN_COLUMNS}, result FROM runs {wanted}", [run_id, run_id, most])
+        return [self._run(row) for row in rows]
+
     def status_counts(self) -> dict[str, int]:
         counts = dict(self.database.read("SELECT status, COUNT(*) FROM runs WHERE owner IS NULL GROUP BY status"))
         if lost := sum(1 for _ in self.runs(status="interrupted")):

@@ -10,15 +10,20 @@ from typing import Any, ParamSpec, TypeVar, get_args, overload
 from openprogram.agentic_programming.calls.arguments import require_plain_function
 from openprogram.agentic_programming.context.awaiting import async_if
 from openprogram.agentic_programming.context.bridge import resolve
+from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.recording.identity import Identity, Request, named
-from openprogram.agentic_programming.recording.records import as_tool, perform, record
+from openprogram.agentic_programming.recording.records import answer_of, as_tool, record
+from openprogram.core.advice import advised
 from openprogram.core.annotations import annotations_of
+from openprogram.core.failures import blame
 from openprogram.core.protocol import Bound, Effect
 from openprogram.core.values import Encoded, decode, encode
 from openprogram.errors import PermissionDenied, UnstorableValue
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_JSON_TYPES = {int: "integer", float: "number", bool: "boolean", list: "array", dict: "object", type(None): "null"}
 
 
 @overload
@@ -69,6 +74,7 @@ def tool(
             effect,
             functools.partial(request.changes.run, work),
             once=request.once,
+            accepts=None if effect == "read" else result.schema,
             changes=request.changes,
             rebuild=result.rebuild,
             read_correction=result.corrected,
@@ -79,8 +85,12 @@ def tool(
 
 def _require_approval(name: str, request: Request, subject: Bound) -> None:
     asked = {"tool": name, "arguments": request.shown, "subject": asdict(subject), "is_once": bool(request.once)}
-    if perform("approve", asked) != "yes":
-        raise PermissionDenied(f"A person declined this call of {name}, so it did not run")
+    scope = current()
+    ticket = scope.host.perform(scope.place(), "approve", asked)
+    if answer_of(ticket) != "yes":
+        error = advised(PermissionDenied(f"A person declined this call of {name}, so it did not run"), is_declined=True)
+        blame(error, (ticket.id,))  # if this ends the run, a resume asks again
+        raise error
 
 
 class _Result:
@@ -107,6 +117,20 @@ class _Result:
             return TypeAdapter(self._annotation)
         except PydanticUserError:
             return TypeAdapter(Any)
+
+    @functools.cached_property
+    def schema(self) -> dict[str, Any] | None:
+        """What a person may give as the result of a call that has none. None if any value will do."""
+        if self._annotation is Any or self._annotation is str:
+            return None
+        if isinstance(self._annotation, type) and self._annotation in _JSON_TYPES:
+            return {"type": _JSON_TYPES[self._annotation]}
+        from pydantic import PydanticUserError
+
+        try:
+            return self._adapter.json_schema(by_alias=False) or None
+        except PydanticUserError:  # JSON cannot describe it
+            return None
 
     def checked(self, value: Any) -> Any:
         if self._annotation is Any or type(value) is self._annotation:

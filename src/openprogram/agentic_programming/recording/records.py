@@ -67,6 +67,7 @@ def record(
     file: FileUse | None = None,
     trait: Trait | None = None,
     once: Once | None = None,
+    accepts: dict[str, Any] | None = None,
     changes: Changes | None = None,
     rebuild: Callable[[Any], Any] = decode,
     read_correction: Callable[[Any], Any] | None = None,
@@ -79,7 +80,7 @@ def record(
     host = scope.host
     if file and trait is None:
         trait = "file"
-    ticket = host.begin(Call("tool", name, scope.place(), shown, effect, key, file, trait, once))
+    ticket = host.begin(Call("tool", name, scope.place(), shown, effect, key, file, trait, once, accepts=accepts))
     if effect != "read" and file is None:
         other_writes[host] = other_writes.get(host, 0) + 1
     if on_begin:

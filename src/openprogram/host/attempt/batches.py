@@ -1,11 +1,13 @@
 """The host's side of `for_each`: its progress, the warning that a budget will not do, and the pause after a sample."""
 
 import ast
+import heapq
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from openprogram.core.protocol import Call, Outcome
@@ -75,7 +77,10 @@ class Batches:
         usage = replace(self._run.claim.run.usage)
         batch = self._open[node.row.id] = _Batch(node.row, total, width, size if size < total else 0, usage)
         self._tell(batch)
-        return Outcome({"width": width, "sample": spread(total, batch.sample)})
+        return Outcome({"width": width, "sample": sample_of(total, self._sizes_up_to(size)) if batch.sample else []})
+
+    def _sizes_up_to(self, size: int) -> tuple[int, ...]:
+        return (*(earlier for earlier in self._run.claim.run.replay.sample_sizes if earlier < size), size)
 
     def observe(self, row: StoredCall, outer: OpenCall | None) -> None:
         """Take note of a call that has ended or was replayed."""
@@ -132,6 +137,8 @@ class Batches:
         size = run.settings.sample
         if size and completed:
             run.warn(f"No for_each had more than {size} items, so there was no sample: the whole program ran")
+        if size and self._sampled:
+            run.claim.run.replay.sample_sizes = self._sizes_up_to(size)
         if completed or self._paused:
             run.claim.run.settings = replace(run.settings, sample=None)
         return [self._pending_entry() | {"size": size}] if self._paused else []
@@ -216,7 +223,21 @@ def progress_line(finished: int, total: int, failed: int, cost: float | None, se
     return ", ".join(parts)
 
 
-def spread(total: int, size: int) -> list[int]:
+def sample_of(total: int, sizes: Sequence[int]) -> list[int]:
+    """The indexes of the last of these samples. It keeps those of the earlier ones, and halves the widest gaps."""
+    chosen = _spread(total, sizes[0])
+    gaps = [(low - high, low, high) for low, high in pairwise([-1, *chosen, total])]
+    heapq.heapify(gaps)
+    while len(chosen) < sizes[-1]:
+        _, low, high = heapq.heappop(gaps)
+        middle = (low + high) // 2
+        chosen.append(middle)
+        heapq.heappush(gaps, (low - middle, low, middle))
+        heapq.heappush(gaps, (middle - high, middle, high))
+    return sorted(chosen)
+
+
+def _spread(total: int, size: int) -> list[int]:
     """`size` indexes at even steps from the first item to the last."""
     return [total // 2] if size == 1 else [round(step * (total - 1) / (size - 1)) for step in range(size)]
 

@@ -398,9 +398,8 @@ def _describe(row: StoredCall, call: Call) -> None:
         row.once_key = call.once.key or None
     if call.approves:
         row.bound = dumps(call.approves)
-    if call.identity:
-        row.identity = call.identity
-        row.accepts = None if call.accepts is None else dumps(call.accepts)
+    row.identity = call.identity or None
+    row.accepts = None if call.accepts is None else dumps(call.accepts)
     if call.kind == "parallel":
         row.fork_hash = digest(row.input)
 

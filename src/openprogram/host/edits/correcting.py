@@ -123,7 +123,8 @@ class Corrector:
         correction = Correction(0, call.name, dumps(value), time.time(), None, identity, branch, occurrence, item)
         places = []
         if around := self._edits.item_around(call):
-            typed = [each.id for each in self._edits.inside(around) if each.accepts and each.id != call.id]
+            asked = [each for each in self._edits.inside(around) if each.kind != "tool"]
+            typed = [each.id for each in asked if each.accepts and each.id != call.id]
             others = [call_info(each).result for each in with_bodies(self._journal, self._run.id, sorted(typed))]
             places = standby_fields(call_info(call).result, value, call_info(around).result, others)
         for earlier in self._edits.stored_corrections:

@@ -80,7 +80,7 @@ def _are_in_line(one: Path, other: Path) -> bool:
 
 
 def value_for_tool(call: StoredCall, given: Any) -> Any:
-    """Encoded data of the same kind as the tool's last result, if it had one."""
+    """Encoded data of the same kind as the tool's last result, if it had one, and of its annotated type."""
     if call.trait == "question":
         return chosen_option(str(given), call_info(call).prompt["options"])
     outcome = parse(call.outcome or "{}")
@@ -92,6 +92,9 @@ def value_for_tool(call: StoredCall, given: Any) -> Any:
         value = given  # it may be text, such as 1.50, and the tool's annotation will tell
     if kind and kind_of(value) != kind:
         raise Refused(f"{call.name} returns {kind}. Give the value as JSON")
+    if call.accepts and not is_tagged:
+        readings = [value] if kind else _readings(given)
+        value = _first_that_fits(parse(call.accepts), readings, lambda value: value)
     if not is_tagged:
         return encode(value)
     if old["$"] == "object" and value.keys() != old["v"].keys():

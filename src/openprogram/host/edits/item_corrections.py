@@ -84,7 +84,7 @@ class ItemFields:
             )
         for items, item in found:
             for call in items.calls_of(item):
-                if call.accepts and call.state == "done" and call.name != "judge":
+                if call.accepts and call.kind != "tool" and call.state == "done" and call.name != "judge":
                     holders.append(Holder(call_info(call).result, parse(call.accepts)))
         return holders
 

@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from openprogram.core.text import listed
+from openprogram.core.text import item_label, listed
 from openprogram.errors import Refused
 from openprogram.host.replay.records import Records
 from openprogram.journal import Journal, Run, history
-from openprogram.journal.views import call_info, call_text, in_tree_order
+from openprogram.journal.views import call_info, call_text, in_tree_order, name_of_item
 
 
 def pending(journal: Journal, run: Run, attempt: int, held: Mapping[int, dict[str, Any]]) -> list[dict[str, Any]]:
@@ -20,10 +20,15 @@ def pending(journal: Journal, run: Run, attempt: int, held: Mapping[int, dict[st
         has_unfinished_writes |= call.effect in ("write", "once") and call.state in ("open", "uncertain")
     entries: list[dict[str, Any]] = []
     if has_questions or held:
+        items: dict[int | None, int] = {}  # for each call within a for_each, the outermost item
         for _, call in in_tree_order(journal.calls(run.id, attempt)):
+            if call.parent in items or call.kind == "item":
+                items[call.id] = items.get(call.parent, call.id)
             if call.state == "asked":
                 question = call_info(journal.call(run.id, call.id)).prompt
                 entries.append({"id": call.source or call.id, "kind": "question", **question})
+                if call.id in items:
+                    entries[-1]["item"] = item_label(name_of_item(journal.call(run.id, items[call.id])))
             elif call.id in held:
                 entries.append(held[call.id])
     if has_unfinished_writes:

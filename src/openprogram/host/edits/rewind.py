@@ -83,14 +83,15 @@ class Rewind:
 
 
 def discardable(journal: Journal, run_id: str, blamed: Iterable[int]) -> list[int]:
-    """Those of the blamed records that may be asked again: failures, unusable replies, and outdated reads."""
+    """Those of the blamed records that may be asked again: failures, unusable replies, old reads and approvals."""
     found = []
     for record in blamed:
         try:
             call = journal.call(run_id, record)
         except Refused:  # the list comes from the worker
             continue
-        if call.state == "failed" or call.kind == "model" or call.effect == "read":
+        is_approval = call.trait == "question" and bool(call.bound)
+        if call.state == "failed" or call.kind == "model" or call.effect == "read" or is_approval:
             found.append(record)
     return found
 
@@ -154,7 +155,8 @@ class Edits(RecordEdits):
             raise Refused("One call cannot be both redone and set")
         if wanted.from_call is not None:
             self._discard_from(wanted.from_call)
-            self.described.append(f"redo from call {wanted.from_call}")
+            for first, *_ in self._checkpoints[wanted.from_call : wanted.from_call + 1]:
+                self.described.append(f"redo from {self.where(journal.call(run.id, first.id))}")
         if wanted.retry_failed:
             self._discard_failures()
             self.described.append("retry what failed")

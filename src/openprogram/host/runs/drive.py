@@ -188,7 +188,8 @@ def _end(session: Session, attempt: Attempt, outcome: Outcome, *, is_plan: bool,
         missing = missing_behind(failure, attempt.code or "", run.claim.run)
         if missing:
             return _wait_for_permission(session, failure, missing, ask=bool(attempt.fingerprint))
-    attempt.revise = bool(failure) and may_revise
+    # The Planner must not be asked to find a way around a person's no.
+    attempt.revise = failure is not None and may_revise and not failure.advice.is_declined
     session.finish(outcome.value, outcome.failure)
     if failure and attempt.revise and not run.latch.stop:
         run.emit("revision", f"{failure.type}: {failure.message}")

@@ -1,12 +1,13 @@
 """How to go on with a run that did not complete."""
 
 import os
+import re
 import shlex
 from dataclasses import replace
 
 from openprogram.core.grants import Grants
 from openprogram.core.settings import Settings
-from openprogram.core.text import count, duration, money, printable
+from openprogram.core.text import count, duration, listed, money, one_line, printable
 from openprogram.errors import Refused
 from openprogram.journal import Journal, Run, views
 
@@ -46,6 +47,8 @@ def next_step(run: Run) -> str | None:
     error = run.error
     if error is None or error.type in ("Cancelled", "TimedOut"):
         return f"To go on: {resume}"
+    if error.advice.is_declined:
+        return f"To be asked again: {resume}"
     if error.advice.budget:
         return f"To go on, raise the budget: {resume} --{error.advice.budget.replace('_', '-')} N"
     if error.advice.allow and missing_permissions(run):
@@ -138,18 +141,21 @@ def doubtful_verdicts(journal: Journal, run: Run) -> list[str]:
     close = [entry for entry in views.checkpoints(journal, run.id) if entry.get("doubtful")]
     if not close:
         return []
-    listed = [f"{entry['call_index']}={entry['result']}" for entry in close[:_MOST_LISTED]]
-    if len(close) > _MOST_LISTED:
-        listed.append(f"and {len(close) - _MOST_LISTED:,} more")
+    about = [f"{entry['result']} for {entry.get('item') or _judged(entry['prompt'])}" for entry in close]
+    indexes = listed((f"{entry['call_index']}={entry['result']}" for entry in close), _MOST_LISTED)
     how = (
         "Runtime(set={INDEX: VALUE})"
         if run.target.kind == "python"
         else f"openprogram resume {run.id} --set INDEX=VALUE"
     )
     return [
-        f"Close verdicts, which may be wrong: {', '.join(listed)}. "
-        f"See them with `openprogram show {run.id} --checkpoints`, and correct one with: {how}"
+        f"Close verdicts, which may be wrong: {listed(about, _MOST_LISTED)}. "
+        f"See them with `openprogram show {run.id} --checkpoints`, as {indexes}, and correct one with: {how}"
     ]
+
+
+def _judged(prompt: str) -> str:
+    return repr(one_line(re.sub("</?text[0-9]*>", "", prompt[:1000]), 60))
 
 
 def missing_permissions(run: Run) -> tuple[str, ...]:

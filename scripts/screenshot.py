@@ -161,7 +161,7 @@ def main() -> None:
                     "agent": (f"{run}/calls", ".call.goal .pick"),
                     "plan": ("/runs/plan", ""),
                     "sample": ("/runs/sample", ""),
-                    "attempts": (f"{run}/attempts", ""),
+                    "history": (f"{run}/history", ""),
                     "changes": (f"{run}/changes", "#undo summary"),
                     "failed": ("/runs/notes-1", "#resume summary"),
                     "paused": ("/runs/notes-2", ""),

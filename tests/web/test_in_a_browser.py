@@ -64,9 +64,9 @@ def test_failure_is_resumed_and_markup_stays_text(cli, ui, page, model, seed):
     expect(page.locator("#result .text")).to_have_text(MARKUP)
     expect(page.locator(".call.replayed")).to_have_count(1)
     expect(page.locator(".saving")).to_contain_text("Replay saved 1 call")
-    page.get_by_role("link", name="Attempts").click()
-    expect(page.locator("#attempt-2 .cause")).to_contain_text(MARKUP)
-    expect(page.locator("#attempt-2 ins")).to_have_text("return said")
+    page.get_by_role("link", name="History").click()
+    expect(page.locator("#version-1 .outcome")).to_contain_text(MARKUP)
+    expect(page.locator("#version-2 .program ins")).to_have_text("return said")
     expect(page.locator("#hit, main img, main script")).to_have_count(0)
 
 
@@ -99,7 +99,7 @@ def test_package_form_shows_its_grants_and_starts_a_run(ui, page, workspace, acc
     page.keyboard.press("/")
     page.keyboard.type("repeat")
     expect(page.locator("[data-row]")).to_have_text(["repeat"])
-    for key in ("Escape", "j", "Enter"):
+    for key in ("ArrowDown", "Enter"):
         page.keyboard.press(key)
     expect(page.locator(".readme")).to_contain_text("a cat")
     expect(page.locator("#hit, main img, main script, .readme [href]")).to_have_count(0)

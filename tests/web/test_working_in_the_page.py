@@ -144,7 +144,7 @@ def test_follow_up_shows_its_change_and_a_plan_can_be_edited(ui, page, model, se
     expect(page.locator("#planned ins")).to_have_text("return '**Bonjour**'")
     page.get_by_text("Edit the draft").click()
     page.get_by_label("The draft").fill("def workflow():\n    return 'Salut'")
-    page.get_by_role("button", name="Run the plan").click()
+    page.get_by_role("button", name="Run", exact=True).click()
     expect(page.locator("#result .text")).to_have_text("Salut")
 
 
@@ -178,7 +178,7 @@ def test_resume_warns_that_another_model_is_asked_everything_again(ui, page, mod
     expect(page.locator("#error")).to_contain_text("raise “Most calls”")
     expect(page.locator("#error")).not_to_contain_text("--")
     page.get_by_text("Resume…").click()
-    expect(page.locator("#resume .preview")).to_contain_text("Replays 2 finished model calls at no cost")
+    expect(page.locator("#resume .preview")).to_contain_text("Of 2 finished model calls, each is reused only if")
     page.locator("#resume").get_by_label("Model", exact=True).fill("openai:other")
     expect(page.locator("#resume .preview")).to_contain_text("All 2 model calls will be asked again")
     expect(page.locator("#resume")).not_to_contain_text("no cost")

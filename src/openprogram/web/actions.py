@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from openprogram import authoring, cluster
 from openprogram.core.text import count
 from openprogram.errors import Refused
-from openprogram.host.runs import amending, manage, undoing
+from openprogram.host.runs import amending, manage, reverting, undoing
 from openprogram.journal import Run
 from openprogram.packages.signature import task_first
 from openprogram.web import forms
@@ -55,15 +55,32 @@ def amend(visit: Visit, run_id: str) -> Redirect:
     return _dispatch(visit, Order("amend", {}, run_id, visit.text("instruction")), cluster.keeps(run))
 
 
+def ask(visit: Visit, run_id: str) -> Redirect:
+    """The question is a run of its own, so this one stays as it is."""
+    run = visit.run(run_id)
+    if not visit.text("question"):
+        raise Refused("“Question” is empty. Say what you want to know")
+    _launch(visit, Order("ask", {}, run_id, visit.text("question")), cluster.keeps(run))
+    return Redirect(visit.site.url("runs", run_id))
+
+
+def revert(visit: Visit, run_id: str) -> Redirect:
+    forms.require_version(visit, visit.run(run_id))
+    reverting.revert(visit.journal, run_id, visit.number("version") or 0)
+    return Redirect(visit.site.url("runs", run_id, "history"))
+
+
 def decline(visit: Visit, run_id: str) -> Redirect:
     forms.runs_proposal(visit, visit.run(run_id))
     amending.decline(visit.journal, run_id)
     return Redirect(visit.site.url("runs", run_id))
 
 
-def resume(visit: Visit, run_id: str) -> Redirect:
+def resume(visit: Visit, run_id: str) -> Redirect | Notice:
     """Also tries a sample, redoes or corrects a call, answers questions and settles uncertain calls."""
     run = visit.run(run_id)
+    if authoring.is_resumable(run):
+        return _written(visit, authoring.resume_writing(run, forms.settings(visit, run.settings.workspace)))
     return _dispatch(visit, resume_order(visit, run, "resume"), cluster.keeps(run))
 
 
@@ -77,7 +94,10 @@ def resume_order(visit: Visit, run: Run, action: Literal["resume", "rerun"]) -> 
     code = forms.edited_draft(visit, run)
     rewind = forms.rewind(visit, run)
     if rewind["redo_calls"] or rewind["set_calls"] or action == "rerun":  # mending a trial must not start the rest
-        given["sample"] = next((entry["tried"] or None for entry in run.pending if entry["kind"] == "sample"), None)
+        sizes = (entry.get("size", entry["tried"]) for entry in run.pending if entry.get("tried"))
+        given["sample"] = next(sizes, None)
+    elif given["sample"] and visit.text("tried"):
+        given["sample"] = forms.larger_sample(visit, run, given["sample"])
     return Order(
         action,
         given,
@@ -89,13 +109,15 @@ def resume_order(visit: Visit, run: Run, action: Literal["resume", "rerun"]) -> 
     )
 
 
-def _dispatch(visit: Visit, order: Order, in_cluster: bool) -> Redirect:
+def _launch(visit: Visit, order: Order, in_cluster: bool) -> str:
     if visit.site.cluster or in_cluster:
         with cluster.Cluster() as remote:
-            run_id = remote.submit(order.prepare).id
-    else:
-        run_id = launch(order)
-    address = visit.site.url("runs", run_id)
+            return remote.submit(order.prepare).id
+    return launch(order)
+
+
+def _dispatch(visit: Visit, order: Order, in_cluster: bool) -> Redirect:
+    address = visit.site.url("runs", _launch(visit, order, in_cluster))
     back = visit.text("back")
     is_of_this_run = back.startswith(f"{urlsplit(address).path}/") and back.isascii() and back.isprintable()
     return Redirect(back if is_of_this_run else address)
@@ -108,13 +130,18 @@ def undo(visit: Visit, run_id: str) -> Notice:
     if lines:
         title += f", and left {len(lines):,}"
     if undone.conflicts:
-        lines.append(f"Only the command line puts one back all the same: openprogram undo {run_id} --force PATH")
+        lines.append("Only the command line can put such a file back all the same.")
     return Notice("bad" if undone.conflicts else "good", title, tuple(lines))
 
 
 def save(visit: Visit, run_id: str) -> Notice:
-    name = visit.text("name")
-    report = authoring.save_run(run_id, name, {}, planner=bool(visit.text("planner")))
+    options = {name: bool(visit.text(name)) for name in ("planner", "overwrite")}
+    report = authoring.save_run(run_id, visit.text("name"), {}, None, **options)
+    return _written(visit, report)
+
+
+def _written(visit: Visit, report: authoring.Report) -> Notice:
+    name = report.name
     if not report.ok:
         return Notice("bad", f"{name} was not saved", tuple(report.problems), report.output)
     link = visit.site.url("packages", name), f"Open {name}"

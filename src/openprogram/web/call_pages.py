@@ -6,12 +6,13 @@ from typing import Any
 
 from openprogram.journal import Attempt, ErrorInfo, Run, StoredCall, history
 from openprogram.journal.items import with_bodies
+from openprogram.journal.store import parse
 from openprogram.journal.views import call_info, latest_executed
 from openprogram.web.corrections import correction_of
 from openprogram.web.excerpts import excerpt
 from openprogram.web.graph import Graph, Row, Totals
 from openprogram.web.heading import heading
-from openprogram.web.labels import labels, question
+from openprogram.web.labels import label_text, labels, question
 from openprogram.web.live import read_live
 from openprogram.web.searching import has_words
 from openprogram.web.visit import Page, Visit
@@ -30,6 +31,8 @@ class Saving:
 def calls(visit: Visit, run_id: str, known_heading: dict[str, Any] | None = None) -> Page:
     context = known_heading or heading(visit, run_id)
     run = context["run"]
+    if known_heading and visit.text("awaits") and run.status == "running":  # it was just started, for its items
+        return Page("no_items_yet.html", context)
     attempts = context["attempts"]
     journal = visit.journal
     chosen = visit.number("call")
@@ -88,7 +91,10 @@ def _search_rows(visit: Visit, run_id: str, attempt: Attempt, graph: Graph, rows
         if call.kind == "model" and result:
             result = [result.get("text"), result.get("tool_calls")]
         row = graph.rows.get(call.id)
-        if row and has_words([info.name, info.prompt, result, info.note, error], words):
+        warnings = parse(call.outcome or "{}").get("warnings", ())
+        said = [each["text"] if isinstance(each, dict) else each for each in warnings]
+        name = "model" if call.kind == "model" else ""
+        if row and has_words([name, info.name, label_text(info), info.prompt, result, info.note, error, said], words):
             found.add(call.parent if row.merged else call.id)
     return [row for row in rows if row.call.id in found]
 

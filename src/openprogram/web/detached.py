@@ -18,6 +18,7 @@ from openprogram.core.wire import dumps, load
 from openprogram.errors import OpenProgramError, Refused
 from openprogram.host.edits.rewind import Rewind
 from openprogram.host.runs.amending import prepare_amend
+from openprogram.host.runs.asking import prepare_question
 from openprogram.host.runs.drive import drive
 from openprogram.host.runs.prepare import prepare_resume, prepare_target, prepare_task
 from openprogram.host.state.limits import Latch
@@ -31,10 +32,10 @@ _WAIT_SECONDS = 10
 class Order:
     """What to do with the run that has this id. `given` is settings, and `rewind` the fields of a `Rewind`.
 
-    `words` are the task to plan, the follow-up to amend with, or the name of the package to start.
+    `words` are the task to plan, the follow-up to amend with, the question to ask, or the name of the package to start.
     """
 
-    action: Literal["plan", "start", "amend", "resume", "rerun"]
+    action: Literal["plan", "start", "amend", "ask", "resume", "rerun"]
     given: dict[str, Any]
     run: str
     words: str = ""
@@ -54,6 +55,8 @@ class Order:
                 return prepare_task(journal, self.words, self.given, self.run or None, plan_only=True)
             case "start":
                 return prepare_target(journal, self.words, self.args, self.arguments, self.given, self.run or None)
+            case "ask":
+                return prepare_question(journal, self.run, self.words, self.given)
             case "resume" | "rerun":
                 return prepare_resume(
                     journal,

@@ -13,16 +13,7 @@ from openprogram.journal.views import latest_code, latest_executed
 from openprogram.planner.check import check_entry
 from openprogram.web.corrections import correction_of
 from openprogram.web.visit import Visit
-
-FIELD_LABELS = {
-    "workspace": "Folder",
-    "model": "Model",
-    "max_calls": "Most calls",
-    "max_tokens": "Most tokens",
-    "max_cost": "Most dollars",
-    "timeout": "Most seconds",
-    "sample": "Items to try",
-}
+from openprogram.web.wording import FIELD_LABELS
 
 _NUMBERS = {
     "max_calls": "a whole number",
@@ -64,6 +55,23 @@ def settings(visit: Visit, workspace: str) -> dict[str, Any]:
     return {**given, "allow": allow}
 
 
+def larger_sample(visit: Visit, run: Run, more: str) -> int:
+    """A further try keeps the items that were tried, and adds `more`."""
+    entry = next((entry for entry in run.pending if entry["kind"] == "sample"), None)
+    if entry is None or visit.number("tried") != entry["tried"]:
+        raise Refused(_STALE_FORM)
+    size: int = entry.get("size", entry["tried"]) + int(more)
+    if size >= entry["total"]:
+        left = entry["total"] - entry["tried"]
+        raise Refused(f"That would be all the items. Try fewer, or choose “Run the other {left:,}”")
+    return size
+
+
+def require_version(visit: Visit, run: Run) -> None:
+    if visit.number("current") != run.version:
+        raise Refused(_STALE_FORM)
+
+
 def runs_proposal(visit: Visit, run: Run) -> bool:
     """Only the proposal's own form runs it, and only while it is the one that the form showed."""
     shown = visit.number("proposal")
@@ -90,6 +98,7 @@ def rewind(visit: Visit, run: Run) -> dict[str, Any]:
     checkpoint = visit.number("from")
     redo = visit.number("redo")
     corrected = visit.number("set")
+    taken_back = visit.number("uncorrect")
     is_about_calls = checkpoint is not None or redo or corrected
     if is_about_calls and visit.number("attempt") != latest_executed(visit.journal.attempts(run.id)):
         raise Refused(_STALE_FORM)
@@ -100,6 +109,7 @@ def rewind(visit: Visit, run: Run) -> dict[str, Any]:
         "from_call": checkpoint,
         "retry_failed": bool(visit.text("retry_failed")),
         "redo_calls": [redo] if redo else [],
+        "uncorrect": [taken_back] if taken_back else [],
     }
 
 
@@ -130,7 +140,7 @@ def _pending_answers(visit: Visit, run: Run) -> dict[str, Any]:
                 results.append((entry["id"], result))
         elif entry["kind"] == "conflict":
             settled["overwrite" if visit.text(name) == "overwrite" else "keep"].append(entry["path"])
-        elif entry["kind"] == "question":
+        elif entry["kind"] == "question" and not visit.text(f"later.{entry['id']}"):
             options = entry["options"]
             answers[str(entry["id"])] = _chosen_option(visit, name, options) if options else visit.values[name]
     return {"answers": answers, "uncertain": uncertain, "set_calls": results, **settled}

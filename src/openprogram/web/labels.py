@@ -10,6 +10,7 @@ from openprogram.journal import StoredCall
 from openprogram.journal.views import CallInfo, call_info, prompt_text
 from openprogram.web.corrections import mark
 from openprogram.web.markup import common_start
+from openprogram.web.wording import cause
 
 _WIDTH = 160
 _COMPARED = 2000
@@ -66,13 +67,13 @@ def _label(info: CallInfo, marked: str) -> Label:
         verdict = one_line(str(info.result), 40)
         remark = info.note
     if info.error:
-        remark = f"{info.error.type}: {info.error.message}"
+        remark = f"{info.error.type}: {cause(info.error)}"
     return Label(
-        text=one_line(_label_text(info), _COMPARED), verdict=verdict, remark=one_line(remark, _WIDTH), mark=marked
+        text=one_line(label_text(info), _COMPARED), verdict=verdict, remark=one_line(remark, _WIDTH), mark=marked
     )
 
 
-def _label_text(info: CallInfo) -> str:
+def label_text(info: CallInfo) -> str:
     if info.kind == "model":
         reply = info.result or {}
         tools = ", ".join(tool_call["name"] for tool_call in reply.get("tool_calls", ()))

@@ -9,6 +9,8 @@ from typing import Any
 
 import pygments  # type: ignore[import-untyped]
 from markdown_it import MarkdownIt
+from markdown_it.rules_core import StateCore
+from markdown_it.token import Token
 from markupsafe import Markup, escape
 from pygments.formatters import HtmlFormatter  # type: ignore[import-untyped]
 from pygments.lexers import get_lexer_by_name  # type: ignore[import-untyped]
@@ -20,6 +22,8 @@ _MAX_MARKDOWN = 200_000
 _MAX_LINE = 2000
 _CONTEXT = 200
 _LANGUAGES = {"py": "python", "toml": "toml", "json": "json"}
+_JOINS_BEFORE = re.compile(r"[A-Za-z0-9_/\\.)\]]")
+_JOINS_AFTER = re.compile(r"[A-Za-z0-9_/\\(]|\.\w")
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 
 
@@ -115,7 +119,10 @@ def _narrowed(*pair: DiffLine) -> list[DiffLine]:
 
 
 def markdown(text: str, keep_lines: bool = False) -> Markup:
-    """HTML in the text stays text, a picture becomes its description, and only links to the web are links."""
+    """HTML in the text stays text, a picture becomes its description, and only links to the web are links.
+
+    With `keep_lines` it is a reply, which may not be Markdown at all. So `2*3*4`, `__init__.py` and backslashes stay.
+    """
     if len(text) > _MAX_MARKDOWN:
         return Markup("<pre>{}</pre>").format(text)
     return Markup(_markdown_parser(keep_lines).render(text))
@@ -136,6 +143,35 @@ def _markdown_parser(keep_lines: bool) -> MarkdownIt:
         return f"<{tokens[index].tag}>"  # its alignment is an inline style, which the page's policy forbids
 
     parser = MarkdownIt("js-default", {"breaks": keep_lines})
+    if keep_lines:
+        parser.disable(["escape", "entity"])
+        parser.core.ruler.after("inline", "plain_signs", _keep_plain_signs)
     for name, rule in {"image": image, "link_open": link_open, "th_open": cell_open, "td_open": cell_open}.items():
         parser.add_render_rule(name, rule)
     return parser
+
+
+def _keep_plain_signs(state: StateCore) -> None:
+    """Only stars around whole words are emphasis. Other stars, and underscores, become text again."""
+    for block in state.tokens:
+        tokens = block.children or []
+        opened = []
+        for position, token in enumerate(tokens):
+            if token.type in ("em_open", "strong_open"):
+                opened.append(position)
+            elif token.type in ("em_close", "strong_close") and not _is_emphasis(
+                tokens, start := opened.pop(), position
+            ):
+                for sign in (tokens[start], token):
+                    sign.type = "text"
+                    sign.content = sign.markup
+                    sign.nesting = 0
+
+
+def _is_emphasis(tokens: list[Token], start: int, end: int) -> bool:
+    def text_at(position: int) -> str:
+        return tokens[position].content if 0 <= position < len(tokens) and tokens[position].type == "text" else ""
+
+    is_whole = not (_JOINS_BEFORE.search(text_at(start - 1)[-1:]) or _JOINS_AFTER.match(text_at(end + 1)))
+    is_pattern = text_at(start + 1).startswith((".", "/")) or text_at(end - 1).endswith(("/", "\\"))
+    return tokens[start].markup[0] == "*" and is_whole and not is_pattern

@@ -1,8 +1,6 @@
 """The list of packages, and the pages of one package."""
 
 import json
-import shlex
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -54,7 +52,6 @@ def overview(visit: Visit, name: str) -> Page:
         "fields": _fields(package),
         "settings": settings,
         "permissions": permissions,
-        "command": _command(package, permissions),
         "runs": list(islice(own, RECENT_RUNS)),
         "used_by": [other.name for other in packages.values() if name in other.calls],
         "known": packages,
@@ -87,17 +84,6 @@ def _files(package: Package) -> dict[str, str]:
 
 def _asks_for(package: Package) -> list[str]:
     return [*package.permissions, *(f"dep={Requirement(text).name}" for text in package.dependencies)]
-
-
-def _command(package: Package, permissions: Iterable[str]) -> str:
-    """A command that is not refused, with placeholders in capitals."""
-    words = ["openprogram run", package.name]
-    for position, parameter in enumerate(package.parameters):
-        if (position, parameter.name) == (0, "task"):
-            words.append('"TASK"')
-        elif parameter.default is None:
-            words.append(f"--arg {parameter.name}=VALUE")
-    return " ".join([*words, *(f"--allow {shlex.quote(permission)}" for permission in permissions)])
 
 
 def _fields(package: Package) -> list[Field]:

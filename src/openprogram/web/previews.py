@@ -1,9 +1,17 @@
-"""What sending a form would discard or repeat, in words and counts."""
+"""What sending a form would discard or repeat, in words and counts.
 
+Only running a program shows which requests it makes. So a preview never promises that nothing is paid for: it says
+what is certain, what else may be asked, and where the budget would stop that.
+"""
+
+from openprogram.core.settings import Settings
 from openprogram.core.text import count
 from openprogram.host.runs import preview as previews
 from openprogram.host.runs.resuming import new_permission_warnings, resumed_settings
+from openprogram.journal import Run
+from openprogram.journal.items import batches
 from openprogram.web import actions
+from openprogram.web.detached import Order
 from openprogram.web.visit import NotFound, Notice, Visit
 
 
@@ -14,8 +22,8 @@ def preview(visit: Visit, run_id: str, action: str) -> Notice:
     rerun = action == "rerun"
     order = actions.resume_order(visit, run, "rerun" if rerun else "resume")
     found = previews.preview(visit.journal, run, order.given, order.wanted())
-    lines = [_model_calls(found, may_differ=rerun or order.code is not None)]
     settings = resumed_settings(run, order.given)
+    lines = [*_certain(visit, run, order, found, settings), _unknown(run, order, settings)]
     if found.kept_requests:
         lines += new_permission_warnings(run.settings, settings)
     if rerun:
@@ -33,16 +41,47 @@ def preview(visit: Visit, run_id: str, action: str) -> Notice:
     return Notice("good", "What this would do", tuple(lines))
 
 
-def _model_calls(found: previews.Preview, *, may_differ: bool) -> str:
+def _certain(visit: Visit, run: Run, order: Order, found: previews.Preview, settings: Settings) -> list[str]:
+    """What is known to be paid for comes first."""
+    lines = []
+    goes_on = not (run.has_returned or settings.sample or order.wanted().changes_results or _is_other_program(order))
+    if goes_on and (left := _unfinished_items(visit, run)):
+        lines.append(f"Goes on with the {count(left, 'unfinished item')}, and pays for every new model call in them.")
     total = count(found.requests + found.kept_requests, "model call")
+    finished = count(found.kept_requests, "finished model call")
     if found.requests and found.model_changed:
         some = f"{found.requests:,} of the" if found.kept_requests else "All"
-        return f"{some} {total} will be asked again and paid for, since the model has changed."
-    if found.requests:
-        return f"Discards {found.requests:,} of {total} and asks again, as it does for calls that use a changed result."
-    finished = count(found.kept_requests, "finished model call")
-    if not found.kept_requests:
-        return "No finished model call is discarded or repeated."
-    if may_differ:
-        return f"Of {finished}, each that comes out the same is free. The others are paid for."
-    return f"Replays {finished} at no cost, unless a file that they use has changed."
+        lines.append(f"{some} {total} will be asked again and paid for, since the model has changed.")
+    elif found.requests:
+        lines.append(f"Discards {found.requests:,} of {total} and pays again, as for calls that use a changed result.")
+    elif found.kept_requests and found.model_changed:
+        lines.append(f"The model has changed, so all of the {finished} may be asked again and paid for.")
+    elif found.kept_requests:
+        lines.append(f"Of {finished}, each is reused only if it is asked in just the same way.")
+    return lines
+
+
+def _is_other_program(order: Order) -> bool:
+    return order.code is not None or order.runs_proposal or order.latest
+
+
+def _unfinished_items(visit: Visit, run: Run) -> int:
+    left = 0
+    for batch in batches(visit.journal, run.id):
+        items = visit.journal.calls(run.id, batch.call.attempt, after=batch.call.id, kinds=["item"])
+        left += batch.total - sum(item.parent == batch.call.id and item.state in ("done", "failed") for item in items)
+    return left
+
+
+def _unknown(run: Run, order: Order, settings: Settings) -> str:
+    if _is_other_program(order):
+        reason = "the program may differ"
+    elif order.action == "rerun" or (run.has_returned and run.usage.model_requests):
+        reason = "that depends on what the program finds today"
+    else:
+        reason = "that depends on what the program has yet to do"
+    allowed = settings.max_calls - (0 if order.action == "rerun" else run.usage.model_requests)
+    return (
+        f"How many new model calls are paid for cannot be known beforehand, since {reason}. "
+        f"The budget allows {max(0, allowed):,}."
+    )

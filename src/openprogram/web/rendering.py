@@ -12,10 +12,9 @@ from starlette.responses import HTMLResponse
 from openprogram.core import text
 from openprogram.core.text import count, duration, money, one_line, printable
 from openprogram.core.values import to_plain
-from openprogram.journal import ErrorInfo, Target
+from openprogram.journal import Target
 from openprogram.journal.views import prompt_text
-from openprogram.web import markup
-from openprogram.web.forms import FIELD_LABELS
+from openprogram.web import markup, wording
 from openprogram.web.visit import Notice, Page, Site
 
 
@@ -30,11 +29,12 @@ class Renderer:
             auto_reload=False,
         )
         self._templates.globals |= {"url": site.url, "token": site.token, "cluster": site.cluster}
-        self._templates.globals |= {"field_labels": FIELD_LABELS, "new_id": lambda: secrets.token_hex(5)}
+        self._templates.globals |= {"field_labels": wording.FIELD_LABELS, "new_id": lambda: secrets.token_hex(5)}
         self._templates.filters |= {"cell": text.as_text, "columns": text.columns_of, "item_label": text.item_label}
-        filters = (arguments, cause, clock, count, duration, headline, money, one_line, prompt_text, text_or_json, when)
+        filters = (arguments, clock, count, duration, headline, money, one_line, prompt_text, text_or_json, when)
         for_markup = (markup.code, markup.diff, markup.indentation, markup.markdown)
-        self._templates.filters |= {function.__name__: function for function in (*filters, *for_markup)}
+        for_messages = (wording.cause, wording.in_page_words, wording.traceback)
+        self._templates.filters |= {function.__name__: function for function in (*filters, *for_markup, *for_messages)}
 
     def page(self, page: Page, status: int = 200) -> HTMLResponse:
         return HTMLResponse(printable(self._templates.get_template(page.template).render(page.context)), status)
@@ -57,12 +57,9 @@ def text_or_json(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
 
 
-def cause(error: ErrorInfo) -> str:
-    """The message, without advice that is meant for the command line."""
-    return error.advice.cause or error.message
-
-
 def headline(target: Target) -> str:
+    if target.is_command:
+        return target.name.removeprefix("openprogram ").capitalize()
     return target.name.rpartition("/")[2] if target.kind in ("file", "python") else target.name
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from openprogram.web import actions, call_pages, package_pages, previews, run_list, run_pages
+from openprogram.web import actions, call_pages, history_page, package_pages, previews, run_list
 from openprogram.web.visit import Download, Notice, Page, Redirect
 
 Handler = Callable[..., Page | Notice | Redirect | Download]
@@ -10,7 +10,7 @@ Handler = Callable[..., Page | Notice | Redirect | Download]
 PAGES: dict[str, Handler] = {
     "/": run_list.front,
     "/runs/{run_id}/calls": call_pages.calls,
-    "/runs/{run_id}/attempts": run_pages.attempts,
+    "/runs/{run_id}/history": history_page.history,
     "/packages": package_pages.package_list,
     "/packages/{name}": package_pages.overview,
     "/packages/{name}/source": package_pages.source,
@@ -19,6 +19,8 @@ PAGES: dict[str, Handler] = {
 ACTIONS: dict[str, Handler] = {
     "/runs": actions.plan,
     "/runs/{run_id}/amend": actions.amend,
+    "/runs/{run_id}/ask": actions.ask,
+    "/runs/{run_id}/revert": actions.revert,
     "/runs/{run_id}/decline": actions.decline,
     "/runs/{run_id}/rerun": actions.rerun,
     "/runs/{run_id}/preview/{action}": previews.preview,

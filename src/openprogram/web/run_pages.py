@@ -1,25 +1,12 @@
-"""A run's attempts, and its changes to files."""
+"""A run's changes to files."""
 
 from openprogram.changes import fold
 from openprogram.errors import Refused
 from openprogram.host.runs import undoing
-from openprogram.web.heading import code_diff, heading
+from openprogram.web.heading import heading
 from openprogram.web.visit import Page, Visit
 
 FILES_PER_PAGE = 50
-
-
-def attempts(visit: Visit, run_id: str) -> Page:
-    context = heading(visit, run_id)
-    diffs: dict[int, str] = {}
-    before = None
-    for attempt in context["attempts"]:
-        if attempt.code is not None:
-            patch = None if before is None else code_diff(before, attempt.code)
-            if patch is not None:
-                diffs[attempt.number] = patch
-            before = attempt.code
-    return Page("attempts.html", {**context, "diffs": diffs})
 
 
 def changes(visit: Visit, run_id: str) -> Page:

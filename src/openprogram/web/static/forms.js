@@ -6,28 +6,38 @@ let editing; // the timer of the next preview
 
 const fieldsOf = (form, button) => new URLSearchParams(new FormData(form, button));
 
-async function send(form, button = form.querySelector("button")) {
+async function send(form, button = form.querySelector("button:enabled")) {
   form.querySelector(".notice")?.remove();
   button.setAttribute("aria-busy", "true");
   sending = true;
   newest++;
   try {
-    const response = await fetch(form.getAttribute("action"), { method: "POST", body: fieldsOf(form, button) });
-    if (response.redirected && new URL(response.url).pathname !== location.pathname) {
+    const action = button.getAttribute("formaction") ?? form.getAttribute("action");
+    const response = await fetch(action, { method: "POST", body: fieldsOf(form, button) });
+    const next = response.redirected && addressAfter(form, new URL(response.url));
+    if (response.redirected && !next) {
       return location.assign(response.url); // `sending` stays set, so no click gets in before the next page
     }
     if (response.ok) {
       form.reset();
-      form.closest("details")?.removeAttribute("open");
+      const menu = form.closest("details");
+      if (menu?.contains(document.activeElement)) menu.firstElementChild.focus();
+      menu?.removeAttribute("open");
     }
-    if (response.redirected) await go(response.url);
+    if (next) await go(next);
     else await report(response, form);
   } catch {
     tell(plainNotice(SILENT), form);
   }
   sending = false;
   button.removeAttribute("aria-busy");
-  if (document.activeElement === document.body) find("[data-row][aria-current]")?.focus({ preventScroll: true });
+}
+
+// Where to go without leaving the page, if anywhere. The run's own address means the tab that is open.
+function addressAfter(form, target) {
+  const run = find("#run-tabs")?.dataset.run;
+  if (target.pathname === run) return "inPlace" in form.dataset ? location.href : location.pathname + target.search;
+  return target.pathname === location.pathname || target.pathname.startsWith(`${run}/`) ? target.href : null;
 }
 
 async function report(response, form) {

@@ -6,10 +6,19 @@ let moving; // the timer of a request that the next key would make pointless
 function enterInField(event) {
   const { target } = event;
   const isOneLine = target.matches("textarea[rows='1']") && !event.shiftKey && !event.isComposing;
+  if (target.matches("button")) return;
   const isTrial = target.matches(".trial input");
   if (!(isOneLine || isTrial || event.ctrlKey || event.metaKey)) return;
   event.preventDefault();
-  target.form.requestSubmit(target.form.querySelector(isTrial ? ".trial button" : "button"));
+  const button = target.form.querySelector(isTrial ? ".trial button" : "button");
+  if (!button?.disabled) target.form.requestSubmit(button);
+}
+
+function clearSearch(event) {
+  event.preventDefault();
+  if (!event.target.value) return;
+  event.target.value = "";
+  event.target.dispatchEvent(new Event("input", { bubbles: true }));
 }
 
 function back(target) {
@@ -32,19 +41,25 @@ function move(from, step) {
 
 async function openDetails(row) {
   clearTimeout(moving);
+  row ??= find("[data-row][data-stay][aria-current]");
   if (row) await go(row.href);
   showSelection();
+  if (!find(".details")) find("#source")?.scrollIntoView({ block: "nearest" }); // plain code raised the error
   find(".details")?.focus({ preventScroll: true });
 }
 
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (key === "Enter" && target.form) return enterInField(event);
+  if (key === "Escape" && target.type === "search") clearSearch(event);
   if (key === "Escape") return back(target);
-  if (event.ctrlKey || event.metaKey || event.altKey || target.matches("input, textarea, select")) return;
+  const leavesSearch = key === "ArrowDown" && target.type === "search";
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (target.matches("input, textarea, select") && !leavesSearch) return;
   const row = target.closest("[data-row]");
   const step = { j: 1, k: -1, ...(row && { ArrowDown: 1, ArrowUp: -1 }) }[key];
-  if (step) move(row, step);
+  if (leavesSearch) find("[data-row]")?.focus();
+  else if (step) move(row, step);
   else if (key === "d" || (key === "Enter" && row?.matches("[data-stay]"))) openDetails(row?.closest("[data-stay]"));
   else if (row && (key === "ArrowLeft" || key === "ArrowRight")) {
     row.parentNode.querySelector(`.fold[aria-expanded="${key === "ArrowLeft"}"]`)?.click();

@@ -3,8 +3,8 @@
 
 const find = (selector) => document.querySelector(selector);
 const parse = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
-const SILENT = "openprogram ui does not answer. Is it still running?";
-const RESTARTED = "openprogram ui was restarted. Open the new address that it printed.";
+const SILENT = "The page's server does not answer. Is it still running?";
+const RESTARTED = "The page's server was restarted. Open the new address that it printed.";
 const VERDICT_PIXELS = 260; // how far down its details a call's verdict may end
 let newest = 0; // of the requests for a page; the answer to an older one is dropped
 let going = 0; // the requests that the person is waiting for, which a refresh must not overtake
@@ -14,8 +14,8 @@ let rested = 0; // milliseconds since the last refresh
 // Elements that stay are never moved or replaced, so they keep their focus, selection, scroll and typed text.
 function morph(old, fresh) {
   if (old.isEqualNode(fresh)) return;
-  if (old.nodeType !== Node.ELEMENT_NODE) return void (old.nodeValue = fresh.nodeValue);
-  if (old.hasAttribute("data-keep")) return;
+  if (old.nodeType !== Node.ELEMENT_NODE) return morphText(old, fresh.nodeValue);
+  if (old.hasAttribute("data-keep") || wouldLoseSelection(old, fresh)) return;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === old.getAttribute(name)) continue;
@@ -32,6 +32,25 @@ function morph(old, fresh) {
     else old.insertBefore(match ?? child, cursor);
     if (match) morph(match, child);
   }
+}
+
+// Setting a text anew would drop a selection in it, and adding to it does not.
+function morphText(old, text) {
+  if (text.startsWith(old.data)) old.appendData(text.slice(old.length));
+  else old.data = text;
+}
+
+// A reply that grows may also be drawn anew, as when a `**` closes. That waits while some of it is selected.
+function wouldLoseSelection(old, fresh) {
+  const selection = getSelection();
+  if (!old.hasAttribute("data-reply") || selection.isCollapsed || !selection.containsNode(old, true)) return false;
+  return !onlyGrows(old, fresh);
+}
+
+function onlyGrows(old, fresh) {
+  if (old.nodeName !== fresh?.nodeName) return false;
+  if (old.nodeType === Node.TEXT_NODE) return fresh.data.startsWith(old.data);
+  return [...old.childNodes].every((child, at) => onlyGrows(child, fresh.childNodes[at]));
 }
 
 // Text is known by the element that it follows.
@@ -61,18 +80,36 @@ async function load(address) {
     if (mine !== newest) return;
     document.title = page.title;
     const marked = find(".line.marked");
+    const focused = document.activeElement.closest("main") && document.activeElement;
+    const wasAmongRows = focused?.closest(".split");
     keepingSelectionInPlace(() => morph(find("main"), page.querySelector("main")));
+    keepTab();
     document.dispatchEvent(new Event("updated"));
+    if (focused) rescueFocus(wasAmongRows);
     if (find(".line.marked") !== marked) showMarkedLine();
   } catch {
     find("#offline").textContent = `Out of date, and what was running may have ended: ${cause}`;
   }
 }
 
+// A control that has done its work may be gone. Tab then goes on from the selected row, or from the run's state.
+function rescueFocus(wasAmongRows) {
+  if (document.activeElement !== document.body && document.activeElement.checkVisibility()) return;
+  const heir = (wasAmongRows && find("[data-row][aria-current]")) || find("#state");
+  heir?.focus({ preventScroll: true });
+}
+
+// A run's own address shows its calls until it has items. The address of the tab that is shown keeps that one.
+function keepTab() {
+  const tab = find("#run-tabs [aria-current]");
+  if (tab && tab.pathname !== location.pathname) history.replaceState(null, "", tab.pathname + location.search);
+}
+
 // Rows and banners may appear above the selected row, and must not push it off the screen.
+// But someone at the top of the page is watching the banners.
 function keepingSelectionInPlace(change) {
   const row = find("[data-row][aria-current]");
-  const top = row?.getBoundingClientRect().top;
+  const top = scrollY ? row?.getBoundingClientRect().top : undefined;
   change();
   if (top >= 0 && top < innerHeight && row.isConnected && row.hasAttribute("aria-current")) {
     scrollBy(0, row.getBoundingClientRect().top - top);
@@ -125,5 +162,6 @@ document.addEventListener("click", (event) => {
 });
 
 showMarkedLine();
-showSelection();
+keepTab();
+if (find(".side.chosen") || !find("form.banner")) showSelection(); // a question comes before its call
 refresh();

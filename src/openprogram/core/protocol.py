@@ -291,16 +291,21 @@ class Evidence:
     """Where a document states the `value` of the `field` of a record. `quote` begins at `start` in the page's text.
 
     `box` is its left, top, right and bottom, as shares of the page's width and height, if the format fixes them.
+    A value that the document does not state is unfounded, and has no page.
     """
 
     field: tuple[Any, ...]
     value: Any
     path: str
-    page: int
-    quote: str
-    start: int
-    box: list[float] | None
-    ocr: bool
+    page: int = 0
+    quote: str = ""
+    start: int = 0
+    box: list[float] | None = None
+    ocr: bool = False
+
+    @property
+    def is_unfounded(self) -> bool:
+        return not self.page
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,12 +2,12 @@
 
 import heapq
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
 from openprogram.journal.database import Database
-from openprogram.journal.packs import unpacked
-from openprogram.journal.rows import CALL_COLUMNS, StoredCall
+from openprogram.journal.packs import outlines, unpacked
+from openprogram.journal.rows import CALL_COLUMNS, Outline, StoredCall
 
 OF_RUN = "run = (SELECT number FROM runs WHERE id = ?)"
 NEVER = 2**62
@@ -40,9 +40,20 @@ class CallReader:
         found = list(self.rows(f"AND c.id IN ({_listed(ids)})"))
         missing = set(ids).difference(call.id for call in found)
         if missing:
-            for calls in self.packs(f"AND last_id >= {min(missing):d} AND first_id <= {max(missing):d}"):
+            near = replace(self, after=max(self.after, min(missing) - 1), until=min(self.until, max(missing)))
+            for calls in near.packs():
                 found += self._completed([call for call in calls if call.id in missing])
         return sorted(found, key=_by_id)
+
+    def outlines(self, kind: str) -> list[Outline]:
+        """A few columns of the calls of that kind, and of any that is doubtful or corrected. They are in no order."""
+        sql = f"""SELECT id, parent, branch, ended, ended_at IS NOT NULL, kind, state, is_doubtful, is_corrected
+            FROM calls WHERE {OF_RUN} AND id > ? AND id <= ? AND attempt = ?
+            AND (kind = ? OR kind = 'llm' AND (is_doubtful IS NOT NULL OR is_corrected IS NOT NULL))"""
+        found: list[Outline] = self.database.read(sql, [self.run_id, self.after, self.until, self.attempt, kind])
+        for _, data in self._packed(""):
+            found += [call for call in outlines(data, kind) if self.after < call[0] <= self.until]
+        return found
 
     def rows(self, condition: str = "") -> Iterator[StoredCall]:
         columns = [f"c.{name}" for name in CALL_COLUMNS[:-2]]
@@ -54,9 +65,11 @@ class CallReader:
             condition += f" AND c.attempt = {self.attempt:d}"
         if self.kinds:
             condition += " AND (" + " OR ".join(f"c.kind = '{kind}'" for kind in self.kinds) + ")"
+        # An attempt's forks are few, and have an index. `+ 0` keeps the database from walking all calls in order.
+        key = "c.id + 0" if self.attempt is not None and list(self.kinds) == ["parallel"] else "c.id"
         sql = f"""SELECT {", ".join(columns)} FROM calls c {source}
-            WHERE c.{OF_RUN} AND c.id > ? AND c.id <= ? {condition}
-            ORDER BY c.id LIMIT {_PAGE_WITH_BODIES if self.bodies else _PAGE}"""
+            WHERE c.{OF_RUN} AND {key} > ? AND {key} <= ? {condition}
+            ORDER BY {key} LIMIT {_PAGE_WITH_BODIES if self.bodies else _PAGE}"""
         last = self.after
         while rows := self.database.read(sql, [self.run_id, last, self.until]):
             yield from (StoredCall(*row) for row in rows)
@@ -64,6 +77,10 @@ class CallReader:
 
     def packs(self, condition: str = "") -> Iterator[list[StoredCall]]:
         """The calls of each pack, with nothing yet of the calls that they repeat."""
+        for attempt, data in self._packed(condition):
+            yield list(unpacked(attempt, data, self.kinds, self.after, self.until))
+
+    def _packed(self, condition: str) -> Iterator[tuple[int, bytes]]:
         if self.attempt is not None:
             condition += f" AND attempt = {self.attempt:d}"
         if self.kinds:
@@ -72,9 +89,7 @@ class CallReader:
             WHERE {OF_RUN} AND first_id > ? AND last_id > ? AND first_id <= ? {condition} ORDER BY first_id LIMIT 20"""
         last = 0
         while rows := self.database.read(sql, [self.run_id, last, self.after, self.until]):
-            for _, attempt, data in rows:
-                calls = unpacked(attempt, bytes(data), self.kinds)
-                yield [call for call in calls if self.after < call.id <= self.until]
+            yield from ((attempt, bytes(data)) for _, attempt, data in rows)
             last = rows[-1][0]
 
     def _completed(self, calls: list[StoredCall]) -> Iterator[StoredCall]:

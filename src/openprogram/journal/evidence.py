@@ -21,7 +21,7 @@ def of_call(call: StoredCall) -> list[Evidence]:
     return load(list[Evidence], parse(call.outcome or "{}").get("evidence", []))
 
 
-def by_field(result: Any, found: list[Evidence]) -> dict[str, dict[str, Any]]:
+def by_field(result: Any, found: list[Evidence]) -> dict[str, Evidence]:
     """A field of the result gets the evidence of the value that it copies, which the program may have moved or renamed.
 
     The evidence of any other value keeps the name that it had in its record.
@@ -47,10 +47,10 @@ def by_field(result: Any, found: list[Evidence]) -> dict[str, dict[str, Any]]:
                 holders[_plain(each.value)].pop(record, None)
         matched |= _paired(fields, own + outside_lists if row else outside_lists + own)
     used = set(map(id, matched.values()))
-    for each in outside_lists:
+    for each in [*outside_lists, *(each for each in found if each.is_unfounded)]:
         if id(each) not in used:
             matched.setdefault(path_text(each.field) or _WHOLE_RESULT, each)
-    return {field: _shown(each) for field, each in matched.items()}
+    return matched
 
 
 def in_words(entry: dict[str, Any]) -> str:
@@ -84,5 +84,5 @@ def _plain(value: Any) -> Any:
     return float(value) if is_number(value) else " ".join(str(value).casefold().split())
 
 
-def _shown(each: Evidence) -> dict[str, Any]:
+def shown(each: Evidence) -> dict[str, Any]:
     return {name: getattr(each, name) for name in ("path", "page", "quote", "start", "box", "ocr")}

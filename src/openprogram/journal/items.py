@@ -1,15 +1,15 @@
 """The items of a run's `for_each` calls, read from the journal."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from openprogram.core.protocol import Evidence, Kind
 from openprogram.core.text import item_name
 from openprogram.journal import evidence
-from openprogram.journal.call_reader import NEVER
-from openprogram.journal.rows import StoredCall
+from openprogram.journal.call_reader import NEVER, CallReader
+from openprogram.journal.rows import CLOSE, UNFOUNDED, StoredCall
 from openprogram.journal.store import Journal, parse
 from openprogram.journal.views import CallInfo, call_info, latest_executed, name_of_item
 
@@ -32,7 +32,10 @@ class Batch:
 
 @dataclass(slots=True)
 class Item:
-    """An item that has started. The fields from `item` on, and its name, are empty until `Items.load` reads them."""
+    """An item that has started. The fields from `item` on, and its name, are empty until `Items.load` reads them.
+
+    `unfounded` has the values that their documents do not state, by field, as `evidence` has the others.
+    """
 
     id: int
     index: int
@@ -42,11 +45,18 @@ class Item:
     change: str = ""  # "new" or "changed", for whoever compares versions to fill in
     doubtful: bool = False
     corrected: bool = False
+    has_unfounded: bool = False
     item: Any = None
     result: Any = None
     error: str | None = None
-    verdicts: list[CallInfo] = field(default_factory=list)
-    evidence: dict[str, dict[str, Any]] = field(default_factory=dict)
+    verdicts: tuple[CallInfo, ...] = ()
+    evidence: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    unfounded: Mapping[str, Evidence] = field(default_factory=dict)
+    typed_calls: tuple[StoredCall, ...] = ()  # its finished calls that say what they accept, without their bodies
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state in ("done", "failed")
 
 
 def batches(journal: Journal, run_id: str, attempt: int | None = None) -> list[Batch]:
@@ -72,14 +82,21 @@ class Items:
         self._run_id = run_id
         self._batch = batch
         self._by_index: dict[int, Item] = {}
-        for index, call in self._calls_inside(kinds=("item", "llm")):
-            if call.kind == "item" and call.parent == batch.call.id:
-                state = "stopped" if call.state == "open" and call.ended_at else call.state
-                self._by_index[index] = Item(call.id, index, state, call.ended)
-            if item := self._by_index.get(index):
-                item.doubtful |= bool(call.is_doubtful)
-                item.corrected |= bool(call.is_corrected)
-        self.all = sorted(self._by_index.values(), key=lambda item: item.index)
+        outer = batch.call
+        calls = CallReader(journal.database, run_id, outer.attempt, outer.id, outer.ended or NEVER).outlines("item")
+        start = len(outer.branch)
+        for call_id, parent, branch, ended, is_over, kind, state, _, _ in calls:
+            if parent == outer.id and kind == "item":
+                index = int(branch[start:-1])
+                self._by_index[index] = Item(call_id, index, "stopped" if state == "open" and is_over else state, ended)
+        for _, _, branch, _, _, kind, _, doubt, is_corrected in (call for call in calls if call[-1] or call[-2]):
+            place = batch.index_of(branch)
+            if place in self._by_index and kind in ("item", "llm"):
+                item = self._by_index[place]
+                item.doubtful |= doubt == CLOSE
+                item.has_unfounded |= doubt == UNFOUNDED
+                item.corrected |= bool(is_corrected)
+        self.all = [self._by_index[index] for index in sorted(self._by_index)]
 
     def load(self, items: Sequence[Item], *, grounds: bool = True) -> Sequence[Item]:
         """An item's `grounds` are its verdicts and its evidence."""
@@ -90,27 +107,33 @@ class Items:
             item.name = name_of_item(call)
             item.item = info.prompt
             item.result = info.result
-            item.verdicts = []
+            item.verdicts = ()
+            item.typed_calls = ()
             item.error = f"{info.error.type}: {info.error.message}" if info.error else None
         if grounds and items:
             self._load_grounds({item.index: item for item in items})
         return items
 
     def _load_grounds(self, by_index: dict[int, Item]) -> None:
-        owners = {
-            call.id: by_index[index]
-            for index, call in self._calls_inside(kinds=("llm",), near=list(by_index.values()))
-            if call.trait in ("verdict", "extraction") and call.state == "done" and index in by_index
-        }
+        owners = {}
+        for index, call in self._calls_inside(kinds=("llm", "agent"), near=list(by_index.values())):
+            if call.state == "done" and index in by_index:
+                if call.accepts:
+                    by_index[index].typed_calls += (call,)
+                if call.trait in ("verdict", "extraction"):
+                    owners[call.id] = by_index[index]
         found: dict[int, list[Evidence]] = {}
         for call in with_bodies(self._journal, self._run_id, sorted(owners)):
             item = owners[call.id]
             if call.trait == "verdict":
-                item.verdicts.append(call_info(call))
+                item.verdicts += (call_info(call),)
             else:
                 found.setdefault(item.index, []).extend(evidence.of_call(call))
         for index, entries in found.items():
-            by_index[index].evidence = evidence.by_field(by_index[index].result, entries)
+            item = by_index[index]
+            matched = evidence.by_field(item.result, entries).items()
+            item.evidence = {name: evidence.shown(each) for name, each in matched if not each.is_unfounded}
+            item.unfounded = {name: each for name, each in matched if each.is_unfounded}
 
     def calls_of(self, item: Item) -> list[StoredCall]:
         """All the calls that were made for the item, with their bodies."""

@@ -5,6 +5,7 @@ So a pack holds where each call stands in the graph, and points to the stored ca
 """
 
 import json
+import math
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
@@ -12,7 +13,7 @@ from typing import Any
 
 from openprogram.core.wire import dumps
 from openprogram.errors import JournalError
-from openprogram.journal.rows import StoredCall
+from openprogram.journal.rows import Outline, StoredCall
 
 _TICKS_PER_SECOND = 100
 
@@ -64,12 +65,33 @@ def _shape_of(call: StoredCall) -> tuple[Any, ...]:
     )
 
 
-def unpacked(attempt: int, data: bytes, kinds: Collection[str] = ()) -> Iterator[StoredCall]:
-    """The calls without their bodies. With `kinds`, only those."""
+def _opened(data: bytes) -> Any:
     try:
-        began, shapes, (numbers, ids, ups, branches, repeats, spans, starts, ticks) = json.loads(zlib.decompress(data))
+        return json.loads(zlib.decompress(data))
     except (zlib.error, ValueError):
         raise JournalError("The journal is damaged: some replayed calls cannot be read. Restore a copy of it") from None
+
+
+def outlines(data: bytes, kind: str) -> list[Outline]:
+    """The calls of that kind, and any other that is doubtful or corrected."""
+    _, shapes, (numbers, ids, ups, branches, _, spans, _, _) = _opened(data)
+    wanted = {
+        number: (shape[0], shape[6], shape[8], shape[9])
+        for number, shape in enumerate(shapes)
+        if shape[0] == kind or shape[8] or shape[9]
+    }
+    return [
+        (call_id, call_id - up, branch, call_id + span if span else None, True, *wanted[number])
+        for number, call_id, up, branch, span in zip(numbers, accumulate(ids), ups, branches, spans, strict=True)
+        if number in wanted
+    ]
+
+
+def unpacked(
+    attempt: int, data: bytes, kinds: Collection[str] = (), after: int = 0, until: float = math.inf
+) -> Iterator[StoredCall]:
+    """The calls without their bodies, with ids above `after` and up to `until`. With `kinds`, only those."""
+    began, shapes, (numbers, ids, ups, branches, repeats, spans, starts, ticks) = _opened(data)
     last_repeated = [0 for _ in shapes]
     columns = zip(numbers, accumulate(ids), ups, branches, repeats, spans, accumulate(starts), ticks, strict=True)
     for number, call_id, up, branch, repeated, span, start, duration in columns:
@@ -77,6 +99,10 @@ def unpacked(attempt: int, data: bytes, kinds: Collection[str] = ()) -> Iterator
         if kinds and kind not in kinds:
             continue
         last_repeated[number] += repeated
+        if call_id <= after:
+            continue
+        if call_id > until:
+            return
         started_at = began + start / _TICKS_PER_SECOND
         yield StoredCall(
             id=call_id,

@@ -21,6 +21,11 @@ UNDONE = 2
 REPLACED = 3
 """That of a record whose place a newer read or a correction has taken."""
 
+CLOSE = 1
+"""The `StoredCall.is_doubtful` of a close verdict."""
+UNFOUNDED = 2
+"""That of an extraction with a value that its document does not state."""
+
 BY_KEY = 1
 """The `kept` of a record from before the latest rerun that is looked up when it is asked for."""
 ALWAYS = 2
@@ -116,6 +121,16 @@ class Reuse:
     changed_files: int = 0
 
 
+@dataclass(frozen=True, slots=True)
+class KeptItems:
+    """The `version` that corrects a stopped run takes only the items that `attempt` had, and the `corrected` ones."""
+
+    version: int
+    attempt: int
+    corrected: tuple[str, ...]
+    was_sampled: bool
+
+
 @dataclass(slots=True)
 class ReplayState:
     """`since` is the clock's position when the latest rerun began. A `frozen` attempt keeps every old read.
@@ -143,6 +158,7 @@ class ReplayState:
     spent: tuple[Spent, ...] = ()  # in the 24 hours before the latest rerun
     sample_sizes: tuple[int, ...] = ()  # of the samples so far, each larger than the one before
     settled_files: dict[str, str] = field(default_factory=dict)  # for each path, what `--keep` or `--overwrite` said
+    kept_items: KeptItems | None = None
 
 
 @dataclass(frozen=True)
@@ -314,6 +330,9 @@ class StoredCall:
     # No column. A call that only repeats the stored call with this id is kept in a pack; see `packs.py`.
     repeats: int | None = None
 
+
+Outline = tuple[int, int | None, str, int | None, bool, str, str, int | None, int | None]
+"""A call's id, parent, branch, `ended`, whether it is over, kind, state, `is_doubtful` and `is_corrected`."""
 
 CALL_COLUMNS = [column.name for column in fields(StoredCall)][:-1]
 

@@ -83,6 +83,9 @@ def for_each(
         # The host says how many items to run at once, and for a sample which ones. It stops the run after a sample.
         orders = batch.correction.value if batch.correction else {}
         indexes = orders.get("sample") or range(len(listed))
+        if "only" in orders:
+            only = set(orders["only"])
+            indexes = [index for index in indexes if item_name(shown[index], copy_numbers.get(index)) in only]
         results, errors = run_branches(batch.scope, indexes, run_item, orders.get("width", max_concurrency))
         if errors:
             raise errors[0]

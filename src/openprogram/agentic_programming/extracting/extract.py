@@ -65,11 +65,12 @@ def extract(path: str | os.PathLike[str], output: Any, *, instructions: str = ""
         record = _typed(values.data_of(tree), wanted, name, replies)
         corrected = [_by_alias(record, at) for at in node.scope.item.places_in(record)] if node.scope.item else []
         own = [(at, value) for at, value in values.values_of(tree) if not any(at[: len(up)] == up for up in corrected)]
-        for at, value in own:
-            if value.is_unfounded:
-                lacks.report(_unfounded(name, at, value, replies))
+        unfounded = [(at, value) for at, value in own if value.is_unfounded]
+        for at, value in unfounded:
+            lacks.report(_unfounded(name, at, value, replies))
         record = node.shows(node.scope.corrected_reply(record))
-        node.shows_evidence(_evidence(name, pages, [(at, value) for at, value in own if value.span]))
+        found = _evidence(name, pages, [(at, value) for at, value in own if value.span])
+        node.shows_evidence((*found, *(Evidence(at, value.data, name) for at, value in unfounded)))
         return record
 
 

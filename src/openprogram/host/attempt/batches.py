@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from openprogram.core.protocol import Call, Outcome
 from openprogram.core.text import count, duration, money
-from openprogram.errors import InputNeeded, Refused
+from openprogram.errors import Cancelled, InputNeeded, Refused
 from openprogram.host.attempt.batch_estimates import Tally, budget_warning, estimate
 from openprogram.host.attempt.open_call import OpenCall
+from openprogram.host.edits.kept_items import ItemsToKeep
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal import StoredCall, Usage, items
 from openprogram.journal.views import call_info
@@ -27,6 +28,7 @@ _ITEMS_TOLD_SINGLY = 100
 _ITEMS_BEFORE_A_WARNING = 3
 _MAX_LISTED = 100
 _NOTHING_TO_SAMPLE = "The program has no for_each, so there are no items to sample. Nothing has run"
+_STILL_STOPPED = "The correction is made. The run stays stopped before the items that it had not begun"
 
 
 @dataclass
@@ -51,6 +53,7 @@ class _Batch:
     running: dict[int, Tally] = field(default_factory=dict)
     item_name: str = ""
     warning: str = ""
+    keeps_its_items: bool = False
 
 
 class Batches:
@@ -63,6 +66,8 @@ class Batches:
         self._open: dict[int | None, _Batch] = {}
         self._sampled: list[_Batch] = []
         self._paused = False
+        kept = run.claim.run.replay.kept_items
+        self._kept = ItemsToKeep(run.journal, run.id, kept) if kept and kept.version == run.claim.run.version else None
 
     def begin(self, call: Call, node: OpenCall) -> Outcome | None:
         """For a `for_each`, how many items it is to run at once, and which ones if it is sampled."""
@@ -76,11 +81,20 @@ class Batches:
             return Outcome({"width": width})
         usage = replace(self._run.claim.run.usage)
         batch = self._open[node.row.id] = _Batch(node.row, total, width, size if size < total else 0, usage)
+        if self._kept and not around:
+            return Outcome({"width": width, "only": self._keep_items(batch, self._kept.take(node.row))})
         self._tell(batch)
         return Outcome({"width": width, "sample": sample_of(total, self._sizes_up_to(size)) if batch.sample else []})
 
     def _sizes_up_to(self, size: int) -> tuple[int, ...]:
         return (*(earlier for earlier in self._run.claim.run.replay.sample_sizes if earlier < size), size)
+
+    def _keep_items(self, batch: _Batch, names: list[str]) -> list[str]:
+        """They count as a sample. Only at its end is it known how many of them are still in the list."""
+        batch.keeps_its_items = True
+        batch.sample = len(names) if len(names) < batch.total else 0
+        self._tell(batch)
+        return names
 
     def observe(self, row: StoredCall, outer: OpenCall | None) -> None:
         """Take note of a call that has ended or was replayed."""
@@ -113,6 +127,10 @@ class Batches:
         self._withdraw_warning(batch)
         if node.row.state == "open":
             self._warn_of_budget(batch)
+        if batch.keeps_its_items and node.row.state == "done":
+            batch.sample = batch.finished if batch.finished < batch.total else 0
+            if batch.total and not batch.finished:
+                self._run.latch.halt(Cancelled(_STILL_STOPPED))
         ends_sample = batch.sample and node.row.state == "done"
         if ends_sample:
             self._sampled.append(batch)
@@ -132,7 +150,10 @@ class Batches:
         return self._paused
 
     def finish(self, completed: bool) -> list[dict[str, Any]]:
-        """The pending entry of a finished sample. It clears the `sample` setting, so that a resume runs the rest."""
+        """The pending entry of a finished sample. It clears the `sample` setting, so that a resume runs the rest.
+
+        Its `size` is None if the items are those of a stopped run, which no sample chose.
+        """
         run = self._run
         size = run.settings.sample
         if size and completed:

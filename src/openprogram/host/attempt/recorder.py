@@ -23,7 +23,7 @@ from openprogram.host.state.host_run import HostRun
 from openprogram.journal import Attempt, StoredCall
 from openprogram.journal.call_reader import NEVER
 from openprogram.journal.paths import stored_path
-from openprogram.journal.rows import State
+from openprogram.journal.rows import CLOSE, UNFOUNDED, State
 from openprogram.journal.store import parse
 from openprogram.journal.views import call_info
 
@@ -409,7 +409,9 @@ def _give_outcome(row: StoredCall, outcome: Outcome) -> None:
         row.file_hash = outcome.file_hash
     outcome.file_hash = None
     row.outcome = dumps(outcome)
-    row.is_doubtful = 1 if outcome.doubtful else None
+    row.is_doubtful = CLOSE if outcome.doubtful else None
+    if any(each.is_unfounded for each in outcome.evidence):
+        row.is_doubtful = UNFOUNDED
     row.is_corrected = 1 if outcome.corrected else None
     if not outcome.failure:
         row.state = "done"

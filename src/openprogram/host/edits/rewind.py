@@ -28,6 +28,7 @@ from openprogram.journal.store import parse
 from openprogram.journal.views import (
     by_checkpoint,
     latest_executed,
+    name_of_item,
 )
 
 
@@ -66,6 +67,12 @@ class Rewind:
         """Whether it asks for another result, and not only to go on."""
         corrects = self.set or self.set_calls or self.correct or self.uncorrect
         return bool(corrects or self.redo or self.redo_calls or self.from_call is not None)
+
+    @property
+    def only_corrects(self) -> bool:
+        """Whether it mends items, and does not ask to go on. `redo` and `set` belong to a resume, which does."""
+        rest = replace(self, correct={}, uncorrect=(), set_calls={}, redo_calls=())
+        return self.changes_results and rest.is_plain
 
     @classmethod
     def pop_from(cls, options: dict[str, Any]) -> Self:
@@ -121,6 +128,10 @@ def rewind(journal: Journal, claim: Claim, wanted: Rewind, versions: Versions | 
     if edits.discard or edits.replaced or edits.corrections or wanted.redo or wanted.redo_calls:
         run.replay.rewound = latest_executed(journal.attempts(run.id)) + 1
     run.replay.frozen = wanted.frozen
+    if kept := run.replay.kept_items:
+        calls = [journal.call(run.id, number) for number in (*wanted.set_calls, *wanted.redo_calls)]
+        items = [call if call.kind == "item" else edits.item_around(call) for call in calls]
+        run.replay.kept_items = replace(kept, corrected=tuple(name_of_item(item) for item in items if item))
     run.pending = []
     if versions:
         versions.describe(edits.described, run.usage if wanted.rerun else None)

@@ -16,6 +16,7 @@ from openprogram.core.values import encode
 from openprogram.core.wire import digest, dumps
 from openprogram.errors import Refused, UnstorableValue
 from openprogram.host.attempt.batches import require_something_to_sample
+from openprogram.host.edits.kept_items import is_stopped
 from openprogram.host.edits.rewind import Rewind, rewind
 from openprogram.host.edits.versions import Versions
 from openprogram.host.runs.draft_files import changed_draft, is_planned, note_draft_file, read_draft
@@ -31,6 +32,7 @@ from openprogram.host.runs.reusing import from_unfinished_twin, inheritance, not
 from openprogram.host.state.model_pool import ModelPool
 from openprogram.host.tools.host_tools import granted_servers
 from openprogram.journal import Attempt, Claim, Journal, Run, Target
+from openprogram.journal.rows import KeptItems
 from openprogram.journal.views import latest_code, latest_executed, since_last_request
 
 MAX_TASK_CHARACTERS = 100_000
@@ -110,7 +112,8 @@ def prepare_resume(
         is_plain = wanted.is_plain and code is None
         if code is None and wanted.rerun:
             code = changed_draft(journal, run)
-        if wanted.correct or wanted.uncorrect:
+        keeps_items = wanted.only_corrects and code is None and is_stopped(journal, run)
+        if wanted.correct or wanted.uncorrect or keeps_items:
             given = with_same_sample(run, given)
         settings = resumed_settings(run, given)
 
@@ -123,6 +126,10 @@ def prepare_resume(
             code = code or attempts[run.proposal - 1].code
         elif not run.follow_up:
             open_version_for(versions, run, wanted, given, is_edit=code not in (None, latest_code(attempts)))
+        run.replay.kept_items = None
+        if keeps_items:
+            was_sampled = any(entry["kind"] == "sample" for entry in run.pending)
+            run.replay.kept_items = KeptItems(run.version, latest_executed(attempts), (), was_sampled)
         if watched:
             versions.mark_watched(watched)
         if code is not None:

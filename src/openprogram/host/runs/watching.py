@@ -22,6 +22,7 @@ from openprogram.host.runs.history import version_json
 from openprogram.host.runs.prepare import prepare_resume
 from openprogram.host.runs.pruning import prune
 from openprogram.host.runs.resuming import when_free
+from openprogram.host.runs.watch_state import watched
 from openprogram.host.state.inputs_seen import InputsSeen
 from openprogram.host.state.limits import Latch
 from openprogram.journal import Claim, Journal, Run, Version
@@ -79,13 +80,8 @@ class Watch:
 
     def rounds(self) -> Iterator[Round]:
         """The first takes what came while nobody watched. If that one is refused, so is the watch."""
-        release = self._journal.database.lock(f"{self._run_id} watched")
-        if release is None:
-            raise Refused(f"Run {self._run_id} is being watched already")
-        try:
+        with watched(self._journal, self._run_id, self.stop):
             yield from self._rounds()
-        finally:
-            release()
 
     def _rounds(self) -> Iterator[Round]:
         changed: list[str] | None = None

@@ -147,7 +147,7 @@ def main() -> None:
                 sys.exit(done.stderr)
             ui, browser, run = start_ui(cli), launch_chromium(playwright), f"/runs/{json.loads(done.stdout)['run']}"
             item, picture = "#item-2 [data-row]", ROOT / "docs/images/run.png"
-            wide = {"viewport": {"width": 1280, "height": 1000}}
+            wide = {"viewport": {"width": 1280, "height": 1060}}
             shoot(browser, ui.url(run), picture, click=item, device_scale_factor=1.5, **wide)
             if everything:
                 more_runs(cli)

@@ -22,13 +22,13 @@ class Ui:
     port: int
     token: str
 
-    def path(self, path, **query):
+    def path(self, path, /, **query):
         return f"{path}?{urlencode({**query, 'token': self.token})}"
 
-    def url(self, path="/", **query):
+    def url(self, path="/", /, **query):
         return f"http://127.0.0.1:{self.port}{self.path(path, **query)}"
 
-    def get(self, path="/", **query):
+    def get(self, path="/", /, **query):
         return self.request("GET", self.path(path, **query))
 
     def post(self, path, fields=()):

@@ -68,8 +68,8 @@ def test_every_route_wants_the_token_and_our_own_host_and_origin(cli, ui):
 
 
 def test_runs_are_listed_filtered_searched_and_paged(ui):
-    assert "openprogram do" in ui.get().text
-    assert "openprogram create" in ui.get("/packages").text
+    assert "No runs yet" in ui.get().text
+    assert "No packages yet" in ui.get("/packages").text
     store("lost", status="running")
     store("broken", "Été 论文", "failed", "only 50% <done> \udc80")
     for number in range(101):
@@ -128,7 +128,7 @@ def test_every_link_leads_to_a_page(cli, ui):
         ("outer/workflow.py line 6", "return inner(task)"),
     }
     idle = pages[ui.path("/packages/idle")].text
-    assert 'openprogram run idle "TASK" --arg n=VALUE --allow write' in words(idle)
+    assert 'name="arg.n"' in idle
     assert 'placeholder="dry"' in idle
     assert any("has no commit" in page.text for page in pages.values())
 

@@ -90,7 +90,7 @@ def test_fifty_files_are_tried_run_corrected_rerun_and_downloaded(ui, page, mode
     assert verdicts_asked() == 50
     user.fill(page.get_by_label("Search the items"), "note17")
     expect(page.locator(".items tbody tr")).to_have_count(1)
-    user.use(page.get_by_role("link", name="note17.txt"))
+    user.use(page.get_by_role("link", name="note17.txt").first)
     expect(page.locator(".details")).to_contain_text("A wish, no. 17")
     expect(page.locator("#redo .preview")).to_contain_text("Discards 1 of 50 model calls")
     check()

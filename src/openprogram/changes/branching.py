@@ -68,10 +68,10 @@ def _require_new_branch(repository: Path, branch: str) -> None:
         raise Refused(f"{branch!r} cannot be the name of a branch")
     with contextlib.suppress(GitError):
         git(repository, "show-ref", "--verify", f"refs/heads/{branch}")
-        raise Refused(f"The branch {branch} exists. Give --branch a new name")
+        raise Refused(f"The branch {branch} exists. Give the branch a new name")
     with contextlib.suppress(GitError):
         if git_line(repository, "symbolic-ref", "HEAD") == f"refs/heads/{branch}":
-            raise Refused(f"{branch} is the current branch. Give --branch a new name")
+            raise Refused(f"{branch} is the current branch. Give the branch a new name")
 
 
 class _Entries:

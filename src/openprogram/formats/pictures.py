@@ -1,5 +1,6 @@
 """Opens photos and scans, and gives a page of one, or of a PDF, as OCR wants it. It runs in the parser process."""
 
+import base64
 import contextlib
 import io
 import math
@@ -42,6 +43,13 @@ def page(data: bytes, index: int) -> Image.Image:
         plain = plain.resize((round(plain.width * scale) or 1, round(plain.height * scale) or 1))
         plain.info["exif"] = picture.getexif().tobytes()
         return ImageOps.exif_transpose(plain).convert("RGB")
+
+
+def shown(data: bytes, index: int) -> str:
+    """The `page` as a JPEG file in base64, for a person to look at."""
+    file = io.BytesIO()
+    page(data, index).save(file, "JPEG", quality=90, subsampling=0)
+    return base64.b64encode(file.getvalue()).decode()
 
 
 def is_scan(data: bytes, *, is_main: bool) -> bool:

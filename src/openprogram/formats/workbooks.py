@@ -6,6 +6,7 @@ import json
 import re
 import struct
 import zipfile
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -14,6 +15,8 @@ from openprogram.formats.workbook_cells import UNCOMPUTED, Missed, missed_in
 
 MAX_UNPACKED_BYTES = 1 << 30
 
+_DAY = "yyyy-mm-dd"
+_MOMENT = "yyyy-mm-dd hh:mm:ss"
 _ISO_DATE = re.compile(r"(?:19(?!00)|[2-9][0-9])[0-9]{2}-[0-9]{2}-[0-9]{2}( [0-9]{2}:[0-9]{2}:[0-9]{2})?")
 
 
@@ -115,24 +118,28 @@ def write(data: bytes, sheet_name: str | None) -> str:
         sheet = book.add_worksheet(sheet_name)
         sheet.freeze_panes(1, 0)
         bold = book.add_format({"bold": True})
-        day = book.add_format({"num_format": "yyyy-mm-dd"})
-        moment = book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
+        formats = {pattern: book.add_format({"num_format": pattern}) for pattern in (_DAY, _MOMENT)}
         for x, (header, column) in enumerate(json.loads(data).items()):
             sheet.write_string(0, x, header, bold)
             longest = max(len(str(cell)) for cell in (header, *column[:100]))
             sheet.set_column(x, x, min(60, longest + 2))
             for y, cell in enumerate(column, 1):
-                if type(cell) is int and abs(cell) >= 10**15:  # a spreadsheet would round it
-                    sheet.write_string(y, x, str(cell))
-                elif type(cell) is not str:
-                    sheet.write(y, x, cell)
-                elif when := date_in(cell):
-                    sheet.write_datetime(y, x, when, moment if cell[10:] else day)
-                elif cell.startswith("<r>") and cell.endswith("</r>"):  # XlsxWriter would copy this into its XML
-                    sheet.write_rich_string(y, x, cell[0], cell[1], cell[2:])
-                else:
-                    sheet.write_string(y, x, cell)
+                write_cell(sheet, y, x, cell, formats.get)
     return base64.b64encode(file.getvalue()).decode()
+
+
+def write_cell(sheet: Any, y: int, x: int, cell: Any, style: Callable[[str], Any], *, reads_dates: bool = True) -> None:
+    """Text stays text, whatever it looks like, unless it is a date. `style` is given a date's format, or ""."""
+    if type(cell) is int and abs(cell) >= 10**15:  # a spreadsheet would round it
+        sheet.write_string(y, x, str(cell), style(""))
+    elif type(cell) is not str:
+        sheet.write(y, x, cell, style(""))
+    elif reads_dates and (when := date_in(cell)):
+        sheet.write_datetime(y, x, when, style(_MOMENT if cell[10:] else _DAY))
+    elif cell.startswith("<r>") and cell.endswith("</r>"):  # XlsxWriter would copy this into its XML
+        sheet.write_rich_string(y, x, cell[0], cell[1], cell[2:], *filter(None, [style("")]))
+    else:
+        sheet.write_string(y, x, cell, style(""))
 
 
 def date_in(text: str) -> datetime | None:

@@ -45,14 +45,14 @@ def _start(visit: Visit, order: Order) -> Redirect:
     """The form holds the new run's id, so sending it twice starts one run."""
     if visit.journal.find(order.run):
         return Redirect(visit.site.url("runs", order.run))
-    return _dispatch(visit, order, in_cluster=False)
+    return dispatch(visit, order, in_cluster=False)
 
 
 def amend(visit: Visit, run_id: str) -> Redirect:
     run = visit.run(run_id)
     if not visit.text("instruction"):
         raise Refused("“Follow-up” is empty. Say what is to change")
-    return _dispatch(visit, Order("amend", {}, run_id, visit.text("instruction")), cluster.keeps(run))
+    return dispatch(visit, Order("amend", {}, run_id, visit.text("instruction")), cluster.keeps(run))
 
 
 def ask(visit: Visit, run_id: str) -> Redirect:
@@ -81,12 +81,12 @@ def resume(visit: Visit, run_id: str) -> Redirect | Notice:
     run = visit.run(run_id)
     if authoring.is_resumable(run):
         return _written(visit, authoring.resume_writing(run, forms.settings(visit, run.settings.workspace)))
-    return _dispatch(visit, resume_order(visit, run, "resume"), cluster.keeps(run))
+    return dispatch(visit, resume_order(visit, run, "resume"), cluster.keeps(run))
 
 
 def rerun(visit: Visit, run_id: str) -> Redirect:
     run = visit.run(run_id)
-    return _dispatch(visit, resume_order(visit, run, "rerun"), cluster.keeps(run))
+    return dispatch(visit, resume_order(visit, run, "rerun"), cluster.keeps(run))
 
 
 def resume_order(visit: Visit, run: Run, action: Literal["resume", "rerun"]) -> Order:
@@ -116,7 +116,7 @@ def _launch(visit: Visit, order: Order, in_cluster: bool) -> str:
     return launch(order)
 
 
-def _dispatch(visit: Visit, order: Order, in_cluster: bool) -> Redirect:
+def dispatch(visit: Visit, order: Order, in_cluster: bool) -> Redirect:
     address = visit.site.url("runs", _launch(visit, order, in_cluster))
     back = visit.text("back")
     is_of_this_run = back.startswith(f"{urlsplit(address).path}/") and back.isascii() and back.isprintable()
@@ -124,13 +124,15 @@ def _dispatch(visit: Visit, order: Order, in_cluster: bool) -> Redirect:
 
 
 def undo(visit: Visit, run_id: str) -> Notice:
-    undone = undoing.undo(visit.journal, run_id)
+    undone = undoing.undo(visit.journal, run_id, ["."] if visit.text("force") else [])
     lines = [f"{item.path} was left as it is: {item.reason}" for item in (*undone.conflicts, *undone.left)]
     title = f"Restored {count(len(undone.restored), 'path')}"
     if lines:
         title += f", and left {len(lines):,}"
     if undone.conflicts:
-        lines.append("Only the command line can put such a file back all the same.")
+        lines.append("To put those back all the same, choose Undo again and tick its box.")
+    if undone.copies:
+        lines.append(f"What was replaced is kept in {undone.copies}")
     return Notice("bad" if undone.conflicts else "good", title, tuple(lines))
 
 

@@ -14,23 +14,12 @@ from starlette.types import ASGIApp
 
 from openprogram.core.advice import advice_of
 from openprogram.errors import JournalError, OpenProgramError
-from openprogram.web import item_pages, results, run_pages
-from openprogram.web.guard import Guard
+from openprogram.web.guard import FILE_POLICY, Guard
 from openprogram.web.rendering import Renderer
 from openprogram.web.routes import ACTIONS, PAGES, Handler
 from openprogram.web.visit import Download, NotFound, Notice, Redirect, Site, Visit
 
 MAX_FORM_BYTES = 4 * 2**20
-
-_PAGES: dict[str, Handler] = {
-    **PAGES,
-    "/runs/{run_id}": item_pages.items_or_calls,
-    "/runs/{run_id}/items": item_pages.items,
-    "/runs/{run_id}/result": results.result,
-    "/runs/{run_id}/download": results.download,
-    "/runs/{run_id}/changes": run_pages.changes,
-}
-_ACTIONS: dict[str, Handler] = {**ACTIONS}
 
 
 def build_app(site: Site) -> ASGIApp:
@@ -45,8 +34,9 @@ def build_app(site: Site) -> ASGIApp:
             cause = advice_of(error).cause or str(error)  # without advice that is meant for the command line
             return renderer.notice(Notice("bad", "Not found" if status == 404 else "Refused", (cause,)), status)
         if isinstance(result, Download):
-            attachment = f"attachment; filename*=UTF-8''{quote(result.name, safe='')}"
-            return Response(result.content, 200, {"Content-Disposition": attachment}, result.media_type)
+            attachment = f"attachment; filename*=UTF-8''{quote(result.name, safe='', errors='replace')}"
+            headers = {"Content-Disposition": attachment, "Content-Security-Policy": FILE_POLICY}
+            return Response(result.content, 200, headers, result.media_type)
         if isinstance(result, Redirect):
             return RedirectResponse(result.address, 303)
         if isinstance(result, Notice):
@@ -71,8 +61,8 @@ def build_app(site: Site) -> ASGIApp:
         return renderer.notice(Notice("bad", "OpenProgram has failed here", lines), 500)
 
     routes = [
-        *(route(path, page, "GET") for path, page in _PAGES.items()),
-        *(route(path, action, "POST") for path, action in _ACTIONS.items()),
+        *(route(path, page, "GET") for path, page in PAGES.items()),
+        *(route(path, action, "POST") for path, action in ACTIONS.items()),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
     return Guard(Starlette(routes=routes, exception_handlers={404: not_found, 500: fault}), site)

@@ -58,7 +58,7 @@ def settings(visit: Visit, workspace: str) -> dict[str, Any]:
 def larger_sample(visit: Visit, run: Run, more: str) -> int:
     """A further try keeps the items that were tried, and adds `more`."""
     entry = next((entry for entry in run.pending if entry["kind"] == "sample"), None)
-    if entry is None or visit.number("tried") != entry["tried"]:
+    if entry is None or visit.number("tried") != entry["tried"] or entry.get("size", 1) is None:
         raise Refused(_STALE_FORM)
     size: int = entry.get("size", entry["tried"]) + int(more)
     if size >= entry["total"]:

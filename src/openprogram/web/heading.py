@@ -13,6 +13,7 @@ from openprogram.journal import Attempt, Run
 from openprogram.journal.items import Batch, batches
 from openprogram.journal.views import latest_code, since_last_request
 from openprogram.web.missing import lacks
+from openprogram.web.offers import offers
 from openprogram.web.visit import Visit
 from openprogram.web.wording import FIELD_LABELS, in_page_words
 
@@ -42,6 +43,7 @@ def heading(visit: Visit, run_id: str) -> dict[str, Any]:
     questions = visit.journal.questions_about(run_id, 1)
     version = visit.journal.version(run_id, run.version) if questions else None
     return {
+        **offers(visit, run, attempts),
         "run": run,
         "attempts": attempts,
         "batches": shown_batches,

@@ -6,6 +6,7 @@ from typing import Any
 from openprogram.core.text import item_label
 from openprogram.journal import Run
 from openprogram.journal.items import Batch, Items
+from openprogram.web.cells import FIRST_DOUBT
 from openprogram.web.visit import Visit
 
 MOST_SHOWN = 200
@@ -47,8 +48,9 @@ def lacks(visit: Visit, run: Run, batches: list[Batch]) -> list[Lack]:
     return list(map(lack, entries))
 
 
-def _item_address(visit: Visit, run: Run, batch_number: int, index: int) -> str:
-    return visit.site.url("runs", run.id, "items", batch=batch_number if batch_number > 1 else None, item=index + 1)
+def _item_address(visit: Visit, run: Run, batch_number: int, index: int, cell: str = "") -> str:
+    batch = batch_number if batch_number > 1 else None
+    return visit.site.url("runs", run.id, "items", batch=batch, item=index + 1, cell=cell)
 
 
 def _failed_items(visit: Visit, run: Run, batches: list[Batch]) -> dict[str, str]:
@@ -71,5 +73,5 @@ def _items_of_replies(visit: Visit, run: Run, batches: list[Batch], replies: set
             if batch.call.ended and call.id > batch.call.ended:
                 break
             if (call.source or call.id) in replies and (index := batch.index_of(call.branch)) is not None:
-                found[call.source or call.id] = _item_address(visit, run, number, index)
+                found[call.source or call.id] = _item_address(visit, run, number, index, FIRST_DOUBT)
     return found

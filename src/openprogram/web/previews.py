@@ -6,6 +6,7 @@ what is certain, what else may be asked, and where the budget would stop that.
 
 from openprogram.core.settings import Settings
 from openprogram.core.text import count
+from openprogram.host.edits.kept_items import is_stopped
 from openprogram.host.runs import preview as previews
 from openprogram.host.runs.resuming import new_permission_warnings, resumed_settings
 from openprogram.journal import Run
@@ -36,7 +37,9 @@ def preview(visit: Visit, run_id: str, action: str) -> Notice:
     lines += [f"Discards {count(number, noun)} of yours." for noun, number in lost.items() if number]
     if found.kept_once:
         lines.append(f"Does not repeat {count(found.kept_once, 'call')} that may happen only once.")
-    if settings.sample:
+    if order.wanted().only_corrects and order.code is None and is_stopped(visit.journal, run):
+        lines.append("Starts none of the items that have not run.")
+    elif settings.sample:
         lines.append(f"Tries {count(settings.sample, 'item')}, then pauses.")
     return Notice("good", "What this would do", tuple(lines))
 

@@ -8,12 +8,20 @@ from openprogram.core.text import as_csv, as_text, columns_of
 from openprogram.errors import Refused
 from openprogram.journal.items import flat_item, listed_items
 from openprogram.web import rendering
+from openprogram.web.cell_actions import after_corrections, is_correcting
 from openprogram.web.heading import heading
+from openprogram.web.spreadsheet import workbook
 from openprogram.web.visit import Download, Page, Visit
 
 RECORDS_PER_PAGE = 200
 
-_MEDIA_TYPES = {"json": "application/json", "csv": "text/csv", "md": "text/markdown", "txt": "text/plain"}
+_MEDIA_TYPES = {
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "json": "application/json",
+    "csv": "text/csv",
+    "md": "text/markdown",
+    "txt": "text/plain",
+}
 _MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]<>|&~]|(?<![^\W_])_|_(?![^\W_])")
 
 
@@ -26,14 +34,18 @@ def result(visit: Visit, run_id: str) -> Page:
 
 def download(visit: Visit, run_id: str) -> Download:
     """The whole value. The format `txt` is what Copy takes: text as it is, and any other value as JSON."""
-    value = visit.run(run_id).result
+    run = after_corrections(visit, run_id)
+    value = run.result
     kind = visit.text("format") or "json"
-    what = "result"
+    what = "items" if visit.text("what") == "items" else "result"
     if kind not in _MEDIA_TYPES:
         raise Refused(f"The format must be one of {', '.join(_MEDIA_TYPES)}, not {kind[:50]!r}")
-    if visit.text("what") == "items":
+    if is_correcting(visit.journal, run):
+        raise Refused("A correction is still being made. Download again when the run has ended")
+    if kind == "xlsx":
+        return Download(f"{run_id}-{what}.xlsx", _MEDIA_TYPES[kind], workbook(visit.journal, run, what))
+    if what == "items":
         value = list(listed_items(visit.journal, run_id))
-        what = "items"
         if kind in ("csv", "md"):
             value = [flat_item(item) for item in value]
     if kind == "csv":

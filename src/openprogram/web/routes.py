@@ -2,13 +2,34 @@
 
 from collections.abc import Callable
 
-from openprogram.web import actions, call_pages, history_page, package_pages, previews, run_list
+from openprogram.web import (
+    actions,
+    call_pages,
+    cell_actions,
+    change_pages,
+    history_page,
+    item_pages,
+    package_pages,
+    previews,
+    results,
+    run_files,
+    run_list,
+    watcher,
+)
 from openprogram.web.visit import Download, Notice, Page, Redirect
 
 Handler = Callable[..., Page | Notice | Redirect | Download]
 
 PAGES: dict[str, Handler] = {
     "/": run_list.front,
+    "/runs/{run_id}": item_pages.items_or_calls,
+    "/runs/{run_id}/items": item_pages.items,
+    "/runs/{run_id}/result": results.result,
+    "/runs/{run_id}/download": results.download,
+    "/runs/{run_id}/changes": change_pages.changes,
+    "/runs/{run_id}/file": run_files.file_page,
+    "/runs/{run_id}/file/download": run_files.file_download,
+    "/runs/{run_id}/file/picture": run_files.picture,
     "/runs/{run_id}/calls": call_pages.calls,
     "/runs/{run_id}/history": history_page.history,
     "/packages": package_pages.package_list,
@@ -29,5 +50,9 @@ ACTIONS: dict[str, Handler] = {
     "/runs/{run_id}/undo": actions.undo,
     "/runs/{run_id}/save": actions.save,
     "/runs/{run_id}/remove": actions.remove,
+    "/runs/{run_id}/correct": cell_actions.correct,
+    "/runs/{run_id}/commit": change_pages.commit,
+    "/runs/{run_id}/watch": watcher.watch,
+    "/runs/{run_id}/watch/stop": watcher.stop,
     "/packages/{name}/run": actions.start,
 }

@@ -1,5 +1,6 @@
 """Listening on loopback."""
 
+import gc
 import secrets
 import socket
 from collections.abc import Callable
@@ -29,6 +30,7 @@ def serve(port: int | None, cluster: bool, announce: Callable[[str], None]) -> N
             server_header=False,
             timeout_graceful_shutdown=2,
         )
+        gc.freeze()  # or each long table would set off a walk through all the modules' objects
         announce(f"http://127.0.0.1:{site.port}/?token={site.token}")
         uvicorn.Server(config).run([listener])
 

@@ -154,8 +154,7 @@ async function refresh() {
 
 document.addEventListener("click", (event) => {
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = sending || menu.contains(event.target);
-  const onItem = !String(getSelection()) && event.target.closest(".items tbody tr");
-  const link = event.target.closest("a[data-stay]") ?? (onItem ? onItem.querySelector("[data-row]") : null);
+  const link = event.target.closest("a[data-stay]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   go(link.href).then(() => link.matches("[data-row]") && showSelection());

@@ -49,6 +49,17 @@ def test_commit_refuses_with_the_cause(job, cli, before, after, branch, cause):
     assert not (job.workspace / ".git/refs/heads/new").exists()
 
 
+@pytest.mark.parametrize(("body", "is_refused"), [("'{}'", False), ("read_file('a') + '{}'", True)])
+def test_commit_takes_a_file_whose_edit_was_overwritten_but_none_that_holds_the_edit(job, cli, body, is_refused):
+    job.run(f"write_file('a', {body.format('first')})")
+    job["a"] = "mine"
+    if job.rerun(f"write_file('a', {body.format('second')})").status == "paused":
+        job.resume(overwrite=["a"])
+    job.rerun(f"write_file('a', {body.format('third')})")
+    assert ("mine" in job["a"], cli("commit", "r", "--branch", "new").returncode != 0) == (is_refused, is_refused)
+    assert is_refused or job.sh("git show new:a") == "third"
+
+
 def test_commit_works_in_a_subfolder_and_after_an_earlier_version_was_committed(job, cli):
     job["lib/x"] = "0\n"
     job.commit_all()

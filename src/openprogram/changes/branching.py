@@ -99,14 +99,14 @@ class _Entries:
             new = self._entry(name, steps[-1].new)
             if new == in_head:
                 continue
-            if now == steps[-1].new and self._began_from(in_head, name, steps[-1]):
+            if now == steps[-1].new and self._began_from(in_head, name, self._own_since(steps)):
                 entries[name] = new
             elif not self._is_committed_as_it_is(name, in_head):
                 mixed.append(name)
         if mixed:
             raise Refused(
-                f"Nothing was committed. These files also hold changes that are not the run's, and are not committed: "
-                f"{listed(mixed)}. Commit the files yourself, or take those changes out"
+                f"Nothing was committed. These files may also hold changes that are not the run's, and are not "
+                f"committed: {listed(mixed)}. Commit the files yourself, or take those changes out"
             )
         return entries
 
@@ -138,6 +138,13 @@ class _Entries:
         except GitError:  # it exits with 1 if none is ignored
             return set()
         return {os.fsdecode(name).removeprefix("./") for name in found.split(b"\0")[:-1]}
+
+    def _own_since(self, steps: list[FileChange]) -> FileChange:
+        """The first of the steps since someone else's edit. One that the run was told to overwrite has left nothing."""
+        *earlier, step = steps
+        while earlier and not step.doubtful and self._store.was_overwritten(step.path, step.old):
+            step = earlier.pop()
+        return step
 
     def _began_from(self, in_head: Entry, name: str, step: FileChange) -> bool:
         """Whether HEAD has the file as the run found it, or as one of the run's versions since then left it."""

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple, Self
 
 from openprogram.errors import JournalError
 
-FORMAT = 5
+FORMAT = 6
 
 UNKNOWN = "?unknown"
 """The content that a write left, if someone else changed the file before it could be looked at."""
@@ -57,6 +57,7 @@ CREATE TABLE writes (id INTEGER PRIMARY KEY, path BLOB, attempt, call, what, sta
 INSERT INTO writes SELECT NULL, path, 0, 0, '', 'fixed', old_mode, old_content, 0, new_mode, new_content, 0,
     new_content, 0, at FROM steps WHERE id IN (SELECT MAX(id) FROM steps WHERE NOT doubtful GROUP BY path);
 """,
+    "CREATE TABLE overwritten (path BLOB, content, PRIMARY KEY (path, content)) WITHOUT ROWID;",
 )
 
 
@@ -189,6 +190,14 @@ class Store:
             in_place &= last.in_place
         row = (os.fsencode(path), *old, *new, now, doubtful, began, unsure, in_place)
         self.db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)", row)
+
+    def note_overwritten(self, path: str, edit: Version) -> None:
+        """A person has let the run replace all of their edit, which it had not read."""
+        self.db.execute("INSERT OR IGNORE INTO overwritten VALUES (?, ?)", [os.fsencode(path), edit.content])
+
+    def was_overwritten(self, path: str, edit: Version) -> bool:
+        sql = "SELECT 1 FROM overwritten WHERE path = ? AND content = ?"
+        return bool(self.db.execute(sql, [os.fsencode(path), edit.content]).fetchone())
 
     def begin_version(self, number: int) -> None:
         """Later steps belong to this version of the run."""

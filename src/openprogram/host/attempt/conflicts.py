@@ -162,6 +162,8 @@ class Conflicts:
         if plan.meant == self._meant(path) or answer == "keep":
             return False
         if answer:
+            if reason == _EDITED:
+                self._tracker.store.note_overwritten(path, now)
             return True
         self._wait(path, reason, ahead[0] if reason == _REPEATED else None)
         return None

@@ -44,3 +44,10 @@ def test_correction_does_not_begin_a_later_for_each(mock, tmp_path):
     assert (corrected.status, len(mock.requests)) == ("cancelled", 4)
     assert "The correction is made" in corrected.error.message
     assert openprogram.resume("r").result[0][0] == {"word": "right"}
+
+
+def test_larger_sample_keeps_the_items_of_a_stopped_run_that_was_corrected(mock, tmp_path):
+    openprogram.run(tmp_path / "draft.py", run_id="r", max_calls=2)
+    assert openprogram.correct("r", "b.txt", {"word": "right"}).pending[0]["size"] == 2
+    [entry] = openprogram.resume("r", sample=3, max_calls=100).pending
+    assert ([item["item"] for item in entry["items"]], len(mock.requests)) == (["b.txt", "c.txt", "d.txt"], 3)

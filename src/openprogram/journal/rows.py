@@ -157,6 +157,7 @@ class ReplayState:
     lacks_late_input: bool = False  # something was piped in after the run had begun
     spent: tuple[Spent, ...] = ()  # in the 24 hours before the latest rerun
     sample_sizes: tuple[int, ...] = ()  # of the samples so far, each larger than the one before
+    sample_start: tuple[int, ...] = ()  # the indexes of the first sample, if they are a stopped run's items
     settled_files: dict[str, str] = field(default_factory=dict)  # for each path, what `--keep` or `--overwrite` said
     kept_items: KeptItems | None = None
 

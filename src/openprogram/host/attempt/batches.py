@@ -84,7 +84,9 @@ class Batches:
         if self._kept and not around:
             return Outcome({"width": width, "only": self._keep_items(batch, self._kept.take(node.row))})
         self._tell(batch)
-        return Outcome({"width": width, "sample": sample_of(total, self._sizes_up_to(size)) if batch.sample else []})
+        start = self._run.claim.run.replay.sample_start
+        chosen = sample_of(total, self._sizes_up_to(size), start) if batch.sample else []
+        return Outcome({"width": width, "sample": chosen})
 
     def _sizes_up_to(self, size: int) -> tuple[int, ...]:
         return (*(earlier for earlier in self._run.claim.run.replay.sample_sizes if earlier < size), size)
@@ -152,12 +154,18 @@ class Batches:
     def finish(self, completed: bool) -> list[dict[str, Any]]:
         """The pending entry of a finished sample. It clears the `sample` setting, so that a resume runs the rest.
 
-        Its `size` is None if the items are those of a stopped run, which no sample chose.
+        The items of a stopped run count as a first sample. If several `for_each` have some, its `size` is None.
         """
         run = self._run
         size = run.settings.sample
         if size and completed:
             run.warn(f"No for_each had more than {size} items, so there was no sample: the whole program ran")
+        if not size and len(self._sampled) == 1:
+            [batch] = self._sampled
+            stored = items.Items(run.journal, run.id, items.Batch(batch.row, batch.total))
+            run.claim.run.replay.sample_start = tuple(item.index for item in stored.all)
+            run.claim.run.replay.sample_sizes = ()
+            size = batch.sample
         if size and self._sampled:
             run.claim.run.replay.sample_sizes = self._sizes_up_to(size)
         if completed or self._paused:
@@ -244,9 +252,9 @@ def progress_line(finished: int, total: int, failed: int, cost: float | None, se
     return ", ".join(parts)
 
 
-def sample_of(total: int, sizes: Sequence[int]) -> list[int]:
+def sample_of(total: int, sizes: Sequence[int], start: Sequence[int] = ()) -> list[int]:
     """The indexes of the last of these samples. It keeps those of the earlier ones, and halves the widest gaps."""
-    chosen = _spread(total, sizes[0])
+    chosen = [index for index in start if index < total] if len(start) == sizes[0] else _spread(total, sizes[0])
     gaps = [(low - high, low, high) for low, high in pairwise([-1, *chosen, total])]
     heapq.heapify(gaps)
     while len(chosen) < sizes[-1]:

@@ -67,7 +67,10 @@ class Error:
 
 @dataclass(frozen=True)
 class Raw:
-    """Exactly these server-sent events (dicts, or str such as "[DONE]"), or else this body (JSON, or str)."""
+    """Exactly these server-sent events (dicts, or str such as "[DONE]"), or else this body (JSON, or str).
+
+    A function among the events is called there, and may block.
+    """
 
     chunks: tuple | list | None = None
     body: object = None
@@ -261,8 +264,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"0\r\n\r\n")
 
     def _chunk(self, events):
-        if data := "".join(map(_event, events)).encode():
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+        for is_wait, group in itertools.groupby(events, callable):
+            if is_wait:
+                for wait in group:
+                    wait()
+            else:
+                data = "".join(map(_event, group)).encode()
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
 
 def _event(event):

@@ -7,12 +7,11 @@ from datetime import date
 import pytest
 from playwright.sync_api import expect
 from support.commands import wait_until
-from support.provider import FOREVER, Answer
+from support.provider import Raw
 
 import openprogram
 from openprogram.core.settings import Settings
 from openprogram.journal import Attempt, Target, open_journal
-from openprogram.web.live import Live
 from openprogram.web.markup import markdown
 
 IS_UNCOVERED = """it => {
@@ -71,26 +70,29 @@ def test_live_run_keeps_its_row_its_selection_its_tab_and_its_top(ui, page, mode
     assert page.evaluate("scrollY") == 0
 
 
-def test_selection_in_a_streaming_reply_stays(ui, page, model, seed):
-    model([Answer("late", delay=FOREVER)])
-    seed("def workflow():\n    return agent('Talk')", wait=False)
-    with open_journal() as journal:
-        request = wait_until(lambda: next(journal.calls("r", kinds=["model"]), None))
-    said = ["The first **words"]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("openprogram.web.call_pages.read_live", lambda *_: Live({request.id: "".join(said)}))
-        page.goto(ui.url("/runs/r/calls", call=request.parent))
+def test_selection_in_a_streaming_reply_stays(ui, page, model, cli, workspace):
+    gate = threading.Semaphore(0)
+    words = ["The first **words", " and more", "** in bold"]
+    chunks = [each for text in words for each in ({"choices": [{"delta": {"content": text}}]}, gate.acquire)]
+    model([Raw(chunks)])
+    (workspace / "talk.py").write_text("def workflow():\n    return agent('Talk')")
+    cli.start("run", "talk.py", "--id", "r")
+    try:
+        open_run(ui, page)
+        page.locator(".call.agent .pick").click()
         reply = page.locator("[data-reply] :is(p, pre)").first
         expect(reply).to_contain_text("words")
         reply.evaluate("it => getSelection().setBaseAndExtent(it.firstChild, 4, it.firstChild, 9)")
-        said.append(" and more")
+        gate.release()
         expect(reply).to_contain_text("and more")
-        said.append("** in bold")
-        for _ in range(2):
-            page.evaluate("load(location.href)")
+        gate.release()
+        wait_until(lambda: "in bold" in ui.request("GET", page.url.partition(str(ui.port))[2]).text)
+        page.evaluate("load(location.href)")
         assert page.evaluate("String(getSelection())") == "first"
         page.evaluate("getSelection().removeAllRanges()")
         expect(reply).to_contain_text("in bold")
+    finally:
+        gate.release(3)
 
 
 def test_failed_run_shows_its_call_for_d_and_rows_are_found_by_their_own_text(ui, page, seed):

@@ -37,6 +37,10 @@ def path_text(path: Path) -> str:
     return ".".join(map(str, path))
 
 
+def last_name(path: Path) -> str:
+    return next((step for step in reversed(path) if isinstance(step, str)), "")
+
+
 def last_position(path: Path) -> int | None:
     """Which step of the path is the last that goes into a list."""
     return max((index for index, step in enumerate(path) if type(step) is int), default=None)
@@ -95,6 +99,17 @@ def locate(
     if is_certain and path[position] in found:
         return path
     return (*path[:position], found[0], *inside) if len(found) == 1 else None
+
+
+def equal_rows(
+    rows: list[Any], correction: FieldCorrection, all_of_item: Sequence[FieldCorrection], *, in_reply: bool
+) -> list[int]:
+    """The positions of the elements that are the one which the correction adds or removes."""
+    known = correction.reply_row if in_reply else correction.row
+    if known:
+        return [at for at, row in enumerate(rows) if isinstance(row, dict) and _likeness(row, known, all_of_item) == 1]
+    element = correction.value if correction.edit == "add" else correction.seen
+    return [at for at, row in enumerate(rows) if is_copy(row, element)]
 
 
 def _likeness(row: dict[str, Any], known: dict[str, Any], corrections: Sequence[FieldCorrection]) -> float:

@@ -265,6 +265,9 @@ class FieldCorrection:
     `is_shared`, and the right one is known by `seen`: the model's own value, as the person saw it.
     If the place is in one of a list of records, `row` has the other fields that told that record from the rest.
     `reply_row` is the same for the reply.
+
+    With `edit`, the place is a list's element, and `row` has all its fields. The one to remove is `seen`. The one to
+    add is `value`, of which the list had that many `copies` already.
     """
 
     correction: int
@@ -275,6 +278,8 @@ class FieldCorrection:
     reply_path: tuple[Any, ...] | None = None
     reply_row: dict[str, Any] | None = None
     is_shared: bool = False
+    edit: Literal["", "add", "remove"] = ""
+    copies: int = 0
 
 
 @dataclass(frozen=True, slots=True)

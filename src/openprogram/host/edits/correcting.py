@@ -20,6 +20,7 @@ from openprogram.host.replay.corrections import corrected_outcome, fields_of, ta
 from openprogram.journal import Correction, Journal, Run, StoredCall
 from openprogram.journal.items import with_bodies
 from openprogram.journal.rows import REPLACED
+from openprogram.journal.store import parse
 from openprogram.journal.views import (
     call_info,
     latest_executed,
@@ -50,12 +51,14 @@ class Corrector:
         self._edits.invalidate_enclosing_tools(call)
 
     def take_back(self, ids: Sequence[int]) -> None:
-        in_force = [correction.id for correction in self._edits.stored_corrections if not correction.discarded]
+        in_force = {each.id: each for each in self._edits.stored_corrections if not each.discarded}
         for number in ids:
             if number not in in_force:
                 choices = ", ".join(map(str, in_force)) or "none"
                 raise Refused(f"Run {self._run.id} has no correction {number!r}. Those in force are: {choices}")
-            self._edits.described.append(f"take back correction {number}")
+            taken = in_force[number]
+            item = "" if taken.item is None else f" of {item_label(taken.item)}"
+            self._edits.described.append(f"take back {taken.name}={one_line(as_text(parse(taken.value)), 100)}{item}")
         self._edits.discard_corrections(lambda correction: correction.id in ids)
 
     def correct_items(self, wanted: Mapping[Any, Mapping[str, Any]]) -> None:
@@ -67,8 +70,10 @@ class Corrector:
             for field_name, value in values.items():
                 new = items.correction(name, str(field_name), value, self._places_in(name))
                 self._store(new)
-                shown = one_line(value if isinstance(value, str) else new.correction.value, 100)
-                self._edits.described.append(f"{item_label(name)}: {field_name}={shown}")
+                edit = new.places[0].edit
+                shown = one_line(value if isinstance(value, str) and not edit else new.correction.value, 100)
+                change = f"{edit} {shown}" if edit else f"{field_name}={shown}"
+                self._edits.described.append(f"{item_label(name)}: {change}")
 
     def _places_in(self, item: str | None) -> list[FieldCorrection]:
         in_force = [each for each in self._edits.stored_corrections if not each.discarded and each.item == item]

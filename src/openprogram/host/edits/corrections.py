@@ -24,13 +24,16 @@ def value_for_model_call(call: StoredCall, given: Any) -> Any:
     return _first_that_fits(schema, readings, lambda value: value)
 
 
-def value_for_field(data: Any, path: Path, schema: dict[str, Any] | None, given: Any) -> Any:
-    """JSON data that fits the reply's `schema` at that path. With none, it is of the same kind as the value there."""
+def value_for_field(data: Any, path: Path, schema: dict[str, Any] | None, given: Any, checked: Any = None) -> Any:
+    """JSON data that fits the reply's `schema` at that path. With none, it is of the same kind as the value there.
+
+    The schema counts only if it describes the data, or else `checked`.
+    """
     old = value_at(data, path)
     readings = _readings(given)
     if isinstance(old, str) and given != "null":
         readings.reverse()
-    if schema and _validator(schema).is_valid(data):  # it is not if the fields have aliases
+    if schema and _validator(schema).is_valid(checked or data):  # it is not if the fields have aliases
         value = _first_that_fits(schema, readings, lambda value: _with_value(data, path, value), at=path)
         is_decimal = isinstance(old, str) and is_number(old) and _validator(schema).is_valid(_with_value(data, path, 1))
         if is_decimal and value is not None and not is_number(value):
@@ -41,6 +44,13 @@ def value_for_field(data: Any, path: Path, schema: dict[str, Any] | None, given:
         if kind is None or value is None or kind_of(value) == kind:
             return value
     raise Refused(f"it must be {kind}")
+
+
+def value_for_element(data: Any, path: Path, schema: dict[str, Any] | None, given: Any) -> Any:
+    """JSON data that may be added to the list at that path."""
+    rows = value_at(data, path)
+    longer = _with_value(data, path, [*rows, rows[0] if rows else None])
+    return value_for_field(longer, (*path, len(rows)), schema, given, checked=data)
 
 
 def _with_value(data: Any, path: Path, value: Any) -> Any:

@@ -2,30 +2,35 @@
 
 import difflib
 import time
+from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from openprogram.core.fields import (
     Path,
     distinguishing_fields,
+    equal_rows,
     last_position,
     locate,
     parts_of,
     path_text,
+    row_path,
     value_at,
 )
 from openprogram.core.protocol import FieldCorrection
 from openprogram.core.text import as_text, item_label, item_name, listed, one_line, storable
 from openprogram.core.wire import dumps
 from openprogram.errors import Refused
-from openprogram.host.edits.corrections import value_for_field
-from openprogram.host.edits.field_sources import Holder, source_of
+from openprogram.host.edits.corrections import value_for_element, value_for_field
+from openprogram.host.edits.field_sources import Holder, Source, source_of
 from openprogram.journal import Correction, Journal, StoredCall
 from openprogram.journal.items import Item, Items, batches
 from openprogram.journal.store import parse
 from openprogram.journal.views import call_info
 
 WHOLE_RESULT = "result"
+ADD = "+"
+REMOVE = "-"
 
 
 class NewCorrection(NamedTuple):
@@ -91,6 +96,14 @@ class ItemFields:
     def correction(self, name: str, field: str, given: Any, earlier: list[FieldCorrection]) -> NewCorrection:
         """`earlier` are the item's corrections that are in force."""
         holders = self.holders(name)
+        if found := _edited_list(holders, field):
+            edit = _addition if field.endswith(ADD) else _removal
+            try:
+                place = edit(found, [each for each in holders if each.schema], given, earlier)
+            except Refused as refusal:
+                raise Refused(f"{field} of {item_label(name)} cannot be {_shown(given)}: {refusal}") from None
+            element = place.value if place.edit == "add" else place.seen
+            return NewCorrection(Correction(0, storable(field), dumps(element), time.time(), item=name), [place], [])
         holder, path = _find(holders, field, name)
         seen = value_at(holder.data, path)
         place = FieldCorrection(0, path, seen, seen, _unaided_row(holder, path, earlier))
@@ -105,11 +118,79 @@ class ItemFields:
         try:
             value = value_for_field(holder.data, path, holder.schema, given)
         except Refused as refusal:
-            shown = one_line(as_text(given), 100)
-            raise Refused(f"{field} of {item_label(name)} cannot be {shown!r}: {refusal}") from None
+            raise Refused(f"{field} of {item_label(name)} cannot be {_shown(given)}: {refusal}") from None
         seen = repeated[0].seen if repeated else value_at(holder.data, path)
         correction = Correction(0, storable(field), dumps(value), time.time(), item=name)
         return NewCorrection(correction, [replace(place, value=value, seen=seen)], repeated)
+
+
+def _shown(given: Any) -> str:
+    return repr(one_line(as_text(given), 100))
+
+
+def _edited_list(holders: list[Holder], field: str) -> Source | None:
+    """The result's list that `LIST.+` adds to, or that `LIST.-` removes from."""
+    if field.rpartition(".")[2] not in (ADD, REMOVE):
+        return None
+    lists = [
+        (each, path)
+        for each in holders
+        for path, part in parts_of(each.data)
+        if not each.schema and isinstance(part, list) and path_text((*path, field[-1])) == field
+    ]
+    if len(lists) > 1:
+        raise Refused(f"The item has the list of {field} more than once")
+    return lists[0] if lists else None
+
+
+def _addition(found: Source, replies: list[Holder], given: Any, earlier: list[FieldCorrection]) -> FieldCorrection:
+    """It goes into the reply if only one has that list, and its elements' type is known there."""
+    holder, path = found
+    rows = value_at(holder.data, path)
+    source = source_of(holder, path, replies)
+    if source and sum(isinstance(value_at(each.data, source[1]), list) for each in replies) > 1:
+        source = None
+    if not rows and not (source and source[1]):
+        raise Refused("the list is empty, and the type of its elements is not known. Give the whole list")
+    checked, at = source or found
+    value = value_for_element(checked.data, at, checked.schema, given)
+    row = _single_values(value)
+    place = FieldCorrection(0, (*path, len(rows)), value, row=row, edit="add")
+    place = replace(place, copies=len(equal_rows(rows, place, earlier, in_reply=False)))
+    return replace(place, reply_path=(*at, len(rows)), reply_row=row) if source else place
+
+
+def _removal(found: Source, replies: list[Holder], given: Any, earlier: list[FieldCorrection]) -> FieldCorrection:
+    """It leaves the reply too, if most of its values were copied from one element there."""
+    holder, outer = found
+    rows = value_at(holder.data, outer)
+    if str(given) not in map(str, range(len(rows))):
+        raise Refused(f"it must be the position of one of the list's {len(rows)} elements, counted from 0")
+    path = (*outer, int(given))
+    element = value_at(holder.data, path)
+    [first, *_] = _corrections_at(holder, earlier).get(path) or [FieldCorrection(0, path, None, element)]
+    place = FieldCorrection(0, path, None, first.seen, _unaided_values(holder, path, earlier), edit="remove")
+    fields = [(*path, name) for name in place.row] if place.row else [path]
+    sources = (source_of(holder, field, replies) for field in fields)
+    votes = Counter((replies.index(source[0]), row_path(source[1])) for source in sources if source)
+    for (number, at), times in votes.most_common(1):
+        reply_row = _unaided_values(replies[number], at, earlier)
+        is_alike = bool(reply_row) == bool(place.row)
+        if is_alike and 2 * times > min(len(fields), len(reply_row or fields)):
+            place = replace(place, reply_path=at, reply_row=reply_row)
+    return place
+
+
+def _single_values(element: Any) -> dict[str, Any] | None:
+    fields = element.items() if isinstance(element, dict) else ()
+    return {name: value for name, value in fields if not isinstance(value, dict | list)} or None
+
+
+def _unaided_values(holder: Holder, path: Path, corrections: list[FieldCorrection]) -> dict[str, Any] | None:
+    """Those of the record at this path, as the model gave them."""
+    corrected = _corrections_at(holder, corrections)
+    row = _single_values(value_at(holder.data, path)) or {}
+    return row | {name: corrected[*path, name][0].seen for name in row if (*path, name) in corrected} or None
 
 
 def _find(holders: list[Holder], field: str, item: str) -> tuple[Holder, Path]:
@@ -141,7 +222,7 @@ def _corrections_at(holder: Holder, corrections: list[FieldCorrection]) -> dict[
     found: dict[Path, list[FieldCorrection]] = {}
     for each in corrections:
         path = locate(holder.data, replace(each, seen=each.value), corrections, in_reply=bool(holder.schema))
-        if path is not None:
+        if path is not None and not each.edit:
             found.setdefault(path, []).append(each)
     return found
 

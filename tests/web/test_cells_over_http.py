@@ -55,6 +55,28 @@ def test_marks_last_until_the_next_rerun_and_a_stale_cell_is_refused(ui, seed, w
     assert tags(ui) == ["a.txt corrected", "b.txt", "bad.txt", "c.txt"]
 
 
+def test_programs_own_values_keep_their_types_and_an_items_error_names_no_flag(ui, seed):
+    code = """
+        import datetime, decimal
+
+        def row(name):
+            if name == "bad":
+                write_file("out.txt", name)
+            return {"fee": decimal.Decimal("1.10") * 2, "at": datetime.datetime(2024, 1, 2), "note": None}
+
+        def workflow():
+            return for_each(["a", "bad"], row, keep_going=True)
+    """
+    seed(code)
+    for field, cause in {"fee": "must be a number", "at": "must be written as"}.items():
+        assert cause in ui.post("/runs/r/correct", {**form(ui, 1, field), "how": "set", "value": "soon"}).text
+    ui.post("/runs/r/correct", {**form(ui, 1, "note"), "how": "set", "value": "1.50"})
+    _, first, failed = sheets(ui, "items")["Items"]
+    assert first[:4] == ["a", 2.2, "2024-01-02T00:00:00", "1.50"]
+    assert "the permission write" in failed[4]
+    assert "--allow" not in ui.get("/runs/r", item=2).text
+
+
 def test_long_list_and_later_page_lead_to_their_unfounded_cells(ui, model, seed, workspace):
     rows = [{"name": f"part{chr(97 + number % 26)}", "price": 1000 + number} for number in range(60)]
     (workspace / "list.txt").write_text("\n".join(f"{row['name']} {row['price']}" for row in rows))

@@ -106,6 +106,32 @@ def test_twenty_receipts_are_checked_and_corrected_by_keyboard(ui, page, model, 
     assert len(mock.requests) == asked
 
 
+def test_what_is_typed_is_what_is_saved_and_rows_come_and_go(ui, page, model, seed, workspace, accessible):
+    model(misread)
+    (workspace / "r.txt").write_text("No. 00105\nBread 2\nMilk 3" + "\nThank you" * 200)
+    seed(RECEIPTS)
+    page.goto(ui.url("/runs/r", item=1, cell="total"))
+    expect(page.locator("#missing .advice")).to_contain_text("correct or confirm")
+    press(page, "PageDown")
+    assert page.locator(".sources .text").evaluate("it => it.scrollTop")
+    page.keyboard.type("30,90\n")
+    expect(page.locator("#cell-editor:invalid")).to_be_focused()
+    press(page, "Escape", *"-.5", "Enter", "ArrowLeft", "ArrowLeft", *"Sunny", "Enter")
+    expect(page.locator("#saved")).to_have_text("Saved")
+
+    cell(page, 1, "lines.0.name").click()
+    page.get_by_role("button", name="Remove this row").press("Enter")
+    expect(page.locator(".removed-row")).to_contain_text("Bread, 2")
+    expect(cell(page, 1, "lines.0.name")).to_be_focused()
+    page.get_by_text("Add a row to lines").press("Enter")
+    accessible()
+    press(page, "Tab", *"007", "Tab", "4", "Enter")
+    expect(cell(page, 1, "lines.1.name")).to_have_text("007, corrected")
+    [receipt] = openprogram.get_run("r").result
+    assert (receipt["number"], receipt["total"]) == ("Sunny", "-0.5")
+    assert receipt["lines"] == [{"name": "Milk", "count": 3}, {"name": "007", "count": 4}]
+
+
 def test_narrow_page_shows_an_item_with_three_tags_and_finds_a_rows_own_text(ui, page, model, seed, accessible):
     model(lambda request: Answer("YES", logprobs={"YES": math.log(0.52), "NO": math.log(0.48)}))
     code = """

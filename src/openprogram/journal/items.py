@@ -48,6 +48,7 @@ class Item:
     has_unfounded: bool = False
     item: Any = None
     result: Any = None
+    outcome: str = ""  # as it is stored, with the types that `result` has lost
     error: str | None = None
     verdicts: tuple[CallInfo, ...] = ()
     evidence: Mapping[str, dict[str, Any]] = field(default_factory=dict)
@@ -107,6 +108,7 @@ class Items:
             item.name = name_of_item(call)
             item.item = info.prompt
             item.result = info.result
+            item.outcome = call.outcome or ""
             item.verdicts = ()
             item.typed_calls = ()
             item.error = f"{info.error.type}: {info.error.message}" if info.error else None

@@ -4,16 +4,19 @@ import time
 from typing import Any
 
 from openprogram import cluster
-from openprogram.core.fields import is_copy
+from openprogram.core.fields import is_copy, path_text, row_path
 from openprogram.core.text import item_label, one_line, printable
+from openprogram.core.wire import dumps
 from openprogram.errors import Refused
+from openprogram.host.edits.item_corrections import REMOVE
 from openprogram.host.edits.kept_items import is_stopped
 from openprogram.journal import Journal, Run
-from openprogram.journal.items import Item, Items, batches
+from openprogram.journal.items import Items, batches
 from openprogram.journal.rows import RETURNED
 from openprogram.web.actions import dispatch
-from openprogram.web.cells import Cell, Sheets, item_key
+from openprogram.web.cells import Cell, Sheet, Sheets, item_key
 from openprogram.web.detached import Order
+from openprogram.web.new_rows import new_rows
 from openprogram.web.visit import Redirect, Visit
 
 _FIELDS = ("batch", "item", "key", "cell", "seen", "value", "how")
@@ -50,7 +53,10 @@ def after_corrections(visit: Visit, run_id: str) -> Run:
 
 
 def correct(visit: Visit, run_id: str) -> Redirect:
-    """`how` is "set", "confirm" to keep the value as the person's own, or "undo". `seen` is what the cell showed."""
+    """`how` is "set", "confirm" to keep the value as the person's own, or "undo". `seen` is what the cell showed.
+
+    It may also be "remove" for the cell's row, or "add" for a new row in the list that `value` names.
+    """
     run = after_corrections(visit, run_id)
     if run.status == "running":
         raise Refused("The run is running. Correct the cell when it has ended")
@@ -63,32 +69,51 @@ def correct(visit: Visit, run_id: str) -> Redirect:
     finder = _Finder(visit.journal, run)
     wanted: dict[str, Any] = {"correct": {}, "uncorrect": [], "set_calls": []}
     for batch, number, key, field, seen, typed, how in zip(*columns, strict=True):
-        item, cell = finder.find(batch, number, key, field)
+        sheet, cell = finder.find(batch, number, key, field)
         try:
-            _add(wanted, item, cell, seen, typed, how)
+            if not is_copy(printable(cell.text), seen):
+                raise Refused(f"it has become {one_line(cell.text, 100) or 'blank'} meanwhile. Look at it again")
+            _add(wanted, visit, sheet, cell, typed, how)
         except Refused as refusal:
             what = "The verdict" if cell.verdict else one_line(field, 100)
-            raise Refused(f"{what} of {item_label(item.name)} was not corrected: {refusal}") from None
+            what = "The list" if how in ("add", "remove") else what
+            raise Refused(f"{what} of {item_label(sheet.item.name)} was not corrected: {refusal}") from None
     answer = dispatch(visit, Order("resume", {}, run_id, rewind=wanted), cluster.keeps(run))
     after_corrections(visit, run_id)
     return answer
 
 
-def _add(wanted: dict[str, Any], item: Item, cell: Cell, seen: str, typed: str, how: str) -> None:
-    if not is_copy(printable(cell.text), seen):
-        raise Refused(f"it has become {one_line(cell.text, 100) or 'blank'} meanwhile. Look at it again")
-    if how == "undo":
+def _add(wanted: dict[str, Any], visit: Visit, sheet: Sheet, cell: Cell, typed: str, how: str) -> None:
+    field = cell.field
+    if how == "remove" or (how == "undo" and cell.is_added):
+        if not (row := row_path(cell.path)):
+            raise Refused("it is in no list")
+        field = path_text((*row[:-1], REMOVE))
+        value = row[-1]
+    elif how == "add":
+        new = next((each for each in new_rows(sheet, cell) if each.field == typed), None)
+        if new is None:
+            raise Refused("its list is no longer there")
+        field = new.field
+        value = _as_given(new.read(visit.values), new.shape)
+    elif how == "undo":
         if not cell.correction:
             raise Refused("it has no correction to take back")
         wanted["uncorrect"].append(cell.correction)
         return
-    if cell.type is None:
+    elif cell.type is None:
         raise Refused("it is no single value")
-    value = cell.value if how == "confirm" else cell.type.read(typed)
-    if cell.verdict:
+    else:
+        value = _as_given(cell.value if how == "confirm" else cell.type.read(typed), cell.value)
+    if cell.verdict and field == cell.field:
         wanted["set_calls"].append((cell.verdict.id, value))
     else:
-        wanted["correct"].setdefault(item.name, {})[cell.field] = value
+        wanted["correct"].setdefault(sheet.item.name, {})[field] = value
+
+
+def _as_given(value: Any, old: Any) -> Any:
+    """`correct` reads text as JSON unless it replaces text, so `1.50` in a blank cell would become a number."""
+    return dumps(value) if isinstance(value, str) and not isinstance(old, str) else value
 
 
 class _Finder:
@@ -98,10 +123,11 @@ class _Finder:
         self._sheets = Sheets(journal, run)
         self._batches = {str(at): Items(journal, run.id, each) for at, each in enumerate(batches(journal, run.id), 1)}
 
-    def find(self, batch: str, number: str, key: str, field: str) -> tuple[Item, Cell]:
+    def find(self, batch: str, number: str, key: str, field: str) -> tuple[Sheet, Cell]:
         if stored := self._batches.get(batch):
             for items in ([item for item in stored.all if str(item.index + 1) == number], stored.all):
                 for item in stored.load(items, grounds=False):
-                    if item_key(item) == key and (cell := self._sheets.of(stored.load([item])[0]).cell(field)):
-                        return item, cell
+                    sheet = self._sheets.of(stored.load([item])[0]) if item_key(item) == key else None
+                    if sheet and (cell := sheet.cell(field)):
+                        return sheet, cell
         raise Refused(f"The cell {one_line(field, 100)} of item {one_line(number, 20)} is no longer there")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
-from openprogram.core.fields import MISSING, Path, locate, path_text
+from openprogram.core.fields import MISSING, Path, equal_rows, locate, path_text, row_path, value_at
 from openprogram.core.protocol import FieldCorrection
 from openprogram.core.text import as_text
 from openprogram.core.wire import digest
@@ -45,6 +45,7 @@ class Cell:
     correction: int = 0
     replaced: Any = MISSING
     earlier: Any = MISSING
+    is_added: bool = False  # with its row, by the person
 
     @property
     def text(self) -> str:
@@ -80,6 +81,7 @@ class Sheet:
 
     item: Item
     rows: list[Row]
+    removals: tuple[FieldCorrection, ...] = ()
 
     @property
     def key(self) -> str:
@@ -112,7 +114,7 @@ class Sheets:
     def of(self, item: Item) -> Sheet:
         if item.state != "done":
             return Sheet(item, [{VERDICTS: cell} for cell in self._verdicts(item)] or [{}])
-        types = FieldTypes(item.typed_calls)
+        types = FieldTypes(item)
         rows = _rows(item.result, (), types)
         cells = {cell.field: cell for row in rows for cell in row.values()}
         for field, found in item.unfounded.items():
@@ -120,25 +122,15 @@ class Sheets:
                 cells[field] = rows[0][field] = replace(_cell(found.value, found.field, types), column=field)
             cells[field].missing_from = found.path
         earlier = self._changed.get(item.name, {})
+        places = [place for each in self._corrections.get(item.name, ()) for place in fields_of(each)]
+        removals = tuple(place for place in places if place.edit == "remove")
+        shortened = {place.path[:-1] for place in removals}  # their rows have moved up, and not changed
         for field, cell in cells.items():
             cell.evidence = item.evidence.get(field)
-            cell.earlier = earlier.get(field, MISSING)
-        self._mark_corrected(item, cells)
-        return Sheet(item, _side_by_side([rows, [{VERDICTS: cell} for cell in self._verdicts(item)]]))
-
-    def _mark_corrected(self, item: Item, cells: dict[str, Cell]) -> None:
-        places: list[FieldCorrection] = [
-            place for each in self._corrections.get(item.name, ()) for place in fields_of(each)
-        ]
-        for place in places:
-            path = locate(item.result, replace(place, seen=place.value), places, in_reply=False)
-            if path is None:
-                continue
-            exact = cells.get(path_text(path) or WHOLE_RESULT)
-            for cell in [exact] if exact else [each for each in cells.values() if each.path[: len(path)] == path]:
-                cell.correction = place.correction
-                cell.replaced = place.seen if exact else MISSING
-                cell.evidence = None
+            if not (shortened and row_path(cell.path)[:-1] in shortened):
+                cell.earlier = earlier.get(field, MISSING)
+        _mark_corrected(item, cells, places)
+        return Sheet(item, _side_by_side([rows, [{VERDICTS: cell} for cell in self._verdicts(item)]]), removals)
 
     def _verdicts(self, item: Item) -> list[Cell]:
         """A verdict is known by what was asked, since a correction gives every call a new id."""
@@ -159,6 +151,21 @@ class Sheets:
         return cells
 
 
+def _mark_corrected(item: Item, cells: dict[str, Cell], places: list[FieldCorrection]) -> None:
+    for place in places:
+        path = locate(item.result, replace(place, seen=place.value), places, in_reply=False)
+        if path is None or place.edit == "remove":
+            continue
+        if place.edit and path[-1] not in equal_rows(value_at(item.result, path[:-1]), place, places, in_reply=False):
+            continue  # the row was added, and then removed
+        exact = cells.get(path_text(path) or WHOLE_RESULT)
+        for cell in [exact] if exact else [each for each in cells.values() if each.path[: len(path)] == path]:
+            cell.correction = place.correction
+            cell.replaced = place.seen if exact and not place.edit else MISSING
+            cell.is_added = bool(place.edit)
+            cell.evidence = None
+
+
 def _rows(value: Any, path: Path, types: FieldTypes) -> list[Row]:
     if isinstance(value, dict) and value:
         return _side_by_side([_rows(part, (*path, name), types) for name, part in value.items()])
@@ -171,7 +178,7 @@ def _rows(value: Any, path: Path, types: FieldTypes) -> list[Row]:
 def _cell(value: Any, path: Path, types: FieldTypes) -> Cell:
     names = [step for step in path if isinstance(step, str)]
     is_fixed = isinstance(value, dict | list) or (isinstance(value, str) and len(value) > _MOST_EDITED_CHARACTERS)
-    kind = None if is_fixed else types.of(names[-1] if names else "", value)
+    kind = None if is_fixed else types.of(path, value)
     return Cell(path_text(path) or WHOLE_RESULT, ".".join(names), path, value, kind)
 
 

@@ -3,21 +3,25 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from typing import Any, Literal
 
-from openprogram.core.fields import is_number, parts_of
+from openprogram.core.fields import Path, is_number, last_name, parts_of
 from openprogram.core.text import as_text
 from openprogram.errors import Refused
-from openprogram.journal import StoredCall
+from openprogram.journal.items import Item
 from openprogram.journal.store import parse
 
-Kind = Literal["text", "number", "integer", "decimal", "date", "time", "choice"]
+Kind = Literal["text", "number", "integer", "decimal", "date", "time", "datetime", "choice"]
 
-_PATTERNS = {"date": re.compile(r"\d{4}-\d\d-\d\d"), "time": re.compile(r"\d\d:\d\d(:\d\d)?")}
+_DATE = r"\d{4}-\d\d-\d\d"
+_TIME = r"\d\d:\d\d(:\d\d)?"
+_PATTERNS = {"date": re.compile(_DATE), "time": re.compile(_TIME), "datetime": re.compile(f"{_DATE}T{_TIME}")}
+_STORED_KINDS: dict[str, Kind] = {"decimal:Decimal": "decimal", "time": "time", "datetime": "datetime"}
+_EXAMPLES = {"date": "2024-12-31", "time": "23:59", "datetime": "2024-12-31T23:59"}
 _MOST_DIGITS = 100
 _MOST_FORMS = 100
 
@@ -58,7 +62,11 @@ class FieldType:
                 if as_text(choice).split() == typed.split():
                     return choice
             raise Refused(f"it must be one of {', '.join(map(as_text, self.choices))}")
-        return self._number(typed) if self.is_numeric else typed.strip()
+        if self.is_numeric:
+            return self._number(typed)
+        if not self.fits(typed.strip()):
+            raise Refused(f"it must be written as {_EXAMPLES[self.kind]} is")
+        return typed.strip()
 
     def _number(self, typed: str) -> Any:
         try:
@@ -80,16 +88,27 @@ _YES_OR_NO = FieldType("choice", (True, False))
 class FieldTypes:
     """What the `output=` types of an item's calls say of each name."""
 
-    def __init__(self, calls: Iterable[StoredCall]) -> None:
+    def __init__(self, item: Item) -> None:
+        calls = item.typed_calls
+        self._schemas = list(dict.fromkeys(call.accepts for call in calls if call.accepts and call.name != "judge"))
+        self._stored = dict(_stored_kinds(parse(item.outcome)["value"], ())) if '"$"' in item.outcome else {}
         self._by_name: dict[str, list[FieldType]] = defaultdict(list)
-        for schema in dict.fromkeys(call.accepts for call in calls if call.accepts and call.name != "judge"):
+        for schema in self._schemas:
             for name, found in _declared(schema):
                 self._by_name[name].append(found)
 
-    def of(self, name: str, value: Any) -> FieldType:
+    def of_elements(self, name: str) -> dict[Path, FieldType]:
+        """The fields of the elements of the list with that name. There are none unless each is a single value."""
+        names = next(filter(None, (_fields_of_elements(schema, name) for schema in self._schemas)), None)
+        wanted: dict[Path, str] = {(each,): each for each in names} if names else {(): name}
+        is_known = all(self._by_name.get(each) for each in wanted.values())
+        return {path: self._by_name[each][0] for path, each in wanted.items()} if is_known else {}
+
+    def of(self, path: Path, value: Any) -> FieldType:
         """A value that the program has made or changed has only its own kind. A route's may have any name."""
         routes = [each for each in self._by_name.get("", ()) if each.kind == "choice" and value is not None]
-        for declared in (*self._by_name.get(name, ()), *routes):
+        stored = [FieldType(self._stored[path])] if path in self._stored else []
+        for declared in (*self._by_name.get(last_name(path), ()), *routes, *stored):
             if declared.fits(value):
                 return declared
         if isinstance(value, bool):
@@ -99,6 +118,24 @@ class FieldTypes:
         if isinstance(value, str) and _PATTERNS["date"].fullmatch(value):
             return FieldType("date", may_be_blank=True)
         return FieldType("text", may_be_blank=value is None)
+
+
+def _stored_kinds(data: Any, path: Path) -> Iterator[tuple[Path, Kind]]:
+    """The places in encoded data whose values are text only as plain data."""
+    if isinstance(data, dict) and "$" in data:
+        if kind := _STORED_KINDS.get(str(data.get("class") or data["$"])):
+            yield path, kind
+        elif data["$"] in ("object", "tuple"):
+            yield from _stored_kinds(data.get("v"), path)
+    elif isinstance(data, dict | list):
+        for step, part in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from _stored_kinds(part, (*path, step))
+
+
+def _fields_of_elements(schema_text: str, name: str) -> list[str]:
+    root = parse(schema_text)
+    lists = (part for path, part in parts_of(root) if path[-2:] == ("properties", name))
+    return [field for schema in lists for form in _forms(schema, root) for field in form.get("properties", ())]
 
 
 @lru_cache(maxsize=64)
@@ -149,5 +186,7 @@ def _types(forms: list[dict[str, Any]]) -> Iterator[FieldType]:
                 yield FieldType(kind)
             case "string", ("date" | "time") as kind:
                 yield FieldType(kind)
+            case "string", "date-time":
+                yield FieldType("datetime")
             case "string", _:
                 yield FieldType("text")

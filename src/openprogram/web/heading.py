@@ -138,6 +138,8 @@ def _how_to_finish(run: Run) -> str:
     kinds = {entry["kind"] for entry in run.missing}
     if kinds == {"correction"}:
         return "To finish, make each correction again, or take it back."
+    if kinds == {"value"}:
+        return "To finish, correct or confirm each such cell. Resume asks the model again instead."
     if kinds == {"input"}:
         return "To finish, change the program."
     return "To finish, mend the cause if need be, then choose Resume, which tries the missing parts again."

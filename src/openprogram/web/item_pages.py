@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from openprogram.core.fields import row_path
 from openprogram.core.text import as_text, item_label
 from openprogram.journal import Run
 from openprogram.journal.items import Batch, Item, Items, batches
@@ -15,6 +16,7 @@ from openprogram.web.corrections import correction_of
 from openprogram.web.heading import heading
 from openprogram.web.item_marks import Marks, marks_of
 from openprogram.web.labels import question
+from openprogram.web.new_rows import new_rows
 from openprogram.web.searching import has_words
 from openprogram.web.sources import sources_of
 from openprogram.web.visit import Page, Slice, Visit
@@ -219,6 +221,8 @@ def _details(visit: Visit, run: Run, stored: Items, sheet: Sheet, cell: Cell | N
     steps = [call for call in calls if call.kind in ("llm", "agent")][:_MAX_STEPS]
     return {
         "sheet": sheet,
+        "new_rows": new_rows(sheet, cell) if cell else [],
+        "is_in_a_list": bool(cell and row_path(cell.path)),
         "stays_stopped": stays_stopped(visit.journal, run),
         "sources": sources_of(visit.journal, run, sheet, calls, cell, visit.number("leaf")),
         "asked": question(cell.verdict) if cell and cell.verdict else "",

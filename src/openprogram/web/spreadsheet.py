@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import xlsxwriter
 
-from openprogram.core.fields import Path, row_path
+from openprogram.core.fields import Path, last_name, path_text, row_path
+from openprogram.core.protocol import FieldCorrection
 from openprogram.core.text import as_text, columns_of, one_line, storable
 from openprogram.errors import Refused
 from openprogram.formats.workbooks import write_cell
@@ -57,6 +58,7 @@ def workbook(journal: Journal, run: Run, what: str) -> bytes:
             tables.add_items("Items" if number == 1 else f"Items {number}", each)
     named = [(name, table) for name, table in tables.by_name.items() if table] or [(what.capitalize(), [])]
     evidence = [_evidence_row(sheet, cell) for sheet in sheets for cell in sheet.cells if _has_grounds(cell)]
+    evidence += [_removal_row(sheet, place) for sheet in sheets for place in sheet.removals]
     missing = [{"missing": _Entry(in_page_words(entry["message"]))} for entry in run.missing]
     notes = [(name, table) for name, table in (("Evidence", evidence), ("Missing", missing)) if table]
     return _written([*((name, _with_corrected(table)) for name, table in named), *notes])
@@ -85,7 +87,7 @@ class _Tables:
             for number, cell in enumerate(verdicts, 1):
                 _put(row, "verdict" if number == 1 else f"verdict {number}", _Entry(cell.value, cell))
             if item.state != "done":
-                _put(row, "error", _Entry(item.error or "It has not finished"))
+                _put(row, "error", _Entry(in_page_words(item.error or "It has not finished")))
 
     def add_result(self, result: Any, batch_sizes: list[int]) -> None:
         self._copies = _Copies(self._sheets)
@@ -160,7 +162,7 @@ class _Copies:
         for sheet in sheets:
             records: dict[Path, dict[str, str]] = defaultdict(dict)
             for cell in (cell for cell in sheet.cells if not cell.verdict):
-                key = _last_name(cell.path), cell.text
+                key = last_name(cell.path), cell.text
                 original = _Original(cell, records[cell.path[:-1]])
                 original.record[key[0]] = cell.text
                 self._all[key].append(original)
@@ -175,7 +177,7 @@ class _Copies:
 
         A value that copies no marked cell still gets the type of its like.
         """
-        key = _last_name(path), as_text(value)
+        key = last_name(path), as_text(value)
         texts = {name: as_text(part) for name, part in record.items() if not isinstance(part, list | dict)}
         if self._first(self._marked.get(key), texts):
             named = (self._by_item.get((key, text)) for text in texts.values())
@@ -200,10 +202,6 @@ def _is_several_tables(result: Any, batch_sizes: list[int]) -> bool:
         return False
     shapes = {frozenset(columns_of(part)) for part in result if part}
     return len(result) not in batch_sizes or len(shapes) > 1
-
-
-def _last_name(path: Path) -> str:
-    return next((step for step in reversed(path) if isinstance(step, str)), "")
 
 
 def _fields(value: Any, path: Path, column: str = "") -> list[tuple[str, Path, Any]]:
@@ -257,6 +255,11 @@ def _evidence_row(sheet: Sheet, cell: Cell) -> dict[str, _Entry]:
     field = one_line(question(cell.verdict), 300) if cell.verdict else cell.field
     row = {"item": _Entry(sheet.item.name), "field": _Entry(field), "value": _Entry(cell.value, cell)}
     return row | {name: _Entry(value) for name, value in values.items()}
+
+
+def _removal_row(sheet: Sheet, place: FieldCorrection) -> dict[str, _Entry]:
+    values = {"field": path_text(place.path[:-1]), "value": None, "status": "row removed", "model's value": place.seen}
+    return {name: _Entry(value) for name, value in {"item": sheet.item.name, **values}.items()}
 
 
 def _written(tables: list[tuple[str, _Table]]) -> bytes:

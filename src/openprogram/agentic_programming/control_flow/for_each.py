@@ -67,7 +67,8 @@ def for_each(
                 result = resolve(function(listed[index]))
                 if corrected:
                     result = corrected.in_result(result)
-                node.shows(_shown(result, _MAX_SHOWN_RESULT))
+                plain = _shown(result, _MAX_SHOWN_RESULT)
+                node.shows(plain if isinstance(plain, str) else result)  # with its types, for the page's fields
                 if corrected:
                     node.shows_applied(corrected.applied)
                 return result

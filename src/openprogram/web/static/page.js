@@ -95,7 +95,8 @@ async function load(address) {
 // A control that has done its work may be gone. Tab then goes on from the selected row, or from the run's state.
 function rescueFocus(wasAmongRows) {
   if (document.activeElement !== document.body && document.activeElement.checkVisibility()) return;
-  const heir = (wasAmongRows && find("[data-row][aria-current]")) || find("#state");
+  const selected = find("[data-cell][aria-current]") ?? find("[data-row][aria-current]");
+  const heir = (wasAmongRows && selected) || find("#state");
   heir?.focus({ preventScroll: true });
 }
 

@@ -3,7 +3,8 @@
 
 (() => {
   const STEPS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0], k: [-1, 0], j: [1, 0] };
-  const INPUTS = { number: "number", integer: "number", decimal: "number", date: "date", time: "time" };
+  const INPUTS = { integer: "number", decimal: "number", datetime: "datetime-local" }; // the others have their kind's name
+  const PAGES = { PageDown: 1, PageUp: -1 };
   const unsaved = []; // the corrections that the run has not taken in yet, oldest first
   let saving = null; // the promise that they are being sent by
   let selecting; // the timer of a request that the next key would make pointless
@@ -77,9 +78,11 @@
   }
 
   function pressAgain(key) {
-    const field = editor();
-    if (field && key.length === 1) return void document.execCommand("insertText", false, key);
-    document.activeElement.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true, cancelable: true }));
+    const event = new KeyboardEvent("keydown", { key, bubbles: true, cancelable: true });
+    const isText = document.activeElement.dispatchEvent(event) && key.length === 1 && editor();
+    if (isText && editor().dispatchEvent(new InputEvent("beforeinput", { data: key }))) {
+      document.execCommand("insertText", false, key);
+    }
   }
 
   // In a narrow window the panel lies over the rows.
@@ -161,11 +164,30 @@
       return list;
     }
     if (kind === "text") return make("textarea", { value, rows: Math.min(8, value.split("\n").length) });
-    const step = kind === "integer" || (kind === "time" && value.length > 5) ? "1" : "any";
-    return make("input", { type: INPUTS[kind], step, value, required: blank === undefined });
+    const step = kind === "integer" || /:\d\d:\d\d$/.test(value) ? "1" : "any";
+    const field = make("input", { type: INPUTS[kind] ?? kind, step, value, required: blank === undefined });
+    if (field.type === "number") watchCommas(field);
+    return field;
   }
 
-  function edit(cell, typed) {
+  // A browser may drop a comma, and make 3090 of 30,90. One is harmless only if a decimal point comes of it or after it.
+  function watchCommas(field) {
+    let comma = "";
+    field.addEventListener("beforeinput", ({ data }) => {
+      if (data?.includes(",")) comma = /\..*,/.test(data.length > 1 ? data : field.value + data) ? "late" : "early";
+      check();
+    });
+    field.addEventListener("input", () => {
+      if (!field.value || (field.value.length === 1 && !field.validity.badInput)) comma = "";
+      check();
+    });
+    function check() {
+      const isUnclear = comma === "late" || (comma === "early" && !field.value.includes("."));
+      field.setCustomValidity(isUnclear ? "Type the number again with a point and no comma, such as 1234.50" : "");
+    }
+  }
+
+  function edit(cell) {
     if (!cell?.dataset.kind || editor()) return;
     const field = fieldFor(cell);
     const column = inColumnOf(cell, find(".items thead tr")).textContent;
@@ -177,7 +199,6 @@
     field.focus({ preventScroll: true });
     field.select?.();
     reveal(field);
-    if (typed) document.execCommand("insertText", false, typed);
   }
 
   // Says whether the field is closed. One that holds no value of its type stays.
@@ -276,7 +297,7 @@
     if (isComposing) return null;
     if (key === "Escape") return () => close(false);
     if (key === "Enter" && !shiftKey) return () => close(true, { isAnAnswer: true });
-    if (key === "Tab" && !editor().matches("[type=date], [type=time]")) {
+    if (key === "Tab" && !editor().matches("[type^=date], [type=time]")) {
       return () => close(true) && move(document.activeElement, [0, shiftKey ? -1 : 1]);
     }
     return null;
@@ -292,9 +313,11 @@
     if (STEPS[key]) return () => move(cell, STEPS[key]);
     if (key === "Enter" || key === "F2") return () => edit(cell);
     if (key === "d") return () => find("#item-details")?.focus({ preventScroll: true });
-    const takesDigits = cell.dataset.kind === "text" || INPUTS[cell.dataset.kind] === "number";
-    if (/^\d$/.test(key)) return () => edit(cell, takesDigits ? key : "");
-    return ACTIONS[{ n: "next", p: "previous", z: "zoom", y: "confirm", u: "undo" }[key]];
+    const source = find("#item-details .sources :is(.leaf, .text)");
+    if (PAGES[key] && source) return () => source.scrollBy(0, PAGES[key] * 0.8 * source.clientHeight);
+    const action = ACTIONS[{ n: "next", p: "previous", z: "zoom", y: "confirm", u: "undo" }[key]];
+    if (!action && /^[^\s/[\]]$/u.test(key)) edit(cell); // the browser then types the key into the field
+    return action;
   }
 
   function actionFor(event) {

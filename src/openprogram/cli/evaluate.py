@@ -1,16 +1,20 @@
 """`eval`."""
 
+from json import dumps
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter, validators
 
 from openprogram.cli.options import Json
 from openprogram.cli.output import print_json, print_text, say
+from openprogram.core.model import Model
 from openprogram.core.text import one_line
 from openprogram.errors import Cancelled, Stop
-from openprogram.evaluation import Report, Result, evaluate_rows, load_rows
+from openprogram.evaluation import Report, Result, evaluate_rows, load_rows, undecided_model
 from openprogram.host.state.events import Event
+
+_Set = Literal["checks", "routes", "tasks", "jobs", "table-questions"]
 
 _RESUME_HINT = "The same command goes on from here."
 _HEADINGS = (
@@ -32,7 +36,7 @@ def evaluate(
     folder: Path,
     /,
     *,
-    sets: Annotated[list[Literal["checks", "routes", "tasks", "jobs"]] | None, Parameter(name="--set")] = None,
+    sets: Annotated[list[_Set] | None, Parameter(name="--set")] = None,
     kind: Annotated[list[str] | None, Parameter(json_list=False)] = None,
     rows: str = "",
     baseline: bool = False,
@@ -48,13 +52,13 @@ def evaluate(
     """Measure a model on labelled checks, routes and tasks. An interrupted evaluation goes on where it stopped.
 
     Args:
-        folder: Holds checks.jsonl, routes.jsonl, tasks.jsonl or jobs.jsonl.
+        folder: Holds checks.jsonl, routes.jsonl, tasks.jsonl, jobs.jsonl or table-questions.jsonl. Or one such file.
         sets: Only this set. Repeatable.
         kind: Only rows of this kind. Repeatable.
         rows: Only these rows of each set, counted from 0: 0,3-5,20- or 2-/3 for every third from row 2.
         baseline: Use the plain method, one short prompt for each check or route. Tasks are left out.
         fresh: Start again rather than go on.
-        model: local, local:FILE.gguf, openai:NAME, anthropic:NAME or ollama:NAME.
+        model: local, local:FILE.gguf, local:OWNER/REPO/FILE.gguf, openai:NAME, anthropic:NAME or ollama:NAME.
         judge_model: The model that gives verdicts, if not --model.
         planner_model: The model that writes drafts, if not --model.
         second_judge: The model that decides the verdicts and routes that were close.
@@ -69,16 +73,24 @@ def evaluate(
         "no_sandbox": no_sandbox,
         "second_judge": second_judge,
     }
-    try:
-        report = evaluate_rows(
+
+    def measure(settings: dict[str, Any]) -> Report:
+        return evaluate_rows(
             chosen,
-            given,
+            settings,
             on_result=_print_result,
             listener=_print_notice,
             baseline=baseline,
             fresh=fresh,
             task_seconds=timeout,
         )
+
+    general = None
+    try:
+        report = measure(given)
+        if not baseline and (undecided := undecided_model(given)):
+            say("Again, with the general Planner and judge")
+            general = measure(given | {"model": Model(undecided, general=True)})
     except (Stop, KeyboardInterrupt) as stop:
         interrupted = isinstance(stop, Cancelled | KeyboardInterrupt)
         say(f"Interrupted. {_RESUME_HINT}" if interrupted else f"error: {stop}\n{_RESUME_HINT}")
@@ -86,9 +98,10 @@ def evaluate(
             print_json({"error": {"type": "Cancelled" if interrupted else type(stop).__name__, "message": str(stop)}})
         return 130 if interrupted else 1
     if json:
-        print_json(report.to_json())
+        compared = {"general": general.to_json(), "suits": _suits(report, general)} if general else {}
+        print_json(report.to_json() | compared)
     else:
-        print_text("\n".join(_report_lines(report)))
+        print_text("\n".join([*_report_lines(report), *(_comparison(report, general) if general else ())]))
     return 0
 
 
@@ -112,6 +125,23 @@ def _report_lines(report: Report) -> list[str]:
     for each in report.escalations:
         lines.append(f"{each.set}: {each.accuracy:.0%} right, if it decides the {each.rule} {each.share:.0%}")
     return lines
+
+
+def _suits(small: Report, general: Report) -> str:
+    """The small Planner and judge win a tie, since they read far fewer tokens."""
+    return "general" if general.score > small.score else "small"
+
+
+def _comparison(small: Report, general: Report) -> list[str]:
+    lines = ["", "With the general Planner and judge:", *_totals_table(general), ""]
+    if _suits(small, general) == "small":
+        return [*lines, "The small Planner and judge suit this model, and it gets them with no setting."]
+    return [
+        *lines,
+        "The general Planner and judge suit this model. To use them, put this in config.toml:",
+        f"[models.{dumps(small.model, ensure_ascii=False)}]",
+        "general = true",
+    ]
 
 
 def _totals_table(report: Report) -> list[str]:

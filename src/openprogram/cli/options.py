@@ -33,7 +33,7 @@ class RunFlags:
     env: Annotated[list[str] | None, _Repeated, Parameter(help="An environment variable to pass in, by name.")] = None
     model: Annotated[
         str | None,
-        Parameter(help="local, local:FILE.gguf, PROVIDER:NAME such as openai:NAME, or a table in config.toml."),
+        Parameter(help="local, local:FILE.gguf, local:OWNER/REPO/FILE.gguf, PROVIDER:NAME, or a table in config.toml."),
     ] = None
     planner_model: Annotated[str | None, Parameter(help="The model that writes drafts, if not --model.")] = None
     judge_model: Annotated[str | None, Parameter(help="The model that gives verdicts, if not --model.")] = None

@@ -7,7 +7,7 @@ from openprogram.errors import Refused
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
-SETTINGS = ("temperature", "effort", "max_output", "fallback")
+SETTINGS = ("temperature", "effort", "max_output", "fallback", "general")
 MAX_FALLBACKS = 8
 
 _SETTINGS_START = ' {"'
@@ -17,8 +17,9 @@ class Model(str):
     """A model's name with settings. Use it wherever a name goes.
 
     `effort` is how much the model reasons, and `max_output` limits a reply's tokens. The `fallback` answers when this
-    model is unavailable. A `Model` is a string, its name followed by its settings as JSON, so it is stored and sent to
-    the host as any name is.
+    model is unavailable. A `general` embedded model gets the Planner and the judge that hosted models get.
+
+    A `Model` is a string, its name followed by its settings as JSON, so it is stored and sent as any name is.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Model(str):
     effort: Effort | None
     max_output: int | None
     fallback: "Model | None"
+    general: bool | None
 
     def __new__(
         cls,
@@ -35,8 +37,9 @@ class Model(str):
         effort: Effort | None = None,
         max_output: int | None = None,
         fallback: str | None = None,
+        general: bool | None = None,
     ) -> Self:
-        given = dict(zip(SETTINGS, (temperature, effort, max_output, fallback), strict=True))
+        given = dict(zip(SETTINGS, (temperature, effort, max_output, fallback, general), strict=True))
         name, settings = _split(name)
         settings = _checked(settings | {key: value for key, value in given.items() if value is not None})
         model = super().__new__(cls, f"{name} {json.dumps(settings, ensure_ascii=False)}" if settings else name)
@@ -74,7 +77,7 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings in one order and form, so that equal models have equal text."""
     if unknown := settings.keys() - set(SETTINGS):
         raise Refused(f"A model has no setting {min(unknown)!r}. It takes {', '.join(SETTINGS)}")
-    temperature, effort, max_output, fallback = map(settings.get, SETTINGS)
+    temperature, effort, max_output, fallback, general = map(settings.get, SETTINGS)
     if temperature is not None:
         if isinstance(temperature, bool) or not isinstance(temperature, int | float) or not 0 <= temperature <= 2:
             raise Refused(f"temperature must be a number from 0 to 2, not {temperature!r}")
@@ -89,5 +92,7 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
         if fallback.count(" {") > MAX_FALLBACKS:
             raise Refused(f"A model can have at most {MAX_FALLBACKS} fallbacks, one behind another")
         fallback = Model(fallback)
-    values = (temperature, effort, max_output, fallback)
+    if general is not None and not isinstance(general, bool):
+        raise Refused(f"general must be true or false, not {general!r}")
+    values = (temperature, effort, max_output, fallback, general)
     return {key: value for key, value in zip(SETTINGS, values, strict=True) if value is not None}

@@ -76,6 +76,11 @@ class Report:
         return [result for result in self.results if result.outcome != "right"]
 
     @property
+    def score(self) -> tuple[int, int]:
+        """Higher is better: more right rows, and then fewer that are wrong with no warning."""
+        return sum(total.right for total in self.totals), -sum(total.silent for total in self.totals)
+
+    @property
     def totals(self) -> list[Total]:
         groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
         for result in self.results:

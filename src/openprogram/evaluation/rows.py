@@ -1,4 +1,4 @@
-"""The rows of checks, routes, tasks and jobs, read and checked before any model is asked."""
+"""The rows of checks, routes, tasks, jobs and questions, read and checked before any model is asked."""
 
 import re
 from collections.abc import Sequence
@@ -40,13 +40,17 @@ class Expected(BaseModel, extra="forbid"):
 
 
 class TaskRow(BaseModel):
-    """A row can grant no more than its own temporary workspace and commands inside it."""
+    """A row can grant no more than its own temporary workspace and commands inside it.
+
+    `answer` lists the values that the result must give, with no others.
+    """
 
     kind: Words = "task"
     task: Words
     files: dict[str, str] = {}
     allow: list[Literal["write", "shell"]] = []
-    expect: dict[str, Expected]
+    expect: dict[str, Expected] = {}
+    answer: list[Words] = []
 
     @model_validator(mode="after")
     def _is_checkable(self) -> Self:
@@ -55,7 +59,7 @@ class TaskRow(BaseModel):
                 raise ValueError(f"{str(path)!r} is not a path inside the workspace")
             if any(str(parent) in self.files for parent in path.parents):
                 raise ValueError(f"{str(path)!r} lies inside another file")
-        if not any(expected.has or expected.lacks for expected in self.expect.values()):
+        if not self.answer and not any(expected.has or expected.lacks for expected in self.expect.values()):
             raise ValueError("nothing is expected, so the task could not fail")
         return self
 
@@ -65,6 +69,7 @@ SETS: dict[str, type[CheckRow | RouteRow | TaskRow]] = {
     "routes": RouteRow,
     "tasks": TaskRow,
     "jobs": TaskRow,
+    "table-questions": TaskRow,
 }
 
 
@@ -77,19 +82,23 @@ class Row:
     content: CheckRow | RouteRow | TaskRow
 
 
-def load_rows(folder: Path, sets: Sequence[str] = (), kinds: Sequence[str] = (), numbers: str = "") -> list[Row]:
-    """The chosen rows. With no `sets`, those of every file that is there."""
-    sets = list(dict.fromkeys(sets)) or [name for name in SETS if (folder / f"{name}.jsonl").exists()]
-    if not sets:
-        raise Refused(f"{folder} is not a folder with checks.jsonl, routes.jsonl, tasks.jsonl or jobs.jsonl")
+def load_rows(place: Path, sets: Sequence[str] = (), kinds: Sequence[str] = (), numbers: str = "") -> list[Row]:
+    """The chosen rows of a file or a folder. With no `sets`, those of every set that the folder has."""
+    if place.is_file():
+        files = [place]
+    else:
+        there = [name for name in SETS if (place / f"{name}.jsonl").exists()]
+        files = [place / f"{name}.jsonl" for name in dict.fromkeys(sets or there)]
+    if not files:
+        raise Refused(f"{place} is no file of rows, and not a folder with any of {'.jsonl, '.join(SETS)}.jsonl")
     spans = _spans(numbers)
-    rows = [row for name in sets for row in _read(folder / f"{name}.jsonl")]
+    rows = [row for file in files for row in _read(file)]
     if kinds:
         rows = [row for row in rows if row.content.kind in kinds]
     if spans:
         rows = [row for row in rows if any(row.number in span for span in spans)]
     if not rows:
-        raise Refused(f"No row in {folder} fits the selection. Rows are counted from 0 in each file")
+        raise Refused(f"No row in {place} fits the selection. Rows are counted from 0 in each file")
     return rows
 
 
@@ -107,6 +116,7 @@ def _spans(numbers: str) -> list[range]:
 
 
 def _read(file: Path) -> list[Row]:
+    """A file with any other name than a set's holds tasks."""
     try:
         lines = file.read_text(encoding="utf-8-sig").split("\n")
     except (OSError, UnicodeError) as error:
@@ -115,7 +125,7 @@ def _read(file: Path) -> list[Row]:
     for position, line in enumerate(lines, 1):
         try:
             if line.strip():
-                rows.append(Row(file.stem, len(rows), SETS[file.stem].model_validate_json(line)))
+                rows.append(Row(file.stem, len(rows), SETS.get(file.stem, TaskRow).model_validate_json(line)))
         except ValidationError as error:
             first = error.errors()[0]
             field = "".join(f"{part}: " for part in first["loc"])

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from openprogram.core.model_config import resolve
 from openprogram.core.plugin import embedded_engine
 from openprogram.core.settings import Settings, home
 from openprogram.core.wire import digest
@@ -57,6 +58,13 @@ def evaluate_rows(
             on_result(done[row.set, row.number])
     file.unlink(missing_ok=True)
     return Report(model.info.name, baseline, [done[row.set, row.number] for row in rows])
+
+
+def undecided_model(given: Mapping[str, Any]) -> str | None:
+    """The model, if it is a GGUF file of the user's choice and nothing says yet whether it is `general`."""
+    name = Settings.load(given).model
+    model = resolve(name).model if name else None
+    return name if model and model.name.startswith("local:") and model.general is None else None
 
 
 def _measure(row: Row, given: Mapping[str, Any], listener: Listener, baseline: bool, task_seconds: float) -> Result:

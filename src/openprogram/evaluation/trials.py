@@ -13,7 +13,9 @@ from openprogram.agentic_programming.judging import judge
 from openprogram.agentic_programming.judging.judge import text_to_judge
 from openprogram.agentic_programming.judging.openings import request
 from openprogram.agentic_programming.judging.reading import decide
+from openprogram.core.text import one_line
 from openprogram.errors import OpenProgramError, ProviderUnavailable
+from openprogram.evaluation.answers import gives
 from openprogram.evaluation.report import Outcome
 from openprogram.evaluation.rows import CheckRow, RouteRow, TaskRow
 from openprogram.host.runs.drive import drive
@@ -113,6 +115,8 @@ def try_task(row: TaskRow, given: Mapping[str, Any], listener: Listener, seconds
             timer.cancel()
         if run.has_returned:
             faults = _faults(row, text_to_judge(run.result), Path(folder))
+            if row.answer and not gives(run.result, row.answer):
+                faults.append(f"{one_line(text_to_judge(run.result), 100)}, not {', '.join(row.answer)}")
             doubts = [*run.warnings, *(entry["message"] for entry in run.missing)]
             detail = "; ".join(faults + doubts)
             return Trial("wrong" if faults else "right", row.task, detail, run.usage, run.id, bool(doubts))

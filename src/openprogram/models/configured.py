@@ -48,7 +48,8 @@ class ConfiguredModel(AsyncProvider):
     @property
     def info(self) -> ModelInfo:
         first = self._candidates[0]
-        return replace(first.provider.info, variant=first.entry.variant)
+        info = first.provider.info
+        return replace(info, variant=first.entry.variant, embedded=info.embedded and not first.entry.model.general)
 
     def check(self) -> None:
         """One usable model is enough."""

@@ -138,7 +138,13 @@ class Endpoint:
 def endpoint_of(entry: ModelEntry) -> Endpoint:
     family, _, model = entry.name.partition(":")
     if family not in SERVICES or not model:
-        known = ["local", "local:FILE.gguf", *(f"{prefix}:NAME" for prefix in SERVICES), *configured()]
+        known = [
+            "local",
+            "local:FILE.gguf",
+            "local:OWNER/REPO/FILE.gguf",
+            *(f"{prefix}:NAME" for prefix in SERVICES),
+            *configured(),
+        ]
         raise Refused(f"{entry.name!r} is not a model. Use one of: {', '.join(known)}")
     service = SERVICES[family]
     usual_url = _variable(service.url_variable).rstrip("/") or service.url

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,6 +24,7 @@ from openprogram.core.protocol import Message, ModelRequest
 from openprogram.embedded.engine import engine, kernels, prefixes, weights
 from openprogram.embedded.engine.choices import weigh
 from openprogram.embedded.engine.engine import Engine
+from openprogram.embedded.engine.named import Named
 from openprogram.embedded.planner import plan
 from openprogram.errors import Cancelled, ContextOverflow, ModelError, ProviderUnavailable, Refused
 from openprogram.models import Control, open_provider
@@ -126,6 +129,12 @@ def test_schema_grammar_and_length_bind_the_reply(file):
     assert ask(file, "Tell a long story.", max_tokens=3).cut_off
     with pytest.raises(ModelError, match="rejected"):
         ask(file, "Hi", grammar="root ::= missing")
+
+
+def test_start_that_a_grammar_forces_is_read_and_not_written(file):
+    reply = ask(file, "Name a city.", grammar='%llguidance {}\nstart: "The \\"capital\\" of France is" / Paris/')
+    assert reply.text == 'The "capital" of France is Paris'
+    assert reply.output_tokens < 4
 
 
 def test_a_bare_value_is_said_inside_an_object_and_given_back_bare(file):
@@ -355,11 +364,99 @@ def test_planner_runs_in_the_confined_worker(cli, file, tmp_path):
 
 def test_engine_can_enforce_the_planners_grammars(file, workspace):
     """It drops one that is too complex, and says so only in its log."""
-    (workspace / "vans.csv").write_text("day,parcels\n2025-03-09,2\n2025-04-20,2\n2025-05-30,5\n")
-    replies = ["calculate", *["SELECT COUNT(*) FROM vans WHERE day > '2025-04-01'"] * 4]
-    with Runtime(model=(model := Small(replies)), workspace=workspace):
-        plan(PlanRequest("How many parcels in April?", current().run_info))
-    grammars = {request.grammar for request in model.requests} - {None}
-    assert len(grammars) == 2
-    assert all(ask(file, "Count the rows", grammar=grammar).text.startswith("SELECT ") for grammar in grammars)
-    assert "too many expressions" not in (session_of(file).server.scratch / "log").read_text(errors="replace")
+    for name in ("vans", "bikes", "carts", "boats"):
+        header = ",".join(f"{name} größe {number}" for number in range(40))
+        (workspace / f"{name}.csv").write_text(f"day,{header}\n2025-03-09{',2' * 40}\n2025-04-20{',3' * 40}\n")
+    plan_text = "SELECT COUNT(*) FROM vans\nsave a.csv"
+    model = Small(lambda prompt: "calculate" if prompt.startswith("Files: ") else plan_text)
+    with Runtime(model=model, workspace=workspace, allow=["write"]):
+        plan(
+            PlanRequest(
+                "Count the days of vans.csv, bikes.csv, carts.csv and boats.csv into a.csv and b.txt",
+                current().run_info,
+            )
+        )
+    [grammar] = {request.grammar for request in model.requests} - {None}
+    assert ask(file, "Tell a story", grammar=grammar).text.startswith("SELECT")
+    assert "llg" not in (session_of(file).server.scratch / "log").read_text(errors="replace")
+
+
+class Hub(BaseHTTPRequestHandler):
+    """Hugging Face, with the server's `files`."""
+
+    def do_HEAD(self):
+        self.server.asked.append(self.command)
+        file = self.server.files.get(self.path)
+        self.send_response(200 if file else 404)
+        self.send_header("X-Repo-Commit", "a" * 40)
+        self.send_header("ETag", f'"{"b" * 40}"')
+        self.send_header("Content-Length", str(file.stat().st_size if file else 0))
+        self.end_headers()
+        return file
+
+    def do_GET(self):
+        if file := self.do_HEAD():
+            self.wfile.write(file.read_bytes())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def published(file, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.files = {"/ann/small/resolve/main/q4/small.gguf": file}
+        server.asked = []
+        server.env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": str(tmp_path / "hub")}
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_model_named_on_the_hub_is_downloaded_once_after_its_size_is_shown(cli, published, tmp_path):
+    draft = tmp_path / "draft.py"
+    draft.write_text("def workflow():\n    return llm('What is the capital of France?')\n")
+    command = ("run", draft, "--model", "local:ann/small/q4/small.gguf")
+    first = cli(*command, env=published.env)
+    assert "Paris" in first.stdout
+    assert re.search(r"Downloading ann/small/q4/small.gguf \(0\.\d+ GB\)", first.stderr)
+    published.asked.clear()
+    assert "Paris" in cli(*command, env=published.env).stdout
+    assert published.asked == []
+
+
+def test_model_that_the_hub_lacks_is_refused_before_the_run(cli, published):
+    done = cli("do", "Greet", "--model", "local:ann/small/large.gguf", env=published.env)
+    assert done.returncode == 2
+    assert "no such file" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ("ann/big/b-00002-of-00002.gguf", ["b-00001-of-00002.gguf", "b-00002-of-00002.gguf"]),
+        ("ann/big/../../b.gguf", None),
+        ("./ann/big/b.gguf", None),
+        ("models/b.gguf", None),
+        ("here/models/b.gguf", None),
+    ],
+)
+def test_name_on_the_hub_is_told_from_a_path(tmp_path, monkeypatch, text, parts):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "here/models").mkdir(parents=True)
+    (tmp_path / "here/models/b.gguf").touch()
+    named = Named.of(text)
+    assert (named and named._parts) == parts
+
+
+def test_eval_measures_a_named_model_both_ways_until_a_setting_decides(cli, file, tmp_path, home):
+    row = {"question": "Which?", "context": "rain", "options": ["sport", "weather"], "answer": "weather"}
+    (tmp_path / "routes.jsonl").write_text(json.dumps(row))
+    command = ("eval", tmp_path, "--model", f"local:{file}", "--json")
+    both = cli(*command).json
+    assert both["suits"] in ("small", "general")
+    assert both["general"]["totals"][0]["tokens"] != both["totals"][0]["tokens"]
+    (home / "config.toml").write_text(f'[models."local:{file}"]\ngeneral = true\n')
+    decided = cli(*command).json
+    assert "general" not in decided
+    assert decided["totals"][0]["tokens"] == both["general"]["totals"][0]["tokens"]

@@ -6,15 +6,14 @@ import sys
 import types
 
 import pytest
+import xlsxwriter
 from support.small_model import Small
 
 from openprogram import Runtime
 from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.core.grants import Grants
-from openprogram.embedded.planner import mentions, plan, sql, steps
-from openprogram.embedded.planner.examples import data
-from openprogram.embedded.planner.sources import Source
+from openprogram.embedded.planner import mentions, plan, sql
 from openprogram.planner.check import check_draft
 from openprogram.planner.plan import CannotPlan, PackageInfo, Parameter, PlanRequest
 from openprogram.tools import CommandResult
@@ -32,6 +31,7 @@ COLUMNS = {
     "fits": "check: The pet is a cat.",
     "age": "number: the age",
     "name": "string: its name",
+    "content": "string: its name",
     "sort": "label: the sort of pet (cat, dog)",
 }
 
@@ -42,7 +42,7 @@ def pets(prompt):
         return "judge"
     kind, name, age = re.search(r"(cat|dog) (\w+) (\d)", prompt).groups()
     if "From this text" in prompt or "<document>" in prompt:
-        return {"name": name, "age": int(age)}
+        return {"name": name, "content": name, "age": int(age)}
     return kind if "Options:" in prompt else ("YES" if kind == "cat" else "NO") if "Condition" in prompt else name
 
 
@@ -55,16 +55,37 @@ def doubts_in(made):
 
 @pytest.fixture
 def do(workspace, monkeypatch):
-    """Plans a task of some `kind` from scripted replies, and runs the draft. `do.asked` has the requests for plans."""
+    """Plans a task of some `kind` from scripted replies, and runs the draft. `do.asked` has the requests for plans.
+
+    Once the replies run out, the last is given again. `reading` is what the model reads in a whole table, if that is
+    not the query's result, and `fits` says whether a result looks like what was asked for.
+    """
 
     def plan_and_run(
-        task, files, *plans, kind="filter", work=pets, allow=(), stand_ins=(), arguments=(), alike=None, **request
+        task,
+        files,
+        *plans,
+        kind="filter",
+        work=pets,
+        allow=(),
+        stand_ins=(),
+        arguments=(),
+        alike=None,
+        reading=None,
+        fits="YES",
+        **request,
     ):
         for name, text in files.items():
             (workspace / name).parent.mkdir(parents=True, exist_ok=True)
             (workspace / name).write_text(text)
 
         def reply(prompt):
+            if prompt.endswith("Reply YES or NO."):
+                return "YES" if reading is None else "NO"
+            if prompt.endswith("Reply with only the answer."):
+                return {"answer": reading or ""}
+            if "\nResult: " in prompt:
+                return fits
             if model.requests[-1].role != "planner":
                 return work(prompt)
             if prompt.startswith("Files: "):
@@ -72,11 +93,13 @@ def do(workspace, monkeypatch):
             if column := re.search(r"\nColumn: (.+)", prompt):
                 return f"{column[1]} is a {COLUMNS[column[1]]}"
             plan_and_run.asked.append(model.requests[-1])
-            return left.pop(0)
+            return left.pop(0) if left else plans[-1]
 
         left, model = list(plans), Small(reply, alike=alike)
         if isinstance(kind, dict):
-            model.rate = lambda prompt, choices: dict.fromkeys(choices, 0.0) | kind
+            model.rate = lambda prompt, choices: (
+                {"YES": 1.0} if "YES" in choices else dict.fromkeys(choices, 0.0) | kind
+            )
         plan_and_run.model, plan_and_run.events, plan_and_run.asked = model, [], []
         with Runtime(model=model, workspace=workspace, allow=allow, on_event=plan_and_run.events.append) as run:
             plan_and_run.run = run
@@ -119,15 +142,30 @@ def do(workspace, monkeypatch):
         ),
         ("Add up q/", {"q/1.csv": "k,n\na,1\nb,2\n", "q/2.csv": "k,n\nc,4\n"}, "SELECT SUM(n) FROM q", 7),
         ("Add up order.txt", {"order.txt": "k\tn\na\t1\nb\t2\n"}, "SELECT SUM(n) FROM order_2", 3),
-        ("Top loss", {"t.csv": "k,Net $ loss\na,1\nb,2\n"}, "SELECT MAX(Net $ loss) FROM t", 2),
+        ("Top loss", {"t.csv": "k,Net $ loss\na,1\nb,2\n"}, 'SELECT MAX("Net $ loss") FROM t', 2),
         ("The largest", {"n.txt": "9\n10.5\n-2\n"}, "SELECT MAX(line) FROM n", 10.5),
         ("Who comes first?", {"guests.txt": "Noor\nIda\nPia\n"}, "SELECT MIN(guest) FROM guests", "Ida"),
         ("Who comes last?", {"guests.txt": "Noor\nIda\nPia\n"}, "SELECT MAX(guests) FROM guests", "Pia"),
         ("How many in April?", DAYS, "SELECT COUNT(*) FROM t WHERE strftime('%m', day) = 4", 1),
         ("How many in April?", DAYS, "SELECT COUNT(*) FROM t WHERE day = '2025-04'", 1),
         ("Which pets are cats?", PETS, "SELECT file FROM pets WHERE cat", ["pets/a.txt", "pets/c.txt"]),
-        ("哪些不是猫？", PETS, "SELECT file FROM pets\nWHERE NOT cat;", ["pets/b.txt"]),
+        ("哪些不是猫？", PETS, "SELECT file FROM pets WHERE NOT cat;", ["pets/b.txt"]),
         ("Cats over 5", PETS, "SELECT name FROM pets WHERE cat AND age > 5", ["Ivy"]),
+        ("Name the pets", PETS, "SELECT text FROM pets", ["Tom", "Rex", "Ivy"]),
+        ("The median size", TOWNS, "SELECT MEDIAN(size) FROM towns", 7),
+        ("The smallest", TOWNS, "SELECT city FROM towns ORDER BY size LIMIT 1", ["Alba"]),
+        (
+            "After Brig",
+            TOWNS,
+            "SELECT city FROM towns WHERE rowid = (SELECT rowid FROM towns WHERE city = 'Brig') + 1",
+            ["Cork"],
+        ),
+        (
+            "Brig less Alba",
+            TOWNS,
+            "SELECT (SELECT size FROM towns WHERE city = 'Brig') - (SELECT MIN(size) FROM towns)",
+            2,
+        ),
         ("Count cats", PETS, "SELECT COUNT(*) FROM pets WHERE feline = TRUE", 2),
         (
             "Count each: cat or dog",
@@ -233,42 +271,177 @@ def test_plan_that_cannot_run_is_sent_back_before_any_work(do, wrong, complaint)
     ("task", "files", "reply", "doubt"),
     [
         ("Sizes over 6", TOWNS, "SELECT size FROM towns", "the figure 6"),
-        ("Size of Cork", TOWNS, "SELECT SUM(size) FROM towns", "names Cork"),
         ("Size of the OLD kind", TOWNS, "SELECT SUM(size) FROM towns WHERE kind = 'OLD'", "No row has 'OLD'"),
         ("Sizes over 99", TOWNS, "SELECT city FROM towns WHERE size > 99", "finds nothing"),
-        ("Join towns.csv and calls.csv", TOWNS | CALLS, "SELECT city FROM towns", "names calls.csv"),
-        ("How many legs?", PETS, "SELECT COUNT(*) FROM pets", "only counts the files"),
+        ("Worst place", {"t.csv": "who,place\nAl,9th\nBo,10th\n"}, "SELECT MAX(place) FROM t", "orders place as text"),
+        ("Total size", TOWNS, "SELECT SUM(size) FROM towns @0.2", "not sure of the query"),
+        ("Total size", TOWNS, "SELECT SUM(size) FROM towns WHERE kind = 'old'", "chooses rows by kind"),
         ("Total size of each kind", TOWNS, "SELECT SUM(size) FROM towns", "names the column kind"),
     ],
 )
 def test_doubt_that_a_second_plan_shares_becomes_a_warning(do, task, files, reply, doubt):
     do(task, files, reply, reply)
     assert doubt in doubts_in(do.plan)[0]
-    assert "--planner-model" in doubts_in(do.plan)[0]
+    assert not do.run.missing
 
 
-def test_join_of_unrelated_files_is_planned_again_without_one(do):
-    plans = "SELECT x.file FROM pets JOIN x ON 1", "SELECT file FROM pets"
-    assert do("Name all", PETS | {"x.txt": "cat Al 1"}, *plans) == [f"pets/{name}.txt" for name in "abc"]
-    assert "~/(?s:.*) JOIN " in do.asked[1].grammar
-
-
-def test_second_plan_without_the_doubt_wins_quietly(do):
+def test_second_plan_without_the_doubt_wins_and_the_first_is_shown(do):
     assert do("Sizes over 6", TOWNS, "SELECT size FROM towns", "SELECT size FROM towns WHERE size > 6") == [7, 12]
-    assert doubts_in(do.plan) == ()
-    assert do.asked[0].messages != do.asked[1].messages
+    assert doubts_in(do.plan) == (
+        "The plan may be wrong. Another plan was SELECT size FROM towns, which gave 5; 7; 12; and 1 more.",
+    )
+
+
+def test_the_two_plans_share_no_example(do):
+    do("Total size", TOWNS, "SELECT SUM(size) FROM towns")
+    first, second = ({message.text for message in asked.messages if message.role == "assistant"} for asked in do.asked)
+    assert len(first) > 9 < len(second)
+    assert first.isdisjoint(second)
 
 
 @pytest.mark.parametrize(
-    ("second", "warns"), [("SELECT TOTAL(size) FROM towns", False), ("SELECT MAX(size) FROM towns", True)]
+    ("second", "doubt"),
+    [
+        ("SELECT SUM(size) AS total, COUNT(*) FROM towns", ""),
+        ("SELECT MAX(size) FROM towns @0.5", "SELECT MAX(size) FROM towns, which gave 12"),
+        ("SELECT SUM(age) FROM towns", "No second plan"),
+    ],
 )
-def test_unsure_plan_is_compared_with_a_second_by_its_result(do, second, warns):
-    assert do("Total size", TOWNS, "SELECT SUM(size) FROM towns @0.3", f"{second} @0.2") == 24
-    assert any("A second plan disagrees" in warning for warning in doubts_in(do.plan)) == warns
+def test_sum_is_sure_only_if_a_second_plan_gives_it_too(do, second, doubt):
+    assert do("Total size", TOWNS, "SELECT SUM(size) FROM towns", second) == 24
+    assert [doubt in warning for warning in doubts_in(do.plan)] == [True] * bool(doubt)
+
+
+@pytest.mark.parametrize(
+    ("second", "warns"),
+    [
+        ("SELECT SUM(years) FROM pets", False),
+        ("SELECT MAX(age) FROM pets @0.5", True),
+        ("SELECT name, SUM(age) FROM pets GROUP BY name @0.5", True),
+    ],
+)
+def test_plans_that_need_a_reader_are_compared_by_what_they_do(do, second, warns):
+    assert do("Total age", PETS, "SELECT SUM(age) FROM pets", second) == 20
+    assert any("Another plan" in warning for warning in doubts_in(do.plan)) == warns
+
+
+def test_model_sees_the_result_and_may_doubt_it(do):
+    do("Who is largest?", TOWNS, "SELECT SUM(size) FROM towns", fits="NO")
+    assert "Result: SUM(size) = 24" in do.model.prompts[-1]
+    assert "does not look like" in doubts_in(do.plan)[0]
+
+
+LARGEST = "SELECT city FROM towns ORDER BY size DESC LIMIT 1"
+
+
+@pytest.mark.parametrize("reading", [None, "It is Cork."])
+def test_query_that_a_reading_of_the_table_bears_out_needs_no_second_plan(do, reading):
+    assert do("Which is largest?", TOWNS, LARGEST, reading=reading) == ["Cork"]
+    assert (doubts_in(do.plan), len(do.asked)) == ((), 1)
+    assert "Cork|old|12" in do.model.requests[-1].messages[0].text
+
+
+@pytest.mark.parametrize(
+    ("reply", "reading", "result", "by_query"),
+    [
+        (LARGEST, "Brig", ["Cork"], "gave Cork"),
+        (LARGEST, "Alba, Brig, Cork, Dax or Fez", ["Cork"], "gave Cork"),
+        (f"{LARGEST} @0.1", "Brig", "Brig", "gave Cork"),
+        ("SELECT COUNT(*) FROM towns @0.1", "3", 4, "gave 4"),
+        ("SELECT city FROM towns WHERE kind = 'big'", "Cork", "Cork", "gave nothing"),
+        ("SELECT city FROM cities", "Cork", "Cork", "no query could run"),
+    ],
+)
+def test_query_and_reading_that_differ_are_both_shown(do, reply, reading, result, by_query):
+    assert do("Which is largest?", TOWNS, reply, reading=reading) == result
+    [doubt] = doubts_in(do.plan)
+    assert f"reading the table gave {reading!r}" in doubt
+    assert by_query in doubt
+
+
+def test_reading_is_given_where_the_result_is_the_wrong_kind_of_thing(do):
+    assert do("Which is largest?", TOWNS, "SELECT MAX(size) FROM towns", reading="Cork", fits="NO") == "Cork"
+
+
+def test_reading_that_agrees_with_a_wild_guess_leaves_a_doubt(do):
+    do("Which is largest?", TOWNS, f"{LARGEST} @0.1", reading="Cork")
+    assert "not sure of the query" in doubts_in(do.plan)[0]
+
+
+def test_model_is_told_which_column_has_the_words_of_the_task(do):
+    files = {"t.csv": "club,coach\nLeeds United,José Abundis\nThe Reds,Ann Leeds\nHull,Bo\n"}
+    do("Which club did jose coach, not Bo?", files, "SELECT club FROM t")
+    assert "\nCells with the task's words: coach = 'José Abundis'; coach = 'Bo'\n" in do.asked[0].messages[-1].text
+
+
+@pytest.mark.parametrize(
+    ("task", "is_told"),
+    [("How many in April?", True), ("¿Cuántos en abril?", True), ("After 5 April?", False), ("Who may go?", False)],
+)
+def test_month_that_the_task_names_is_found_among_dates(do, task, is_told):
+    do(task, DAYS, "SELECT day FROM t")
+    assert ("words: strftime('%m', day) = '0" in do.asked[0].messages[-1].text) == is_told
+
+
+@pytest.mark.parametrize(
+    ("task", "files", "reply", "kind", "cause"),
+    [
+        ("Join towns.csv and calls.csv", TOWNS | CALLS, "SELECT city FROM towns", "plan", "names calls.csv"),
+        ("List towns.csv in out.txt", TOWNS, "SELECT city FROM towns", "plan", "names out.txt"),
+        (
+            "Which pets are cats?",
+            PETS | {"pets/d.mp3": "purr"},
+            "SELECT file FROM pets WHERE cat",
+            "file",
+            "pets/d.mp3",
+        ),
+        (
+            "Which pets are cats?",
+            PETS | {"pets/d.txt": "cat Al 1.\n\n" * 600},
+            "SELECT file FROM pets WHERE cat",
+            "page",
+            "pets/d.txt",
+        ),
+    ],
+)
+def test_known_fault_and_unread_file_leave_the_run_incomplete(do, task, files, reply, kind, cause):
+    do(task, files, reply)
+    assert [(entry["kind"], cause in entry["message"]) for entry in do.run.missing] == [(kind, True)]
+
+
+@pytest.mark.parametrize(("task", "sheet", "lacks"), [("Total size", "Alba", 1), ("Total size in Fez", "Fez", 0)])
+def test_sheets_that_the_model_is_not_shown_leave_the_run_incomplete(do, workspace, task, sheet, lacks):
+    with xlsxwriter.Workbook(workspace / "towns.xlsx") as book:
+        for name in ("Alba", "Brig", "Cork", "Dax", "Fez"):
+            page = book.add_worksheet(name)
+            page.write_column("A1", ["street", "High", "Low"])
+            page.write_column("B1", ["size", 1, 2])
+    assert do(task, {}, f"SELECT SUM(size) FROM {sheet}") == 3
+    assert ["did not see 'Fez'" in entry["message"] for entry in do.run.missing] == [True] * lacks
+
+
+def test_names_that_a_reader_copied_with_more_words_are_one_group(do):
+    files = {f"notes/{at}.txt": name for at, name in enumerate(["Tom", "name Tom", "Tom again", "Ivy"])}
+    options = {"work": lambda prompt: {"name": prompt.split("\n")[1]}}
+    counts = do("Count by name", files, "SELECT name, COUNT(*) AS n FROM notes GROUP BY name", **options)
+    assert counts == [{"name": "Ivy", "n": 1}, {"name": "Tom", "n": 3}]
+    assert [event.text for event in do.events if event.type == "warning"] == ["'Tom again' was counted as 'Tom'"]
+
+
+@pytest.mark.parametrize(("quote", "warns"), [("A dog costs 12.", False), ("A cat costs 9.", True)])
+def test_answer_from_a_text_is_doubted_if_the_model_points_to_another_sentence(do, quote, warns):
+    options = {
+        "kind": "question",
+        "work": lambda prompt: quote if "Copy the" in prompt else re.search(r"\d+", prompt)[0],
+    }
+    assert do("What does a dog cost?", {"fees.txt": "A dog costs 12. A cat costs 9."}, **options) == "12"
+    assert [quote in event.text for event in do.events if event.type == "warning"] == [True] * warns
 
 
 def test_search_for_ordinary_words_in_free_text_becomes_a_check(do):
     assert do("Calls about felines", CALLS, "SELECT id FROM calls WHERE note LIKE '%feline%'") == [1, 2]
+    reply = "SELECT id FROM calls WHERE state = 'open' AND note LIKE '%feline%' OR note LIKE '%kitten%'"
+    assert do("Open calls about felines", CALLS, reply) == [1]
     assert do("Calls about felines", CALLS, "SELECT note FROM calls WHERE feline")[0]["id"] == 1
     assert do('Calls with "dog"', CALLS, "SELECT id FROM calls WHERE note LIKE '%dog%'") == [3]
     assert not any(request.role == "judge" for request in do.model.requests)
@@ -286,19 +459,6 @@ def test_category_that_a_table_of_names_lacks_is_judged(do, test, total):
     assert do(task, files, f"SELECT SUM(cost) FROM t WHERE what {test}", work=work) == total
 
 
-def test_count_gives_way_to_a_sum_of_the_column_that_the_task_names(do):
-    files = {"t.csv": "van,parcels\n1,2\n2,2\n3,5\n"}
-    assert do("How many parcels?", files, "SELECT COUNT(*) FROM t", "SELECT SUM(parcels) FROM t") == 9
-    assert "~/(?s:.*)(?:COUNT" in do.asked[1].grammar
-
-
-def test_date_that_the_task_does_not_give_is_ruled_out(do):
-    files = DAYS
-    plans = [f"SELECT COUNT(*) FROM t WHERE {test}" for test in ("day > '2025-04-01'", "strftime('%m', day) = '04'")]
-    assert do("How many in April?", files, *plans) == 1
-    assert do("How many after 1 April?", files, plans[0]) == 2
-
-
 def test_nearest_example_follows_the_fixed_ones(do):
     do("Share?", TOWNS, "SELECT size FROM towns", alike=lambda _, other: 0.9 * ("percentage" in other))
     request = do.asked[0]
@@ -309,22 +469,6 @@ def test_nearest_example_follows_the_fixed_ones(do):
 def test_without_a_look_the_model_sees_no_value(do):
     do("Total size", TOWNS, "SELECT SUM(size) FROM towns", look=False)
     assert do.asked[0].messages[-1].text == "towns (4 rows): city, kind, size\nTask: Total size"
-
-
-@pytest.mark.parametrize("scene", data("examples")["workspace"], ids=lambda each: each["group"])
-def test_every_example_fits_the_grammar(scene):
-    shape = "query" if scene["group"] in ("table", "folder", "list") else scene["group"]
-    sources = [Source(name, (f"{name}/a",), 0, name=name) for name in re.findall(r"(?m)^\w+", scene["sources"])]
-    for task, reply in scene.get("fixed", []) + scene.get("more", []):
-        form = steps.grammar(
-            "delete" if "\ndelete" in reply else shape,
-            task,
-            sources,
-            mentions.paths(task),
-            Grants.parse(["write"]),
-            must_save=False,
-        )
-        assert re.fullmatch(form, reply), task
 
 
 def test_second_run_writes_over_its_own_result_and_does_not_read_it(do, workspace):
@@ -504,16 +648,3 @@ def test_package_gets_only_arguments_that_the_task_states(do, folder):
     package = PackageInfo("census", "Count animals.", "census(...)", parameters)
     plans = ["census", {"folder": folder}, *["SELECT file FROM pets"] * (folder == "barn")]
     assert ("folder=folder" in do("List the animals in pets", PETS, *plans, packages=(package,))) == (folder == "pets")
-
-
-@pytest.mark.parametrize(
-    ("task", "counting", "right", "result"),
-    [
-        ("How many came from F?", "SELECT COUNT(*) FROM t WHERE state = 'F'", " WHERE state = 'F'", 4),
-        ("How many reports are there?", "SELECT COUNT(*) FROM t", "", 39),
-    ],
-)
-def test_rows_are_not_counted_where_a_column_has_the_count(do, task, counting, right, result):
-    files = {"t.csv": "state,# of Reports\nA,9\nB,8\nC,7\nD,6\nE,5\nF,4\n"}
-    assert do(task, files, counting, f'SELECT SUM("# of Reports") FROM t{right}') == result
-    assert "~/(?s:.*)(?:COUNT" in do.asked[1].grammar

@@ -18,10 +18,16 @@ def first_of(form):
 class Lazy(ScriptedModel):
     info = ModelInfo("lazy", 16384, embedded=True)
 
+    def __init__(self, change):
+        super().__init__(())
+        self.change = change
+
     def complete(self, request, control):
         return tool_use.complete(request, control, self.choose)
 
     def choose(self, request, control):
+        if request.choices:
+            return Reply(self.change)
         forms = {
             form["properties"]["tool"]["const"]: form["properties"]["arguments"] for form in request.schema["anyOf"]
         }
@@ -35,18 +41,17 @@ class Lazy(ScriptedModel):
 
 
 @pytest.mark.parametrize(
-    ("task", "allow", "text"),
+    ("task", "change", "allow", "text"),
     [
-        ("check.py fails. Fix sum.py, and leave gone.py alone.", ["write"], "x = 2\n"),
-        ("Fix sum.py until check.py passes.", ["write"], "x = 2\n"),
-        ("check.py fails. Repair the code.", ["write"], "x = 2\n"),
-        ("Say how you would fix sum.py.", ["write"], "x = 1\n"),
-        ("Fix sum.py.", [], "x = 1\n"),
+        ("check.py fails. Fix sum.py, and leave gone.py alone.", "code", ["write"], "x = 2\n"),
+        ("check.py fails. Sort it out.", "code", ["write"], "x = 2\n"),
+        ("Fix nothing in sum.py, only explain it.", "nothing", ["write"], "x = 1\n"),
+        ("Fix sum.py.", "code", [], "x = 1\n"),
     ],
 )
-def test_model_may_not_stop_before_the_edit_that_was_asked_for_and_allowed(workspace, task, allow, text):
+def test_model_may_not_stop_before_the_edit_that_was_asked_for_and_allowed(workspace, task, change, allow, text):
     (workspace / "sum.py").write_text("x = 1\n")
     (workspace / "check.py").write_text("from sum import x\nassert x == 2\n")
-    with Runtime(model=Lazy(()), allow=allow):
+    with Runtime(model=Lazy(change), allow=allow):
         assert agent(task) == "Done."
     assert (workspace / "sum.py").read_text() == text

@@ -9,7 +9,7 @@ from typing import Any
 
 from openprogram.core import text as texts
 from openprogram.core.text import count, duration, item_label, money, one_line, printable
-from openprogram.host.state.advice import corrections_line, next_step, reuse_line, way_back
+from openprogram.host.state.advice import better_model_line, corrections_line, next_step, reuse_line, way_back
 from openprogram.journal import Run, Usage
 
 _MOST_MISSING = 20
@@ -161,7 +161,7 @@ def status_lines(run: Run) -> list[str]:
     if not run.is_unchanged:
         at_version = f" at version {run.version}" if run.version > 1 else ""
         lines.append(f"Run {run.id} {run.status}{at_version}: {usage_line(run.usage)}")
-    return [*lines, *filter(None, [way_back(run), next_step(run)])]
+    return [*lines, *filter(None, [better_model_line(run), way_back(run), next_step(run)])]
 
 
 def print_run(run: Run, as_json: bool) -> int:

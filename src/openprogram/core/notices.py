@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Lack = Literal["item", "check", "value", "file", "page", "input", "correction", "send"]
+Lack = Literal["item", "check", "value", "file", "page", "input", "correction", "send", "plan"]
 
 
 @dataclass(frozen=True, slots=True)

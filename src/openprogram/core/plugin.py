@@ -24,7 +24,7 @@ def embedded_engine() -> Any:
 
 
 def own_judge(model: "ModelInfo") -> Any:
-    """The module with `judge` and `choose` for a model that brings its own, else None."""
+    """The module with `judge`, `choose` and `read_again` for a model that brings its own, else None."""
     return provided.embedded("judge") if model.embedded else None
 
 

@@ -133,7 +133,7 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class ModelInfo:
-    """What is known of a model without asking it. An `embedded` one is small, and obeys `grammar`.
+    """What is known of a model without asking it. An `embedded` one gets the small Planner and judge.
 
     `variant` stands for the settings and the address that change its replies. It follows `name` in a record's key.
     """
@@ -296,7 +296,8 @@ class Evidence:
     """Where a document states the `value` of the `field` of a record. `quote` begins at `start` in the page's text.
 
     `box` is its left, top, right and bottom, as shares of the page's width and height, if the format fixes them.
-    A value that the document does not state is unfounded, and has no page.
+    A value that the document does not state is unfounded, and has no page. One with a `rival` is doubtful:
+    that says what another reading gave.
     """
 
     field: tuple[Any, ...]
@@ -307,6 +308,7 @@ class Evidence:
     start: int = 0
     box: list[float] | None = None
     ocr: bool = False
+    rival: str = ""
 
     @property
     def is_unfounded(self) -> bool:

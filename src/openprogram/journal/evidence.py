@@ -85,4 +85,5 @@ def _plain(value: Any) -> Any:
 
 
 def shown(each: Evidence) -> dict[str, Any]:
-    return {name: getattr(each, name) for name in ("path", "page", "quote", "start", "box", "ocr")}
+    place = {name: getattr(each, name) for name in ("path", "page", "quote", "start", "box", "ocr")}
+    return place | {"rival": each.rival} if each.rival else place

@@ -22,7 +22,7 @@ REPLACED = 3
 """That of a record whose place a newer read or a correction has taken."""
 
 CLOSE = 1
-"""The `StoredCall.is_doubtful` of a close verdict."""
+"""The `StoredCall.is_doubtful` of a close verdict, or of an extraction whose two readings differ."""
 UNFOUNDED = 2
 """That of an extraction with a value that its document does not state."""
 

@@ -60,6 +60,12 @@ class Provider(Protocol):
         """Let go of connections and child processes."""
 
 
+def load_early(provider: Provider, control: Control) -> None:
+    """Say that a request will come soon. Only a provider that is slow to start has such a method."""
+    if begin := getattr(provider, "load_early", None):
+        begin(control)
+
+
 def cost_of(provider: Provider, input_tokens: int, output_tokens: int) -> float:
     """What so many tokens would cost. A provider that cannot tell in advance has no such method."""
     tell = getattr(provider, "cost_of", None)

@@ -57,7 +57,12 @@ class Cell:
             return "corrected"
         if self.missing_from:
             return "unfounded"
-        return "doubtful" if self.verdict and self.verdict.doubtful else ""
+        return "doubtful" if self.rival or (self.verdict and self.verdict.doubtful) else ""
+
+    @property
+    def rival(self) -> str:
+        """What a second reading gave, if that differs."""
+        return str((self.evidence or {}).get("rival", ""))
 
     @property
     def needs_a_look(self) -> bool:

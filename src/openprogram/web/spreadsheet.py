@@ -344,7 +344,7 @@ def _remark(cell: Cell) -> str:
     if cell.state == "unfounded":
         return f"Not found in {one_line(cell.missing_from, 200)}"
     if cell.state == "doubtful":
-        return "The model was unsure"
+        return cell.rival or "The model was unsure"
     if not cell.has_replaced:
         return "Corrected"
     return "Confirmed" if cell.replaced == cell.value else f"Corrected from: {one_line(as_text(cell.replaced), 200)}"

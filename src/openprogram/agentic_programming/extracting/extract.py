@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from openprogram.agentic_programming.calls import lacks
 from openprogram.agentic_programming.calls.asking import noting_replies, require_model
 from openprogram.agentic_programming.calls.output import Output, problems
+from openprogram.agentic_programming.calls.warning import warn
 from openprogram.agentic_programming.context.ambient import ambient
 from openprogram.agentic_programming.context.scope import CallGroup
 from openprogram.core.failures import blame
@@ -68,6 +69,9 @@ def extract(path: str | os.PathLike[str], output: Any, *, instructions: str = ""
         unfounded = [(at, value) for at, value in own if value.is_unfounded]
         for at, value in unfounded:
             lacks.report(_unfounded(name, at, value, replies))
+        for at, value in own:
+            if value.rival:
+                warn(f"In {name}, {path_text(at) or 'the value'} was read as {value.data}. {value.rival}")
         record = node.shows(node.scope.corrected_reply(record))
         found = _evidence(name, pages, [(at, value) for at, value in own if value.span])
         node.shows_evidence((*found, *(Evidence(at, value.data, name) for at, value in unfounded)))
@@ -116,6 +120,6 @@ def _evidence(name: str, pages: list[str], found: list[tuple[Path, "Value"]]) ->
         quotes.append((number, start, pages[number - 1][start:end]))
     places = locate(name, quotes) if quotes else []
     return tuple(
-        Evidence(at, value.data, name, number, quote, start, box, is_ocr)
+        Evidence(at, value.data, name, number, quote, start, box, is_ocr, value.rival)
         for (at, value), (number, start, quote), (box, is_ocr) in zip(found, quotes, places, strict=True)
     )

@@ -11,7 +11,8 @@ from openprogram.agentic_programming.extracting import merging, schemas
 from openprogram.agentic_programming.extracting.source import ISO_DAY, Source
 from openprogram.agentic_programming.extracting.values import Locator, Tree, Value, data_of, tree_of, values_of
 from openprogram.core.advice import advice_of
-from openprogram.core.fields import Path, parts_of, path_text
+from openprogram.core.fields import Path, parts_of, path_text, row_path
+from openprogram.core.plugin import own_judge
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.core.text import one_line
 from openprogram.core.wire import digest
@@ -52,8 +53,8 @@ class Reader:
         self._has_list = any(part == "array" and path[-1] == "type" for path, part in parts_of(self._schema))
 
     def read(self) -> Tree:
-        context_tokens = current().host.model_info(self._model, "work").context_tokens
-        room = context_tokens * _BYTES_A_TOKEN // 2  # the rest is for the schema and two replies
+        info = current().host.model_info(self._model, "work")
+        room = info.context_tokens * _BYTES_A_TOKEN // 2  # the rest is for the schema and two replies
         room = min(room, _MOST_FOR_A_LIST) if self._has_list else room
         size = max(room * len(self._text) // (len(self._text.encode(errors="replace")) or 1), _LEAST_PART)
         tree: Tree | None = None
@@ -77,7 +78,22 @@ class Reader:
             done = end
         if rivals:
             self._settle(rivals)
+        if own := own_judge(info):
+            source = Source(self._text)
+            for path, value in values_of(tree):
+                if value.span and not row_path(path):
+                    own.read_again(source, self._field(path), value, self._model)
         return tree
+
+    def _field(self, path: Path) -> str:
+        """A field in words, with what its schema says of it."""
+        schema = self._schema
+        for step in path:
+            forms = schemas.choices(schema, self._schema)
+            schema = schemas.part_at(next((form for form in forms if form.get("type") != "null"), {}), step)
+        name = " ".join(map(str, path)).replace("_", " ") or "value"
+        about = schemas.choices(schema, self._schema)[0].get("description") or self._instructions
+        return f"the {name} ({one_line(about, 300)})" if about else f"the {name}"
 
     def _break_before(self, limit: int) -> int:
         breaks = (self._text.rfind(mark, limit - _LEAST_PART // 2, limit) for mark in "\n ")

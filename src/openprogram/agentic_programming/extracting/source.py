@@ -40,6 +40,12 @@ class Source:
                     meanings.setdefault(written, []).append(day)
         return meanings
 
+    def date_spans(self) -> list[Span]:
+        return [span for spans in self._dates.values() for span in spans]
+
+    def number_spans(self) -> list[Span]:
+        return [span for spans in self._numbers.values() for span in spans]
+
     def line_before(self, span: Span) -> str:
         return self.text[max(span[0] - 100, 0) : span[0]].rpartition("\n")[2]
 

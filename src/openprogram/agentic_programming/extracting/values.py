@@ -16,7 +16,10 @@ _NEIGHBOURS = 4
 
 @dataclass
 class Value:
-    """One that `is_sought` must stand in the document. One that `is_absent` says nothing: it is null or a default."""
+    """One that `is_sought` must stand in the document. One that `is_absent` says nothing: it is null or a default.
+
+    `rival` is a sentence on what a second reading gave in its place.
+    """
 
     data: Any
     is_sought: bool = False
@@ -24,6 +27,7 @@ class Value:
     is_derived: bool = False
     is_absent: bool = False
     span: Span | None = None
+    rival: str = ""
 
     @property
     def is_unfounded(self) -> bool:

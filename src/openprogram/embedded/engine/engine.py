@@ -1,11 +1,13 @@
 """Answer requests on one server, one at a time and in order of arrival."""
 
+import json
 import math
 import os
+import re
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,7 +17,7 @@ from openprogram.embedded.engine.choices import Tokens, weigh
 from openprogram.embedded.engine.prefixes import DamagedState, Prefixes
 from openprogram.embedded.engine.prompt import Prompt, Tokenizer
 from openprogram.embedded.engine.server import Server
-from openprogram.errors import Cancelled, ContextOverflow, ModelError
+from openprogram.errors import Cancelled, ContextOverflow, ModelError, OpenProgramError
 from openprogram.models.base import Control
 
 _MAX_TOKENS = 4096
@@ -23,6 +25,7 @@ _LEAST_ROOM = 16
 _FIRST_CONTEXT = 6144  # tokens. The server clears the memory for its whole context when it starts, which takes seconds
 _REMEMBERED = 256
 _LONGEST_TOKEN = 32  # characters, on average: more text than that allows is refused before it is tokenised
+_FORCED_START = re.compile(r'(%llguidance \{\}\nstart: )("(?:[^"\\]|\\.)*") (/[^\n]*/)\Z')
 _JSON_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
@@ -52,6 +55,11 @@ class Engine:
     def cpu_seconds(cls) -> float:
         """The processor time that this process's servers have used, where the system tells."""
         return sum(engine.session.server.cpu_seconds() for engine in list(cls._engines.values()) if engine.session)
+
+    def load(self, control: Control) -> None:
+        """Start the server before it is needed. After an error, the first request meets it again, and reports it."""
+        with self._turn(control.aborted), suppress(OpenProgramError):
+            self._running(control)
 
     def complete(self, request: ModelRequest, control: Control) -> Reply:
         """Answer a request that has no tools."""
@@ -153,7 +161,13 @@ class Session:
             "n_predict": min(request.max_tokens or _MAX_TOKENS, self.tokenizer.context_tokens - len(prompt)),
             "temperature": request.temperature or 0,
         }
-        if request.grammar:
+        text = ""
+        if forced := _FORCED_START.match(request.grammar or ""):  # reading a token takes a tenth of writing it
+            text = json.loads(forced[2])
+            body["prompt"] += self.tokenizer.encode(text)
+            body["grammar"] = forced[1] + forced[3]
+            control.on_text(text)
+        elif request.grammar:
             body["grammar"] = request.grammar
         elif request.schema is not None:
             closed = {"additionalProperties": False} if "properties" in request.schema else {}  # else it may ramble
@@ -161,7 +175,6 @@ class Session:
         wants_probability = request.role == "planner" and bool(request.grammar)
         if wants_probability:
             body["n_probs"] = 1
-        text = ""
         lowest_logprob = 0.0
         for event in self.server.stream("/completion", body, control.aborted):
             piece = event["content"]

@@ -1,7 +1,7 @@
 """Tool use for a small model that has none of its own: each turn is one action, and only sensible ones can be said.
 
 A path must be one that the conversation has shown, an edit must start from a line that was read, and a call is not
-repeated while nothing has changed. Asked for a fix, the model reads the files named and the code that they test,
+repeated while nothing has changed. Asked for a change, the model reads the files named and the code that they test,
 cannot stop before it edits, and edits the code rather than its tests.
 """
 
@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from openprogram.core.protocol import Message, ModelRequest, Reply, ToolCall, ToolSpec
+from openprogram.core.text import one_line
 from openprogram.models.base import Control
 
 Generate = Callable[[ModelRequest, Control], Reply]
@@ -32,8 +33,11 @@ _BUILT_IN = {
     "run_command": {"command", "timeout"},
 }
 _PATH = re.compile(r"(?<![\w./-])[\w-][\w./-]*\.[A-Za-z]\w{0,4}(?![\w(/])", re.ASCII)
-_FIX_VERBS = "fix|repair|mend|correct"
-_FIX = re.compile(rf"(?:^|[.:;!] |please )(?:{_FIX_VERBS})\b|修[复好正]", re.IGNORECASE | re.MULTILINE)
+_CHANGES = ("nothing", "code", "text", "tests")
+_WHAT_CHANGES = (
+    "Say what a task asks you to edit in the user's files: code, text, tests or nothing. "
+    "To explain or to find something edits nothing. To make a test pass edits code."
+)
 _IMPORT = re.compile(r"^(?:from|import) ([\w.]+)", re.MULTILINE)
 _MOST_NAMED = 4
 _MOST_NAMES = 80  # of a listing: each costs about a quarter of a second to read
@@ -52,12 +56,12 @@ class _Progress:
     has_looked: bool = False
     failing: str = ""
     unchecked: bool = False
-    owes_fix: bool = False
-    fix: str = ""  # the message that asked for one
+    task: str = ""
+    is_settled: bool = False  # by an edit or a passing command, since the task was given
 
     def next_look(self) -> tuple[str, dict[str, Any]] | None:
-        """What must be seen before a fix."""
-        wanted = [*dict.fromkeys(_PATH.findall(self.fix))][:_MOST_NAMED]
+        """What must be seen before an edit."""
+        wanted = [*dict.fromkeys(_PATH.findall(self.task))][:_MOST_NAMED]
         only_tests = all(map(_TEST.search, self.texts))
         if only_tests:
             modules = tuple(f"/{name.replace('.', '/')}.py" for name in _IMPORT.findall("\n".join(self.texts.values())))
@@ -67,14 +71,10 @@ class _Progress:
         listing = "list_files", {"pattern": "**/*"}
         return listing if only_tests and listing not in self.recent else None
 
-    def editable(self) -> dict[str, str]:
+    def editable(self, change: str) -> dict[str, str]:
         """Left to itself, the model bends a test until it passes."""
-        code = {
-            path: text
-            for path, text in self.texts.items()
-            if not _TEST.search(path) or re.search(rf"(?i:{_FIX_VERBS}) `?{re.escape(path)}", self.fix)
-        }
-        return code if self.fix and code else self.texts
+        code = {path: text for path, text in self.texts.items() if not _TEST.search(path)}
+        return code if change == "code" and code else self.texts
 
     def note(self, name: str, arguments: dict[str, Any], result: Message) -> None:
         self.recent.append((name, arguments))
@@ -96,14 +96,13 @@ class _Progress:
             self.texts[path] = str(arguments.get("text", edited))
             self.recent = [(name, arguments)]
             self.unchecked = bool(self.failing)
-            self.owes_fix = False
+            self.is_settled = True
         else:
             self.paths |= dict.fromkeys(_PATH.findall(result.text)[:_MOST_NAMES])
             if name == "run_command" and isinstance(value, dict):
                 self.failing = str(arguments.get("command")) if value.get("exit_code") else ""
                 self.unchecked = False
-                if not self.failing:
-                    self.owes_fix = False
+                self.is_settled |= not self.failing
 
 
 def complete(request: ModelRequest, control: Control, generate: Generate) -> Reply:
@@ -115,10 +114,15 @@ def complete(request: ModelRequest, control: Control, generate: Generate) -> Rep
     finish = _final_answer_tool(request.schema)
     rules = _RULES + "\n".join(map(_describe, (*request.tools, finish)))
     messages = (Message("system", rules), *map(_without_tool_roles, request.messages))
-    actions = [(tool.name, form) for tool in request.tools for form in _argument_schemas(tool, request.tools, progress)]
+    built_in = _built_in(request.tools)
+    can_edit = {"list_files", "read_file", "edit_file"} <= built_in
+    change = _change_asked(progress.task, control, generate) if can_edit else "nothing"
+    actions = [
+        (tool.name, form) for tool in request.tools for form in _argument_schemas(tool, built_in, progress, change)
+    ]
     can_read = any(name == "read_file" for name, _ in actions)
     must_look = can_read and bool(progress.paths) and not progress.has_looked
-    must_edit = progress.owes_fix and {"list_files", "read_file", "edit_file"} <= _built_in(request.tools)
+    must_edit = change != "nothing" and not progress.is_settled
     look = progress.next_look() if must_edit else None
     if look:
         return Reply(tool_calls=(_call(call_id, *look),), cost=0.0)
@@ -147,6 +151,13 @@ def complete(request: ModelRequest, control: Control, generate: Generate) -> Rep
             must_look = False
 
 
+def _change_asked(task: str, control: Control, generate: Generate) -> str:
+    """The engine remembers a judge's reply, so a task's later turns get it for nothing."""
+    messages = (Message("system", _WHAT_CHANGES), Message("user", f"Task: {one_line(task, 1000)}\nWhat is edited?"))
+    request = ModelRequest(messages, role="judge", choices=_CHANGES, fixed_messages=1)
+    return generate(request, Control(control.aborted, on_notice=control.on_notice)).text
+
+
 def _final_answer_tool(schema: dict[str, Any] | None) -> ToolSpec:
     answer = dict(schema or _TEXT)
     definitions = answer.pop("$defs", {})
@@ -159,9 +170,8 @@ def _progress(messages: Sequence[Message]) -> _Progress:
     for message in messages:
         if message.role == "user":
             progress.paths |= dict.fromkeys(_PATH.findall(message.text)[:_MOST_NAMES])
-            if _FIX.search(message.text):
-                progress.owes_fix = True
-                progress.fix = message.text
+            progress.task = message.text
+            progress.is_settled = False
         elif call := calls.get(message.tool_call_id):
             arguments = _parse_json(call.arguments)
             if isinstance(arguments, dict):
@@ -169,9 +179,8 @@ def _progress(messages: Sequence[Message]) -> _Progress:
     return progress
 
 
-def _argument_schemas(tool: ToolSpec, tools: Sequence[ToolSpec], progress: _Progress) -> list[dict[str, Any]]:
+def _argument_schemas(tool: ToolSpec, built_in: set[str], progress: _Progress, change: str) -> list[dict[str, Any]]:
     """The schemas of the arguments that make sense now."""
-    built_in = _built_in(tools)
     if tool.name not in built_in:
         return [tool.parameters]
     if tool.name == "list_files":
@@ -182,7 +191,7 @@ def _argument_schemas(tool: ToolSpec, tools: Sequence[ToolSpec], progress: _Prog
         unread = [path for path in progress.paths if path not in progress.texts]
         return [_object(path={"enum": unread})] if unread else []
     if tool.name == "edit_file" and "read_file" in built_in:
-        lines = {path: _unique_lines(text) for path, text in progress.editable().items()}
+        lines = {path: _unique_lines(text) for path, text in progress.editable(change).items()}
         return [
             _object(path={"const": path}, old={"enum": found} if len(found) <= _MOST_LINES else _TEXT, new=_TEXT)
             for path, found in lines.items()

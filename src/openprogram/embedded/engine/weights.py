@@ -1,26 +1,20 @@
 """Get a model's GGUF file: consent, download from the publisher, and one conversion into the user's cache."""
 
-import io
 import os
-import shutil
 import sys
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from openprogram.core.network import proxy_for, setup_problem, trusted_certificates, without_proxy_passwords
 from openprogram.core.settings import cache_folder
-from openprogram.errors import Cancelled, Refused
+from openprogram.embedded.engine import hub
+from openprogram.errors import Refused
 from openprogram.models.base import Control
 from openprogram.models.endpoints import key_offer
 
 _FORMAT = 1  # raise this when the conversion changes
 _SOURCES = ["*.safetensors", "config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
 _EMBEDDER_FILES = ("model.safetensors", "config.json", "tokenizer.json")
-_GB = 1e9
 
 
 @dataclass(frozen=True)
@@ -67,22 +61,10 @@ def ask_consent(model: Published) -> None:
 
 
 def check_space(model: Published) -> None:
-    from huggingface_hub.constants import HF_HUB_CACHE
-
-    hub = Path(HF_HUB_CACHE)
-    blobs = (hub / f"models--{model.repository.replace('/', '--')}" / "blobs").glob("*")
-    missing = max(0.0, model.download_gb - sum(blob.stat().st_size for blob in blobs if not blob.suffix) / _GB)
-    needed: dict[int, float] = {}
-    for folder, size, variable in ((hub, missing, "HF_HOME"), (model.file.parent, model.file_gb, "XDG_CACHE_HOME")):
-        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        disk = existing.stat().st_dev
-        needed[disk] = needed.get(disk, 0) + size
-        free = shutil.disk_usage(existing).free / _GB
-        if free < needed[disk]:
-            raise Refused(
-                f"{model.name} needs {needed[disk]:.1f} GB on the disk of {folder}, which has {free:.1f} GB free. "
-                f"Make room, or point {variable} at another disk"
-            )
+    folder = hub.hub_folder()
+    blobs = (folder / f"models--{model.repository.replace('/', '--')}" / "blobs").glob("*")
+    missing = max(0.0, model.download_gb - sum(blob.stat().st_size for blob in blobs if not blob.suffix) / hub.GB)
+    hub.require_room(model.name, [(folder, missing, "HF_HOME"), (model.file.parent, model.file_gb, "XDG_CACHE_HOME")])
 
 
 def obtain(model: Published, control: Control) -> Path:
@@ -96,7 +78,7 @@ def obtain(model: Published, control: Control) -> Path:
         lock = FileLock(model.file.with_suffix(".lock"))
         waiting = False
         while not lock.is_locked:
-            _stop_if_aborted(control)
+            hub.stop_if_aborted(control)
             try:
                 lock.acquire(timeout=1, poll_interval=0.25)
             except Timeout:
@@ -125,68 +107,20 @@ def folder_of(model: Published, control: Control, *, may_download: bool) -> Path
 
 def _download(model: Published, control: Control) -> Path:
     from huggingface_hub import snapshot_download
-    from tqdm import tqdm
 
-    control.on_notice(f"Downloading {model.repository} ({model.download_gb} GB), once")
-    folder: Future[str] = Future()
-    report = _progress_notices("Downloading", 20, control)
+    def fetch(bar: Any) -> str:
+        return snapshot_download(model.repository, allow_patterns=_SOURCES, tqdm_class=bar)
 
-    class SilentBar(tqdm):  # type: ignore[misc]
-        """In a pipe, or under a run's live tree, the library's redrawn bar would be litter."""
-
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **{**options, "file": io.StringIO(), "disable": False})
-
-        def display(self, *arguments: Any, **options: Any) -> None:
-            if self.unit == "B" and self.n:
-                report(self.n / _GB / model.download_gb)
-
-    def fetch() -> None:
-        bar = None if sys.stderr is sys.__stderr__ and sys.stderr and sys.stderr.isatty() else SilentBar
-        try:
-            _mend_client()
-            folder.set_result(snapshot_download(model.repository, allow_patterns=_SOURCES, tqdm_class=bar))
-        except Exception as error:
-            folder.set_exception(error)
-
-    threading.Thread(target=fetch, daemon=True).start()  # the library's download cannot be interrupted
-    while not wait([folder], timeout=0.25).done:
-        _stop_if_aborted(control)
-    if error := folder.exception():
-        problem = setup_problem(error) or f"{without_proxy_passwords(str(error))}. Check the connection and try again"
-        raise Refused(f"{model.repository} could not be downloaded: {problem}")
-    return Path(folder.result())
-
-
-def _mend_client() -> None:
-    """The library's client cannot be made if any proxy variable is in a form that it does not know, such as socks://."""
-    import httpx2
-    from huggingface_hub import constants, get_session, set_client_factory
-    from huggingface_hub.utils._http import hf_request_event_hook
-
-    def client() -> httpx2.Client:
-        return httpx2.Client(
-            proxy=proxy_for(constants.ENDPOINT),
-            trust_env=False,
-            verify=trusted_certificates(),
-            event_hooks={"request": [hf_request_event_hook]},  # it keeps HF_HUB_OFFLINE
-            follow_redirects=True,
-            timeout=None,
-        )
-
-    try:
-        get_session()
-    except (ValueError, httpx2.InvalidURL):
-        set_client_factory(client)
+    return Path(hub.download(model.repository, model.download_gb, fetch, control))
 
 
 def _convert(model: Published, source: Path, control: Control) -> None:
     from openprogram.embedded.engine.convert import convert
 
-    report = _progress_notices(f"Converting {model.name}, once", 4, control)
+    report = hub.progress_notices(f"Converting {model.name}, once", 4, control)
 
     def on_progress(share: float) -> None:
-        _stop_if_aborted(control)
+        hub.stop_if_aborted(control)
         report(share)
 
     partial = model.file.with_suffix(".partial")
@@ -199,22 +133,3 @@ def _convert(model: Published, source: Path, control: Control) -> None:
         raise Refused(f"The download cannot be converted ({error}). Delete {source.parents[1]} and try again") from None
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _progress_notices(label: str, steps: int, control: Control) -> Callable[[float], None]:
-    """A function that takes the share done, and gives notice of each new step."""
-    last_step = -1
-
-    def report(share: float) -> None:
-        nonlocal last_step
-        step = min(steps, int(share * steps))
-        if step > last_step:
-            last_step = step
-            control.on_notice(f"{label} [{'#' * (20 * step // steps):.<20}] {step / steps:.0%}")
-
-    return report
-
-
-def _stop_if_aborted(control: Control) -> None:
-    if control.aborted.is_set():
-        raise Cancelled("The request was abandoned")

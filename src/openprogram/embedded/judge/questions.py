@@ -2,13 +2,14 @@
 
 import tomllib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from openprogram.agentic_programming.judging import openings
 from openprogram.agentic_programming.judging.reading import decide
-from openprogram.core.protocol import ModelRequest
+from openprogram.core.protocol import ModelRequest, Role
 from openprogram.embedded.similarity import similarities
 
 _PROMPTS = Path(__file__).parent / "prompts"
@@ -18,9 +19,11 @@ def request(opening: str | None, prompt: str, model: str | None, **constraints: 
     return openings.request(_PROMPTS / f"{opening}.toml" if opening else None, prompt, model, **constraints)
 
 
-def weigh(opening: str, prompt: str, choices: Sequence[str], model: str | None) -> dict[str, float]:
+def weigh(
+    opening: str, prompt: str, choices: Sequence[str], model: str | None, role: Role = "judge"
+) -> dict[str, float]:
     """The probability of each choice."""
-    decision = decide(request(opening, prompt, model, choices=tuple(choices)))
+    decision = decide(replace(request(opening, prompt, model, choices=tuple(choices)), role=role))
     chances = decision.probabilities or {decision.choice: 1.0}
     return {choice: min(1.0, chances.get(choice, 0.0)) for choice in choices}
 

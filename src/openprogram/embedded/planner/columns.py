@@ -1,5 +1,6 @@
 """The columns that a query uses and no table has. The model describes each, and will fill it in from the rows' text."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,10 +9,10 @@ from typing import Any
 from sqlglot import exp
 
 from openprogram.embedded.planner import sql
+from openprogram.embedded.planner.cells import is_prose
 from openprogram.embedded.planner.examples import ask_planner
-from openprogram.embedded.planner.previews import is_prose
 from openprogram.embedded.planner.sources import Source
-from openprogram.embedded.planner.steps import Column, Compute, Rejected, one_of
+from openprogram.embedded.planner.steps import Column, Compute, Rejected
 
 _TEXT_TESTS = exp.EQ | exp.NEQ | exp.Like | exp.In
 _MOST_NAMES = 100
@@ -34,7 +35,11 @@ def free_text(source: Source) -> list[str]:
 def source_to_read(sources: Sequence[Source]) -> Source | None:
     """The one that gets the new columns. Prose says more than names."""
     readable = [source for source in sources if free_text(source)]
-    return max(readable, key=lambda source: any(map(is_prose, source.table.columns.values())), default=None)
+    return max(readable, key=has_prose, default=None)
+
+
+def has_prose(source: Source) -> bool:
+    return source.kind == "files" or any(map(is_prose, source.table.columns.values()))
 
 
 def _are_names(values: Sequence[Any]) -> bool:
@@ -49,8 +54,8 @@ def is_ordinary(words: str, task: str) -> bool:
     return len(words.encode()) > 2 and not (is_quoted or words.isupper() or re.search(r"[\d./_@:#(=]", words))
 
 
-def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute:
-    """The step with the new columns that its queries need."""
+def with_columns(step: Compute, task: str, sources: Sequence[Source], like: Compute | None = None) -> Compute:
+    """The step with the new columns that its queries need. If it then has the outline of `like`, that one is given."""
     tree = sql.parse("\n".join(query.sql for query in step.queries))
     used = [source for source in sources if source.name.casefold() in sql.names_in(tree)]
     read = source_to_read(used)
@@ -59,10 +64,15 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
     rewriter = _Rewriter(tree, read, used)
     labels = rewriter.compared_values()
     rewriter.turn_searches_into_checks(task, labels)
+    rewriter.select_facts_of_files()
     if not step.queries[0].action:
         rewriter.select_whole_rows()
+    names = rewriter.name_new_columns()
+    queries = tuple(replace(one, sql=sql.written(new)) for one, new in zip(step.queries, tree.expressions, strict=True))
+    if names and like and like.columns and like.outline == Compute((), queries).outline:
+        return like
     added = []
-    for name in rewriter.name_new_columns():
+    for name in names:
         options = labels.get(name, [])
         if len(options) < 2:
             added.append(_ask_description(name, tree, task))
@@ -73,8 +83,7 @@ def with_columns(step: Compute, task: str, sources: Sequence[Source]) -> Compute
     reads_facts = any(column.kind not in ("check", "label") for column in added)
     if read.form == "table" and not rewriter.has_prose and reads_facts:
         return step  # a name holds no facts, so the column is a mistake
-    queries = (replace(query, sql=sql.written(new)) for query, new in zip(step.queries, tree.expressions, strict=True))
-    return Compute(tuple(added), tuple(queries))
+    return Compute(tuple(added), queries)
 
 
 class _Rewriter:
@@ -84,7 +93,7 @@ class _Rewriter:
         self._tree = tree
         self._read = read
         self._texts = {name.casefold(): read.table.columns[name] for name in free_text(read)}
-        self.has_prose = read.kind == "files" or any(map(is_prose, self._texts.values()))
+        self.has_prose = has_prose(read)
         self._checkable = list(self._texts) if self.has_prose and len(read.table) <= _MOST_CHECKS else []
         self._known = [name for source in used for name in source.table.columns]
         self._taken = [*self._known, *(source.name for source in used)]
@@ -101,8 +110,9 @@ class _Rewriter:
             words = pattern.replace("%", " ").strip()
             values = self._texts.get(name, ())
             is_stated = any(word[:4] in task.casefold() for word in words.casefold().split())
-            is_absent = words.islower() and not any(words in str(value).casefold() for value in values)
-            is_category = self._read.form == "table" and (is_absent or not is_stated) and _are_names(values)
+            is_absent = not any(words in str(value).casefold() for value in values)
+            is_common_noun = words.islower() and (is_absent or not is_stated)
+            is_category = self._read.form == "table" and is_common_noun and _are_names(values)
             is_checkable = name in self._checkable
             if len(labels.get(name, ())) == 1 and not re.search(r"\d", words):
                 wish = f"{name} is {words}"
@@ -111,12 +121,19 @@ class _Rewriter:
             else:
                 continue
             check = exp.column(sql.table_name(wish, self._taken))
-            if is_checkable and isinstance(test.parent, exp.Or) and test.parent.this.find(exp.Predicate) is None:
+            if is_checkable and isinstance(test.parent, exp.Or) and _ends_in_a_check(test.parent.this):
                 test.parent.replace(test.parent.this)  # one more word for the same thing
             elif isinstance(test, exp.NEQ) or test.args.get("negate"):
                 test.replace(exp.not_(check))
             else:
                 test.replace(check)
+
+    def select_facts_of_files(self) -> None:
+        """A file's whole text makes no cell. The model is asked what it means, as for any new column."""
+        for query in self._tree.expressions if self._read.kind == "files" else ():
+            for column in (each.unalias() for each in query.selects):
+                if isinstance(column, exp.Column) and column.name == "text":
+                    column.set("this", exp.to_identifier("content"))
 
     def select_whole_rows(self) -> None:
         """If a table's prose alone is selected, since its other columns tell which rows they are."""
@@ -139,6 +156,12 @@ class _Rewriter:
         ]
 
 
+def _ends_in_a_check(condition: exp.Expr) -> bool:
+    return (
+        _ends_in_a_check(condition.expression) if isinstance(condition, exp.And) else isinstance(condition, exp.Column)
+    )
+
+
 def _selects_only(query: exp.Expr, name: str) -> bool:
     selected = query.expressions
     return len(selected) == 1 and isinstance(selected[0], exp.Column) and selected[0].name.casefold() == name
@@ -157,8 +180,9 @@ def _ask_description(name: str, tree: exp.Tuple, task: str) -> Column:
     if re.search(rf"\bNOT {name}\b", queries):  # shown the task, the model would negate the statement a second time
         task = name.replace("_", " ")
         queries = f"SELECT file FROM texts WHERE {name}"
-    heads = "|".join("date: the day on which " if kind == "date" else f"{kind}: " for kind in kinds)
-    grammar = f"%llguidance {{}}\nstart: /{one_of([name])} is a (?:{heads})[^\\n]+/"
+    heads = [" date: the day on which" if kind == "date" else f" {kind}:" for kind in kinds]
+    start = f"{name} is a{heads.pop() if len(heads) == 1 else ''}"
+    grammar = f"%llguidance {{}}\nstart: {json.dumps(start, ensure_ascii=False)} /(?:{'|'.join(heads)}) [^\\n]+/"
     reply = ask_planner("columns", f"Task: {task}\nQuery: {queries}\nColumn: {name}", grammar=grammar, max_tokens=80)
     kind, _, description = reply.text.strip().removeprefix(f"{name} is a ").partition(": ")
     if kind not in kinds or not description:

@@ -19,12 +19,16 @@ from openprogram.tools.recording import current_workspace
 
 @dataclass
 class Draft:
-    """`outputs` are the paths that it writes, which it must not read on a second run."""
+    """`outputs` are the paths that it writes, which it must not read on a second run.
+
+    Its `faults` leave the run incomplete.
+    """
 
     outputs: Sequence[str] = ()
     summary: str = ""
     permissions: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
     definitions: list[str] = field(default_factory=list)
     _parameters: dict[str, object] = field(default_factory=dict)
     _body: list[str] = field(default_factory=list)
@@ -73,6 +77,11 @@ class Draft:
             wish = "pattern"
         return self.parameter(wish, source.location)
 
+    def table(self, source: Source) -> str:
+        """An expression for the rows of a table that is one file."""
+        options = "".join(f", {name}={literal(value)}" for name, value in source.options.items())
+        return f"read_table({self.location(source)}{options})"
+
     def paths(self, source: Source) -> str:
         """An expression for the source's files. It leaves out those with no text, and the draft's own output."""
         location = self.location(source)
@@ -80,24 +89,29 @@ class Draft:
             return f"[{location}]"
         suffixes = tuple(sorted({posixpath.splitext(path)[1] for path in source.paths}))
         others = set(current_workspace().list(source.location)) - set(source.paths)
-        tests = [f"path.endswith({suffixes!r})"] if any(not path.endswith(suffixes) for path in others) else []
-        skipped = sorted(path for path in others if "/." not in path)
-        if location == "folder" and skipped:
-            self.warnings.append(f"The plan leaves out files that have no text, such as {skipped[0]}")
         written = [path for path in self.outputs if path not in ("", "same") and globs.matches(source.location, path)]
-        tests += [f"not path.startswith({self.output(path)})" for path in written]
+        tests = [f"not path.startswith({self.output(path)})" for path in written]
         rest = sorted(path for path in others if path.endswith(suffixes) and path not in written)
         if rest:
             tests.append(f"path not in {literal(rest)}")
+        has_other_kinds = any(not path.endswith(suffixes) and not path.startswith(tuple(written)) for path in others)
+        is_folder = globs.is_plain(source.location)
+        if has_other_kinds and not is_folder:
+            tests.append(f"path.endswith({suffixes!r})")
         listed = f"list_files({location})"
-        return f"[path for path in {listed} if {' and '.join(tests)}]" if tests else listed
+        listed = f"[path for path in {listed} if {' and '.join(tests)}]" if tests else listed
+        if has_other_kinds and is_folder:
+            self.definitions.append(part("readable"))
+            return f"readable({listed}, {suffixes!r})"
+        return listed
 
     def code(self) -> str:
         parameters = [f"{name}={literal(value)}" for name, value in self._parameters.items()]
         head = f"def workflow({', '.join(parameters)}):"
         if len(head) > 110:
             head = "\n".join(["def workflow(", *(f"    {parameter}," for parameter in parameters), "):"])
-        body = [*(f"warn({literal(text)})" for text in dict.fromkeys(self.warnings)), *self._body]
+        warnings = [f"warn({literal(text)})" for text in dict.fromkeys(self.warnings)]
+        body = [*warnings, *(f'warn({literal(text)}, missing="plan")' for text in self.faults), *self._body]
         entry = "\n".join([head, *(f"    {line}" if line else "" for line in body)])
         code = "\n\n\n".join(dict.fromkeys([*self.definitions, entry]))
         imports = [line for use, line in data("drafts")["imports"].items() if re.search(use, code)]

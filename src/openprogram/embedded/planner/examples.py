@@ -4,11 +4,12 @@ import tomllib
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from openprogram.agentic_programming.calls.asking import ask
 from openprogram.agentic_programming.judging.openings import opening
 from openprogram.core.protocol import Message, ModelRequest, Reply
+from openprogram.embedded.planner.previews import FOUND
 from openprogram.embedded.planner.sources import Source, main_sources
 from openprogram.embedded.planner.steps import QUERIES
 from openprogram.embedded.similarity import similarities
@@ -16,25 +17,28 @@ from openprogram.embedded.similarity import similarities
 _NEAR = 0.55
 
 
-def examples_for(shape: str, task: str, sources: Sequence[Source]) -> tuple[list[Message], list[list[Message]]]:
-    """The opening, which is the same for every task of the group, and what each try at a plan adds to it."""
-    forms = {"folder" if source.form == "text" else source.form for source in main_sources(sources)}
-    group = next((form for form in ("table", "folder") if form in forms), "list") if shape in QUERIES else shape
-    workspaces = [workspace for workspace in data("examples")["workspace"] if workspace["group"] == group]
-    fixed = [Message("system", data("examples")["instructions"][group])]
-    last = ""
-    for workspace in workspaces:
-        for text, plan in workspace.get("fixed", ()):
-            fixed += _turn(workspace["sources"], last, text, plan)
-            last = workspace["sources"]
-    more = {text: _turn(one["sources"], last, text, plan) for one in workspaces for text, plan in one.get("more", ())}
+def opening_for(shape: str, sources: Sequence[Source], kind: Literal["fixed", "more"]) -> list[Message]:
+    """The instruction and the examples that are the same for every task of a group. The two kinds share no example."""
+    messages = [Message("system", data("examples")["instructions"][_group(shape, sources)])]
+    for workspace in _workspaces(shape, sources):
+        for number, example in enumerate(workspace.get(kind, ())):
+            messages += _turn("" if number else workspace["sources"], *example)
+    return messages
+
+
+def nearest_example(shape: str, task: str, sources: Sequence[Source]) -> list[Message]:
+    """One of the `more` examples, if any is near the task. The model copies the last example, even a far one."""
+    workspaces = _workspaces(shape, sources)
+    shown = next(workspace for workspace in reversed(workspaces) if "fixed" in workspace)
+    more = {
+        example[0]: _turn("" if workspace is shown else workspace["sources"], *example)
+        for workspace in workspaces
+        for example in workspace.get("more", ())
+    }
     if acting := [turn for turn in more.values() if f"\n{shape}" in turn[1].text]:  # no fixed example moves or deletes
-        return fixed, acting
+        return acting[0]
     scores = similarities(task, more, "planner") if more else {}
-    nearest = [more[text] for text in scores or more]
-    if max(scores.values(), default=0) < _NEAR:
-        nearest.insert(0, [])  # none is near, so the first try gets no further example
-    return fixed, nearest[:2]
+    return next((more[text] for text, score in scores.items() if score >= _NEAR), [])
 
 
 def ask_planner(topic: str, prompt: str, **constraints: Any) -> Reply:
@@ -48,6 +52,15 @@ def data(topic: str) -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name(f"{topic}.toml").read_text(encoding="utf-8"))
 
 
-def _turn(sources: str, shown: str, task: str, plan: str) -> list[Message]:
-    prompt = f"Task: {task}" if sources == shown else f"{sources}\nTask: {task}"
-    return [Message("user", prompt), Message("assistant", plan)]
+def _group(shape: str, sources: Sequence[Source]) -> str:
+    forms = {"folder" if source.form == "text" else source.form for source in main_sources(sources)}
+    return next((form for form in ("table", "folder") if form in forms), "list") if shape in QUERIES else shape
+
+
+def _workspaces(shape: str, sources: Sequence[Source]) -> list[dict[str, Any]]:
+    return [workspace for workspace in data("examples")["workspace"] if workspace["group"] == _group(shape, sources)]
+
+
+def _turn(sources: str, task: str, plan: str, cells: str = "") -> list[Message]:
+    lines = [sources, cells and f"{FOUND}{cells}", f"Task: {task}"]
+    return [Message("user", "\n".join(filter(None, lines))), Message("assistant", plan)]

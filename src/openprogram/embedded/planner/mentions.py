@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from openprogram.tools.table_profiles import SUFFIXES
 
@@ -13,7 +13,6 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese put no space ar
 URL = re.compile(r"https?://[!-~]+(?<![.,;:!?)'\"`])")
 _QUOTED = re.compile(r"""["'`“‘「]([^"'`“”‘’「」\n]+\.\w+)["'`”’」]""")
 _PATH = re.compile(r"(?:~|\.\.?)?[\w*/.-]*(?:\.[A-Za-z][A-Za-z0-9]*|/(?![A-Za-z0-9*]))")
-_CODE = re.compile(r"""["`“「«](.+?)["`”」»]|\B'(.+?)'\B|(\w+(?:(?:[._@]| ?= ?)\w+)+|\b[A-Z]{4,}\b(?!\.\w))""")
 _SUFFIXES = {*mimetypes.types_map, ".md", ".log", ".jsonl", ".xlsx", ".docx", ".toml", ".yaml", ".yml", ".ts", ".rs"}
 
 
@@ -22,11 +21,6 @@ def is_in(name: str, task: str) -> bool:
     letter = f"[^\\W{_UNSPACED}]"
     pattern = rf"(?<!{letter})(?<!{letter}[.-]){re.escape(name.casefold())}(?!{letter}|[.-]{letter})"
     return name.casefold() in task.casefold() and bool(re.search(pattern, task.casefold()))
-
-
-def codes(task: str) -> list[str]:
-    """The quotations, and the words that are no ordinary ones: addresses, identifiers and marks such as TODO."""
-    return ["".join(groups) for groups in _CODE.findall(task)]
 
 
 def paths(task: str) -> list[str]:
@@ -74,3 +68,9 @@ def new_paths(task: str, root: str, known: Collection[str]) -> list[list[str]]:
         if not (is_known or is_part_of_a_name or "*" in path or os.path.exists(os.path.join(root, path))):
             found.append(readings)
     return found
+
+
+def one_of(texts: Iterable[str]) -> str:
+    """A regular expression for exactly these texts, which Python and llguidance read alike."""
+    escaped = (re.sub(r"[\x00-/:-@\[-`{-\x7f]", lambda found: f"\\x{ord(found[0]):02x}", text) for text in texts)
+    return f"(?:{'|'.join(escaped)})"

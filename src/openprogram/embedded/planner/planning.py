@@ -1,5 +1,6 @@
-"""From a task to a plan: ask the model, try its plan, and ask again where there is reason for doubt."""
+"""From a task to a plan: ask the model, try its plan, and check a query in a second way."""
 
+import posixpath
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -8,15 +9,15 @@ from sqlglot.errors import SqlglotError
 
 from openprogram.agentic_programming.calls.asking import ask
 from openprogram.core.protocol import Message, ModelRequest
-from openprogram.core.text import one_line
-from openprogram.embedded.planner import mentions, steps
+from openprogram.embedded.planner import agreement, mentions, steps
 from openprogram.embedded.planner.checks import Trial, try_out
 from openprogram.embedded.planner.columns import with_columns
-from openprogram.embedded.planner.examples import examples_for
+from openprogram.embedded.planner.examples import nearest_example, opening_for
 from openprogram.embedded.planner.kinds import shapes_for
 from openprogram.embedded.planner.packages import call_of_package
 from openprogram.embedded.planner.previews import beginnings, nearest_words, preview
 from openprogram.embedded.planner.queries import write_queries
+from openprogram.embedded.planner.selects import query_rules
 from openprogram.embedded.planner.sources import NAMED, are_short, find_sources, main_sources
 from openprogram.embedded.planner.steps import QUERIES, Compute, Rejected, TextStep
 from openprogram.embedded.planner.texts import write_text_step
@@ -25,6 +26,7 @@ from openprogram.planner.look import look_at
 from openprogram.planner.plan import CannotPlan, Plan, PlanRequest
 
 _LONGEST_TASK = 4000
+_END = r"\n?"
 _LIKELY = 0.5
 _POSSIBLE = 0.05
 _LARGER = "Reword or split the task, or choose a larger model with --planner-model"
@@ -46,8 +48,8 @@ def plan(request: PlanRequest) -> Plan:
     else:
         draft = write_text_step(trial.step, request.whole_task, planner.sources)
     if trial.doubts:
-        doubts = f"The plan may be wrong. {' '.join(trial.doubts)} Read it, or plan again with --planner-model"
-        draft.warnings.insert(0, doubts)
+        draft.warnings.insert(0, f"The plan may be wrong. {' '.join(dict.fromkeys(trial.doubts))}")
+    draft.faults += trial.faults
     return Plan(draft.code(), tuple(sorted(draft.permissions)), draft.summary, final=True)
 
 
@@ -70,7 +72,8 @@ class _Planner:
         self._rejections: list[str] = []
         self._reply = ""
         self._form = ""
-        self._default_constraints: list[str] = []
+        self._rules = ""
+        self._output_as: tuple[str, str] | None = None
 
     def choose(self) -> Trial:
         grants = self._request.run_info.grants
@@ -84,7 +87,7 @@ class _Planner:
             if trial := self._plan_as(shape):
                 is_safe_guess = shape in ("answer", "choose") and ("write" not in grants or bool(self._new_paths))
                 if chance < _LIKELY and not is_safe_guess:
-                    trial.doubts["The model is not sure what kind of task this is."] = ""
+                    trial.doubts.append("The model is not sure what kind of task this is.")
                 return trial
         raise CannotPlan(f"The embedded model cannot plan this task. {self._rejections[0].rstrip('.')}. {_LARGER}")
 
@@ -94,66 +97,88 @@ class _Planner:
         main = main_sources(self.sources)
         if shape == "agent" or (shape == "answer" and not self._new_paths and are_short(main)):
             return Trial(TextStep(shape, tuple(main)), main)
-        self._form = steps.grammar(shape, task, self.sources, self._outputs, request.run_info.grants, self._must_save)
-        # With any other shape, the constraint makes the grammar too complex.
-        self._default_constraints = [steps.real_tables(self.sources)] if shape in QUERIES else []
         if shape in QUERIES:
-            shown = preview(self.sources, task, look=request.look)
-        else:
-            is_edit = shape in ("fix", "replace")  # into most other plans the model would copy the text
-            shows_text = request.look and (is_edit or shape == "answer")
-            shown = beginnings(self.sources if is_edit else main, look=shows_text)
-        opening, attempts = examples_for(shape, task, self.sources)
-        trials: list[Trial] = []
-        for nearest in attempts:
-            if trial := self._attempt([*opening, *nearest, Message("user", f"{shown}\nTask: {task}")], len(opening)):
-                trials.append(trial)
-                if not trial.needs_second_plan:
-                    break
-        trials.sort(key=lambda trial: (trial.faults, -trial.confidence))
-        for rival in trials[1:]:
-            if rival.faults == trials[0].faults and not rival.agrees_with(trials[0]):
-                trials[0].doubts[f"A second plan disagrees: {one_line(rival.reply, 300)}."] = ""
-        return next(iter(trials), None)
+            return self._plan_query(shape)
+        self._form = steps.text_form(shape, task, self.sources, self._outputs, request.run_info.grants, self._must_save)
+        self._rules = ""
+        self._output_as = None
+        is_edit = shape in ("fix", "replace")  # into most other plans the model would copy the text
+        shown = beginnings(self.sources if is_edit else main, look=request.look and (is_edit or shape == "answer"))
+        return self._attempt(opening_for(shape, self.sources, "fixed"), [], shown)
 
-    def _attempt(self, messages: list[Message], fixed: int) -> Trial | None:
+    def _plan_query(self, shape: str) -> Trial | None:
+        """A second plan is made from other examples than the first."""
+        task = self._task
+        look = self._request.look
+        sources = [source for source in self.sources if not source.is_url]
+        if not sources:
+            self._rejections.append("There is no table or folder to query.")
+            return None
+        outputs = self._outputs
+        suffix = posixpath.splitext(outputs[0])[1] if len(self._new_paths) == len(outputs) == 1 else ""
+        self._output_as = None
+        if suffix and shape == "query":
+            self._output_as = outputs[0], f"out{suffix}"  # the model would take the file's name for a condition
+            outputs = [self._output_as[1]]
+        self._form, start = steps.query_form(shape, outputs, self._must_save and not self._output_as)
+        self._rules = f'start: {start} ["\\n"]\n{query_rules(sources, saves=bool(self._outputs))}'
+        summary = preview(sources, task, look=look)
+        first = self._attempt(opening_for(shape, sources, "fixed"), nearest_example(shape, task, sources), summary)
+        used = first.used if first else sources
+        may_read = look and shape == "query" and len(used) == 1 and not self._new_paths
+        if may_read and (checked := agreement.by_reading(first, task, used[0])):
+            return checked
+        like = first.step if first and isinstance(first.step, Compute) else None
+        second = self._attempt(opening_for(shape, sources, "more"), [], summary, like)
+        return agreement.by_second_plan(first, second, task)
+
+    def _attempt(
+        self, opening: list[Message], example: list[Message], shown: str, like: Compute | None = None
+    ) -> Trial | None:
         """One plan, which the model may correct once."""
+        task = self._task.replace(*self._output_as) if self._output_as else self._task
+        messages = [*opening, *example, Message("user", f"{shown}\nTask: {task}")]
+        fixed = len(opening)
         try:
-            trial = self._ask(messages, fixed)
+            trial = self._ask(messages, fixed, like)
         except Rejected as rejection:
-            complaint = Message("user", f"{rejection}\nCorrect the plan for: {self._task}")
+            complaint = Message("user", f"{rejection}\nCorrect the plan for: {task}")
             with suppress(Rejected):
                 if rejection.constraint:
-                    return self._ask(messages, fixed, rejection.constraint)
-                return self._ask([*messages, Message("assistant", self._reply), complaint], fixed)
+                    return self._ask(messages, fixed, like, rejection.constraint)
+                return self._ask([*messages, Message("assistant", self._reply), complaint], fixed, like)
             return None
-        if constraints := sorted({*trial.doubts.values(), *trial.guesses.values()} - {""}):
+        if constraints := sorted(set(trial.faults.values()) - {""}):
             with suppress(Rejected):  # told of such a mistake, the model only makes it again
-                return min(self._ask(messages, fixed, *constraints), trial, key=lambda each: each.faults)
+                return min(self._ask(messages, fixed, like, *constraints), trial, key=lambda each: len(each.faults))
         return trial
 
-    def _ask(self, messages: list[Message], fixed: int, *constraints: str) -> Trial:
-        terms = [f"/{self._form}/", *(constraints or self._default_constraints)]
-        self._reply = ""
-        grammar = f"%llguidance {{}}\nstart: PLAN\nPLAN: {' & '.join(terms)}"
+    def _ask(self, messages: list[Message], fixed: int, like: Compute | None, *constraints: str) -> Trial:
+        rules = self._rules or f"start: PLAN\nPLAN: {' & '.join([f'/{self._form}{_END}/', *constraints])}"
+        grammar = f"%llguidance {{}}\n{rules}"
         asked = ModelRequest(tuple(messages), role="planner", grammar=grammar, max_tokens=300, fixed_messages=fixed)
+        self._reply = ""
         try:
             reply = ask(asked).reply
             self._reply = reply.text
-            if not re.fullmatch(self._form, reply.text):
+            if not re.fullmatch(self._form, reply.text.removesuffix("\n")):
                 raise Rejected(f"The reply is not a plan: {reply.text[:200]!r}")
             chance = (reply.probabilities or {}).get(reply.text, 1.0)
-            return replace(self._try(reply.text), reply=reply.text, confidence=chance)
+            text = reply.text
+            if self._output_as:
+                real, shown = self._output_as
+                text = text.replace(f"\nsave {shown}", f"\nsave {real}")
+            return replace(self._try(text, like), reply=text, confidence=chance)
         except (Rejected, ModelError, ToolError, SqlglotError) as error:
             self._rejections.append("The query has a syntax error." if isinstance(error, SqlglotError) else str(error))
             raise Rejected(self._rejections[-1], getattr(error, "constraint", "")) from None
 
-    def _try(self, reply: str) -> Trial:
-        if reply.startswith("write ") and self._must_save and "\nsave " not in reply:
-            reply = f"{reply.rstrip()}\nsave {self._outputs[0]}"
+    def _try(self, reply: str, like: Compute | None) -> Trial:
+        if self._must_save and (self._output_as or reply.startswith("write ")) and "\nsave " not in reply:
+            reply = f"{reply.rstrip()}\nsave {self._outputs[0]}"  # made to say so, the model would write on instead
         step = steps.parse(reply, self._task, self.sources)
         if isinstance(step, Compute):
-            step = with_columns(step, self._task, self.sources)
+            step = with_columns(step, self._task, self.sources, like)
         elif step.kind == "answer" and self._request.look:
             step = replace(step, text=f"{step.text} {nearest_words(self._task, step.sources)}".strip())
         trial = try_out(step, self._task, self.sources)
@@ -161,7 +186,7 @@ class _Planner:
             if any(reading in reply for reading in readings):
                 continue
             missing = f"The task names {readings[0]}, which is not in the workspace and is not written."
-            trial.doubts[missing] = ""
+            trial.faults[missing] = ""
             if not any(source.mention == NAMED for source in trial.used):  # it may be the input, misspelt
                 raise Rejected(missing)
         return trial

@@ -7,9 +7,12 @@ from typing import Any
 
 from openprogram.agentic_programming.judging.units import sentences
 from openprogram.core.text import one_line
-from openprogram.embedded.planner import mentions, sql
+from openprogram.embedded.planner import sql
+from openprogram.embedded.planner.cells import cells_named, is_prose, months_in
 from openprogram.embedded.planner.sources import LOG_LINES, Source, are_short, is_guide
 from openprogram.embedded.similarity import similarities
+
+FOUND = "Cells with the task's words: "
 
 _FEW_VALUES = 6
 _MOST_COLUMNS = 40
@@ -21,7 +24,17 @@ _MOST_SENTENCES = 600
 
 def preview(sources: Sequence[Source], task: str, *, look: bool) -> str:
     """Without `look`, only names and sizes are shown."""
-    return "\n".join(_describe_source(source, sources, task, look) for source in sources if not source.is_url)
+    lines = [_describe_source(source, sources, look) for source in sources if not source.is_url]
+    return "\n".join([*lines, *(_found(sources, task) if look else ())])
+
+
+def _found(sources: Sequence[Source], task: str) -> list[str]:
+    """A line that says which cells have the task's words, if any do."""
+    tables = [source.table for source in sources if source.kind == "table"]
+    tests = [f"{sql.name(name)} = {_value(cell)}" for table in tables for name, cell in cells_named(table, task)]
+    months = [each for table in tables for each in months_in(table, task)]
+    tests += [f"strftime('%m', {sql.name(name)}) = '{month:02}'" for name, month in months]
+    return [FOUND + "; ".join(tests)] if tests else []
 
 
 def beginnings(sources: Sequence[Source], *, look: bool) -> str:
@@ -49,21 +62,7 @@ def nearest_words(task: str, sources: Sequence[Source]) -> str:
     return " ".join(list(words)[:20])
 
 
-def is_prose(values: Sequence[Any]) -> bool:
-    """Whether a column holds people's own words, and not names, codes or categories."""
-    texts = [value for value in values[:200] if isinstance(value, str)]
-    words = sum(len(text.split()) + sum(char >= "\u3040" for char in text) / 2 for text in texts)
-    return words > 3.2 * len(texts) and 2 * len(set(texts)) > len(texts)
-
-
-def values_named(values: Sequence[Any], task: str) -> list[str]:
-    """The values of a column that the task has word for word. A very short one is there by chance."""
-    folded = task.casefold()
-    texts = (value for value in dict.fromkeys(values) if isinstance(value, str) and len(value.encode()) > 3)
-    return [text for text in texts if text.casefold() in folded and mentions.is_in(text, task)]
-
-
-def _describe_source(source: Source, sources: Sequence[Source], task: str, look: bool) -> str:
+def _describe_source(source: Source, sources: Sequence[Source], look: bool) -> str:
     columns = source.table.columns
     size = len(source.table)
     whole = next((other for other in sources if other.kind == "files" and other.paths == source.paths), None)
@@ -76,7 +75,7 @@ def _describe_source(source: Source, sources: Sequence[Source], task: str, look:
     head = f"{source.name} ({origin}{_amount(source)})"
     if not look or source.kind == "files":  # from a sample of one text, the model would invent columns
         return f"{head}: {', '.join(map(sql.name, names))}"
-    shown = [_describe_column(name, columns[name], task, source.kind == "table") for name in names[:_MOST_WITH_VALUES]]
+    shown = [_describe_column(name, columns[name], source.kind == "table") for name in names[:_MOST_WITH_VALUES]]
     return f"{head}: {', '.join([*shown, *map(sql.name, names[_MOST_WITH_VALUES:])])}"
 
 
@@ -88,13 +87,13 @@ def _amount(source: Source) -> str:
     return f"{len(source.table)} {noun}"
 
 
-def _describe_column(name: str, values: Sequence[Any], task: str, is_table: bool) -> str:
+def _describe_column(name: str, values: Sequence[Any], is_table: bool) -> str:
     """A column of JSON objects is shown as the expression for each of their members."""
     if not (values and isinstance(values[0], dict)):
-        return f"{sql.name(name)} ({'free text' if is_table and is_prose(values) else _describe_values(values, task)})"
+        return f"{sql.name(name)} ({'free text' if is_table and is_prose(values) else _describe_values(values)})"
     members = {key: [value.get(key) for value in values if isinstance(value, dict)] for key in list(values[0])[:6]}
     return ", ".join(
-        f"json_extract({sql.name(name)}, {sql.literal(f'$.{key}')}) ({_describe_values(member, task)})"
+        f"json_extract({sql.name(name)}, {sql.literal(f'$.{key}')}) ({_describe_values(member)})"
         for key, member in members.items()
     )
 
@@ -106,7 +105,7 @@ def _is_field(words: Sequence[Any]) -> bool:
     return None not in words and distinct > 1 and (is_numeric or 3 * distinct <= len(words))
 
 
-def _describe_values(values: Sequence[Any], task: str) -> str:
+def _describe_values(values: Sequence[Any]) -> str:
     distinct = list(dict.fromkeys(json.dumps(value) if isinstance(value, list | dict) else value for value in values))
     known = [value for value in distinct if value is not None]
     if len(known) < len(values) and len(known) <= _FEW_VALUES and not is_prose(known):
@@ -114,9 +113,8 @@ def _describe_values(values: Sequence[Any], task: str) -> str:
     elif known and (all(isinstance(value, int | float) for value in known) or all(map(sql.is_date, known))):
         shown = [f"{_value(min(known))} to {_value(max(known))}"]
     else:
-        examples = dict.fromkeys([*known[:1], *values_named(known, task)[:3]])
-        shown = list(map(_value, examples))
-        if len(known) > 1:
+        shown = list(map(_value, known[:2]))
+        if len(known) > 2:
             shown.append("...")
     if None in distinct:
         shown.append("NULL")

@@ -32,6 +32,11 @@ def write_queries(step: Compute, trial: Trial) -> Draft:
             items = _items_to_examine(draft, source, table, names, trial.filter)
             _examine(draft, source, step.columns, names)
             draft.add(f"{table} = for_each({items}, examine)")
+            groups = sql.grouped_columns(step.queries[0].sql)
+            for column in step.columns:
+                if column.name in groups and column.kind in ("string", "remark"):
+                    draft.definitions.append(part("spelt_alike"))
+                    draft.add(f"{table} = spelt_alike({table}, {literal(column.name)})")
         else:
             draft.add(f"{table} = {_rows(draft, source, names)}")
     reports = []
@@ -83,8 +88,7 @@ def _rows(draft: Draft, source: Source, names: set[str]) -> str:
     if source.kind == "table":
         if source.is_group:
             return f'[{{"file": path}} | row for path in {draft.paths(source)} for row in read_table(path)]'
-        options = "".join(f", {name}={literal(value)}" for name, value in source.options.items())
-        return f"read_table({location}{options})"
+        return draft.table(source)
     row = '{"line": line}'
     has_numbers = not all(isinstance(line, str) for line in source.table.columns.get("line", ()))
     if has_numbers or any(re.fullmatch(r"word\d+", name) for name in names):
@@ -112,7 +116,6 @@ def _examine(draft: Draft, source: Source, columns: Sequence[Column], names: set
     lines.append('row = {"file": path, "text": text}' if is_selected else 'row = {"file": path}')
     if is_judged and any(len(text) > _LONG_TEXT for text in source.table.columns["text"]):
         lines.append(part("shorten", size=_LONG_TEXT, words=literal(" ".join(column.question for column in columns))))
-        draft.warnings.append("Of a long document, the model judges only the start and the two best matching passages")
     draft.function("examine(path)", *lines, *_questions(draft, columns, in_file=True))
 
 
@@ -129,9 +132,6 @@ def _questions(draft: Draft, columns: Sequence[Column], *, in_file: bool) -> lis
             cells[column.name] = f"route({question}, {draft.parameter('labels', column.options)}, text)"
         else:
             cells[column.name] = f"found.{column.name}"
-            is_grouped = f"GROUP BY {column.name}" in draft.summary
-            if is_grouped and column.kind in ("string", "remark"):  # "Team Red" goes with "Red"
-                cells[column.name] = rf're.sub(r"(?i)^{column.name} ", "", str(found.{column.name}))'
     if read := [column for column in columns if column.kind in _TYPES]:
         members = (f"    {column.name}: {_TYPES[column.kind]} | None" for column in read)
         draft.definitions.append("\n".join(["@dataclass", "class Facts:", *members]))
@@ -150,11 +150,12 @@ def _questions(draft: Draft, columns: Sequence[Column], *, in_file: bool) -> lis
 
 def _deliver(draft: Draft, query: Query, selected: list[str]) -> str:
     """Do with `rows` what the query's action says, and give an expression for the run's result."""
-    first = f"row[{literal(selected[0])}]"
+    is_named = not re.search(r"[ (].*['0-9]", selected[0])  # else its name changes when its values become parameters
+    first = f"row[{literal(selected[0])}]" if is_named else "next(iter(row.values()))"
     if not query.action:
         if len(selected) > 1:
             return "rows"
-        return f"rows[0][{literal(selected[0])}]" if sql.gives_one_row(query.sql) else f"[{first} for row in rows]"
+        return first.replace("row", "rows[0]", 1) if sql.gives_one_row(query.sql) else f"[{first} for row in rows]"
     if query.action == "save":
         output = draft.output(query.output)
         if query.output.lower().endswith(tuple(SUFFIXES)):

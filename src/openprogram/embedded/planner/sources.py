@@ -43,7 +43,8 @@ class Source:
     """A `table` has its own columns, `files` has a row for each file, and `lines` a row for each line.
 
     `location` is a file, folder, glob or URL. `mention` says how plainly the task names it. `options` are for
-    `read_table`. The `table` of a large folder holds only the first of its `paths`.
+    `read_table`. The `table` of a large folder holds only the first of its `paths`. `unseen` are the other tables of
+    its file that the model is not shown.
     """
 
     location: str
@@ -54,6 +55,7 @@ class Source:
     table: Table = field(default_factory=lambda: Table({}))
     options: dict[str, Any] = field(default_factory=dict)
     is_whole: bool = True
+    unseen: tuple[str, ...] = ()
 
     @property
     def is_group(self) -> bool:
@@ -93,10 +95,8 @@ def find_sources(task: str, files: list[str], *, may_overwrite: bool, piped: boo
     named = [place for place in places if place.mention == NAMED]
     if named and not (may_overwrite and len(places) <= _MOST_SOURCES):
         may_join = len(places) <= 3 and any(mentions.is_table(*place.paths) for place in named)
-        markdown = [place for place in named if place.location.endswith(".md") and not place.is_group]
-        guides = " ".join(_text_of(place.location, place) for place in markdown)
         tables = [place for place in places if mentions.is_table(*place.paths)] if may_join else []
-        places = [place for place in places if place.mention or place in tables or f"{place.location}/" in guides]
+        places = [place for place in places if place.mention or place in tables]
     if len(places) > _MOST_SOURCES and len(named) < _MOST_SOURCES:
         labels = {place.location: re.sub(r"[\W_]+", " ", place.location) for place in places[:_MOST_COMPARED]}
         scores = similarities(task, labels.values(), "planner")
@@ -240,7 +240,7 @@ def _read(place: Source, task: str) -> list[Source]:
         return [place]
     if mentions.is_table(*place.paths):
         try:
-            if tables := _as_tables(place):
+            if tables := _as_tables(place, task):
                 return tables
         except ToolError:
             may_be_texts = place.is_group or place.location.endswith(".json")
@@ -252,14 +252,14 @@ def _read(place: Source, task: str) -> list[Source]:
     place = replace(place, is_whole=len(texts) == len(place.paths))
     lines = [(path, line) for path, text in texts.items() for line in text.splitlines() if line.strip()]
     if not place.is_group and _is_delimited([line for _, line in lines[:20]]):
-        return _as_tables(place)
+        return _as_tables(place, task)
     rows = [{"file": path} | fields_of(line) if place.is_group else fields_of(line) for path, line in lines]
     by_line = replace(place, kind="lines", table=Table.of("lines", rows))
     if not place.is_group and most == _MOST_READ and _is_list(texts[place.location]):
         return [by_line]
     by_file = replace(place, table=Table({"file": list(texts), "text": list(texts.values())}))
     has_lines = len(lines) >= 2 * len(texts) and not place.has_markup and most == _MOST_READ
-    lines_matter = _is_log([line for _, line in lines]) or any(code in by_file.text for code in mentions.codes(task))
+    lines_matter = _is_log([line for _, line in lines]) or is_code(place.paths)
     if has_lines and lines_matter:
         return [by_file, replace(by_line, name=f"{place.name}_lines")]
     return [by_file]
@@ -271,24 +271,36 @@ def _text_of(path: str, place: Source) -> str:
     return "\n".join(workspace.read_pages(name)) if place.has_markup else workspace.read(name)
 
 
-def _as_tables(place: Source) -> list[Source]:
+def _as_tables(place: Source, task: str) -> list[Source]:
     """Each table of a file, or one table of all the files if they have the same columns."""
     workspace = current_workspace()
     found = {path: profiles(workspace, workspace.resolve(path)) for path in place.paths}
     if not place.is_group:
-        tables = [profile for profile in found[place.location] if not profile.error][:_MOST_SOURCES]
+        tables = [profile for profile in found[place.location] if not profile.error]
+        tables.sort(key=lambda profile: not _is_named(profile, task))
+        del tables[_MOST_SOURCES:]
         if not tables:
             raise ToolError(found[place.location][0].error)
-        return [
-            replace(place, kind="table", name=_title(one) or place.name, table=one.table, options=one.arguments)
-            for one in tables
-        ]
+        others = [one for one in found[place.location] if not any(one is table for table in tables)]
+        if _is_named(tables[0], task):
+            others = [one for one in others if _is_named(one, task)]
+        place = replace(place, unseen=tuple(map(_title, others)))
+        return [_as_source(place, profile) for profile in tables]
     if any(len(each) != 1 or each[0].error for each in found.values()):
         return []
     if len({tuple(each[0].table.columns) for each in found.values()}) > 1:
         return []
     rows = [{"file": path} | row for path, each in found.items() for row in each[0].table.rows()]
     return [replace(place, kind="table", table=Table.of("rows", rows))]
+
+
+def _as_source(place: Source, profile: Profile) -> Source:
+    name = _title(profile) or place.name
+    return replace(place, kind="table", name=name, table=profile.table, options=profile.arguments)
+
+
+def _is_named(profile: Profile, task: str) -> bool:
+    return bool(_title(profile)) and mentions.is_in(_title(profile), task)
 
 
 def _title(profile: Profile) -> str:

@@ -5,17 +5,25 @@ import re
 import sqlite3
 from collections.abc import Callable, Collection
 from contextlib import closing, suppress
+from functools import cache
 
 import sqlglot
 from sqlglot import exp
 
+_STEPS = (exp.AggFunc, exp.Group, exp.Not, exp.Limit, exp.Ordered, exp.Mul, exp.LT, exp.LTE, exp.GT, exp.GTE)
 
+
+@cache
 def name(text: str) -> str:
     """A column's name, in quotes if it needs them."""
     with closing(sqlite3.connect(":memory:")) as database, suppress(sqlite3.Error, sqlglot.errors.SqlglotError):
         probe = f"SELECT {text} FROM (SELECT 7 AS {text}) WHERE {text} GROUP BY {text}"
         if text.isidentifier() and parse(probe).find(exp.Column) and database.execute(probe).fetchone() == (7,):
             return text
+    return quoted(text)
+
+
+def quoted(text: str) -> str:
     return '"' + text.replace('"', '""') + '"'
 
 
@@ -40,7 +48,13 @@ def parse(queries: str) -> exp.Tuple:
 
 
 def written(*queries: exp.Expr) -> str:
-    return "\n".join(query.sql("sqlite", unsupported_level=sqlglot.ErrorLevel.IGNORE) for query in queries)
+    kept = (query.transform(_with_median) for query in queries)
+    return "\n".join(query.sql("sqlite", unsupported_level=sqlglot.ErrorLevel.IGNORE) for query in kept)
+
+
+def _with_median(node: exp.Expr) -> exp.Expr:
+    """sqlglot would write a function that SQLite lacks."""
+    return exp.Anonymous(this="MEDIAN", expressions=[node.this]) if isinstance(node, exp.Median) else node
 
 
 def names_in(queries: str | exp.Expr) -> set[str]:
@@ -49,12 +63,31 @@ def names_in(queries: str | exp.Expr) -> set[str]:
     return {node.name.casefold() for node in found if not (node.is_star and isinstance(node.parent, exp.Count))}
 
 
-def has_join(queries: str) -> bool:
-    return parse(queries).find(exp.Join) is not None
-
-
 def has_where(queries: str) -> bool:
     return parse(queries).find(exp.Where) is not None
+
+
+def adds_up(query: str) -> bool:
+    return parse(query).find(exp.Sum, exp.Avg) is not None
+
+
+def grouped_columns(query: str) -> set[str]:
+    return {column.name for group in parse(query).find_all(exp.Group) for column in group.find_all(exp.Column)}
+
+
+def ranked_columns(tree: exp.Expr) -> list[str]:
+    """The columns by whose order, as they stand, some rows are chosen."""
+    rankings: list[exp.Expr] = list(tree.find_all(exp.Min, exp.Max, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between))
+    rankings += [key for key in tree.find_all(exp.Ordered) if key.parent_select and key.parent_select.args.get("limit")]
+    return list(dict.fromkeys(each.this.name.casefold() for each in rankings if isinstance(each.this, exp.Column)))
+
+
+def outline(query: str) -> list[str]:
+    """What a query does, whatever its columns are called."""
+    tree = parse(query)
+    steps = {f"{node.key} descending" if node.args.get("desc") else node.key for node in tree.find_all(*_STEPS)}
+    tested = {name for where in tree.find_all(exp.Where) for name in names_in(where)}
+    return [*sorted(steps), f"{len(tested)} tested"]
 
 
 def comparisons(tree: exp.Expr) -> list[tuple[str, exp.Expr, str]]:
@@ -68,20 +101,16 @@ def comparisons(tree: exp.Expr) -> list[tuple[str, exp.Expr, str]]:
     return found
 
 
-def with_quotes(query: str, columns: Collection[str]) -> str:
-    """The query with quotes around the columns that need them. sqlglot would read `unit price` as `unit AS price`."""
-    odd = "|".join(re.escape(text) for text in sorted(columns, key=len, reverse=True) if name(text) != text)
-    search = rf"""'[^']*'|"[^"]*"|`[^`]*`|(?<!\w)({odd or "$^"})(?!\w| BY )"""
-    return re.sub(search, lambda found: name(found[1]) if found[1] else found[0], query)
-
-
 def mended(query: str) -> str:
-    """The query with months as SQLite compares them, and with the group's name beside each group's total."""
+    """The query with months as SQLite compares them, each group's name beside its total, and no blank as the least."""
     query = re.sub(r"(?i)(strftime\('%[md]', [^()]+\) [<>=]+ )'?(\d\d?)\b'?", lambda m: f"{m[1]}'{m[2]:0>2}'", query)
     tree = parse(re.sub(r" = ('\d{4}-\d\d)'", r" LIKE \1%'", query)).expressions[0]
     group = tree.args.get("group")
     if group and not tree.args.get("limit") and all(map(_is_total, tree.selects)):
         tree.set("expressions", [*group.expressions, *tree.selects])
+    for key in tree.find_all(exp.Ordered):
+        if key.parent_select and key.parent_select.args.get("limit") and key.this.name != "rowid":
+            key.set("nulls_first", False)
     return written(tree)
 
 
@@ -106,7 +135,9 @@ def types_by_use(tree: exp.Expr, column: str) -> tuple[str, ...]:
 def gives_one_row(query: str) -> bool:
     """Whether it is a total over all the rows."""
     tree = parse(query).expressions[0]
-    return isinstance(tree, exp.Select) and not tree.args.get("group") and any(map(_is_total, tree.selects))
+    if not isinstance(tree, exp.Select) or tree.args.get("group"):
+        return False
+    return not tree.args.get("from_") or any(map(_is_total, tree.selects))
 
 
 def ungrouped_column(query: str) -> str | None:
@@ -123,7 +154,7 @@ def filter_without(query: str, columns: Collection[str]) -> str:
     """The condition that every row of a simple query's result must meet, as far as it needs none of these columns."""
     tree = parse(query).expressions[0]
     where = tree.args.get("where")
-    if not where or tree.args.get("joins") or where.find(exp.Select):
+    if not where or tree.args.get("joins") or where.find(exp.Select) or "rowid" in names_in(tree):
         return ""
     parts = where.this.flatten() if isinstance(where.this, exp.And) else [where.this]
     exact = [part for part in parts if names_in(part).isdisjoint(columns)]

@@ -2,18 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from openprogram.agentic_programming.judging.units import sentences
 from openprogram.core.grants import Grants
 from openprogram.embedded.planner import mentions, sql
+from openprogram.embedded.planner.mentions import one_of
 from openprogram.embedded.planner.sources import NAMED, Source, is_guide, main_sources
 
 QUERIES = ("query", "copy", "move", "delete")  # the shapes that start with one
 _TEXT = r"[^\n]+"
-_CLAUSE = r"\n(?:FROM|JOIN|WHERE|GROUP|HAVING|ORDER|LIMIT) "
-_QUERY = f"SELECT {_TEXT}(?:{_CLAUSE}{_TEXT}){{0,6}}"
 _STRING = r'"(?:[^"\\\n]|\\["\\nt])*"'
 
 
@@ -56,10 +55,14 @@ class Compute:
     columns: tuple[Column, ...]
     queries: tuple[Query, ...]
 
+    @property
+    def outline(self) -> list[object]:
+        return [(sql.outline(query.sql), query.action, query.output) for query in self.queries]
+
 
 @dataclass(frozen=True)
 class TextStep:
-    """A step on whole texts: answer, ask, choose, if, write, replace, fix or agent.
+    """A step on whole texts: answer, ask, choose, if, read, write, replace, fix or agent.
 
     `text` is its search words, questions, options, condition, instruction or command. `pairs` are a replacement's old
     and new texts, or the two results of an `if`. `output` is a file, a folder, "same" for the sources, or empty.
@@ -73,10 +76,32 @@ class TextStep:
     output: str = ""
 
 
-def grammar(
+def query_form(shape: str, outputs: Sequence[str], must_save: bool) -> tuple[str, str]:
+    """The plans of a shape that starts with a query: as a regular expression, and as a rule that uses `query`."""
+    folders = [path for path in outputs if path.endswith("/")]
+    files = [path for path in outputs if not path.endswith("/")]
+    actions = [f"save {one_of(files)}"] if files else []
+    if folders:
+        actions.append(f"(?:copy|move) {one_of(folders)}")
+    action = rf"\n(?:{'|'.join(actions)})"
+    first = {"query": action, "delete": r"\ndelete"}.get(shape, rf"\n{shape} {one_of(folders)}")
+    if shape == "query" and not actions:
+        return _TEXT, "query"
+    form = first
+    rule = f"/{first}/"
+    has_several = any(outputs[0].isascii() or path not in outputs[0] for path in outputs[1:])  # and not only readings
+    if has_several and shape != "delete":
+        form += rf"(?:\n{_TEXT}{action}){{0,3}}"
+        rule += rf' ("\n" query /{action}/){{0,3}}'
+    if shape == "query" and not must_save:
+        return f"{_TEXT}(?:{form})?", f"query [{rule}]"
+    return _TEXT + form, f"query {rule}"
+
+
+def text_form(
     shape: str, task: str, sources: Sequence[Source], outputs: Sequence[str], grants: Grants, must_save: bool
 ) -> str:
-    """A regular expression for the plans of that shape that use only these sources and outputs."""
+    """A regular expression for the plans of any other shape that use only these sources and outputs."""
     names = one_of(source.name for source in (sources if shape == "replace" else main_sources(sources)))
     some = f"{names}(?:, {names}){{0,4}}" if sources else "nothing"
     # A writer's line would never end if its one possible "save" had to follow.
@@ -85,23 +110,10 @@ def grammar(
     save = rf"(?:\nsave {one_of(outputs)}){optional}" if outputs else ""
     targets = list(outputs) if must_save else [*outputs, "same"]
     save_each = rf"(?:\nsave {one_of(targets)}){optional}" if "write" in grants or shape == "replace" else save
-    folders = [path for path in outputs if path.endswith("/")]
-    files = [path for path in outputs if not path.endswith("/")]
-    actions = []
-    if files:
-        actions.append(f"save {one_of(files)}")
-    if folders:
-        actions.append(f"(?:copy|move) {one_of(folders)}")
-    action = rf"\n(?:{'|'.join(actions)})"
-    has_several = any(outputs[0].isascii() or path not in outputs[0] for path in outputs[1:])  # and not only readings
-    more = rf"(?:\n{_QUERY}{action}){{0,3}}" if has_several else ""
     figures = re.findall(r"[0-9]+", task)
     limit = rf"(?:\nlimit {one_of(figures)} (?:words|sentences|lines|characters))?" if figures else ""
     unused = "".join(mark for mark in '":(' if mark not in task)  # after these the model would write the text itself
     plans = {
-        "query": _QUERY + (f"(?:{action}{more}){optional}" if actions else ""),
-        **dict.fromkeys(("copy", "move"), rf"{_QUERY}\n{shape} {one_of(folders)}{more}"),
-        "delete": rf"{_QUERY}\ndelete",
         "answer": rf"answer:(?: [^\n ]+){{1,8}}{save}",
         "lookup": rf"ask {names}: {_TEXT}\nask {names}: {_TEXT}{save}",
         "choose": rf"choose {some}: [^\n|]+(?:\|[^\n|]+)+{save}",
@@ -110,32 +122,23 @@ def grammar(
         "replace": rf"replace {some}:(?:\n{_STRING} => {_STRING}){{1,8}}{save_each}",
         "fix": rf"fix {one_of(source.name for source in sources)}: {one_of(mentions.commands(task))}",
     }
-    return rf"{plans[shape]}\n?"
-
-
-def real_tables(sources: Sequence[Source]) -> str:
-    """A constraint: after FROM and JOIN comes one of these tables, or a subquery. No remark follows the query."""
-    rest = "~/(?s:.*)(?:FROM[^!-~]|JOIN[^!-~]|; [ #]| -- )(?s:.*)/"
-    names = one_of(source.name for source in sources)
-    return rf"(({rest}) (/(?:FROM|JOIN) / (/\(/ ({rest}) | /{names}/ (/[ \n),;]/ ({rest}))?))+)"
+    return plans[shape]
 
 
 def parse(reply: str, task: str, sources: Sequence[Source]) -> Compute | TextStep:
     """The step of a reply that fits the grammar. A query's new columns are still to be found."""
-    lines = re.sub(_CLAUSE, lambda found: f" {found[0][1:]}", reply).removesuffix("\n").split("\n")
+    lines = reply.removesuffix("\n").split("\n")
     if reply.startswith("SELECT "):
-        return _parse_queries(lines, sources)
+        return _parse_queries(lines)
     return _parse_text_step(lines, task, sources)
 
 
-def _parse_queries(lines: list[str], sources: Sequence[Source]) -> Compute:
+def _parse_queries(lines: list[str]) -> Compute:
     """Queries and their actions take turns. A lone query needs no action."""
-    columns = {name for source in sources for name in source.table.columns}
     queries = []
     for line, action_line in zip(lines[::2], lines[1::2] or [""], strict=True):
         action, _, output = action_line.partition(" ")
-        query = sql.mended(sql.with_quotes(line.rstrip("; "), columns))
-        queries.append(Query(query, action, output))
+        queries.append(Query(sql.mended(line.rstrip("; ")), action, output))
     return Compute(columns=(), queries=tuple(queries))
 
 
@@ -185,9 +188,3 @@ def _renaming(old: str, new: str, task: str) -> tuple[str, str]:
     if old.replace(old_word, new_word) == new and not old_word.isdigit():
         return old_word, new_word
     return old, new
-
-
-def one_of(texts: Iterable[str]) -> str:
-    """A regular expression for exactly these texts, which Python and llguidance read alike."""
-    escaped = (re.sub(r"[\x00-/:-@\[-`{-\x7f]", lambda found: f"\\x{ord(found[0]):02x}", text) for text in texts)
-    return f"(?:{'|'.join(escaped)})"

@@ -34,6 +34,12 @@ def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Dra
         case "answer":
             draft.summary = f"Answer the question from the text of {where}"
             _answer(draft, step, task)
+        case "read":
+            from openprogram.embedded.planner import reading
+
+            draft.summary = f"Have the model read {where} whole, and answer the question"
+            draft.definitions += reading.definitions()
+            draft.add(f"result = read_answer({draft.table(step.sources[0])}, {draft.parameter('question', task)})")
         case "if":
             yes, no = step.pairs[0]
             draft.summary = f'Judge "{step.text.rstrip(".")}" for {where}, and give {yes!r} if so, or else {no!r}'
@@ -51,7 +57,7 @@ def write_text_step(step: TextStep, task: str, sources: Sequence[Source]) -> Dra
             on_sources = f" on {where}" if where else ""
             draft.summary = f'Have the model follow "{step.text.rstrip(".")}"{on_sources}'
             _write(draft, step)
-    if step.kind in ("choose", "ask", "answer", "if") or (step.kind == "write" and not _is_for_each(step)):
+    if step.kind in ("choose", "ask", "answer", "read", "if") or (step.kind == "write" and not _is_for_each(step)):
         if step.output:
             output = draft.output(step.output)
             draft.add(rf'write_file({output}, result.strip("\n") + "\n")', f'return f"Wrote {{{output}}}"')

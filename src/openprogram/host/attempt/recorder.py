@@ -409,7 +409,7 @@ def _give_outcome(row: StoredCall, outcome: Outcome) -> None:
         row.file_hash = outcome.file_hash
     outcome.file_hash = None
     row.outcome = dumps(outcome)
-    row.is_doubtful = CLOSE if outcome.doubtful else None
+    row.is_doubtful = CLOSE if outcome.doubtful or any(each.rival for each in outcome.evidence) else None
     if any(each.is_unfounded for each in outcome.evidence):
         row.is_doubtful = UNFOUNDED
     row.is_corrected = 1 if outcome.corrected else None

@@ -25,6 +25,7 @@ from openprogram.host.runs.repository_status import describe_repository
 from openprogram.host.state.host_run import HostRun
 from openprogram.journal import Attempt, ErrorInfo, Journal, Run
 from openprogram.journal.views import checkpoints, latest_code
+from openprogram.models.base import Control, load_early
 from openprogram.planner.plan import PackageBrief, PackageInfo, Parameter, Plan, PlanRequest, PreviousAttempt
 from openprogram.secrecy.masks import restored
 from openprogram.worker.frames import Job
@@ -55,6 +56,7 @@ def write_plan(run: HostRun, attempt: Attempt, earlier: list[Attempt], author: A
     session = open_session(run, attempt)
     request = None
     try:
+        load_early(run.models.get(None, "planner"), Control(on_notice=lambda text: run.emit("notice", text)))
         request = _request(session, [*earlier, attempt], author)
         outcome = _run_planner(session, request)
     except (OpenProgramError, Stop) as error:

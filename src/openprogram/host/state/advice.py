@@ -6,7 +6,7 @@ import shlex
 from dataclasses import replace
 
 from openprogram.core.grants import Grants
-from openprogram.core.settings import Settings
+from openprogram.core.settings import Settings, home
 from openprogram.core.text import count, duration, listed, money, one_line, printable
 from openprogram.errors import Refused
 from openprogram.journal import Journal, Run, views
@@ -89,7 +89,7 @@ def _how_to_finish(run: Run) -> str:
         return f"To finish, make each correction again, or take it back: openprogram correct {run.id}{undo}"
     if run.replay.lacks_late_input and not run.target.piped:
         return "To finish, give the command again with --stdin"
-    if kinds == {"input"} and run.target.kind != "python":
+    if kinds <= {"input", "plan"} and run.target.kind != "python":
         return f'To finish, change the program: openprogram amend {run.id} "..."'
     if run.target.kind == "python":
         return (
@@ -104,6 +104,21 @@ def way_back(run: Run) -> str | None:
     if run.status != "failed" or run.version == 1 or run.is_unchanged:
         return None
     return f"The earlier versions are kept. See `openprogram history {run.id}`, and go back to one with `revert`"
+
+
+def better_model_line(run: Run) -> str | None:
+    """After a weak result of the default model. It is said once in each home."""
+    is_weak = run.warnings or run.missing or run.status == "failed"
+    if not (is_weak and run.usage.model_requests and run.settings.model in (None, "local")):
+        return None
+    try:
+        (home() / "told-of-models").touch(exist_ok=False)
+    except OSError:
+        return None
+    return (
+        "The embedded model is small. For a better one, use --model local:OWNER/REPO/FILE.gguf with any open model "
+        "on Hugging Face, or a hosted one such as --model openai:NAME. --planner-model changes only the Planner"
+    )
 
 
 def reuse_line(run: Run) -> str | None:

@@ -1,12 +1,15 @@
 """Turn messages into tokens, so that no text in a message can pose as a control token."""
 
+import itertools
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
 from openprogram.core.protocol import Message
 from openprogram.embedded.engine.server import Server
+from openprogram.errors import ModelError
 
 _SLOT = re.compile(r"@@(\d+)@@")
 _ASSISTANT = "<|im_start|>assistant\n<think>\n\n</think>\n"
@@ -56,6 +59,22 @@ class Tokenizer:
         if self._is_smollm3:  # its own template inserts today's date, which would end every cached prefix at midnight
             heads = [_ASSISTANT if role == "assistant" else f"<|im_start|>{role}\n" for role in roles]
             return "".join(f"{head}@@{number}@@<|im_end|>\n" for number, head in enumerate(heads)) + _ASSISTANT
-        turns = [{"role": role, "content": f"@@{number}@@"} for number, role in enumerate(roles)]
-        body = {"messages": turns, "chat_template_kwargs": {"enable_thinking": False}}
-        return str(self._server.call("/apply-template", body)["prompt"])
+        turns = [(role, f"@@{number}@@") for number, role in enumerate(roles)]
+        with suppress(ModelError):
+            return self._fill_template(turns)
+        return self._fill_template(_alternating(turns))
+
+    def _fill_template(self, turns: Sequence[tuple[str, str]]) -> str:
+        """Raises ModelError if the template refuses a turn, or leaves one out."""
+        messages = [{"role": role, "content": slots} for role, slots in turns]
+        body = {"messages": messages, "chat_template_kwargs": {"enable_thinking": False}}
+        frame = str(self._server.call("/apply-template", body)["prompt"])
+        if not all(slots in frame for _, slots in turns):
+            raise ModelError("The model's chat template leaves out a message. Choose another model with --model")
+        return frame
+
+
+def _alternating(turns: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+    """For a template that knows no system message, or wants the user and the assistant to take turns."""
+    runs = itertools.groupby(turns, key=lambda turn: "assistant" if turn[0] == "assistant" else "user")
+    return [(role, "\n\n".join(slot for _, slot in run)) for role, run in runs]

@@ -1,6 +1,7 @@
 """A scripted stand-in for the embedded model."""
 
 from openprogram.core.protocol import ModelInfo, Reply
+from openprogram.host.runs.in_process import script
 from openprogram.testing import ScriptedModel
 
 
@@ -8,6 +9,7 @@ class Small(ScriptedModel):
     """`rate(prompt, choices)` may give a reply's probabilities, and `alike(text, other)` plays the embedding model.
 
     A scripted reply may end with its probability, as in "SELECT 1 @0.3". `requests` leaves out those for similarity.
+    In a `with` block, it plays every model of the runs that this process starts.
     """
 
     info = ModelInfo("small", 16384, embedded=True)
@@ -16,6 +18,13 @@ class Small(ScriptedModel):
     def __init__(self, replies=(), rate=None, alike=None):
         super().__init__(replies)
         self.rate, self.alike = rate, alike
+
+    def __enter__(self):
+        self._token = script.set((self, None))
+        return self
+
+    def __exit__(self, *exception):
+        script.reset(self._token)
 
     def complete(self, request, control):
         prompt = request.messages[-1].text

@@ -19,13 +19,12 @@ def read_again(source: Source, field: str, value: Value, model: str | None) -> N
     """Give the value its `rival` if the second way finds another. `field` names and describes it."""
     assert value.span
     written = source.text[slice(*value.span)]
-    is_date = bool(ISO_DAY.fullmatch(str(value.data)))
+    is_date = bool(ISO_DAY.fullmatch(str(value.data))) and value.span in source.date_spans()
     if not (is_date or value.is_number):
         return
     lines = _lines_like(source, written, value.span, is_date)
-    own = {
-        line for line, spans in lines.items() if set(spans) & set(source.find(value.data, is_number=value.is_number))
-    }
+    places = {value.span, *source.find(value.data, is_number=value.is_number)}
+    own = {line for line, spans in lines.items() if places.intersection(spans)}
     if len(own) < len(lines):
         listed = "\n".join(lines)
         chances = weigh("line", f"{listed}\nWhich line gives {field}?", list(lines), model, "work")

@@ -5,8 +5,9 @@ import json
 import pytest
 from support.provider import Error, MockProvider
 
-from openprogram.errors import Refused
-from openprogram.evaluation import Report, Result, load_rows
+from openprogram.errors import ProviderUnavailable, Refused, Stop
+from openprogram.evaluation import Report, Result, evaluate_rows, load_rows
+from openprogram.evaluation.answers import gives
 from openprogram.evaluation.trials import _has
 
 CHECKS = [{"kind": "meaning", "condition": "Is kind", "text": f"文本 {n}", "holds": n != 1} for n in range(3)]
@@ -81,3 +82,51 @@ def test_report_counts_silent_misses_and_what_a_second_judge_would_mend():
 def test_bad_rows_are_refused_with_their_cause(tmp_path, rows, cause):
     with pytest.raises(Refused, match=cause):
         load_rows(sets(tmp_path, **rows))
+
+
+@pytest.mark.parametrize(
+    ("result", "answer", "is_right"),
+    [
+        (["Leeds"], ["leeds"], True),
+        ([{"club": "Leeds", "goals": 3}], ["Leeds"], True),
+        (["Hull", "Leeds"], ["Leeds", "Hull"], True),
+        ("Leeds and Hull", ["Leeds", "Hull"], True),
+        (1200.0, ["1,200"], True),
+        (7, ["7 years"], True),
+        ("2020-03-04", ["4 March 2020"], True),
+        (["Leeds", "Hull"], ["Leeds"], False),
+        (["Leeds"], ["Leeds", "Hull"], False),
+        ([{"a": "Leeds", "b": "Hull", "c": "York", "d": "Bath"}], ["Leeds"], False),
+        (17, ["7"], False),
+        (7.5, ["7"], False),
+        (-7, ["7"], False),
+        (7, ["-7"], False),
+        (-7, ["-7"], True),
+        ([], ["0"], False),
+        (None, ["None"], False),
+    ],
+)
+def test_result_must_give_the_answers_values_and_no_others(result, answer, is_right):
+    assert gives(result, answer) == is_right
+
+
+def test_file_of_questions_is_scored_by_their_answers(cli, tmp_path):
+    row = {"task": "Who won?", "files": {"table.csv": "club\nLeeds\n"}, "answer": ["Leeds"]}
+    plan = "```python\ndef workflow():\n    return {!r}\n```".format
+    with MockProvider([plan(["Leeds"]), plan("Hull")]) as mock:
+        report = cli("eval", sets(tmp_path, mine=[row] * 2) / "mine.jsonl", "--json", env=mock.env).json
+    assert [result["outcome"] for result in report["results"]] == ["right", "wrong"]
+    assert report["misses"][0]["detail"] == "Hull, not Leeds"
+
+
+def test_second_way_that_is_interrupted_does_not_repeat_the_first(tmp_path, monkeypatch):
+    rows = load_rows(sets(tmp_path, routes=[ROUTE]))
+    ways = [{"model": "openai:a"}, {"model": "openai:b"}]
+    options = {"on_way": print, "on_result": print, "listener": print}
+    with MockProvider(["weather", Error(401), "sport"]) as mock:
+        for name, value in mock.env.items():
+            monkeypatch.setenv(name, value)
+        with pytest.raises((Stop, ProviderUnavailable)):
+            evaluate_rows(rows, ways, **options)
+        reports = evaluate_rows(rows, ways, **options)
+    assert [report.results[0].outcome for report in reports] == ["right", "wrong"]

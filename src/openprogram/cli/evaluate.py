@@ -2,7 +2,7 @@
 
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
@@ -73,24 +73,19 @@ def evaluate(
         "no_sandbox": no_sandbox,
         "second_judge": second_judge,
     }
-
-    def measure(settings: dict[str, Any]) -> Report:
-        return evaluate_rows(
+    undecided = None if baseline else undecided_model(given)
+    ways = [given, given | {"model": Model(undecided, general=True)}] if undecided else [given]
+    try:
+        report, *others = evaluate_rows(
             chosen,
-            settings,
+            ways,
+            on_way=_print_way,
             on_result=_print_result,
             listener=_print_notice,
             baseline=baseline,
             fresh=fresh,
             task_seconds=timeout,
         )
-
-    general = None
-    try:
-        report = measure(given)
-        if not baseline and (undecided := undecided_model(given)):
-            say("Again, with the general Planner and judge")
-            general = measure(given | {"model": Model(undecided, general=True)})
     except (Stop, KeyboardInterrupt) as stop:
         interrupted = isinstance(stop, Cancelled | KeyboardInterrupt)
         say(f"Interrupted. {_RESUME_HINT}" if interrupted else f"error: {stop}\n{_RESUME_HINT}")
@@ -98,11 +93,17 @@ def evaluate(
             print_json({"error": {"type": "Cancelled" if interrupted else type(stop).__name__, "message": str(stop)}})
         return 130 if interrupted else 1
     if json:
-        compared = {"general": general.to_json(), "suits": _suits(report, general)} if general else {}
+        compared = {"general": others[0].to_json(), "suits": _suits(report, others[0])} if others else {}
         print_json(report.to_json() | compared)
     else:
-        print_text("\n".join([*_report_lines(report), *(_comparison(report, general) if general else ())]))
+        comparison = _comparison(Model(undecided).name, report, others[0]) if undecided else []
+        print_text("\n".join([*_report_lines(report), *comparison]))
     return 0
+
+
+def _print_way(number: int) -> None:
+    if number:
+        say("Again, with the general Planner and judge")
 
 
 def _print_notice(event: Event) -> None:
@@ -132,14 +133,15 @@ def _suits(small: Report, general: Report) -> str:
     return "general" if general.score > small.score else "small"
 
 
-def _comparison(small: Report, general: Report) -> list[str]:
+def _comparison(model: str, small: Report, general: Report) -> list[str]:
+    """`model` is the name as the user gave it, by which its table is found."""
     lines = ["", "With the general Planner and judge:", *_totals_table(general), ""]
     if _suits(small, general) == "small":
         return [*lines, "The small Planner and judge suit this model, and it gets them with no setting."]
     return [
         *lines,
         "The general Planner and judge suit this model. To use them, put this in config.toml:",
-        f"[models.{dumps(small.model, ensure_ascii=False)}]",
+        f"[models.{dumps(model, ensure_ascii=False)}]",
         "general = true",
     ]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from openprogram.agentic_programming.extracting.source import Source
+from openprogram.agentic_programming.extracting.source import has_value
 
 _MOST_OTHER_WORDS = 6  # such as a unit, or the country after a town
 
@@ -23,8 +23,8 @@ def _cells(row: Any) -> tuple[str, ...]:
 def _means(cell: str, value: str, count: int) -> bool:
     """Either may spell a number or a date in its own way. The cell may hold all `count` values."""
     is_short = len(cell.split()) <= count * (len(value.split()) + _MOST_OTHER_WORDS)
-    if is_short and Source(cell).find(value, is_number=False):
+    if is_short and has_value(cell, value):
         return True
     if not cell.replace("-", "").replace(".", "").isdigit():
         return False
-    return len(value.split()) <= 3 and bool(Source(value).find(cell, is_number=False))
+    return len(value.split()) <= 3 and has_value(value, cell)

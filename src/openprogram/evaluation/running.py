@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from openprogram.core.model_config import resolve
 from openprogram.core.plugin import embedded_engine
@@ -22,42 +22,69 @@ from openprogram.host.state.model_pool import ModelPool
 
 def evaluate_rows(
     rows: Sequence[Row],
-    given: Mapping[str, Any],
+    ways: Sequence[Mapping[str, Any]],
     *,
+    on_way: Callable[[int], None],
     on_result: Callable[[Result], None],
     listener: Listener,
     baseline: bool = False,
     fresh: bool = False,
     task_seconds: float = 600,
-) -> Report:
-    """`given` holds settings. The same rows, models and method go on where they were interrupted, unless `fresh`."""
+) -> list[Report]:
+    """A report for each of the `ways`, which hold settings. `on_way` is given each one's number as it begins.
+
+    The same rows, models and method go on where they were interrupted, unless `fresh`.
+    """
     if baseline:
         rows = [row for row in rows if not isinstance(row.content, TaskRow)]
         if not rows:
             raise Refused("Tasks have no plain method. Use --baseline with checks or routes")
-    settings = Settings.load(given)
+    files = [_progress_file(rows, Settings.load(given), baseline, task_seconds) for given in ways]
+    if fresh:
+        _remove(files)
+    reports = []
+    for number, (given, file) in enumerate(zip(ways, files, strict=True)):
+        on_way(number)
+        model = _checked_model(Settings.load(given), rows[0])
+        done = _read(file)
+        with _appending(file) as progress:
+            for row in rows:
+                if (row.set, row.number) not in done:
+                    result = _measure(row, given, listener, baseline, task_seconds)
+                    done[row.set, row.number] = result
+                    print(f"\n{json.dumps(asdict(result))}", end="", file=progress, flush=True)
+                on_result(done[row.set, row.number])
+        reports.append(Report(model, baseline, [done[row.set, row.number] for row in rows]))
+    _remove(files)
+    return reports
+
+
+def _checked_model(settings: Settings, first: Row) -> str:
     with closing(ModelPool(settings)) as models:
         models.check_named()
-        model = models.get(None, "work" if isinstance(rows[0].content, TaskRow) else "judge")
+        model = models.get(None, "work" if isinstance(first.content, TaskRow) else "judge")
         models.check(model)
+    return model.info.name
+
+
+def _progress_file(rows: Sequence[Row], settings: Settings, baseline: bool, task_seconds: float) -> Path:
     named = [settings.model, settings.judge_model, settings.planner_model, settings.second_judge]
     key = digest([named, baseline, task_seconds, [[row.number, row.content.model_dump()] for row in rows]])
-    file = home() / "evaluations" / f"{key}.jsonl"
-    done = {} if fresh else _read(file)
+    return home() / "evaluations" / f"{key}.jsonl"
+
+
+def _appending(file: Path) -> TextIO:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        progress = file.open("w" if fresh else "a", encoding="utf-8")
+        return file.open("a", encoding="utf-8")
     except OSError as error:
         raise Refused(f"The results cannot be kept in {file.parent}: {error.strerror}") from None
-    with progress:
-        for row in rows:
-            if (row.set, row.number) not in done:
-                result = _measure(row, given, listener, baseline, task_seconds)
-                done[row.set, row.number] = result
-                print(f"\n{json.dumps(asdict(result))}", end="", file=progress, flush=True)
-            on_result(done[row.set, row.number])
-    file.unlink(missing_ok=True)
-    return Report(model.info.name, baseline, [done[row.set, row.number] for row in rows])
+
+
+def _remove(files: Sequence[Path]) -> None:
+    for file in files:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            file.unlink()
 
 
 def undecided_model(given: Mapping[str, Any]) -> str | None:

@@ -16,6 +16,14 @@ ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _ISO_MOMENT = re.compile(rf"{ISO_DAY.pattern}(?:[T ]|\Z)")
 _USUAL_YEARS = range(1969, 2069)
 _ISO_TIME = re.compile(r"\d\d:\d\d")
+_MINUS = re.compile(r"(?<!\w)[-−]\d")
+
+
+def has_value(text: str, value: str) -> bool:
+    """Whether the text has the value, in any spelling but with the same sign."""
+    spans = Source(text).find(value, is_number=False)
+    is_negative = bool(_MINUS.search(value))
+    return any(bool(_MINUS.search(text, max(start - 1, 0), end)) == is_negative for start, end in spans)
 
 
 class Source:

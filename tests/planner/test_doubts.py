@@ -1,6 +1,7 @@
 """`warn`, through resumes and versions."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 from support.planning import fenced
@@ -8,8 +9,10 @@ from support.planning import fenced
 import openprogram
 from openprogram import Runtime, warn
 from openprogram.authoring import save_run
+from openprogram.cli.output import status_lines
 from openprogram.errors import ProviderUnavailable
 from openprogram.host.runs import planning as host_planning
+from openprogram.host.state.advice import better_model_line
 from openprogram.packages import source_files
 
 CHECK = """
@@ -97,3 +100,25 @@ def test_saved_package_keeps_its_warning(planning):
     planning.do("Count", fenced("warn('Unsure')\n    return llm('go')"))
     assert save_run("r", "count", {}).commit
     assert "import agentic_function, llm, warn" in source_files("count")["workflow.py"]
+
+
+def test_warning_that_something_is_missing_leaves_the_run_incomplete(planning):
+    run = planning.do("Count", fenced("warn('b.txt is not read', missing='plan')\n    return llm('go')"))
+    assert (run.status, run.result) == ("incomplete", "GO")
+    assert [(entry["kind"], entry["message"]) for entry in run.missing] == [("plan", "b.txt is not read")]
+    assert "openprogram amend r" in status_lines(run)[-1]
+    assert planning.amend("Read it too", fenced("return llm('go')")).status == "completed"
+
+
+def test_unknown_kind_of_missing_thing_is_refused():
+    with pytest.raises(ValueError, match="file, page, value, plan"):
+        warn("Unsure", missing="row")
+
+
+def test_better_model_is_offered_once_and_only_where_that_is_printed(planning, cli):
+    run = planning.do("Count", fenced("warn('Unsure')\n    return llm('go')"))
+    assert not better_model_line(replace(run, warnings=[]))
+    for role in ("model", "planner_model"):
+        assert not better_model_line(replace(run, settings=replace(run.settings, **{role: "openai:large"})))
+    assert cli("show", "r", "--json").json["status"] == "completed"
+    assert ["local:OWNER/REPO/FILE.gguf" in cli("show", "r").stdout for _ in range(2)] == [True, False]

@@ -107,9 +107,9 @@ def way_back(run: Run) -> str | None:
 
 
 def better_model_line(run: Run) -> str | None:
-    """After a weak result of the default model. It is said once in each home."""
+    """After a weak result of a run that has only the default model. It is given once in each home, so print it."""
     is_weak = run.warnings or run.missing or run.status == "failed"
-    if not (is_weak and run.usage.model_requests and run.settings.model in (None, "local")):
+    if not (is_weak and run.usage.model_requests and set(run.settings.named_models) <= {"local"}):
         return None
     try:
         (home() / "told-of-models").touch(exist_ok=False)

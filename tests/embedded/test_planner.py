@@ -12,8 +12,13 @@ from support.small_model import Small
 from openprogram import Runtime
 from openprogram.agentic_programming.context.scope import current
 from openprogram.agentic_programming.namespace import draft_namespace
+from openprogram.authoring import save_run
 from openprogram.core.grants import Grants
 from openprogram.embedded.planner import mentions, plan, sql
+from openprogram.host.runs.drive import drive
+from openprogram.host.runs.prepare import prepare_task
+from openprogram.journal import open_journal
+from openprogram.planner import look
 from openprogram.planner.check import check_draft
 from openprogram.planner.plan import CannotPlan, PackageInfo, Parameter, PlanRequest
 from openprogram.tools import CommandResult
@@ -325,6 +330,33 @@ def test_plans_that_need_a_reader_are_compared_by_what_they_do(do, second, warns
     assert any("Another plan" in warning for warning in doubts_in(do.plan)) == warns
 
 
+@pytest.mark.parametrize(
+    ("second", "warns"), [("SELECT low, team FROM t ORDER BY low DESC", False), ("SELECT team, high FROM t", True)]
+)
+def test_results_agree_only_if_the_same_cells_stand_together(do, second, warns):
+    do("A figure for each", {"t.csv": "team,low,high\nAlba,1,2\nBrig,2,1\n"}, "SELECT team, low FROM t", second)
+    assert bool(doubts_in(do.plan)) == warns
+
+
+def test_plan_whose_only_rival_has_a_fault_is_not_sure(do):
+    files = {"a.csv": "size\n1\n2\n", "b.csv": "size\n4\n8\n"}
+    both = "SELECT (SELECT SUM(size) FROM a) + (SELECT SUM(size) FROM b)"
+    assert do("Total size in a.csv and b.csv", files, "SELECT SUM(size) FROM a", both) == 15
+    assert (do.run.missing, "No second plan" in doubts_in(do.plan)[0]) == ([], True)
+
+
+def test_without_a_look_no_result_reaches_the_model_or_the_draft(do):
+    do("Which is largest?", TOWNS, LARGEST, "SELECT city FROM towns ORDER BY size LIMIT 1", look=False)
+    assert "Another plan" in doubts_in(do.plan)[0]
+    assert not re.search("Cork|Alba", " ".join([do.plan.code, *do.model.prompts]))
+
+
+def test_reply_that_is_no_query_is_not_run_as_another_step(do):
+    """The engine drops a grammar that is too complex."""
+    with pytest.raises(CannotPlan, match="not a plan"):
+        do("Total size", TOWNS, "Sure: add up the sizes")
+
+
 def test_model_sees_the_result_and_may_doubt_it(do):
     do("Who is largest?", TOWNS, "SELECT SUM(size) FROM towns", fits="NO")
     assert "Result: SUM(size) = 24" in do.model.prompts[-1]
@@ -347,6 +379,7 @@ def test_query_that_a_reading_of_the_table_bears_out_needs_no_second_plan(do, re
         (LARGEST, "Brig", ["Cork"], "gave Cork"),
         (LARGEST, "Alba, Brig, Cork, Dax or Fez", ["Cork"], "gave Cork"),
         (f"{LARGEST} @0.1", "Brig", "Brig", "gave Cork"),
+        ("SELECT MIN(size) - MAX(size) FROM towns", "7", -7, "gave -7"),
         ("SELECT COUNT(*) FROM towns @0.1", "3", 4, "gave 4"),
         ("SELECT city FROM towns WHERE kind = 'big'", "Cork", "Cork", "gave nothing"),
         ("SELECT city FROM cities", "Cork", "Cork", "no query could run"),
@@ -366,6 +399,37 @@ def test_reading_is_given_where_the_result_is_the_wrong_kind_of_thing(do):
 def test_reading_that_agrees_with_a_wild_guess_leaves_a_doubt(do):
     do("Which is largest?", TOWNS, f"{LARGEST} @0.1", reading="Cork")
     assert "not sure of the query" in doubts_in(do.plan)[0]
+
+
+def test_reading_and_query_that_both_find_nothing_are_not_said_to_differ(do):
+    assert (
+        do("How many are old and 7?", TOWNS, "SELECT COUNT(*) FROM towns WHERE size = 7 AND kind = 'old'", reading="0")
+        == 0
+    )
+    assert doubts_in(do.plan) == ("The plan may be wrong. The query finds nothing.",)
+
+
+def test_draft_that_reads_a_table_runs_confined_and_is_saved(workspace, cli):
+    def reply(prompt):
+        if prompt.endswith("Reply with only the answer."):
+            return {"answer": "Cork"}
+        return "filter" if prompt.startswith("Files: ") else "SELECT city FROM cities"
+
+    (workspace / "towns.csv").write_text(TOWNS["towns.csv"])
+    with Small(reply) as model, open_journal() as journal:
+        journal.runs_here = False  # so that no real model is looked for
+        run = drive(
+            journal, prepare_task(journal, "Which is largest?", {}, "r"), lambda event: None, None, stand_in=model
+        )
+        assert (run.status, run.result) == ("completed", "Cork")
+        assert save_run("r", "largest", {}).commit
+    assert cli("test", "largest").returncode == 0
+
+
+def test_cell_with_half_an_emoji_is_named_as_the_cause(do):
+    files = {"t.json": '[{"name": "Ann \\ud83d", "size": 1}, {"name": "Bob", "size": 2}]'}
+    with pytest.raises(CannotPlan, match="surrogates"):
+        do("Total size", files, "SELECT SUM(size) FROM t")
 
 
 def test_model_is_told_which_column_has_the_words_of_the_task(do):
@@ -418,6 +482,33 @@ def test_sheets_that_the_model_is_not_shown_leave_the_run_incomplete(do, workspa
             page.write_column("B1", ["size", 1, 2])
     assert do(task, {}, f"SELECT SUM(size) FROM {sheet}") == 3
     assert ["did not see 'Fez'" in entry["message"] for entry in do.run.missing] == [True] * lacks
+
+
+def test_recording_beside_files_with_no_suffix_leaves_the_run_incomplete(do):
+    files = {"pets/a": "cat Tom 3", "pets/b": "dog Rex 9", "pets/d.mp3": "x"}
+    assert do("Which pets are cats?", files, "SELECT file FROM pets WHERE cat") == ["pets/a"]
+    assert ["pets/d.mp3" in entry["message"] for entry in do.run.missing] == [True]
+
+
+def test_files_beyond_the_folders_that_the_planner_lists_are_read(do, monkeypatch):
+    monkeypatch.setattr(look, "_FOLDERS_ENTERED", 4)
+    files = {f"pets/{number}/a.txt": "cat Tom 3" for number in range(9)} | {"pets/.b.txt": "cat Cy 1"}
+    assert do("How many files are in pets/?", files, "SELECT COUNT(*) FROM pets") == 9
+
+
+@pytest.mark.parametrize("names", [["A+", "A-", "A"], ["C", "C#", "C++"], ["1.5", "5.1", "-1.5"]])
+def test_names_that_differ_by_a_sign_are_groups_of_their_own(do, names):
+    files = {f"notes/{at}.txt": f"Grade\n{name}" for at, name in enumerate(names)}
+    options = {"work": lambda prompt: {"name": prompt.split("\n")[2]}}
+    counts = do("Count by name", files, "SELECT name, COUNT(*) AS n FROM notes GROUP BY name", **options)
+    assert [row["n"] for row in counts] == [1, 1, 1]
+
+
+def test_same_words_in_another_order_are_not_one_group_in_silence(do):
+    files = {"notes/a.txt": "Hull to York", "notes/b.txt": "York to Hull"}
+    options = {"work": lambda prompt: {"name": prompt.split("\n")[1]}}
+    do("Count by name", files, "SELECT name, COUNT(*) AS n FROM notes GROUP BY name", **options)
+    assert do.run.warnings == ["'York to Hull' was counted as 'Hull to York'"]
 
 
 def test_names_that_a_reader_copied_with_more_words_are_one_group(do):

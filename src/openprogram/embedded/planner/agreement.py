@@ -1,15 +1,16 @@
 """A query stands without a doubt only if a second way comes to the same result."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from openprogram.agentic_programming.calls.asking import ask
-from openprogram.agentic_programming.extracting.source import Source as Text
+from openprogram.agentic_programming.extracting.source import has_value
 from openprogram.core.protocol import Message, ModelRequest
 from openprogram.core.text import one_line
 from openprogram.embedded.planner import sql
-from openprogram.embedded.planner.checks import Trial, unasked_conditions
+from openprogram.embedded.planner.checks import Trial, try_out, unasked_conditions
 from openprogram.embedded.planner.examples import ask_planner
 from openprogram.embedded.planner.sources import Source
 from openprogram.embedded.planner.steps import Compute, TextStep
@@ -50,20 +51,25 @@ def by_reading(trial: Trial | None, task: str, source: Source) -> Trial | None:
         answer = reading.read_answer(rows, task).strip()
     if not answer:
         return None
-    if trial and any(cells) and _are_same(answer, cells[0]):
-        trial.doubts = [] if trial.confidence >= _POSSIBLE else [_UNSURE]
+    if trial and cells and _are_same(answer, cells[0]):
+        if any(cells):  # a wrong query and a careless reading both find nothing
+            trial.doubts = [] if trial.confidence >= _POSSIBLE else [_UNSURE]
         return trial
     by_query = f"the query {trial.reply.strip()} gave {_listed(trial.results[0])}" if trial else "no query could run"
     both = f"When it was planned, reading the table gave {answer!r}, but {by_query}."
     is_number = answer.replace(",", "").replace(".", "").isdigit()
-    if trial is None or (not is_sound and (not is_number or not cells)):
-        return Trial(TextStep("read", (source,)), [source], [both], faults=trial.faults if trial else {})
-    trial.doubts.append(both)
-    return trial
+    if trial and (is_sound or (is_number and cells)):
+        trial.doubts.append(both)
+        return trial
+    step = TextStep("read", (source,))
+    return Trial(step, [source], [both], faults=(trial or try_out(step, task, [source])).faults)
 
 
-def by_second_plan(first: Trial | None, second: Trial | None, task: str) -> Trial | None:
-    """The better of two plans from different prompts. It has a doubt unless they agree."""
+def by_second_plan(first: Trial | None, second: Trial | None, task: str, *, look: bool) -> Trial | None:
+    """The better of two plans from different prompts. It has a doubt unless they agree.
+
+    Without `look`, no result is shown to the model or put in the draft.
+    """
     trials = [trial for trial in (first, second) if trial]
     if not trials:
         return None
@@ -72,18 +78,19 @@ def by_second_plan(first: Trial | None, second: Trial | None, task: str) -> Tria
         trial.doubts += unasked_conditions(trial, task)
     trials.sort(key=_merit)
     for trial in trials[:1] if agree else trials:
-        if not trial.asked and not _is_what_was_asked(trial, task):
+        if look and not trial.asked and not _is_what_was_asked(trial, task):
             trial.doubts.append("Its result does not look like what the task asks for.")
     if agree:
         if max(trial.confidence for trial in trials) < _SURE and not trials[0].asked:
             trials[0].doubts.append(_UNSURE)
         return trials[0]
     best, *others = sorted(trials, key=_merit)
-    if not others:
+    if others and len(others[0].faults) == len(best.faults):
+        other = others[0]
+        gave = f", which gave {_listed(other.results[0])}" if look and not other.asked else ""
+        best.doubts.append(f"Another plan was {one_line(other.reply.strip(), 300)}{gave}.")
+    else:
         best.doubts.append("No second plan could be made to check it.")
-    elif len(others[0].faults) == len(best.faults):
-        gave = "" if others[0].asked else f", which gave {_listed(others[0].results[0])}"
-        best.doubts.append(f"Another plan was {one_line(others[0].reply.strip(), 300)}{gave}.")
     return best
 
 
@@ -130,20 +137,33 @@ def _agree(one: Trial, other: Trial) -> bool:
 
 
 def _have_same_rows(one: Table, other: Table) -> bool:
-    narrow, wide = sorted((one, other), key=lambda table: len(table.columns))
-    columns = [_sorted(column) for column in wide.columns.values()]
-    return all(_sorted(column) in columns for column in narrow.columns.values())
+    """Rows and columns may be in any order, but the same cells must stand together in a row."""
+    if len(one) != len(other):
+        return False
+    narrow, wide = sorted((_as_texts(one), _as_texts(other)), key=len)
+    counts = list(map(Counter, wide))
+    partners: list[int] = []
+    for column in narrow:
+        count = Counter(column)
+        alike = [at for at, each in enumerate(counts) if each == count]
+        if not alike:
+            return False
+        partners.append(next((at for at in alike if at not in partners), alike[0]))
+    return Counter(zip(*narrow, strict=True)) == Counter(zip(*(wide[at] for at in partners), strict=True))
 
 
-def _sorted(column: Sequence[Any]) -> list[str]:
-    return sorted(f"{cell:.1f}" if isinstance(cell, int | float) else str(cell) for cell in column)
+def _as_texts(table: Table) -> list[list[str]]:
+    """Its columns. Numbers are rounded, since only one of two queries may do that."""
+    return [
+        [f"{cell:.1f}" if isinstance(cell, int | float) else str(cell) for cell in column]
+        for column in table.columns.values()
+    ]
 
 
 def _are_same(answer: str, cell: object) -> bool:
     """A cell may say more than the answer, as "at Leeds" does. An answer may say a little more than the cell."""
     is_short = len(answer.split()) <= len(str(cell).split()) + _MOST_OTHER_WORDS
-    has_cell = is_short and Text(answer).find(str(cell), is_number=False)
-    return bool(has_cell or Text(str(cell)).find(answer, is_number=False))
+    return (is_short and has_value(answer, str(cell))) or has_value(str(cell), answer)
 
 
 def _cells(result: Table) -> list[Any]:

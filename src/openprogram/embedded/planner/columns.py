@@ -51,7 +51,8 @@ def _are_names(values: Sequence[Any]) -> bool:
 def is_ordinary(words: str, task: str) -> bool:
     """Whether they are ordinary words, and not a quotation, a code or an address."""
     is_quoted = re.search(rf"[\"'`“‘«「]\s?{re.escape(words)}", task, re.IGNORECASE)
-    return len(words.encode()) > 2 and not (is_quoted or words.isupper() or re.search(r"[\d./_@:#(=]", words))
+    is_code = words.isupper() or re.search(r"[\d./_@:#(=]", words)
+    return len(words.encode(errors="replace")) > 2 and not (is_quoted or is_code)
 
 
 def with_columns(step: Compute, task: str, sources: Sequence[Source], like: Compute | None = None) -> Compute:

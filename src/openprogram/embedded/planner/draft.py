@@ -4,16 +4,16 @@ import builtins
 import itertools
 import json
 import keyword
-import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from string import Template
 
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.core import globs
 from openprogram.embedded.planner.examples import data
-from openprogram.embedded.planner.sources import Source
+from openprogram.embedded.planner.sources import Source, has_text
 from openprogram.tools.recording import current_workspace
 
 
@@ -87,17 +87,19 @@ class Draft:
         location = self.location(source)
         if not source.is_group:
             return f"[{location}]"
-        suffixes = tuple(sorted({posixpath.splitext(path)[1] for path in source.paths}))
+        suffixes = tuple(sorted({PurePosixPath(path).suffix for path in source.paths}))
         others = set(current_workspace().list(source.location)) - set(source.paths)
+        alike = {path for path in others if PurePosixPath(path).suffix in suffixes}
         written = [path for path in self.outputs if path not in ("", "same") and globs.matches(source.location, path)]
         tests = [f"not path.startswith({self.output(path)})" for path in written]
-        rest = sorted(path for path in others if path.endswith(suffixes) and path not in written)
+        is_folder = globs.is_plain(source.location)
+        # The Planner lists only so many folders. A folder's files that lie beyond them are read all the same.
+        rest = sorted(path for path in alike.difference(written) if not (is_folder and has_text(path)))
         if rest:
             tests.append(f"path not in {literal(rest)}")
-        has_other_kinds = any(not path.endswith(suffixes) and not path.startswith(tuple(written)) for path in others)
-        is_folder = globs.is_plain(source.location)
+        has_other_kinds = any(not path.startswith(tuple(written)) for path in others - alike)
         if has_other_kinds and not is_folder:
-            tests.append(f"path.endswith({suffixes!r})")
+            tests.append(f"Path(path).suffix in {suffixes!r}")
         listed = f"list_files({location})"
         listed = f"[path for path in {listed} if {' and '.join(tests)}]" if tests else listed
         if has_other_kinds and is_folder:

@@ -130,7 +130,7 @@ class _Planner:
             return checked
         like = first.step if first and isinstance(first.step, Compute) else None
         second = self._attempt(opening_for(shape, sources, "more"), [], summary, like)
-        return agreement.by_second_plan(first, second, task)
+        return agreement.by_second_plan(first, second, task, look=look)
 
     def _attempt(
         self, opening: list[Message], example: list[Message], shown: str, like: Compute | None = None

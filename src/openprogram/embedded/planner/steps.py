@@ -13,6 +13,7 @@ from openprogram.embedded.planner.sources import NAMED, Source, is_guide, main_s
 
 QUERIES = ("query", "copy", "move", "delete")  # the shapes that start with one
 _TEXT = r"[^\n]+"
+_QUERY = rf"SELECT {_TEXT}"  # any other line would be read as a step on texts
 _STRING = r'"(?:[^"\\\n]|\\["\\nt])*"'
 
 
@@ -86,16 +87,16 @@ def query_form(shape: str, outputs: Sequence[str], must_save: bool) -> tuple[str
     action = rf"\n(?:{'|'.join(actions)})"
     first = {"query": action, "delete": r"\ndelete"}.get(shape, rf"\n{shape} {one_of(folders)}")
     if shape == "query" and not actions:
-        return _TEXT, "query"
+        return _QUERY, "query"
     form = first
     rule = f"/{first}/"
     has_several = any(outputs[0].isascii() or path not in outputs[0] for path in outputs[1:])  # and not only readings
     if has_several and shape != "delete":
-        form += rf"(?:\n{_TEXT}{action}){{0,3}}"
+        form += rf"(?:\n{_QUERY}{action}){{0,3}}"
         rule += rf' ("\n" query /{action}/){{0,3}}'
     if shape == "query" and not must_save:
-        return f"{_TEXT}(?:{form})?", f"query [{rule}]"
-    return _TEXT + form, f"query {rule}"
+        return f"{_QUERY}(?:{form})?", f"query [{rule}]"
+    return _QUERY + form, f"query {rule}"
 
 
 def text_form(

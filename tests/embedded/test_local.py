@@ -18,16 +18,20 @@ from support.commands import wait_until
 from support.provider import MockProvider
 from support.small_model import Small
 
-from openprogram import Runtime
+from openprogram import Model, Runtime
 from openprogram.agentic_programming.context.scope import current
 from openprogram.core.protocol import Message, ModelRequest
+from openprogram.core.settings import Settings
 from openprogram.embedded.engine import engine, kernels, prefixes, weights
 from openprogram.embedded.engine.choices import weigh
 from openprogram.embedded.engine.engine import Engine
+from openprogram.embedded.engine.hub import download
 from openprogram.embedded.engine.named import Named
 from openprogram.embedded.planner import plan
 from openprogram.errors import Cancelled, ContextOverflow, ModelError, ProviderUnavailable, Refused
+from openprogram.host.state.model_pool import ModelPool
 from openprogram.models import Control, open_provider
+from openprogram.models.base import load_early
 from openprogram.planner.plan import PlanRequest
 
 pytestmark = pytest.mark.xdist_group("local")  # one download and one conversion
@@ -447,6 +451,26 @@ def test_name_on_the_hub_is_told_from_a_path(tmp_path, monkeypatch, text, parts)
     (tmp_path / "here/models/b.gguf").touch()
     named = Named.of(text)
     assert (named and named._parts) == parts
+
+
+def test_name_that_the_hub_cannot_have_is_refused():
+    with pytest.raises(Refused, match="cannot be a name"):
+        open_provider("local:ann/my--models/b.gguf").check()
+
+
+@pytest.mark.parametrize(("size", "shown"), [(0.094, "0.09"), (18.6, "18.6"), (142.0, "142.0")])
+def test_size_of_a_download_is_plain(size, shown):
+    notices = []
+    download("big", size, lambda bar: None, Control(on_notice=notices.append))
+    assert notices == [f"Downloading big ({shown} GB), once"]
+
+
+def test_model_with_settings_is_loaded_early_too(file, monkeypatch):
+    loaded = threading.Event()
+    monkeypatch.setattr(Engine, "load", lambda self, control: loaded.set())
+    pool = ModelPool(Settings.load({"model": Model(f"local:{file}", general=True)}))
+    load_early(pool.get(None, "planner"), Control())
+    assert loaded.wait(20)
 
 
 def test_eval_measures_a_named_model_both_ways_until_a_setting_decides(cli, file, tmp_path, home):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from openprogram.core.model_config import ModelEntry
 from openprogram.core.protocol import ModelInfo, ModelRequest, Reply
 from openprogram.errors import ProviderUnavailable, Refused
-from openprogram.models.base import Control, Provider, cost_of
+from openprogram.models.base import Control, Provider, cost_of, load_early
 from openprogram.models.loop import AsyncProvider, in_thread
 
 SKIP_SECONDS = 300
@@ -60,6 +60,9 @@ class ConfiguredModel(AsyncProvider):
             except Refused as refusal:
                 refusals.append(str(refusal))
         raise Refused(" Its fallback cannot be used either: ".join(refusals))
+
+    def load_early(self, control: Control) -> None:
+        load_early(self._candidates[0].provider, control)
 
     def is_priced(self) -> bool:
         return all(candidate.provider.is_priced() for candidate in self._candidates)

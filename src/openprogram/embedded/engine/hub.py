@@ -43,7 +43,7 @@ def download(name: str, size_gb: float, fetch: Callable[[Any], T], control: Cont
     """Say the size, and then call `fetch` with the class of its progress bar."""
     from tqdm import tqdm
 
-    control.on_notice(f"Downloading {name} ({size_gb:.2g} GB), once")
+    control.on_notice(f"Downloading {name} ({size_gb:.{1 if size_gb >= 1 else 2}f} GB), once")
     report = progress_notices("Downloading", 20, control)
 
     class SilentBar(tqdm):  # type: ignore[misc]
@@ -53,7 +53,7 @@ def download(name: str, size_gb: float, fetch: Callable[[Any], T], control: Cont
             super().__init__(*arguments, **{**options, "file": io.StringIO(), "disable": False})
 
         def display(self, *arguments: Any, **options: Any) -> None:
-            if self.unit == "B" and self.n:
+            if self.unit == "B" and self.n and size_gb:
                 report(self.n / GB / size_gb)
 
     bar = None if sys.stderr is sys.__stderr__ and sys.stderr and sys.stderr.isatty() else SilentBar

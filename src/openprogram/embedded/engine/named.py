@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from openprogram.embedded.engine import hub
+from openprogram.errors import Refused
 from openprogram.models.base import Control
 
 _NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/((?:[^/.][^/]*/)*[^/]+\.gguf)")
@@ -33,8 +34,12 @@ class Named:
     def file(self) -> Path | None:
         """The file to load, if all of the model has been downloaded. Hugging Face is not asked."""
         from huggingface_hub import try_to_load_from_cache
+        from huggingface_hub.errors import HFValidationError
 
-        files = [try_to_load_from_cache(self.repository, part) for part in self._parts]
+        try:
+            files = [try_to_load_from_cache(self.repository, part) for part in self._parts]
+        except HFValidationError:
+            raise Refused(f"{self} is no file here, and {self.repository} cannot be a name on Hugging Face") from None
         return Path(str(files[0])) if all(isinstance(file, str) for file in files) else None
 
     @property

@@ -1,5 +1,6 @@
 """The provider for `local`, `local:FILE.gguf` and `local:OWNER/REPO/FILE.gguf`."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,11 +41,13 @@ class LocalProvider:
 
     def load_early(self, control: Control) -> None:
         """Begin to load a model that is on the disk, while the caller gets its first request ready."""
-        from openprogram.embedded.engine.engine import Engine
+        with suppress(Refused):  # that request meets it again, and may have a fallback
+            require_extra("local", "The embedded model")
+            from openprogram.embedded.engine.engine import Engine
 
-        file = self._on_hub.file if self._on_hub else self._file or weights.DEFAULT.file
-        if file and file.exists():
-            start_thread(lambda: Engine.shared(file, CONTEXT_TOKENS).load(control))
+            file = self._on_hub.file if self._on_hub else self._file or weights.DEFAULT.file
+            if file and file.exists():
+                start_thread(lambda: Engine.shared(file, CONTEXT_TOKENS).load(control))
 
     def is_priced(self) -> bool:
         return True

@@ -432,6 +432,23 @@ def test_cell_with_half_an_emoji_is_named_as_the_cause(do):
         do("Total size", files, "SELECT SUM(size) FROM t")
 
 
+def test_long_cell_is_found_by_its_start(do):
+    files = {"t.csv": "site,n\nAtwater Library Of The Mechanics Institute Of Montreal,1\nDock,2\n"}
+    do("Which is the library?", files, "SELECT site FROM t")
+    assert "site LIKE 'Atwater Library Of The Mechanics Institu%'" in do.asked[0].messages[-1].text
+
+
+def test_small_numbers_that_differ_do_not_agree(do):
+    do("Total rate", {"t.csv": "k,rate\na,0.01\nb,0.03\n"}, "SELECT SUM(rate) FROM t", "SELECT MIN(rate) FROM t @0.5")
+    assert "Another plan" in doubts_in(do.plan)[0]
+
+
+def test_loose_file_with_no_text_leaves_the_run_incomplete(do):
+    files = {name[5:]: text for name, text in PETS.items()} | {"d.mp3": "purr"}
+    assert do("Which are cats?", files, "SELECT file FROM files WHERE cat") == ["a.txt", "c.txt"]
+    assert [entry["message"] for entry in do.run.missing] == ["d.mp3 was not read, since it has no text"]
+
+
 def test_model_is_told_which_column_has_the_words_of_the_task(do):
     files = {"t.csv": "club,coach\nLeeds United,José Abundis\nThe Reds,Ann Leeds\nHull,Bo\n"}
     do("Which club did jose coach, not Bo?", files, "SELECT club FROM t")

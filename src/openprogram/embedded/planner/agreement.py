@@ -153,11 +153,14 @@ def _have_same_rows(one: Table, other: Table) -> bool:
 
 
 def _as_texts(table: Table) -> list[list[str]]:
-    """Its columns. Numbers are rounded, since only one of two queries may do that."""
-    return [
-        [f"{cell:.1f}" if isinstance(cell, int | float) else str(cell) for cell in column]
-        for column in table.columns.values()
-    ]
+    return [list(map(_rounded, column)) for column in table.columns.values()]
+
+
+def _rounded(cell: object) -> str:
+    """Only one of two queries may round."""
+    if not isinstance(cell, int | float):
+        return str(cell)
+    return f"{cell:.1f}" if abs(cell) >= 1 else f"{cell:.2g}"
 
 
 def _are_same(answer: str, cell: object) -> bool:

@@ -13,7 +13,7 @@ from string import Template
 from openprogram.agentic_programming.namespace import draft_namespace
 from openprogram.core import globs
 from openprogram.embedded.planner.examples import data
-from openprogram.embedded.planner.sources import Source, has_text
+from openprogram.embedded.planner.sources import Source, has_text, is_binary
 from openprogram.tools.recording import current_workspace
 
 
@@ -21,14 +21,14 @@ from openprogram.tools.recording import current_workspace
 class Draft:
     """`outputs` are the paths that it writes, which it must not read on a second run.
 
-    Its `faults` leave the run incomplete.
+    `lacks` say what its result will miss, each with its kind.
     """
 
     outputs: Sequence[str] = ()
     summary: str = ""
     permissions: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)
+    lacks: dict[str, str] = field(default_factory=dict)
     definitions: list[str] = field(default_factory=list)
     _parameters: dict[str, object] = field(default_factory=dict)
     _body: list[str] = field(default_factory=list)
@@ -100,6 +100,8 @@ class Draft:
         has_other_kinds = any(not path.startswith(tuple(written)) for path in others - alike)
         if has_other_kinds and not is_folder:
             tests.append(f"Path(path).suffix in {suffixes!r}")
+        unread = [] if is_folder else [path for path in others.difference(written) if is_binary(path)]
+        self.lacks |= {f"{path} was not read, since it has no text": "file" for path in sorted(unread)}
         listed = f"list_files({location})"
         listed = f"[path for path in {listed} if {' and '.join(tests)}]" if tests else listed
         if has_other_kinds and is_folder:
@@ -113,7 +115,8 @@ class Draft:
         if len(head) > 110:
             head = "\n".join(["def workflow(", *(f"    {parameter}," for parameter in parameters), "):"])
         warnings = [f"warn({literal(text)})" for text in dict.fromkeys(self.warnings)]
-        body = [*warnings, *(f'warn({literal(text)}, missing="plan")' for text in self.faults), *self._body]
+        lacks = [f"warn({literal(text)}, missing={literal(kind)})" for text, kind in self.lacks.items()]
+        body = [*warnings, *lacks, *self._body]
         entry = "\n".join([head, *(f"    {line}" if line else "" for line in body)])
         code = "\n\n\n".join(dict.fromkeys([*self.definitions, entry]))
         imports = [line for use, line in data("drafts")["imports"].items() if re.search(use, code)]

@@ -49,7 +49,7 @@ def plan(request: PlanRequest) -> Plan:
         draft = write_text_step(trial.step, request.whole_task, planner.sources)
     if trial.doubts:
         draft.warnings.insert(0, f"The plan may be wrong. {' '.join(dict.fromkeys(trial.doubts))}")
-    draft.faults += trial.faults
+    draft.lacks |= dict.fromkeys(trial.faults, "plan")
     return Plan(draft.code(), tuple(sorted(draft.permissions)), draft.summary, final=True)
 
 

@@ -31,10 +31,20 @@ def preview(sources: Sequence[Source], task: str, *, look: bool) -> str:
 def _found(sources: Sequence[Source], task: str) -> list[str]:
     """A line that says which cells have the task's words, if any do."""
     tables = [source.table for source in sources if source.kind == "table"]
-    tests = [f"{sql.name(name)} = {_value(cell)}" for table in tables for name, cell in cells_named(table, task)]
+    tests = [_test_for(name, cell) for table in tables for name, cell in cells_named(table, task)]
     months = [each for table in tables for each in months_in(table, task)]
     tests += [f"strftime('%m', {sql.name(name)}) = '{month:02}'" for name, month in months]
     return [FOUND + "; ".join(tests)] if tests else []
+
+
+def _test_for(name: str, cell: str) -> str:
+    """A condition that finds the cell. The model copies it, so it must hold for a cell that is shown in part."""
+    start = cell.splitlines()[0][:_SAMPLE]
+    return (
+        f"{sql.name(name)} = {sql.literal(cell)}"
+        if start == cell
+        else f"{sql.name(name)} LIKE {sql.literal(start + '%')}"
+    )
 
 
 def beginnings(sources: Sequence[Source], *, look: bool) -> str:

@@ -151,10 +151,18 @@ def is_code(paths: Sequence[str]) -> bool:
 
 
 def has_text(path: str) -> bool:
+    return not (_is_hidden(path) or is_binary(path))
+
+
+def is_binary(path: str) -> bool:
+    """Whether it is a file of the user's own from which no text can be read."""
     kind, compression = mimetypes.guess_type(path)
-    is_hidden = any(part.startswith(".") for part in path.split("/"))
-    is_binary = (kind or "").startswith(_NO_TEXT) and not path.endswith(".ts") and not has_picture_name(path)
-    return not (is_hidden or compression or is_binary)
+    has_none = (kind or "").startswith(_NO_TEXT) and not path.endswith(".ts") and not has_picture_name(path)
+    return (has_none or bool(compression)) and not _is_hidden(path)
+
+
+def _is_hidden(path: str) -> bool:
+    return any(part.startswith(".") for part in path.split("/"))
 
 
 def fields_of(line: str) -> dict[str, object]:

@@ -20,7 +20,7 @@ def test_page_starts_answers_and_finds_a_run_that_a_worker_makes(staffed, cli, w
     assert run_id not in ui.get(older_than=run_id).text
     ui.post(f"/runs/{run_id}/resume", {f"pending.{question['id']}": "ada"})
     assert staffed.ended(run_id).result == "HELLO 世界 ADA"
-    for path in (f"/runs/{run_id}", f"/runs/{run_id}/attempts", f"/runs/{run_id}/changes"):
+    for path in (f"/runs/{run_id}", f"/runs/{run_id}/history", f"/runs/{run_id}/changes"):
         assert "HELLO 世界 ADA" in ui.get(path).text
     assert run_id in ui.get("/packages/greet").text
 

@@ -380,7 +380,7 @@ def test_query_that_a_reading_of_the_table_bears_out_needs_no_second_plan(do, re
         (LARGEST, "Alba, Brig, Cork, Dax or Fez", ["Cork"], "gave Cork"),
         (f"{LARGEST} @0.1", "Brig", "Brig", "gave Cork"),
         ("SELECT MIN(size) - MAX(size) FROM towns", "7", -7, "gave -7"),
-        ("SELECT COUNT(*) FROM towns @0.1", "3", 4, "gave 4"),
+        ("SELECT COUNT(*) FROM towns @0.1", "3 towns", 4, "gave 4"),
         ("SELECT city FROM towns WHERE kind = 'big'", "Cork", "Cork", "gave nothing"),
         ("SELECT city FROM cities", "Cork", "Cork", "no query could run"),
     ],

@@ -57,7 +57,7 @@ def by_reading(trial: Trial | None, task: str, source: Source) -> Trial | None:
         return trial
     by_query = f"the query {trial.reply.strip()} gave {_listed(trial.results[0])}" if trial else "no query could run"
     both = f"When it was planned, reading the table gave {answer!r}, but {by_query}."
-    is_number = answer.replace(",", "").replace(".", "").isdigit()
+    is_number = answer[0].isdigit()
     if trial and (is_sound or (is_number and cells)):
         trial.doubts.append(both)
         return trial

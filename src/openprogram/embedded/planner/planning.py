@@ -3,7 +3,7 @@
 import posixpath
 import re
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from sqlglot.errors import SqlglotError
 
@@ -18,7 +18,7 @@ from openprogram.embedded.planner.packages import call_of_package
 from openprogram.embedded.planner.previews import beginnings, nearest_words, preview
 from openprogram.embedded.planner.queries import write_queries
 from openprogram.embedded.planner.selects import query_rules
-from openprogram.embedded.planner.sources import NAMED, are_short, find_sources, main_sources
+from openprogram.embedded.planner.sources import NAMED, Source, are_short, find_sources, main_sources
 from openprogram.embedded.planner.steps import QUERIES, Compute, Rejected, TextStep
 from openprogram.embedded.planner.texts import write_text_step
 from openprogram.errors import ModelError, ToolError
@@ -53,6 +53,18 @@ def plan(request: PlanRequest) -> Plan:
     return Plan(draft.code(), tuple(sorted(draft.permissions)), draft.summary, final=True)
 
 
+@dataclass(frozen=True)
+class _Form:
+    """The plans that may be written: as a pattern, and for a query also as Lark `rules`.
+
+    `output_as` is the file to save to, and the name under which the model sees it.
+    """
+
+    pattern: str
+    rules: str = ""
+    output_as: tuple[str, str] | None = None
+
+
 class _Planner:
     def __init__(self, request: PlanRequest) -> None:
         task = request.whole_task
@@ -71,9 +83,7 @@ class _Planner:
         self._must_save = may_write and bool(self._new_paths)
         self._rejections: list[str] = []
         self._reply = ""
-        self._form = ""
-        self._rules = ""
-        self._output_as: tuple[str, str] | None = None
+        self._form = _Form("")
 
     def choose(self) -> Trial:
         grants = self._request.run_info.grants
@@ -99,9 +109,8 @@ class _Planner:
             return Trial(TextStep(shape, tuple(main)), main)
         if shape in QUERIES:
             return self._plan_query(shape)
-        self._form = steps.text_form(shape, task, self.sources, self._outputs, request.run_info.grants, self._must_save)
-        self._rules = ""
-        self._output_as = None
+        grants = request.run_info.grants
+        self._form = _Form(steps.text_form(shape, task, self.sources, self._outputs, grants, self._must_save))
         is_edit = shape in ("fix", "replace")  # into most other plans the model would copy the text
         shown = beginnings(self.sources if is_edit else main, look=request.look and (is_edit or shape == "answer"))
         return self._attempt(opening_for(shape, self.sources, "fixed"), [], shown)
@@ -114,29 +123,32 @@ class _Planner:
         if not sources:
             self._rejections.append("There is no table or folder to query.")
             return None
-        outputs = self._outputs
-        suffix = posixpath.splitext(outputs[0])[1] if len(self._new_paths) == len(outputs) == 1 else ""
-        self._output_as = None
-        if suffix and shape == "query":
-            self._output_as = outputs[0], f"out{suffix}"  # the model would take the file's name for a condition
-            outputs = [self._output_as[1]]
-        self._form, start = steps.query_form(shape, outputs, self._must_save and not self._output_as)
-        self._rules = f'start: {start} ["\\n"]\n{query_rules(sources, saves=bool(self._outputs))}'
+        self._form = self._query_form(shape, sources)
         summary = preview(sources, task, look=look)
         first = self._attempt(opening_for(shape, sources, "fixed"), nearest_example(shape, task, sources), summary)
         used = first.used if first else sources
-        may_read = look and shape == "query" and len(used) == 1 and not self._new_paths
+        may_read = look and shape == "query" and len(used) == 1 and not self._outputs
         if may_read and (checked := agreement.by_reading(first, task, used[0])):
             return checked
         like = first.step if first and isinstance(first.step, Compute) else None
         second = self._attempt(opening_for(shape, sources, "more"), [], summary, like)
         return agreement.by_second_plan(first, second, task, look=look)
 
+    def _query_form(self, shape: str, sources: list[Source]) -> _Form:
+        outputs = self._outputs
+        output_as = None
+        suffix = posixpath.splitext(outputs[0])[1] if len(self._new_paths) == len(outputs) == 1 else ""
+        if suffix and shape == "query":
+            output_as = outputs[0], f"out{suffix}"  # the model would take the file's name for a condition
+            outputs = [output_as[1]]
+        pattern, start = steps.query_form(shape, outputs, self._must_save and not output_as)
+        return _Form(pattern, f'start: {start} ["\\n"]\n{query_rules(sources, saves=bool(outputs))}', output_as)
+
     def _attempt(
         self, opening: list[Message], example: list[Message], shown: str, like: Compute | None = None
     ) -> Trial | None:
         """One plan, which the model may correct once."""
-        task = self._task.replace(*self._output_as) if self._output_as else self._task
+        task = self._task.replace(*self._form.output_as) if self._form.output_as else self._task
         messages = [*opening, *example, Message("user", f"{shown}\nTask: {task}")]
         fixed = len(opening)
         try:
@@ -154,19 +166,19 @@ class _Planner:
         return trial
 
     def _ask(self, messages: list[Message], fixed: int, like: Compute | None, *constraints: str) -> Trial:
-        rules = self._rules or f"start: PLAN\nPLAN: {' & '.join([f'/{self._form}{_END}/', *constraints])}"
+        rules = self._form.rules or f"start: PLAN\nPLAN: {' & '.join([f'/{self._form.pattern}{_END}/', *constraints])}"
         grammar = f"%llguidance {{}}\n{rules}"
         asked = ModelRequest(tuple(messages), role="planner", grammar=grammar, max_tokens=300, fixed_messages=fixed)
         self._reply = ""
         try:
             reply = ask(asked).reply
             self._reply = reply.text
-            if not re.fullmatch(self._form, reply.text.removesuffix("\n")):
+            if not re.fullmatch(self._form.pattern, reply.text.removesuffix("\n")):
                 raise Rejected(f"The reply is not a plan: {reply.text[:200]!r}")
             chance = (reply.probabilities or {}).get(reply.text, 1.0)
             text = reply.text
-            if self._output_as:
-                real, shown = self._output_as
+            if self._form.output_as:
+                real, shown = self._form.output_as
                 text = text.replace(f"\nsave {shown}", f"\nsave {real}")
             return replace(self._try(text, like), reply=text, confidence=chance)
         except (Rejected, ModelError, ToolError, SqlglotError) as error:
@@ -174,7 +186,7 @@ class _Planner:
             raise Rejected(self._rejections[-1], getattr(error, "constraint", "")) from None
 
     def _try(self, reply: str, like: Compute | None) -> Trial:
-        if self._must_save and (self._output_as or reply.startswith("write ")) and "\nsave " not in reply:
+        if self._must_save and (self._form.output_as or reply.startswith("write ")) and "\nsave " not in reply:
             reply = f"{reply.rstrip()}\nsave {self._outputs[0]}"  # made to say so, the model would write on instead
         step = steps.parse(reply, self._task, self.sources)
         if isinstance(step, Compute):

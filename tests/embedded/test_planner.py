@@ -396,6 +396,12 @@ def test_reading_is_given_where_the_result_is_the_wrong_kind_of_thing(do):
     assert do("Which is largest?", TOWNS, "SELECT MAX(size) FROM towns", reading="Cork", fits="NO") == "Cork"
 
 
+def test_query_that_is_only_half_sure_needs_the_reading_to_give_its_result(do):
+    assert do("Which is largest?", TOWNS, f"{LARGEST} @0.45", reading="Brig") == ["Cork"]
+    assert not any(prompt.endswith("Reply YES or NO.") for prompt in do.model.prompts)
+    assert "gave 'Brig'" in doubts_in(do.plan)[0]
+
+
 def test_reading_that_agrees_with_a_wild_guess_leaves_a_doubt(do):
     do("Which is largest?", TOWNS, f"{LARGEST} @0.1", reading="Cork")
     assert "not sure of the query" in doubts_in(do.plan)[0]

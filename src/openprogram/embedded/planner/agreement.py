@@ -17,7 +17,8 @@ from openprogram.embedded.planner.steps import Compute, TextStep
 from openprogram.errors import OutputError
 from openprogram.tables.table import Table
 
-_SURE = 0.4  # the probability of a plan's least likely token
+_SURE = 0.5  # the probability of a plan's least likely token
+_SOUND = 0.4  # below this, a reading is more often right
 _POSSIBLE = 0.2
 _UNLIKE = 0.3  # the probability that a result is the kind of thing that was asked for
 _MOST_READ = 3000  # characters of a table
@@ -43,8 +44,8 @@ def by_reading(trial: Trial | None, task: str, source: Source) -> Trial | None:
     if len(text) > _MOST_READ:
         return None
     cells = _cells(trial.results[0]) if trial else []
-    is_sound = trial and not trial.doubts and trial.confidence >= _SURE and _is_what_was_asked(trial, task)
-    if trial and is_sound and _is_borne_out(text, task, cells):
+    is_sound = trial and not trial.doubts and trial.confidence >= _SOUND and _is_what_was_asked(trial, task)
+    if trial and is_sound and trial.confidence >= _SURE and _is_borne_out(text, task, cells):
         return trial
     answer = ""
     with suppress(OutputError):

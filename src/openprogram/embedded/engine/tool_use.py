@@ -35,10 +35,22 @@ _BUILT_IN = {
 _PATH = re.compile(r"(?<![\w./-])[\w-][\w./-]*\.[A-Za-z]\w{0,4}(?![\w(/])", re.ASCII)
 _CHANGES = ("nothing", "code", "text", "tests")
 _WHAT_CHANGES = (
-    "Say what a task asks you to edit in the user's files: code, text, tests or nothing. "
-    "To explain or to find something edits nothing. To make a test pass edits code."
+    Message("system", "Say what must be edited in the user's files to do a task: code, text, tests or nothing."),
+    Message("user", "The build is red. Sort it out."),
+    Message("assistant", "code"),
+    Message("user", "Why does tax.py crash, and what would you change?"),
+    Message("assistant", "nothing"),
+    Message("user", "Put the new address in letter.md"),
+    Message("assistant", "text"),
+    Message("user", "Give me the gist of minutes.txt"),
+    Message("assistant", "nothing"),
+    Message("user", "test_tax.py expects the old rate. Update it."),
+    Message("assistant", "tests"),
+    Message("user", "Mend tax.py so that test_tax.py succeeds"),
+    Message("assistant", "code"),
 )
 _IMPORT = re.compile(r"^(?:from|import) ([\w.]+)", re.MULTILINE)
+_MAY_NOT_EDIT = 0.02  # an edit is forced only if the model is sure that one is wanted
 _MOST_NAMED = 4
 _MOST_NAMES = 80  # of a listing: each costs about a quarter of a second to read
 _MOST_LINES = 400
@@ -153,9 +165,10 @@ def complete(request: ModelRequest, control: Control, generate: Generate) -> Rep
 
 def _change_asked(task: str, control: Control, generate: Generate) -> str:
     """The engine remembers a judge's reply, so a task's later turns get it for nothing."""
-    messages = (Message("system", _WHAT_CHANGES), Message("user", f"Task: {one_line(task, 1000)}\nWhat is edited?"))
-    request = ModelRequest(messages, role="judge", choices=_CHANGES, fixed_messages=1)
-    return generate(request, Control(control.aborted, on_notice=control.on_notice)).text
+    messages = (*_WHAT_CHANGES, Message("user", one_line(task, 1000)))
+    request = ModelRequest(messages, role="judge", choices=_CHANGES, fixed_messages=len(_WHAT_CHANGES))
+    reply = generate(request, Control(control.aborted, on_notice=control.on_notice))
+    return "nothing" if (reply.probabilities or {}).get("nothing", 0.0) > _MAY_NOT_EDIT else reply.text
 
 
 def _final_answer_tool(schema: dict[str, Any] | None) -> ToolSpec:

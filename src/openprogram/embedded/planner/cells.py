@@ -27,14 +27,14 @@ def is_prose(values: Sequence[Any]) -> bool:
 
 def cells_named(table: Table, task: str) -> list[tuple[str, str]]:
     """The cells that share most with the task, each with its column's name. Case and accents do not count."""
-    words = words_of(mentions.masked(task))
+    words = set(words_of(mentions.masked(task)))
     in_names = {word for name in table.columns for word in words_of(name)}
     found: list[tuple[int, frozenset[str], str, str]] = []
     for name, values in table.columns.items():
         texts = [value for value in dict.fromkeys(values) if isinstance(value, str)] if _has_texts(values) else []
         for cell in texts[:_MOST_SEARCHED]:
             own = words_of(cell)
-            shared = frozenset(own).intersection(words)
+            shared = frozenset(own) & words
             size = len("".join(shared - in_names).encode())
             is_whole = len(shared) == len(set(own)) and len("".join(own).encode()) > 1
             if is_whole or (size >= _LEAST_LETTERS and not all(map(str.isdigit, shared - in_names))):

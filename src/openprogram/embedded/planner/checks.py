@@ -90,7 +90,7 @@ def _try_replacements(trial: Trial, step: TextStep, task: str, told: str) -> Non
 
 
 def _try_queries(step: Compute, task: str, sources: Sequence[Source]) -> Trial:
-    text = "\n".join(query.sql for query in step.queries)
+    text = step.text
     trial = Trial(step, [source for source in sources if source.name.casefold() in sql.names_in(text)])
     if not trial.used or any(source.is_url for source in trial.used):
         raise Rejected(f"The query must read one of the tables: {', '.join(source.name for source in sources)}.")
@@ -132,7 +132,7 @@ def unasked_conditions(trial: Trial, task: str) -> list[str]:
         if each.kind == "table"
         for name, values in each.table.columns.items()
     }
-    tests = sql.comparisons(sql.parse("\n".join(query.sql for query in trial.step.queries)))
+    tests = sql.comparisons(sql.parse(trial.step.text))
     task = task.casefold()
     return [
         f"It chooses rows by {name}, of which the task says nothing."

@@ -57,7 +57,7 @@ def is_ordinary(words: str, task: str) -> bool:
 
 def with_columns(step: Compute, task: str, sources: Sequence[Source], like: Compute | None = None) -> Compute:
     """The step with the new columns that its queries need. If it then has the outline of `like`, that one is given."""
-    tree = sql.parse("\n".join(query.sql for query in step.queries))
+    tree = sql.parse(step.text)
     used = [source for source in sources if source.name.casefold() in sql.names_in(tree)]
     read = source_to_read(used)
     if read is None:

@@ -19,8 +19,9 @@ _NEAR = 0.55
 
 def opening_for(shape: str, sources: Sequence[Source], kind: Literal["fixed", "more"]) -> list[Message]:
     """The instruction and the examples that are the same for every task of a group. The two kinds share no example."""
-    messages = [Message("system", data("examples")["instructions"][_group(shape, sources)])]
-    for workspace in _workspaces(shape, sources):
+    group = _group(shape, sources)
+    messages = [Message("system", data("examples")["instructions"][group])]
+    for workspace in _workspaces(group):
         for number, example in enumerate(workspace.get(kind, ())):
             messages += _turn("" if number else workspace["sources"], *example)
     return messages
@@ -28,7 +29,7 @@ def opening_for(shape: str, sources: Sequence[Source], kind: Literal["fixed", "m
 
 def nearest_example(shape: str, task: str, sources: Sequence[Source]) -> list[Message]:
     """One of the `more` examples, if any is near the task. The model copies the last example, even a far one."""
-    workspaces = _workspaces(shape, sources)
+    workspaces = _workspaces(_group(shape, sources))
     shown = next(workspace for workspace in reversed(workspaces) if "fixed" in workspace)
     more = {
         example[0]: _turn("" if workspace is shown else workspace["sources"], *example)
@@ -37,7 +38,7 @@ def nearest_example(shape: str, task: str, sources: Sequence[Source]) -> list[Me
     }
     if acting := [turn for turn in more.values() if f"\n{shape}" in turn[1].text]:  # no fixed example moves or deletes
         return acting[0]
-    scores = similarities(task, more, "planner") if more else {}
+    scores = similarities(task, more, "planner")
     return next((more[text] for text, score in scores.items() if score >= _NEAR), [])
 
 
@@ -57,8 +58,8 @@ def _group(shape: str, sources: Sequence[Source]) -> str:
     return next((form for form in ("table", "folder") if form in forms), "list") if shape in QUERIES else shape
 
 
-def _workspaces(shape: str, sources: Sequence[Source]) -> list[dict[str, Any]]:
-    return [workspace for workspace in data("examples")["workspace"] if workspace["group"] == _group(shape, sources)]
+def _workspaces(group: str) -> list[dict[str, Any]]:
+    return [workspace for workspace in data("examples")["workspace"] if workspace["group"] == group]
 
 
 def _turn(sources: str, task: str, plan: str, cells: str = "") -> list[Message]:

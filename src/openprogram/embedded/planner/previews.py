@@ -24,7 +24,7 @@ _MOST_SENTENCES = 600
 
 def preview(sources: Sequence[Source], task: str, *, look: bool) -> str:
     """Without `look`, only names and sizes are shown."""
-    lines = [_describe_source(source, sources, look) for source in sources if not source.is_url]
+    lines = [_describe_source(source, sources, look) for source in sources]
     return "\n".join([*lines, *(_found(sources, task) if look else ())])
 
 

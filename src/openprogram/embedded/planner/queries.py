@@ -22,7 +22,7 @@ _LONG_TEXT = 6000  # characters: several minutes of the model's time
 
 def write_queries(step: Compute, trial: Trial) -> Draft:
     draft = Draft(outputs=[query.output for query in step.queries], summary=_summary(step, trial))
-    names = sql.names_in("\n".join(query.sql for query in step.queries))
+    names = sql.names_in(step.text)
     for source in trial.used:  # first, so that these parameters get their plain names
         draft.location(source)
     tables = {source.name: draft.variable(source.name) for source in trial.used}

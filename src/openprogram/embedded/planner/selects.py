@@ -66,9 +66,8 @@ _EXPRESSIONS = """
 """
 
 
-def query_rules(sources: Sequence[Source], *, saves: bool) -> str:
+def query_rules(tables: Sequence[Source], *, saves: bool) -> str:
     """The rule `query`, and those that it uses. If the task `saves` rows, it may name their columns."""
-    tables = [source for source in sources if not source.is_url]
     scopes = list(_scopes(tables))
     forms = ["select", "compound", "apart", "counted", *_whole_compounds(tables)]
     rules = [f'query: ({" | ".join(forms)}) [";"]', _SHARED]

@@ -57,6 +57,11 @@ class Compute:
     queries: tuple[Query, ...]
 
     @property
+    def text(self) -> str:
+        """The queries, one on each line."""
+        return "\n".join(query.sql for query in self.queries)
+
+    @property
     def outline(self) -> list[object]:
         return [(sql.outline(query.sql), query.action, query.output) for query in self.queries]
 
